@@ -1,0 +1,109 @@
+"""Reading with a size limit, and writing so that a file is always whole."""
+
+import contextlib
+import json
+import os
+import stat
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tui import text
+from tui.errors import DeckError, os_reason
+
+_LOCK_SECONDS = 10
+
+
+def expand(path: str) -> Path:
+    """Expand `~`. Unlike `Path.expanduser`, an unknown user is just a name that isn't there."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def exists(path: Path) -> bool:
+    """Whether anything has this name, a broken link included. Never raises."""
+    return os.path.lexists(path)
+
+
+def read_limited(path: Path, limit: int) -> bytes:
+    """The content of a regular file of at most `limit` bytes."""
+    try:
+        # Opening a named pipe would wait for a writer.
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise DeckError(f"{path} is not a regular file.")
+        with path.open("rb") as handle:
+            data = handle.read(limit + 1)
+    except OSError as error:
+        raise DeckError(f"Can't read {path}: {os_reason(error)}.") from error
+    except ValueError as error:
+        raise DeckError(f"Can't read {path}: the name is not valid.") from error
+    if len(data) > limit:
+        raise DeckError(f"{path} is larger than the limit of {text.size(limit)}.")
+    return data
+
+
+def read_json(path: Path, limit: int) -> Any:
+    """Parse a JSON file of at most `limit` bytes."""
+    try:
+        return json.loads(read_limited(path, limit))
+    except (ValueError, RecursionError) as error:
+        raise DeckError(f"{path} is not valid JSON.") from error
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch file that takes the place of `path` only if the block succeeds."""
+    try:
+        real = Path(os.path.realpath(path))
+        real.parent.mkdir(parents=True, exist_ok=True)
+        descriptor, name = tempfile.mkstemp(dir=real.parent, prefix=".", suffix=".part")
+        scratch = Path(name)
+        try:
+            yield scratch
+            os.fsync(descriptor)
+            scratch.replace(real)
+        finally:
+            os.close(descriptor)
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise DeckError(f"Can't write {path}: {os_reason(error)}.") from error
+
+
+def write_atomic(path: Path, data: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(data)
+
+
+@contextlib.contextmanager
+def locked(path: Path, seconds: float = _LOCK_SECONDS) -> Iterator[None]:
+    """Keep other running copies from changing `path` during the block."""
+    from filelock import FileLock, Timeout  # slow to import, and not needed for the first frame
+
+    lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=seconds)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout as error:
+        raise DeckError(f"{path} is locked by another draftdeck. Try again later.") from error
+    except OSError as error:
+        raise DeckError(f"Can't write {path}: {os_reason(error)}.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def read_cache(path: Path, shape: Any) -> Any:
+    """A cached value of type `shape`, or None if it is missing or damaged."""
+    try:
+        return msgspec.json.decode(read_limited(path, 1 << 28), type=shape)
+    except (DeckError, msgspec.MsgspecError, ValueError, RecursionError):
+        return None
+
+
+def write_cache(path: Path, value: object) -> None:
+    """Store a value that can be worked out again, so failing to store it is no error."""
+    with contextlib.suppress(DeckError, UnicodeError):
+        write_atomic(path, msgspec.json.encode(value))

@@ -1,0 +1,109 @@
+"""Loading the shared libraries once, and collecting what they log."""
+
+import ctypes
+import functools
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tui.errors import DeckError
+
+try:
+    import llama_cpp
+except (ImportError, OSError, RuntimeError) as _error:
+    raise DeckError(
+        f"llama-cpp-python can't be loaded ({_error}). Reinstall it for this machine."
+    ) from _error
+
+# The bindings describe their pointers too loosely for a strict type check to help.
+api: Any = llama_cpp.llama_cpp
+VERSION: str = llama_cpp.__version__
+
+_log = logging.getLogger("draftdeck.llama")
+_log.addHandler(logging.NullHandler())
+_DEBUG, _ERROR = 1, 4
+
+
+class Transcript:
+    """What llama.cpp logged during one call."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.errors: list[str] = []
+
+    @property
+    def reason(self) -> str:
+        """The most telling error, without the function name that opens it."""
+        lines = [line for line in self.errors if "error loading model" in line] or self.errors
+        return lines[0].split(": ", 1)[-1].rstrip(".")[:300] if lines else "it gave no reason"
+
+    @property
+    def out_of_memory(self) -> bool:
+        signs = ("failed to allocate", "unable to allocate", "out of memory", "bad_alloc")
+        signs += ("cannot allocate", "insufficient memory")
+        return any(sign in line.lower() for line in self.errors for sign in signs)
+
+
+_listening = threading.local()
+
+
+@contextmanager
+def listen() -> Iterator[Transcript]:
+    """Collect this thread's native log lines. It also makes sure that the library is ready."""
+    start()
+    _listening.transcript = Transcript()
+    try:
+        yield _listening.transcript
+    finally:
+        _listening.transcript = None
+
+
+def _on_log(level: int, message: bytes | None, _data: object) -> None:
+    line = (message or b"").decode(errors="replace").strip()
+    if len(line) < 2 or level == _DEBUG:
+        return
+    _log.log(logging.ERROR if level == _ERROR else logging.INFO, "%s", line)
+    if transcript := getattr(_listening, "transcript", None):
+        (transcript.errors if level == _ERROR else transcript.lines).append(line)
+
+
+_log_callback = api.llama_log_callback(_on_log)
+
+
+@functools.cache
+def start() -> None:
+    api.llama_log_set(_log_callback, None)
+    api.llama_backend_init()
+
+
+def library_path() -> Path:
+    return Path(api._lib._name)
+
+
+@functools.cache
+def ggml(name: str, result: Any, *arguments: Any) -> Any:
+    """A function of the ggml libraries, which the bindings leave out. None if it wasn't built."""
+    start()
+    folder = library_path().parent
+    for path in (library_path(), *sorted(folder.glob(f"*ggml*{library_path().suffix}"))):
+        try:
+            return ctypes.CFUNCTYPE(result, *arguments)((name, ctypes.CDLL(str(path))))
+        except (AttributeError, OSError):
+            continue
+    return None
+
+
+def features() -> list[str]:
+    """The vector instructions and other options that this build was compiled with."""
+    start()
+    parts = api.llama_print_system_info().decode(errors="replace").split("|")
+    return [part.split(":")[-1].split("=")[0].strip() for part in parts if "= 1" in part]
+
+
+def build_id() -> str:
+    """Changes whenever the library is rebuilt, since speed and rounding may change with it."""
+    status = library_path().stat()
+    return f"{VERSION} {status.st_size} {status.st_mtime_ns} {' '.join(features())}"

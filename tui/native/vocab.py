@@ -1,0 +1,69 @@
+"""A loaded model's tokenizer."""
+
+import ctypes
+import functools
+from typing import Any
+
+from tui.errors import DeckError
+from tui.native.runtime import api
+
+_CONTROL, _USER_DEFINED, _UNKNOWN = 1 << 3, 1 << 4, 1 << 0
+_LSTRIP, _RSTRIP = 1 << 7, 1 << 8
+
+
+class NativeVocab:
+    def __init__(self, model: Any) -> None:
+        self._handle = api.llama_model_get_vocab(model)
+        if api.llama_vocab_type(self._handle) == api.LLAMA_VOCAB_TYPE_NONE:
+            raise DeckError("The model has no tokenizer, so it can't read text.")
+        self.size: int = api.llama_vocab_n_tokens(self._handle)
+        self.bos = self._optional(api.llama_vocab_bos(self._handle))
+        self.eos = self._optional(api.llama_vocab_eos(self._handle))
+        self.wants_bos = bool(api.llama_vocab_get_add_bos(self._handle)) and self.bos is not None
+
+    def _optional(self, token: int) -> int | None:
+        return token if 0 <= token < self.size else None
+
+    def encode(self, text: str) -> list[int]:
+        """Tokenize text as text: control tokens in it are spelt out, and nothing is added."""
+        data = text.encode(errors="replace")
+        room = len(data) + 8
+        while True:
+            tokens = (api.llama_token * room)()
+            count = api.llama_tokenize(self._handle, data, len(data), tokens, room, False, False)
+            if count >= 0:
+                return list(tokens[:count])
+            room = -count
+
+    def piece(self, token: int) -> bytes:
+        """The bytes that a token stands for. A control token gives its name."""
+        room = 64
+        while True:
+            buffer = ctypes.create_string_buffer(room)
+            count = api.llama_token_to_piece(self._handle, token, buffer, room, 0, True)
+            if count >= 0:
+                return buffer.raw[:count]
+            room = -count
+
+    def ends_turn(self, token: int) -> bool:
+        return bool(api.llama_vocab_is_eog(self._handle, token))
+
+    def is_control(self, token: int) -> bool:
+        return bool(api.llama_vocab_get_attr(self._handle, token) & (_CONTROL | _UNKNOWN))
+
+    def strips(self, token: int) -> tuple[bool, bool]:
+        """Whether a special token swallows the white space on its left, and on its right."""
+        attributes = api.llama_vocab_get_attr(self._handle, token)
+        return bool(attributes & _LSTRIP), bool(attributes & _RSTRIP)
+
+    @functools.cached_property
+    def specials(self) -> dict[str, int]:
+        """Tokens that are matched by name before ordinary tokenizing."""
+        attributes, special = api.llama_vocab_get_attr, _CONTROL | _USER_DEFINED | _UNKNOWN
+        names = {
+            api.llama_vocab_get_text(self._handle, token).decode(errors="replace"): token
+            for token in range(self.size)
+            if attributes(self._handle, token) & special
+        }
+        names.pop("", None)
+        return names

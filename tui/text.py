@@ -1,0 +1,65 @@
+"""Turning bytes into text, and text and numbers into something safe to show."""
+
+import codecs
+import difflib
+from collections.abc import Iterable
+
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_BIDI_OVERRIDES = (*range(0x202A, 0x202F), *range(0x2066, 0x206A))
+_VISIBLE = {
+    **{code: f"^{chr(code ^ 0x40)}" for code in (*range(0x20), 0x7F) if chr(code) not in "\n\t"},
+    **{code: f"\\x{code:02x}" for code in range(0x80, 0xA0)},
+    **{code: f"\\u{code:04x}" for code in (*_BIDI_OVERRIDES, 0x2028, 0x2029)},
+    **dict.fromkeys(range(0xD800, 0xE000), "\ufffd"),
+}
+
+
+def decode(data: bytes, errors: str = "replace") -> str:
+    """Text from a file that any editor saved: BOMs are honoured and line ends become LF."""
+    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
+    if encoding == "utf-8-sig" and len(data) >= 4 and data[:4].count(0) == 2:
+        encoding = {(0, 0): "utf-16-le"}.get((data[1], data[3]), encoding)
+        encoding = {(0, 0): "utf-16-be"}.get((data[0], data[2]), encoding)
+    return data.decode(encoding, errors).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def wellformed(text: str) -> str:
+    """Replace the lone surrogates that stand for undecodable bytes in arguments and names."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def printable(text: str) -> str:
+    """Spell out whatever a terminal would obey. Newlines and tabs stay."""
+    return text.replace("\r\n", "\n").translate(_VISIBLE)
+
+
+def one_line(text: str) -> str:
+    """`printable`, for a place that has room for a single line."""
+    return printable(text).replace("\n", " ").replace("\t", " ")
+
+
+def size(count: float) -> str:
+    """Bytes in binary units, as `ls -h` and `free -h` give them: 138M, 1.7G."""
+    for unit in ("B", "K", "M", "G"):
+        if count < 999.5:
+            return f"{count:.1f}{unit}" if count < 99.95 and unit == "G" else f"{count:.0f}{unit}"
+        count /= 1024
+    return f"{count:.1f}T"
+
+
+def parameters(count: float) -> str:
+    """A parameter count as model names give it: 135M, 1.7B, 32B."""
+    if count >= 999.5e6:
+        return f"{count / 1e9:.{int(count < 9.95e9)}f}B"
+    return f"{count / 1e6:.0f}M" if count >= 1e6 else f"{count / 1e3:.0f}K"
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A "Did you mean" sentence with its leading space, or nothing."""
+    close = difflib.get_close_matches(word[:100], list(known), n=1)
+    return f" Did you mean {close[0]}?" if close else ""
