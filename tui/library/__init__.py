@@ -1,0 +1,1 @@
+"""Finding, judging, fetching and converting model files."""

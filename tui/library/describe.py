@@ -1,0 +1,196 @@
+"""From a file to a library entry."""
+
+import re
+from collections import Counter
+from pathlib import Path, PurePath
+from typing import TypeVar
+
+from tui import files
+from tui.library.header import BadFile, Header, Tensor, read_header
+from tui.library.info import QUANTIZATION, SHARD, ModelInfo, Shape, Vocabulary
+
+_AnyPath = TypeVar("_AnyPath", bound=PurePath)
+_MAX_LAYERS = 4096
+_LAYER = re.compile(r"blk\.(\d{1,4})\.(.*)")
+_DRAFT_HEADS = re.compile(r"eagle|dflash|medusa|[-_]assistant$|mtp")
+_EMBEDDERS = re.compile(r"bert|embed(ding\d?)?$|t5encoder")
+_WHY_NOT = {
+    "projector": "is a vision projector, which only works beside its own model",
+    "adapter": "is an adapter (LoRA), which only works on top of its base model",
+    "vocabulary": "is a vocabulary only, with no weights",
+    "draft-head": "is a draft head (EAGLE, MTP or DFlash), which can't run as a model of its own",
+    "embedding": "is an embedding model, which turns text into vectors and writes none",
+    "other": "is not a language model: it has no tokenizer or no layers",
+}
+
+
+def shard_paths(path: _AnyPath) -> list[_AnyPath]:
+    """Every file of the model that `path` is part of, first shard first."""
+    found = SHARD.search(path.name)
+    if not found or not 0 < int(found[1]) <= int(found[2]):
+        return [path]
+    names = (SHARD.sub(f"-{n:05d}-of-{found[2]}", path.name) for n in range(1, int(found[2]) + 1))
+    return [path.with_name(name) for name in names]
+
+
+def model_name(path: Path) -> str:
+    return re.sub(r"(?i)\.gguf$", "", SHARD.sub("", path.name)) or path.name
+
+
+def describe(path: Path) -> ModelInfo:
+    """Never raises: a file that can't be used comes back with its problem."""
+    paths = shard_paths(path)
+    name = model_name(path)
+    size = modified = 0
+    try:
+        for shard in paths:
+            if len(paths) > 1 and not files.exists(shard):
+                raise BadFile(f"is missing a shard: {shard.name}")
+            try:
+                status = shard.stat()
+            except FileNotFoundError:
+                raise BadFile("is unreadable: it is a link to nothing") from None
+            except OSError:
+                continue  # reading it names the cause
+            size, modified = size + status.st_size, max(modified, status.st_mtime_ns)
+        header = _read_all(paths)
+    except BadFile as error:
+        return ModelInfo(name=name, path=str(path), problem=str(error), size_bytes=size)
+    family = header.text("general.architecture")[:64]
+    kind = _kind(header, family)
+    total = sum(tensor.elements for tensor in header.tensors)
+    return ModelInfo(
+        name=name,
+        path=str(paths[0]),
+        kind=kind,
+        problem=_WHY_NOT.get(kind) or _unknown(family),
+        family=family,
+        quantization=_quantization(header, name),
+        size_bytes=size,
+        parameters=total,
+        active_parameters=total - _idle_parameters(header, family),
+        context=header.number(f"{family}.context_length"),
+        shards=len(paths),
+        modified=modified,
+        vocabulary=Vocabulary(
+            header.text("tokenizer.ggml.model")[:64],
+            header.vocabulary_size,
+            tuple(header.vocabulary_blocks),
+        ),
+        shape=_shape(header, family),
+    )
+
+
+def _read_all(paths: list[Path]) -> Header:
+    header = read_header(paths[0])
+    if (count := header.number("split.count", 1)) > len(paths):
+        raise BadFile(
+            f"is missing a shard: it is one of {count} files, which must lie together "
+            "and keep their -00001-of-0000N names"
+        )
+    for path in paths[1:]:
+        try:
+            header.tensors += read_header(path).tensors
+        except BadFile as error:
+            raise BadFile(f"has a bad shard: {path.name} {error}") from None
+    return header
+
+
+def _unknown(family: str) -> str | None:
+    from tui.native.architectures import is_known
+
+    if is_known(family):
+        return None
+    return f"is of an unknown architecture ({family or 'unnamed'}). It may need a newer llama.cpp"
+
+
+def _kind(header: Header, family: str) -> str:
+    names = [tensor.name for tensor in header.tensors]
+    declared = header.text("general.type")
+    if family == "clip" or declared in ("mmproj", "projector"):
+        return "projector"
+    if declared == "adapter" or "adapter.type" in header.metadata:
+        return "adapter"
+    only_prediction_layers = any(".nextn." in name for name in names) and not any(
+        name.startswith("blk.0.") for name in names
+    )
+    if _DRAFT_HEADS.search(family) or only_prediction_layers:
+        return "draft-head"
+    if not names and header.vocabulary_size:
+        return "vocabulary"
+    pooled = header.number(f"{family}.pooling_type") > 0
+    two_way = header.metadata.get(f"{family}.attention.causal") is False
+    if pooled or two_way or _EMBEDDERS.search(family):
+        return "embedding"
+    if not names or not header.vocabulary_size:
+        return "other"
+    return "chat" if header.text("tokenizer.chat_template") else "base"
+
+
+def _quantization(header: Header, name: str) -> str:
+    from gguf import LlamaFileType
+
+    known = {member.value: member.name for member in LlamaFileType if "_" in member.name}
+    declared = known.get(header.number("general.file_type", -1), "").partition("_")[2]
+    # Publishers' own mixes, such as Q4_K_L, declare the standard type that they start from.
+    named = [found.upper().removeprefix("UD-") for found in QUANTIZATION.findall(name)]
+    if declared and named and named[-1][:4] == declared[:4]:
+        return str(named[-1])
+    by_type: Counter[str] = Counter()
+    for tensor in header.tensors:
+        by_type[tensor.type] += tensor.elements
+    return declared or (by_type.most_common(1)[0][0] if by_type else "")
+
+
+def _idle_parameters(header: Header, family: str) -> int:
+    """The parameters of the experts that a token doesn't use."""
+    experts = header.number(f"{family}.expert_count")
+    used = header.number(f"{family}.expert_used_count")
+    if not 0 < used <= experts:
+        return 0
+    total = sum(tensor.elements for tensor in header.tensors if "_exps" in tensor.name)
+    return total * (experts - used) // experts
+
+
+def _shape(header: Header, family: str) -> Shape:
+    def at_layer(key: str, layer: int, default: int = 0) -> int:
+        value = header.metadata.get(f"{family}.{key}")
+        if isinstance(value, list) and value:
+            value = value[min(layer, len(value) - 1)]
+        return value if isinstance(value, int) and 0 <= value < 1 << 24 else default
+
+    layers: list[dict[str, Tensor]] = [
+        {} for _ in range(min(header.number(f"{family}.block_count"), _MAX_LAYERS))
+    ]
+    input_bytes = output_bytes = 0
+    for tensor in header.tensors:
+        if (found := _LAYER.match(tensor.name)) and int(found[1]) < len(layers):
+            layers[int(found[1])][found[2]] = tensor
+        elif tensor.name == "output.weight":
+            output_bytes = tensor.size
+        else:
+            input_bytes += tensor.size
+
+    embedding = at_layer("embedding_length", 0)
+
+    def cached_values(layer: int) -> int:
+        heads = at_layer("attention.head_count", layer)
+        if not heads or "attn_output.weight" not in layers[layer]:
+            return 0
+        key = at_layer("attention.key_length", layer, embedding // heads)
+        latent = f"{family}.attention.key_length_mla" in header.metadata
+        value = 0 if latent else at_layer("attention.value_length", layer, embedding // heads)
+        return at_layer("attention.head_count_kv", layer, heads) * (key + value)
+
+    state = at_layer("ssm.inner_size", 0) * (
+        at_layer("ssm.state_size", 0) + at_layer("ssm.conv_kernel", 0)
+    )
+    return Shape(
+        layer_bytes=tuple(sum(tensor.size for tensor in layer.values()) for layer in layers),
+        layer_cache=tuple(cached_values(layer) for layer in range(len(layers))),
+        state_bytes=4 * state * sum("ssm_out.weight" in layer for layer in layers),
+        input_bytes=input_bytes,
+        output_bytes=output_bytes,
+        embedding=embedding,
+        feed_forward=at_layer("feed_forward_length", 0) or 4 * embedding,
+    )

@@ -1,0 +1,168 @@
+"""Downloading one file into the Hugging Face cache.
+
+huggingface-hub discards a partial file and can't be cancelled, so the bytes are streamed here,
+through its session, into the cache's documented layout.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import httpx2
+import huggingface_hub
+from huggingface_hub import constants
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
+
+from tui import files, text
+from tui.errors import Cancelled, DeckError, os_reason
+from tui.library import hub
+from tui.library.stores import hub_cache
+
+_CHUNK = 1 << 18
+_STALLS_ALLOWED = 3
+_DISK_MARGIN = 64 << 20
+
+
+@dataclass
+class Job:
+    """How long work reports its progress and learns that it should stop."""
+
+    report: Callable[[str, int, int], None] = lambda stage, done, total: None
+    cancel: threading.Event = field(default_factory=threading.Event)
+    fetched: list[Path] = field(default_factory=list)  # files that weren't in the cache before
+
+    def step(self, stage: str, done: int, total: int) -> None:
+        if self.cancel.is_set():
+            raise Cancelled
+        self.report(stage, done, total)
+
+
+def require_room(folder: Path, needed: int, purpose: str) -> None:
+    existing = next(path for path in (folder, *folder.absolute().parents) if files.exists(path))
+    free = shutil.disk_usage(existing).free
+    if needed and needed + _DISK_MARGIN > free:
+        raise DeckError(
+            f"Not enough disk space for {purpose}: it needs {text.size(needed)} in {folder}, "
+            f"and {text.size(free)} is free."
+        )
+
+
+@dataclass(frozen=True)
+class _Remote:
+    url: str
+    size: int
+    blob: Path
+    link: Path
+
+    @property
+    def partial(self) -> Path:
+        return self.blob.with_name(self.blob.name + ".draftdeck.incomplete")
+
+    @property
+    def received(self) -> int:
+        return next((path.stat().st_size for path in (self.blob, self.partial) if path.exists()), 0)
+
+
+def download(repo: hub.Repository, names: list[str], job: Job) -> list[Path]:
+    """Fetch files, carrying on from any earlier attempt. Gives their paths in the cache."""
+    root = hub_cache() / f"models--{repo.name.replace('/', '--')}"
+    try:
+        remotes = [_locate(repo, name, root) for name in names]
+        total = sum(remote.size for remote in remotes)
+        require_room(root, total - sum(remote.received for remote in remotes), repo.name)
+        done = 0
+        for remote in remotes:
+            if not remote.link.exists():
+                _fetch(repo, remote, job, done, total)
+            done += remote.size
+        if repo.commit != "main" and not (root / "refs/main").exists():
+            files.write_atomic(root / "refs/main", repo.commit.encode())
+    except OSError as error:
+        raise DeckError(
+            f"Can't download into {root}: {os_reason(error)}. What has arrived is kept."
+        ) from error
+    return [remote.link for remote in remotes]
+
+
+def _locate(repo: hub.Repository, name: str, root: Path) -> _Remote:
+    found = hub.metadata(repo, name)
+    etag, commit = found.etag or "", found.commit_hash or repo.commit
+    if found.size is None or not all(re.fullmatch(r"\w[\w.-]*", part) for part in (etag, commit)):
+        raise DeckError(f"The hub gave no size or checksum for {name}. Check HF_ENDPOINT.")
+    url = huggingface_hub.hf_hub_url(repo.name, name, revision=commit)
+    return _Remote(url, found.size, root / "blobs" / etag, root / "snapshots" / commit / name)
+
+
+def _fetch(repo: hub.Repository, remote: _Remote, job: Job, done: int, total: int) -> None:
+    with files.locked(remote.blob, seconds=1):
+        if not remote.blob.exists():
+            with hub.explained(repo.name):
+                _receive(remote, job, done, total)
+            _verify(remote, job)
+            remote.partial.replace(remote.blob)
+            job.fetched.append(remote.blob)
+    remote.link.parent.mkdir(parents=True, exist_ok=True)
+    remote.link.unlink(missing_ok=True)
+    remote.link.symlink_to(os.path.relpath(remote.blob, remote.link.parent))
+    job.fetched.append(remote.link)
+
+
+def _receive(remote: _Remote, job: Job, done: int, total: int) -> None:
+    remote.partial.touch()
+    stalls = furthest = 0
+    while remote.received < remote.size:
+        try:
+            _stream(remote, job, done, total)
+        except httpx2.TransportError:
+            job.cancel.wait(0.3 * stalls)
+        stalls = 0 if remote.received > furthest else stalls + 1
+        furthest = max(furthest, remote.received)
+        if stalls >= _STALLS_ALLOWED:
+            raise DeckError(
+                f"The download of {remote.link.name} was cut short at {text.size(remote.received)} "
+                f"of {text.size(remote.size)}. Fetch it again to carry on from there."
+            )
+
+
+def _stream(remote: _Remote, job: Job, done: int, total: int) -> None:
+    received = remote.received
+    job.step("Downloading", done + received, total)
+    headers = {**build_hf_headers(), "Accept-Encoding": "identity"}
+    if received:
+        headers["Range"] = f"bytes={received}-"
+    # The client drops the token when a redirect leaves the hub's host.
+    with huggingface_hub.get_session().stream(
+        "GET",
+        remote.url,
+        headers=headers,
+        follow_redirects=True,
+        timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
+    ) as response:
+        hf_raise_for_status(response)
+        received *= response.status_code == 206  # a server may ignore the range
+        with remote.partial.open("ab" if received else "wb") as partial:
+            for chunk in response.iter_bytes():
+                received += partial.write(chunk)
+                job.step("Downloading", done + received, total)
+                if received > remote.size:
+                    return
+
+
+def _verify(remote: _Remote, job: Job) -> None:
+    """The hub names a large file by its SHA-256."""
+    intact = remote.received == remote.size
+    if intact and re.fullmatch("[0-9a-f]{64}", remote.blob.name):
+        digest = hashlib.sha256()
+        with remote.partial.open("rb") as partial:
+            while chunk := partial.read(16 * _CHUNK):
+                digest.update(chunk)
+                job.step("Checking", partial.tell(), remote.size)
+        intact = digest.hexdigest() == remote.blob.name
+    if not intact:
+        remote.partial.unlink()
+        raise DeckError(f"{remote.link.name} arrived damaged and was discarded. Fetch it again.")

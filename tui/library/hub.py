@@ -1,0 +1,126 @@
+"""Asking the Hugging Face hub what it has."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+import httpx2
+import huggingface_hub
+from huggingface_hub import constants, errors
+
+from tui.errors import DeckError
+from tui.library.describe import shard_paths
+from tui.library.refs import quantization_of
+
+_TIMEOUT_SECONDS = 60
+
+# Its warnings would be drawn over the screen. They still reach the log file.
+logging.getLogger("huggingface_hub").handlers.clear()
+logging.getLogger("huggingface_hub").propagate = True
+
+
+@dataclass(frozen=True)
+class Repository:
+    name: str
+    commit: str
+    sizes: dict[str, int | None]  # by file; some mirrors give no sizes
+
+    def builds(self) -> dict[str, list[str]]:
+        """The files of each GGUF model, by its first file."""
+        builds: dict[str, list[str]] = {}
+        for name in sorted(self.sizes):
+            path = PurePosixPath(name)
+            extra = any(word in path.name.lower() for word in ("mmproj", "imatrix"))
+            if path.suffix.lower() == ".gguf" and not extra:
+                shards = [str(shard) for shard in shard_paths(path)]
+                builds[shards[0]] = shards
+        return builds
+
+    def quantizations(self) -> list[str]:
+        return sorted({quantization_of(name) or name for name in self.builds()})
+
+
+@dataclass(frozen=True)
+class Hit:
+    repo: str
+    downloads: int
+
+
+@contextlib.contextmanager
+def explained(subject: str) -> Iterator[None]:
+    """Turn the client's many exceptions into sentences."""
+    try:
+        yield
+    except errors.OfflineModeIsEnabled:
+        raise DeckError(
+            f"Can't fetch {subject}: offline mode is on. Unset HF_HUB_OFFLINE."
+        ) from None
+    except errors.GatedRepoError:
+        raise DeckError(
+            f"{subject} is gated. Accept its licence at huggingface.co, then set HF_TOKEN."
+        ) from None
+    except errors.RepositoryNotFoundError:
+        raise DeckError(
+            f"{subject} was not found on the hub. Check the name, or set HF_TOKEN if it is private."
+        ) from None
+    except errors.HfHubHTTPError as error:
+        raise DeckError(_refusal(subject, error.response)) from None
+    except errors.HFValidationError:
+        raise DeckError(f"{subject} is not a valid repository name.") from None
+    except (httpx2.HTTPError, httpx2.InvalidURL, errors.LocalEntryNotFoundError) as error:
+        raise DeckError(
+            f"Can't reach the hub at {constants.ENDPOINT} for {subject} "
+            f"({str(error).splitlines()[0] if str(error) else type(error).__name__}). "
+            "Check the network and HF_ENDPOINT."
+        ) from None
+    except (ValueError, KeyError, TypeError, errors.FileMetadataError) as error:
+        raise DeckError(
+            f"{constants.ENDPOINT} gave an answer about {subject} that isn't the hub's. "
+            "Check HF_ENDPOINT and any proxy."
+        ) from error
+
+
+def _refusal(subject: str, response: httpx2.Response) -> str:
+    status = response.status_code
+    if status == 429:
+        wait = response.headers.get("Retry-After", "")
+        when = f"in {wait} seconds" if wait.isdigit() else "in a few minutes"
+        return f"The hub's rate limit was reached. Try again {when}, or set HF_TOKEN."
+    if status in (401, 403):
+        return f"The hub refused access to {subject} ({status}). Check the name and HF_TOKEN."
+    if status == 404:
+        return f"{subject} was not found on the hub. Check the name."
+    return f"The hub answered {status} for {subject}. Try again later."
+
+
+def repository(name: str) -> Repository:
+    with explained(name):
+        info = huggingface_hub.model_info(name, files_metadata=True, timeout=_TIMEOUT_SECONDS)
+        sizes = {
+            file.rfilename: file.size
+            for file in info.siblings or ()
+            if not {"..", "/"} & set(PurePosixPath(file.rfilename).parts)
+        }
+        return Repository(name, info.sha or "main", sizes)
+
+
+def total_size(repo: Repository, names: list[str]) -> int:
+    return sum(repo.sizes.get(name) or metadata(repo, name).size or 0 for name in names)
+
+
+def metadata(repo: Repository, name: str) -> huggingface_hub.HfFileMetadata:
+    with explained(repo.name):
+        url = huggingface_hub.hf_hub_url(repo.name, name, revision=repo.commit)
+        timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT + _TIMEOUT_SECONDS
+        return huggingface_hub.get_hf_file_metadata(url, timeout=timeout)
+
+
+def search(words: str, limit: int = 30) -> list[Hit]:
+    """GGUF repositories, most downloaded first."""
+    with explained("the search"):
+        found = huggingface_hub.list_models(
+            search=words, filter="gguf", sort="downloads", limit=limit
+        )
+        return [Hit(model.id, model.downloads or 0) for model in found]

@@ -1,0 +1,72 @@
+"""What the library knows about one model."""
+
+import hashlib
+import re
+
+from msgspec import Struct
+
+SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
+QUANTIZATION = re.compile(
+    r"(?<![a-z0-9])(?:UD-)?(?:I?Q\d(?:_[a-z0-9]{1,3}){1,3}|TQ\d_\d|BF16|FP?16|FP?32|MXFP4(?:_MOE)?)"
+    r"(?![a-z0-9])",
+    re.IGNORECASE,
+)
+
+
+class Shape(Struct, frozen=True, array_like=True):
+    """What memory use follows from."""
+
+    layer_bytes: tuple[int, ...] = ()
+    layer_cache: tuple[int, ...] = ()  # cached values a token; 0 for a recurrent layer
+    state_bytes: int = 0  # of all recurrent layers, whatever the context
+    input_bytes: int = 0
+    output_bytes: int = 0  # 0 where the output layer is the input layer again
+    embedding: int = 0
+    feed_forward: int = 0
+
+
+class Vocabulary(Struct, frozen=True, array_like=True):
+    scheme: str = ""
+    size: int = 0
+    blocks: tuple[str, ...] = ()
+
+
+class ModelInfo(Struct, frozen=True, kw_only=True):
+    name: str
+    path: str
+    source: str = "folder"
+    repo: str | None = None
+    # chat, base, embedding, projector, adapter, vocabulary, draft-head, other or damaged
+    kind: str = "damaged"
+    problem: str | None = None
+    family: str = ""
+    quantization: str = ""
+    size_bytes: int = 0
+    parameters: int = 0
+    active_parameters: int = 0
+    context: int = 0
+    shards: int = 1
+    modified: int = 0
+    vocabulary: Vocabulary = Vocabulary()
+    shape: Shape = Shape()
+
+    @property
+    def usable(self) -> bool:
+        return self.problem is None
+
+    @property
+    def label(self) -> str:
+        """The name without the words that nearly every model carries."""
+        short = QUANTIZATION.sub("", self.name)
+        short = re.sub(r"(?i)[-_. ](instruct|it|chat|gguf)(?![a-z0-9])", "", short)
+        return re.sub(r"[-_ ]+", " ", short).strip(" .:") or self.name
+
+    @property
+    def key(self) -> str:
+        """Identifies these weights wherever the file lies, for keeping measurements."""
+        facts = (self.family, self.size_bytes, self.quantization, self.modified, self.vocabulary)
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+    def clause(self) -> str:
+        """The problem as a sentence about this file."""
+        return f"{self.path} {self.problem}."

@@ -1,0 +1,51 @@
+"""The record of what draftdeck fetched or made, which is all that it will delete."""
+
+import contextlib
+import json
+from pathlib import Path
+
+from tui import files
+from tui.errors import DeckError, os_reason
+
+
+class Owned:
+    """Maps a model's path to the files that came with it: shards, cache blobs, source weights."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def _read(self) -> dict[str, list[str]]:
+        try:
+            record = files.read_json(self._path, 1 << 26)
+        except DeckError:
+            return {}
+        return record if isinstance(record, dict) else {}
+
+    def has(self, model: str) -> bool:
+        return model in self._read()
+
+    def add(self, model: Path, created: list[Path], sources: list[Path]) -> None:
+        """`sources` were used, and count as ours only if an earlier fetch of ours created them."""
+        with files.locked(self._path):
+            record = self._read()
+            ours = {name for names in record.values() for name in names}
+            used = {str(path) for source in sources for path in (source, source.resolve())}
+            names = {*record.get(str(model), ()), *map(str, created), *(used & ours)}
+            record[str(model)] = sorted(names)
+            files.write_atomic(self._path, json.dumps(record, indent=1).encode())
+
+    def delete(self, model: str) -> None:
+        with files.locked(self._path):
+            record = self._read()
+            if model not in record:
+                raise DeckError(f"draftdeck didn't fetch {model}, so it won't delete it.")
+            names = record.pop(model)
+            shared = {name for others in record.values() for name in others}
+            for path in (Path(name) for name in names if name not in shared):
+                try:
+                    path.unlink(missing_ok=True)
+                except OSError as error:
+                    raise DeckError(f"Can't delete {path}: {os_reason(error)}.") from error
+                with contextlib.suppress(OSError):
+                    path.parent.rmdir()
+            files.write_atomic(self._path, json.dumps(record, indent=1).encode())

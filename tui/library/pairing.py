@@ -1,0 +1,128 @@
+"""Whether one model can draft for another, and whether it is likely to pay."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tui import text
+from tui.library.header import TOKEN_TYPES, TOKENS, BadFile, read_header
+from tui.library.info import ModelInfo, Vocabulary
+
+_ORDINARY = (1, 6)  # GGUF's normal and byte tokens; the rest are added or padding
+_SPARE_TOKENS = 256
+_SPARE_SHARE = 0.02
+# The largest draft that tends to pay, by the target's active parameters, in billions.
+_ADVICE = {1.5: 0.3, 7: 1.0, 14: 3.0, 32: 7.0, 70: 9.0}
+_ABOUT = 1.3
+
+
+@dataclass(frozen=True)
+class Verdict:
+    model: ModelInfo
+    compatible: bool
+    reason: str
+    brief: str = ""  # a word or two, for a narrow list
+    speedup: float | None = None
+
+
+def largest_useful_draft(target: ModelInfo) -> float:
+    billions = target.active_parameters / 1e9
+    return float(np.interp(billions, (0, *_ADVICE), (0, *_ADVICE.values()))) * 1e9
+
+
+def judge(target: ModelInfo, draft: ModelInfo, speedup: float | None = None) -> Verdict:
+    """`speedup` is a measurement, which overrides the advice on size."""
+    if draft.problem:
+        return Verdict(draft, False, f"It {draft.problem}.", draft.kind.replace("-", " "))
+    difference, clash = _compare(
+        _Tokens(target.vocabulary, target.path), _Tokens(draft.vocabulary, draft.path)
+    )
+    if clash:
+        return Verdict(draft, False, f"It has another tokenizer: {difference}.", "tokenizer")
+    same = f"Same tokenizer{f', {difference}' if difference else ''}."
+    if speedup is not None:
+        return Verdict(draft, True, f"{same} Measured here at {speedup:.2f}× plain.", "", speedup)
+    limit = largest_useful_draft(target)
+    if draft.active_parameters > limit * _ABOUT:
+        advice = f"Probably too large to pay: aim for {text.parameters(limit)} or less."
+        return Verdict(draft, True, f"{same} {advice}", "too large")
+    share = draft.active_parameters / max(target.active_parameters, 1)
+    return Verdict(draft, True, f"{same} A good size, at {share:.0%} of the target.")
+
+
+def candidates(
+    target: ModelInfo, models: Iterable[ModelInfo], speedups: Mapping[str, float]
+) -> list[Verdict]:
+    """A verdict on every other model, best first. `speedups` is by model key."""
+
+    def rank(verdict: Verdict) -> tuple[object, ...]:
+        expected = verdict.speedup or (0.99 if verdict.brief else 1.02)
+        model = verdict.model
+        return (
+            not verdict.compatible,
+            -expected,
+            model.kind != "chat",
+            model.size_bytes,
+            model.name,
+        )
+
+    others = (model for model in models if model.path != target.path)
+    return sorted((judge(target, model, speedups.get(model.key)) for model in others), key=rank)
+
+
+class _Tokens:
+    """A vocabulary, and one of the files that have it. Equal vocabularies share cached results."""
+
+    def __init__(self, vocabulary: Vocabulary, path: str) -> None:
+        self.vocabulary = vocabulary
+        self.path = path
+
+    def __hash__(self) -> int:
+        return hash(self.vocabulary)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Tokens) and self.vocabulary == other.vocabulary
+
+
+def _read(tokens: _Tokens) -> tuple[list[bytes], list[bool]]:
+    metadata = read_header(Path(tokens.path), with_tokens=True).metadata
+    texts, types = metadata.get(TOKENS), metadata.get(TOKEN_TYPES)
+    if not isinstance(texts, list):
+        raise BadFile("has no tokens")
+    if not isinstance(types, list) or len(types) != len(texts):
+        return texts, [True] * len(texts)
+    return texts, [kind in _ORDINARY for kind in types]
+
+
+def _compare(target: _Tokens, draft: _Tokens) -> tuple[str, bool]:
+    """How two vocabularies differ, and whether that rules the pair out."""
+    ours, theirs = target.vocabulary, draft.vocabulary
+    if ours == theirs:
+        return "", False
+    if ours.scheme != theirs.scheme:
+        return f"it is of type {theirs.scheme}, and the target's is {ours.scheme}", True
+    blocks = [a != b for a, b in zip(ours.blocks, theirs.blocks, strict=False)]
+    if len(blocks) >= 8 and sum(blocks) > len(blocks) / 2:
+        return f"its {theirs.size:,} tokens are not the target's {ours.size:,}", True
+    try:
+        return _compare_tokens(target, draft)
+    except BadFile as error:
+        return f"it can't be compared, since a file {error}", True
+
+
+@functools.lru_cache(maxsize=4096)
+def _compare_tokens(target: _Tokens, draft: _Tokens) -> tuple[str, bool]:
+    (ours, our_kinds), (theirs, their_kinds) = _read(target), _read(draft)
+    shared = min(len(ours), len(theirs))
+    differing = [index for index in range(shared) if ours[index] != theirs[index]]
+    clashes = sum(our_kinds[index] and their_kinds[index] for index in differing)
+    if clashes or len(differing) > shared / 4:
+        return f"{len(differing):,} of {shared:,} token ids stand for other text", True
+    extra = sum((our_kinds if len(ours) > shared else their_kinds)[shared:])
+    if extra > min(max(_SPARE_TOKENS, _SPARE_SHARE * shared), shared):
+        return f"one has {extra:,} ordinary tokens that the other lacks", True
+    added = len(differing) + abs(len(ours) - len(theirs))
+    return f"but for {added:,} added or padding token{'s' * (added != 1)}", False
