@@ -1,0 +1,1 @@
+"""Readings of the machine. A sensor that fails gives None."""

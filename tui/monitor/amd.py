@@ -1,0 +1,54 @@
+"""AMD cards, through the amdgpu driver's files in sysfs."""
+
+import contextlib
+import re
+from pathlib import Path
+
+from tui.monitor.cgroup import read_number
+from tui.monitor.readings import Gpu
+
+_VENDOR = "0x1002"
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except (OSError, ValueError):
+        return ""
+
+
+def read_gpus(root: Path = Path("/")) -> list[Gpu]:
+    cards = [path for path in root.glob("sys/class/drm/card*") if path.name[4:].isdigit()]
+    devices = (card / "device" for card in sorted(cards, key=lambda card: int(card.name[4:])))
+    return [_read(device, root) for device in devices if _text(device / "vendor") == _VENDOR]
+
+
+def _read(device: Path, root: Path) -> Gpu:
+    def sensor(name: str, unit: int) -> float | None:
+        values = (read_number(path) for path in device.glob(f"hwmon/hwmon*/{name}"))
+        return next((value / unit for value in values if value is not None), None)
+
+    celsius = sensor("temp1_input", 1000)
+    watts = sensor("power1_average", 10**6)
+    return Gpu(
+        _text(device / "product_name") or f"AMD {device.parent.name}",
+        "amd",
+        used=read_number(device / "mem_info_vram_used"),
+        total=read_number(device / "mem_info_vram_total"),
+        ours=_ours(root, device.resolve().name),
+        load=read_number(device / "gpu_busy_percent"),
+        celsius=None if celsius is None else round(celsius),
+        watts=sensor("power1_input", 10**6) if watts is None else watts,
+        watt_limit=sensor("power1_cap", 10**6),
+    )
+
+
+def _ours(root: Path, address: str) -> int | None:
+    """The kernel lists a process's VRAM with each handle that it has on a card."""
+    clients: dict[str, int] = {}
+    with contextlib.suppress(OSError):
+        for path in (root / "proc/self/fdinfo").iterdir():
+            facts = dict(re.findall(r"^(drm-[\w-]+):\s*(\S+)", _text(path), re.MULTILINE))
+            if facts.get("drm-pdev") == address and facts.get("drm-memory-vram", "").isdigit():
+                clients[facts.get("drm-client-id", "")] = int(facts["drm-memory-vram"]) * 1024
+    return sum(clients.values()) if clients else None

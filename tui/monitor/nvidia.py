@@ -1,0 +1,55 @@
+"""NVIDIA cards, through NVML."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+from tui.monitor.readings import Gpu
+
+
+@functools.cache
+def _available() -> bool:
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return False
+    return True
+
+
+def _ask(function: Callable[..., Any], *arguments: object) -> Any:
+    try:
+        return function(*arguments)
+    except pynvml.NVMLError:
+        return None
+
+
+def read_gpus() -> list[Gpu]:
+    count = _ask(pynvml.nvmlDeviceGetCount) if _available() else 0
+    return [_read(index) for index in range(count or 0)]
+
+
+def _read(index: int) -> Gpu:
+    handle = _ask(pynvml.nvmlDeviceGetHandleByIndex, index)
+    if handle is None:
+        return Gpu(f"GPU {index}", "nvidia")
+    memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    draw = _ask(pynvml.nvmlDeviceGetPowerUsage, handle)
+    limit = _ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)
+    processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or ()
+    # In a container NVML reports the host's process ids, so not finding ours proves nothing.
+    ours = next((p.usedGpuMemory for p in processes if p.pid == os.getpid()), None)
+    return Gpu(
+        _ask(pynvml.nvmlDeviceGetName, handle) or f"GPU {index}",
+        "nvidia",
+        used=None if memory is None else memory.used,
+        total=None if memory is None else memory.total,
+        ours=ours,
+        load=None if rates is None else rates.gpu,
+        celsius=_ask(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
+        watts=None if draw is None else draw / 1000,
+        watt_limit=None if limit is None else limit / 1000,
+    )

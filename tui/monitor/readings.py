@@ -1,0 +1,38 @@
+"""One look at the machine. None means that a sensor is unavailable."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Memory:
+    used: int
+    total: int
+    swap_used: int = 0
+    swap_total: int = 0
+    limited: bool = False  # by a container
+
+    @property
+    def free(self) -> int:
+        return max(self.total - self.used, 0)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    vendor: str
+    used: int | None = None
+    total: int | None = None
+    ours: int | None = None
+    load: int | None = None
+    celsius: int | None = None
+    watts: float | None = None
+    watt_limit: float | None = None
+    unified: bool = False  # its memory is the machine's RAM, and is counted there
+
+
+@dataclass(frozen=True)
+class Readings:
+    memory: Memory | None = None
+    cpu: float | None = None  # share of all cores, from 0 to 1
+    gpus: tuple[Gpu, ...] = ()
+    swapping: bool = False

@@ -1,0 +1,1 @@
+"""What draftdeck keeps on disk."""

@@ -1,0 +1,67 @@
+"""Reading the TOML files that people edit by hand."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from tui import files, settings, text
+from tui.errors import DeckError
+from tui.settings import Config, Layer, Settings
+
+VERSION = 1
+MAX_BYTES = 1 << 20
+_MAX_DOTS = 64  # tomllib takes quadratic time and memory over the parts of a dotted key
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """The document without its `version`, which must be one that we know."""
+    try:
+        content = text.decode(files.read_limited(path, MAX_BYTES), errors="strict")
+        for line in content.split("\n"):
+            key, equals, _ = line.partition("=")
+            if key.count(".") > _MAX_DOTS and (equals or line.lstrip().startswith("[")):
+                if not any(" " in part.strip() for part in key.split(".")):
+                    raise ValueError("a key has too many parts")
+        document = tomllib.loads(content)
+    except UnicodeError:
+        raise DeckError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise DeckError(f"{path} is not valid TOML: {error}.") from None
+    version = document.pop("version", VERSION)
+    if type(version) is not int or version < 1:
+        raise DeckError(f"{path}: version must be a whole number, such as {VERSION}.")
+    if version > VERSION:
+        raise DeckError(
+            f"{path} has version {version}, from a newer draftdeck, and is left untouched. "
+            "Upgrade to use it."
+        )
+    return document
+
+
+def read_layer(path: Path, shape: type[Settings]) -> Layer:
+    layer = read_toml(path)
+    settings.check(layer, str(path), shape)
+    return layer
+
+
+def anchored(layer: Layer, folder: Path) -> Layer:
+    """The layer with its relative paths taken from `folder`. Names stay names."""
+
+    def anchor(value: str, always: bool = False) -> str:
+        path = folder / files.expand(value)
+        named = value in (settings.OFF, settings.LOOKUP) or value.startswith(("http:", "https:"))
+        is_path = always or value.startswith(".") or os.path.isfile(path)  # noqa: PTH113
+        return os.path.normpath(path) if is_path and not named else value
+
+    flat = settings.flatten(layer)
+    for key in ("target", "draft", "prompt.template"):
+        if key in flat and "{" not in flat[key] and "\0" not in flat[key]:
+            flat[key] = anchor(flat[key])
+    if "model_dirs" in flat:
+        flat["model_dirs"] = [anchor(value, always=True) for value in flat["model_dirs"]]
+    return settings.nest(flat)
+
+
+def read_config(path: Path) -> Layer:
+    return anchored(read_layer(path, Config), path.parent) if files.exists(path) else {}

@@ -1,0 +1,24 @@
+"""The log file, which takes llama.cpp's output so that the screen doesn't."""
+
+import logging
+import logging.handlers
+from pathlib import Path
+
+_MAX_BYTES = 4 << 20
+
+
+def start(path: Path) -> None:
+    """Without a place to write, the log is dropped: that is no reason not to run."""
+    handler: logging.Handler
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        handler = logging.handlers.RotatingFileHandler(
+            path, maxBytes=_MAX_BYTES, backupCount=1, encoding="utf-8", errors="replace"
+        )
+    except OSError:
+        handler = logging.NullHandler()
+    logging.raiseExceptions = False
+    layout = "%(asctime)s %(process)d %(name)s: %(message)s"
+    logging.basicConfig(handlers=[handler], format=layout, force=True)
+    logging.getLogger("draftdeck").setLevel(logging.INFO)
+    logging.captureWarnings(True)

@@ -1,0 +1,70 @@
+"""What the app remembers by itself. It is kept apart from the config, which is the user's."""
+
+import contextlib
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from tui import files
+from tui.errors import DeckError
+
+_log = logging.getLogger("draftdeck.state")
+_VERSION = 1
+
+
+class State(msgspec.Struct, kw_only=True):
+    version: int = _VERSION
+    target: str | None = None
+    profile: str | None = None  # in use with that target
+    default_profile: str | None = None
+    theme: str | None = None
+    drafts: dict[str, str] = {}  # the last draft, by target
+    # Speed-ups by target key, then by draft key or "lookup", then by workload.
+    races: dict[str, dict[str, dict[str, float]]] = {}
+    suspects: list[str] = []  # targets that were loading or running when the process died
+
+
+class StateFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def read(self) -> State:
+        return self._stored() or State()
+
+    def _stored(self) -> State | None:
+        try:
+            return msgspec.convert(files.read_json(self._path, 1 << 26), State)
+        except (DeckError, msgspec.ValidationError, UnicodeError):
+            return None
+
+    @contextlib.contextmanager
+    def change(self) -> Iterator[State]:
+        """Read, change and write under a lock, so that two copies keep each other's changes."""
+        with files.locked(self._path, seconds=2):
+            stored = self._stored()
+            if stored is None and files.exists(self._path):
+                with contextlib.suppress(OSError):
+                    self._path.replace(self._path.with_suffix(".damaged"))
+            state = stored or State()
+            if state.version > _VERSION:
+                raise DeckError(f"{self._path} is from a newer draftdeck, and is left untouched.")
+            yield state
+            files.write_atomic(
+                self._path, json.dumps(msgspec.to_builtins(state), indent=1).encode()
+            )
+
+    @contextlib.contextmanager
+    def remember(self) -> Iterator[State]:
+        """`change`, for what nobody asked to have saved: a failure is only logged."""
+        entered = False
+        try:
+            with self.change() as state:
+                entered = True
+                yield state
+        except DeckError as error:
+            _log.warning("%s", error)
+            if not entered:
+                yield State()
