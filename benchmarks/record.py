@@ -1,0 +1,66 @@
+"""Record what a target writes and what drafts would have guessed, for `benchmarks.replay`.
+
+python -m benchmarks.record OUT.pickle TARGET.gguf DRAFT.gguf [DRAFT.gguf ...]
+"""
+
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from tui.engine.cache import Cache
+from tui.engine.prompt import PromptBuilder
+from tui.engine.sampling import Sampler
+from tui.engine.template import ChatTemplate, Sandbox
+from tui.library.header import read_header
+from tui.monitor.cpu import default_threads
+from tui.native.model import NativeModel, Options
+from tui.runner import suite
+from tui.settings import Sampling
+
+TOKENS, KEPT, SEED = 128, 48, 1
+
+
+def _top(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    ids = np.argpartition(logits, -KEPT)[-KEPT:].copy()
+    return ids, logits[ids]
+
+
+def _follow(model: NativeModel, prompt: list[int], reply: list[int]) -> list[object]:
+    """A model's best logits before each token of a given reply."""
+    cache = Cache(model)
+    model.truncate(0)
+    list(cache.read_prompt(prompt))
+    rows: list[object] = [_top(np.asarray(cache.next_logits))]
+    for start in range(0, len(reply), 32):
+        chunk = reply[start : start + 32]
+        rows += [_top(row) for row in cache.feed(chunk, len(chunk))]
+    return rows
+
+
+def main(out: Path, target_path: Path, *draft_paths: Path) -> None:
+    options = Options(2048, default_threads())
+    target = NativeModel(target_path, options)
+    drafts = {path.stem: NativeModel(path, options) for path in draft_paths}
+    source = read_header(target_path).text("tokenizer.chat_template")
+    builder = PromptBuilder(target.vocab, ChatTemplate(source, target.vocab, Sandbox()), 2048)
+    cache, traces = Cache(target), []
+    for case in suite.built_in(Path(__file__).with_name("tuning.toml")):
+        prompt = builder.build(None, case.turns).tokens
+        for temperature in (0.0, 0.8):
+            sampler = Sampler(Sampling(temperature=temperature), SEED)
+            list(cache.read_prompt(prompt))
+            tokens = [*prompt, sampler.pick(np.asarray(cache.next_logits), prompt)]
+            while len(tokens) < len(prompt) + TOKENS and not target.vocab.ends_turn(tokens[-1]):
+                tokens.append(sampler.pick(cache.feed(tokens[-1:], 1)[0], tokens))
+            reply = tokens[len(prompt) :]
+            guesses = {name: _follow(draft, prompt, reply) for name, draft in drafts.items()}
+            trace = {"prompt": prompt, "reply": reply, "drafts": guesses}
+            traces.append({"workload": case.workload, "temperature": temperature, **trace})
+            print(case.workload, temperature, len(reply), flush=True)
+    out.write_bytes(pickle.dumps(traces))
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

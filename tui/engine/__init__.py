@@ -1,0 +1,1 @@
+"""Speculative decoding. It sees models through `model.Model` and knows no screen."""

@@ -1,0 +1,91 @@
+"""Keeping track of what a model's cache holds, and taking it back to an earlier point."""
+
+from collections.abc import Iterator, Sequence
+
+from tui.engine.model import Logits, Model
+
+_CHECKPOINTS = 4
+# Templates often re-render the last few tokens of a prompt once the reply is part of the history.
+_TAIL = 8
+
+
+def shared_prefix(left: Sequence[int], right: Sequence[int]) -> int:
+    pairs = enumerate(zip(left, right, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(left), len(right)))
+
+
+class Cache:
+    """A recurrent model can't drop tokens, so it goes back to a snapshot and reads on again.
+
+    That is why `rewind` may leave fewer tokens than were asked for. Callers feed what is missing.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.tokens: list[int] = []
+        self.next_logits: Logits | None = None
+        self._prompt: list[int] = []
+        self._checkpoints: list[tuple[int, object]] = []
+        self._mark: tuple[int, object] | None = None
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def feed(self, tokens: Sequence[int], outputs: int) -> Logits:
+        try:
+            logits = self.model.decode(tokens, len(self.tokens), outputs)
+        except BaseException:
+            self._go_back(len(self.tokens))  # a pass that was cut short may have left a part
+            raise
+        self.tokens += tokens
+        return logits
+
+    def mark(self) -> None:
+        """Make this point one that `rewind` can reach, until the next mark."""
+        marked = self._mark is not None and self._mark[0] == len(self.tokens)
+        if not self.model.rewindable and self.tokens and not marked:
+            self._mark = (len(self.tokens), self.model.snapshot())
+
+    def unmark(self) -> None:
+        self._mark = None
+
+    def rewind(self, length: int) -> None:
+        if length < len(self.tokens):
+            self._go_back(length)
+
+    def _go_back(self, length: int) -> None:
+        self._checkpoints = [point for point in self._checkpoints if point[0] <= length]
+        if self._mark and self._mark[0] > length:
+            self._mark = None
+        if self.model.rewindable:
+            reached = self.model.truncate(length)
+        else:
+            points = [*self._checkpoints, self._mark or (0, None)]
+            length, snapshot = max(points, key=lambda point: point[0])
+            reached = length > 0 and self.model.restore(snapshot, length)
+        if not reached:
+            length, self._checkpoints, self._mark = 0, [], None
+            self.model.truncate(0)
+        del self.tokens[length:]
+
+    def read_prompt(self, prompt: list[int]) -> Iterator[int]:
+        """Evaluate what the cache lacks, yielding how much is held. Sets `next_logits`.
+
+        Batches are cut by the prompt and the cache alone, since the cuts can move the logits.
+        """
+        shared = shared_prefix(self.tokens, prompt)
+        again = shared == len(prompt) and prompt == self._prompt and self.model.rewindable
+        self.rewind(shared if again else min(shared, len(prompt) - 1))
+        yield len(self.tokens)
+        while (start := len(self.tokens)) < len(prompt):
+            self._prompt = []
+            end = min(start + self.model.batch, len(prompt))
+            if not self.model.rewindable and start < len(prompt) - _TAIL:
+                end = min(end, len(prompt) - _TAIL)
+            logits = self.feed(prompt[start:end], int(end == len(prompt)))
+            if end == len(prompt):
+                self.next_logits, self._prompt = logits[0].copy(), list(prompt)
+            elif not self.model.rewindable:
+                self._checkpoints = self._checkpoints[1 - _CHECKPOINTS :]
+                self._checkpoints.append((end, self.model.snapshot()))
+            yield end

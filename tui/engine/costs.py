@@ -1,0 +1,55 @@
+"""What a pass costs at each width: measured once, then corrected by every real pass."""
+
+import bisect
+import math
+from collections.abc import Mapping
+
+# A timing that is off moves the whole curve quickly, since a busy machine slows every width, and
+# its own width slowly, since a longer context slows wide passes most.
+_LEVEL_RATE = 0.25
+_SHAPE_RATE = 0.06
+_FORGETTING = 0.998
+_LARGEST_ERROR = 0.3
+
+
+class CostCurve:
+    def __init__(self, seconds: Mapping[int, float]) -> None:
+        self._widths = sorted(seconds)
+        self._measured = [seconds[width] for width in self._widths]
+        self._shape = [0.0] * len(self._widths)
+        self._level = 0.0
+
+    @property
+    def slowdown(self) -> float:
+        """How much slower the machine is now than when it was measured."""
+        return math.exp(self._level)
+
+    def __call__(self, width: int) -> float:
+        """Seconds. Linear between measured widths, and proportional beyond the widest."""
+        index = bisect.bisect_left(self._widths, width)
+        if index == len(self._widths):
+            return self._at(index - 1) * width / self._widths[-1]
+        if index == 0 or self._widths[index] == width:
+            return self._at(index)
+        low, high = self._widths[index - 1], self._widths[index]
+        share = (width - low) / (high - low)
+        return (1 - share) * self._at(index - 1) + share * self._at(index)
+
+    def _at(self, index: int) -> float:
+        return self._measured[index] * math.exp(self._level + self._shape[index])
+
+    def observe(self, width: int, seconds: float) -> None:
+        error = math.log(max(seconds, 1e-9) / self(width))
+        error = max(-_LARGEST_ERROR, min(_LARGEST_ERROR, error))
+        self._level += _LEVEL_RATE * error
+        # A width that seemed dear is never tried again, so it has to be forgiven unasked.
+        self._shape = [value * _FORGETTING if value > 0 else value for value in self._shape]
+        nearest = min(bisect.bisect_left(self._widths, width), len(self._widths) - 1)
+        self._shape[nearest] += _SHAPE_RATE * error
+
+    def corrected(self, share: float) -> dict[int, float]:
+        """The measurements, moved by `share` towards the shape that live timings show."""
+        return {
+            width: seconds * math.exp(share * shape)
+            for width, seconds, shape in zip(self._widths, self._measured, self._shape, strict=True)
+        }

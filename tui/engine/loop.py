@@ -1,0 +1,170 @@
+"""The decoding loop: guess, check every guess in one pass, keep what the target agrees with."""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from tui.engine.cache import Cache, shared_prefix
+from tui.engine.detokenizer import Detokenizer
+from tui.engine.drafter import TARGET
+from tui.engine.events import Reading, Round, Token
+from tui.engine.model import Logits, Model, Vocab
+from tui.engine.planner import Guess, Planner
+from tui.engine.prompt import Prompt
+from tui.engine.sampling import Sampler
+from tui.engine.tally import Tally
+from tui.errors import Cancelled
+from tui.settings import MAX_WIDTH, Sampling
+
+
+@dataclass
+class _Reply:
+    tokens: list[int]  # the prompt's too
+    limit: int
+    sampler: Sampler
+    text: Detokenizer
+    tally: Tally
+    stop_reason: str | None = None
+
+
+class Decoder:
+    """Plain decoding is this same loop with a planner that makes no guesses.
+
+    Between rounds, that is at any yield, the planner's drafters and widths may be changed.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        vocab: Vocab,
+        planner: Planner,
+        clock: Callable[[], float] = time.perf_counter,
+    ) -> None:
+        self.cache = Cache(model)
+        self.planner = planner
+        self.exact_widths: Collection[int] = (1,)
+        self._vocab = vocab
+        self._clock = clock
+        self._unread: list[int] = []
+        self._rounded_from: int | None = None  # where the cache may differ from plain decoding's
+
+    def forget(self) -> None:
+        """Empty the cache, so that the next prompt is read whole."""
+        self.cache.rewind(0)
+        self._unread = []
+
+    def generate(
+        self,
+        prompt: Prompt,
+        sampling: Sampling,
+        seed: int,
+        stopping: Callable[[], bool] = lambda: False,
+    ) -> Iterator[Reading | Round]:
+        n_ctx, length = self.cache.model.n_ctx, len(prompt.tokens)
+        reply = _Reply(
+            list(prompt.tokens),
+            n_ctx if sampling.max_tokens < 0 else min(n_ctx, length + sampling.max_tokens),
+            Sampler(sampling, seed),
+            Detokenizer(self._vocab, prompt.text, sampling.stop, not prompt.continues),
+            Tally(length, self._clock),
+        )
+        try:
+            if not self._at_limit(reply):
+                yield from self._read(reply, stopping)
+            while not reply.stop_reason:
+                if stopping():
+                    raise Cancelled
+                yield self._round(reply)
+        except Cancelled:
+            reply.stop_reason = "cancelled"
+        finally:
+            self.cache.rewind(len(reply.tokens) - (len(reply.tokens) > length))
+            self.cache.unmark()
+            self._unread = reply.tokens[len(self.cache) : -1]
+        held = reply.text.finish()
+        stats = reply.tally.stats(self._rounded_from is None, reply.stop_reason)
+        yield Round((Token(None, held, TARGET),) if held else (), stats)
+
+    def _read(self, reply: _Reply, stopping: Callable[[], bool]) -> Iterator[Reading | Round]:
+        cache, prompt = self.cache, reply.tokens
+        # A recurrent target may have ended its last reply some tokens behind. Closing that gap
+        # first keeps the cuts between the prompt's batches from depending on the guesses.
+        ended_at = len(cache) + len(self._unread)
+        if len(self._unread) <= MAX_WIDTH and ended_at < len(prompt):
+            if shared_prefix(cache.tokens + self._unread, prompt) == ended_at:
+                self._catch_up(prompt, ended_at)
+        steps = cache.read_prompt(prompt)
+        cached = next(steps)
+        if self._rounded_from is not None and cached <= self._rounded_from:
+            self._rounded_from = None
+        reply.tally.prompt_evaluated = len(prompt) - cached
+        yield Reading(0, len(prompt) - cached)
+        for held in steps:
+            if stopping():
+                raise Cancelled
+            yield Reading(held - cached, len(prompt) - cached)
+        self.planner.begin()
+        assert cache.next_logits is not None
+        yield self._accept(reply, cache.next_logits[None], [])
+
+    def _round(self, reply: _Reply) -> Round:
+        cache, planner, tokens = self.cache, self.planner, reply.tokens
+        started, length = self._clock(), len(tokens)
+        if length - len(cache) not in planner.widths:
+            self._catch_up(tokens, length - 1)
+        pending = tokens[len(cache) :]
+        room = reply.limit - length - 1
+        guesses = planner.plan(tokens, len(pending), room, reply.sampler, self._vocab.ends_turn)
+        if guesses:
+            cache.mark()
+        logits = self._pass(pending + [guess.token for guess in guesses], len(guesses) + 1)
+        result = self._accept(reply, logits, guesses)
+        cache.rewind(len(tokens) - 1)
+        planner.settle(tokens, len(tokens) - length, self._clock() - started)
+        return result
+
+    def _pass(self, tokens: Sequence[int], outputs: int) -> Logits:
+        if len(tokens) not in self.exact_widths and self._rounded_from is None:
+            self._rounded_from = len(self.cache)
+        started = self._clock()
+        logits = self.cache.feed(tokens, outputs)
+        self.planner.costs.observe(len(tokens), self._clock() - started)
+        return logits
+
+    def _catch_up(self, tokens: list[int], end: int) -> None:
+        while (start := len(self.cache)) < end:
+            width = max(width for width in self.planner.widths if width <= end - start)
+            self._pass(tokens[start : start + width], 1)
+
+    def _accept(self, reply: _Reply, logits: Logits, guesses: list[Guess]) -> Round:
+        """Take the target's own pick at each place, for as long as that is what was guessed."""
+        shown: list[Token] = []
+        accepted, length = 0, len(reply.tokens)
+        for row in logits:
+            token = reply.sampler.pick(row, reply.tokens)
+            reply.tokens.append(token)
+            if self._vocab.ends_turn(token):
+                reply.stop_reason = "end"
+                break
+            hit = accepted < len(guesses) and guesses[accepted].token == token
+            text = reply.text.push(token)
+            if hit:
+                shown.append(Token(token, text, guesses[accepted].source))
+                accepted += 1
+            else:
+                missed = b"".join(self._vocab.piece(guess.token) for guess in guesses[accepted:])
+                shown.append(Token(token, text, TARGET, missed.decode(errors="replace")))
+            if reply.text.stopped:
+                reply.stop_reason = "stop_string"
+            if reply.stop_reason or self._at_limit(reply) or not hit:
+                break
+        reply.tally.tokens += len(shown)
+        sources = [guess.source for guess in guesses]
+        reply.tally.round(sources, accepted, len(reply.tokens) - length, self.planner.costs(1))
+        return Round(tuple(shown), reply.tally.stats(self._rounded_from is None, None))
+
+    def _at_limit(self, reply: _Reply) -> bool:
+        if len(reply.tokens) >= reply.limit:
+            full = reply.limit == self.cache.model.n_ctx
+            reply.stop_reason = "context_full" if full else "max_tokens"
+        return reply.stop_reason is not None

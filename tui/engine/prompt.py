@@ -1,0 +1,148 @@
+"""From a conversation to token ids that fit the context."""
+
+import bisect
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tui.engine import reasoning
+from tui.engine.model import Vocab
+from tui.engine.template import ChatTemplate, Turn
+from tui.errors import DeckError
+
+# Unicode sets these aside for a program's own use.
+_NONCHARACTERS = [chr(code) for code in range(0xFDD0, 0xFDF0)]
+_LOOKS_STRUCTURAL = re.compile(r"<[|｜].*>|<.*[|｜]>|<(start|end)_of_turn>|\[/?INST\]")
+_REPLY_ROOM = 1024
+# After dropping turns, this much of the room is used, so that the next turns reuse the cache.
+_REFILL = 0.6
+_MOST_CHARACTERS_A_TOKEN = 64
+
+
+class TooLong(DeckError):
+    """The newest message doesn't fit even alone."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    tokens: list[int]
+    dropped: int = 0  # leading messages that were left out
+    continues: bool = False
+
+
+def _any_of(names: Iterable[str]) -> str:
+    ordered = sorted(names, key=len, reverse=True)
+    starts = "".join({re.escape(name[0]) for name in ordered})
+    return f"(?=[{starts}])(?:{'|'.join(map(re.escape, ordered))})" if ordered else "(?!)"
+
+
+class PromptBuilder:
+    """Only the template's own markers become control tokens. In a message they stay text."""
+
+    def __init__(self, vocab: Vocab, template: ChatTemplate, n_ctx: int) -> None:
+        self.template = template
+        self._vocab = vocab
+        self._n_ctx = n_ctx
+        self._markers = {
+            name: token
+            for name, token in vocab.specials.items()
+            if len(name) > 1
+            and (
+                vocab.is_control(token)
+                or vocab.ends_turn(token)
+                or _LOOKS_STRUCTURAL.fullmatch(name)
+            )
+        }
+        self._split = re.compile(f"({_any_of(self._markers)})").split
+        self._marker_start = re.compile(f"(?={_any_of(self._markers)})(.)", re.DOTALL)
+        # llama.cpp matches these by name even in plain text, unless they are tokenized in halves.
+        self._stubborn = tuple(
+            name for name, token in self._markers.items() if not vocab.is_control(token)
+        )
+
+    def build(
+        self,
+        system: str | None,
+        turns: Sequence[Turn],
+        thinking: bool | None = None,
+        dropped: int = 0,
+    ) -> Prompt:
+        """A last turn by the assistant is continued. `dropped` is the last prompt's value."""
+        starts = [index for index, turn in enumerate(turns) if turn.role == "user"]
+        starts = [index for index in starts if index >= dropped] or starts[-1:]
+        room = self._n_ctx - min(_REPLY_ROOM, self._n_ctx // 4)
+
+        def attempt(start: int, limit: float) -> Prompt | None:
+            if sum(len(turn.content) for turn in turns[start:]) > limit * _MOST_CHARACTERS_A_TOKEN:
+                return None
+            prompt = self._build(system, turns[start:], thinking, start)
+            return prompt if len(prompt.tokens) <= limit else None
+
+        if len(starts) > 1:
+            if prompt := attempt(starts[0], room):
+                return prompt
+            fits = bisect.bisect_left(
+                starts[:-1], True, key=lambda start: attempt(start, room * _REFILL) is not None
+            )
+            starts = starts[fits:]
+        if prompt := attempt(starts[0], self._n_ctx - 1):
+            return prompt
+        raise TooLong(
+            f"The message is too long: it takes {self._count(system, turns[starts[0] :])} tokens "
+            f"and the context holds {self._n_ctx}. Shorten it, or raise the context size with -c."
+        )
+
+    def _count(self, system: str | None, turns: Sequence[Turn]) -> str:
+        """Tokenizing megabytes takes seconds, so a huge message is measured by a sample."""
+        whole, sample = sum(len(turn.content) for turn in turns), 200_000
+        if whole <= sample:
+            return str(len(self._build(system, turns, None, 0).tokens))
+        longest = max((turn.content for turn in turns), key=len)[:sample]
+        return f"about {len(self._vocab.encode(longest)) * whole // len(longest)}"
+
+    def _build(
+        self, system: str | None, turns: Sequence[Turn], thinking: bool | None, dropped: int
+    ) -> Prompt:
+        everything = (system or "") + "".join(turn.content for turn in turns)
+        guard = next((c for c in _NONCHARACTERS if c not in everything), _NONCHARACTERS[0])
+
+        def defuse(text: str) -> str:
+            return self._marker_start.sub(rf"\1{guard}", text)
+
+        continues = turns[-1].role == "assistant"
+        shown = [Turn("system", defuse(system))] if system else []
+        for turn in turns[: len(turns) - continues]:
+            # Models are trained without their earlier reasoning.
+            content = reasoning.split(turn.content)[1] if turn.role == "assistant" else turn.content
+            if shown and shown[-1].role == turn.role:  # many templates insist on taking turns
+                content = f"{shown.pop().content}\n\n{content}"
+            shown.append(Turn(turn.role, defuse(content)))
+        text = self.template.render(shown, thinking)
+        if continues:
+            partial = turns[-1].content
+            tags = re.split(f"({reasoning.OPEN}|{reasoning.CLOSE})", partial)
+            partial = "".join(tag if index % 2 else defuse(tag) for index, tag in enumerate(tags))
+            text += reasoning.as_written(partial, text, self._vocab.specials)
+        return Prompt(text.replace(guard, ""), self._tokenize(text, guard), dropped, continues)
+
+    def _tokenize(self, text: str, guard: str) -> list[int]:
+        vocab, parts = self._vocab, self._split(text)  # text, marker, text, ...
+        tokens: list[int] = []
+        for index, part in enumerate(parts):
+            if index % 2:
+                tokens.append(self._markers[part])
+                continue
+            if index > 0 and vocab.strips(self._markers[parts[index - 1]])[1]:
+                part = part.lstrip(" \t\n\r\f\v")
+            if index + 1 < len(parts) and vocab.strips(self._markers[parts[index + 1]])[0]:
+                part = part.rstrip(" \t\n\r\f\v")
+            plain = part.replace(guard, "")
+            halve = guard in part and any(name in plain for name in self._stubborn)
+            for piece in part.split(guard) if halve else [plain]:
+                tokens += vocab.encode(piece)
+        if vocab.wants_bos and vocab.bos is not None:
+            while tokens[:1] == [vocab.bos]:
+                del tokens[0]
+            tokens.insert(0, vocab.bos)
+        return tokens

@@ -1,0 +1,126 @@
+"""Sampling that no drafter can influence.
+
+A token is the argmax of its logit plus Gumbel noise, which is a fair draw from the softmax. The
+noise depends only on the seed, the position and the token's id, so it is the same whoever asks
+and in whatever order. A draft that uses it too tends to pick what the target will pick.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tui.engine.model import Logits
+from tui.settings import Sampling
+
+_Ids = NDArray[np.intp]
+_Scores = NDArray[np.float64]
+
+_MASK = (1 << 64) - 1
+_GOLDEN, _MIX_1, _MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+_COLUMNS = 1024
+_RIVAL_GAP = 7.0  # a logit this far below the best adds nothing to a confidence
+_COLDEST = 1e-4
+
+
+def _mix(value: int) -> int:
+    """SplitMix64's finalizer."""
+    value = (value ^ value >> 30) * _MIX_1 & _MASK
+    value = (value ^ value >> 27) * _MIX_2 & _MASK
+    return value ^ value >> 31
+
+
+def noise(seed: int, position: int, ids: _Ids) -> _Scores:
+    stream = _mix(_mix(seed + _GOLDEN & _MASK) + position * _GOLDEN & _MASK)
+    bits = ids.astype(np.uint64) * np.uint64(_GOLDEN) + np.uint64(stream)
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(_MIX_1)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(_MIX_2)
+    uniform = ((bits >> np.uint64(12)) + 0.5) * 2.0**-52
+    return np.asarray(-np.log(-np.log(uniform)))
+
+
+class Sampler:
+    """Filters apply in llama.cpp's order: penalties, top-k, top-p, min-p, then temperature."""
+
+    def __init__(self, settings: Sampling, seed: int) -> None:
+        self._settings = settings
+        self._seed = seed
+        self._greedy = settings.temperature < _COLDEST or settings.top_k == 1
+        self._penalizes = settings.repeat_last_n > 0 and (
+            settings.repeat_penalty != 1 or settings.presence_penalty or settings.frequency_penalty
+        )
+
+    def pick(self, logits: Logits, history: Sequence[int]) -> int:
+        """The token that follows `history`."""
+        logits = self._penalized(logits, history)
+        if self._greedy:
+            return int(logits.argmax())
+        ids, scores = self._scores(logits, len(history))
+        return int(ids[scores.argmax()])
+
+    def guess(self, logits: Logits, history: Sequence[int]) -> tuple[int, float]:
+        """`pick`, and from 0 to 1 how clearly that token won."""
+        logits = self._penalized(logits, history)
+        if self._greedy:
+            best = int(logits.argmax())
+            rivals = logits[logits > logits[best] - _RIVAL_GAP] - logits[best]
+            return best, 1 / max(float(np.exp(rivals).sum()), 1)
+        ids, scores = self._scores(logits, len(history))
+        best = int(scores.argmax())
+        gaps = (scores - scores[best]) * min(self._settings.temperature, 1)
+        return int(ids[best]), 1 / max(float(np.exp(gaps).sum()), 1)
+
+    def _penalized(self, logits: Logits, history: Sequence[int]) -> Logits:
+        if not self._penalizes:
+            return logits
+        settings = self._settings
+        seen = Counter(token for token in history[-settings.repeat_last_n :] if token < len(logits))
+        ids = np.fromiter(seen, np.intp, len(seen))
+        counts = np.fromiter(seen.values(), np.float32, len(seen))
+        logits = logits.copy()
+        values = logits[ids]
+        values *= np.where(values > 0, 1 / settings.repeat_penalty, settings.repeat_penalty)
+        logits[ids] = values - counts * settings.frequency_penalty - settings.presence_penalty
+        return logits
+
+    def _scores(self, logits: Logits, position: int) -> tuple[_Ids, _Scores]:
+        ids = self.candidates(logits)
+        scaled = logits[ids].astype(np.float64) / self._settings.temperature
+        return ids, scaled + noise(self._seed, position, ids)
+
+    def candidates(self, logits: Logits) -> _Ids:
+        """The ids that survive the filters. Only a few of the logits are ever sorted."""
+        settings = self._settings
+        best = float(logits.max())
+        if not math.isfinite(best):
+            return np.array([logits.argmax()])
+        floor = best + math.log(settings.min_p) if settings.min_p else -math.inf
+        if 0 < settings.top_k < len(logits):
+            ids = _ranked(logits, _kth_largest_at_least(logits, settings.top_k))[: settings.top_k]
+            mass = np.exp(logits[ids] - best, dtype=np.float64).cumsum()
+            total = float(mass[-1])
+        elif settings.top_p < 1:
+            total = float(np.exp(logits - best).sum(dtype=np.float64))
+            # All tokens below this level together hold less than what top-p leaves out.
+            negligible = best + math.log((1 - settings.top_p) * total / len(logits))
+            ids = _ranked(logits, min(best, max(floor, negligible)))
+            mass = np.exp(logits[ids] - best, dtype=np.float64).cumsum()
+        else:
+            return np.flatnonzero(logits >= floor)
+        if settings.top_p < 1:
+            ids = ids[: mass.searchsorted(settings.top_p * total) + 1]
+        return ids[logits[ids] >= floor]
+
+
+def _ranked(logits: Logits, floor: float) -> _Ids:
+    ids = np.flatnonzero(logits >= floor)
+    return ids[np.argsort(-logits[ids], kind="stable")]
+
+
+def _kth_largest_at_least(logits: Logits, k: int) -> float:
+    """A cheap lower bound: the k-th largest of the column maxima, with the logits as a table."""
+    if k <= _COLUMNS // 2 and len(logits) >= 2 * _COLUMNS:
+        logits = logits[: len(logits) // _COLUMNS * _COLUMNS].reshape(-1, _COLUMNS).max(axis=0)
+    return float(np.partition(logits, -k)[-k])

@@ -1,0 +1,157 @@
+"""A model's chat template, with its habits found out by trying it."""
+
+import contextlib
+import json
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tui.engine.model import Vocab
+
+_CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "<|im_start|>assistant\n"
+    "{# keeps the newline #}"
+)
+_TRANSCRIPT = (
+    "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n{% endfor %}Assistant:"
+)
+_PROBES = {"system": "S7 probe", "user": "U7 probe"}
+
+
+@dataclass(frozen=True)
+class Turn:
+    role: str
+    content: str
+
+
+class TemplateError(Exception):
+    def __init__(self, reason: str, fatal: bool) -> None:
+        super().__init__(reason)
+        self.fatal = fatal  # it broke a limit, so other input won't help
+
+
+class Sandbox:
+    """Talks to the process in `sandbox.py`, and starts it again if a template ended it."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[str] | None = None
+
+    def start(self) -> subprocess.Popen[str]:
+        if self._process is None or self._process.poll() is not None:
+            self.close()
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", str(Path(__file__).with_name("sandbox.py"))],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                text=True,
+                start_new_session=True,  # Ctrl+C is for us. It ends when its input closes.
+            )
+        return self._process
+
+    def render(self, source: str, variables: dict[str, Any]) -> str:
+        process, line = self.start(), ""
+        if process.stdin and process.stdout:
+            with contextlib.suppress(BrokenPipeError):
+                process.stdin.write(json.dumps({"source": source, "variables": variables}) + "\n")
+                process.stdin.flush()
+                line = process.stdout.readline()
+        if not line.endswith("\n"):
+            self.close()
+            raise TemplateError("it takes too long or too much memory", fatal=True)
+        answer = json.loads(line)
+        if "error" in answer:
+            raise TemplateError(answer["error"], fatal="fatal" in answer)
+        return str(answer["text"])
+
+    def close(self) -> None:
+        if self._process is not None:
+            with contextlib.suppress(BrokenPipeError), self._process:
+                self._process.kill()
+            self._process = None
+
+
+class ChatTemplate:
+    """Renders turns as the model was trained to see them, or else in a fallback format."""
+
+    def __init__(self, source: str | None, vocab: Vocab, sandbox: Sandbox) -> None:
+        self.warning: str | None = None
+        self.stops: tuple[str, ...] = ()
+        self._vocab = vocab
+        self._sandbox = sandbox
+        self._source = source or ""
+        self._as_parts = False
+        self._has_system = True
+        if not source:
+            self._fall_back("The model has no chat template")
+            return
+        try:
+            self._learn_habits()
+        except TemplateError as error:
+            self._fall_back(f"The chat template is broken ({error})")
+
+    def render(self, turns: Sequence[Turn], thinking: bool | None = None) -> str:
+        if not self._has_system and len(turns) > 1 and turns[0].role == "system":
+            turns = [Turn("user", f"{turns[0].content}\n\n{turns[1].content}"), *turns[2:]]
+        try:
+            return self._render(turns, thinking)
+        except TemplateError as error:
+            self._fall_back(f"The chat template failed ({error})")
+            return self._render(turns, thinking)
+
+    def _render(self, turns: Sequence[Turn], thinking: bool | None = None) -> str:
+        messages = [
+            {
+                "role": turn.role,
+                "content": [{"type": "text", "text": turn.content}]
+                if self._as_parts
+                else turn.content,
+            }
+            for turn in turns
+        ]
+        variables: dict[str, Any] = {"messages": messages, "add_generation_prompt": True}
+        for name, token in (("bos_token", self._vocab.bos), ("eos_token", self._vocab.eos)):
+            variables[name] = (
+                "" if token is None else self._vocab.piece(token).decode(errors="replace")
+            )
+        if thinking is not None:  # publishers have not agreed on a name
+            variables |= {"enable_thinking": thinking, "thinking": thinking}
+        # Most templates test for tools with `if`. The others want them defined, as none or empty.
+        for tools in ({}, {"tools": None}, {"tools": []}):
+            try:
+                return self._sandbox.render(self._source, variables | tools)
+            except TemplateError as error:
+                if error.fatal or tools.get("tools") == []:
+                    raise
+        raise AssertionError("the last attempt returns or raises")
+
+    def _objection(self, *roles: str) -> TemplateError | None:
+        """Why the template doesn't show one message of each role, if it doesn't."""
+        try:
+            text = self._render([Turn(role, _PROBES[role]) for role in roles])
+        except TemplateError as error:
+            if error.fatal:
+                raise
+            return error
+        if all(_PROBES[role] in text for role in roles) and "'type': 'text'" not in text:
+            return None
+        return TemplateError("it leaves the message out", fatal=False)
+
+    def _learn_habits(self) -> None:
+        if objection := self._objection("user"):
+            self._as_parts = True
+            if self._objection("user"):
+                raise objection
+        self._has_system = self._objection("system", "user") is None
+
+    def _fall_back(self, why: str) -> None:
+        chatml = "<|im_start|>" in self._vocab.specials
+        self._source = _CHATML if chatml else _TRANSCRIPT
+        self.stops = () if chatml else ("\nUser:",)
+        self._as_parts, self._has_system = False, True
+        name = "ChatML" if chatml else "a plain transcript"
+        self.warning = f"{why}, so {name} is used. A profile can set prompt.template."
