@@ -76,6 +76,13 @@ def write_atomic(path: Path, data: bytes) -> None:
         scratch.write_bytes(data)
 
 
+def write_new(path: Path, content: str) -> None:
+    """Save text for the user, under a name that isn't taken."""
+    if exists(path):
+        raise DeckError(f"{path} already exists. Choose another name.")
+    write_atomic(path, text.wellformed(content).encode())
+
+
 @contextlib.contextmanager
 def locked(path: Path, seconds: float = _LOCK_SECONDS) -> Iterator[None]:
     """Keep other running copies from changing `path` during the block."""

@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import time
 from collections.abc import Iterable
 
 _BOMS = (
@@ -63,3 +64,17 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     """A "Did you mean" sentence with its leading space, or nothing."""
     close = difflib.get_close_matches(word[:100], list(known), n=1)
     return f" Did you mean {close[0]}?" if close else ""
+
+
+class Speedometer:
+    """Words for a transfer's progress, with its speed since the stage began."""
+
+    def __init__(self) -> None:
+        self._start = ("", 0.0, 0)
+
+    def describe(self, stage: str, done: int, total: int) -> str:
+        if stage != self._start[0] or done < self._start[2]:
+            self._start = (stage, time.monotonic(), done)
+        seconds = time.monotonic() - self._start[1]
+        speed = f", {size((done - self._start[2]) / seconds)}/s" if seconds > 0.5 else ""
+        return f"{size(done)} of {size(total)}{speed}" if total else ""

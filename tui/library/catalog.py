@@ -83,6 +83,9 @@ class Catalog:
             raise DeckError(f"{name} fits {len(matches)} models. Name one by its path: {choices}")
         return matches[0]
 
+    def fetched(self, ref: HubRef) -> ModelInfo:
+        return _fetched(ref, self.models())
+
     def find_moved(self, name: str) -> ModelInfo:
         """Like `find`, but a file that has left its place is looked for by name."""
         try:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tui import files
 from tui.library.checkpoint import Architecture, Tokenizer, Unconvertible
-from tui.library.download import Job
+from tui.library.job import Job
 from tui.library.safetensors import StoredTensor, read_index
 
 BITS_A_WEIGHT = {"Q8_0": 8.5, "Q4_K_M": 5.2, "Q4_0": 4.8, "F16": 16.0}

@@ -8,9 +8,7 @@ import hashlib
 import os
 import re
 import shutil
-import threading
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import httpx2
@@ -19,27 +17,14 @@ from huggingface_hub import constants
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
 from tui import files, text
-from tui.errors import Cancelled, DeckError, os_reason
+from tui.errors import DeckError, os_reason
 from tui.library import hub
+from tui.library.job import Job
 from tui.library.stores import hub_cache
 
 _CHUNK = 1 << 18
 _STALLS_ALLOWED = 3
 _DISK_MARGIN = 64 << 20
-
-
-@dataclass
-class Job:
-    """How long work reports its progress and learns that it should stop."""
-
-    report: Callable[[str, int, int], None] = lambda stage, done, total: None
-    cancel: threading.Event = field(default_factory=threading.Event)
-    fetched: list[Path] = field(default_factory=list)  # files that weren't in the cache before
-
-    def step(self, stage: str, done: int, total: int) -> None:
-        if self.cancel.is_set():
-            raise Cancelled
-        self.report(stage, done, total)
 
 
 def require_room(folder: Path, needed: int, purpose: str) -> None:

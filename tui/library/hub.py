@@ -95,9 +95,9 @@ def _refusal(subject: str, response: httpx2.Response) -> str:
     return f"The hub answered {status} for {subject}. Try again later."
 
 
-def repository(name: str) -> Repository:
+def repository(name: str, timeout: float = _TIMEOUT_SECONDS) -> Repository:
     with explained(name):
-        info = huggingface_hub.model_info(name, files_metadata=True, timeout=_TIMEOUT_SECONDS)
+        info = huggingface_hub.model_info(name, files_metadata=True, timeout=timeout)
         sizes = {
             file.rfilename: file.size
             for file in info.siblings or ()

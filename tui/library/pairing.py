@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tui import text
+from tui.errors import DeckError
 from tui.library.header import TOKEN_TYPES, TOKENS, BadFile, read_header
 from tui.library.info import ModelInfo, Vocabulary
 
@@ -51,6 +52,17 @@ def judge(target: ModelInfo, draft: ModelInfo, speedup: float | None = None) -> 
         return Verdict(draft, True, f"{same} {advice}", "too large")
     share = draft.active_parameters / max(target.active_parameters, 1)
     return Verdict(draft, True, f"{same} A good size, at {share:.0%} of the target.")
+
+
+def require_compatible(target: ModelInfo, draft: ModelInfo) -> None:
+    if not draft.usable:
+        raise DeckError(draft.clause())
+    verdict = judge(target, draft)
+    if not verdict.compatible:
+        raise DeckError(
+            f"{draft.name} can't draft for {target.name}: {verdict.reason[0].lower()}"
+            f"{verdict.reason[1:-1]}. `draftdeck drafts` lists the ones that can."
+        )
 
 
 def candidates(

@@ -8,7 +8,8 @@ from tui.library import checkpoint, hub
 from tui.library.checkpoint import Unconvertible
 from tui.library.convert import BITS_A_WEIGHT, convert, parameter_count
 from tui.library.describe import describe
-from tui.library.download import Job, download, require_room
+from tui.library.download import download, require_room
+from tui.library.job import Job
 from tui.library.owned import Owned
 from tui.library.refs import HubRef, quantization_of
 

@@ -107,9 +107,9 @@ def _knock(endpoint: str) -> None:
         raise DeckError(f"The service at {endpoint} is no worker. Check the port.")
 
 
-def serve(endpoint: str, devices: list[NativeDevice], threads: int, cache: bytes | None) -> None:
+def serve(endpoint: str, devices: list[NativeDevice], threads: int) -> None:
     """Offer devices to other machines. Returns only if the address can't be used."""
     arguments = (c_char_p, c_char_p, c_size_t, c_size_t, POINTER(c_void_p))
     start_server = ggml("ggml_backend_rpc_start_server", None, *arguments)
     handles = (c_void_p * len(devices))(*(device.handle for device in devices))
-    start_server(endpoint.encode(), cache, threads, len(devices), handles)
+    start_server(endpoint.encode(), None, threads, len(devices), handles)

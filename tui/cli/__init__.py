@@ -1,0 +1,58 @@
+"""The command line. Each command is a module that imports what is heavy only when it runs."""
+
+import contextlib
+import logging
+import os
+import signal
+import sys
+
+import click
+
+from tui import __version__, text
+from tui.cli import app, ask, bench, chats, doctor, drafts, models, profiles, pull, worker
+from tui.errors import Cancelled, DeckError, explain
+
+cli = click.version_option(__version__, prog_name="draftdeck")(app.command)
+for _module in (ask, bench, pull, models, drafts, profiles, chats, doctor, worker):
+    cli.add_command(_module.command)
+
+
+def _fail(message: str, status: int) -> int:
+    with contextlib.suppress(OSError):
+        click.echo(f"draftdeck: {text.printable(message)}", err=True)
+    return status
+
+
+def run(arguments: list[str]) -> int:
+    """Run a command, and give its exit status."""
+    try:
+        with cli.make_context("draftdeck", arguments) as context:
+            cli.invoke(context)
+        sys.stdout.flush()
+    except click.exceptions.Exit as exit_:
+        return exit_.exit_code
+    except click.ClickException as error:
+        hint = " See --help." if isinstance(error, click.UsageError) else ""
+        return _fail(error.format_message() + hint, error.exit_code)
+    except (KeyboardInterrupt, Cancelled):
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # Python flushes once more at exit, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except DeckError as error:
+        return _fail(str(error), error.exit_code)
+    except Exception as error:
+        if logging.getLogger().handlers:
+            logging.getLogger("draftdeck").exception("a command failed")
+        return _fail(explain(error), 1)
+    return 0
+
+
+def main() -> None:
+    # numpy's own threads would only spin beside llama.cpp's.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="replace")
+    sys.exit(run(sys.argv[1:]))

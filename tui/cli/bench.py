@@ -1,0 +1,119 @@
+"""draftdeck bench"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tui import text
+from tui.cli import options, output
+from tui.errors import DeckError, UsageError
+
+if TYPE_CHECKING:
+    from tui.runner.events import Draft
+    from tui.runner.race import Lap
+
+_DEFAULTS = {"sampling": {"temperature": 0.0, "max_tokens": 128}}
+_ALL = "all"
+
+
+@click.command("bench")
+@options.model_options
+@click.option("--prompts", type=Path, metavar="FILE", help="A prompt a line: text or JSON Lines.")
+@click.option("--workload", "only", metavar="NAME", multiple=True, help="Run only these.")
+@click.option("--runs", type=click.IntRange(1, 1000), default=1, help="Times to run each prompt.")
+@options.json_option
+def command(
+    prompts: Path | None, only: tuple[str, ...], runs: int, as_json: bool, **values: Any
+) -> None:
+    """Measure the speed-up of lookup and of each draft (-md may repeat).
+
+    Unless set otherwise, replies are greedy and at most 128 tokens long.
+    """
+    from tui import settings
+    from tui.cli.headless import Headless
+    from tui.runner import results, suite
+    from tui.runner.events import draft_label
+    from tui.runner.race import race
+
+    values = options.given(values)
+    cases = suite.from_file(prompts) if prompts else suite.built_in()
+    workloads = dict.fromkeys(case.workload for case in cases)
+    if unknown := set(only) - workloads.keys():
+        raise UsageError(f"There is no workload {min(unknown)}. There are: {', '.join(workloads)}.")
+    cases = [case for case in cases if not only or case.workload in only]
+    run = Headless(values)
+    chosen = settings.build(_DEFAULTS, run.layer)
+    named = [run.draft(name) for name in values["drafts"] or [run.settings.draft]]
+    drafts = list(dict.fromkeys([settings.OFF, settings.LOOKUP, *named]))
+    laps: list[Lap] = []
+    total = runs * len(cases) * len(drafts)
+
+    with run.running(settings.LOOKUP) as runner:
+
+        def measure() -> None:
+            run.status.show("Measuring", 0.0)
+            for lap in race(runner, cases, drafts, chosen, runs):
+                laps.append(lap)
+                speed = f"{lap.workload}, {draft_label(lap.draft)}: {lap.stats.tokens_per_second:.1f} tok/s"
+                run.status.step("Measuring", len(laps), total, speed)
+
+        runner.submit(measure).result()
+    results.keep(run.home, run.target, laps)
+    _report(laps, drafts, run.target.path, run.warnings, as_json)
+
+
+def _name(draft: "Draft") -> str:
+    return {"off": "plain"}.get(draft, draft) if isinstance(draft, str) else draft.name
+
+
+def _report(
+    laps: list["Lap"], drafts: list["Draft"], target: str, warnings: list[str], as_json: bool
+) -> None:
+    from tui.runner.events import draft_setting
+    from tui.runner.race import score, winner
+
+    best = winner(laps, drafts)
+    if best is None:
+        raise DeckError("No reply was long enough to time. Use other prompts, or a larger -n.")
+    advice = "Use plain decoding (--no-speculation): nothing was clearly faster."
+    if best[0] != "off":
+        flag = "lookup alone, the default" if best[0] == "lookup" else f"-md {_name(best[0])}"
+        advice = f"Use {flag}: {best[1].speedup:.2f}× the speed of plain decoding."
+    rows = [
+        (workload or _ALL, draft, result)
+        for workload in (*dict.fromkeys(lap.workload for lap in laps), None)
+        for draft in drafts
+        if (result := score(laps, draft, workload))
+    ]
+    if as_json:
+        output.print_json(
+            {
+                "model": target,
+                "results": [
+                    {"workload": workload, "draft": _name(draft), **asdict(result)}
+                    for workload, draft, result in rows
+                ],
+                "best": draft_setting(best[0]),
+                "recommendation": advice,
+                "warnings": warnings,
+            }
+        )
+        return
+    output.print_table(
+        ("workload", "draft", ">tok/s", ">speed-up", ">accepted", ">first token", "same text"),
+        (
+            (
+                workload if draft == "off" else "",
+                _name(draft),
+                f"{result.tokens_per_second:.1f}",
+                f"{result.speedup:.2f}×",
+                "-" if result.acceptance is None else f"{result.acceptance:.0%}",
+                f"{result.seconds_to_first_token:.2f} s",
+                "yes" if result.same_text else "no",
+            )
+            for workload, draft, result in rows
+        ),
+    )
+    print(f"\n{text.one_line(advice)}")

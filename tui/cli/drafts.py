@@ -1,0 +1,50 @@
+"""draftdeck drafts"""
+
+import sys
+
+import click
+
+from tui import text
+from tui.cli import options, output
+from tui.errors import DeckError
+
+
+@click.command("drafts")
+@click.argument("target")
+@options.json_option
+def command(target: str, as_json: bool) -> None:
+    """Judge every model as a draft for TARGET, best first."""
+    from tui.library.starters import suggest_draft
+    from tui.runner import results
+
+    home = options.open_home()
+    model = home.catalog.find(target)
+    if not model.usable and model.kind != "vocabulary":
+        raise DeckError(model.clause())
+    verdicts = results.verdicts(home, model, home.catalog.models())
+    if as_json:
+        measured = results.by_workload(home, model)
+        output.print_json(
+            [
+                {
+                    "name": verdict.model.name,
+                    "path": verdict.model.path,
+                    "compatible": verdict.compatible,
+                    "reason": verdict.reason,
+                    "speedups": measured.get(verdict.model.key, {}),
+                }
+                for verdict in verdicts
+            ]
+        )
+        return
+    output.print_table(
+        ("name", ">size", "pairs", "reason"),
+        (
+            (v.model.name, text.size(v.model.size_bytes), "yes" if v.compatible else "no", v.reason)
+            for v in verdicts
+        ),
+    )
+    if not any(verdict.compatible for verdict in verdicts):
+        source = suggest_draft(model)
+        advice = f"Try `draftdeck pull {source.sources[0]}`." if source else "Lookup needs none."
+        print(f"No draft on this machine fits. {advice}", file=sys.stderr)

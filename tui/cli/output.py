@@ -1,0 +1,70 @@
+"""Printing: tables, JSON and progress. Text from files and models never acts on the terminal."""
+
+import json
+import shutil
+import sys
+import time
+from collections.abc import Iterable, Sequence
+
+from tui import text
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def for_stdout(content: str) -> str:
+    """A pipe gets the text as it is."""
+    return text.printable(content) if sys.stdout.isatty() else content
+
+
+def print_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A column whose heading starts with ">" is aligned to the right."""
+    cells = [[name.lstrip(">") for name in head], *([*map(text.one_line, row)] for row in rows)]
+    widths = [max(len(row[column]) for row in cells) for column in range(len(head))]
+    for row in cells:
+        padded = (
+            cell.rjust(width) if name.startswith(">") else cell.ljust(width)
+            for cell, width, name in zip(row, widths, head, strict=True)
+        )
+        print("  ".join(padded).rstrip())
+
+
+class Status:
+    """One line of progress on stderr. Off a terminal, each stage is named once."""
+
+    def __init__(self) -> None:
+        self._live = sys.stderr.isatty()
+        self._stage = ""
+        self._drawn = 0.0
+        self._meter = text.Speedometer()
+
+    def show(self, stage: str, fraction: float | None = None, detail: str = "") -> None:
+        changed, self._stage = stage != self._stage, stage
+        if not self._live:
+            if changed:
+                print(f"{text.one_line(stage)}...", file=sys.stderr)
+        elif changed or time.monotonic() - self._drawn > 0.1:
+            self._drawn = time.monotonic()
+            bar = "" if fraction is None else f" [{'#' * round(20 * fraction):20}] {fraction:.0%}"
+            line = text.one_line(f"{stage}{bar} {detail}")[: shutil.get_terminal_size().columns - 1]
+            print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
+
+    def step(self, stage: str, done: int, total: int, detail: str) -> None:
+        """Progress in steps that are long enough to deserve a line each in a log."""
+        if self._live:
+            self.show(stage, done / total, detail)
+        else:
+            self.say(f"[{done}/{total}] {detail}")
+
+    def transfer(self, stage: str, done: int, total: int) -> None:
+        self.show(stage, done / total if total else None, self._meter.describe(stage, done, total))
+
+    def clear(self) -> None:
+        if self._live and self._stage:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            self._stage = ""
+
+    def say(self, line: str) -> None:
+        self.clear()
+        print(text.printable(line), file=sys.stderr)

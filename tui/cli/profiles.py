@@ -1,0 +1,127 @@
+"""draftdeck profiles"""
+
+import sys
+from typing import Any
+
+import click
+
+from tui.cli import options, output
+from tui.errors import UsageError
+
+
+@click.group("profiles", invoke_without_command=True)
+@options.json_option
+@click.pass_context
+def command(context: click.Context, as_json: bool) -> None:
+    """List, save, rename and delete profiles."""
+    if context.invoked_subcommand is None:
+        context.invoke(list_, as_json=as_json)
+
+
+@command.command("list")
+@options.json_option
+def list_(as_json: bool) -> None:
+    """List the profiles. This is the default."""
+    home = options.open_home()
+    default = home.state.read().default_profile
+    rows: list[dict[str, Any]] = [
+        {
+            "name": listed.name,
+            "target": listed.layer.get("target"),
+            "draft": listed.layer.get("draft"),
+            "default": listed.name == default,
+            "problem": listed.problem,
+        }
+        for listed in home.profiles.listing()
+    ]
+    if as_json:
+        output.print_json(rows)
+    elif not rows:
+        print("No profiles yet. Ctrl+S in the app saves one.", file=sys.stderr)
+    else:
+        output.print_table(
+            ("name", "target", "draft"),
+            (
+                (
+                    r["name"] + " (default)" * r["default"],
+                    r["problem"] or r["target"],
+                    r["draft"] or "",
+                )
+                for r in rows
+            ),
+        )
+
+
+@command.command()
+@click.argument("name")
+def show(name: str) -> None:
+    """Print a profile's file."""
+    from tui import files, text
+    from tui.store.documents import MAX_BYTES
+
+    path = options.open_home().profiles.existing(name)
+    print(output.for_stdout(text.decode(files.read_limited(path, MAX_BYTES))), end="")
+
+
+@command.command()
+@click.argument("name")
+@options.model_options
+def save(name: str, **values: Any) -> None:
+    """Save these flags as a profile, or change the ones given in it."""
+    from tui import files, settings
+    from tui.library.catalog import NotOnDisk
+
+    values = options.given(values)
+    flags, home = options.flags_layer(values), options.open_home()
+    for key in ("target", "draft"):
+        if flags.get(key, settings.OFF) not in (settings.OFF, settings.LOOKUP):
+            try:
+                flags[key] = home.catalog.find(flags[key]).path
+            except NotOnDisk:
+                continue  # it is fetched when the profile is first used
+    template = flags.get("prompt", {}).get("template", "{")
+    if "{" not in template:
+        flags["prompt"]["template"] = str(files.expand(template).absolute())
+    stored = home.profiles.load(name) if files.exists(home.profiles.path(name)) else None
+    base = home.profiles.load(values["profile"]) if values["profile"] else stored
+    layer = settings.merge(base or {}, flags)
+    if "target" not in layer:
+        raise UsageError("A profile needs a model. Name one with -m.")
+    home.profiles.save(name, layer, stored)
+    print(output.for_stdout(str(home.profiles.path(name))))
+
+
+@command.command()
+@click.argument("name")
+@click.argument("new_name")
+def rename(name: str, new_name: str) -> None:
+    """Rename a profile."""
+    options.open_home().rename_profile(name, new_name)
+
+
+@command.command()
+@click.argument("name")
+def delete(name: str) -> None:
+    """Delete a profile."""
+    options.open_home().rename_profile(name, None)
+
+
+@command.command()
+@click.argument("name", required=False)
+@click.option("--clear", is_flag=True, help="Have no default.")
+def default(name: str | None, clear: bool) -> None:
+    """Make a profile the one that is used when no model is named."""
+    if clear == (name is not None):
+        raise UsageError("Give a profile's name, or --clear.")
+    options.open_home().set_default_profile(name)
+
+
+@command.command()
+@click.argument("name")
+def use(name: str) -> None:
+    """Switch to a profile, as if it had been used last in the app."""
+    home = options.open_home()
+    layer = home.profiles.load(name)
+    with home.state.change() as state:
+        state.profile, state.target = name, layer["target"]
+        state.drafts[layer["target"]] = layer.get("draft", "lookup")

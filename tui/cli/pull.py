@@ -1,0 +1,32 @@
+"""draftdeck pull"""
+
+import click
+
+from tui.cli import options, output
+from tui.errors import DeckError, UsageError
+
+
+@click.command("pull")
+@click.argument("ref")
+@options.json_option
+def command(ref: str, as_json: bool) -> None:
+    """Download owner/repo[:QUANT] or a huggingface.co link, and print its path.
+
+    A repository with only safetensors is converted, to Q8_0, Q4_K_M, Q4_0 or F16.
+    """
+    from tui.library.job import Job
+    from tui.runner.fetch import fetch, hub_ref
+
+    try:
+        hub_ref(ref)
+    except DeckError as error:
+        raise UsageError(str(error)) from None
+    status = output.Status()
+    try:
+        model = fetch(options.open_home(), [ref], Job(status.transfer))
+    finally:
+        status.clear()
+    if as_json:
+        output.print_json({"name": model.name, "path": model.path, "size_bytes": model.size_bytes})
+    else:
+        print(output.for_stdout(model.path))

@@ -1,0 +1,58 @@
+"""draftdeck worker"""
+
+import ipaddress
+import signal
+import socket
+import sys
+
+import click
+
+from tui.cli import options
+from tui.errors import DeckError, UsageError, os_reason
+
+
+def listening_address(host: str, insecure: bool) -> str:
+    try:
+        address = socket.gethostbyname(host)
+    except (OSError, UnicodeError):
+        raise UsageError(f"{host} is not an IPv4 address or a known host name.") from None
+    if not ipaddress.ip_address(address).is_loopback and not insecure:
+        raise UsageError(
+            f"Anyone who can reach {address} could run code on this machine, since the protocol "
+            "has no authentication. Use an SSH tunnel, or insist with --insecure."
+        )
+    return address
+
+
+@click.command("worker")
+@click.option("-H", "--host", default="127.0.0.1", show_default=True, help="Address to listen on.")
+@click.option("-p", "--port", type=click.IntRange(1, 65535), default=50052, show_default=True)
+@click.option("-t", "--threads", type=click.IntRange(1, 512), metavar="N", help="CPU threads.")
+@click.option("-dev", "--device", "names", metavar="A,B", help="Default: every GPU, else the CPU.")
+@click.option("--insecure", is_flag=True, help="Allow an address other than loopback.")
+def command(host: str, port: int, threads: int | None, names: str | None, insecure: bool) -> None:
+    """Serve this machine's devices to another draftdeck (see --rpc)."""
+    address = listening_address(host, insecure)
+    options.open_home()
+
+    from tui.monitor.cpu import default_threads
+    from tui.native import devices
+
+    if not devices.has_rpc():
+        raise DeckError(devices.NO_RPC)
+    known = {device.name.lower(): device for device in devices.local()}
+    chosen = [device for device in known.values() if device.kind != "cpu"] or [*known.values()]
+    if names:
+        wanted = dict.fromkeys(name.strip().lower() for name in names.split(","))
+        if not wanted.keys() <= known.keys():
+            raise UsageError(f"--device takes any of: {', '.join(d.name for d in known.values())}.")
+        chosen = [known[name] for name in wanted]
+    try:
+        socket.create_server((address, port)).close()
+    except OSError as error:
+        raise DeckError(f"Can't listen on {address}:{port}: {os_reason(error)}.") from error
+    served = ", ".join(device.name for device in chosen)
+    print(f"Serving {served} on {address}:{port}. Ctrl+C stops it.", file=sys.stderr, flush=True)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python never gets control back to handle it
+    devices.serve(f"{address}:{port}", chosen, threads or default_threads())
+    raise DeckError(f"The worker on {address}:{port} stopped accepting connections.")

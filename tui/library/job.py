@@ -1,0 +1,20 @@
+"""How long work reports its progress and learns that it should stop."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tui.errors import Cancelled
+
+
+@dataclass
+class Job:
+    report: Callable[[str, int, int], None] = lambda stage, done, total: None
+    cancel: threading.Event = field(default_factory=threading.Event)
+    fetched: list[Path] = field(default_factory=list)  # files that weren't in the cache before
+
+    def step(self, stage: str, done: int, total: int) -> None:
+        if self.cancel.is_set():
+            raise Cancelled
+        self.report(stage, done, total)

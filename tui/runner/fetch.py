@@ -1,0 +1,56 @@
+"""From a model's name to a model on disk, fetching it if need be."""
+
+from collections.abc import Sequence
+
+from tui.errors import DeckError
+from tui.library.catalog import NotOnDisk
+from tui.library.info import ModelInfo
+from tui.library.job import Job
+from tui.library.refs import HubRef, parse_ref
+from tui.monitor.cpu import default_threads
+from tui.runner.events import Draft
+from tui.runner.home import Home
+from tui.settings import LOOKUP, OFF
+
+
+def hub_ref(name: str) -> HubRef:
+    ref = parse_ref(name)
+    if ref is None:
+        raise DeckError(f"{name} is not a name on the hub. Write owner/repo[:QUANT], or a link.")
+    return ref
+
+
+def fetch(home: Home, names: Sequence[str], job: Job) -> ModelInfo:
+    """The first of these hub references that is on disk, or else the first that can be had."""
+    refs = [hub_ref(name) for name in names]
+    for ref in refs:
+        try:
+            return home.catalog.fetched(ref)
+        except NotOnDisk:
+            continue
+    from tui.library.pull import pull
+
+    errors: list[DeckError] = []
+    for ref in refs:
+        try:
+            path = pull(ref, home.paths.models, home.owned, default_threads(), job)
+        except DeckError as error:
+            errors.append(error)
+        else:
+            return home.catalog.find(str(path))
+    raise DeckError(" ".join(dict.fromkeys(map(str, errors))))
+
+
+def find_model(home: Home, name: str, stored: bool, job: Job) -> ModelInfo:
+    """`stored` names come from a profile or the last run, and their files may have moved since."""
+    try:
+        return home.catalog.find_moved(name) if stored else home.catalog.find(name)
+    except NotOnDisk as missing:
+        return fetch(home, [str(missing.ref)], job)
+
+
+def find_draft(home: Home, name: str | None, stored: bool, job: Job) -> Draft:
+    """With no draft named, lookup guesses alone."""
+    if name is None or name in (OFF, LOOKUP):
+        return name or LOOKUP
+    return find_model(home, name, stored, job)

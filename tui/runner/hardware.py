@@ -1,0 +1,75 @@
+"""The devices that models can go on, and what is free on them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tui.library.placement import Device
+from tui.monitor.readings import Gpu
+from tui.monitor.watcher import vendor_gpus
+
+if TYPE_CHECKING:
+    from tui.native.devices import NativeDevice
+
+_BACKENDS = {"nvidia": "CUDA", "amd": "ROCm"}
+
+
+class Hardware:
+    """`survey` belongs to the engine's thread. Its last result can be read from anywhere."""
+
+    def __init__(self) -> None:
+        self.devices: tuple[Device, ...] = ()
+        self._native: dict[str, NativeDevice] = {}
+
+    def survey(self, workers: Sequence[str] = (), connected: bool = False) -> tuple[Device, ...]:
+        """Workers come first, as in llama.cpp, so that the logits are computed locally."""
+        from tui.native import devices
+
+        found = [d for worker in dict.fromkeys(workers) for d in devices.remote(worker, connected)]
+        found += [d for d in devices.local() if d.kind in ("gpu", "unified")]
+        self._native = {device.name: device for device in found}
+        self.devices = tuple(Device(d.name, d.kind, *d.memory(), d.description) for d in found)
+        return self.devices
+
+    def now(self) -> list[Device]:
+        """The surveyed devices, with what is free now on those of this machine."""
+        return [
+            d if d.kind == "remote" else replace(d, free=self._native[d.name].memory()[0])
+            for d in self.devices
+        ]
+
+    def handle(self, name: str) -> int:
+        return self._native[name].handle
+
+    def gauges(self, ours: dict[str, int]) -> list[Gpu]:
+        """A reading of every GPU: the vendor's where there is one, and else ggml's."""
+        gpus, native = vendor_gpus(), self._native
+        for device in (device for device in self.devices if device.name in native):
+            backend = native[device.name].backend
+            if device.kind == "remote":
+                # Asking a worker that has died would abort the process, so this isn't live.
+                free, total = device.free, device.total
+            elif twins := [g for g in gpus if _same_card(g, backend, device.description)]:
+                # The vendor can't tell our share inside a container, but a lone card is certain.
+                if len(twins) == 1 and twins[0].ours is None:
+                    gpus[gpus.index(twins[0])] = replace(twins[0], ours=ours.get(device.name))
+                continue
+            else:
+                free, total = native[device.name].memory()
+            held = ours.get(device.name, 0)
+            name = device.description if device.kind == "remote" else device.name
+            gpus.append(
+                Gpu(
+                    name,
+                    "worker" if device.kind == "remote" else backend,
+                    used=max(total - free, held) if total else None,
+                    total=total or None,
+                    ours=held,
+                    unified=device.kind == "unified",
+                )
+            )
+        return gpus
+
+
+def _same_card(gpu: Gpu, backend: str, description: str) -> bool:
+    return _BACKENDS.get(gpu.vendor) == backend or gpu.vendor in description.lower()

@@ -1,0 +1,77 @@
+"""The user's files and settings, opened once for a run."""
+
+import contextlib
+import functools
+from pathlib import Path
+
+from tui import settings
+from tui.errors import DeckError
+from tui.library.catalog import Catalog
+from tui.library.owned import Owned
+from tui.settings import Config, Layer
+from tui.store import documents
+from tui.store.chats import Chats
+from tui.store.paths import Paths
+from tui.store.profiles import Profiles
+from tui.store.state import StateFile
+
+
+class Home:
+    def __init__(self, paths: Paths | None = None) -> None:
+        self.paths = paths or Paths.find()
+        self.profiles = Profiles(self.paths.profiles)
+        self.state = StateFile(self.paths.state)
+        self.chats = Chats(self.paths.chats)
+        self.owned = Owned(self.paths.owned)
+
+    @functools.cached_property
+    def config_layer(self) -> Layer:
+        return documents.read_config(self.paths.config)
+
+    @functools.cached_property
+    def config(self) -> Config:
+        return settings.build(self.config_layer)
+
+    @functools.cached_property
+    def catalog(self) -> Catalog:
+        folders = [Path(folder) for folder in self.config.model_dirs]
+        return Catalog(self.paths.models, folders, self.paths.cache)
+
+    def starting_point(self, flags: Layer, profile: str | None) -> tuple[str | None, Layer]:
+        """The profile and the pairing to begin with, before the flags are laid over them.
+
+        Without a model or a profile named, that is the default profile, else the config's target,
+        else whatever was last used.
+        """
+        if profile is not None:
+            return profile, self.profiles.load(profile)
+        if "target" in flags:
+            return None, {}
+        state = self.state.read()
+        if state.default_profile in self.profiles.names():
+            return state.default_profile, self.profiles.load(state.default_profile)
+        if "target" in self.config_layer or state.target is None:
+            return None, {}
+        last = {"target": state.target, "draft": state.drafts.get(state.target, settings.LOOKUP)}
+        if state.profile in self.profiles.names():
+            with contextlib.suppress(DeckError):
+                return state.profile, self.profiles.load(state.profile) | last
+        return None, last
+
+    def rename_profile(self, name: str, new_name: str | None) -> None:
+        """Rename a profile, or delete it if `new_name` is None."""
+        if new_name is None:
+            self.profiles.delete(name)
+        else:
+            self.profiles.rename(name, new_name)
+        with self.state.remember() as state:
+            if state.default_profile == name:
+                state.default_profile = new_name
+            if state.profile == name:
+                state.profile = new_name
+
+    def set_default_profile(self, name: str | None) -> None:
+        if name is not None:
+            self.profiles.load(name)
+        with self.state.change() as state:
+            state.default_profile = name

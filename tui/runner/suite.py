@@ -1,0 +1,57 @@
+"""Prompts to measure with: the built-in ones, or a user's file."""
+
+import json
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from tui import files, text
+from tui.engine.template import Turn
+from tui.errors import DeckError
+
+BUILT_IN = Path(__file__).with_name("suite.toml")
+_MAX_BYTES = 16 << 20
+_OWN = "prompts"
+
+
+@dataclass(frozen=True)
+class Case:
+    workload: str
+    turns: tuple[Turn, ...]
+    system: str | None = None
+
+
+def _case(workload: str, prompt: str) -> Case:
+    return Case(text.wellformed(workload), (Turn("user", text.wellformed(prompt)),))
+
+
+def built_in(path: Path = BUILT_IN) -> list[Case]:
+    suite = tomllib.loads(path.read_text(encoding="utf-8"))
+    return [_case(workload, prompt) for workload, prompts in suite.items() for prompt in prompts]
+
+
+def from_file(path: Path) -> list[Case]:
+    """Text with one prompt a line, or JSON Lines with `prompt` or `turns`, and maybe `category`."""
+    content = text.decode(files.read_limited(path, _MAX_BYTES))
+    lines = [(n, line.strip()) for n, line in enumerate(content.split("\n"), 1) if line.strip()]
+    if not lines:
+        raise DeckError(f"{path} holds no prompts.")
+    if path.suffix.lower() in (".jsonl", ".json", ".ndjson") or lines[0][1].startswith('{"'):
+        return [_from_json(line, f"{path}, line {number},") for number, line in lines]
+    return [_case(_OWN, line) for _, line in lines]
+
+
+def _from_json(line: str, place: str) -> Case:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        raise DeckError(f"{place} is not valid JSON. Write one object a line.") from None
+    record = record if isinstance(record, dict) else {"prompt": record}
+    prompt = next(
+        (record[key] for key in ("prompt", "turns", "text", "user") if key in record), None
+    )
+    if isinstance(prompt, list) and prompt:
+        prompt = prompt[0]
+    if not isinstance(prompt, str) or not prompt.strip():
+        raise DeckError(f'{place} needs "prompt" (a string) or "turns" (a list of strings).')
+    return _case(str(record.get("category") or record.get("workload") or _OWN), prompt)

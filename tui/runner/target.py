@@ -1,0 +1,168 @@
+"""A loaded target with everything that belongs to it: prompts, decoder and measurements."""
+
+import hashlib
+import platform
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tui import files, text
+from tui.engine.calibration import Audition, Calibration, audition, calibrate
+from tui.engine.costs import CostCurve
+from tui.engine.lookup import Lookup
+from tui.engine.loop import Decoder
+from tui.engine.model_drafter import ModelDrafter
+from tui.engine.odds import Odds
+from tui.engine.planner import Planner
+from tui.engine.prompt import PromptBuilder
+from tui.engine.template import ChatTemplate, Sandbox
+from tui.library.header import read_header
+from tui.runner.loading import Resident
+from tui.settings import MAX_WIDTH, Speculation
+
+_MAX_TEMPLATE_BYTES = 1 << 20
+_CORRECTION_KEPT = 0.3  # of what live timings say about the calibration, for the next start
+
+
+class Target:
+    """Everything here runs on the engine's thread."""
+
+    def __init__(self, resident: Resident, conditions: str, cache: Path, sandbox: Sandbox) -> None:
+        """`conditions` names whatever else moves speed or rounding: the build, the devices."""
+        self.resident = resident
+        self.native = resident.native
+        self.planner = Planner(CostCurve({1: 0.05}), (1,), Odds())
+        self.decoder = Decoder(self.native, self.native.vocab, self.planner)
+        self._sandbox = sandbox
+        self._cache = cache / "measurements"
+        self._conditions = (conditions, platform.node(), platform.machine())
+        self._lookup = Lookup()
+        self._drafters: dict[str, ModelDrafter] = {}
+        self._pair: tuple[Path, Audition] | None = None
+        self._prompts: tuple[str | None, PromptBuilder] | None = None
+        self.calibration: Calibration | None = None
+        self._adopt(files.read_cache(self._file(), Calibration))
+
+    def _file(self, *others: Resident) -> Path:
+        facts: list[object] = [self._conditions]
+        for resident in (self.resident, *others):
+            placed = resident.placement
+            # A context too short for the long probe must not vouch for a longer one.
+            facts += (
+                resident.loaded.model.key,
+                placed.layers,
+                resident.threads,
+                min(placed.n_ctx, 600),
+            )
+        return self._cache / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}.json"
+
+    def _adopt(self, calibration: Calibration | None) -> None:
+        if calibration and 1 in calibration.seconds and min(calibration.seconds.values()) > 0:
+            self.calibration = calibration
+            self.planner.costs = CostCurve(calibration.seconds)
+            self.planner.snapshot_seconds = calibration.snapshot_seconds
+            self.decoder.exact_widths = calibration.exact
+            self._pair = None
+
+    def calibrate(self, progress: Callable[[float], None]) -> None:
+        self.decoder.forget()
+        self._adopt(calibrate(self.native, self.native.vocab, progress))
+        files.write_cache(self._file(), self.calibration)
+
+    def prompts(self, override: str | None) -> PromptBuilder:
+        """`override` is a template's text or the path of one."""
+        if self._prompts is None or self._prompts[0] != override:
+            source = override
+            if override is None:
+                header = read_header(Path(self.resident.loaded.model.path))
+                source = header.text("tokenizer.chat_template")
+            elif "{" not in override:
+                source = text.decode(
+                    files.read_limited(files.expand(override), _MAX_TEMPLATE_BYTES)
+                )
+            template = ChatTemplate(source, self.native.vocab, self._sandbox)
+            self._prompts = override, PromptBuilder(self.native.vocab, template, self.native.n_ctx)
+        return self._prompts[1]
+
+    def why_plain(self, speculation: Speculation) -> str | None:
+        """Why there can be no guessing, if that is so."""
+        if self.calibration is None:
+            return "it hasn't been calibrated yet"
+        if not self.calibration.rewinds:
+            return "its cache can't be rewound"
+        if speculation.exact and self.calibration.exact == (1,):
+            return "no wider pass is exact on this machine, and exact is insisted on"
+        return None
+
+    def widths(self, speculation: Speculation) -> tuple[int, ...]:
+        if self.calibration is None or self.why_plain(speculation):
+            return (1,)
+        if speculation.exact is not False and self.calibration.exact != (1,):
+            return self.calibration.exact
+        if speculation.draft_tokens:
+            return tuple(range(1, min(MAX_WIDTH, self.native.batch) + 1))
+        return tuple(sorted(self.calibration.seconds))
+
+    def is_exact(self, speculation: Speculation) -> bool:
+        return set(self.widths(speculation)) <= set(self.decoder.exact_widths)
+
+    def use(self, speculate: bool, draft: Resident | None, speculation: Speculation) -> None:
+        """Set who guesses. It is safe between two rounds."""
+        planner = self.planner
+        speculate = speculate and not self.why_plain(speculation)
+        planner.widths = self.widths(speculation) if speculate else (1,)
+        planner.fixed = speculation.draft_tokens
+        planner.lookup = self._lookup if speculate and (speculation.lookup or not draft) else None
+        planner.draft = None
+        if not speculate or self.calibration is None:
+            return
+        file = self._file(draft) if draft else self._file(self.resident)
+        if self._pair is None or self._pair[0] != file:
+            known = files.read_cache(file, Audition) or self._try_out(draft, self.calibration)
+            self._pair, planner.odds = (file, known), Odds(known.learned)
+            self._remember_pair()
+        if draft:
+            key = draft.loaded.model.key
+            if key not in self._drafters:
+                costs = CostCurve(self._pair[1].seconds)
+                self._drafters[key] = ModelDrafter(draft.native, self.native.n_vocab, costs)
+                draft.native.truncate(0)
+            planner.draft = self._drafters[key]
+
+    def _try_out(self, draft: Resident | None, calibration: Calibration) -> Audition:
+        if draft is None:
+            return Audition({}, {}, {})
+        self.drop(draft.loaded.model.key)
+        seconds, agreement = audition(draft.native, calibration)
+        odds, slowdown = Odds(), self.planner.costs.slowdown
+        odds.reassess(agreement)
+        return Audition(
+            {width: s / slowdown for width, s in seconds.items()}, odds.learned, odds.learned
+        )
+
+    def drop(self, draft_key: str) -> None:
+        """Forget what a draft has read."""
+        self._drafters.pop(draft_key, None)
+
+    def start_trial(
+        self, draft: Resident | None, speculate: bool, speculation: Speculation
+    ) -> None:
+        """`use`, with drafters that have read nothing, have learned nothing and will keep nothing."""
+        self._drafters.clear()
+        self._lookup = Lookup()
+        self.use(speculate, draft, speculation)
+        if self._pair:
+            self.planner.odds, self._pair = Odds(self._pair[1].first_opinion), None
+
+    def _remember_pair(self) -> None:
+        if self._pair:
+            file, known = self._pair
+            files.write_cache(file, replace(known, learned=self.planner.odds.learned))
+
+    def remember(self) -> None:
+        """Keep what the last reply taught."""
+        self._remember_pair()
+        if self.calibration and self._pair:
+            seconds = self.planner.costs.corrected(_CORRECTION_KEPT)
+            files.write_cache(self._file(), replace(self.calibration, seconds=seconds))
