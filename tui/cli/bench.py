@@ -56,8 +56,8 @@ def command(
             run.status.show("Measuring", 0.0)
             for lap in race(runner, cases, drafts, chosen, runs):
                 laps.append(lap)
-                speed = f"{lap.workload}, {draft_label(lap.draft)}: {lap.stats.tokens_per_second:.1f} tok/s"
-                run.status.step("Measuring", len(laps), total, speed)
+                who, speed = draft_label(lap.draft), f"{lap.stats.tokens_per_second:.1f} tok/s"
+                run.status.step("Measuring", len(laps), total, f"{lap.workload}, {who}: {speed}")
 
         runner.submit(measure).result()
     results.keep(run.home, run.target, laps)

@@ -90,9 +90,9 @@ class Decoder:
         # A recurrent target may have ended its last reply some tokens behind. Closing that gap
         # first keeps the cuts between the prompt's batches from depending on the guesses.
         ended_at = len(cache) + len(self._unread)
-        if len(self._unread) <= MAX_WIDTH and ended_at < len(prompt):
-            if shared_prefix(cache.tokens + self._unread, prompt) == ended_at:
-                self._catch_up(prompt, ended_at)
+        near = len(self._unread) <= MAX_WIDTH and ended_at < len(prompt)
+        if near and shared_prefix(cache.tokens + self._unread, prompt) == ended_at:
+            self._catch_up(prompt, ended_at)
         steps = cache.read_prompt(prompt)
         cached = next(steps)
         if self._rounded_from is not None and cached <= self._rounded_from:

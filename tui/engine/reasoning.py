@@ -4,7 +4,7 @@ OPEN, CLOSE = "<think>", "</think>"
 
 
 def split(text: str) -> tuple[str | None, str, bool]:
-    """A reply's reasoning (None if it has none), its answer, and whether the reasoning has ended."""
+    """A reply's reasoning (None if it has none), its answer, and whether the reasoning is over."""
     stripped = text.lstrip()
     if not stripped.startswith(OPEN):
         return None, text, True

@@ -121,7 +121,8 @@ class ChatTemplate:
         if thinking is not None:  # publishers have not agreed on a name
             variables |= {"enable_thinking": thinking, "thinking": thinking}
         # Most templates test for tools with `if`. The others want them defined, as none or empty.
-        for tools in ({}, {"tools": None}, {"tools": []}):
+        attempts: list[dict[str, Any]] = [{}, {"tools": None}, {"tools": []}]
+        for tools in attempts:
             try:
                 return self._sandbox.render(self._source, variables | tools)
             except TemplateError as error:

@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx2
 import huggingface_hub
 from huggingface_hub import constants
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
 from tui import files, text
 from tui.errors import DeckError, os_reason

@@ -176,7 +176,7 @@ class _Reader:
         data, at = self._data, self._at
         while True:
             try:
-                for count in range(count, 0, -1):  # noqa: B020
+                for count in range(count, 0, -1):  # noqa: B007, B020 (a retry resumes from it)
                     at += 8 + _length(data, at)[0]
                 break
             except (struct.error, OverflowError):

@@ -29,7 +29,7 @@ class Device:
 
 @dataclass(frozen=True)
 class Placement:
-    """One model. As in llama.cpp, the output layer counts as a layer, and the last ones go first."""
+    """One model. As in llama.cpp, the output counts as a layer, and the last layers go first."""
 
     n_ctx: int
     total_layers: int

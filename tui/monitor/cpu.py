@@ -15,6 +15,6 @@ def usable_cores(cgroup: Cgroup | None = None) -> float:
 
 
 def default_threads(cgroup: Cgroup | None = None) -> int:
-    """Threads spin while they wait for each other, so one too many is far worse than one too few."""
+    """Threads spin while they wait for each other, so one too many is worse than one too few."""
     cores = usable_cores(cgroup)
     return max(1, int(min(cores, psutil.cpu_count(logical=False) or cores)))

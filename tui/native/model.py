@@ -177,7 +177,7 @@ class NativeModel:
         raw = (ctypes.c_float * (outputs * self.n_vocab)).from_address(
             ctypes.addressof(logits.contents)
         )
-        return np.frombuffer(raw, np.float32).reshape(outputs, self.n_vocab)
+        return np.frombuffer(memoryview(raw), np.float32).reshape(outputs, self.n_vocab)
 
     def truncate(self, length: int) -> bool:
         """Keep the first `length` tokens. False if the cache can't go back there."""

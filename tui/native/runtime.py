@@ -42,8 +42,8 @@ class Transcript:
 
     @property
     def out_of_memory(self) -> bool:
-        signs = ("failed to allocate", "unable to allocate", "out of memory", "bad_alloc")
-        signs += ("cannot allocate", "insufficient memory")
+        signs = ["failed to allocate", "unable to allocate", "out of memory", "bad_alloc"]
+        signs += ["cannot allocate", "insufficient memory"]
         return any(sign in line.lower() for line in self.errors for sign in signs)
 
 

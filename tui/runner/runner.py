@@ -211,7 +211,7 @@ class Runner:
                 active = wanted  # it takes over before the next round
             why = target.why_plain(self._speculation) if target and active != OFF else None
             pairing = Pairing(
-                target and target.resident.loaded,
+                target.resident.loaded if target else None,
                 OFF if why or not target else active,
                 wanted,
                 drafts.shelf.listing(),

@@ -148,7 +148,7 @@ class Target:
     def start_trial(
         self, draft: Resident | None, speculate: bool, speculation: Speculation
     ) -> None:
-        """`use`, with drafters that have read nothing, have learned nothing and will keep nothing."""
+        """`use`, with drafters that have read and learned nothing, and will keep nothing."""
         self._drafters.clear()
         self._lookup = Lookup()
         self.use(speculate, draft, speculation)

@@ -121,7 +121,8 @@ class Chats:
             db.executemany("DELETE FROM messages WHERE key = ?", [(key,) for key in removed])
             db.executemany(
                 """INSERT INTO messages (key, chat, role, content, details) VALUES (?, ?, ?, ?, ?)
-                ON CONFLICT (key) DO UPDATE SET content = excluded.content, details = excluded.details""",
+                ON CONFLICT (key)
+                DO UPDATE SET content = excluded.content, details = excluded.details""",
                 [
                     (m.key, chat_id, m.role, text.wellformed(m.content), json.dumps(m.details))
                     for m in changed

@@ -20,9 +20,9 @@ def read_toml(path: Path) -> dict[str, Any]:
         content = text.decode(files.read_limited(path, MAX_BYTES), errors="strict")
         for line in content.split("\n"):
             key, equals, _ = line.partition("=")
-            if key.count(".") > _MAX_DOTS and (equals or line.lstrip().startswith("[")):
-                if not any(" " in part.strip() for part in key.split(".")):
-                    raise ValueError("a key has too many parts")
+            deep = key.count(".") > _MAX_DOTS and (equals or line.lstrip().startswith("["))
+            if deep and not any(" " in part.strip() for part in key.split(".")):
+                raise ValueError("a key has too many parts")
         document = tomllib.loads(content)
     except UnicodeError:
         raise DeckError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None

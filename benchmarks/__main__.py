@@ -1,0 +1,38 @@
+"""Print the tables of docs/performance.md for this machine."""
+
+import importlib
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command does, before numpy loads
+
+from benchmarks.common import Choices, smol
+
+_TABLES = {
+    **dict.fromkeys(("greedy", "unaided", "sampled", "f16", "q4", "prompts"), "speed"),
+    **dict.fromkeys(("server", "generate"), "peers"),
+    **{name: name for name in ("workers", "overhead", "memory", "scan", "screen")},
+}
+_LONG_RUNS = {"soak": "soak", "fuzz": "fuzz"}
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice([*_TABLES, *_LONG_RUNS]))
+@click.option("-m", "target", default=smol("1.7B"), help="The target, as owner/repo:QUANT.")
+@click.option("-md", "draft", default=smol("135M"), help="The draft.")
+@click.option("--runs", default=3, help="Times to run each prompt.")
+@click.option("--server", type=Path, help="A llama-server to compare with.")
+@click.option("--prompts", type=Path, help="More prompts, as `draftdeck bench` takes them.")
+@click.option("--minutes", default=10.0, help="How long to fuzz each reader.")
+def main(names: tuple[str, ...], **choices: Any) -> None:
+    """With no names, everything but soak and fuzz is run."""
+    for name in names or _TABLES:
+        module = importlib.import_module(f"benchmarks.{(_TABLES | _LONG_RUNS)[name]}")
+        getattr(module, name)(Choices(**choices))
+
+
+if __name__ == "__main__":
+    main()

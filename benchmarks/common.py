@@ -1,0 +1,95 @@
+"""What the benchmarks share: the models, a runner, and Markdown tables."""
+
+import contextlib
+import shutil
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import gguf
+import numpy as np
+
+from tui.library.info import ModelInfo
+from tui.library.job import Job
+from tui.runner.events import Draft
+from tui.runner.fetch import find_model
+from tui.runner.home import Home
+from tui.runner.runner import Runner
+from tui.settings import LOOKUP, Load, Speculation
+from tui.store.paths import Paths
+
+COMMAND = (sys.executable, "-m", "tui")
+
+
+@dataclass(frozen=True)
+class Choices:
+    target: str
+    draft: str
+    runs: int
+    server: Path | None = None
+    prompts: Path | None = None
+    minutes: float = 10
+
+
+def smol(size: str, quantization: str = "Q8_0") -> str:
+    return f"HuggingFaceTB/SmolLM2-{size}-Instruct:{quantization}"
+
+
+def model(name: str) -> ModelInfo:
+    return find_model(Home(), name, False, Job())
+
+
+def progress(line: str) -> None:
+    """Called between two measurements, never during one."""
+    print(line, file=sys.stderr, flush=True)
+
+
+def table(title: str, head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [head, ["---"] * len(head), *rows]
+    print(f"\n### {title}\n")
+    print("\n".join(f"| {' | '.join(map(str, line))} |" for line in lines), flush=True)
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="draftdeck-") as folder:
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def running(target: ModelInfo, draft: Draft = LOOKUP, load: Load | None = None) -> Iterator[Runner]:
+    """A runner in an empty home, so that it starts with nothing measured and nothing learned."""
+    with scratch() as folder:
+        runner = Runner(Home(Paths(folder, folder, folder)), lambda event: None)
+        try:
+            progress(f"loading {target.name}")
+            runner.load(target, draft, load or Load(), Speculation()).result()
+            yield runner
+        finally:
+            runner.close()
+
+
+def useless_draft(draft: ModelInfo, folder: Path) -> ModelInfo:
+    """A copy that costs as much to run and guesses nonsense: its embeddings are shuffled."""
+    path = Path(shutil.copy(draft.path, folder / "useless.gguf"))
+    tensors = gguf.GGUFReader(path, "r+").tensors
+    rows = next(tensor.data for tensor in tensors if tensor.name == "token_embd.weight")
+    rows[:] = rows[np.random.default_rng(0).permutation(len(rows))]
+    return model(str(path))
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def wait_for_port(port: int) -> None:
+    for _ in range(600):
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return
+        time.sleep(0.1)
+    raise TimeoutError(f"nothing listens on port {port}")

@@ -1,0 +1,103 @@
+"""Speed over plain decoding, by the wall clock."""
+
+from collections.abc import Sequence
+
+from benchmarks import common
+from benchmarks.common import Choices
+from tui.runner import suite
+from tui.runner.events import Draft, draft_label
+from tui.runner.race import Lap, race, score
+from tui.runner.runner import Runner
+from tui.settings import LOOKUP, OFF, Sampling, Settings
+
+
+def settings(temperature: float = 0.0) -> Settings:
+    return Settings(sampling=Sampling(temperature=temperature, max_tokens=128))
+
+
+def laps(
+    runner: Runner,
+    cases: Sequence[suite.Case],
+    drafts: Sequence[Draft],
+    runs: int,
+    temperature: float = 0.0,
+    cold: bool = False,
+) -> list[Lap]:
+    def measure() -> list[Lap]:
+        done = []
+        for lap in race(runner, cases, [OFF, *drafts], settings(temperature), runs, cold):
+            done.append(lap)
+            speed = f"{lap.stats.tokens_per_second:.1f} tok/s"
+            common.progress(f"{lap.workload}, {draft_label(lap.draft)}: {speed}")
+        return done
+
+    return runner.submit(measure).result()
+
+
+def report(title: str, done: Sequence[Lap], drafts: Sequence[Draft], cold: bool = False) -> None:
+    workloads = list(dict.fromkeys(lap.workload for lap in done))
+    rows = []
+    for draft in drafts:
+        whole, plain = score(done, draft), score(done, OFF)
+        assert whole and plain
+        parts = (score(done, draft, workload) for workload in workloads)
+        rows.append(
+            [
+                draft_label(draft),
+                *(f"{part.speedup:.2f}" if part else "-" for part in parts),
+                f"**{whole.speedup:.2f}**",
+                f"{plain.tokens_per_second:.1f}",
+                "yes" if whole.same_text else "no",
+                *[f"{whole.first_token_ratio:.2f}"] * cold,
+            ]
+        )
+    head = ["Draft", *workloads, "all", "plain tok/s", "same text", *["first token"] * cold]
+    common.table(title, head, rows)
+
+
+def _scenario(
+    title: str,
+    choices: Choices,
+    target: str,
+    kinds: Sequence[str] = ("model",),
+    temperature: float = 0.0,
+    cases: Sequence[suite.Case] = (),
+    cold: bool = False,
+) -> None:
+    small = common.model(choices.draft)
+    with common.scratch() as folder:
+        known: dict[str, Draft] = {"model": small, "lookup": LOOKUP}
+        drafts = [known.get(kind) or common.useless_draft(small, folder) for kind in kinds]
+        with common.running(common.model(target)) as runner:
+            done = laps(runner, cases or suite.built_in(), drafts, choices.runs, temperature, cold)
+    report(f"{title} (runs: {choices.runs})", done, drafts, cold)
+
+
+def _requantized(choices: Choices, quantization: str) -> str:
+    return f"{choices.target.partition(':')[0]}:{quantization}"
+
+
+def greedy(choices: Choices) -> None:
+    _scenario("Greedy", choices, choices.target, cold=True)
+
+
+def unaided(choices: Choices) -> None:
+    _scenario("Without a good draft", choices, choices.target, ("lookup", "useless"))
+
+
+def sampled(choices: Choices) -> None:
+    _scenario("Temperature 0.8", choices, choices.target, temperature=0.8)
+
+
+def f16(choices: Choices) -> None:
+    _scenario("F16 target", choices, _requantized(choices, "F16"), ("model", "useless"))
+
+
+def q4(choices: Choices) -> None:
+    _scenario("Q4_K_M target", choices, _requantized(choices, "Q4_K_M"), ("model", "useless"))
+
+
+def prompts(choices: Choices) -> None:
+    if choices.prompts:
+        cases = suite.from_file(choices.prompts)
+        _scenario(choices.prompts.name, choices, choices.target, cases=cases)

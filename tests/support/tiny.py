@@ -1,0 +1,186 @@
+"""Tiny models with random weights, which load at once and run through the real library."""
+
+import zlib
+
+import gguf
+import numpy as np
+
+KINDS = ("dense", "sliding", "recurrent", "hybrid", "delta", "experts")
+_FAMILIES = {"sliding": "gemma3", "recurrent": "mamba", "hybrid": "lfm2", "delta": "qwen35"}
+WIDTH, WIDE, HEADS, HEAD, LAYERS = 64, 128, 2, 32, 2
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+CONTROLS = ("<|endoftext|>", "<|im_start|>", "<|im_end|>")
+MERGES = ("t h", "th e", "i n", "e r")
+_SPOKEN = b"abcdefghijklmnopqrstuvwxyz .,"
+
+
+def byte_tokens():
+    """GPT-2's spelling of the 256 bytes."""
+    kept = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    moved = [byte for byte in range(256) if byte not in kept]
+    return [chr(byte if byte in kept else 256 + moved.index(byte)) for byte in range(256)]
+
+
+def vocabulary(extra=()):
+    return [*CONTROLS, *byte_tokens(), *(merge.replace(" ", "") for merge in MERGES), *extra]
+
+
+def _attention(queries=1, norms=False):
+    square = dict.fromkeys(("attn_k", "attn_v", "attn_output"), (WIDTH, WIDTH))
+    extra = {"attn_q_norm": (HEAD,), "attn_k_norm": (HEAD,)} if norms else {}
+    return {"attn_q": (queries * WIDTH, WIDTH), **square, **extra}
+
+
+def _layer(kind, index):
+    forward = {"ffn_gate": (WIDE, WIDTH), "ffn_up": (WIDE, WIDTH), "ffn_down": (WIDTH, WIDE)}
+    norm = (WIDTH,)
+    if kind == "recurrent":
+        return {
+            "ssm_in": (2 * WIDE, WIDTH),
+            "ssm_conv1d": (WIDE, 4),
+            "ssm_conv1d.bias": (WIDE,),
+            "ssm_x": (4 + 2 * 16, WIDE),
+            "ssm_dt": (WIDE, 4),
+            "ssm_dt.bias": (WIDE,),
+            "ssm_a.": (WIDE, 16),
+            "ssm_d.": (WIDE,),
+            "ssm_out": (WIDTH, WIDE),
+        }
+    if kind == "delta":
+        mixer = {
+            "attn_qkv": (3 * WIDTH, WIDTH),
+            "attn_gate": (WIDTH, WIDTH),
+            "ssm_conv1d": (3 * WIDTH, 4),
+            "ssm_dt.bias": (HEADS,),
+            "ssm_a.": (HEADS,),
+            "ssm_beta": (HEADS, WIDTH),
+            "ssm_alpha": (HEADS, WIDTH),
+            "ssm_norm": (HEAD,),
+            "ssm_out": (WIDTH, WIDTH),
+        }
+        return {**(_attention(2, True) if index else mixer), "post_attention_norm": norm, **forward}
+    mixer = _attention(norms=kind in ("sliding", "hybrid"))
+    if kind == "hybrid" and index == 0:
+        mixer = {
+            "shortconv.conv": (WIDTH, 3),
+            "shortconv.in_proj": (3 * WIDTH, WIDTH),
+            "shortconv.out_proj": (WIDTH, WIDTH),
+        }
+    if kind == "sliding":
+        mixer |= {"post_attention_norm": norm, "post_ffw_norm": norm}
+    if kind == "experts":
+        forward = {f"{name}_exps": (4, *shape) for name, shape in forward.items()}
+        forward["ffn_gate_inp"] = (4, WIDTH)
+    return {**mixer, "ffn_norm": norm, **forward}
+
+
+def _metadata(kind, context):
+    own = {
+        "sliding": {"attention.sliding_window": 8},
+        "recurrent": {
+            "ssm.conv_kernel": 4,
+            "ssm.inner_size": WIDE,
+            "ssm.state_size": 16,
+            "ssm.time_step_rank": 4,
+            "attention.head_count": 0,
+            "attention.head_count_kv": 0,
+        },
+        "hybrid": {"shortconv.l_cache": 3, "attention.head_count_kv": [0, HEADS]},
+        "delta": {
+            "rope.dimension_sections": [6, 5, 5, 0],
+            "ssm.conv_kernel": 4,
+            "ssm.inner_size": WIDTH,
+            "ssm.state_size": HEAD,
+            "ssm.time_step_rank": HEADS,
+            "ssm.group_count": HEADS,
+            "full_attention_interval": 2,
+        },
+        "experts": {"expert_count": 4, "expert_used_count": 2},
+    }
+    return {
+        "context_length": context,
+        "embedding_length": WIDTH,
+        "block_count": LAYERS,
+        "feed_forward_length": WIDE,
+        "attention.head_count": HEADS,
+        "attention.head_count_kv": HEADS,
+        "attention.layer_norm_rms_epsilon": 1e-5,
+        **own.get(kind, {}),
+    }
+
+
+def _values(name, shape, seed, noise):
+    def draw(salt):
+        return np.random.default_rng([seed, salt, zlib.crc32(name.encode())]).normal(size=shape)
+
+    values = draw(0) + noise * draw(1)
+    if "norm" in name:
+        return np.ones(shape)
+    if name.endswith("ssm_a"):
+        return -0.1 - np.abs(values) / 4
+    return values if name == "token_embd.weight" else values / np.sqrt(shape[-1])
+
+
+def _tensors(kind, size, seed, noise):
+    final = "token_embd_norm" if kind == "hybrid" else "output_norm"
+    shapes = {"token_embd": (size, WIDTH), final: (WIDTH,), "output": (size, WIDTH)}
+    for index in range(LAYERS):
+        layer = {"attn_norm": (WIDTH,), **_layer(kind, index)}
+        shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
+    for name, shape in shapes.items():
+        name = name.rstrip(".") if name.endswith((".", ".bias")) else f"{name}.weight"
+        values = _values(name, shape, seed, noise).astype(np.float32)
+        if name == "output.weight":  # it writes plain letters, and never ends its turn
+            spoken = [len(CONTROLS) + byte for byte in _SPOKEN]
+            values *= 8 * np.isin(np.arange(size), spoken)[:, None]
+        yield name, values
+
+
+def write(
+    path,
+    kind="dense",
+    *,
+    seed=0,
+    noise=0.0,
+    tokens=None,
+    template=CHATML,
+    context=1024,
+    quantized=False,
+    weights=True,
+    family=None,
+    metadata=None,
+    tensors_a_file=0,
+):
+    """Models of one kind and seed agree less as `noise` grows. Gives the first file's path."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    family, tokens = family or _FAMILIES.get(kind, "llama"), tokens or vocabulary()
+    writer = gguf.GGUFWriter(path, family, split_max_tensors=tensors_a_file)
+    facts = {f"{family}.{key}": value for key, value in _metadata(kind, context).items()}
+    adders = {int: writer.add_uint32, float: writer.add_float32, list: writer.add_array}
+    adders |= {str: writer.add_string, bool: writer.add_bool}
+    facts |= {
+        "tokenizer.ggml.model": "gpt2",
+        "tokenizer.ggml.pre": "gpt-2",
+        "tokenizer.ggml.tokens": tokens,
+        "tokenizer.ggml.token_type": [3 if token.startswith("<|") else 1 for token in tokens],
+        "tokenizer.ggml.merges": list(MERGES),
+        "tokenizer.ggml.bos_token_id": 0,
+        "tokenizer.ggml.eos_token_id": 2,
+        "tokenizer.chat_template": template or "",
+    }
+    for key, value in (facts | (metadata or {})).items():
+        adders[type(value)](key, value)
+    for name, values in _tensors(kind, len(tokens), seed, noise) if weights else ():
+        if quantized and values.ndim > 1 and values.shape[-1] % 32 == 0:
+            q8 = gguf.GGMLQuantizationType.Q8_0
+            writer.add_tensor(name, gguf.quantize(values, q8), raw_dtype=q8)
+        else:
+            writer.add_tensor(name, values)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return writer.format_shard_names(path)[0]

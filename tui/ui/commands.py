@@ -1,0 +1,80 @@
+"""Everything that the user can do. Each command is a slash command, and may have keys."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    help: str
+    keys: str = ""
+    argument: str = ""
+    scope: str = "app"  # where its keys work: app, or input, library or drafts while focused
+
+    @property
+    def usage(self) -> str:
+        return f"/{self.name} {self.argument}".strip()
+
+
+GROUPS = {
+    "Chat": (
+        Command("send", "Send the message", "enter", scope="input"),
+        Command("newline", "Start a new line", "ctrl+j,shift+enter", scope="input"),
+        Command("stop", "Stop the reply, load or download", "escape"),
+        Command("regenerate", "Answer the last message again", "ctrl+r"),
+        Command("continue", "Carry on with the last reply"),
+        Command("edit", "Edit and resend a message", "ctrl+up", "[N]"),
+        Command("new", "Start a new chat", "ctrl+n"),
+        Command("system", "Set the system prompt", argument="[TEXT]"),
+        Command("read", "Add a text file to the message", argument="FILE"),
+        Command("copy", "Copy the reply, or its Nth code block", "ctrl+y", "[N]"),
+        Command("code", "Choose a code block to copy"),
+        Command("write", "Save the reply, or its Nth code block", argument="[N] FILE"),
+        Command("chats", "Search, open, rename and delete chats", "ctrl+l", "[WORDS]"),
+        Command("title", "Rename this chat", argument="[TITLE]"),
+        Command("export", "Export this chat to a .md or .json file", argument="[FILE]"),
+    ),
+    "View": (
+        Command("speculation", "Colour tokens by source; again for misses", "f7"),
+        Command("stats", "Acceptance by position and by drafter"),
+        Command("reasoning", "Fold or unfold reasoning", "ctrl+f"),
+        Command("up", "Scroll up", "pageup", scope="input"),
+        Command("down", "Scroll down", "pagedown", scope="input"),
+        Command("top", "Go to the start of the chat", "ctrl+home", scope="input"),
+        Command("bottom", "Follow the reply", "ctrl+end", scope="input"),
+        Command("library", "Go to the library", "f2"),
+        Command("drafts", "Go to the drafts", "f3"),
+        Command("chat", "Go to the chat", "f4"),
+        Command("gauges", "Show or hide the gauges", "f5"),
+        Command("theme", "Choose a theme", argument="[NAME]"),
+    ),
+    "Drafts": (
+        Command("next", "Next draft", "f9,ctrl+t"),
+        Command("previous", "Previous draft", "f8"),
+        Command("draft", "Use a draft: a name, a digit, lookup or off", argument="[NAME]"),
+        Command("race", "Find my best draft", "f6", "[WORKLOAD]"),
+        Command("suggest", "Fetch a draft of the same family", "g", scope="drafts"),
+    ),
+    "Library": (
+        Command("model", "Load a model", argument="[NAME]"),
+        Command("pull", "Search the hub, or fetch a name or a link", "h", "[WORDS]", "library"),
+        Command("starters", "Choose a starter pair", "p", scope="library"),
+        Command("filter", "Filter the library", "slash", "[WORDS]", "library"),
+        Command("sort", "Sort by name, size, family or date", "s", scope="library"),
+        Command("rescan", "Look for models again", "r", scope="library"),
+        Command("info", "Details of the highlighted model", "i", scope="library"),
+        Command("delete", "Delete a model that draftdeck fetched", "delete,d", scope="library"),
+        Command("unload", "Free the models"),
+    ),
+    "Profiles": (
+        Command("save", "Save the pairing as a profile", "ctrl+s", "[NAME]"),
+        Command("profile", "Switch, rename or delete profiles", "ctrl+o", "[NAME]"),
+        Command("set", "Change settings", "ctrl+g", "[KEY VALUE]"),
+    ),
+    "App": (
+        Command("help", "Keys and commands", "f1"),
+        Command("palette", "Search the commands", "ctrl+p"),
+        Command("quit", "Quit", "ctrl+q"),
+    ),
+}
+COMMANDS = {command.name: command for group in GROUPS.values() for command in group}

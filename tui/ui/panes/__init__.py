@@ -1,0 +1,1 @@
+"""The parts of the main screen. Each draws the workspace, and changes nothing in it."""

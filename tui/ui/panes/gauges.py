@@ -1,0 +1,203 @@
+"""The gauges pane, and the strip that stands in for it on a small screen."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+from textual.app import ComposeResult
+
+from tui.monitor.readings import Gpu, Memory
+from tui.runner.conversation import stats_of
+from tui.runner.events import draft_key, draft_label
+from tui.text import one_line, size
+from tui.ui.panes.history import History
+from tui.ui.panes.pane import Pane
+from tui.ui.themes import Palette
+from tui.ui.widgets.lines import Lines, bar, spread
+from tui.ui.workspace import Workspace
+
+_LEVELS = " ▁▂▃▄▅▆▇█"
+_UNAVAILABLE = "n/a"
+_HOT, _TOO_HOT = 80, 90
+
+
+def _role(share: float, usual: str = "foreground") -> str:
+    return "error" if share >= 0.95 else "warning" if share >= 0.85 else usual
+
+
+def _fill(used: int | None, total: int | None, palette: Palette) -> Text:
+    if used is None or not total:
+        return Text(_UNAVAILABLE, palette["muted"])
+    return Text(f"{size(used)}/{size(total)}", palette[_role(used / total)])
+
+
+def _figure(value: float | None, unit: str) -> str:
+    return _UNAVAILABLE if value is None else f"{value:.0f}{unit}"
+
+
+class Gauges(Lines):
+    def __init__(self) -> None:
+        super().__init__()
+        self.history = History()
+        self._width = 0
+
+    def draw(self, width: int, height: int) -> list[Text]:
+        workspace, self._width = self.deck.workspace, width
+        readings = workspace.readings
+        gpus = [list(self._gpu(index, gpu)) for index, gpu in enumerate(readings.gpus)]
+        sections = [
+            list(self._memory(readings.memory, workspace)),
+            self._meter("CPU", readings.cpu, _figure(readings.cpu and 100 * readings.cpu, "%")),
+            *(gpus or [[self._line("GPU", Text("none found", self.palette["muted"]))]]),
+            self._context_fill(workspace),
+        ]
+        spare = height - sum(len(section) + 1 for section in sections)
+        sections += self._histories(max(min((spare - 4) // 2, 3), 1))
+        gap = [Text()] * (sum(len(section) + 1 for section in sections) <= height + 1)
+        return [line for section in sections for line in (*section, *gap)][:height]
+
+    def _line(self, name: str, value: Text) -> Text:
+        return spread(Text(one_line(name), "bold"), value, self._width)
+
+    def _meter(
+        self, name: str, share: float | None, value: str, role: str = "accent"
+    ) -> list[Text]:
+        filled = bar([(share or 0, "█", self.palette[role])], self._width, self.palette["border"])
+        return [self._line(name, Text(value)), filled]
+
+    def _shares(
+        self, parts: Sequence[tuple[str, int, str, str]], used: int, total: int
+    ) -> Iterator[Text]:
+        """Each part is a name, its bytes, a glyph and a colour. The rest of `used` is others'."""
+        palette = self.palette
+        others = max(used - sum(part[1] for part in parts), 0)
+        parts = [*parts, ("others" if parts else "used", others, "▒", _role(used / total, "muted"))]
+        shares = ((count / total, glyph, palette[role]) for _, count, glyph, role in parts)
+        yield bar(shares, self._width, palette["border"])
+        for name, count, glyph, role in parts if len(parts) > 1 else ():
+            left = Text.assemble((f"{glyph} ", palette[role]), (name, palette["muted"]))
+            yield spread(left, Text(size(count), palette["muted"]), self._width)
+
+    def _memory(self, memory: Memory | None, workspace: Workspace) -> Iterator[Text]:
+        if memory is None:
+            yield self._line("RAM", _fill(None, None, self.palette))
+            return
+        pairing = workspace.runner.pairing
+        parts = []
+        for name, role, models in (
+            ("target", "accent", [pairing.target] if pairing.target else []),
+            ("draft", "draft", pairing.drafts),
+        ):
+            if models:
+                caches = sum(loaded.ram.cache + loaded.ram.working for loaded in models)
+                parts.append((name, sum(loaded.ram.weights for loaded in models), "█", role))
+                parts.append((f"{name} cache", caches, "▓", role))
+        used = ram_used(memory, workspace)
+        yield self._line(
+            "RAM limit" if memory.limited else "RAM", _fill(used, memory.total, self.palette)
+        )
+        yield from self._shares(parts, used, memory.total)
+        if memory.swap_total:
+            name = "Swapping" if workspace.readings.swapping else "Swap"
+            yield self._line(name, _fill(memory.swap_used, memory.swap_total, self.palette))
+
+    def _gpu(self, index: int, gpu: Gpu) -> Iterator[Text]:
+        palette = self.palette
+        if gpu.vendor == "worker":
+            yield self._line(gpu.name, Text())
+        else:
+            name = f"GPU{index} {gpu.name.removeprefix('NVIDIA ').removeprefix('GeForce ')}"
+            yield from self._meter(name, gpu.load and gpu.load / 100, _figure(gpu.load, "%"))
+        if gpu.unified:
+            yield Text("memory is counted as RAM", palette["muted"])
+        else:
+            name = "memory" if gpu.vendor == "worker" else "VRAM"
+            yield spread(Text(name), _fill(gpu.used, gpu.total, palette), self._width)
+            if gpu.used is not None and gpu.total:
+                ours = [] if gpu.ours is None else [("ours", gpu.ours, "█", "accent")]
+                yield from self._shares(ours, gpu.used, gpu.total)
+        if gpu.vendor in ("nvidia", "amd"):
+            celsius = gpu.celsius or 0
+            heat = "error" if celsius >= _TOO_HOT else "warning" if celsius >= _HOT else "muted"
+            power = _figure(gpu.watts, " W") + (
+                f"/{gpu.watt_limit:.0f} W" if gpu.watt_limit else ""
+            )
+            left = Text(f"temp {_figure(gpu.celsius, ' C')}", palette[heat])
+            yield spread(left, Text(power, palette["muted"]), self._width)
+
+    def _context_fill(self, workspace: Workspace) -> list[Text]:
+        loaded, conversation = workspace.runner.pairing.target, workspace.conversation
+        if loaded is None:
+            return self._meter("Context", None, "no model")
+        stored = (stats_of(message) for message in reversed(conversation.chat.messages[-2:]))
+        stats = conversation.stats or next(filter(None, stored), None)
+        used = stats.prompt_tokens + stats.tokens if stats else 0
+        share = used / loaded.n_ctx
+        return self._meter("Context", share, f"{used}/{loaded.n_ctx}", _role(share, "accent"))
+
+    def _histories(self, rows: int) -> list[list[Text]]:
+        samples = list(self.history.samples)[-self._width :]
+        speeds = [sample.speed for sample in samples]
+        hits = [sample.acceptance for sample in samples]
+        latest = next((hit for hit in reversed(hits) if hit is not None), None)
+        marks = "".join("↑" if sample.switched else "─" for sample in samples)
+        axis = Text(marks.rjust(self._width, "─"), self.palette["border"])
+        axis.highlight_words(["↑"], self.palette["warning"])
+        speed = self._line("Speed", Text(f"{speeds[-1]:.1f} tok/s" if speeds else ""))
+        accepted = self._line("Accepted", Text("" if latest is None else f"{latest:.0%}"))
+        return [
+            [speed, *self._chart([s / max(speeds) for s in speeds], rows, "accent"), axis],
+            [accepted, *self._chart(hits, rows, "draft"), axis],
+        ]
+
+    def _chart(self, shares: Sequence[float | None], rows: int, role: str) -> Iterator[Text]:
+        """From zero, unlike Textual's Sparkline."""
+        heights = [0 if share is None else max(round(8 * rows * share), 1) for share in shares]
+        for row in reversed(range(rows)):
+            cells = "".join(_LEVELS[max(min(height - 8 * row, 8), 0)] for height in heights)
+            yield Text(cells.rjust(self._width), self.palette[role])
+
+
+def ram_used(memory: Memory, workspace: Workspace) -> int:
+    """The kernel counts a mapped model as free, though it can't run without that room."""
+    pairing = workspace.runner.pairing
+    ours = [loaded for loaded in (pairing.target, *pairing.drafts) if loaded]
+    mapped = 0 if memory.limited else sum(o.ram.total - o.private_bytes for o in ours)
+    return min(memory.used + mapped, memory.total)
+
+
+class GaugesPane(Pane):
+    def __init__(self) -> None:
+        super().__init__(id="gauges")
+        self.gauges = Gauges()
+
+    def compose(self) -> ComposeResult:
+        yield self.gauges
+
+    def sample(self) -> None:
+        workspace = self.deck.workspace
+        draft = draft_key(workspace.runner.pairing.draft)
+        self.gauges.history.look(workspace.conversation.stats, draft)
+
+    def sync(self) -> None:
+        self.set_titles("Gauges")
+        self.gauges.sync()
+
+
+class GaugeStrip(Lines):
+    def draw(self, width: int, height: int) -> list[Text]:
+        workspace, palette = self.deck.workspace, self.palette
+        memory, gpus = workspace.readings.memory, workspace.readings.gpus
+        used, total = (ram_used(memory, workspace), memory.total) if memory else (None, None)
+        ram = _fill(used, total, palette)
+        parts = [Text.assemble(("RAM ", palette["muted"]), ram), Text("no GPU", palette["muted"])]
+        if gpus:
+            known = [gpu for gpu in gpus if gpu.used is not None and gpu.total and not gpu.unified]
+            vram = _fill(sum(g.used or 0 for g in known), sum(g.total or 0 for g in known), palette)
+            loads = [gpu.load for gpu in gpus if gpu.load is not None]
+            load = f"{max(loads)}% " if loads else ""
+            parts[1] = Text.assemble(("GPU ", palette["muted"]), load, vram)
+        if samples := self.deck.main.gauges.gauges.history.samples:
+            parts.append(Text(f"{samples[-1].speed:.1f} tok/s"))
+        draft = one_line(draft_label(workspace.runner.pairing.draft))
+        right = Text.assemble(("draft ", palette["muted"]), (draft, palette["draft"]))
+        return [spread(Text("   ").join(parts), right, width)]

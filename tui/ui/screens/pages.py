@@ -1,0 +1,88 @@
+"""The text of the help, of a model's details and of a reply's statistics."""
+
+from collections.abc import Iterable, Iterator
+
+from rich.text import Text
+
+from tui import text
+from tui.engine.events import Stats
+from tui.library.info import ModelInfo
+from tui.library.placement import Plan
+from tui.runner import wording
+from tui.store.chat import Message
+from tui.ui.commands import GROUPS
+from tui.ui.keys import Keymap
+from tui.ui.themes import Palette
+from tui.ui.widgets.lines import bar, wrap
+
+_POSITIONS_SHOWN = 10
+
+
+def help_page(keys: Keymap, palette: Palette) -> Iterator[Text]:
+    yield from (Text(text.one_line(problem), palette["warning"]) for problem in keys.problems)
+    for group, commands in GROUPS.items():
+        in_pane = any(command.scope in ("library", "drafts") for command in commands)
+        note = "  single keys work in the pane" * in_pane
+        yield Text.assemble((group, palette["strong"]), (note, palette["muted"]))
+        for command in commands:
+            pressed = Text(" ".join(keys.labels(command.name)) + " ", palette["draft"])
+            pressed.pad_right(11 - len(pressed))
+            if command.name not in ("send", "newline"):
+                pressed.append(command.usage, palette["muted"])
+            pressed.pad_right(max(30 - len(pressed), 1))
+            yield Text.assemble(pressed, command.help)
+        yield Text()
+
+
+def _facts(facts: Iterable[tuple[str, str]], width: int, palette: Palette) -> Iterator[Text]:
+    for name, value in facts:
+        for index, line in enumerate(wrap(Text(text.one_line(value)), width - 14) if value else ()):
+            yield Text.assemble((f"{'' if index else name:14}", palette["muted"]), line)
+
+
+def model_page(model: ModelInfo, plan: Plan | None, width: int, palette: Palette) -> Iterator[Text]:
+    parameters = text.parameters(model.parameters) if model.parameters else ""
+    if model.active_parameters < model.parameters:
+        parameters += f", {text.parameters(model.active_parameters)} active"
+    vocabulary = model.vocabulary
+    facts = {
+        "problem": f"It {model.problem}." if model.problem else "",
+        "kind": model.kind,
+        "family": model.family,
+        "parameters": parameters,
+        "quantization": model.quantization,
+        "size": text.size(model.size_bytes) + f" in {model.shards} files" * (model.shards > 1),
+        "context": f"{model.context:,} tokens" * bool(model.context),
+        "tokenizer": f"{vocabulary.scheme}, {vocabulary.size:,} tokens" * bool(vocabulary.size),
+        "source": ", ".join(filter(None, (model.source, model.repo))),
+        "path": model.path,
+    }
+    if plan:
+        needs = f"{text.size(plan.ram_needed)} of {text.size(plan.ram_free)} free"
+        facts["RAM"] = f"{needs}, at a context of {plan.target.n_ctx:,}"
+        facts["placement"] = str(plan.target)
+    return _facts(facts.items(), width, palette)
+
+
+def stats_page(message: Message, stats: Stats, width: int, palette: Palette) -> Iterator[Text]:
+    def rate(name: str, checked: int, accepted: int) -> Text:
+        share = accepted / checked
+        drawn = bar([(share, "█", palette["draft"])], width - 36, palette["border"])
+        return Text.assemble(f"{name:14}", drawn, f" {share:4.0%} {accepted:>6} of {checked}")
+
+    details = message.details
+    cached = stats.prompt_tokens - stats.prompt_evaluated
+    first = f"first token after {stats.seconds_to_first_token:.2f} s"
+    facts = {
+        "pair": f"{details.get('model')}, draft: {details.get('draft')}",
+        "seed": str(details.get("seed", "")),
+        "reply": " · ".join(wording.summary(stats)),
+        "prompt": f"{stats.prompt_tokens} tokens, {cached} cached, {first}",
+    }
+    yield from _facts(facts.items(), width, palette)
+    if stats.drafted:
+        yield Text("\nAccepted, by drafter", palette["strong"])
+        yield from (rate(source, *counts) for source, counts in stats.by_source.items())
+        yield Text("By position in the round", palette["strong"])
+        for place, counts in enumerate(stats.by_position[:_POSITIONS_SHOWN], 1):
+            yield rate(f"guess {place}", *counts)

@@ -1,0 +1,115 @@
+"""Choosing one of a list, by typing or with the arrows."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rich.text import Text
+
+from tui.errors import DeckError
+from tui.text import one_line, printable
+from tui.ui.screens.dialog import Dialog, Field
+from tui.ui.widgets.lines import spread
+from tui.ui.widgets.note import Note
+from tui.ui.widgets.rows import Rows
+
+
+@dataclass(frozen=True)
+class Choice:
+    value: Any
+    label: str
+    note: str = ""  # at the row's right edge
+    detail: str = ""  # under the list, while it is highlighted
+    role: str = "muted"  # the note's colour
+
+
+Search = Callable[[str], Awaitable[Sequence[Choice]]]
+
+
+class Picker(Dialog[tuple[str, Any]]):
+    """Gives the key that was pressed, Enter or one of `keys`, and the highlighted value."""
+
+    def __init__(
+        self,
+        title: str,
+        choices: Sequence[Choice] | Search,
+        verb: str = "choose",
+        keys: dict[str, str] | None = None,
+        start: object = None,
+        words: str = "",
+        empty: str = "Nothing matches.",
+        preview: Callable[[Any], None] = lambda value: None,
+    ) -> None:
+        self._choices, self._keys, self._start = choices, keys or {}, start
+        self._empty, self._preview = empty, preview
+        self._field = Field(words, "Type to search")
+        self._rows = Rows(self._row, lambda: self._empty, always_marked=True)
+        self._rows.can_focus = False
+        self._detail = Note(self._describe, "detail", fit=False)
+        self._searched: str | None = None
+        hints = {"Enter": verb, **{k.title(): v for k, v in self._keys.items()}, "Esc": "close"}
+        shown = " · ".join(f"{key} {words}" for key, words in hints.items())
+        super().__init__(title, shown, self._field, self._rows, self._detail, classes="tall")
+
+    def _row(self, choice: Choice, width: int) -> Text:
+        note = Text(one_line(choice.note), self.deck.palette[choice.role])
+        note.truncate(width // 2, overflow="ellipsis")
+        return spread(Text(one_line(choice.label)), note, width)
+
+    def _describe(self, width: int) -> list[Text]:
+        choice = self._rows.current
+        return [Text(printable(choice.detail[:1000]), self.deck.palette["muted"])] if choice else []
+
+    def on_mount(self) -> None:
+        self._search()
+
+    def on_text_area_changed(self) -> None:
+        self._search()
+
+    def _search(self) -> None:
+        words = self._field.value
+        if words == self._searched:
+            return
+        self._searched = words
+        if callable(self._choices):
+            self._show([])
+            self.run_worker(self._ask(self._choices, words), exclusive=True)
+            return
+        wanted = words.casefold().split()
+        found = [
+            c for c in self._choices if all(w in f"{c.label} {c.note}".casefold() for w in wanted)
+        ]
+        self._show(sorted(found, key=lambda c: words.casefold() not in ("", c.value)))
+
+    async def _ask(self, search: Search, words: str) -> None:
+        empty, self._empty = self._empty, "Searching…"
+        try:
+            self._rows.sync()
+            found = await search(words)
+        except DeckError as error:
+            found = [Choice(None, "The search failed.", detail=str(error))]
+        finally:
+            self._empty = empty
+        self._show(found)
+
+    def _show(self, choices: Sequence[Choice]) -> None:
+        self._rows.items = choices
+        places = (i for i, c in enumerate(choices) if c.value == self._start and not self._searched)
+        self._rows.move_to(next(places, 0))
+
+    def on_rows_moved(self) -> None:
+        if self._rows.current:
+            self._preview(self._rows.current.value)
+        self._rows.sync()
+        self._detail.sync()
+
+    def on_rows_chosen(self) -> None:
+        self.press("enter")
+
+    def press(self, key: str) -> bool:
+        if key == "enter" or key in self._keys:
+            self._search()
+            if self._rows.current and self._rows.current.value is not None:
+                self.answer((key, self._rows.current.value))
+            return True
+        return key not in ("home", "end") and self._rows.navigate(key)

@@ -1,0 +1,58 @@
+"""What the terminal can do, and getting text to it safely."""
+
+import contextlib
+import os
+import subprocess
+import sys
+
+from rich.segment import Segment
+from textual.color import Color
+from textual.filter import LineFilter
+
+_CONTROLS = dict.fromkeys((*range(0x20), *range(0x7F, 0xA0)), "")
+_DRAWN = {
+    "+": "╭╮╰╯┌┐└┘├┤┬┴┼✓",
+    "-": "─━–·",
+    "|": "│┃▌▎",
+    "#": "█▇▆",
+    "=": "▓▅▄",
+    ":": "▒▃",
+    ".": "░▂▁…",
+    "*": "●•",
+    "o": "○◌",
+    "x": "×✗",
+    ">": "▸›→",
+    "<": "‹←↵",
+    "v": "▾↓",
+    "^": "↑",
+    "[": "⟦",
+    "]": "⟧",
+}
+_ASCII = {ord(glyph): plain for plain, glyphs in _DRAWN.items() for glyph in glyphs}
+
+
+class Plain(LineFilter):
+    """The last guard before the screen: no control character passes, whatever drew it."""
+
+    def __init__(self, ascii_only: bool) -> None:
+        super().__init__()
+        self._table = _CONTROLS | _ASCII if ascii_only else _CONTROLS
+
+    def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
+        return [Segment(text.translate(self._table), style) for text, style, _ in segments]
+
+
+def over_ssh() -> bool:
+    return any(name in os.environ for name in ("SSH_CONNECTION", "SSH_CLIENT", "SSH_TTY"))
+
+
+def lacks_unicode() -> bool:
+    return "utf" not in (getattr(sys.__stderr__, "encoding", None) or "utf-8").lower()
+
+
+def copy_through_tmux(text: str) -> None:
+    """By default tmux ignores a program's OSC 52, but sends one itself when asked this way."""
+    if "TMUX" in os.environ:
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            command = ("tmux", "load-buffer", "-w", "-")
+            subprocess.run(command, input=text.encode(), capture_output=True, timeout=2)

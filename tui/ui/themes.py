@@ -1,0 +1,120 @@
+"""Themes: TOML files of eleven colours."""
+
+import functools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console
+from rich.style import Style
+from textual.color import Color, ColorParseError
+from textual.theme import Theme
+
+from tui.errors import DeckError
+from tui.runner.launch import Launch
+from tui.store.documents import read_toml
+from tui.text import suggestion
+
+DEFAULT, TERMINAL = "dark", "terminal"
+ROLES = ["background", "surface", "foreground", "muted", "border", "accent"]
+ROLES += ["draft", "lookup", "success", "warning", "error"]
+
+_PACKAGE = Path(__file__).parents[1]
+_BUILT_IN = _PACKAGE / "themes" if (_PACKAGE / "themes").is_dir() else _PACKAGE.parent / "themes"
+
+
+@dataclass(frozen=True, eq=False)
+class Palette:
+    name: str
+    dark: bool
+    colors: dict[str, Color]
+
+    @functools.cached_property
+    def styles(self) -> dict[str, Style]:
+        styles = {role: Style(color=color.rich_color) for role, color in self.colors.items()}
+        styles["surface"] = Style(bgcolor=self.colors["surface"].rich_color)
+        styles["cursor"] = styles["accent"] + Style(reverse=True, bold=True)
+        styles["strong"] = styles["accent"] + Style(bold=True)
+        return styles
+
+    def __getitem__(self, role: str) -> Style:
+        return self.styles[role]
+
+    def theme(self) -> Theme:
+        css = {role: color.css for role, color in self.colors.items()}
+        ansi = self.colors["background"].ansi is not None
+        variables = {
+            "border-blurred": css["border"],
+            "muted": css["muted"],
+            "input-cursor-background": css["background"],
+            "input-cursor-foreground": css["foreground"],
+            "input-cursor-text-style": "reverse",
+        }
+        if ansi:
+            variables |= {"ansi-background": "ansi_black", "ansi-foreground": "ansi_white"}
+        same = ("background", "surface", "foreground", "success", "warning", "error", "accent")
+        chosen = {role: css[role] for role in same}
+        return Theme(
+            f"deck-{id(self)}",  # a file's name may not be a valid CSS class
+            css["accent"],
+            dark=self.dark,
+            ansi=ansi,
+            variables=variables,
+            panel=css["surface"],
+            **chosen,  # type: ignore[arg-type]
+        )
+
+
+def _read(path: Path, known: dict[str, Palette]) -> Palette:
+    """Colours that a theme leaves out come from the dark or the light theme."""
+    document = read_toml(path)
+    dark, given = document.pop("dark", True), document.pop("colors", {})
+    if not isinstance(dark, bool) or not isinstance(given, dict):
+        raise DeckError(f"{path}: dark must be true or false, and colors must be a table.")
+    for key in (*document, *(role for role in given if role not in ROLES)):
+        hint = suggestion(key, ("dark", "colors") if key in document else ROLES)
+        raise DeckError(f"{path}: unknown setting {key[:80]}.{hint}")
+    base = known.get(DEFAULT if dark else "light")
+    colors = dict(base.colors) if base else {}
+    for role, value in given.items():
+        try:
+            colors[role] = Color.parse(value.strip()).clamped._replace(a=1.0)
+            if value.startswith("ansi_"):
+                colors[role] = Color.parse(value)
+        except (ColorParseError, AttributeError, ValueError, OverflowError):
+            raise DeckError(f'{path}: colors.{role} must be a colour such as "#5fafff".') from None
+    return Palette(path.stem, dark, colors)
+
+
+def load(folder: Path) -> tuple[dict[str, Palette], list[str]]:
+    """The built-in themes and the user's, and what is wrong with those that are left out."""
+    palettes: dict[str, Palette] = {}
+    problems = []
+    for path in (*sorted(_BUILT_IN.glob("*.toml")), *sorted(folder.glob("*.toml"))):
+        try:
+            palettes[path.stem] = _read(path, palettes)
+        except DeckError as error:
+            problems.append(str(error))
+    return palettes, problems
+
+
+def named(palettes: dict[str, Palette], name: str) -> Palette:
+    if name not in palettes:
+        raise DeckError(f"There is no theme {name}. There are: {', '.join(palettes)}.")
+    return palettes[name]
+
+
+def starting(
+    palettes: dict[str, Palette], flag: str | None, launch: Launch, problems: list[str]
+) -> Palette:
+    """The flag's theme, the remembered one or the config's, and else one to suit the terminal."""
+    if flag:
+        return named(palettes, flag)
+    poor = Console(force_terminal=True).color_system == "standard"
+    usual = TERMINAL if poor else DEFAULT
+    chosen = launch.home.state.read().theme or launch.home.config_layer.get("theme", usual)
+    try:
+        return named(palettes, TERMINAL if os.environ.get("NO_COLOR") else chosen)
+    except DeckError as error:
+        problems.append(str(error))
+        return palettes[usual]

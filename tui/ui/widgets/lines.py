@@ -1,0 +1,102 @@
+"""A widget made of lines, which sends the terminal only the ones that changed."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, cast
+
+from rich.console import Console
+from rich.segment import Segment
+from rich.style import Style
+from rich.text import Text
+from textual.geometry import Region
+from textual.strip import Strip
+from textual.widget import Widget
+
+from tui.ui.themes import Palette
+
+if TYPE_CHECKING:
+    from tui.ui.app import DeckApp
+
+CONSOLE = Console(width=500, color_system="truecolor", markup=False, emoji=False)
+
+
+def strip(line: Text) -> Strip:
+    segments = Segment.apply_style(line.render(CONSOLE), CONSOLE.get_style(line.style or "none"))
+    return Strip(segments)
+
+
+def wrap(text: Text, width: int) -> list[Text]:
+    lines = list(text.wrap(CONSOLE, max(width, 2), overflow="fold", tab_size=4))
+    for line in lines:
+        line.rstrip()
+    return lines
+
+
+def spread(left: Text, right: Text, width: int) -> Text:
+    """`right` at the right edge, and as much of `left` as there is room for."""
+    left = left.copy()
+    left.truncate(max(width - right.cell_len - bool(right), 1), overflow="ellipsis", pad=True)
+    return Text.assemble(left, " " * bool(right), right)
+
+
+def bar(parts: Iterable[tuple[float, str, Style]], width: int, rest: Style) -> Text:
+    """Shares of a whole, side by side, each in its own glyph so that it reads without colour."""
+    line, reached = Text(), 0.0
+    for share, glyph, style in parts:
+        reached += max(share, 0)
+        line.append(glyph * (min(round(reached * width), width) - len(line)), style)
+    return line.append("░" * (width - len(line)), rest)
+
+
+class Lines(Widget):
+    """Subclasses say what to draw in `draw`. Call `sync` when that may have changed."""
+
+    ALLOW_SELECT = False
+    fit_height = False  # take as many rows as `draw` gives
+
+    def __init__(self, id: str | None = None) -> None:
+        super().__init__(id=id)
+        self._shown: list[Strip] = []
+        self._drawn: Sequence[Text | Strip] = ()
+
+    @property
+    def deck(self) -> "DeckApp":
+        return cast("DeckApp", self.app)
+
+    @property
+    def palette(self) -> Palette:
+        return self.deck.palette
+
+    def draw(self, width: int, height: int) -> Sequence[Text | Strip]:
+        raise NotImplementedError
+
+    def sync(self) -> None:
+        width, height = self.size
+        if not width:
+            return
+        lines = self.draw(width, height)
+        if self.fit_height and len(lines) != height:
+            self.styles.height = len(lines) + self.styles.gutter.height
+        before, drawn = self._shown, self._drawn
+        self._drawn, self._shown = lines, []
+        for y, line in enumerate(lines):
+            if y < len(drawn) and _same(line, drawn[y]):
+                self._shown.append(before[y])
+                continue
+            self._shown.append(line if isinstance(line, Strip) else strip(line))
+            self.refresh(Region(0, y, width, 1))
+        if len(lines) < len(before):
+            self.refresh(Region(0, len(lines), width, len(before) - len(lines)))
+
+    def on_resize(self) -> None:
+        self.sync()
+
+    def render_line(self, y: int) -> Strip:
+        line = self._shown[y] if y < len(self._shown) else Strip([])
+        style = self.rich_style
+        return line.apply_style(style).adjust_cell_length(self.size.width, style)
+
+
+def _same(new: Text | Strip, old: Text | Strip) -> bool:
+    if isinstance(new, Text) and isinstance(old, Text):
+        return new == old and new.style == old.style
+    return new is old or (isinstance(new, Strip) and new == old)

@@ -1,0 +1,23 @@
+"""Wrapped text that is worked out when it is drawn."""
+
+from collections.abc import Callable, Iterable
+
+from rich.text import Text
+
+from tui.ui.widgets.lines import Lines, wrap
+
+
+class Note(Lines):
+    def __init__(
+        self, text: Callable[[int], Iterable[Text]], id: str | None = None, fit: bool = True
+    ) -> None:
+        """`text` gives paragraphs for a width."""
+        super().__init__(id)
+        self.fit_height = fit
+        self.offset_lines = 0
+        self._text = text
+
+    def draw(self, width: int, height: int) -> list[Text]:
+        lines = [line for paragraph in self._text(width) for line in wrap(paragraph, width)]
+        self.offset_lines = max(min(self.offset_lines, len(lines) - height), 0)
+        return lines if self.fit_height else lines[self.offset_lines :][:height]

@@ -1,0 +1,70 @@
+"""What the screen shows. Actions change it and panes draw it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tui import settings
+from tui.library.info import ModelInfo
+from tui.library.pairing import Verdict
+from tui.monitor.readings import Readings
+from tui.runner.conversation import Conversation
+from tui.runner.events import Draft, Event, draft_key
+from tui.runner.launch import Launch
+from tui.runner.runner import Runner
+from tui.settings import LOOKUP, OFF, Config, Layer
+
+
+@dataclass(frozen=True)
+class Task:
+    what: str
+    fraction: float | None = None
+    detail: str = ""
+
+
+class Workspace:
+    def __init__(self, launch: Launch, emit: Callable[[Event], None]) -> None:
+        self.home = launch.home
+        self.runner = Runner(self.home, emit)
+        self.conversation = Conversation(self.runner, self.home.chats, emit)
+        self.profile = launch.profile
+        self.saved: Layer | None = None  # the profile as it was read
+        self.layer = launch.layer
+        self.target: ModelInfo | None = None  # chosen, though perhaps still loading
+        self.preparing = False  # a pairing is being found, fetched or loaded
+        self.problem: str | None = None  # why the last load failed
+        self.models: list[ModelInfo] = []
+        self.scanning = True
+        self.verdicts: list[Verdict] = []
+        self.measured: dict[str, dict[str, float]] = {}
+        self.tasks: dict[object, Task] = {}
+        self.waiting: list[tuple[str, int | None]] = []  # messages, and the one each replaces
+        self.editing: int | None = None
+        self.readings = Readings()
+        self.build_problem: str | None = None
+
+    @property
+    def layer(self) -> Layer:
+        """The settings that a profile would hold."""
+        return self._layer
+
+    @layer.setter
+    def layer(self, layer: Layer) -> None:
+        self._layer = layer
+        self.settings: Config = settings.build(self.home.config_layer, layer)
+
+    def change(self, values: dict[str, object]) -> None:
+        """Set settings by their dotted keys. None unsets one."""
+        self.layer = settings.nest(settings.flatten(self.layer) | values)
+
+    @property
+    def choices(self) -> list[Draft]:
+        """The drafts in the order of their digits."""
+        return [OFF, LOOKUP, *(verdict.model for verdict in self.verdicts if verdict.compatible)]
+
+    def is_wanted(self, draft: Draft) -> bool:
+        return draft_key(draft) == draft_key(self.runner.pairing.wanted)
+
+    @property
+    def active(self) -> bool:
+        """Whether the screen changes by itself, and so must be redrawn often."""
+        return bool(self.conversation.busy or self.tasks or self.preparing or self.scanning)
