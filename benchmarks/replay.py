@@ -43,7 +43,7 @@ def _curve(milliseconds: float, *multiples: float) -> dict[int, float]:
 _SMALL = {1: 0.0075, 2: 0.0135, 4: 0.017, 32: 0.070}
 MACHINES = {  # the target's costs and the draft's, as `calibrate` measured or, for the GPU, made up
     "Q8_0": (_curve(85, 1.35, 1.45, 1.65, 2.7, 2.7, 2.9, 2.7, 3.8, 3.8, 4.1, 5.3), _SMALL),
-    "Q8_0, AVX2": (_curve(112, 1.1, 1.6, 1.6, 2.4, 2.2, 2.8, 2.9, 3.6, 3.6, 4.0, 5.1), _SMALL),
+    "Q8_0, AVX2": (_curve(70, 1.37, 2.09, 2.14, 2.96, 2.96, 3.7, 3.7, 4.4, 4.45, 5.2, 6.9), _SMALL),
     "F16": (_curve(126, 1.06, 1.25, 1.25, 1.45, 1.65, 1.8, 2.1, 2.2, 2.5, 2.9, 3.6), _SMALL),
     "Q4_K_M": (_curve(42, 1.65, 2.3), _SMALL),
     "flat": ({w: 0.02 + w * 2e-4 for w in (*_WIDTHS, 24, 32)}, {1: 0.003, 32: 0.004}),

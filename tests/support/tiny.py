@@ -14,7 +14,6 @@ CHATML = (
 )
 CONTROLS = ("<|endoftext|>", "<|im_start|>", "<|im_end|>")
 MERGES = ("t h", "th e", "i n", "e r")
-_SPOKEN = b"abcdefghijklmnopqrstuvwxyz .,"
 
 
 def byte_tokens():
@@ -26,6 +25,11 @@ def byte_tokens():
 
 def vocabulary(extra=()):
     return [*CONTROLS, *byte_tokens(), *(merge.replace(" ", "") for merge in MERGES), *extra]
+
+
+def foreign_vocabulary():
+    """The same tokens under other ids."""
+    return [*CONTROLS, *vocabulary()[: len(CONTROLS) - 1 : -1]]
 
 
 def _attention(queries=1, norms=False):
@@ -124,7 +128,7 @@ def _values(name, shape, seed, noise):
     return values if name == "token_embd.weight" else values / np.sqrt(shape[-1])
 
 
-def _tensors(kind, size, seed, noise):
+def _tensors(kind, size, seed, noise, spoken):
     final = "token_embd_norm" if kind == "hybrid" else "output_norm"
     shapes = {"token_embd": (size, WIDTH), final: (WIDTH,), "output": (size, WIDTH)}
     for index in range(LAYERS):
@@ -133,9 +137,8 @@ def _tensors(kind, size, seed, noise):
     for name, shape in shapes.items():
         name = name.rstrip(".") if name.endswith((".", ".bias")) else f"{name}.weight"
         values = _values(name, shape, seed, noise).astype(np.float32)
-        if name == "output.weight":  # it writes plain letters, and never ends its turn
-            spoken = [len(CONTROLS) + byte for byte in _SPOKEN]
-            values *= 8 * np.isin(np.arange(size), spoken)[:, None]
+        if name == "output.weight" and spoken:  # it writes only these, and never ends its turn
+            values *= 4 * np.isin(np.arange(size) - len(CONTROLS), list(spoken))[:, None]
         yield name, values
 
 
@@ -146,6 +149,7 @@ def write(
     seed=0,
     noise=0.0,
     tokens=None,
+    spoken=b"abcdefghijklmnopqrstuvwxyz .,",
     template=CHATML,
     context=1024,
     quantized=False,
@@ -173,7 +177,7 @@ def write(
     }
     for key, value in (facts | (metadata or {})).items():
         adders[type(value)](key, value)
-    for name, values in _tensors(kind, len(tokens), seed, noise) if weights else ():
+    for name, values in _tensors(kind, len(tokens), seed, noise, spoken) if weights else ():
         if quantized and values.ndim > 1 and values.shape[-1] % 32 == 0:
             q8 = gguf.GGMLQuantizationType.Q8_0
             writer.add_tensor(name, gguf.quantize(values, q8), raw_dtype=q8)

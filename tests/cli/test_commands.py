@@ -1,0 +1,108 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tui.runner import suite
+from tui.store.chat import Chat, Message
+
+
+def test_models_and_drafts(cli, models):
+    rows = cli("models", "--json").json
+    assert rows[0].keys() >= {
+        "name",
+        "path",
+        "source",
+        "kind",
+        "quantization",
+        "size_bytes",
+        "problem",
+    }
+    assert (rows[0]["quantization"], rows[0]["size_bytes"]) == (
+        "Q8_0",
+        models["big"].stat().st_size,
+    )
+    verdicts = cli("drafts", "big", "--json").json
+    assert [(v["name"], v["compatible"]) for v in verdicts] == [("small", True), ("foreign", False)]
+    assert verdicts[1]["reason"] in cli("drafts", "big").out
+
+
+def test_bench_reports_by_workload_and_keeps_its_results(cli, models, tmp_path):
+    lines = [{"category": "qa", "turns": ["Why?", "More"]}, {"prompt": "Hello"}]
+    (tmp_path / "p.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    flags = ("bench", "-m", "big", "-md", "small", "-n", 16, "--prompts", tmp_path / "p.jsonl")
+    report = cli(*flags, "--json").json
+    assert [(row["workload"], row["draft"], row["same_text"]) for row in report["results"]] == [
+        (workload, draft, True)
+        for workload in ("qa", "prompts", "all")
+        for draft in ("plain", "lookup", "small")
+    ]
+    assert cli(*flags).out.splitlines()[-1].startswith("Use ")
+    assert "Measured here" in cli("drafts", "big").out
+
+
+@pytest.mark.parametrize(
+    ("content", "words"), [("", "no prompts"), ('{"a": 1}', "line 1"), ('{"', "not valid JSON")]
+)
+def test_bad_prompt_files(cli, models, tmp_path, content, words):
+    (tmp_path / "p").write_text(content)
+    assert words in cli("bench", "-m", "big", "--prompts", tmp_path / "p").err
+
+
+def test_the_built_in_suite_has_two_prompts_of_seven_workloads():
+    workloads = [case.workload for case in suite.built_in()]
+    assert sorted(map(workloads.count, set(workloads))) == [2] * 7
+
+
+def test_profiles(cli, models):
+    cli("profiles", "save", "a", "-m", "big", "-n", 2)
+    cli("profiles", "save", "b", "-m", "small", "-n", 3)
+    cli("profiles", "use", "b")
+    assert len(cli("ask", "--json", "hi").json["tokens"]) == 3
+    cli("profiles", "default", "a")
+    cli("profiles", "rename", "a", "c")
+    assert len(cli("ask", "--json", "hi").json["tokens"]) == 2
+    assert "already" in cli("profiles", "rename", "b", "c").err
+    cli("profiles", "delete", "b")
+    assert [(p["name"], p["default"]) for p in cli("profiles", "--json").json] == [("c", True)]
+    assert "max_tokens = 2" in cli("profiles", "show", "c").out
+
+
+def test_chats(home, cli, tmp_path):
+    for title in ("old", "new"):
+        chat = Chat(title, None, [Message("user", f"{title} question"), Message("assistant", "so")])
+        home.chats.save(chat, chat.messages)
+    cli("chats", "rename", 1, "first")
+    assert [(c["id"], c["title"]) for c in cli("chats", "--json").json] == [
+        (2, "new"),
+        (1, "first"),
+    ]
+    assert [c["id"] for c in cli("chats", "search", "OLD", "--json").json] == [1]
+    assert (
+        cli("chats", "export", 1).out
+        == "# first\n\n## User\n\nold question\n\n## Assistant\n\nso\n"
+    )
+    assert cli("chats", "export", 1, "--json").json["messages"][1]["content"] == "so"
+    assert "already exists" in cli("chats", "export", 1, "-o", tmp_path).err
+    cli("chats", "delete", 1)
+    assert "There is no chat 1" in cli("chats", "export", 1).err
+
+
+def test_doctor(home, cli, hub):
+    home.paths.config.write_text("thme = 1")
+    report = cli("doctor", "--json").json
+    assert report["threads"] >= 1 and "CPU" in [device["name"] for device in report["devices"]]
+    assert any("Did you mean theme" in problem for problem in report["problems"])
+    assert "backends" in cli("doctor").out
+
+
+def test_a_worker_keeps_to_loopback_unless_told_otherwise(cli):
+    refused = cli("worker", "--host", "0.0.0.0")
+    assert refused.status == 2 and "no authentication" in refused.err
+
+
+def test_help_imports_nothing_heavy():
+    program = "import sys, tui.cli; tui.cli.run(['--help']); print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert "click" in loaded and not loaded & {"textual", "numpy", "llama_cpp", "huggingface_hub"}

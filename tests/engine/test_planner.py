@@ -1,0 +1,70 @@
+"""Time here is the scripted models' own clock, so these figures are the same on every machine."""
+
+import random
+
+import pytest
+
+from tests.support.scripted import CPU, Model, babbler, decoder, reciter, write
+from tui.engine.costs import CostCurve
+from tui.engine.lookup import Lookup
+
+FLAT = {1: 1.0, 2: 1.0, 4: 1.02, 8: 1.05, 16: 1.1}
+STEEP = {1: 1.0, 2: 2.0, 4: 4.0, 8: 8.0}
+
+
+def prose(seed, count):
+    rng = random.Random(seed)
+    return [rng.randrange(1, 900) for _ in range(count)]
+
+
+def speed(costs, error):
+    target = Model(babbler(0, 200, 9), costs=costs)
+    made = decoder(target, Model(babbler(0, 200, 9, error)), lookup=True)
+    return write(made, [1, 2, 3], temperature=0, max_tokens=400)[2].tokens_per_second
+
+
+@pytest.mark.parametrize("costs", [CPU, FLAT, STEEP])
+@pytest.mark.parametrize("error", [0, 0.3, 0.6, 1])
+def test_it_is_never_much_slower_than_plain(costs, error):
+    assert speed(costs, error) > 0.97
+
+
+def test_it_gains_what_the_machine_allows():
+    assert speed(CPU, 0) > 1.9
+    assert speed(FLAT, 0) > 4.5
+
+
+def test_it_keeps_to_the_widths_that_it_is_given():
+    target = Model(babbler(0), costs={1: 1.0, 3: 1.1})
+    write(decoder(target, Model(babbler(0))), [1], max_tokens=50)
+    assert set(target.passes) == {1, 3}
+
+
+def test_it_starts_guessing_again_when_prose_turns_into_a_copy():
+    prompt = prose(0, 100)
+    text = [*prompt, *prose(1, 200), *prompt]
+    stats = write(decoder(Model(reciter(text, 900)), lookup=True), prompt)[2]
+    assert stats.by_source["lookup"][1] > 75
+
+
+def test_a_rested_draft_is_tried_again():
+    text = prose(0, 1500)
+    draft = Model(reciter([*prose(1, 300), *text[300:]], 900), n_ctx=2048)
+    made = decoder(Model(reciter(text, 900), n_ctx=2048), draft)
+    assert write(made, text[:5], temperature=0)[2].accepted > 300
+
+
+def test_costs_follow_live_timings():
+    costs = CostCurve({1: 1.0, 4: 2.0})
+    for _ in range(300):
+        costs.observe(1, 2.0)
+        costs.observe(4, 7.0)
+    assert (costs(1), costs(4)) == pytest.approx((2, 7), rel=0.05)
+
+
+def test_lookup_prefers_the_longer_match_and_forgets_what_was_edited_away():
+    lookup, tokens = Lookup(), [1, 2, 3, 4, 9, 3, 5, 1, 2, 3]
+    lookup.begin(tokens, None)
+    assert lookup.propose(tokens).token == 4
+    lookup.begin([1, 2, 3], None)
+    assert lookup.propose([1, 2, 3]) is None

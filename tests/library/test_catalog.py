@@ -1,0 +1,133 @@
+import json
+import shutil
+import struct
+from pathlib import Path
+
+import pytest
+
+from tests.support import checkpoint, tiny
+from tui.errors import DeckError
+from tui.library import catalog
+from tui.library.describe import describe
+
+
+def test_every_store_is_found_in_place_with_one_entry_a_model(home, tmp_path, monkeypatch):
+    user = Path.home()
+    repo = user / ".cache/huggingface/hub/models--org--repo"
+    blob = tiny.write(repo / "blobs/abc123")
+    for commit in ("1", "2"):
+        (repo / "snapshots" / commit).mkdir(parents=True)
+        (repo / "snapshots" / commit / "hub-Q8_0.gguf").symlink_to("../../blobs/abc123")
+    tiny.write(user / ".cache/llama.cpp/org_flat.gguf")
+    tiny.write(user / ".lmstudio/models/pub/name/studio.gguf")
+    tiny.write(user / ".cache/lm-studio/models/pub/name/older.gguf")
+    tiny.write(tmp_path / "moved/models/pub/name/pointed.gguf")
+    (user / ".lmstudio-home-pointer").write_text(f"{tmp_path / 'moved'}\n")
+    monkeypatch.delenv("OLLAMA_MODELS")
+    tiny.write(user / ".ollama/models/blobs/sha256-aa")
+    manifests = user / ".ollama/models/manifests/registry.ollama.ai/library/llama3"
+    manifests.mkdir(parents=True)
+    layer = {"mediaType": "application/vnd.ollama.image.model", "digest": "sha256:aa"}
+    (manifests / "8b").write_text(json.dumps({"layers": [layer]}))
+    (manifests / "broken").write_text("{")
+    own = user / "mes modèles"
+    tiny.write(own / "été 1.GGUF")
+    tiny.write(own / "split.gguf", tensors_a_file=8)
+    (own / "again.gguf").symlink_to(blob)
+    (own / "gone.gguf").symlink_to("nowhere")
+    (own / "loop").symlink_to(own)
+    (own / "private").mkdir(mode=0)
+    home.paths.config.write_text('model_dirs = ["~/mes modèles", "/no/such"]', encoding="utf-8")
+
+    found = [m for m in home.catalog.models() if not m.path.startswith("/usr")]
+    assert [(model.name, model.source, model.usable) for model in found] == [
+        ("gone", "folder", False),
+        ("hub-Q8_0", "huggingface", True),
+        ("llama3:8b", "ollama", True),
+        ("older", "lmstudio", True),
+        ("org_flat", "llama.cpp", True),
+        ("pointed", "lmstudio", True),
+        ("split", "folder", True),
+        ("studio", "lmstudio", True),
+        ("été 1", "folder", True),
+    ]
+    assert home.catalog.find("org/repo:Q8_0").name == "hub-Q8_0"
+    (own / "private").chmod(0o700)
+
+
+@pytest.mark.parametrize(
+    ("options", "kind", "why"),
+    [
+        ({}, "chat", None),
+        ({"template": None}, "base", None),
+        ({"family": "bert"}, "embedding", "embedding model"),
+        ({"metadata": {"llama.pooling_type": 1}}, "embedding", "embedding model"),
+        ({"family": "clip"}, "projector", "vision projector"),
+        ({"metadata": {"general.type": "adapter"}}, "adapter", "adapter"),
+        ({"weights": False}, "vocabulary", "vocabulary only"),
+        ({"family": "eagle3"}, "draft-head", "draft head"),
+        ({"family": "dflash"}, "draft-head", "draft head"),
+        ({"family": "novel"}, "chat", "unknown architecture"),
+    ],
+)
+def test_kinds_are_told_by_metadata(tmp_path, options, kind, why):
+    model = describe(tiny.write(tmp_path / "chat-instruct.gguf", **options))
+    assert model.kind == kind
+    assert why in model.problem if why else model.usable
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda data: b"", "is empty"),
+        (lambda data: data[:900], "incomplete: it is cut short in the header"),
+        (lambda data: data[:-900], "incomplete: it is cut short in the weights"),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (lambda data: b"\n<!DOCTYPE html><html>", "HTML page"),
+        (lambda data: b"tjgg" + data[4:], "old GGML format"),
+        (lambda data: checkpoint.safetensors(checkpoint.weights()), "safetensors"),
+        (lambda data: data[:8] + struct.pack("<Q", 1 << 60) + data[16:], "the limit is 65,536"),
+    ],
+)
+def test_a_bad_file_is_a_row_that_names_its_cause(home, models, cli, damage, words):
+    models["small"].write_bytes(damage(models["small"].read_bytes()))
+    rows = {row["name"]: row["problem"] for row in cli("models", "--json").json}
+    assert words in rows["small"] and rows["big"] is None
+    refused = cli("ask", "-m", models["small"], "hi")
+    assert refused.status == 1 and words in refused.err
+
+
+def test_a_missing_shard_is_named(tmp_path):
+    first = tiny.write(tmp_path / "m.gguf", tensors_a_file=8)
+    (tmp_path / "m-00002-of-00003.gguf").unlink()
+    assert describe(first).problem == "is missing a shard: m-00002-of-00003.gguf"
+
+
+def test_experts_count_their_active_parameters(tmp_path):
+    model = describe(tiny.write(tmp_path / "m.gguf", "experts"))
+    assert (
+        model.parameters - model.active_parameters == tiny.LAYERS * 2 * 3 * tiny.WIDE * tiny.WIDTH
+    )
+
+
+def test_a_warm_scan_reads_only_what_changed(home, models, monkeypatch):
+    home.catalog.models()
+    tiny.write(models["small"], context=77)
+    read = []
+    monkeypatch.setattr(catalog, "describe", lambda path: read.append(path) or describe(path))
+    assert type(home)().catalog.models()[-1].context == 77
+    assert read == [models["small"]]
+
+
+def test_names(home, models):
+    assert home.catalog.find("SMA").name == home.catalog.find("small.gguf").name == "small"
+    with pytest.raises(DeckError, match="Did you mean small"):
+        home.catalog.find("smoll")
+    with pytest.raises(DeckError, match="fits 2 models"):
+        home.catalog.find("g")
+
+
+def test_a_moved_file_is_found_again(home, models):
+    (home.paths.models / "sub").mkdir()
+    moved = shutil.move(models["big"], home.paths.models / "sub")
+    assert home.catalog.find_moved(str(models["big"])).path == moved

@@ -1,0 +1,70 @@
+import pytest
+from msgspec.structs import replace
+
+from tests.support import tiny
+from tui.library import pairing
+from tui.library.describe import describe
+from tui.library.starters import best_fit, suggest_draft
+
+GB = 1 << 30
+
+
+@pytest.fixture
+def model(tmp_path):
+    def make(name, billions=0.1, **options):
+        made = describe(tiny.write(tmp_path / f"{name}.gguf", **options))
+        return replace(made, active_parameters=int(billions * 1e9), size_bytes=int(billions * GB))
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("options", "compatible", "words"),
+    [
+        ({}, True, "Same tokenizer. A good size"),
+        ({"tokens": tiny.vocabulary([f"<|pad{n}|>" for n in range(128)])}, True, "128 added"),
+        ({"tokens": ["<|other|>", *tiny.vocabulary()[1:]]}, True, "1 added"),
+        ({"tokens": tiny.foreign_vocabulary()}, False, "stand for other text"),
+        ({"tokens": [*tiny.vocabulary()[:-1], "zz"]}, False, "1 of 263"),
+        ({"tokens": tiny.vocabulary([f"w{n}" for n in range(999)])}, False, "the other lacks"),
+        ({"metadata": {"tokenizer.ggml.model": "llama"}}, False, "of type llama"),
+        ({"family": "bert"}, False, "embedding model"),
+    ],
+)
+def test_verdicts_follow_the_tokenizer_and_not_the_name(model, options, compatible, words):
+    verdict = pairing.judge(model("Qwen-7B", 7), model("Qwen-0.1B", **options))
+    assert verdict.compatible == compatible and words in verdict.reason
+
+
+@pytest.mark.parametrize(("target", "good", "large"), [(7, 1, 2), (14, 3, 7), (32, 7, 14)])
+def test_advice_on_size(model, target, good, large):
+    briefs = [pairing.judge(model("t", target), model("d", size)).brief for size in (good, large)]
+    assert briefs == ["", "too large"]
+
+
+def test_best_first_and_a_measurement_overrides_the_advice(model):
+    foreign = model("foreign", 0.01, tokens=tiny.foreign_vocabulary())
+    target, small, large = model("target", 7), model("small"), model("large", 4)
+
+    def order(speedups):
+        return [
+            v.model for v in pairing.candidates(target, [foreign, large, target, small], speedups)
+        ]
+
+    assert order({}) == [small, large, foreign]
+    assert order({large.key: 1.4}) == [large, small, foreign]
+
+
+@pytest.mark.parametrize(
+    ("ram", "vram", "threads", "name"),
+    [(24, 0, 2, "SmolLM2"), (2, 0, 2, "SmolLM2"), (32, 8, 8, "Llama"), (32, 12, 8, "Qwen 2.5")],
+)
+def test_the_starter_that_suits_a_machine(ram, vram, threads, name):
+    assert best_fit(ram * GB, vram * GB, threads).name.startswith(name)
+
+
+def test_a_relative_is_suggested_by_vocabulary(model):
+    target = model("anything", 7)
+    assert suggest_draft(target) is None
+    qwen = replace(target, family="qwen2", vocabulary=replace(target.vocabulary, size=152064))
+    assert "Qwen2.5-0.5B" in suggest_draft(qwen).sources[0]

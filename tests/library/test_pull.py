@@ -1,0 +1,176 @@
+"""The real hub client, against a local server."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import huggingface_hub
+import numpy as np
+import pytest
+
+from tests.support import checkpoint, tiny
+from tests.support.terminal import DRAFTDECK
+from tui.errors import Cancelled, DeckError
+from tui.library.hub import search
+from tui.library.job import Job
+from tui.library.pull import offers
+from tui.library.refs import HubRef, parse_ref
+from tui.library.stores import hub_cache
+from tui.native.model import NativeModel, Options
+from tui.runner.fetch import fetch
+
+
+@pytest.fixture
+def data(hub, tmp_path):
+    data = tiny.write(tmp_path / "source.gguf", quantized=True).read_bytes()
+    hub.repos["org/m-GGUF"] = {
+        "m-Q8_0.gguf": data,
+        "m-Q4_0.gguf": data + bytes(32),
+        "mmproj-F16.gguf": b"x",
+    }
+    return data
+
+
+def test_a_download_lands_in_the_shared_cache_and_is_not_repeated(hub, data, cli):
+    path = Path(cli("pull", "org/m-GGUF:q8_0").out.splitlines()[-1])
+    assert path.read_bytes() == data
+    assert huggingface_hub.try_to_load_from_cache("org/m-GGUF", path.name, hub_cache()) == str(path)
+    assert cli("pull", "org/m-GGUF").out.strip() == str(path) and len(hub.downloads) == 1
+
+
+def test_a_download_cut_short_resumes(hub, data, cli):
+    hub.cut_at = 40960
+    failed = cli("pull", "org/m-GGUF")
+    assert failed.status == 1 and "cut short" in failed.err and cli("models", "--json").json == []
+    hub.cut_at = None
+    assert Path(cli("pull", "org/m-GGUF").out.strip()).read_bytes() == data
+    assert hub.downloads[-1] == ("m-Q8_0.gguf", 40960)
+
+
+def test_a_cancelled_download_resumes(home, hub, data):
+    hub.pause = 0.005
+    job = Job(lambda stage, done, total: done > 9000 and job.cancel.set())
+    with pytest.raises(Cancelled):
+        fetch(home, ["org/m-GGUF"], job)
+    assert fetch(home, ["org/m-GGUF"], Job()).usable and hub.downloads[-1][1] > 9000
+
+
+def test_split_files_come_together(home, hub, tmp_path):
+    tiny.write(tmp_path / "big-Q4_0.gguf", tensors_a_file=8)
+    hub.repos["org/big"] = {f"Q4_0/{p.name}": p.read_bytes() for p in tmp_path.glob("big-*")}
+    assert [offer.label for offer in offers("org/big")] == ["Q4_0"]
+    model = fetch(home, ["org/big:Q4_0"], Job())
+    assert model.usable and model.shards == 3
+
+
+def test_a_gated_repository_needs_its_token(hub, data, cli, monkeypatch):
+    hub.gated["org/m-GGUF"] = "hf_secret"
+    assert "is gated" in cli("pull", "org/m-GGUF").err
+    monkeypatch.setenv("HF_TOKEN", "hf_secret")
+    assert cli("pull", "org/m-GGUF").status == 0
+
+
+@pytest.mark.parametrize(
+    ("ref", "fault", "words"),
+    [
+        ("org/none", None, "was not found"),
+        ("org/m-GGUF:Q2_K", None, "It has Q4_0, Q8_0"),
+        ("org/m-GGUF", "limited", "in 42 seconds"),
+        ("org/m-GGUF", "corrupt", "arrived damaged"),
+    ],
+)
+def test_refusals(hub, data, cli, ref, fault, words):
+    if fault:
+        setattr(hub, fault, True)
+    failed = cli("pull", ref)
+    assert failed.status == 1 and words in failed.err
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "words"),
+    [("HF_HUB_OFFLINE", "1", "offline mode"), ("HF_ENDPOINT", None, "Can't reach the hub")],
+)
+def test_no_hub(monkeypatch, unused_tcp_port, name, value, words):
+    monkeypatch.setenv(name, value or f"http://127.0.0.1:{unused_tcp_port}")
+    done = subprocess.run([*DRAFTDECK, "pull", "a/b"], capture_output=True, text=True)
+    assert done.returncode == 1 and words in done.stderr.splitlines()[-1]
+
+
+def test_disk_space_is_checked_first(hub, data, cli, monkeypatch):
+    usage = shutil.disk_usage("/")._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    assert "Not enough disk space" in cli("pull", "org/m-GGUF").err and not hub.downloads
+
+
+def test_search_and_offers(hub, data):
+    assert [hit.repo for hit in search("M-gguf")] == ["org/m-GGUF"]
+    assert [(o.label, o.size - len(data)) for o in offers("org/m-GGUF")] == [
+        ("Q8_0", 0),
+        ("Q4_0", 32),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "ref"),
+    [
+        ("a/b:q4_k_m", HubRef("a/b", "Q4_K_M")),
+        ("https://huggingface.co/a/b/tree/main", HubRef("a/b")),
+        (
+            "https://huggingface.co/a/b/resolve/main/x%20y.gguf?download=true",
+            HubRef("a/b", None, "x y.gguf"),
+        ),
+        ("models/b.gguf", None),
+        ("../b", None),
+    ],
+)
+def test_references(name, ref):
+    assert parse_ref(name) == ref
+
+
+def test_only_what_was_fetched_can_be_deleted(home, hub, data, models):
+    model = fetch(home, ["org/m-GGUF"], Job())
+    blob = Path(model.path).resolve()
+    home.owned.delete(model.path)
+    with pytest.raises(DeckError, match="didn't fetch"):
+        home.owned.delete(str(models["big"]))
+    assert not blob.exists() and len(home.catalog.models()) == 3
+
+
+@pytest.mark.parametrize(
+    ("quantization", "sharded", "error"),
+    [("F16", False, 0.02), ("F16", True, 0.02), ("Q8_0", True, 0.2)],
+)
+def test_a_conversion_computes_what_the_checkpoint_does(home, hub, quantization, sharded, error):
+    hub.repos["org/st"] = checkpoint.repository(sharded)
+    model = fetch(home, ["org/missing-GGUF", f"org/st:{quantization}"], Job())
+    native, tokens = NativeModel(Path(model.path), Options(64, 1)), list(range(90, 110))
+    logits = native.decode(tokens, 0, len(tokens)).copy()
+    native.close()
+    assert (model.kind, model.quantization) == ("chat", quantization)
+    assert np.abs(logits - checkpoint.logits(tokens)).max() < error
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"architectures": ["Qwen2ForCausalLM"]},
+        {"attention_bias": True},
+        {"quantization_config": {"bits": 4}},
+        {"rope_scaling": {"type": "yarn", "factor": 4}},
+        {"tokenizer": {"pre_tokenizer": {"type": "Metaspace"}}},
+    ],
+)
+def test_what_cannot_be_converted_is_refused_before_the_weights(hub, cli, change):
+    hub.repos["org/st"] = checkpoint.repository(**change)
+    assert "Pull a GGUF build" in cli("pull", "org/st").err
+    assert not any(name.endswith(".safetensors") for name, _ in hub.downloads)
+
+
+def test_an_interrupted_conversion_leaves_nothing(home, hub):
+    hub.repos["org/st"] = checkpoint.repository()
+    job = Job(lambda stage, done, total: stage == "Converting" and done and job.cancel.set())
+    with pytest.raises(Cancelled):
+        fetch(home, ["org/st"], job)
+    assert not [
+        path for path in home.paths.models.rglob("*") if path.is_file() and path.stat().st_size
+    ]

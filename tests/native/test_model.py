@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+from tests.support import tiny
+from tui.engine.cache import Cache
+from tui.engine.calibration import calibrate
+from tui.errors import Cancelled
+from tui.native.model import NativeModel, Options
+
+TEXT = list(range(100, 130))
+
+
+@pytest.fixture
+def model(tmp_path, request):
+    opened = NativeModel(
+        tiny.write(tmp_path / "m.gguf", getattr(request, "param", "dense")), Options(256, 1)
+    )
+    yield opened
+    opened.close()
+
+
+@pytest.mark.parametrize("model", tiny.KINDS, indirect=True)
+def test_a_rewind_leaves_no_trace_in_the_logits(model):
+    cache = Cache(model)
+    cache.feed(TEXT, 0)
+    cache.mark()
+    expected = cache.feed([105], 1).copy()
+    assert not np.allclose(cache.feed([105] * 20, 1), expected, atol=0.1)
+    cache.rewind(len(TEXT))
+    assert len(cache) == len(TEXT)
+    assert np.array_equal(cache.feed([105], 1), expected)
+
+
+def test_an_interrupted_pass_leaves_the_cache_usable(model):
+    cache = Cache(model)
+    cache.feed(TEXT, 0)
+    model.interrupt()
+    with pytest.raises(Cancelled):
+        cache.feed(TEXT, 1)
+    model.interrupt(False)
+    resumed = cache.feed([105], 1).copy()
+    cache.rewind(0)
+    cache.feed(TEXT, 0)
+    assert np.array_equal(cache.feed([105], 1), resumed)
+
+
+def test_a_pass_wider_than_a_batch_never_reaches_llama_cpp(model):
+    with pytest.raises(ValueError, match="can't hold"):
+        model.decode([5] * (model.batch + 1), 0, 1)
+
+
+def test_calibration_notices_a_rewind_that_only_claims_success(model):
+    assert calibrate(model, model.vocab, lambda _: None).rewinds
+    decode, truncate, rewinds = model.decode, model.truncate, []
+    model.truncate = lambda length: (rewinds.append(length), truncate(length))[1]
+    model.decode = lambda *arguments: decode(*arguments) + any(rewinds)
+    assert not calibrate(model, model.vocab, lambda _: None).rewinds
+
+
+def test_calibration_drops_a_width_that_differs_only_in_a_long_context(tmp_path):
+    model = NativeModel(tiny.write(tmp_path / "m.gguf"), Options(1024, 1))
+
+    def decode(tokens, start, outputs):
+        return np.full((outputs, model.n_vocab), len(tokens) == 3 and start > 500, np.float32)
+
+    model.decode = decode
+    assert calibrate(model, model.vocab, lambda _: None).exact[:3] == (1, 2, 4)
+    model.close()

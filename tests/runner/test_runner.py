@@ -1,0 +1,141 @@
+import pytest
+from msgspec.structs import replace
+
+from tests.support import tiny
+from tests.support.runs import ask, running, settings
+from tui.errors import DeckError, OutOfMemory
+from tui.library.placement import Placement
+from tui.runner import diagnosis, suite
+from tui.runner.events import Notice, Progress
+from tui.runner.loading import load_model
+from tui.runner.race import race, score
+from tui.settings import LOOKUP, OFF, Load, Speculation
+
+ALWAYS = Speculation(lookup=False, draft_tokens=3)
+
+
+def test_a_draft_takes_over_in_mid_reply_without_a_reload(home, models):
+    with running(home, models["big"], LOOKUP, ALWAYS) as runner:
+        runner.set_draft(OFF)
+        plain, native, small = (
+            ask(runner, "hi").tokens,
+            runner.target.native,
+            home.catalog.find("small"),
+        )
+
+        def listen(event):
+            if getattr(event, "stats", None) and event.stats.tokens == 10:
+                runner.set_draft(small).result()
+
+        reply = ask(runner, "hi", listen=listen)
+        assert reply.tokens == plain and reply.stats.by_source["draft"][1] > 0
+        assert runner.pairing.draft == small and runner.target.native is native
+
+
+def test_a_draft_that_fails_to_load_is_reported_and_the_last_one_stays(home, models):
+    with running(home, models["big"], LOOKUP) as runner:
+        small = home.catalog.find("small")
+        models["small"].unlink()
+        runner.set_draft(small).result()
+        assert len(ask(runner, "hi").tokens) == 48
+        assert (runner.pairing.draft, runner.pairing.wanted) == (LOOKUP, LOOKUP)
+        assert any(isinstance(e, Notice) and "draft is not used" in e.text for e in runner.heard)
+
+
+@pytest.mark.parametrize(("budget", "kept"), [(2048, 1), (0, 0)])
+def test_idle_drafts_stay_loaded_within_the_budget(home, models, budget, kept):
+    with running(home, models["big"], models["small"], draft_memory_mb=budget) as runner:
+        runner.set_draft(LOOKUP)
+        ask(runner, "hi")
+        assert len(runner.pairing.drafts) == kept
+
+
+def test_calibration_is_kept_for_the_same_conditions_only(home, models):
+    def calibrates(threads):
+        with running(home, models["big"], LOOKUP, threads=threads) as runner:
+            return any(isinstance(e, Progress) and "Calibrating" in e.what for e in runner.heard)
+
+    assert [calibrates(threads) for threads in (1, 1, 2)] == [True, False, True]
+
+
+def test_acceptance_is_remembered_for_the_pair(home, models):
+    with running(home, models["big"], models["small"], ALWAYS) as runner:
+        ask(runner, "hi")
+        learned = dict(runner.target.planner.odds.learned)
+    with running(home, models["big"], models["small"], ALWAYS) as runner:
+        assert len(learned) > 3 and runner.target.planner.odds.learned == learned
+
+
+@pytest.mark.parametrize(
+    ("measured", "exact", "widest", "shown"),
+    [
+        ((1, 2, 3), None, 3, True),
+        ((1, 2, 3), False, 32, False),
+        ((1,), None, 32, False),
+        ((1,), True, 1, True),
+    ],
+)
+def test_which_widths_are_used(home, models, measured, exact, widest, shown):
+    with running(home, models["big"], LOOKUP) as runner:
+        target, speculation = runner.target, Speculation(exact=exact, draft_tokens=40)
+        target.calibration = replace(target.calibration, exact=measured)
+        target.decoder.exact_widths = measured
+        assert (max(target.widths(speculation)), target.is_exact(speculation)) == (widest, shown)
+        assert bool(target.why_plain(speculation)) == (widest == 1)
+
+
+def test_a_race_learns_nothing_from_a_prompt_that_it_repeats(home, models):
+    with running(home, models["big"], LOOKUP, ALWAYS) as runner:
+        drafts = [OFF, LOOKUP, home.catalog.find("small")]
+        chosen = replace(settings(), speculation=ALWAYS)
+        laps = runner.submit(
+            lambda: list(race(runner, suite.built_in()[-1:], drafts, chosen, 3))
+        ).result()
+    assert [lap.draft for lap in laps[::3]] == drafts
+    for draft in drafts:
+        own = {
+            (lap.stats.accepted, lap.stats.prompt_evaluated) for lap in laps if lap.draft == draft
+        }
+        assert len(own) == 1 and score(laps, draft).same_text
+
+
+def test_a_failed_load_leaves_the_runner_usable(home, models, tmp_path):
+    hollow = tiny.write(tmp_path / "hollow.gguf", metadata={"llama.block_count": 3})
+    with running(home, models["big"]) as runner:
+        with pytest.raises(DeckError, match=r"can't load hollow\.gguf: .*blk\.2"):
+            runner.load(home.catalog.find(str(hollow)), OFF, Load(), ALWAYS).result()
+        runner.load(home.catalog.find("small"), OFF, Load(), ALWAYS).result()
+        assert ask(runner, "hi").text and not home.state.read().suspects
+
+
+def test_a_failed_allocation_is_retried_with_less_on_the_gpu(home, models, monkeypatch):
+    class Card:
+        buffers = {("CUDA0", "weights"): 5}
+
+        def __init__(self, path, options, progress):
+            self.gpu_layers = options.gpu_layers
+            if options.gpu_layers > 20:
+                raise OutOfMemory("cudaMalloc failed")
+
+        def handle(name):
+            return 1
+
+    def place(layers):
+        return Placement(64, 33, {"CUDA0": layers or 33})
+
+    monkeypatch.setattr("tui.native.model.NativeModel", Card)
+    said = []
+    resident = load_model(home.catalog.find("big"), place, Load(), "f16", Card, None, said.append)
+    assert resident.loaded.where == "18 layers on CUDA0, 15 layers on CPU"
+    assert len(said) == 2 and "didn't fit on the GPU" in said[0]
+
+
+@pytest.mark.parametrize(
+    ("vendor", "flag"),
+    [("nvidia", "CUDA"), ("amd", "HIP"), ("apple", "METAL"), ("intel", "VULKAN")],
+)
+def test_a_gpu_that_the_build_lacks_gets_a_pinned_command(monkeypatch, vendor, flag):
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    (problem,) = diagnosis.unused_gpus([vendor], ["CPU"], "0.3.38")
+    assert f"-DGGML_{flag}=on" in problem and problem.endswith("llama-cpp-python==0.3.38")
+    assert not diagnosis.unused_gpus([vendor], ["CUDA", "ROCm", "MTL", "Vulkan"], "0.3.38")

@@ -1,0 +1,113 @@
+"""Models without weights, behind the engine's own protocol, on a clock of their own."""
+
+import zlib
+
+import numpy as np
+
+from tui.engine.costs import CostCurve
+from tui.engine.events import Round
+from tui.engine.lookup import Lookup
+from tui.engine.loop import Decoder
+from tui.engine.model_drafter import ModelDrafter
+from tui.engine.odds import Odds
+from tui.engine.planner import Planner
+from tui.engine.prompt import Prompt
+from tui.settings import Sampling
+
+END = 0
+CPU = {1: 1.0, 2: 1.2, 3: 1.6, 4: 1.6, 6: 2.3, 8: 2.9, 16: 5.1}
+
+
+class Vocab:
+    """Token 0 ends the turn. The others are the given pieces, or else letters."""
+
+    bos, eos, wants_bos, specials = None, END, False, {}
+
+    def __init__(self, pieces=()):
+        self._pieces = pieces
+
+    def piece(self, token):
+        return self._pieces[token] if self._pieces else bytes([96 + token % 27])
+
+    def ends_turn(self, token):
+        return token == END
+
+    def is_control(self, token):
+        return False
+
+
+def babbler(seed, size=12, memory=2, error=0.0):
+    """Logits that follow from the last few tokens. `error` is how often they are wrong."""
+
+    def script(tokens):
+        wrong = zlib.crc32(repr(tokens).encode()) % 1000 < 1000 * error
+        row = 2 * np.random.default_rng([seed + wrong, *tokens[-memory:]]).normal(size=size)
+        row[END] = -50
+        return row
+
+    return script
+
+
+def reciter(text, size=64):
+    """Writes `text`, prompt included, and then ends its turn."""
+    return lambda tokens: 50.0 * (np.arange(size) == [*text, END][min(len(tokens), len(text))])
+
+
+class Model:
+    """It fails the test when it is used as a real cache can't be."""
+
+    batch = 32
+
+    def __init__(self, script, n_ctx=512, rewindable=True, costs=CPU, clock=None):
+        self.script, self.n_ctx, self.rewindable = script, n_ctx, rewindable
+        self.n_vocab = len(script([1]))
+        self.costs, self.clock = costs, clock or [0.0]
+        self.held, self.passes = [], []
+
+    def decode(self, tokens, start, outputs):
+        assert start == len(self.held) and 0 < len(tokens) <= self.batch
+        assert start + len(tokens) <= self.n_ctx and max(tokens) < self.n_vocab
+        self.held = self.held + list(tokens)
+        self.passes.append(len(tokens))
+        self.clock[0] += CostCurve(self.costs)(len(tokens))
+        ends = range(len(self.held) - outputs + 1, len(self.held) + 1)
+        return np.array([self.script(self.held[:end]) for end in ends], np.float32)
+
+    def truncate(self, length):
+        assert self.rewindable or length == 0
+        self.held = self.held[:length]
+        return True
+
+    def snapshot(self):
+        return list(self.held)
+
+    def restore(self, snapshot, length):
+        assert len(snapshot) == length
+        self.held = list(snapshot)
+        return True
+
+
+def decoder(target, draft=None, lookup=False, fixed=None, vocab=None):
+    planner = Planner(CostCurve(target.costs), sorted(target.costs), Odds())
+    planner.fixed, planner.lookup = fixed, Lookup() if lookup else None
+    planner.snapshot_seconds = None if target.rewindable else 0.01
+    if draft:
+        planner.draft = drafter(draft, target)
+    made = Decoder(target, vocab or Vocab(), planner, lambda: target.clock[0])
+    made.exact_widths = planner.widths
+    return made
+
+
+def drafter(draft, target):
+    draft.clock, draft.costs = target.clock, {1: 0.1, 2: 0.15, 32: 0.9}
+    return ModelDrafter(draft, target.n_vocab, CostCurve(draft.costs), lambda: target.clock[0])
+
+
+def write(made, prompt, seed=0, each_round=lambda: None, **sampling):
+    """The reply's tokens, its text and its statistics."""
+    tokens = []
+    for event in made.generate(Prompt("", list(prompt)), Sampling(**sampling), seed):
+        if isinstance(event, Round):
+            tokens += event.tokens
+            each_round()
+    return [t.id for t in tokens if t.id is not None], "".join(t.text for t in tokens), event.stats

@@ -1,0 +1,38 @@
+import functools
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from tui import settings, text
+
+EXAMPLE = (Path(__file__).parents[1] / "config.example.toml").read_text()
+
+
+def test_the_example_explains_every_setting_with_its_true_default():
+    document = tomllib.loads(re.sub(r"(?m)^# (?=\w+ = )", "", EXAMPLE))
+    del document["version"]
+    settings.check(document, "example", settings.Config)
+    assert settings.flatten(document).keys() == {f.key for f in settings.fields(settings.Config)}
+    defaults = re.sub(r"(?m)^# Example(?:.*\n)+?# \w+ = .*", "", EXAMPLE)
+    stated = tomllib.loads(re.sub(r"(?m)^# (?=\w+ = )", "", defaults))
+    assert len(settings.flatten(stated)) > 15
+    assert settings.build(stated) == settings.Config()
+
+
+@pytest.mark.parametrize(
+    ("key", "typed"),
+    [
+        ("sampling.stop", "a\\,b, \\n"),
+        ("load.tensor_split", "3.0, 1.0"),
+        ("prompt.thinking", "false"),
+    ],
+)
+def test_a_typed_value_is_spelt_back_the_same(key, typed):
+    built = settings.build(settings.nest({key: settings.parse(key, typed)}))
+    assert settings.spell(functools.reduce(getattr, key.split("."), built)) == typed
+
+
+def test_nothing_that_a_terminal_obeys_is_printable():
+    assert text.printable("\x1b[2J\x07\x9b\u202e\r\n\té") == "^[[2J^G\\x9b\\u202e\n\té"
