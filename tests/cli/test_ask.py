@@ -113,7 +113,7 @@ def test_a_closed_pipe_and_ctrl_c_end_it_quietly(models, ending):
 def test_escape_sequences_reach_a_terminal_as_text(tmp_path):
     model = tiny.write(tmp_path / "m.gguf", spoken=b"\x07\x1bc")
     with Terminal(
-        *DRAFTDECK, "ask", "-m", model, "-n", 99, "--temp", 3, "--seed", 1, "hi"
+        *DRAFTDECK, "ask", "-m", model, "-n", 99, "--temp", 1, "--seed", 1, "hi"
     ) as terminal:
         terminal.wait_for("seed 1")
     assert b"^G" in terminal.output and b"\x07" not in terminal.output

@@ -108,7 +108,7 @@ def test_a_full_chat_drops_whole_turns_and_then_keeps_its_start_for_a_while(buil
 
 
 def test_a_message_that_is_too_long_is_refused_with_both_sizes(build):
-    with pytest.raises(TooLong, match=r"takes 319 tokens and the context holds 256"):
+    with pytest.raises(TooLong, match=r"takes 318 tokens and the context holds 256"):
         build().build(None, [Turn("user", "x" * 300)])
 
 

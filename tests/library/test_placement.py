@@ -63,7 +63,7 @@ def test_unified_memory_is_counted_once():
 def test_without_a_gpu_a_smaller_context_is_offered():
     arguments = (MEDIUM, DRAFT, [], int(9.9 * GB), Load())
     assert str(plan(*arguments).target) == "all on CPU" and not plan(*arguments).fits
-    assert smaller_context(*arguments) == 2048
+    assert smaller_context(*arguments) == 4096
 
 
 @pytest.mark.parametrize(

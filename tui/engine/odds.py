@@ -25,6 +25,7 @@ _SOURCE_RATE = 0.02
 _MOOD_RATE = 0.2
 _MOOD_FADE = 0.93
 _LIMIT = 6.0
+_LOSING_STREAK = 12  # small steps would take hundreds of tokens to give up on a draft
 
 
 class Case(NamedTuple):
@@ -77,6 +78,7 @@ class Odds:
             key: value for key, value in (learned or {}).items() if abs(value) <= _LIMIT
         }
         self._mood = {DRAFT: 0.0, LOOKUP: 0.0}
+        self._misses = 0
 
     def chance(self, case: Case) -> float:
         learned = self.learned.get(case.name, 0.0) + self.learned.get(case.source, 0.0)
@@ -89,6 +91,10 @@ class Odds:
         if not alone:
             self._shift(case.source, _SOURCE_RATE * surprise)
             self._mood[case.source] += _MOOD_RATE * surprise
+        if not alone and case.source == DRAFT:
+            self._misses = 0 if hit else self._misses + 1
+            if self._misses and self._misses % _LOSING_STREAK == 0:
+                self.reassess([False] * _LOSING_STREAK)
 
     def reassess(self, outcomes: list[bool]) -> None:
         """Weigh a batch of the draft's guesses as a fresh opinion of it."""

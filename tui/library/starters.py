@@ -52,8 +52,10 @@ def starters() -> tuple[Starter, ...]:
 
 
 def best_fit(ram: int, vram: int, threads: int) -> Starter:
+    """The largest pair that a GPU holds whole, or else the largest that runs well."""
+    whole = [pair for pair in starters() if pair.memory <= vram]
     good = [pair for pair in starters() if pair.fit(ram, vram, threads) == "good"]
-    return (good or starters()[:1])[-1]
+    return (whole or good or starters()[:1])[-1]
 
 
 def suggest_draft(target: ModelInfo) -> Source | None:
