@@ -9,7 +9,7 @@ from tests.support.terminal import DRAFTDECK, Terminal
 
 KEYS = {"text", "tokens", "prompt", "prompt_tokens", "stop_reason", "seed", "draft", "drafted"}
 KEYS |= {"accepted", "exact", "tokens_per_second", "seconds_to_first_token", "warnings"}
-BIG = ("ask", "-m", "big", "-t", "1")
+BIG = ("ask", "-m", "big", "-t", "1", "--min-p", "0.2")
 
 
 def test_json_and_the_same_reply_with_any_draft(cli, models):
@@ -101,7 +101,7 @@ def test_a_context_beyond_the_memory_is_a_sentence(models):
 
 @pytest.mark.parametrize("ending", [signal.SIGPIPE, signal.SIGINT])
 def test_a_closed_pipe_and_ctrl_c_end_it_quietly(models, ending):
-    command = [*DRAFTDECK, *BIG, "-c", "100000", "hi"]
+    command = [*DRAFTDECK, *BIG, "-c", "100000", "--temp", "0", "hi"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.read(5)
         process.stdout.close() if ending == signal.SIGPIPE else process.send_signal(ending)

@@ -75,7 +75,7 @@ class Terminal:
         self._drawn = len(self.output)
         return "\n".join(self._screen.display)
 
-    def wait_for(self, pattern, seconds=60):
+    def wait_for(self, pattern, seconds=30):
         end = time.monotonic() + seconds
         while not (found := re.search(pattern, self.text)):
             assert time.monotonic() < end, f"no {pattern!r} on the screen:\n{self.text}"

@@ -88,7 +88,7 @@ def given(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def flags_layer(values: dict[str, Any]) -> "Layer":
-    from tui import settings, text
+    from tui import files, settings, text
 
     flat: dict[str, Any] = {}
     labels = {"draft": "--model-draft", "sampling.stop": "--stop"}
@@ -110,6 +110,8 @@ def flags_layer(values: dict[str, Any]) -> "Layer":
                 settings.check_value(key, value, labels[key])
         except DeckError as error:
             raise UsageError(str(error)) from None
+    if "{" not in (flat["prompt.template"] or "{"):  # it may be saved in a profile, elsewhere
+        flat["prompt.template"] = str(files.expand(flat["prompt.template"]).absolute())
     return settings.nest(flat)
 
 

@@ -79,9 +79,6 @@ def save(name: str, **values: Any) -> None:
                 flags[key] = home.catalog.find(flags[key]).path
             except NotOnDisk:
                 continue  # it is fetched when the profile is first used
-    template = flags.get("prompt", {}).get("template", "{")
-    if "{" not in template:
-        flags["prompt"]["template"] = str(files.expand(template).absolute())
     stored = home.profiles.load(name) if files.exists(home.profiles.path(name)) else None
     base = home.profiles.load(values["profile"]) if values["profile"] else stored
     layer = settings.merge(base or {}, flags)

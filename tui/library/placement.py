@@ -47,7 +47,9 @@ class Placement:
         used = {name: count for name, count in places.items() if count}
         if len(used) == 1:
             return f"all on {next(iter(used))}"
-        return ", ".join(f"{count} layers on {name}" for name, count in used.items())
+        return ", ".join(
+            f"{count} layer{'s' * (count > 1)} on {name}" for name, count in used.items()
+        )
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from tui.store.chat import Chat
 class Launch:
     home: Home
     layer: Layer = field(default_factory=dict)  # the profile or the last pairing, and the flags
-    flags: Layer = field(default_factory=dict)
     profile: str | None = None
     chosen: bool = False  # the user named the model or the profile in this run
     chat: Chat | None = None
@@ -26,7 +25,7 @@ def prepare(
     home: Home, flags: Layer, profile: str | None, resume: bool = False, chat_id: int | None = None
 ) -> Launch:
     home.config  # noqa: B018 (a broken config is an error now, not on the screen)
-    launch = Launch(home, flags=flags, chosen=profile is not None or "target" in flags)
+    launch = Launch(home, chosen=profile is not None or "target" in flags)
     start: Layer = {}
     try:
         launch.profile, start = home.starting_point(flags, profile)

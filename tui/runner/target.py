@@ -88,7 +88,7 @@ class Target:
     def why_plain(self, speculation: Speculation) -> str | None:
         """Why there can be no guessing, if that is so."""
         if self.calibration is None:
-            return "it hasn't been calibrated yet"
+            return "it isn't calibrated; choosing a draft does that"
         if not self.calibration.rewinds:
             return "its cache can't be rewound"
         if speculation.exact and self.calibration.exact == (1,):

@@ -1,6 +1,8 @@
 """The app. It only wires the workspace, the actions and the screens together."""
 
+import asyncio
 import logging
+import os
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -50,15 +52,15 @@ class DeckApp(App[None], inherit_bindings=False):
         config = launch.home.config
         self.palettes, problems = themes.load(launch.home.paths.themes)
         self.palette = themes.starting(self.palettes, theme, launch, problems)
-        super().__init__()
+        super().__init__(ansi_color=True if os.environ.get("NO_COLOR") else None)
         self.guard: Callable[[], None] = lambda: None  # against native crashes, once it can load
         self.keys = Keymap(config.keys)
         launch.notices += filter(None, ("\n".join(problems), "\n".join(self.keys.problems)))
         self.workspace = Workspace(launch, self._hear)
         self.loading, self.fetching, self.drafting = Loading(self), Fetching(self), Drafting(self)
         self.chatting, self.browsing = Chatting(self), Browsing(self)
-        self._actions = (self.loading, self.fetching, self.drafting, self.chatting, self.browsing)
-        self._all_actions = (*self._actions, Keeping(self), Configuring(self), Viewing(self))
+        shared = (self.loading, self.fetching, self.drafting, self.chatting, self.browsing)
+        self._all_actions = (*shared, Keeping(self), Configuring(self), Viewing(self))
         self._launch, self._pulse, self._interrupted = launch, Pulse(self), 0.0
         plain = terminal.lacks_unicode() if config.ascii is None else config.ascii
         self._plain = terminal.Plain(ascii_only or plain)
@@ -96,6 +98,7 @@ class DeckApp(App[None], inherit_bindings=False):
                 await self.screen.ready.wait()
             elif command or event.key == "ctrl+c":
                 self.perform(command or self._interrupt())
+                await asyncio.sleep(0.002)  # if it opens a dialog, the next key belongs to that
                 return
         await super().on_event(event)
 

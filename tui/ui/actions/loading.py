@@ -56,15 +56,15 @@ class Loading(Actions):
         name, home, fetch = chosen.target or "", self.home, self.app.fetching.run
         async with self.preparing():
             model = await fetch(name, lambda job: find_model(home, name, True, job), needed=True)
-            if cautious and model.path in home.state.read().suspects:
+            state = home.state.read()
+            if cautious and model.path in state.suspects:
                 raise DeckError(
                     f"draftdeck stopped unexpectedly with {model.label} last time, so it was not "
                     f"loaded. Choose it in the library to try again. The log is {home.paths.log}"
                 )
+            small = chosen.draft or (LOOKUP if profile else state.drafts.get(model.path, LOOKUP))
             try:
-                draft = await fetch(
-                    chosen.draft or "", lambda job: find_draft(home, chosen.draft, True, job), True
-                )
+                draft = await fetch(small, lambda job: find_draft(home, small, True, job), True)
             except DeckError as error:
                 self.app.tell(f"The draft is not used. {error}", "error")
                 draft = LOOKUP

@@ -21,7 +21,7 @@ class Activity(Lines):
         for task in list(workspace.tasks.values())[:3]:
             right = Text(f"{task.detail} ", palette["muted"])
             if task.fraction is not None:
-                right += bar([(task.fraction, "█", palette["accent"])], 16, palette["border"])
+                right += bar([(task.fraction, "━", palette["accent"])], 16, palette["border"])
                 right.append(f" {task.fraction:4.0%}", palette["foreground"])
             lines.append(spread(Text(one_line(task.what)), right, width))
         if workspace.build_problem:

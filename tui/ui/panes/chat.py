@@ -58,7 +58,7 @@ class ChatPane(Pane):
             )
         if reading and reading.total > _LONG_PROMPT:
             done = bar(
-                [(reading.done / reading.total, "█", palette["accent"])], 12, palette["border"]
+                [(reading.done / reading.total, "━", palette["accent"])], 12, palette["border"]
             )
             return Text.assemble("Reading ", done, f" {reading.done}/{reading.total} tokens")
         if conversation.busy:
@@ -66,7 +66,7 @@ class ChatPane(Pane):
             return Text(words, palette["accent"])
         if workspace.problem:
             return Text(one_line(workspace.problem), palette["error"])
-        if pairing.target is None:
+        if pairing.target is None or workspace.preparing:
             return Text("Loading…" if workspace.preparing else "No model", palette["muted"])
         parts = [pairing.target.model.label, f"draft: {draft_label(pairing.draft)}"]
         parts.append(pairing.why_plain or wording.exactness(pairing.exact))

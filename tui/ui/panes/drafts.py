@@ -88,7 +88,7 @@ class DraftsPane(Pane):
                 name = source.sources[0].split("/")[1].split(":")[0].removesuffix("-GGUF")
                 offer = f"{self.deck.keys.hint('suggest')} fetches {name}, {source.gigabytes} GB."
                 lines.append(Text(f"No draft here fits. {offer}", palette["accent"]))
-        if why := workspace.runner.pairing.why_plain:
+        if (why := workspace.runner.pairing.why_plain) and not workspace.preparing:
             lines.append(Text(f"Speculation is off: {why}.", palette["warning"]))
         return lines + [Text(text.one_line(line), palette["muted"]) for line in self._placement()]
 

@@ -18,6 +18,7 @@ from tui.ui.workspace import Workspace
 _LEVELS = " ▁▂▃▄▅▆▇█"
 _UNAVAILABLE = "n/a"
 _HOT, _TOO_HOT = 80, 90
+_OTHER_LINES = 18  # the least that everything but the GPUs takes
 
 
 def _role(share: float, usual: str = "foreground") -> str:
@@ -44,6 +45,10 @@ class Gauges(Lines):
         workspace, self._width = self.deck.workspace, width
         readings = workspace.readings
         gpus = [list(self._gpu(index, gpu)) for index, gpu in enumerate(readings.gpus)]
+        if sum(map(len, gpus)) > height - _OTHER_LINES:
+            gpus = [
+                [self._brief_gpu(index, gpu) for index, gpu in enumerate(readings.gpus)]
+            ] * bool(gpus)
         sections = [
             list(self._memory(readings.memory, workspace)),
             self._meter("CPU", readings.cpu, _figure(readings.cpu and 100 * readings.cpu, "%")),
@@ -61,7 +66,7 @@ class Gauges(Lines):
     def _meter(
         self, name: str, share: float | None, value: str, role: str = "accent"
     ) -> list[Text]:
-        filled = bar([(share or 0, "█", self.palette[role])], self._width, self.palette["border"])
+        filled = bar([(share or 0, "━", self.palette[role])], self._width, self.palette["border"])
         return [self._line(name, Text(value)), filled]
 
     def _shares(
@@ -70,7 +75,7 @@ class Gauges(Lines):
         """Each part is a name, its bytes, a glyph and a colour. The rest of `used` is others'."""
         palette = self.palette
         others = max(used - sum(part[1] for part in parts), 0)
-        parts = [*parts, ("others" if parts else "used", others, "▒", _role(used / total, "muted"))]
+        parts = [*parts, ("others" if parts else "used", others, "╍", _role(used / total, "muted"))]
         shares = ((count / total, glyph, palette[role]) for _, count, glyph, role in parts)
         yield bar(shares, self._width, palette["border"])
         for name, count, glyph, role in parts if len(parts) > 1 else ():
@@ -89,8 +94,8 @@ class Gauges(Lines):
         ):
             if models:
                 caches = sum(loaded.ram.cache + loaded.ram.working for loaded in models)
-                parts.append((name, sum(loaded.ram.weights for loaded in models), "█", role))
-                parts.append((f"{name} cache", caches, "▓", role))
+                parts.append((name, sum(loaded.ram.weights for loaded in models), "━", role))
+                parts.append((f"{name} cache", caches, "═", role))
         used = ram_used(memory, workspace)
         yield self._line(
             "RAM limit" if memory.limited else "RAM", _fill(used, memory.total, self.palette)
@@ -113,7 +118,7 @@ class Gauges(Lines):
             name = "memory" if gpu.vendor == "worker" else "VRAM"
             yield spread(Text(name), _fill(gpu.used, gpu.total, palette), self._width)
             if gpu.used is not None and gpu.total:
-                ours = [] if gpu.ours is None else [("ours", gpu.ours, "█", "accent")]
+                ours = [] if gpu.ours is None else [("ours", gpu.ours, "━", "accent")]
                 yield from self._shares(ours, gpu.used, gpu.total)
         if gpu.vendor in ("nvidia", "amd"):
             celsius = gpu.celsius or 0
@@ -121,8 +126,12 @@ class Gauges(Lines):
             power = _figure(gpu.watts, " W") + (
                 f"/{gpu.watt_limit:.0f} W" if gpu.watt_limit else ""
             )
-            left = Text(f"temp {_figure(gpu.celsius, ' C')}", palette[heat])
+            left = Text(f"temp {_figure(gpu.celsius, '°C')}", palette[heat])
             yield spread(left, Text(power, palette["muted"]), self._width)
+
+    def _brief_gpu(self, index: int, gpu: Gpu) -> Text:
+        name = gpu.name if gpu.vendor == "worker" else f"GPU{index} {_figure(gpu.load, '%')}"
+        return self._line(name, _fill(gpu.used, gpu.total, self.palette))
 
     def _context_fill(self, workspace: Workspace) -> list[Text]:
         loaded, conversation = workspace.runner.pairing.target, workspace.conversation

@@ -67,7 +67,7 @@ def model_page(model: ModelInfo, plan: Plan | None, width: int, palette: Palette
 def stats_page(message: Message, stats: Stats, width: int, palette: Palette) -> Iterator[Text]:
     def rate(name: str, checked: int, accepted: int) -> Text:
         share = accepted / checked
-        drawn = bar([(share, "█", palette["draft"])], width - 36, palette["border"])
+        drawn = bar([(share, "━", palette["draft"])], width - 36, palette["border"])
         return Text.assemble(f"{name:14}", drawn, f" {share:4.0%} {accepted:>6} of {checked}")
 
     details = message.details

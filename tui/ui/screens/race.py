@@ -49,7 +49,7 @@ class RaceScreen(Dialog[str]):
             running, won = bool(live and live[0] == draft), bool(best and best[0] == draft)
             style = palette["success" if won else "accent" if running else "muted"]
             name = draft_label(draft) + ("" if isinstance(draft, str) else f" {draft.quantization}")
-            right = bar([(speed / fastest, "█", style)], width // 3, palette["border"])
+            right = bar([(speed / fastest, "━", style)], width // 3, palette["border"])
             right.append(f" {speed:6.1f} tok/s" if speed else " " * 13)
             right.append(f" {result.speedup:5.2f}×" if result else " " * 7, style)
             mark = "● " if won else "▸ " if running else "  "

@@ -44,7 +44,7 @@ def bar(parts: Iterable[tuple[float, str, Style]], width: int, rest: Style) -> T
     for share, glyph, style in parts:
         reached += max(share, 0)
         line.append(glyph * (min(round(reached * width), width) - len(line)), style)
-    return line.append("░" * (width - len(line)), rest)
+    return line.append("─" * (width - len(line)), rest)
 
 
 class Lines(Widget):

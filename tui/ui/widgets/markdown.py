@@ -125,7 +125,7 @@ class Markdown:
             width = max(self._width - sum(len(indent.rest) for indent in indents), 8)
             rows: list[Strip] = []
             loose = token.type == "paragraph_open" and not token.hidden
-            if lines and token.map and (token.level == 0 or loose):
+            if lines and lines[-1] is not BLANK and token.map and (token.level == 0 or loose):
                 lines.append(BLANK)
             match token.type:
                 case "list_item_open":

@@ -1,0 +1,58 @@
+"""The real app, with each reply replaced by a Markdown text played back at a set pace.
+
+    python -m benchmarks.paced TOKENS_A_SECOND [FLAGS ...]
+
+Every tenth token is a time stamp, so that a reader of the terminal can tell how far it lags.
+"""
+
+import itertools
+import re
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from tui import cli
+from tui.engine.events import Round, Stats, Token
+from tui.engine.loop import Decoder
+
+TEXT = """## A heading
+
+A paragraph of ordinary prose with **some emphasis** and `a name` in it, which goes on for long \
+enough to wrap, as the paragraphs of a real reply do, and then goes on a bit before it ends.
+
+- a first point that is short
+- a second point of the same kind
+
+```python
+def total(orders: list[dict]) -> float:
+    revenue = 0.0
+    for order in orders:
+        revenue += order["total"]
+    return revenue
+```
+
+"""
+STAMP = re.compile(rb"T(\d{7})")
+
+
+def now() -> int:
+    return int(time.time() * 1000) % 10_000_000
+
+
+def _played(pace: float, stopping: Any) -> Iterator[Round]:
+    started, count = time.monotonic(), 0
+    for count, piece in enumerate(itertools.cycle(re.findall(r"\s*\w+|\s*[^\w\s]+|\s+", TEXT)), 1):
+        time.sleep(max(started + count / pace - time.monotonic(), 0))
+        if stopping():
+            break
+        due = (now() - int(1000 * (time.monotonic() - started - count / pace))) % 10_000_000
+        stamp = f" T{due:07}" if count % 10 == 0 and re.match(r" \w", piece) else ""
+        yield Round((Token(0, stamp + piece, "target"),), Stats(count, tokens_per_second=pace))
+    yield Round((), Stats(count, stop_reason="cancelled"))
+
+
+if __name__ == "__main__":
+    pace = float(sys.argv.pop(1))
+    Decoder.generate = lambda self, prompt, sampling, seed, stopping: _played(pace, stopping)
+    cli.main()

@@ -1,0 +1,84 @@
+"""The real app, on a pseudo-terminal."""
+
+import base64
+import re
+import signal
+import termios
+
+import pytest
+
+from tests.support.terminal import CTRL_Q, DRAFTDECK, Terminal
+
+STREAMING = r"tok/s · .* (\d{3,}) tokens"
+
+
+def begin(terminal):
+    terminal.wait_for("draft: lookup only")
+    terminal.send("hello\r")
+    terminal.wait_for(STREAMING)
+
+
+@pytest.mark.parametrize("ending", ["SIGHUP", "SIGTERM", "end of input"])
+def test_it_saves_and_exits(endless, stored_reply, ending):
+    with Terminal(*DRAFTDECK, *endless, controlling=False) as terminal:
+        begin(terminal)
+        shown = int(terminal.wait_for(STREAMING)[1])
+        if ending == "end of input":
+            terminal.hang_up()
+        else:
+            terminal.process.send_signal(getattr(signal, ending))
+        assert terminal.process.wait(30) in (0, 120)  # 120: Python can't flush a dead terminal
+    assert len(stored_reply()) >= shown
+
+
+def test_a_reply_is_stored_as_it_streams(endless, stored_reply):
+    with Terminal(*DRAFTDECK, *endless) as terminal:
+        begin(terminal)
+        before = stored_reply()
+        stored_reply(len(before))
+        terminal.process.kill()
+    assert stored_reply().startswith(before)
+
+
+def test_a_native_abort_restores_the_terminal_and_is_not_repeated(home, endless, stored_reply):
+    with Terminal(*DRAFTDECK, *endless) as terminal:
+        begin(terminal)
+        # A signal sent to the process may land on any thread, as an abort may.
+        terminal.process.send_signal(signal.SIGABRT)
+        terminal.wait_for("had to stop")
+        terminal.drain(0.3)
+        assert terminal.process.wait(30) == 1
+        assert termios.tcgetattr(terminal.master)[3] & termios.ECHO
+    last_words = terminal.output.split(b"\x1b[?1049l")[-1].decode()
+    assert "llama.cpp aborted" in last_words and str(home.paths.log) in last_words
+    assert stored_reply()
+    with Terminal(*DRAFTDECK) as terminal:
+        terminal.wait_for("stopped unexpectedly")
+
+
+@pytest.mark.parametrize(
+    ("env", "unwanted"),
+    [
+        ({"COLORTERM": ""}, rb"[34]8;2;"),
+        ({"COLORTERM": "", "TERM": "xterm"}, rb"[34]8;[25];"),
+        ({"NO_COLOR": "1"}, rb"\x1b\[([0-9]+;)*([39][0-8]|4[0-8])[;m]"),
+        ({"LANG": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}, rb"[\x80-\xff]"),
+    ],
+    ids=["256 colours", "16 colours", "NO_COLOR", "not UTF-8"],
+)
+def test_it_keeps_to_what_the_terminal_has_and_copies_by_osc_52(
+    models, stored_reply, env, unwanted
+):
+    with Terminal(
+        *DRAFTDECK, "-m", "big", "-n", "20", "--temp", "0", env=env, size=(80, 24)
+    ) as terminal:
+        terminal.wait_for("draft: lookup only")
+        terminal.send("hello\r")
+        terminal.wait_for("token limit")
+        terminal.send("\x19")
+        terminal.wait_for("Copied")
+        terminal.send(CTRL_Q)
+        terminal.drain(0.5)
+        assert terminal.process.wait(30) == 0
+    assert not re.search(unwanted, terminal.output)
+    assert b"\x1b]52;c;" + base64.b64encode(stored_reply(18).encode()) in terminal.output

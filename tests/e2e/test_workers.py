@@ -1,0 +1,93 @@
+"""Real RPC workers on loopback."""
+
+import contextlib
+import json
+import socket
+import struct
+import subprocess
+import threading
+import time
+
+import pytest
+
+from tests.support.terminal import DRAFTDECK, Terminal
+from tui.native import devices
+
+pytestmark = pytest.mark.skipif(not devices.has_rpc(), reason="llama.cpp was built without RPC")
+
+
+@pytest.fixture
+def workers(unused_tcp_port_factory):
+    started = {}
+    for port in (unused_tcp_port_factory(), unused_tcp_port_factory()):
+        command = [*DRAFTDECK, "worker", "-p", str(port), "-t", "1"]
+        started[f"127.0.0.1:{port}"] = worker = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        while worker.poll() is None:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.05)
+    yield started
+    for worker in started.values():
+        worker.kill()
+        worker.wait()
+
+
+def ask(*flags):
+    command = [
+        *DRAFTDECK,
+        "ask",
+        "-m",
+        "big",
+        "-t",
+        "1",
+        "-n",
+        "40",
+        "--seed",
+        "1",
+        "--json",
+        "hello",
+    ]
+    return subprocess.run([*command, *flags], capture_output=True, text=True)
+
+
+def test_the_same_text_over_two_workers_with_and_without_a_draft(models, workers):
+    remote = ("--rpc", ",".join(workers))
+    plain = json.loads(ask(*remote, "--no-speculation").stdout)
+    drafted = json.loads(ask(*remote, "-md", "small", "--draft-tokens", "3").stdout)
+    assert plain["tokens"] == drafted["tokens"] and len(plain["tokens"]) == 40
+    assert drafted["accepted"] > 0 and not drafted["warnings"]
+
+
+def test_a_worker_that_dies_in_mid_reply_loses_no_chat(endless, workers, stored_reply):
+    with Terminal(*DRAFTDECK, *endless, "--rpc", ",".join(workers), size=(160, 45)) as terminal:
+        terminal.wait_for(r"(?s)Target: \d layers? on RPC0.*RPC1")
+        for address in workers:
+            terminal.wait_for(address)
+        terminal.send("hello\r")
+        shown = int(terminal.wait_for(r"tok/s · .* (\d+) tokens")[1])
+        next(iter(workers.values())).kill()
+        terminal.wait_for(r"connection to a worker .* was lost\. The chat is saved")
+        assert terminal.process.wait(30) == 1
+    assert len(stored_reply()) >= shown
+
+
+def test_an_absent_worker(models, unused_tcp_port):
+    failed = ask("--rpc", f"127.0.0.1:{unused_tcp_port}")
+    assert failed.returncode == 1 and "No worker at" in failed.stderr
+
+
+def test_a_worker_of_another_version(models):
+    def serve(server):
+        with contextlib.suppress(OSError):
+            while True:
+                with server.accept()[0] as client:
+                    if head := client.recv(9, socket.MSG_WAITALL):
+                        size = struct.unpack("<Q", head[1:])[0]
+                        client.recv(size, socket.MSG_WAITALL)
+                        client.sendall(struct.pack("<Q", size + 4) + b"\x63" + bytes(size + 3))
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=serve, args=(server,), daemon=True).start()
+        failed = ask("--rpc", f"127.0.0.1:{server.getsockname()[1]}")
+    assert failed.returncode == 1 and "another version" in failed.stderr

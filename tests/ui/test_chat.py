@@ -1,0 +1,169 @@
+import json
+
+from textual import events
+
+from tests.support import tiny
+from tui.store.chat import Chat, Message
+
+ENDLESS = {"sampling": {"max_tokens": -1, "temperature": 0}, "load": {"ctx_size": 200_000}}
+CODE = "<think>hmm</think>Two ways:\n\n```python\none = 1\n```\n\n```sh\necho two\n```"
+
+
+def store(home, *texts, title="stored"):
+    roles = ("user", "assistant")
+    chat = Chat(title, None, [Message(roles[n % 2], text) for n, text in enumerate(texts)])
+    home.chats.save(chat, chat.messages)
+
+
+async def test_a_reply_streams_with_its_figures_and_is_stored(home, models, start):
+    async with start(target="big", draft="small", speculation={"draft_tokens": 3}) as user:
+        await user.press("h", "i", "ctrl+j", "x", "enter")
+        await user.until(r"tok/s · ~[\d.]+× · \d+% accepted · exact")
+        await user.rest()
+        messages = user.messages
+        assert messages[0] == "hi\nx" and len(messages[1]) == 24
+        await user.press("f7")
+        await user.until("draft lookup target")
+        await user.press("f7")
+        await user.until("⟦miss⟧")
+        await user.enter("/stats")
+        await user.until(r"guess 1 +[━─]+ +\d+%")
+    assert [message.content for message in home.chats.load(1).messages] == messages
+
+
+async def test_regenerate_continue_edit_and_new(models, start):
+    async with start(target="big") as user:
+        await user.say("one")
+        await user.say("two")
+        before = user.messages
+        await user.say("/set seed 2")
+        await user.press("ctrl+r")
+        await user.rest()
+        assert user.messages[:3] == before[:3] and user.messages[3] != before[3]
+        await user.say("/continue")
+        assert len(user.messages[3]) == 48
+        await user.press("ctrl+up", "up", "enter")
+        await user.until("Editing")
+        await user.say("!")
+        assert user.messages[0] == "one!" and len(user.messages) == 2
+        await user.press("ctrl+n")
+        await user.until(lambda: not user.messages)
+        await user.press("up", "up", "up")
+        assert user.composer.text == "/set seed 2"
+
+
+async def test_escape_stops_and_gives_back_what_was_waiting(models, start):
+    async with start(target="big", **ENDLESS) as user:
+        await user.enter("first")
+        await user.until(lambda: len(user.messages) == 2)
+        await user.enter("second")
+        await user.until("waiting: second")
+        await user.press("escape")
+        await user.until("stopped")
+        assert len(user.messages) == 2 and user.composer.text == "second"
+
+
+async def test_a_message_sent_while_a_model_loads_waits_its_turn(models, start):
+    async with start() as user:
+        user.app.perform("model", "big")
+        await user.until(lambda: user.workspace.preparing or user.workspace.target)
+        await user.say("early")
+        assert user.messages[0] == "early" and len(user.messages) == 2
+
+
+async def test_a_message_that_is_too_long_stays_in_the_box(home, models, start):
+    async with start(target="big", load={"ctx_size": 64}) as user:
+        await user.say("x" * 5000)
+        await user.until(r"takes \d+ tokens and the context holds 64")
+        assert user.composer.value == "x" * 5000 and user.composer.text == "[text #1: 1 line]"
+    assert not home.chats.summaries()
+
+
+async def test_slash_commands_complete_and_mistakes_stay_in_the_box(models, start, tmp_path):
+    (tmp_path / "notes.md").write_bytes(b"\xef\xbb\xbf```\r\nx\r\n")
+    async with start(target="big") as user:
+        await user.press("/", "s", "y", "tab")
+        await user.say("Be brief.")
+        assert user.workspace.settings.system == "Be brief."
+        await user.paste(f"/read {tmp_path}/no")
+        await user.press("tab", "enter")
+        await user.until(r"\[notes.md #1: 5 lines\]")
+        await user.say("?")
+        await user.say("//help me")
+        await user.say("/usr/bin is?")
+        assert user.messages[::2] == [
+            "notes.md:\n````md\n```\nx\n````\n ?",
+            "/help me",
+            "/usr/bin is?",
+        ]
+        await user.enter("/drfat off")
+        await user.until("Did you mean /draft")
+        assert user.composer.text == "/drfat off"
+
+
+async def test_keys_that_arrive_in_one_packet_keep_their_order(home, models, start):
+    async with start(target="big") as user:
+        for key in ("a", "b", "backspace", "c", "ctrl+s", "p", "enter"):
+            user.app.post_message(events.Key(key, key if len(key) == 1 else None))
+        await user.until("Saved the profile p")
+        assert user.composer.text == "ac"
+
+
+async def test_scrolling_away_stops_the_following(home, models, start):
+    store(home, *(f"message {number}" for number in range(2000)))
+    async with start(target="big", resume=True) as user:
+        await user.until("message 1999")
+        await user.press("pageup")
+        await user.until(lambda: "message 1999" not in user.screen and "Ctrl+End" in user.screen)
+        await user.press("pagedown")
+        await user.until("message 1999")
+        await user.press("ctrl+home")
+        await user.until("message 0")
+        await user.press("ctrl+end")
+        await user.until("message 1999")
+
+
+async def test_reasoning_folds_and_text_leaves_the_app(home, start, tmp_path, models):
+    store(home, "how?", CODE)
+    async with start(resume=True) as user:
+        await user.until(r"▸ reasoning")
+        assert "hmm" not in user.screen
+        await user.press("ctrl+f", "ctrl+y")
+        await user.until("│ hmm")
+        assert user.app.clipboard == CODE.split("</think>")[1]
+        await user.enter("/code")
+        await user.press("down", "enter")
+        await user.until(lambda: user.app.clipboard == "echo two\n")
+        await user.enter(f"/write 1 {tmp_path}/a.py")
+        await user.enter(f"/export {tmp_path}/c.json")
+        await user.until(lambda: sum("Saved" in notice for notice in user.told) == 2)
+    assert (tmp_path / "a.py").read_text() == "one = 1\n"
+    assert json.loads((tmp_path / "c.json").read_text())["messages"][1]["content"] == CODE
+
+
+async def test_chats_are_searched_renamed_opened_and_deleted(home, models, start):
+    store(home, "about owls", title="first")
+    store(home, "about tea", title="second")
+    async with start(target="big") as user:
+        await user.press("ctrl+l", *"owls")
+        await user.until(lambda: "first" in user.screen and "second" not in user.screen)
+        await user.press("ctrl+r", *"birds", "enter")
+        await user.until("second")
+        await user.press("ctrl+d", "y")
+        await user.until(lambda: "birds" in user.screen and "second" not in user.screen)
+        await user.press("enter")
+        await user.until(lambda: user.messages == ["about owls"])
+        await user.enter("/title owls")
+        await user.until("Chat · owls")
+    assert [chat.title for chat in home.chats.summaries()] == ["owls"]
+
+
+async def test_markup_and_escape_sequences_stay_text(home, start):
+    nasty = "[red]x[/nope] \x1b[2J"
+    tiny.write(home.paths.models / "[b]\x1b[1m.gguf")
+    store(home, nasty, f"{nasty} <b>y</b> &#x202e;", title=nasty)
+    async with start(resume=True, size=(200, 40)) as user:
+        await user.until(r"\[b\]\^\[\[1m")
+        assert user.screen.count("[red]x[/nope] ^[[2J") == 3 and "<b>y</b> \\u202e" in user.screen
+        await user.paste(nasty)
+        assert "\x1b" not in user.screen and user.composer.value == nasty

@@ -1,0 +1,165 @@
+from tests.support import checkpoint, tiny
+from tui.library.starters import Source, starters
+from tui.monitor.readings import Memory
+from tui.runner.events import draft_label
+
+
+async def in_use(user, label):
+    await user.until(lambda: draft_label(user.workspace.runner.pairing.draft) == label)
+    await user.until(rf"● {label}")
+
+
+async def test_drafts_cycle_and_come_back_with_their_target(models, start):
+    async with start() as user:
+        await user.press("enter")
+        await in_use(user, "lookup only")
+        await user.until(r"✗ foreign +tokenizer")
+        for key, label in [("f9", "small"), ("ctrl+t", "off"), ("f8", "small")]:
+            await user.press(key)
+            await in_use(user, label)
+        await user.press("f3", "0")
+        await in_use(user, "off")
+        await user.press("end", "enter")
+        await user.until("foreign can't draft for big")
+        await user.press("f4")
+        await user.say("/draft small")
+        await user.enter("/model foreign")
+        await user.until("Drafts for foreign")
+        await in_use(user, "lookup only")
+        await user.rest()
+        await user.enter("/model big")
+        await in_use(user, "small")
+        await user.rest()
+    async with start(target="big") as user:
+        await in_use(user, "small")
+    async with start() as user:
+        await in_use(user, "small")
+        await user.enter("/unload")
+        await user.until(lambda: user.workspace.runner.target is None)
+
+
+async def test_a_race_leaves_its_results_and_its_winner(models, start):
+    async with start(target="big") as user:
+        await user.press("f6")
+        winner = await user.until("Winner: ") or user.screen.split("Winner: ")[1].split(",")[0]
+        assert "All gave the same text" in user.screen
+        await user.press("enter")
+        await in_use(user, winner)
+        await user.until(r"small Q8_0 +\d\.\d\d×")
+        await user.press("f6", "w", *"story", "enter")
+        await user.until("Find my best draft: story")
+        await user.press("escape")
+        await user.say("still working")
+        assert len(user.messages) == 2
+
+
+async def test_profiles(home, models, start):
+    async with start(target="big", draft="small") as user:
+        await user.press("ctrl+g", *"top_k", "enter", *"x", "enter")
+        await user.until("sampling.top_k must be")
+        await user.press("enter", "7", "enter", "escape")
+        await user.say("/set ctx_size 512")
+        await user.until("0/512")
+        await user.press("ctrl+s", *"work", "enter")
+        await user.until("Saved the profile work")
+        await user.say("/draft off")
+        await user.enter("/save plain")
+        await user.until("Chat · plain")
+        await user.press("ctrl+o", "down", "ctrl+f")
+        await user.until("work +default")
+        await user.press("ctrl+r", *"job", "enter")
+        await user.until("job +default")
+        await user.press("enter")
+        await in_use(user, "small")
+        await user.press("ctrl+o", "down", "ctrl+d", "y")
+        await user.until(lambda: home.profiles.names() == ["job"])
+    models["big"].rename(home.paths.models / "moved")
+    (home.paths.models / "sub").mkdir()
+    (home.paths.models / "moved").rename(home.paths.models / "sub/big.gguf")
+    async with start() as user:
+        await in_use(user, "small")
+        assert (user.workspace.profile, user.workspace.settings.sampling.top_k) == ("job", 7)
+        assert user.workspace.runner.pairing.target.n_ctx == 512
+
+
+async def test_the_library_filters_sorts_rescans_and_explains(home, models, start):
+    async with start() as user:
+        rows = user.app.main.library.rows
+        (home.paths.models / "a.gguf").touch()
+        await user.press("r")
+        await user.until(r"✗ a +damaged")
+        await user.press("s")
+        assert rows.items[0].name == "foreign"
+        await user.press("slash", *"q8 sm", "enter")
+        await user.until(lambda: [model.name for model in rows.items] == ["small"])
+        await user.until("Plan for small: all on CPU")
+        await user.press("i")
+        await user.until("gpt2, 263 tokens")
+        await user.press("escape", "d")
+        await user.until("won't delete it")
+        await user.press("escape")
+        assert len(rows.items) == 4
+
+
+async def test_the_first_run_fetches_a_pair_with_one_key(hub, start, monkeypatch):
+    monkeypatch.setattr("tui.ui.screens.first_run.best_fit", lambda *_: starters()[0])
+    for source in (starters()[0].target, starters()[0].draft):
+        hub.repos[source.sources[-1].split(":")[0]] = checkpoint.repository()
+    async with start(size=(80, 24)) as user:
+        await user.until("Welcome to draftdeck")
+        await user.press("enter")
+        await user.until("SmolLM2 1.7B · draft: SmolLM2 135M")
+        await user.say("hello")
+        assert len(user.messages) == 2
+
+
+async def test_search_fetch_cancel_resume_and_delete(hub, models, start, tmp_path):
+    data = tiny.write(tmp_path / "x.gguf").read_bytes()
+    hub.repos["org/zebra-GGUF"], hub.pause = {"zebra-Q4_0.gguf": data}, 0.2
+    async with start() as user:
+        await user.press("h", *"zeb")
+        await user.until("7 downloads")
+        await user.press("enter")
+        await user.until("Q4_0 .* fits")
+        await user.press("enter")
+        await user.until(r"Downloading: .*K/s")
+        await user.press("escape")
+        await user.rest()
+        hub.pause = 0
+        user.app.perform("pull", "https://huggingface.co/org/zebra-GGUF/blob/main/zebra-Q4_0.gguf")
+        await user.until(lambda: len(user.app.main.library.rows.items) == 4)
+        assert hub.downloads[-1][1] > 0
+        await user.press("f2", "end", "d", "y")
+        await user.until(lambda: len(user.workspace.models) == 3)
+
+
+async def test_a_suggested_draft_is_fetched_with_one_key(hub, models, start, monkeypatch):
+    hub.repos["org/kin"] = {"kin-Q8_0.gguf": models["small"].read_bytes()}
+    models["small"].unlink()
+    for module in ("actions.fetching", "panes.drafts"):
+        monkeypatch.setattr(f"tui.ui.{module}.suggest_draft", lambda _: Source(0.1, ("org/kin",)))
+    async with start(target="big") as user:
+        await user.until("No draft here fits")
+        await user.press("f3", "g")
+        await in_use(user, "kin")
+
+
+async def test_short_memory_offers_a_smaller_context(models, start, monkeypatch):
+    monkeypatch.setattr("tui.runner.runner.read_memory", lambda: Memory(0, 8 << 20))
+    async with start() as user:
+        await user.press("enter")
+        await user.until("Use a smaller context of 1024")
+        await user.press("s")
+        await user.until("0/1024")
+
+
+async def test_a_failed_load_leaves_a_usable_app(home, models, start):
+    tiny.write(home.paths.models / "hollow.gguf", metadata={"llama.block_count": 3})
+    async with start(target="hollow") as user:
+        await user.until("can't load hollow.gguf")
+        await user.enter("anyone?")
+        assert user.composer.text == "anyone?"
+        await user.press("f2", "home", "enter")
+        await in_use(user, "lookup only")
+        await user.say("")
+        assert len(user.messages) == 2
