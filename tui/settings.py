@@ -200,6 +200,12 @@ def merge(*layers: Layer) -> Layer:
     return nest({key: value for layer in layers for key, value in flatten(layer).items()})
 
 
+def changes(before: Layer, after: Layer) -> dict[str, Any]:
+    """What differs, by dotted keys. None stands for a setting that was unset."""
+    old, new = flatten(before), flatten(after)
+    return {key: new.get(key) for key in old | new if new.get(key) != old.get(key)}
+
+
 def check_value(key: str, value: object, label: str, shape: type[Settings] = Settings) -> None:
     """Raise unless `value` suits the setting. `label` is what the message calls it."""
     field = _FIELDS[shape][key]

@@ -39,6 +39,7 @@ def build(tmp_path):
         ("{{ m | tojson }}{{ '<é>' | tojson }}", '{"role": "user", "content": "hello"}"<é>"'),
         ("{{ m.content }}{% break %}never", "hello"),
         ("{% generation %}{{ m.content }}{% endgeneration %}", "hello"),
+        ("{{ m.reasoning_content.strip() }}{{ m.content }}", "hello"),
         ("{% if tools %}tools{% endif %}{{ m.content }}", "hello"),
         ("{% if tools is not none %}{{ tools | tojson }}{% endif %}{{ m.content }}", "hello"),
         ("{% for part in m.content %}{{ part.text }}{% endfor %}", "hello"),

@@ -75,7 +75,7 @@ async def test_a_message_that_is_too_long_stays_in_the_box(home, models, start):
     async with start(target="big", load={"ctx_size": 64}) as user:
         await user.say("x" * 5000)
         await user.until(r"takes \d+ tokens and the context holds 64")
-        assert user.composer.value == "x" * 5000 and user.composer.text == "[text #1: 1 line]"
+        assert user.composer.text == "x" * 5000
     assert not home.chats.summaries()
 
 
@@ -107,6 +107,41 @@ async def test_keys_that_arrive_in_one_packet_keep_their_order(home, models, sta
             user.app.post_message(events.Key(key, key if len(key) == 1 else None))
         await user.until("Saved the profile p")
         assert user.composer.text == "ac"
+
+
+async def test_a_long_paste_is_a_label_that_is_kept_or_dropped_whole(models, start):
+    async with start(target="big") as user:
+        await user.paste("short\n" * 20)
+        await user.press("ctrl+z")
+        await user.paste("long\n" * 1000)
+        assert user.composer.text == "[text #1: 1000 lines]"
+        await user.press("left", "x", "enter")
+        await user.until("was changed")
+        await user.press("ctrl+z", "end")
+        assert user.composer.value == "long\n" * 1000
+        await user.press("backspace")
+        assert user.composer.value == "" and not user.messages
+
+
+async def test_unsent_text_is_back_at_the_next_start(models, start):
+    async with start(target="big", **ENDLESS) as user:
+        await user.enter("first")
+        await user.enter("waiting")
+        await user.paste("half typed")
+    async with start() as user:
+        await user.until(lambda: user.composer.text == "waiting\nhalf typed")
+
+
+async def test_a_reopened_chats_system_prompt_stays_its_own(home, models, start):
+    chat = Chat("old", "pirate", [Message("user", "ahoy")])
+    home.chats.save(chat, chat.messages)
+    home.profiles.save("p", {"target": "big", "system": "mine"})
+    async with start(profile="p", resume=True) as user:
+        assert user.workspace.settings.system == "pirate"
+        await user.enter("/save p")
+        await user.until("Saved")
+        await user.say("/new")
+        assert user.workspace.settings.system == home.profiles.load("p")["system"] == "mine"
 
 
 async def test_scrolling_away_stops_the_following(home, models, start):

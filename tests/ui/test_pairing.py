@@ -1,3 +1,5 @@
+import threading
+
 from tests.support import checkpoint, tiny
 from tui.library.starters import Source, starters
 from tui.monitor.readings import Memory
@@ -36,6 +38,35 @@ async def test_drafts_cycle_and_come_back_with_their_target(models, start):
         await in_use(user, "small")
         await user.enter("/unload")
         await user.until(lambda: user.workspace.runner.target is None)
+
+
+async def test_cycling_keeps_a_draft_from_elsewhere_and_passes_a_broken_one(
+    home, models, start, tmp_path
+):
+    elsewhere = models["small"].rename(tmp_path / "small.gguf")
+    tiny.write(home.paths.models / "hollow.gguf", metadata={"llama.block_count": 3})
+    async with start(target="big", draft=str(elsewhere)) as user:
+        await user.until("hollow")
+        await user.press("f9")
+        await user.until("draft is not used")
+        await in_use(user, "small")
+        for label in ("off", "lookup only", "small"):
+            await user.press("f9")
+            await in_use(user, label)
+
+
+async def test_what_is_set_during_a_load_is_kept(home, models, start):
+    home.profiles.save("p", {"target": "big", "draft": "small"})
+    async with start() as user:
+        gate = threading.Event()
+        user.workspace.runner.submit(gate.wait)
+        user.app.perform("profile", "p")
+        await user.until(lambda: user.workspace.preparing)
+        user.app.perform("system", "Be brief.")
+        await user.until("system prompt is set")
+        gate.set()
+        await in_use(user, "small")
+        assert user.workspace.settings.system == "Be brief."
 
 
 async def test_a_race_leaves_its_results_and_its_winner(models, start):
@@ -149,6 +180,7 @@ async def test_short_memory_offers_a_smaller_context(models, start, monkeypatch)
     async with start() as user:
         await user.press("enter")
         await user.until("Use a smaller context of 1024")
+        await user.pilot.pause(0.6)
         await user.press("s")
         await user.until("0/1024")
 

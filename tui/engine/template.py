@@ -122,11 +122,13 @@ class ChatTemplate:
             variables |= {"enable_thinking": thinking, "thinking": thinking}
         # Most templates test for tools with `if`. The others want them defined, as none or empty.
         attempts: list[dict[str, Any]] = [{}, {"tools": None}, {"tools": []}]
-        for tools in attempts:
+        # A few insist on the reasoning behind each earlier reply, however empty.
+        attempts.append({"messages": [{**m, "reasoning_content": ""} for m in messages]})
+        for attempt in attempts:
             try:
-                return self._sandbox.render(self._source, variables | tools)
+                return self._sandbox.render(self._source, variables | attempt)
             except TemplateError as error:
-                if error.fatal or tools.get("tools") == []:
+                if error.fatal or attempt is attempts[-1]:
                     raise
         raise AssertionError("the last attempt returns or raises")
 

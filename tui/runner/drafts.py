@@ -1,6 +1,7 @@
 """Switching drafts without stopping the target."""
 
 import logging
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -26,6 +27,8 @@ class Drafts:
         self.wanted: Draft = OFF
         self.active: Draft = OFF
         self.shelf = Shelf()
+        self.failed: set[str] = set()  # by key; cycling passes these by
+        self._loading = threading.Lock()
         self._hardware = hardware
         self._emit = emit
         self._loader = ThreadPoolExecutor(1, "draft-loader")
@@ -33,8 +36,14 @@ class Drafts:
 
     def load(self, draft: ModelInfo, target: Target, load: Load, go_on: Callable[[], bool]) -> None:
         """Put a draft on the shelf, on the calling thread."""
-        if self.shelf.has(draft.key):
-            return
+        with self._loading:
+            if not self.shelf.has(draft.key):
+                self._load(draft, target, load, go_on)
+                self.failed.discard(draft.key)
+
+    def _load(
+        self, draft: ModelInfo, target: Target, load: Load, go_on: Callable[[], bool]
+    ) -> None:
         pairing.require_compatible(target.resident.loaded.model, draft)
         devices = placement.choose_devices(self._hardware.now(), load.devices)
 
@@ -56,27 +65,37 @@ class Drafts:
     def _warn(self, text: str) -> None:
         self._emit(Notice(text))
 
-    def want(self, draft: Draft, target: Target | None, load: Load) -> Future[None]:
+    def want(
+        self,
+        draft: Draft,
+        target: Target | None,
+        load: Load,
+        stopping: Callable[[], bool] = lambda: False,
+    ) -> Future[None]:
         """The future is done once `settle` can make the switch, or the switch has failed."""
         self.wanted = draft
         if isinstance(draft, str) or target is None or self.shelf.has(draft.key):
             ready: Future[None] = Future()
             ready.set_result(None)
             return ready
-        return self._loader.submit(self._load_in_background, draft, target, load)
+        return self._loader.submit(self._load_in_background, draft, target, load, stopping)
 
-    def _load_in_background(self, draft: ModelInfo, target: Target, load: Load) -> None:
+    def _load_in_background(
+        self, draft: ModelInfo, target: Target, load: Load, stopping: Callable[[], bool]
+    ) -> None:
         try:
             if self.wanted == draft:
-                self.load(draft, target, load, lambda: self.wanted == draft)
+                self.load(draft, target, load, lambda: self.wanted == draft and not stopping())
         except Cancelled:
-            pass
+            if self.wanted == draft and stopping():
+                self.wanted = LOOKUP
         except Exception as error:
             self.fail(draft, error)
 
     def fail(self, draft: Draft, error: Exception) -> None:
         """Say why, and carry on with what was in use before."""
         _log.warning("a draft failed", exc_info=error)
+        self.failed.add(draft_key(draft))
         if self.active == draft or self.active == OFF:
             self.active, self._applied = LOOKUP, None
         if self.wanted == draft:

@@ -18,6 +18,7 @@ class Launch:
     profile: str | None = None
     chosen: bool = False  # the user named the model or the profile in this run
     chat: Chat | None = None
+    chat_system: str | None = None
     notices: list[str] = field(default_factory=list)
 
 
@@ -47,8 +48,8 @@ def prepare(
             launch.chat = home.chats.load(latest[0].id) if latest else None
         except DeckError as error:
             launch.notices.append(str(error))
-    if launch.chat and launch.chat.system and "system" not in flags:
-        launch.layer["system"] = launch.chat.system
+    if launch.chat and "system" not in flags:
+        launch.chat_system = launch.chat.system or ""
     return launch
 
 

@@ -112,6 +112,7 @@ class Runner:
         self._unload()
         self._sandbox.start()
         self.drafts.wanted, self.load_settings = draft, load
+        self._publish()
         with self._home.state.remember() as state:
             state.suspects = [*{*state.suspects, model.path}]
         try:
@@ -121,7 +122,7 @@ class Runner:
             with self._home.state.remember() as state:
                 state.suspects = [path for path in state.suspects if path != model.path]
         self._publish()
-        self.drafts.want(self.drafts.wanted, self.target, load).result()
+        self.drafts.want(self.drafts.wanted, self.target, load, self.stopping).result()
         self.hardware.survey(load.rpc, connected=True)
         self._settle()
 
@@ -170,6 +171,7 @@ class Runner:
         return ready
 
     def _settle_soon(self) -> None:
+        self._publish()
         with contextlib.suppress(RuntimeError):  # the runner has been closed
             self.submit(self._settle)
 

@@ -65,11 +65,7 @@ class Profiles:
             # Reading first also refuses a newer or broken file, whose content would be lost.
             stored = documents.read_layer(path, Settings) if files.exists(path) else None
             if stored is not None and loaded is not None:
-                before = settings.flatten(loaded)
-                changed = {
-                    k: values.get(k) for k in before | values if values.get(k) != before.get(k)
-                }
-                values = settings.flatten(stored) | changed
+                values = settings.flatten(stored) | settings.changes(loaded, layer)
             document = {"version": documents.VERSION, **settings.nest(values)}
             try:
                 data = tomli_w.dumps(document).encode()

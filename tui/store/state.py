@@ -21,6 +21,7 @@ class State(msgspec.Struct, kw_only=True):
     profile: str | None = None  # in use with that target
     default_profile: str | None = None
     theme: str | None = None
+    unsent: str = ""  # what was in the input box, or waiting, when the app ended
     drafts: dict[str, str] = {}  # the last draft, by target
     # Speed-ups by target key, then by draft key or "lookup", then by workload.
     races: dict[str, dict[str, dict[str, float]]] = {}

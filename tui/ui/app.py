@@ -64,11 +64,11 @@ class DeckApp(App[None], inherit_bindings=False):
         self._launch, self._pulse, self._interrupted = launch, Pulse(self), 0.0
         plain = terminal.lacks_unicode() if config.ascii is None else config.ascii
         self._plain = terminal.Plain(ascii_only or plain)
+        self.main = MainScreen()
         self.animation_level = "none"
         self._apply_theme()
 
     def get_default_screen(self) -> Screen[None]:
-        self.main = MainScreen()
         return self.main
 
     def get_line_filters(self) -> Sequence[LineFilter]:
@@ -87,6 +87,7 @@ class DeckApp(App[None], inherit_bindings=False):
     def release(self) -> None:
         """Stop all work, store the chat and free the models."""
         self._pulse.close()
+        self.chatting.keep_unsent()
         self.fetching.cancel()
         self.workspace.runner.close()
         self.workspace.conversation.close()

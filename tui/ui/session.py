@@ -42,6 +42,7 @@ class _Session:
         time.sleep(0.1)
         self._restore_terminal()
         conversation.autosave.flush()
+        self._app.chatting.keep_unsent()
         saved = conversation.chat.messages and not conversation.autosave.problem
         return "The chat is saved, and --continue opens it. " if saved else ""
 
@@ -54,6 +55,7 @@ class _Session:
         workspace = self._app.workspace
         workspace.runner.stop()
         workspace.conversation.autosave.flush()
+        self._app.chatting.keep_unsent()
         self._app.call_later(self._app.exit)
         time.sleep(_GRACE_SECONDS)
         signal.alarm(2)  # ends the process if the database hangs too

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from tui import settings
 from tui.library.info import ModelInfo
 from tui.library.pairing import Verdict
@@ -29,6 +31,8 @@ class Workspace:
         self.profile = launch.profile
         self.saved: Layer | None = None  # the profile as it was read
         self.layer = launch.layer
+        self.chat_system = launch.chat_system  # a reopened chat's own, which no profile gets
+        self.outsiders: list[ModelInfo] = []  # drafts that were named by path
         self.target: ModelInfo | None = None  # chosen, though perhaps still loading
         self.preparing = False  # a pairing is being found, fetched or loaded
         self.problem: str | None = None  # why the last load failed
@@ -50,11 +54,22 @@ class Workspace:
     @layer.setter
     def layer(self, layer: Layer) -> None:
         self._layer = layer
-        self.settings: Config = settings.build(self.home.config_layer, layer)
+        self._built = settings.build(self.home.config_layer, layer)
+
+    @property
+    def settings(self) -> Config:
+        own = self.chat_system
+        return self._built if own is None else replace(self._built, system=own)
 
     def change(self, values: dict[str, object]) -> None:
         """Set settings by their dotted keys. None unsets one."""
         self.layer = settings.nest(settings.flatten(self.layer) | values)
+        if "system" in values:
+            self.chat_system = None
+
+    def note_draft(self, draft: Draft) -> None:
+        if not isinstance(draft, str) and draft not in self.outsiders:
+            self.outsiders.append(draft)
 
     @property
     def choices(self) -> list[Draft]:

@@ -2,10 +2,11 @@
 
 import asyncio
 import re
+from collections.abc import Callable
 from concurrent.futures import Future
 
 from tui import files, text
-from tui.errors import Cancelled, DeckError
+from tui.errors import DeckError
 from tui.runner.reply import Reply, check_message
 from tui.settings import MAX_MESSAGE_BYTES
 from tui.store.chat import Chat
@@ -21,6 +22,7 @@ class Chatting(Actions):
         typed = composer.value
         if not typed.strip():
             return
+        composer.require_whole_labels()
         if composer.text.startswith("/") and (command := parse(typed)):
             composer.take()
             self.app.perform(*command)
@@ -45,26 +47,35 @@ class Chatting(Actions):
             self._return_waiting()
             return
         message, replacing = workspace.waiting.pop(0)
+        before = self.conversation.chat.messages
         turn = self.conversation.send(message, workspace.settings, replacing)
-        self.app.start(self._follow(turn, message, replacing))
+
+        def refused() -> None:
+            if self.conversation.chat.messages is before:
+                self.app.main.chat.composer.give_back(message)
+                workspace.editing = replacing
+
+        self.app.start(self._follow(turn, refused))
+
+    def keep_unsent(self) -> None:
+        """At the exit, from any thread: the next start puts this back in the box."""
+        texts = [*(text for text, _ in self.workspace.waiting), self.app.main.chat.composer.value]
+        if unsent := "\n".join(texts).strip():
+            with self.home.state.remember() as state:
+                state.unsent = text.wellformed(unsent)
 
     def _return_waiting(self) -> None:
         while self.workspace.waiting:
             self.app.main.chat.composer.give_back(self.workspace.waiting.pop()[0])
 
-    async def _follow(
-        self, turn: Future[Reply], sent: str = "", replacing: int | None = None
-    ) -> None:
-        asked = self.conversation.chat.messages[-1:]
+    async def _follow(self, turn: Future[Reply], failed: Callable[[], None] = lambda: None) -> None:
         self.app.main.chat.transcript.top = None
         self.app.sync()
         try:
             await asyncio.wrap_future(turn)
-        except (DeckError, Cancelled):
+        except Exception:
             self._return_waiting()
-            if sent and not any(m in self.conversation.chat.messages for m in asked):
-                self.app.main.chat.composer.give_back(sent)
-                self.workspace.editing = replacing
+            failed()
             raise
         finally:
             self.resume()
@@ -136,8 +147,7 @@ class Chatting(Actions):
             await asyncio.sleep(0.02)
         self.conversation.open(chat)
         self.workspace.editing = None
-        if chat.id is not None:
-            self.workspace.change({"system": chat.system})
+        self.workspace.chat_system = None if chat.id is None else chat.system or ""
         self.app.main.go_to("chat")
 
     async def do_new(self, _: str) -> None:

@@ -66,8 +66,8 @@ class Configuring(Actions):
                 await self._manage(_KEYS[key], picked[1])
         layer = await background(lambda: self.home.profiles.load(name))
         self.app.main.go_to("chat")
-        await self.app.loading.open(layer, name)
-        self.workspace.saved = layer
+        self.workspace.chat_system = None
+        await self.app.loading.open(layer, name, layer)
 
     async def _manage(self, verb: str, name: str) -> None:
         home, new_name = self.home, None

@@ -2,14 +2,16 @@
 
 import asyncio
 import contextlib
+from pathlib import Path
 
 from msgspec.structs import replace
 
+from tui import files
 from tui.engine.template import Turn
 from tui.errors import Cancelled, DeckError
 from tui.library.pairing import require_compatible
 from tui.runner import results, suite
-from tui.runner.events import Draft, draft_setting
+from tui.runner.events import Draft, draft_key, draft_setting
 from tui.runner.fetch import find_draft
 from tui.runner.race import race, winner
 from tui.ui.actions.base import Actions, background
@@ -28,8 +30,12 @@ class Drafting(Actions):
         if target is None:
             workspace.verdicts, workspace.measured = [], {}
             return
+        listed = {model.key for model in models}
+        known = models + [
+            m for m in workspace.outsiders if m.key not in listed and files.exists(Path(m.path))
+        ]
         found = await background(
-            lambda: (results.verdicts(home, target, models), results.by_workload(home, target))
+            lambda: (results.verdicts(home, target, known), results.by_workload(home, target))
         )
         if workspace.target == target and workspace.models is models:
             workspace.verdicts, workspace.measured = found
@@ -38,6 +44,8 @@ class Drafting(Actions):
         target = self.target()
         if not isinstance(draft, str) and draft not in self.workspace.choices:
             await background(lambda: require_compatible(target, draft))
+            self.workspace.note_draft(draft)
+            await self.judge()
         ready = self.runner.set_draft(draft, self.workspace.settings.speculation)
         self.workspace.change({"draft": draft_setting(draft)})
         self.app.sync()
@@ -46,7 +54,8 @@ class Drafting(Actions):
         await self.app.loading.remember()
 
     async def _cycle(self, step: int) -> None:
-        choices = self.workspace.choices
+        failed = self.runner.drafts.failed
+        choices = [draft for draft in self.workspace.choices if draft_key(draft) not in failed]
         at = next((i for i, draft in enumerate(choices) if self.workspace.is_wanted(draft)), 0)
         await self.choose(choices[(at + step) % len(choices)])
 

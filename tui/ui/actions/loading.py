@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
 
 from tui import files, settings
 from tui.errors import Cancelled, DeckError, explain
@@ -14,26 +15,31 @@ from tui.settings import LOOKUP, OFF, Layer
 from tui.ui.actions.base import Actions, background
 from tui.ui.screens.dialog import Question
 
+if TYPE_CHECKING:
+    from tui.ui.app import DeckApp
+
 
 class Loading(Actions):
-    _latest: object = None  # the newest request, before which all others give way
-    _lock: asyncio.Lock | None = None
-    _last_drafts: dict[str, str] | None = None
+    def __init__(self, app: "DeckApp") -> None:
+        super().__init__(app)
+        self._latest: object = None  # the newest request, to which all others give way
+        self._lock = asyncio.Lock()
+        self._last_drafts = self.home.state.read().drafts
+        self._asked_with: Layer = {}
 
     @contextlib.asynccontextmanager
     async def preparing(self) -> AsyncIterator[None]:
         """One pairing is prepared at a time. Messages wait for it."""
-        self._latest = request = object()
-        self._lock = self._lock or asyncio.Lock()
-        if self.workspace.preparing:
+        if self._lock.locked():
             self.stop()
-            self._latest = request
+        self._latest = request = object()
         async with self._lock:
-            if self._latest is not request:
-                raise Cancelled
             self.workspace.preparing, self.workspace.problem = True, None
+            self._asked_with = self.workspace.layer
             self.app.sync()
             try:
+                if self._latest is not request:
+                    raise Cancelled
                 yield
             except DeckError as error:
                 self.workspace.problem = explain(error)
@@ -50,8 +56,10 @@ class Loading(Actions):
         self.runner.stop()
         self.app.fetching.cancel(needed=True)
 
-    async def open(self, layer: Layer, profile: str | None, cautious: bool = False) -> None:
-        """Take up a profile or the last pairing. `cautious` is for one nobody asked for."""
+    async def open(
+        self, layer: Layer, profile: str | None, saved: Layer | None, cautious: bool = False
+    ) -> None:
+        """Take up a pairing. `saved` is its profile as stored. `cautious`: nobody asked for it."""
         chosen = settings.build(self.home.config_layer, layer)
         name, home, fetch = chosen.target or "", self.home, self.app.fetching.run
         async with self.preparing():
@@ -68,7 +76,7 @@ class Loading(Actions):
             except DeckError as error:
                 self.app.tell(f"The draft is not used. {error}", "error")
                 draft = LOOKUP
-            await self.load(model, draft, layer, profile)
+            await self.load(model, draft, layer, profile, saved)
 
     async def choose(self, model: ModelInfo) -> None:
         """Load a model with the draft that it had last."""
@@ -89,12 +97,11 @@ class Loading(Actions):
             await self.load(model, self.runner.pairing.wanted, workspace.layer, workspace.profile)
 
     def _last_draft(self, model: ModelInfo) -> Draft:
-        if self._last_drafts is None:
-            self._last_drafts = self.home.state.read().drafts
         name = self._last_drafts.get(model.path, LOOKUP)
         if name in (OFF, LOOKUP):
             return name
-        return next((m for m in self.workspace.models if m.path == name and m.usable), LOOKUP)
+        known = (*self.workspace.models, *self.workspace.outsiders)
+        return next((m for m in known if m.path == name and m.usable), LOOKUP)
 
     def plan(self, model: ModelInfo) -> placement.Plan | None:
         try:
@@ -102,7 +109,14 @@ class Loading(Actions):
         except DeckError:
             return None
 
-    async def load(self, model: ModelInfo, draft: Draft, layer: Layer, profile: str | None) -> None:
+    async def load(
+        self,
+        model: ModelInfo,
+        draft: Draft,
+        layer: Layer,
+        profile: str | None,
+        saved: Layer | None = None,
+    ) -> None:
         """Call it while `preparing`."""
         if not model.usable:
             raise DeckError(model.clause())
@@ -111,8 +125,12 @@ class Loading(Actions):
         if request is None or self._latest is not request:
             raise Cancelled
         before, loaded = workspace.settings.load, runner.pairing.target
-        workspace.layer = layer | {"target": model.path, "draft": draft_setting(draft)}
+        meanwhile = settings.changes(self._asked_with, workspace.layer)
+        workspace.layer = settings.nest(settings.flatten(layer) | meanwhile)
+        workspace.change({"target": model.path, "draft": draft_setting(draft)})
+        workspace.note_draft(draft)
         workspace.profile, workspace.target = profile, model
+        workspace.saved = saved or workspace.saved
         chosen = workspace.settings
         self.app.start(self.app.drafting.judge())
         if loaded and loaded.model == model and before == runner.load_settings == chosen.load:
@@ -136,7 +154,10 @@ class Loading(Actions):
         smaller = placement.smaller_context(model, small, *runner.free_for(), load)
         answers = {"s": f"Use a smaller context of {smaller} tokens"} if smaller else {}
         question = Question(
-            f"{model.label} may not fit", placement.shortfall(plan), answers | {"y": "Load anyway"}
+            f"{model.label} may not fit",
+            placement.shortfall(plan),
+            answers | {"y": "Load anyway"},
+            sudden=True,
         )
         answer = await self.app.ask(question)
         if answer is None:

@@ -31,11 +31,19 @@ class Starting(Actions):
         self.workspace.build_problem = next(iter(build_problems()), None)
 
     async def _open(self, launch: Launch) -> None:
+        saved = None
         if launch.profile:
             with contextlib.suppress(DeckError):
-                self.workspace.saved = self.home.profiles.load(launch.profile)
-        await self.app.loading.open(launch.layer, launch.profile, cautious=not launch.chosen)
+                saved = self.home.profiles.load(launch.profile)
+        await self.app.loading.open(launch.layer, launch.profile, saved, cautious=not launch.chosen)
 
     async def _recall(self) -> None:
+        def take_unsent() -> str:
+            with self.home.state.remember() as state:
+                unsent, state.unsent = state.unsent, ""
+            return unsent
+
         composer = self.app.main.chat.composer
+        if self.home.state.read().unsent:
+            composer.give_back(await background(take_unsent))
         composer.sent = await background(lambda: self.home.chats.recent_inputs(200)) + composer.sent

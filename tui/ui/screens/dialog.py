@@ -1,6 +1,7 @@
 """Small dialogs: a page to read, a question and a line to type."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar, cast
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from tui.ui.app import DeckApp
 
 _Answer = TypeVar("_Answer")
+_TYPING_PAUSE = 0.5
 
 
 class Dialog(ModalScreen[_Answer | None]):
@@ -93,8 +95,12 @@ class Page(Dialog[None]):
 class Question(Dialog[str]):
     """Gives the key of the chosen answer."""
 
-    def __init__(self, title: str, question: str, answers: dict[str, str]) -> None:
+    def __init__(
+        self, title: str, question: str, answers: dict[str, str], sudden: bool = False
+    ) -> None:
+        """A `sudden` question may open in the middle of a sentence, so it waits for a pause."""
         self._question, self._answers = question, answers
+        self._pause, self._last_key = _TYPING_PAUSE * sudden, time.monotonic()
         super().__init__(title, "Esc cancel", Note(self._text))
 
     def _text(self, width: int) -> list[Text]:
@@ -103,7 +109,8 @@ class Question(Dialog[str]):
         return [Text(printable(self._question)), Text(), *answers]
 
     def press(self, key: str) -> bool:
-        if key in self._answers:
+        last, self._last_key = self._last_key, time.monotonic()
+        if key in self._answers and self._last_key - last >= self._pause:
             self.answer(key)
         return True
 

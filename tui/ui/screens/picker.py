@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.text import Text
 
-from tui.errors import DeckError
+from tui.errors import explain
 from tui.text import one_line, printable
 from tui.ui.screens.dialog import Dialog, Field
 from tui.ui.widgets.lines import spread
@@ -86,8 +86,8 @@ class Picker(Dialog[tuple[str, Any]]):
         try:
             self._rows.sync()
             found = await search(words)
-        except DeckError as error:
-            found = [Choice(None, "The search failed.", detail=str(error))]
+        except Exception as error:
+            found = [Choice(None, "The search failed.", detail=explain(error))]
         finally:
             self._empty = empty
         self._show(found)

@@ -7,9 +7,10 @@ from textual.binding import Binding
 from textual.widgets import TextArea
 
 from tui import text
+from tui.errors import DeckError
 from tui.ui import terminal
 
-_LONGEST_SHOWN = 4000
+_LONGEST_PASTED, _LONGEST_EDITED = 4000, 100_000
 _ACTIONS = {
     key: binding.action
     for binding in TextArea.BINDINGS
@@ -29,22 +30,47 @@ class Editor(TextArea):
         self.value = value
 
     @property
+    def _labels(self) -> str:
+        return "|".join(map(re.escape, self._held)) or "(?!)"
+
+    @property
     def value(self) -> str:
-        labels = "|".join(map(re.escape, self._held)) or "(?!)"
-        return re.sub(labels, lambda found: self._held[found[0]], self.text)
+        return re.sub(self._labels, lambda found: self._held[found[0]], self.text)
 
     @value.setter
     def value(self, value: str) -> None:
         self._held = {}
-        self.load_text(self._shown(value))
+        self.load_text(self._shown(value, _LONGEST_EDITED))
         self.move_cursor(self.document.end)
 
     def add(self, content: str, name: str | None = None) -> None:
         """Insert at the cursor. With a name, it always stands as a label."""
-        self.replace(self._shown(content, name), *self.selection, maintain_selection_offset=False)
+        shown = self._shown(content, _LONGEST_PASTED, name)
+        self.replace(shown, *self.selection, maintain_selection_offset=False)
 
-    def _shown(self, content: str, name: str | None = None) -> str:
-        plain = text.printable(content) == content and len(content) <= _LONGEST_SHOWN
+    def require_whole_labels(self) -> None:
+        """What a label stands for would be lost without a word if the label were sent as text."""
+        rest = re.sub(self._labels, "", self.text)
+        for label in self._held:
+            if label not in self.text and (
+                label[: label.rindex(":")] in rest or label[label.rindex("#") :] in rest
+            ):
+                raise DeckError(f"{label} was changed. Undo that with Ctrl+Z, or delete it all.")
+
+    def _delete_label(self, key: str) -> bool:
+        row, column = self.cursor_location
+        doomed = column - (key == "backspace")
+        for found in re.finditer(self._labels, self.document[row]):
+            if found.start() <= doomed < found.end() and self.selection.is_empty:
+                self.delete((row, found.start()), (row, found.end()))
+                return True
+        return False
+
+    def _watch_show_vertical_scrollbar(self) -> None:
+        """The bar takes no room, and wrapping again in the middle of an undo crashes Textual."""
+
+    def _shown(self, content: str, longest: int, name: str | None = None) -> str:
+        plain = len(content) <= longest and text.printable(content) == content
         if plain and not name and len(content.splitlines()) <= content.count("\n") + 1:
             return content
         lines = content.rstrip("\n").count("\n") + 1
@@ -60,7 +86,8 @@ class Editor(TextArea):
     async def _on_key(self, event: events.Key) -> None:
         # Textual runs a binding after the key has bubbled up, by when later letters of the same
         # packet are already in. Over a slow link that would reorder typing and Backspace.
-        if not self.intercept(event.key):
+        deleted = event.key in ("backspace", "delete") and self._delete_label(event.key)
+        if not deleted and not self.intercept(event.key):
             if event.key not in _ACTIONS:
                 return
             await self.run_action(_ACTIONS[event.key])
