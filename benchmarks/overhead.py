@@ -29,6 +29,7 @@ class _Instant:
     """Random logits with a clear winner, taken from a text. `spent` is the time in here."""
 
     n_ctx, n_vocab, batch, rewindable = 32768, _VOCABULARY, 128, True
+    spaces_first_word = False
 
     def __init__(self, text: np.ndarray, costs: dict[int, float], clock: list[float]) -> None:
         self.spent = 0.0

@@ -54,6 +54,7 @@ class Replayed:
     """A model and its vocabulary, played back from a trace. Passes advance a shared clock."""
 
     n_ctx, n_vocab, batch, rewindable = 4096, VOCABULARY, 128, True
+    spaces_first_word = False
 
     def __init__(self, costs: dict[int, float], clock: list[float], draft: str | None) -> None:
         self.trace: Trace = {}

@@ -36,3 +36,10 @@ def test_a_typed_value_is_spelt_back_the_same(key, typed):
 
 def test_nothing_that_a_terminal_obeys_is_printable():
     assert text.printable("\x1b[2J\x07\x9b\u202e\r\n\té") == "^[[2J^G\\x9b\\u202e\n\té"
+
+
+@pytest.mark.parametrize(
+    ("key", "typed", "value"), [("temperature", ".7", 0.7), ("seed", "007", 7)]
+)
+def test_numbers_as_people_type_them(key, typed, value):
+    assert settings.parse(f"sampling.{key}", typed) == value

@@ -3,6 +3,7 @@
 Flags, profiles and the config are all layers: nested dictionaries that hold only what was set.
 """
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -245,6 +246,9 @@ def parse(key: str, typed: str) -> object:
         return None
     expects = _FIELDS[Settings][key].expects
     value: object = typed.strip()
+    if expects.startswith(("a number", "a whole number")):
+        with contextlib.suppress(ValueError):
+            return (float if expects.startswith("a number") else int)(typed)
     if expects.startswith("a list"):
         items = [item.replace("\\,", ",") for item in re.split(r"(?<!\\),\s?", typed)]
         value = [item.replace("\\n", "\n") if key == "sampling.stop" else item for item in items]

@@ -114,3 +114,22 @@ def test_a_width_that_is_not_exact_marks_the_reply():
     assert write(made, PROMPT, max_tokens=9)[2].exact
     made.exact_widths = (1, 2)
     assert not write(made, PROMPT, max_tokens=9)[2].exact
+
+
+def test_a_drafts_window_does_not_outlive_its_text():
+    draft = Model(babbler(0), n_ctx=256)
+    made = decoder(Model(babbler(0), n_ctx=2048), draft, fixed=2)
+    write(made, [3] * 600, max_tokens=5)
+    write(made, [4] * 480, max_tokens=5)
+    assert len(draft.held) > 100
+
+
+@pytest.mark.parametrize("cut", range(1, 9))
+def test_a_recurrent_target_cuts_the_next_prompt_alike_with_any_draft(cut):
+    def evaluated(draft):
+        made = decoder(Model(babbler(0), rewindable=False), draft, fixed=5)
+        prompt = PROMPT * 9
+        reply = write(made, prompt, max_tokens=20 + cut)[0]
+        return write(made, [*prompt, *reply[:-2], 11, 11, 11], max_tokens=1)[2].prompt_evaluated
+
+    assert evaluated(None) == evaluated(Model(babbler(0, error=0.4)))

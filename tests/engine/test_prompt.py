@@ -137,3 +137,17 @@ def test_every_end_of_turn_token_ends_it(build):
     ends = ("<|eot_id|>", "<|eom_id|>", "<|end|>")
     vocab = build(tokens=tiny.vocabulary(ends)).vocab
     assert all(vocab.ends_turn(vocab.specials[name]) for name in (*ends, "<|im_end|>"))
+
+
+def test_indentation_at_the_start_of_a_reply_stays(build):
+    vocab = build().vocab
+    assert shown(vocab, "assistant\n", ["    x"]) == "    x"
+    assert shown(vocab, "Assistant:", [" x"]) == "x"
+
+
+def test_a_template_that_refuses_one_chat_is_used_for_the_next(build):
+    builder = build(
+        "{{ raise_exception('no') if 'bad' in messages[0].content }}{{ messages[0].content }}"
+    )
+    assert "<|im_start|>" in builder.build(None, [Turn("user", "bad")]).text
+    assert (builder.build(None, HELLO).text, builder.template.warning) == ("hello", None)

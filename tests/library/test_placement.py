@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from tui.errors import DeckError
 from tui.library.info import ModelInfo, Shape, Vocabulary
@@ -102,3 +103,8 @@ def test_no_device_is_ever_overfilled(free, target):
     made = plan(target, DRAFT, cards, 0, Load())
     for each in cards:
         assert sum(p.device_bytes.get(each.name, 0) for p in (made.target, made.draft)) <= each.free
+
+
+def test_learned_positions_end_at_the_trained_context():
+    old = replace(DRAFT, context=1024, shape=replace(DRAFT.shape, learned_positions=True))
+    assert plan(old, None, [], 0, Load(ctx_size=4096)).target.n_ctx == 1024

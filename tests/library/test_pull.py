@@ -174,3 +174,25 @@ def test_an_interrupted_conversion_leaves_nothing(home, hub):
     assert not [
         path for path in home.paths.models.rglob("*") if path.is_file() and path.stat().st_size
     ]
+
+
+def test_what_an_earlier_attempt_fetched_is_deleted_too(home, hub):
+    hub.repos["org/st"] = checkpoint.repository()
+    job = Job(lambda stage, done, total: stage == "Converting" and job.cancel.set())
+    with pytest.raises(Cancelled):
+        fetch(home, ["org/st"], job)
+    home.owned.delete(fetch(home, ["org/st"], Job()).path)
+    assert not list(hub_cache().glob("*/blobs/[0-9a-f]*"))
+
+
+def test_a_blob_that_another_tool_has_linked_stays(home, hub, data):
+    path = Path(fetch(home, ["org/m-GGUF"], Job()).path)
+    theirs = path.parents[1] / "newer" / path.name
+    theirs.parent.mkdir()
+    theirs.symlink_to(path.resolve())
+    home.owned.delete(str(path))
+    assert theirs.read_bytes() == data and not path.is_symlink()
+
+
+def test_a_link_chooses_by_its_folder_too():
+    assert HubRef("a/b", file="Q8_0/m.gguf").choose(["Q4_0/m.gguf", "Q8_0/m.gguf"]) == "Q8_0/m.gguf"

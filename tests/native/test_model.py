@@ -66,3 +66,11 @@ def test_calibration_drops_a_width_that_differs_only_in_a_long_context(tmp_path)
     model.decode = decode
     assert calibrate(model, model.vocab, lambda _: None).exact[:3] == (1, 2, 4)
     model.close()
+
+
+@pytest.mark.parametrize("character", ["A", " "])
+def test_a_very_long_word_is_tokenized_without_overflowing_the_stack(tmp_path, character):
+    path = tiny.write(tmp_path / "m.gguf", metadata={"tokenizer.ggml.pre": "gpt-4o"})
+    model = NativeModel(path, Options(64, 1))
+    assert len(model.vocab.encode(character * 100_000)) == 100_000
+    model.close()

@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from tests.support import tiny
 from tests.support.runs import ask, running, settings
+from tui.engine.template import Turn
 from tui.errors import DeckError, OutOfMemory
 from tui.library.placement import Placement
 from tui.runner import diagnosis, suite
@@ -89,7 +90,7 @@ def test_a_race_learns_nothing_from_a_prompt_that_it_repeats(home, models):
         drafts = [OFF, LOOKUP, home.catalog.find("small")]
         chosen = replace(settings(), speculation=ALWAYS)
         laps = runner.submit(
-            lambda: list(race(runner, suite.built_in()[-1:], drafts, chosen, 3))
+            lambda: list(race(runner, [suite.Case("w", (Turn("user", "hi"),))], drafts, chosen, 3))
         ).result()
     assert [lap.draft for lap in laps[::3]] == drafts
     for draft in drafts:
@@ -139,3 +140,18 @@ def test_a_gpu_that_the_build_lacks_gets_a_pinned_command(monkeypatch, vendor, f
     (problem,) = diagnosis.unused_gpus([vendor], ["CPU"], "0.3.38")
     assert f"-DGGML_{flag}=on" in problem and problem.endswith("llama-cpp-python==0.3.38")
     assert not diagnosis.unused_gpus([vendor], ["CUDA", "ROCm", "MTL", "Vulkan"], "0.3.38")
+
+
+def test_a_target_can_draft_for_itself_after_a_run_on_lookup(home, models):
+    for draft in (LOOKUP, models["big"]):
+        with running(home, models["big"], draft, ALWAYS) as runner:
+            stats = ask(runner, "hi").stats
+    assert stats.accepted == stats.drafted > 0
+
+
+def test_a_losing_streak_does_not_bench_a_good_draft_in_the_next_run(home, models):
+    with running(home, models["big"], models["big"]) as runner:
+        runner.target.planner.odds.learned["draft"] = -3
+        runner.target.remember()
+    with running(home, models["big"], models["big"]) as runner:
+        assert runner.target.planner.odds.learned["draft"] == -0.5

@@ -22,6 +22,7 @@ class Vocab:
     """Token 0 ends the turn. The others are the given pieces, or else letters."""
 
     bos, eos, wants_bos, specials = None, END, False, {}
+    spaces_first_word = False
 
     def __init__(self, pieces=()):
         self._pieces = pieces

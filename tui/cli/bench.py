@@ -50,7 +50,8 @@ def command(
     laps: list[Lap] = []
     total = runs * len(cases) * len(drafts)
 
-    with run.running(settings.LOOKUP) as runner:
+    largest = max(drafts[1:], key=lambda draft: 0 if isinstance(draft, str) else draft.size_bytes)
+    with run.running(largest) as runner:  # placement has to leave room for it
 
         def measure() -> None:
             run.status.show("Measuring", 0.0)

@@ -122,3 +122,6 @@ def use(name: str) -> None:
     with home.state.change() as state:
         state.profile, state.target = name, layer["target"]
         state.drafts[layer["target"]] = layer.get("draft", "lookup")
+    if state.default_profile not in (None, name) or "target" in home.config_layer:
+        first = "the default profile" if state.default_profile else "the config's target"
+        print(f"warning: {first} still comes first. See `profiles default`.", file=sys.stderr)

@@ -53,6 +53,11 @@ class Cache:
         if length < len(self.tokens):
             self._go_back(length)
 
+    def back_to_checkpoint(self) -> None:
+        """Where any rewind from further on would have led."""
+        self.unmark()
+        self._go_back(len(self.tokens))
+
     def _go_back(self, length: int) -> None:
         self._checkpoints = [point for point in self._checkpoints if point[0] <= length]
         if self._mark and self._mark[0] > length:

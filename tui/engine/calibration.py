@@ -37,6 +37,7 @@ class Audition(Struct, frozen=True):
     seconds: dict[int, float]
     first_opinion: dict[str, float]
     learned: dict[str, float]
+    times: int = 1  # that it has been timed
 
 
 class _Probe:

@@ -18,8 +18,8 @@ class Detokenizer:
         self._channels = Channels(prompt)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = self._channels.opening if fresh else ""
-        # SentencePiece writes a word's space before it, the first word's too.
-        self._strip_space = fresh
+        # SentencePiece writes a word's space before it, the first word's too. So does a transcript.
+        self._strip_space = fresh and (vocab.spaces_first_word or prompt.endswith(":"))
 
     def push(self, token: int) -> str:
         piece = self._vocab.piece(token)

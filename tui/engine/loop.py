@@ -93,6 +93,8 @@ class Decoder:
         near = len(self._unread) <= MAX_WIDTH and ended_at < len(prompt)
         if near and shared_prefix(cache.tokens + self._unread, prompt) == ended_at:
             self._catch_up(prompt, ended_at)
+        elif self._unread:
+            cache.back_to_checkpoint()
         steps = cache.read_prompt(prompt)
         cached = next(steps)
         if self._rounded_from is not None and cached <= self._rounded_from:

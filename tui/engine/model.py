@@ -13,6 +13,7 @@ class Vocab(Protocol):
     bos: int | None
     eos: int | None
     wants_bos: bool
+    spaces_first_word: bool
 
     @property
     def specials(self) -> dict[str, int]: ...

@@ -12,6 +12,7 @@ from tui.engine.sampling import Sampler
 from tui.settings import MAX_WIDTH, Sampling
 
 _CONFIDENCE_GRADES = (0.15, 0.25, 0.35, 0.45, 0.6, 0.75, 0.88, 0.96, 0.99)
+_SMALLEST_WINDOW = 64
 
 
 class ModelDrafter:
@@ -43,6 +44,9 @@ class ModelDrafter:
         if self._skipped >= len(tokens) - 1:
             self._skipped = 0
         self.commit(tokens)
+        if self._skipped and len(self._cache) < _SMALLEST_WINDOW:  # it was another text's window
+            self._cache.rewind(0)
+            self._skipped, self._settled = 0, len(tokens)
 
     def commit(self, tokens: list[int]) -> None:
         cache, start = self._cache, min(self._settled, len(self._cache))

@@ -107,6 +107,11 @@ class Odds:
         opinion = min(opinion + 1.0, 0.0)
         self.learned[DRAFT] = opinion if known is None else (known + opinion) / 2
 
+    def forgive(self, first_opinion: Mapping[str, float]) -> None:
+        """One hard text must not bench a good draft in later runs, too short for a retrial."""
+        if DRAFT in first_opinion:
+            self.learned[DRAFT] = max(self.learned.get(DRAFT, 0.0), first_opinion[DRAFT] - 0.5)
+
     def fade(self, tokens: int) -> None:
         for source in self._mood:
             self._mood[source] *= _MOOD_FADE**tokens

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tui.engine.model import Vocab
+from tui.errors import DeckError
 
 _CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -86,6 +87,7 @@ class ChatTemplate:
         self._source = source or ""
         self._as_parts = False
         self._has_system = True
+        self._set_aside: tuple[str, bool, bool] | None = None
         if not source:
             self._fall_back("The model has no chat template")
             return
@@ -95,13 +97,21 @@ class ChatTemplate:
             self._fall_back(f"The chat template is broken ({error})")
 
     def render(self, turns: Sequence[Turn], thinking: bool | None = None) -> str:
+        if self._set_aside:
+            self._source, self._as_parts, self._has_system = self._set_aside
+            self._set_aside, self.stops, self.warning = None, (), None
         if not self._has_system and len(turns) > 1 and turns[0].role == "system":
             turns = [Turn("user", f"{turns[0].content}\n\n{turns[1].content}"), *turns[2:]]
         try:
             return self._render(turns, thinking)
         except TemplateError as error:
+            if not error.fatal:  # it may only dislike this chat
+                self._set_aside = (self._source, self._as_parts, self._has_system)
             self._fall_back(f"The chat template failed ({error})")
+        try:
             return self._render(turns, thinking)
+        except TemplateError as error:
+            raise DeckError(f"No chat template could be rendered: {error}.") from error
 
     def _render(self, turns: Sequence[Turn], thinking: bool | None = None) -> str:
         messages = [

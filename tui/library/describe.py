@@ -193,4 +193,5 @@ def _shape(header: Header, family: str) -> Shape:
         output_bytes=output_bytes,
         embedding=embedding,
         feed_forward=at_layer("feed_forward_length", 0) or 4 * embedding,
+        learned_positions=any(t.name == "position_embd.weight" for t in header.tensors),
     )

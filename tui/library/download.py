@@ -53,9 +53,17 @@ class _Remote:
         return next((path.stat().st_size for path in (self.blob, self.partial) if path.exists()), 0)
 
 
+def _root(repo: hub.Repository) -> Path:
+    return hub_cache() / f"models--{repo.name.replace('/', '--')}"
+
+
+def cached_path(repo: hub.Repository, name: str) -> Path:
+    return _root(repo) / "snapshots" / repo.commit / name
+
+
 def download(repo: hub.Repository, names: list[str], job: Job) -> list[Path]:
     """Fetch files, carrying on from any earlier attempt. Gives their paths in the cache."""
-    root = hub_cache() / f"models--{repo.name.replace('/', '--')}"
+    root = _root(repo)
     try:
         remotes = [_locate(repo, name, root) for name in names]
         total = sum(remote.size for remote in remotes)

@@ -23,6 +23,7 @@ class Shape(Struct, frozen=True, array_like=True):
     output_bytes: int = 0  # 0 where the output layer is the input layer again
     embedding: int = 0
     feed_forward: int = 0
+    learned_positions: bool = False  # so there are none past the trained context
 
 
 class Vocabulary(Struct, frozen=True, array_like=True):

@@ -25,6 +25,8 @@ class Footprint:
 
 def context_size(model: ModelInfo, chosen: int | None) -> int:
     """A model trained for 128k tokens would spend gigabytes on a cache that few chats fill."""
+    if chosen and model.shape.learned_positions:
+        return min(chosen, model.context or chosen)
     return chosen or max(min(model.context or DEFAULT_CONTEXT, DEFAULT_CONTEXT), MIN_CONTEXT)
 
 

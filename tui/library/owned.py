@@ -41,7 +41,8 @@ class Owned:
                 raise DeckError(f"draftdeck didn't fetch {model}, so it won't delete it.")
             names = record.pop(model)
             shared = {name for others in record.values() for name in others}
-            for path in (Path(name) for name in names if name not in shared):
+            ours = {Path(name) for name in names if name not in shared}
+            for path in ours - _wanted_by_others(ours):
                 try:
                     path.unlink(missing_ok=True)
                 except OSError as error:
@@ -49,3 +50,11 @@ class Owned:
                 with contextlib.suppress(OSError):
                     path.parent.rmdir()
             files.write_atomic(self._path, json.dumps(record, indent=1).encode())
+
+
+def _wanted_by_others(paths: set[Path]) -> set[Path]:
+    """Blobs that another tool has since linked into a snapshot of its own."""
+    blobs = {path.resolve(): path for path in paths if path.parent.name == "blobs"}
+    snapshots = {path.parents[1] / "snapshots" for path in blobs.values()}
+    links = {link for folder in snapshots for link in folder.rglob("*") if link.is_symlink()}
+    return {blobs[blob] for link in links - paths if (blob := link.resolve()) in blobs}

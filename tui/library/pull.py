@@ -8,7 +8,7 @@ from tui.library import checkpoint, hub
 from tui.library.checkpoint import Unconvertible
 from tui.library.convert import BITS_A_WEIGHT, convert, parameter_count
 from tui.library.describe import describe
-from tui.library.download import download, require_room
+from tui.library.download import cached_path, download, require_room
 from tui.library.job import Job
 from tui.library.owned import Owned
 from tui.library.refs import HubRef, quantization_of
@@ -57,22 +57,24 @@ def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, job: Job) -> Pat
     job.fetched.clear()
     repo = hub.repository(ref.repo)
     builds = repo.builds()
-    sources: list[Path] = []
-    if first := ref.choose(list(builds)):
-        path = download(repo, builds[first], job)[0]
-    elif builds:
+    first, quantization = ref.choose(list(builds)), ref.quantization or DEFAULT_CONVERSION
+    if builds and not first:
         raise DeckError(
             f"{ref.repo} has no {ref.file or ref.quantization}. "
             f"It has {', '.join(repo.quantizations())}."
         )
-    else:
-        quantization = ref.quantization or DEFAULT_CONVERSION
-        stem = ref.repo.split("/")[1]
-        path = folder / ref.repo.replace("/", "--") / f"{stem}-{quantization}.gguf"
-        sources = _convert(repo, quantization, path, threads, job)
-        job.fetched.append(path)
-    if path in job.fetched:
-        owned.add(path, job.fetched, sources)
+    path = folder / ref.repo.replace("/", "--") / f"{ref.repo.split('/')[1]}-{quantization}.gguf"
+    path = cached_path(repo, first) if first else path
+    sources: list[Path] = []
+    try:
+        if first:
+            path = download(repo, builds[first], job)[0]
+        else:
+            sources = _convert(repo, quantization, path, threads, job)
+            job.fetched.append(path)
+    finally:
+        if job.fetched:  # after a failure too, since the next attempt won't fetch these again
+            owned.add(path, job.fetched, sources)
     if (info := describe(path)).kind == "damaged":
         raise DeckError(info.clause())
     return path

@@ -32,7 +32,8 @@ class HubRef:
         """Which of a repository's GGUF files this stands for."""
         if self.file:
             first = shard_paths(PurePosixPath(self.file))[0]
-            return next((path for path in paths if PurePosixPath(path).name == first.name), None)
+            matches = (path for path in paths if f"/{path}".endswith(f"/{first}"))
+            return min(matches, key=len, default=None)
         for wanted in [self.quantization] if self.quantization else _PREFERRED:
             for path in paths:
                 if _plain(quantization_of(path)) == _plain(wanted):

@@ -40,7 +40,6 @@ class Options:
     split: tuple[float, ...] = ()
     cache_type: str = "f16"
     mmap: bool = True
-    repack: bool = True
 
 
 class NativeModel:
@@ -90,7 +89,6 @@ class NativeModel:
         params.tensor_split = self._split
         params.n_gpu_layers = options.gpu_layers
         params.load_mode = _MMAP if options.mmap else _NO_MMAP
-        params.use_extra_bufts = options.repack
         params.progress_callback = self._report
         self._model = api.llama_model_load_from_file(os.fsencode(path), params)
         if cancelled:

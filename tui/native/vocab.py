@@ -2,6 +2,8 @@
 
 import ctypes
 import functools
+import itertools
+import re
 from typing import Any
 
 from tui.errors import DeckError
@@ -9,6 +11,10 @@ from tui.native.runtime import api
 
 _CONTROL, _USER_DEFINED, _UNKNOWN = 1 << 3, 1 << 4, 1 << 0
 _LSTRIP, _RSTRIP = 1 << 7, 1 << 8
+# Some tokenizers split by std::regex, which recurses for each character of a word and overflows
+# the stack at about 30,000.
+_LONGEST_RUN = 4096
+_RUN = re.compile(rf"\S{{1,{_LONGEST_RUN}}}|\s{{1,{_LONGEST_RUN}}}")
 
 
 class NativeVocab:
@@ -20,12 +26,20 @@ class NativeVocab:
         self.bos = self._optional(api.llama_vocab_bos(self._handle))
         self.eos = self._optional(api.llama_vocab_eos(self._handle))
         self.wants_bos = bool(api.llama_vocab_get_add_bos(self._handle)) and self.bos is not None
+        self._by_regex = api.llama_vocab_type(self._handle) == api.LLAMA_VOCAB_TYPE_BPE
+        self.spaces_first_word = b"".join(map(self.piece, self.encode("a"))).startswith(b" ")
 
     def _optional(self, token: int) -> int | None:
         return token if 0 <= token < self.size else None
 
     def encode(self, text: str) -> list[int]:
         """Tokenize text as text: control tokens in it are spelt out, and nothing is added."""
+        runs = _RUN.finditer(text) if self._by_regex else ()
+        cuts = [run.end() for run in runs if len(run[0]) == _LONGEST_RUN]
+        pieces = itertools.pairwise([0, *cuts, len(text)])
+        return [token for start, end in pieces for token in self._encode(text[start:end])]
+
+    def _encode(self, text: str) -> list[int]:
         data = text.encode(errors="replace")
         room = len(data) + 8
         while True:

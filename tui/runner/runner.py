@@ -150,6 +150,12 @@ class Runner:
             self._notify(
                 f"{model.label} was trained for {model.context} tokens; past that it may ramble."
             )
+        alone = placement.plan(model, None, devices, ram, load).target
+        if (displaced := alone.offloaded - place(None).offloaded) > 0:
+            self._notify(
+                f"The draft takes the room of {displaced} target layers, so rounding may differ "
+                "from a run without it. -ngl fixes their number."
+            )
         if not devices and (load.gpu_layers or load.draft_gpu_layers):
             self._notify(
                 "This build has no GPU to use, so all runs on the CPU. See `draftdeck doctor`."

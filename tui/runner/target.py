@@ -22,6 +22,8 @@ from tui.runner.loading import Resident
 from tui.settings import MAX_WIDTH, Speculation
 
 _MAX_TEMPLATE_BYTES = 1 << 20
+# A draft that was timed on a busy machine would seem too dear to ask, and never be timed again.
+_TIMINGS = 3
 _CORRECTION_KEPT = 0.3  # of what live timings say about the calibration, for the next start
 
 
@@ -117,10 +119,13 @@ class Target:
         planner.draft = None
         if not speculate or self.calibration is None:
             return
-        file = self._file(draft) if draft else self._file(self.resident)
+        file = self._file(draft) if draft else self._file().with_suffix(".lookup.json")
         if self._pair is None or self._pair[0] != file:
-            known = files.read_cache(file, Audition) or self._try_out(draft, self.calibration)
+            known = files.read_cache(file, Audition)
+            if known is None or (draft and known.times < _TIMINGS):
+                known = self._try_out(draft, self.calibration, known)
             self._pair, planner.odds = (file, known), Odds(known.learned)
+            planner.odds.forgive(known.first_opinion)
             self._remember_pair()
         if draft:
             key = draft.loaded.model.key
@@ -130,16 +135,20 @@ class Target:
                 draft.native.truncate(0)
             planner.draft = self._drafters[key]
 
-    def _try_out(self, draft: Resident | None, calibration: Calibration) -> Audition:
+    def _try_out(
+        self, draft: Resident | None, calibration: Calibration, known: Audition | None
+    ) -> Audition:
         if draft is None:
             return Audition({}, {}, {})
         self.drop(draft.loaded.model.key)
-        seconds, agreement = audition(draft.native, calibration)
-        odds, slowdown = Odds(), self.planner.costs.slowdown
+        timed, agreement = audition(draft.native, calibration)
+        seconds = {width: s / self.planner.costs.slowdown for width, s in timed.items()}
+        if known:
+            least = {width: min(s, known.seconds.get(width, s)) for width, s in seconds.items()}
+            return replace(known, seconds=least, times=known.times + 1)
+        odds = Odds()
         odds.reassess(agreement)
-        return Audition(
-            {width: s / slowdown for width, s in seconds.items()}, odds.learned, odds.learned
-        )
+        return Audition(seconds, odds.learned, odds.learned)
 
     def drop(self, draft_key: str) -> None:
         """Forget what a draft has read."""

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from tui.errors import DeckError
 
 _log = logging.getLogger("draftdeck.state")
 _VERSION = 1
+_MAX_BYTES = 64 << 20
 
 
 class State(msgspec.Struct, kw_only=True):
@@ -37,21 +39,28 @@ class StateFile:
 
     def _stored(self) -> State | None:
         try:
-            return msgspec.convert(files.read_json(self._path, 1 << 26), State)
-        except (DeckError, msgspec.ValidationError, UnicodeError):
+            return self._parse(files.read_limited(self._path, _MAX_BYTES))
+        except DeckError:
+            return None
+
+    def _parse(self, data: bytes) -> State | None:
+        """None if it is damaged."""
+        try:
+            raw = json.loads(data)
+            if raw.get("version", _VERSION) > _VERSION:
+                raise DeckError(f"{self._path} is from a newer draftdeck, and is left untouched.")
+            return msgspec.convert(raw, State)
+        except (msgspec.ValidationError, ValueError, AttributeError, TypeError, RecursionError):
             return None
 
     @contextlib.contextmanager
     def change(self) -> Iterator[State]:
         """Read, change and write under a lock, so that two copies keep each other's changes."""
         with files.locked(self._path, seconds=2):
-            stored = self._stored()
-            if stored is None and files.exists(self._path):
-                with contextlib.suppress(OSError):
-                    self._path.replace(self._path.with_suffix(".damaged"))
-            state = stored or State()
-            if state.version > _VERSION:
-                raise DeckError(f"{self._path} is from a newer draftdeck, and is left untouched.")
+            data = files.read_limited(self._path, _MAX_BYTES) if files.exists(self._path) else b"{}"
+            if (state := self._parse(data)) is None:
+                files.write_atomic(self._path.with_suffix(f".damaged-{time.time_ns()}"), data)
+                state = State()
             yield state
             files.write_atomic(
                 self._path, json.dumps(msgspec.to_builtins(state), indent=1).encode()

@@ -1,0 +1,13 @@
+def test_a_newer_state_is_left_untouched(home):
+    home.paths.state.write_text(newer := '{"version": 2, "drafts": []}')
+    with home.state.remember() as state:
+        state.theme = "light"
+    assert home.paths.state.read_text() == newer
+
+
+def test_a_damaged_state_is_set_aside(home):
+    home.paths.state.write_text("{")
+    with home.state.change() as state:
+        state.theme = "light"
+    assert home.state.read().theme == "light"
+    assert [path.read_text() for path in home.paths.data.glob("state.damaged-*")] == ["{"]
