@@ -12,7 +12,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command does, befor
 from benchmarks.common import Choices, smol
 
 _TABLES = {
-    **dict.fromkeys(("greedy", "unaided", "sampled", "f16", "q4", "prompts"), "speed"),
+    **dict.fromkeys(("costs", "greedy", "unaided", "sampled", "f16", "q4", "prompts"), "speed"),
     **dict.fromkeys(("server", "generate"), "peers"),
     **{name: name for name in ("workers", "overhead", "memory", "scan", "screen")},
 }

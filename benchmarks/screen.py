@@ -38,7 +38,7 @@ def _until(app: Terminal, text: str, keys: str = "") -> float:
     app.send(keys)
     while text.encode() not in app.output[seen:]:
         app.read(0.05)
-        if time.perf_counter() - started > 300:
+        if time.perf_counter() - started > 60:
             raise TimeoutError(f"{text} never came:\n{app.text}")
     return time.perf_counter() - started
 
@@ -70,7 +70,7 @@ def _starts(home: Path, model: Path) -> Iterator[Row]:
     frames, helps = [], []
     for _ in range(7):
         with _open(home, "-m", model) as app:
-            frames.append(_until(app, "Message, or"))
+            frames.append(_until(app, "for commands"))
         started = time.perf_counter()
         subprocess.run([*common.COMMAND, "--help"], capture_output=True, check=True)
         helps.append(time.perf_counter() - started)

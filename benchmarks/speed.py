@@ -101,3 +101,20 @@ def prompts(choices: Choices) -> None:
     if choices.prompts:
         cases = suite.from_file(choices.prompts)
         _scenario(choices.prompts.name, choices, choices.target, cases=cases)
+
+
+def costs(choices: Choices) -> None:
+    """What calibration finds, which bounds every speed-up."""
+    widths, rows = (2, 3, 4, 6, 8, 16), []
+    for quantization in ("F16", "Q8_0", "Q4_K_M"):
+        with common.running(common.model(_requantized(choices, quantization))) as runner:
+            found = runner.loaded_target().calibration
+        assert found
+        multiples = (f"{found.seconds[width] / found.seconds[1]:.1f}" for width in widths)
+        exact = (
+            "all" if len(found.exact) == len(found.seconds) else ", ".join(map(str, found.exact))
+        )
+        rows.append((quantization, f"{1000 * found.seconds[1]:.0f} ms", *multiples, exact))
+    common.table(
+        "The cost of a pass", ("Target", "1 token", *map(str, widths), "exact widths"), rows
+    )

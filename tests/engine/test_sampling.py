@@ -53,3 +53,9 @@ def test_the_filters_keep_what_a_full_sort_would(seed, size, top_k, top_p, min_p
 def test_penalties(penalty, pick):
     sampler = Sampler(Sampling(temperature=0, **penalty), 0)
     assert sampler.pick(np.array([4, 3.9, 3.2], np.float32), [0, 0, 1, 1]) == pick
+
+
+@pytest.mark.parametrize("size", [10, 5000])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 0])
+def test_broken_logits_still_give_a_token(size, value):
+    assert 0 <= Sampler(Sampling(), 0).pick(np.full(size, value, np.float32), []) < size

@@ -93,19 +93,20 @@ class Sampler:
     def candidates(self, logits: Logits) -> _Ids:
         """The ids that survive the filters. Only a few of the logits are ever sorted."""
         settings = self._settings
-        best = float(logits.max())
+        few = _contenders(logits, settings.top_k) if 0 < settings.top_k < len(logits) else None
+        best = float((logits if few is None else logits[few]).max(initial=-math.inf))
         if not math.isfinite(best):
             return np.array([logits.argmax()])
         floor = best + math.log(settings.min_p) if settings.min_p else -math.inf
-        if 0 < settings.top_k < len(logits):
-            ids = _ranked(logits, _kth_largest_at_least(logits, settings.top_k))[: settings.top_k]
+        if few is not None:
+            ids = _ranked(logits, few)[: settings.top_k]
             mass = np.exp(logits[ids] - best, dtype=np.float64).cumsum()
             total = float(mass[-1])
         elif settings.top_p < 1:
             total = float(np.exp(logits - best).sum(dtype=np.float64))
             # All tokens below this level together hold less than what top-p leaves out.
             negligible = best + math.log((1 - settings.top_p) * total / len(logits))
-            ids = _ranked(logits, min(best, max(floor, negligible)))
+            ids = _ranked(logits, np.flatnonzero(logits >= min(best, max(floor, negligible))))
             mass = np.exp(logits[ids] - best, dtype=np.float64).cumsum()
         else:
             return np.flatnonzero(logits >= floor)
@@ -114,13 +115,23 @@ class Sampler:
         return ids[logits[ids] >= floor]
 
 
-def _ranked(logits: Logits, floor: float) -> _Ids:
-    ids = np.flatnonzero(logits >= floor)
+def _ranked(logits: Logits, ids: _Ids) -> _Ids:
     return ids[np.argsort(-logits[ids], kind="stable")]
 
 
-def _kth_largest_at_least(logits: Logits, k: int) -> float:
-    """A cheap lower bound: the k-th largest of the column maxima, with the logits as a table."""
-    if k <= _COLUMNS // 2 and len(logits) >= 2 * _COLUMNS:
-        logits = logits[: len(logits) // _COLUMNS * _COLUMNS].reshape(-1, _COLUMNS).max(axis=0)
-    return float(np.partition(logits, -k)[-k])
+def _contenders(logits: Logits, k: int) -> _Ids:
+    """A few ids, in order, that include the k largest. It reads the logits once.
+
+    With the logits as a table, the k-th largest of the column maxima is a lower bound, and only
+    the columns that reach it need a second look.
+    """
+    if k > _COLUMNS // 2 or len(logits) < 2 * _COLUMNS:
+        return np.flatnonzero(logits >= np.partition(logits, -k)[-k])
+    whole = len(logits) // _COLUMNS * _COLUMNS
+    table = logits[:whole].reshape(-1, _COLUMNS)
+    maxima = table.max(axis=0)
+    floor = np.partition(maxima, -k)[-k]
+    columns = np.flatnonzero(maxima >= floor)
+    rows, places = np.divmod(np.flatnonzero(table[:, columns] >= floor), max(len(columns), 1))
+    rest = whole + np.flatnonzero(logits[whole:] >= floor)
+    return np.concatenate((rows * _COLUMNS + columns[places], rest))
