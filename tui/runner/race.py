@@ -1,7 +1,7 @@
 """Timing drafts against plain decoding, on the same prompts and in turns."""
 
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -35,7 +35,7 @@ def race(
     runs: int = 1,
     cold: bool = True,
     live: Callable[[Draft, Stats], None] = lambda draft, stats: None,
-) -> Iterator[Lap]:
+) -> Generator[Lap, None, None]:
     """On the engine's thread. Without `cold`, the target reads each prompt only once."""
     target, load = runner.calibrate(), runner.load_settings
     if settings.sampling.seed < 0:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from tui.ui.screens.race import RaceScreen
 
 _CHAT, _ALL = "chat", "all"
 _RACE_TOKENS = 64
+_MOST_RUNS, _ENOUGH_SECONDS = 5, 10  # one run of short replies would measure only noise
 
 
 class Drafting(Actions):
@@ -115,11 +117,20 @@ class Drafting(Actions):
         drafts = sorted(
             (d for d in weights if weights[d] <= target.size_bytes), key=weights.__getitem__
         )
-        screen = RaceScreen(workload, drafts, len(cases) * len(drafts))
+        per_run = len(cases) * len(drafts)
+        screen = RaceScreen(workload, drafts, per_run)
 
         def measure() -> None:
-            for lap in race(runner, cases, drafts, chosen, cold=False, live=screen.report):
-                screen.laps.append(lap)
+            started = time.monotonic()
+            laps = race(runner, cases, drafts, chosen, _MOST_RUNS, cold=False, live=screen.report)
+            with contextlib.closing(laps):
+                for lap in laps:
+                    screen.laps.append(lap)
+                    if (
+                        len(screen.laps) % per_run == 0
+                        and time.monotonic() - started > _ENOUGH_SECONDS
+                    ):
+                        break
             results.keep(self.home, target, screen.laps)
 
         async def run() -> None:

@@ -16,10 +16,10 @@ from tui.ui.widgets.note import Note
 class RaceScreen(Dialog[str]):
     """Gives "adopt", or "other" for another workload. The engine's thread reports to it."""
 
-    def __init__(self, workload: str, drafts: Sequence[Draft], laps: int) -> None:
+    def __init__(self, workload: str, drafts: Sequence[Draft], per_run: int) -> None:
         self.laps: list[Lap] = []
         self.finished = False
-        self._drafts, self._total = drafts, laps
+        self._drafts, self._per_run = drafts, per_run
         self._live: tuple[Draft, Stats] | None = None
         self._heading = f"Find my best draft: {workload}"
         self._note = Note(self._text)
@@ -54,7 +54,8 @@ class RaceScreen(Dialog[str]):
             right.append(f" {result.speedup:5.2f}×" if result else " " * 7, style)
             mark = "● " if won else "▸ " if running else "  "
             lines.append(spread(Text.assemble((mark, style), one_line(name)), right, width))
-        words = f"Reply {min(len(laps) + 1, self._total)} of {self._total}"
+        run, done = divmod(len(laps), self._per_run)
+        words = f"Reply {done + 1} of {self._per_run}" + f", run {run + 1}" * bool(run)
         if self.finished:
             words = "The replies were too short to time. Try another workload."
         if best:
