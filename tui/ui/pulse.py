@@ -3,6 +3,7 @@
 Drawing takes time from the model's own threads, so it doesn't follow the tokens' pace.
 """
 
+import itertools
 import time
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,8 @@ from tui.monitor.watcher import Watcher
 if TYPE_CHECKING:
     from tui.ui.app import DeckApp
 
-_FRAME, _GAUGES = 0.1, 1.0
+_FRAME, _GAUGES = 0.125, 1.0
+_STATUS_FRAMES = 4
 _SWAP_NOTICE_PAUSE = 300
 
 
@@ -23,6 +25,7 @@ class Pulse:
         self._app = app
         self._watcher: Watcher | None = None
         self._frames: Timer | None = None
+        self._count = itertools.count()
         self._warned = -float(_SWAP_NOTICE_PAUSE)
 
     def start(self) -> None:
@@ -41,6 +44,12 @@ class Pulse:
             self._frames.pause()
         if app.workspace.scanning or not app.workspace.active:
             app.sync()
+        elif (
+            next(self._count) % _STATUS_FRAMES
+            and app.workspace.conversation.stats
+            and not app.workspace.tasks
+        ):
+            app.main.chat.transcript.sync()
         else:
             app.main.sync_chat()
 

@@ -55,6 +55,7 @@ class Lines(Widget):
 
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id=id)
+        self._base, self._columns = Style(), 0
         self._shown: list[Strip] = []
         self._drawn: Sequence[Text | Strip] = ()
 
@@ -90,10 +91,13 @@ class Lines(Widget):
     def on_resize(self) -> None:
         self.sync()
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._base, self._columns = self.rich_style, self.size.width  # both are slow to work out
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
         line = self._shown[y] if y < len(self._shown) else Strip([])
-        style = self.rich_style
-        return line.apply_style(style).adjust_cell_length(self.size.width, style)
+        return line.apply_style(self._base).adjust_cell_length(self._columns, self._base)
 
 
 def _same(new: Text | Strip, old: Text | Strip) -> bool:
