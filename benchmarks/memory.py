@@ -44,7 +44,7 @@ def memory(choices: Choices) -> None:
     pair = [common.model(name) for name in (choices.target, choices.draft)]
     sizes = [estimate(model, 8192) for model in pair]
     needed, rows = sum(size.weights + size.cache for size in sizes), []
-    flags = ("-m", pair[0].path, "-md", pair[1].path, "-n", "8")
+    flags = ("-m", pair[0].path, "-md", pair[1].path, "-n", "4", "-t", "1")
     with (
         common.scratch() as home,
         Terminal(*common.COMMAND, *flags, env={"DRAFTDECK_HOME": str(home)}) as app,

@@ -15,8 +15,8 @@ from tui.store.paths import Paths
 
 
 def soak(choices: Choices) -> None:
-    large, small = (common.model(common.smol(size)) for size in ("360M", "135M"))
-    process, load, rows = psutil.Process(), Load(ctx_size=512), []
+    large, small = (common.model(common.smol("135M", kind)) for kind in ("Q8_0", "Q4_0"))
+    process, load, rows = psutil.Process(), Load(ctx_size=256, threads=1), []
     with common.scratch() as folder:
         home = Home(Paths(folder, folder, folder))
         with contextlib.closing(Runner(home, lambda event: None)) as runner:
