@@ -211,6 +211,9 @@ class NativeModel:
         if self._model:
             api.llama_model_free(self._model)
         self._batch = self._context = self._model = None
+        # glibc would keep the tokenizer's many small blocks, some 30 MB a model.
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)
 
 
 def _placement(heard: Transcript) -> tuple[dict[tuple[str, str], int], int]:

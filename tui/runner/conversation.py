@@ -65,7 +65,7 @@ class Conversation:
         chat, before = self.chat, self.chat.messages
         added = [message for message in messages[-1:] if message not in before]
         if not before:
-            chat.title = " ".join(messages[0].content[: 4 * _TITLE_LENGTH].split())[:_TITLE_LENGTH]
+            chat.title = _title(messages[0].content)
         chat.messages, chat.system, chat.updated = messages, settings.system, time.time()
         self.busy, self.stats = True, None
         self.autosave.note(chat, added)
@@ -141,6 +141,13 @@ class Conversation:
 
     def close(self) -> None:
         self.autosave.close()
+
+
+def _title(message: str) -> str:
+    line = " ".join(message[: 4 * _TITLE_LENGTH].split())
+    if len(line) <= _TITLE_LENGTH:
+        return line
+    return (line[:_TITLE_LENGTH].rpartition(" ")[0] or line[: _TITLE_LENGTH - 1]) + "…"
 
 
 def _extend(answer: Message, event: Round) -> None:

@@ -42,8 +42,8 @@ class Configuring(Actions):
         for listed in self.home.profiles.listing():
             marks = {"in use": self.workspace.profile, "default": default}
             note = ", ".join(mark for mark, name in marks.items() if name == listed.name)
-            draft = listed.layer.get("draft", settings.LOOKUP)
-            pair = f"target: {listed.layer.get('target')}\ndraft: {draft}"
+            names = {key: listed.layer.get(key, settings.LOOKUP) for key in ("target", "draft")}
+            pair = "\n".join(f"{key}: {name.rpartition('/')[2]}" for key, name in names.items())
             if listed.problem:
                 choices.append(Choice(listed.name, listed.name, "broken", listed.problem, "error"))
             else:

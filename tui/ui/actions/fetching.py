@@ -35,7 +35,7 @@ class Fetching(Actions):
     async def run(self, name: str, work: Callable[[Job], _Result], needed: bool = False) -> _Result:
         """Do work that may download, with its progress shown. A load waits for `needed` work."""
         meter, tasks, key = text.Speedometer(), self.workspace.tasks, object()
-        short = name.rpartition("/")[2].replace("-GGUF", "")
+        short = name.rpartition("/")[2].partition(":")[0].replace("-GGUF", "")
 
         def report(stage: str, done: int, total: int) -> None:
             known, detail = key in tasks, meter.describe(stage, done, total)

@@ -37,6 +37,7 @@ class LibraryPane(Pane):
         self.rows = Rows(self._row, self._empty)
         self._facts = Note(self._describe, "facts", fit=False)
         self._listed: object = None
+        self._followed: str | None = None
         self._planned: object = None
         self._plans: dict[str, Plan | None] = {}
 
@@ -50,6 +51,11 @@ class LibraryPane(Pane):
             self._listed = listed
             shown = sorted(filter(self._matches, models), key=ORDERS[self.order])
             self.rows.show(sorted(shown, key=lambda m: not m.usable), lambda m: m.path)
+            self._followed = None
+        path = workspace.target.path if workspace.target else ""
+        if not self.rows.moved and path != self._followed:  # until the user takes over
+            self._followed = path
+            self.rows.cursor = next((i for i, m in enumerate(self.rows.items) if m.path == path), 0)
         runner = workspace.runner
         free = memory and memory.free >> 28
         planned = (workspace.settings.load, runner.pairing, runner.hardware.devices, free)

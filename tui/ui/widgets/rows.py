@@ -28,6 +28,7 @@ class Rows(Lines, can_focus=True):
         super().__init__()
         self.items: Sequence[Any] = ()
         self.cursor = 0
+        self.moved = False
         self._row, self._empty, self._always_marked = row, empty, always_marked
         self._top = 0
 
@@ -43,7 +44,7 @@ class Rows(Lines, can_focus=True):
         self.sync()
 
     def move_to(self, index: int) -> None:
-        self.cursor = max(min(index, len(self.items) - 1), 0)
+        self.cursor, self.moved = max(min(index, len(self.items) - 1), 0), True
         self.sync()
         self.post_message(self.Moved())
 
