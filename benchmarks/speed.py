@@ -8,7 +8,7 @@ from tui.runner import suite
 from tui.runner.events import Draft, draft_label
 from tui.runner.race import Lap, race, score
 from tui.runner.runner import Runner
-from tui.settings import LOOKUP, OFF, Sampling, Settings
+from tui.settings import OFF, Sampling, Settings
 
 
 def settings(temperature: float = 0.0) -> Settings:
@@ -66,8 +66,7 @@ def _scenario(
 ) -> None:
     small = common.model(choices.draft)
     with common.scratch() as folder:
-        known: dict[str, Draft] = {"model": small, "lookup": LOOKUP}
-        drafts = [known.get(kind) or common.useless_draft(small, folder) for kind in kinds]
+        drafts = [small if k == "model" else common.useless_draft(small, folder) for k in kinds]
         with common.running(common.model(target)) as runner:
             done = laps(runner, cases or suite.built_in(), drafts, choices.runs, temperature, cold)
     report(f"{title} (runs: {choices.runs})", done, drafts, cold)
@@ -82,7 +81,7 @@ def greedy(choices: Choices) -> None:
 
 
 def unaided(choices: Choices) -> None:
-    _scenario("Without a good draft", choices, choices.target, ("lookup", "useless"))
+    _scenario("A useless draft", choices, choices.target, ("useless",))
 
 
 def sampled(choices: Choices) -> None:
