@@ -84,7 +84,7 @@ def _streams(home: Path, model: Path) -> Iterator[Row]:
         turn = [("user", "Show me."), ("assistant", paced.TEXT)]
         chat = Chat("long", None, [Message(*message) for message in turn * (count // 2)])
         Chats(home / "chats.db").save(chat, chat.messages)
-        with _open(home, "-m", model, "-t", 1, "--continue", pace=pace) as app:
+        with _open(home, "-m", model, "--continue", pace=pace) as app:
             app.wait_for("draft: lookup only")
             _until(app, " T", "go\r")
             app.drain(2)

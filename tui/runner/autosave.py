@@ -8,7 +8,7 @@ from tui.errors import DeckError
 from tui.store.chat import Chat, Message
 from tui.store.chats import Chats, SetAside
 
-_INTERVAL = 0.7  # so that a killed process loses under a second of text
+_INTERVAL = 0.4  # so that a killed process loses well under a second of text
 _RETRY = 3.0
 
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from textual.timer import Timer
 
-from tui.monitor.cpu import usable_cores
 from tui.monitor.readings import Gpu
 from tui.monitor.watcher import Watcher
 
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
 
 _FRAME, _GAUGES = 0.125, 1.0
 _STATUS_FRAMES = 4
-_CROWDED_STRIDE, _SLOW_TOKENS_A_SECOND = 3, 40
 _SWAP_NOTICE_PAUSE = 300
 
 
@@ -27,7 +25,7 @@ class Pulse:
         self._app = app
         self._watcher: Watcher | None = None
         self._frames: Timer | None = None
-        self._count, self._cores = itertools.count(), usable_cores()
+        self._count = itertools.count()
         self._warned = -float(_SWAP_NOTICE_PAUSE)
 
     def start(self) -> None:
@@ -44,23 +42,16 @@ class Pulse:
         app = self._app
         if not app.workspace.active and self._frames:
             self._frames.pause()
-        count, stride = next(self._count), self._stride()
-        streaming = app.workspace.conversation.stats and not app.workspace.tasks
         if app.workspace.scanning or not app.workspace.active:
             app.sync()
-        elif not streaming or count % (stride * _STATUS_FRAMES) == 0:
-            app.main.sync_chat()
-        elif count % stride == 0:
+        elif (
+            next(self._count) % _STATUS_FRAMES
+            and app.workspace.conversation.stats
+            and not app.workspace.tasks
+        ):
             app.main.chat.transcript.sync()
-
-    def _stride(self) -> int:
-        """With no core to spare, each frame stalls all of the model's threads, so draw fewer."""
-        workspace = self._app.workspace
-        target, stats = workspace.runner.target, workspace.conversation.stats
-        if not target or not stats or stats.tokens_per_second > _SLOW_TOKENS_A_SECOND:
-            return 1
-        crowded = target.resident.threads >= self._cores and not target.resident.placement.offloaded
-        return _CROWDED_STRIDE if crowded else 1
+        else:
+            app.main.sync_chat()
 
     def _gpus(self) -> list[Gpu]:
         runner, ours = self._app.workspace.runner, dict[str, int]()
