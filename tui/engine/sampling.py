@@ -87,6 +87,8 @@ class Sampler:
 
     def _scores(self, logits: Logits, position: int) -> tuple[_Ids, _Scores]:
         ids = self.candidates(logits)
+        if len(ids) == 1:  # often so, and then no noise can change the pick
+            return ids, np.zeros(1)
         scaled = logits[ids].astype(np.float64) / self._settings.temperature
         return ids, scaled + noise(self._seed, position, ids)
 
