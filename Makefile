@@ -7,6 +7,7 @@ BIN := .venv/bin
 CUDA := $(shell command -v nvcc >/dev/null && nvidia-smi -L 2>/dev/null | grep -q GPU && echo -DGGML_CUDA=on)
 LLAMA_FLAGS := -DGGML_NATIVE=on -DGGML_RPC=on -DLLAVA_BUILD=off $(CUDA) $(CMAKE_ARGS)
 LLAMA := $(shell grep -o 'llama-cpp-python[<>=][^"]*' pyproject.toml)
+KERNELS := $(wildcard tui/native/kernels/*.cpp tui/native/kernels/*.h)
 JOBS ?= $(shell nproc 2>/dev/null || sysctl -n hw.ncpu)
 
 .PHONY: run test lint bench clean
@@ -20,6 +21,7 @@ test: lint
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(KERNELS)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -38,7 +40,8 @@ clean:
 		$(BIN)/pip install --no-cache-dir --no-binary llama-cpp-python '$(LLAMA)'
 	@touch $@
 
-.venv/.app: pyproject.toml .venv/.llama
+# Installing the package compiles its kernels.
+.venv/.app: pyproject.toml .venv/.llama $(KERNELS) tui/native/kernels/build.py
 	CMAKE_ARGS="$(LLAMA_FLAGS)" $(BIN)/pip install --quiet --editable .
 	@touch $@
 

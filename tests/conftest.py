@@ -106,3 +106,21 @@ def real_pair():
             give_up(f"the test pair can't be fetched: {pulled.stderr}")
         paths.append(Path(pulled.stdout.splitlines()[-1]))
     return paths
+
+
+@pytest.fixture
+def usable_kernels():
+    """Our kernels must work wherever the processor allows."""
+    from tui.native import kernel_trials, runtime
+
+    if "AVX2" not in runtime.features():
+        pytest.skip("the kernels need AVX2")
+    assert kernel_trials.problem() is None
+
+
+@pytest.fixture
+def own_kernels(usable_kernels):
+    from tui.native import kernel_library
+
+    with kernel_library.enabled(True):
+        yield

@@ -118,6 +118,10 @@ class Load(Struct, frozen=True, kw_only=True):
     cache_type: Annotated[
         Literal["f16", "q8_0", "q4_0"], _doc("f16, q8_0 or q4_0", "precision of the target's cache")
     ] = "f16"
+    kernels: Annotated[
+        Literal["auto", "own", "stock"],
+        _doc("auto, own or stock", "CPU kernels: draftdeck's own, or llama.cpp's"),
+    ] = "auto"
     rpc: Annotated[
         tuple[_Endpoint, ...],
         Meta(max_length=15),

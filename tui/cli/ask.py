@@ -77,6 +77,7 @@ def command(prompt: str, as_json: bool, **values: Any) -> None:
                         for source, (drafted, accepted) in stats.by_source.items()
                     },
                     "exact": stats.exact,
+                    "kernels": runner.loaded_target().resident.loaded.kernels,
                     "estimated_speedup": stats.speedup,
                     "tokens_per_second": stats.tokens_per_second,
                     "seconds_to_first_token": stats.seconds_to_first_token,
@@ -86,3 +87,4 @@ def command(prompt: str, as_json: bool, **values: Any) -> None:
         else:
             print(end="" if reply.text.endswith("\n") else "\n", flush=True)
             run.status.say(" · ".join([*wording.summary(stats), f"seed {reply.seed}"]))
+        run.prepare_next_run(runner)

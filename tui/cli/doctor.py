@@ -22,6 +22,7 @@ def command(as_json: bool) -> None:
         ("draftdeck", f"{found['version']}, llama-cpp-python {found.get('llama_cpp_python')}"),
         ("backends", ", ".join(found["backends"])),
         ("instructions", " ".join(found["instructions"])),
+        ("kernels", f"{found['kernels']} ({found['kernels_reason']})"),
         ("threads", str(found["threads"])),
         *(
             (

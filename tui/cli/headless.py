@@ -2,13 +2,14 @@
 
 import contextlib
 import signal
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 from tui import settings
 from tui.cli import options
 from tui.cli.output import Status
-from tui.errors import DeckError, UsageError
+from tui.errors import Cancelled, DeckError, UsageError
 from tui.library import placement
 from tui.library.job import Job
 from tui.library.pairing import require_compatible
@@ -54,6 +55,15 @@ class Headless:
             self.status.clear()
         elif isinstance(event, Progress):
             self.status.show(event.what, event.fraction)
+
+    def prepare_next_run(self, runner: Runner) -> None:
+        """Once the reply is out, do the slow check that lets later ones guess. Ctrl+C skips it."""
+        if self.interrupted or runner.pairing.wanted == settings.OFF:
+            return
+        sys.stdout.flush()
+        with contextlib.suppress(Cancelled):
+            runner.submit(runner.probe).result()
+        self.interrupted = False
 
     @contextlib.contextmanager
     def running(self, draft: Draft) -> Iterator[Runner]:

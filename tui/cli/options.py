@@ -52,6 +52,7 @@ _FLAGS = (
     _Flag("-dev --device", "load.devices", "A,B", "Devices to use, or none."),
     _Flag("-ts --tensor-split", "load.tensor_split", "X,Y", "Each device's share of the layers."),
     _Flag("-ctk --cache-type", "load.cache_type", "TYPE", "f16, q8_0 or q4_0."),
+    _Flag("--kernels", "load.kernels", "WHOSE", "CPU kernels: auto (the default), own or stock."),
     _Flag("--rpc", "load.rpc", "HOST:PORT,…", "Workers that hold part of the target."),
 )
 

@@ -30,13 +30,23 @@ def listening_address(host: str, insecure: bool) -> str:
 @click.option("-t", "--threads", type=click.IntRange(1, 512), metavar="N", help="CPU threads.")
 @click.option("-dev", "--device", "names", metavar="A,B", help="Default: every GPU, else the CPU.")
 @click.option("--insecure", is_flag=True, help="Allow an address other than loopback.")
-def command(host: str, port: int, threads: int | None, names: str | None, insecure: bool) -> None:
+@click.option(
+    "--kernels",
+    type=click.Choice(["auto", "own", "stock"]),
+    default="auto",
+    show_default=True,
+    help="CPU kernels: draftdeck's own, or llama.cpp's.",
+)
+def command(
+    host: str, port: int, threads: int | None, names: str | None, insecure: bool, kernels: str
+) -> None:
     """Serve this machine's devices to another draftdeck (see --rpc)."""
     address = listening_address(host, insecure)
-    options.open_home()
+    home = options.open_home()
 
     from tui.monitor.cpu import default_threads
-    from tui.native import devices
+    from tui.native import devices, kernel_library
+    from tui.runner.kernels import OWN, KernelChoice
 
     if not devices.has_rpc():
         raise DeckError(devices.NO_RPC)
@@ -52,6 +62,11 @@ def command(host: str, port: int, threads: int | None, names: str | None, insecu
     except OSError as error:
         raise DeckError(f"Can't listen on {address}:{port}: {os_reason(error)}.") from error
     served = ", ".join(device.name for device in chosen)
+    if all(device.kind == "cpu" for device in chosen):
+        kernels = KernelChoice(home.paths.kernel_speeds).for_any_model(kernels)
+        served += f" with {kernels} kernels"
+        if kernels == OWN:
+            kernel_library.enable_everywhere()
     print(f"Serving {served} on {address}:{port}. Ctrl+C stops it.", file=sys.stderr, flush=True)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python never gets control back to handle it
     devices.serve(f"{address}:{port}", chosen, threads or default_threads())

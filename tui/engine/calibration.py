@@ -1,22 +1,22 @@
-"""Measuring a model on this machine: what each width costs, and which give identical logits."""
+"""A first measure of a model on this machine, from a few passes. Real rounds refine it."""
 
-import statistics
+import hashlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec import Struct
 
 from tui.engine.cache import Cache
+from tui.engine.costs import CostCurve
 from tui.engine.model import Model, Vocab
 from tui.settings import MAX_WIDTH
 
-WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16)
-_WIDE = (24, MAX_WIDTH)  # measured only where 16 tokens cost little more than one
-_FLAT = 3.0
-# llama.cpp changes its attention kernel at 512 tokens of context.
-_SHORT, _LONG = 16, 520
-_TIMINGS = 3
+WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16, 24, MAX_WIDTH)  # that the planner chooses from
+_TIMED = (1, 4, 8, 16)
+_BUDGET_SECONDS = 1.0  # past this, no more passes are timed than must be
+_MOST_TIMINGS = 3
+_PICKS = 16
 _TEXT = (
     "The river rises in the hills to the north of the town, and it flows south until it reaches "
     "the sea. In the spring, when the snow melts, the water is cold and fast. By the end of the "
@@ -26,11 +26,11 @@ _TEXT = (
 
 class Calibration(Struct, frozen=True):
     seconds: dict[int, float]
-    exact: tuple[int, ...]
+    exact: tuple[int, ...] | None  # the widths that give the logits of single passes, if known
     snapshot_seconds: float | None
     rewinds: bool
     text: tuple[int, ...]
-    picks: tuple[int, ...]  # the model's choices along `text`, to try drafts against
+    picks: tuple[int, ...]  # the model's choices along the end of `text`, to try drafts against
 
 
 class Audition(Struct, frozen=True):
@@ -40,88 +40,74 @@ class Audition(Struct, frozen=True):
     times: int = 1  # that it has been timed
 
 
-class _Probe:
-    def __init__(self, model: Model, text: list[int], step: Callable[[int], None]) -> None:
-        self.timings: dict[int, list[float]] = {}
-        self.snapshot_seconds = 0.0
-        self._cache = Cache(model)
-        self._text = text
-        self._step = step
-        self._start = 0
-
-    def move_to(self, start: int) -> None:
-        cache, self._start = self._cache, start
-        while len(cache) < start:
-            chunk = self._text[len(cache) : min(start, len(cache) + cache.model.batch)]
-            cache.feed(chunk, 0)
-            self._step(len(chunk))
-        started = time.perf_counter()
-        cache.mark()
-        self.snapshot_seconds = time.perf_counter() - started
-
-    def run(self, widths: Sequence[int]) -> np.ndarray:
-        """The logits of passes of these widths, one after the other. Then go back."""
-        rows = []
-        for width in widths:
-            start, started = len(self._cache), time.perf_counter()
-            logits = self._cache.feed(self._text[start : start + width], width)
-            self.timings.setdefault(width, []).append(time.perf_counter() - started)
-            rows.append(logits.copy())
-            self._step(width + 2)
-        self._cache.rewind(self._start)
-        if len(self._cache) < self._start:
-            self.move_to(self._start)
-        return np.concatenate(rows)
-
-    def exact(self, widths: Sequence[int], reference: np.ndarray) -> list[int]:
-        return [w for w in widths if np.array_equal(self.run([w]), reference[:w])]
+def sample_text(vocab: Vocab, length: int) -> list[int]:
+    tokens = vocab.encode(_TEXT)
+    opening = [vocab.bos or 0] if vocab.wants_bos else []
+    return (opening + tokens * (length // len(tokens) + 1))[:length]
 
 
-def calibrate(model: Model, vocab: Vocab, progress: Callable[[float], None]) -> Calibration:
-    """Leaves the model's cache empty. `progress` may raise to cancel."""
-    short = min(_SHORT, model.n_ctx // 4)
-    fits = min(model.n_ctx - short, model.batch)
-    widths = [width for width in WIDTHS if width <= fits]
-    text = vocab.encode(_TEXT)
-    text = [vocab.bos or 0] * vocab.wants_bos + text * ((_LONG + MAX_WIDTH) // len(text) + 1)
-    long = min(_LONG, model.n_ctx - MAX_WIDTH)
-    done, total = 0, max(long, 0) + 2 * 3 * widths[-1] + _TIMINGS * sum(w + 2 for w in widths)
-
-    def step(work: int) -> None:
-        nonlocal done
-        done += work
-        progress(min(done / total, 0.99))
-
-    probe = _Probe(model, text, step)
+def fingerprint(model: Model, vocab: Vocab) -> str:
+    """Differs between two sets of kernels that round differently. Leaves the cache empty."""
     try:
-        model.truncate(0)
-        probe.move_to(short)
-        reference = probe.run([1] * widths[-1])
-        exact = probe.exact(widths, reference)
-        if min(probe.timings[widths[-1]]) < _FLAT * min(probe.timings[1]) and fits >= MAX_WIDTH:
-            widths += _WIDE
-            reference = probe.run([1] * MAX_WIDTH)
-            exact += probe.exact(_WIDE, reference)
-        picks = tuple(map(int, reference.argmax(axis=1)))
-        # A rewind can claim success and still leave a trace, so the logits have the last word.
-        rewinds = np.allclose(probe.run([1]), reference[:1], atol=0.02, equal_nan=True)
-        for _ in range(_TIMINGS - 1):
-            for width in widths:
-                probe.run([width])
-        seconds = {width: statistics.median(probe.timings[width]) for width in widths}
-        if len(exact) > 1 and long > 2 * short:
-            probe.move_to(long)
-            exact = probe.exact(exact, probe.run([1] * exact[-1]))
+        return hashlib.sha256(model.decode(sample_text(vocab, 2), 0, 1).tobytes()).hexdigest()
     finally:
         model.truncate(0)
-    return Calibration(
-        seconds,
-        tuple(sorted({1, *exact})),
-        None if model.rewindable else probe.snapshot_seconds,
-        bool(rewinds),
-        tuple(text[: short + len(picks)]),
-        picks,
+
+
+def calibrate(model: Model, vocab: Vocab) -> Calibration:
+    """Leaves the model's cache empty, and its exact widths unknown."""
+    text, cache = sample_text(vocab, 1 + sum(_TIMED)), Cache(model)
+    best: dict[int, float] = {}
+    deadline = time.perf_counter() + _BUDGET_SECONDS
+
+    def timed_pass(width: int) -> np.ndarray:
+        started = time.perf_counter()
+        logits = cache.feed(text[len(cache) : len(cache) + width], width)
+        best[width] = min(time.perf_counter() - started, best.get(width, np.inf))
+        return logits.copy()
+
+    def time_widths(at_least: int) -> list[np.ndarray]:
+        rows: list[np.ndarray] = []
+        for width in _TIMED:
+            late = len(rows) >= at_least and time.perf_counter() > deadline
+            if late or len(cache) + width > min(model.n_ctx, model.batch):
+                break
+            rows.append(timed_pass(width))
+        cache.rewind(1)
+        return rows
+
+    try:
+        model.truncate(0)
+        cache.feed(text[:1], 0)  # the first pass pays for warming up
+        started = time.perf_counter()
+        cache.mark()
+        snapshot_seconds = None if model.rewindable else time.perf_counter() - started
+        logits = np.concatenate(time_widths(at_least=2))
+        # A rewind can claim success and still leave a trace, so the logits have the last word.
+        rewinds = len(cache) == 1 and np.allclose(
+            time_widths(at_least=1)[0], logits[:1], atol=0.02, equal_nan=True
+        )
+        for _ in range(_MOST_TIMINGS - 2):
+            time_widths(at_least=0)
+    finally:
+        model.truncate(0)
+    widths = [width for width in WIDTHS if width <= min(model.batch, model.n_ctx - 1)]
+    picks = tuple(map(int, logits[-_PICKS:].argmax(axis=1)))
+    heard = tuple(text[: 1 + len(logits)])
+    return Calibration(_filled(best, widths), None, snapshot_seconds, rewinds, heard, picks)
+
+
+def _filled(timings: dict[int, float], widths: Sequence[int]) -> dict[int, float]:
+    """Every width's cost. Noise only ever adds time, so a timing is cut down to what others allow:
+    a pass costs no more than a wider one, nor than its tokens would one by one.
+    """
+    curve = CostCurve(
+        {
+            width: min(width * timings[1], *(s for other, s in timings.items() if other >= width))
+            for width in timings
+        }
     )
+    return {width: curve(width) for width in widths}
 
 
 def audition(draft: Model, target: Calibration) -> tuple[dict[int, float], list[bool]]:

@@ -1,4 +1,4 @@
-"""What a pass costs at each width: measured once, then corrected by every real pass."""
+"""What a pass costs at each width: estimated at first, then corrected by every real pass."""
 
 import bisect
 import math
@@ -8,6 +8,7 @@ from collections.abc import Mapping
 # its own width slowly, since a longer context slows wide passes most.
 _LEVEL_RATE = 0.25
 _SHAPE_RATE = 0.06
+_FIRST_SHAPE_RATE = 0.4  # most widths start as a mere line between two that were timed
 _FORGETTING = 0.998
 _LARGEST_ERROR = 0.3
 
@@ -17,6 +18,7 @@ class CostCurve:
         self._widths = sorted(seconds)
         self._measured = [seconds[width] for width in self._widths]
         self._shape = [0.0] * len(self._widths)
+        self._seen = [0] * len(self._widths)
         self._level = 0.0
 
     @property
@@ -45,7 +47,8 @@ class CostCurve:
         # A width that seemed dear is never tried again, so it has to be forgiven unasked.
         self._shape = [value * _FORGETTING if value > 0 else value for value in self._shape]
         nearest = min(bisect.bisect_left(self._widths, width), len(self._widths) - 1)
-        self._shape[nearest] += _SHAPE_RATE * error
+        self._seen[nearest] += 1
+        self._shape[nearest] += max(_SHAPE_RATE, _FIRST_SHAPE_RATE / self._seen[nearest]) * error
 
     def corrected(self, share: float) -> dict[int, float]:
         """The measurements, moved by `share` towards the shape that live timings show."""

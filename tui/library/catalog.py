@@ -16,6 +16,8 @@ from tui.library.info import ModelInfo
 from tui.library.refs import HubRef, parse_ref
 from tui.library.stores import Found, discover
 
+_CACHE_FORMAT = 2  # raise it when an entry gains a field
+
 
 class NotOnDisk(DeckError):
     """The name is a hub reference that hasn't been fetched."""
@@ -31,7 +33,7 @@ class Catalog:
         self._folders = folders
         # Which architectures are known depends on the build of llama.cpp.
         build = importlib.metadata.version("llama-cpp-python")
-        self._cache_file = cache / f"library-{__version__}-{build}.json"
+        self._cache_file = cache / f"library-{_CACHE_FORMAT}-{__version__}-{build}.json"
         self._known: dict[str, ModelInfo] | None = None
         self._lock = threading.Lock()
 

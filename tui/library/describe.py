@@ -136,10 +136,14 @@ def _quantization(header: Header, name: str) -> str:
     named = [found.upper().removeprefix("UD-") for found in QUANTIZATION.findall(name)]
     if declared and named and named[-1][:4] == declared[:4]:
         return str(named[-1])
+    return declared or _main_type(header)
+
+
+def _main_type(header: Header) -> str:
     by_type: Counter[str] = Counter()
     for tensor in header.tensors:
         by_type[tensor.type] += tensor.elements
-    return declared or (by_type.most_common(1)[0][0] if by_type else "")
+    return by_type.most_common(1)[0][0] if by_type else ""
 
 
 def _idle_parameters(header: Header, family: str) -> int:
@@ -194,4 +198,5 @@ def _shape(header: Header, family: str) -> Shape:
         embedding=embedding,
         feed_forward=at_layer("feed_forward_length", 0) or 4 * embedding,
         learned_positions=any(t.name == "position_embd.weight" for t in header.tensors),
+        main_type=_main_type(header),
     )

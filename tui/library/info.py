@@ -24,6 +24,7 @@ class Shape(Struct, frozen=True, array_like=True):
     embedding: int = 0
     feed_forward: int = 0
     learned_positions: bool = False  # so there are none past the trained context
+    main_type: str = ""  # the type that holds most of the weights
 
 
 class Vocabulary(Struct, frozen=True, array_like=True):

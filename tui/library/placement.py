@@ -36,7 +36,11 @@ class Placement:
     layers: dict[str, int] = field(default_factory=dict)  # by device, in order
     device_bytes: dict[str, int] = field(default_factory=dict)
     host_bytes: int = 0
-    batch: int = CPU_BATCH
+    on_gpu: bool = False  # with any layer on a GPU of this machine
+
+    @property
+    def batch(self) -> int:
+        return GPU_BATCH if self.on_gpu else CPU_BATCH
 
     @property
     def offloaded(self) -> int:
@@ -166,7 +170,7 @@ def _place(
     moved = sum(tail) - (0 if shape.output_bytes or not tail else shape.input_bytes)
     host = memory.estimate(model, n_ctx, cache_type, batch).total - moved
     device_bytes = {name: size + scratch for name, size in used.items()}
-    return Placement(n_ctx, len(sizes), layers, device_bytes, host, batch)
+    return Placement(n_ctx, len(sizes), layers, device_bytes, host, local)
 
 
 def _totals(sizes: list[int], counts: list[int]) -> list[int]:

@@ -1,11 +1,12 @@
 """A model and its cache, loaded through llama.cpp's low-level interface."""
 
+import copy
 import ctypes
 import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tui.errors import Cancelled, DeckError, OutOfMemory
+from tui.native import kernel_library
 from tui.native.runtime import Transcript, api, listen
 from tui.native.vocab import NativeVocab
 from tui.settings import MAX_WIDTH
@@ -40,6 +42,7 @@ class Options:
     split: tuple[float, ...] = ()
     cache_type: str = "f16"
     mmap: bool = True
+    own_kernels: bool = False
 
 
 class NativeModel:
@@ -52,12 +55,18 @@ class NativeModel:
         self.name = path.name
         self.n_ctx = options.n_ctx
         self.batch = options.batch
+        self.own_kernels = options.own_kernels
+        # Whether every pass so far was made of operations that give a token the same logits
+        # at any width. Other devices' operations can't be seen from here.
+        self.invariant = options.own_kernels and not options.gpu_layers
+        self._options = options
+        self._owns_weights = True
         self._model: Any = None
         self._context: Any = None
         self._batch: Any = None
         self._stop = ctypes.create_string_buffer(2)
         try:
-            with listen() as heard:
+            with listen() as heard, kernel_library.enabled(self.own_kernels):
                 self._load(path, options, progress, heard)
                 self.vocab = NativeVocab(self._model)
                 self._open(options, heard)
@@ -69,6 +78,20 @@ class NativeModel:
             api.llama_model_is_recurrent(self._model) or api.llama_model_is_hybrid(self._model)
         )
         self.buffers, self.gpu_layers = _placement(heard)
+
+    def twin(self, n_ctx: int) -> "NativeModel":
+        """The same weights with an empty cache of their own. Close it before this one."""
+        twin = copy.copy(self)
+        twin.n_ctx, twin._owns_weights = n_ctx, False
+        twin._context = twin._batch = None
+        twin._stop = ctypes.create_string_buffer(2)
+        try:
+            with listen() as heard:
+                twin._open(replace(self._options, n_ctx=n_ctx), heard)
+        except BaseException:
+            twin.close()
+            raise
+        return twin
 
     def _load(
         self, path: Path, options: Options, progress: Callable[[float], bool], heard: Transcript
@@ -157,7 +180,9 @@ class NativeModel:
         self._wanted[:count] = 0
         self._wanted[count - outputs : count] = 1
         self._batch.n_tokens = count
-        status = api.llama_decode(self._context, self._batch)
+        with kernel_library.enabled(self.own_kernels):
+            status = api.llama_decode(self._context, self._batch)
+            self.invariant = self.invariant and not kernel_library.uncovered()
         if status == _ABORTED:
             raise Cancelled
         if status == _NO_MEMORY:
@@ -208,7 +233,7 @@ class NativeModel:
             api.llama_batch_free(self._batch)
         if self._context:
             api.llama_free(self._context)
-        if self._model:
+        if self._model and self._owns_weights:
             api.llama_model_free(self._model)
         self._batch = self._context = self._model = None
         # glibc would keep the tokenizer's many small blocks, some 30 MB a model.

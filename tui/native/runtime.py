@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tui.errors import DeckError
+from tui.native import kernel_library
 
 try:
     import llama_cpp
@@ -77,6 +78,7 @@ _log_callback = api.llama_log_callback(_on_log)
 def start() -> None:
     api.llama_log_set(_log_callback, None)
     api.llama_backend_init()
+    kernel_library.install(api._lib)
 
 
 def library_path() -> Path:
@@ -104,6 +106,7 @@ def features() -> list[str]:
 
 
 def build_id() -> str:
-    """Changes whenever the library is rebuilt, since speed and rounding may change with it."""
+    """Changes whenever a library is rebuilt, since speed and rounding may change with it."""
     status = library_path().stat()
-    return f"{VERSION} {status.st_size} {status.st_mtime_ns} {' '.join(features())}"
+    llama = f"{VERSION} {status.st_size} {status.st_mtime_ns} {' '.join(features())}"
+    return f"{llama} {kernel_library.build_id()}"

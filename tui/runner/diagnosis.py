@@ -17,6 +17,8 @@ from tui.monitor.cpu import default_threads
 from tui.monitor.memory import read_memory
 from tui.monitor.watcher import vendor_gpus
 from tui.runner.home import Home
+from tui.runner.kernels import STOCK, KernelChoice
+from tui.settings import Load
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,22 @@ def build_problems() -> list[str]:
     return unused_gpus(gpu_vendors(), backends, runtime.VERSION)
 
 
+def _kernels(home: Home, setting: str) -> tuple[str, str, list[str]]:
+    """The kernels that models on the CPU get, why, and any problem that the user can mend."""
+    from tui.native import kernel_trials
+
+    chosen = KernelChoice(home.paths.kernel_speeds).for_any_model(setting)
+    if setting == STOCK:
+        return chosen, "as the config asks", []
+    if not (problem := kernel_trials.problem()):
+        return chosen, "llama.cpp's are faster here" if chosen == STOCK else "AVX2", []
+    if platform.machine() != "x86_64" or "lacks AVX2" in problem:
+        return chosen, f"draftdeck's own can't be used: {problem}", []
+    remedy = "Install a C++ compiler, such as g++, and then install draftdeck again."
+    advice = f"draftdeck's faster CPU kernels can't be used: {problem}. {remedy}"
+    return chosen, "draftdeck's own can't be used", [advice]
+
+
 def _writable(folder: Path) -> bool:
     existing = next(path for path in (folder, *folder.parents) if files.exists(path))
     return existing.is_dir() and os.access(existing, os.W_OK)
@@ -113,12 +131,21 @@ def _hub() -> tuple[str, bool]:
 
 def report(home: Home) -> dict[str, Any]:
     problems: list[str] = []
+    try:
+        load = home.config.load
+    except DeckError as error:
+        load = Load()
+        problems.append(str(error))
     build: dict[str, Any] = {"devices": [], "backends": [], "instructions": []}
+    build |= {"kernels": STOCK, "kernels_reason": "llama.cpp can't be loaded"}
     try:
         from tui.native import devices, runtime
 
         found = devices.local()
+        kernels, reason, kernel_problems = _kernels(home, load.kernels)
         build = {
+            "kernels": kernels,
+            "kernels_reason": reason,
             "llama_cpp_python": runtime.VERSION,
             "backends": sorted(
                 {d.backend for d in found} | ({"RPC"} if devices.has_rpc() else set())
@@ -130,18 +157,13 @@ def report(home: Home) -> dict[str, Any]:
                 for d in found
             ],
         }
-        problems += build_problems()
+        problems += build_problems() + kernel_problems
     except DeckError as error:
         problems.append(str(error))
     ram = read_memory()
     for device in build["devices"]:
         if device["kind"] == "cpu":  # ggml calls all of the RAM free
             device.update(free_bytes=ram.free, total_bytes=ram.total)
-    threads = None
-    try:
-        threads = home.config.load.threads
-    except DeckError as error:
-        problems.append(str(error))
     problems += (listed.problem for listed in home.profiles.listing() if listed.problem)
     paths = home.paths
     folders = {"settings": paths.settings, "data": paths.data, "cache": paths.cache}
@@ -155,7 +177,7 @@ def report(home: Home) -> dict[str, Any]:
     return {
         "version": __version__,
         **build,
-        "threads": threads or default_threads(),
+        "threads": load.threads or default_threads(),
         "folders": {name: str(folder) for name, folder in folders.items()},
         "log": str(paths.log),
         "terminal": _terminal(),

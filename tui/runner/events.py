@@ -33,6 +33,7 @@ class Loaded:
     ram: Footprint
     devices: dict[str, int]
     private_bytes: int  # RAM that unloading frees. A mapped file counts as free all along.
+    kernels: str  # own or stock
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from tui.library.placement import Device
 from tui.monitor.readings import Gpu
 from tui.monitor.watcher import vendor_gpus
+from tui.runner.kernels import KernelChoice
 
 if TYPE_CHECKING:
     from tui.native.devices import NativeDevice
@@ -17,7 +18,8 @@ _BACKENDS = {"nvidia": "CUDA", "amd": "ROCm"}
 class Hardware:
     """`survey` belongs to the engine's thread. Its last result can be read from anywhere."""
 
-    def __init__(self) -> None:
+    def __init__(self, kernels: KernelChoice) -> None:
+        self.kernels = kernels
         self.devices: tuple[Device, ...] = ()
         self._native: dict[str, NativeDevice] = {}
 

@@ -13,12 +13,14 @@ from tui.monitor.cpu import default_threads
 from tui.monitor.memory import read_memory
 from tui.runner.events import Loaded
 from tui.runner.hardware import Hardware
+from tui.runner.kernels import OWN, STOCK
 from tui.settings import Load
 
 if TYPE_CHECKING:
     from tui.native.model import NativeModel
 
-# On a CPU llama.cpp copies these into another layout, so a mapped file would be in RAM twice.
+# llama.cpp's CPU kernels copy these into another layout, as ours do with every type. A mapped file
+# would then be in RAM twice.
 _REPACKED = ("Q4_0", "Q4_K", "Q2_K", "IQ4_NL", "MXFP4")
 
 
@@ -47,6 +49,10 @@ def load_model(
     threads = load.threads or default_threads()
     placement = place(None)
     while True:
+        # A model larger than the free RAM can still run from a mapped file.
+        fits = placement.host_bytes < read_memory().free
+        own_kernels = hardware.kernels.use_own(model, placement, fits, load.kernels, warn)
+        repacked = own_kernels or model.quantization.startswith(_REPACKED)
         options = Options(
             n_ctx=placement.n_ctx,
             threads=threads,
@@ -55,7 +61,8 @@ def load_model(
             devices=tuple(hardware.handle(name) for name in placement.layers),
             split=tuple(placement.layers.values()),
             cache_type=cache_type,
-            mmap=not (model.quantization.startswith(_REPACKED) and _fits(placement)),
+            mmap=not (repacked and fits),
+            own_kernels=own_kernels,
         )
         try:
             native = NativeModel(Path(model.path), options, progress)
@@ -68,11 +75,6 @@ def load_model(
             return Resident(
                 native, _as_loaded(model, native, placement, options.mmap), placement, threads
             )
-
-
-def _fits(placement: Placement) -> bool:
-    """A model larger than the free RAM can still run from a mapped file."""
-    return placement.host_bytes < read_memory().free
 
 
 def _as_loaded(
@@ -89,4 +91,6 @@ def _as_loaded(
     if native.gpu_layers != placement.offloaded:
         where = f"{native.gpu_layers} of {placement.total_layers} layers on {', '.join(devices)}"
     ram = Footprint(min(weights, model.size_bytes), cache, compute)
-    return Loaded(model, placement.n_ctx, where, ram, devices, ram.total - ram.weights * mapped)
+    private = ram.total - ram.weights if mapped else ram.total
+    kernels = OWN if native.own_kernels else STOCK
+    return Loaded(model, placement.n_ctx, where, ram, devices, private, kernels)

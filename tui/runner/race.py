@@ -38,6 +38,7 @@ def race(
 ) -> Generator[Lap, None, None]:
     """On the engine's thread. Without `cold`, the target reads each prompt only once."""
     target, load = runner.calibrate(), runner.load_settings
+    runner.probe()
     if settings.sampling.seed < 0:
         settings = replace(settings, sampling=replace(settings.sampling, seed=_SEED))
     target.remember()

@@ -3,16 +3,17 @@
 import contextlib
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from msgspec.structs import replace
 
+from tui.engine.calibration import fingerprint
 from tui.engine.events import Reading, Round
 from tui.engine.prompt import Prompt
 from tui.engine.template import Sandbox
-from tui.errors import Cancelled, DeckError
+from tui.errors import Cancelled, DeckError, explain
 from tui.library import placement
 from tui.library.info import ModelInfo
 from tui.monitor.memory import read_memory
@@ -20,6 +21,7 @@ from tui.runner.drafts import Drafts
 from tui.runner.events import Draft, Event, Notice, Pairing, Progress
 from tui.runner.hardware import Hardware
 from tui.runner.home import Home
+from tui.runner.kernels import KernelChoice
 from tui.runner.loading import load_model
 from tui.runner.reply import Reply, Request, build_prompt, write_reply
 from tui.runner.target import Target
@@ -32,9 +34,11 @@ _Result = TypeVar("_Result")
 class Runner:
     """Public methods may be called from any thread. Those that give a future don't wait."""
 
-    def __init__(self, home: Home, emit: Callable[[Event], None]) -> None:
+    def __init__(
+        self, home: Home, emit: Callable[[Event], None], probe_when_idle: bool = False
+    ) -> None:
         self.pairing = Pairing()
-        self.hardware = Hardware()
+        self.hardware = Hardware(KernelChoice(home.paths.kernel_speeds))
         self.drafts = Drafts(self.hardware, emit)
         self.target: Target | None = None
         self.load_settings = Load()
@@ -46,6 +50,8 @@ class Runner:
         self._stops = 0  # a job is stopped once this differs from what it was at its submission
         self._job_stops = 0
         self._lock = threading.RLock()  # keeps `stop` away from a model that is being freed
+        self._jobs = 0  # running or waiting
+        self._probes_when_idle = probe_when_idle
         self._warned: str | None = None
         self._closed = False
 
@@ -63,8 +69,17 @@ class Runner:
                 if not isinstance(error, Cancelled | DeckError):
                     _log.exception("a job failed")
                 raise
+            finally:
+                with self._lock:
+                    self._jobs -= 1
+                    if not self._jobs and self._probes_when_idle and not self._closed:
+                        self._engine.submit(self._probe_while_idle)
 
-        return self._engine.submit(run)
+        with self._lock:
+            self._jobs += 1
+            if self.target:
+                self.target.interrupt_probe()
+            return self._engine.submit(run)
 
     def stop(self) -> None:
         """Stop the running job, and those that are waiting."""
@@ -72,6 +87,7 @@ class Runner:
             self._stops += 1
             if self.target:
                 self.target.native.interrupt()
+                self.target.interrupt_probe()
 
     def stopping(self) -> bool:
         return self._stops != self._job_stops
@@ -145,6 +161,9 @@ class Runner:
         )
         used = [d.description for d in devices if d.name in resident.placement.layers]
         conditions = f"{build_id()} {load.cache_type} {used}"
+        if any(d.kind == "remote" for d in devices if d.name in resident.placement.layers):
+            # A worker can come back on other kernels, which only its logits tell.
+            conditions += f" {fingerprint(resident.native, resident.native.vocab)}"
         self.target = Target(resident, conditions, self._home.paths.cache, self._sandbox)
         if model.context and resident.loaded.n_ctx > model.context:
             self._notify(
@@ -192,20 +211,58 @@ class Runner:
         """On the engine's thread: make sure that the target has been measured."""
         target = self.loaded_target()
         if target.calibration is None:
-            what = f"Calibrating {target.resident.loaded.model.label} (once)"
-
-            def progress(fraction: float) -> None:
-                if self.stopping():
-                    raise Cancelled
-                self._emit(Progress(what, fraction))
-
-            try:
-                progress(0.0)
-                target.calibrate(progress)
-            finally:
-                self._emit(Progress(what, None))
+            with self._progress(f"Calibrating {target.resident.loaded.model.label} (once)"):
+                target.calibrate()
             self.drafts.unsettle()
         return target
+
+    def probe(self) -> None:
+        """On the engine's thread: find the target's exact widths now, unless they are known."""
+        target = self.loaded_target()
+        if target.needs_probe:
+            label = target.resident.loaded.model.label
+            with self._progress(f"Checking where {label} is exact (once)") as progress:
+                self._probe(target, progress)
+
+    def _probe_while_idle(self) -> None:
+        """Any job that arrives takes over at once. The probe carries on after it."""
+
+        def give_way(_fraction: float) -> None:
+            if self._jobs:
+                raise Cancelled
+
+        target = self.target
+        if self._jobs or not (target and target.needs_probe) or self.drafts.wanted == OFF:
+            return
+        try:
+            self._probe(target, give_way)
+        except Cancelled:
+            pass
+        except Exception as error:
+            _log.exception("the probe failed")
+            self._probes_when_idle = False
+            self._emit(Notice(f"Exactness can't be checked. {explain(error)}", error=True))
+
+    def _probe(self, target: Target, progress: Callable[[float], None]) -> None:
+        target.probe(progress)
+        self.drafts.unsettle()
+        self._between_rounds()
+        self._publish()
+
+    @contextlib.contextmanager
+    def _progress(self, what: str) -> Iterator[Callable[[float], None]]:
+        """Gives a way to report a fraction, which raises once the job has been stopped."""
+
+        def report(fraction: float) -> None:
+            if self.stopping():
+                raise Cancelled
+            self._emit(Progress(what, fraction))
+
+        try:
+            report(0.0)
+            yield report
+        finally:
+            self._emit(Progress(what, None))
 
     def _between_rounds(self) -> None:
         if self.target and self.drafts.settle(self.target, self._speculation, self.load_settings):
@@ -274,7 +331,7 @@ class Runner:
             target, self.target, self._warned = self.target, None, None
         self.drafts.clear()
         if target:
-            target.native.close()
+            target.close()
         self._publish()
 
     def close(self) -> None:

@@ -2,12 +2,14 @@
 
 import hashlib
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from tui import files, text
+from tui.engine import probe
 from tui.engine.calibration import Audition, Calibration, audition, calibrate
 from tui.engine.costs import CostCurve
 from tui.engine.lookup import Lookup
@@ -17,11 +19,16 @@ from tui.engine.odds import Odds
 from tui.engine.planner import Planner
 from tui.engine.prompt import PromptBuilder
 from tui.engine.template import ChatTemplate, Sandbox
+from tui.errors import OutOfMemory
 from tui.library.header import read_header
 from tui.runner.loading import Resident
 from tui.settings import MAX_WIDTH, Speculation
 
+if TYPE_CHECKING:
+    from tui.native.model import NativeModel
+
 _MAX_TEMPLATE_BYTES = 1 << 20
+_QUICK_PROBE_SECONDS = 1.0
 # A draft that was timed on a busy machine would seem too dear to ask, and never be timed again.
 _TIMINGS = 3
 _CORRECTION_KEPT = 0.3  # of what live timings say about the calibration, for the next start
@@ -43,6 +50,7 @@ class Target:
         self._drafters: dict[str, ModelDrafter] = {}
         self._pair: tuple[Path, Audition] | None = None
         self._prompts: tuple[str | None, PromptBuilder] | None = None
+        self._probe: tuple[NativeModel, probe.Probe] | None = None
         self.calibration: Calibration | None = None
         self._adopt(files.read_cache(self._file(), Calibration))
 
@@ -55,7 +63,8 @@ class Target:
                 resident.loaded.model.key,
                 placed.layers,
                 resident.threads,
-                min(placed.n_ctx, 600),
+                resident.loaded.kernels,
+                min(placed.n_ctx, probe.CONTEXT),
             )
         return self._cache / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}.json"
 
@@ -64,13 +73,62 @@ class Target:
             self.calibration = calibration
             self.planner.costs = CostCurve(calibration.seconds)
             self.planner.snapshot_seconds = calibration.snapshot_seconds
-            self.decoder.exact_widths = calibration.exact
+            self.decoder.exact_widths = calibration.exact or (1,)
             self._pair = None
 
-    def calibrate(self, progress: Callable[[float], None]) -> None:
+    def calibrate(self) -> None:
+        """Time a few passes. Where that settles the exact widths too, or nearly, settle them."""
         self.decoder.forget()
-        self._adopt(calibrate(self.native, self.native.vocab, progress))
+        calibration = calibrate(self.native, self.native.vocab)
+        self._adopt(calibration)
+        if self.native.invariant:
+            self._set_exact(tuple(range(1, min(MAX_WIDTH, self.native.batch) + 1)))
+        elif probe.expected_seconds(calibration.seconds) < _QUICK_PROBE_SECONDS:
+            self.probe(lambda fraction: None)
         files.write_cache(self._file(), self.calibration)
+
+    def _set_exact(self, widths: tuple[int, ...]) -> None:
+        assert self.calibration
+        self.calibration = replace(self.calibration, exact=widths)
+        self.decoder.exact_widths = widths
+
+    @property
+    def needs_probe(self) -> bool:
+        known = self.calibration
+        return known is not None and known.rewinds and known.exact is None
+
+    def probe(self, progress: Callable[[float], None]) -> None:
+        """Find the exact widths, on a cache of its own so that the chat's stays as it is.
+
+        `progress` may raise to stop it. The next call carries on.
+        """
+        assert self.calibration
+        if self._probe is None:
+            try:
+                twin = self.native.twin(min(self.native.n_ctx, probe.CONTEXT))
+            except OutOfMemory:
+                self._set_exact((1,))  # none can be vouched for
+                return
+            self._probe = twin, probe.Probe(twin, twin.vocab, self.calibration.seconds)
+        twin, running = self._probe
+        twin.interrupt(False)
+        self._set_exact(running.run(progress))
+        self._end_probe()
+        files.write_cache(self._file(), self.calibration)
+
+    def interrupt_probe(self) -> None:
+        """From any thread: cut short the pass that a probe is in."""
+        if probing := self._probe:
+            probing[0].interrupt()
+
+    def _end_probe(self) -> None:
+        if self._probe:
+            self._probe[0].close()
+        self._probe = None
+
+    def close(self) -> None:
+        self._end_probe()
+        self.native.close()
 
     def prompts(self, override: str | None) -> PromptBuilder:
         """`override` is a template's text or the path of one."""
@@ -93,6 +151,8 @@ class Target:
             return "it isn't calibrated; choosing a draft does that"
         if not self.calibration.rewinds:
             return "its cache can't be rewound"
+        if self.needs_probe and speculation.exact is not False:
+            return "exactness is yet to be checked"
         if speculation.exact and self.calibration.exact == (1,):
             return "no wider pass is exact on this machine, and exact is insisted on"
         return None
@@ -100,11 +160,13 @@ class Target:
     def widths(self, speculation: Speculation) -> tuple[int, ...]:
         if self.calibration is None or self.why_plain(speculation):
             return (1,)
-        if speculation.exact is not False and self.calibration.exact != (1,):
-            return self.calibration.exact
+        usual: Iterable[int] = sorted(self.calibration.seconds)
         if speculation.draft_tokens:
-            return tuple(range(1, min(MAX_WIDTH, self.native.batch) + 1))
-        return tuple(sorted(self.calibration.seconds))
+            usual = range(1, min(MAX_WIDTH, self.native.batch) + 1)
+        exact = self.decoder.exact_widths
+        if speculation.exact is False or len(exact) == 1:
+            return tuple(usual)
+        return tuple(width for width in usual if width in exact)
 
     def is_exact(self, speculation: Speculation) -> bool:
         return set(self.widths(speculation)) <= set(self.decoder.exact_widths)

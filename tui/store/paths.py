@@ -52,5 +52,9 @@ class Paths:
         return self.data / "state.json"
 
     @property
+    def kernel_speeds(self) -> Path:
+        return self.data / "kernels.json"
+
+    @property
     def log(self) -> Path:
         return self.cache / "draftdeck.log"

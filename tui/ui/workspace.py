@@ -26,7 +26,7 @@ class Task:
 class Workspace:
     def __init__(self, launch: Launch, emit: Callable[[Event], None]) -> None:
         self.home = launch.home
-        self.runner = Runner(self.home, emit)
+        self.runner = Runner(self.home, emit, probe_when_idle=True)
         self.conversation = Conversation(self.runner, self.home.chats, emit)
         self.profile = launch.profile
         self.saved: Layer | None = None  # the profile as it was read

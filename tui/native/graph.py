@@ -1,0 +1,152 @@
+"""Running single ggml operations on the CPU, outside any model."""
+
+import contextlib
+import ctypes
+from collections.abc import Sequence
+from ctypes import POINTER, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tui.errors import OutOfMemory
+from tui.native.runtime import ggml
+
+F32, F16, I32 = 0, 1, 26
+_TYPES = {np.dtype(np.float32): F32, np.dtype(np.float16): F16, np.dtype(np.int32): I32}
+_ARENA_BYTES = 1 << 18
+
+Tensor = int
+
+
+class _Arena(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("memory", c_void_p), ("no_data", c_bool))
+
+
+class _TensorHead(ctypes.Structure):
+    _fields_ = (("type", c_int), ("buffer", c_void_p), ("shape", c_int64 * 4))
+
+
+def _call(name: str, *pointers: int | None) -> Any:
+    """A function from pointers to a pointer."""
+    return ggml(name, c_void_p, *[c_void_p] * len(pointers))(*pointers)
+
+
+def quantize(values: NDArray[np.float32], ggml_type: int) -> NDArray[np.uint8]:
+    """Each row of `values` as its bytes in that type."""
+    *rows, columns = values.shape
+    row_bytes = ggml("ggml_row_size", c_size_t, c_int, c_int64)(ggml_type, columns)
+    source, result = np.ascontiguousarray(values), np.empty((*rows, row_bytes), np.uint8)
+    arguments = (c_int, c_void_p, c_void_p, c_int64, c_int64, c_int64, c_void_p)
+    ggml("ggml_quantize_chunk", c_size_t, *arguments)(
+        ggml_type, source.ctypes.data, result.ctypes.data, 0, values.size // columns, columns, None
+    )
+    return result
+
+
+class Graph(contextlib.ExitStack):
+    """Shapes are in numpy's order, with the contiguous axis last. Leaving the block frees all."""
+
+    def __enter__(self) -> Self:
+        self._arena = ggml("ggml_init", c_void_p, _Arena)(_Arena(_ARENA_BYTES, None, True))
+        self.callback(_call, "ggml_free", self._arena)
+        self._backend = _call("ggml_backend_cpu_init")
+        self.callback(_call, "ggml_backend_free", self._backend)
+        self._device = _call("ggml_backend_get_device", self._backend)
+        self._plain = _call("ggml_backend_cpu_buffer_type")
+        return super().__enter__()
+
+    def tensor(self, data: NDArray[Any], ggml_type: int | None = None) -> Tensor:
+        """With a type, the last axis of `data` holds a row's bytes."""
+        tensor = self._describe(data, ggml_type)
+        self._allocate(tensor, self._plain)
+        self._fill(tensor, data)
+        return tensor
+
+    def weights(self, data: NDArray[np.uint8], ggml_type: int, experts: bool = False) -> Tensor:
+        """A tensor in the buffer that llama.cpp's loader would choose for it now."""
+        tensor = self._describe(data, ggml_type)
+        ggml("ggml_set_name", c_void_p, c_void_p, c_char_p)(tensor, b"trial.weight")
+        head = _TensorHead.from_address(tensor)
+        row = np.empty((1 if experts else head.shape[2], 1, head.shape[0]), np.float32)
+        ids = [self._describe(np.empty((1, 1), np.int32))] if experts else []
+        use = _call(
+            "ggml_mul_mat_id" if experts else "ggml_mul_mat",
+            *(self._arena, tensor, self._describe(row), *ids),
+        )
+        supports = ggml("ggml_backend_dev_supports_op", c_bool, c_void_p, c_void_p)
+        for buffer_type in (*self._extra_buffer_types(), self._plain):
+            head.buffer = self._buffer(buffer_type, 0)
+            if supports(self._device, use):
+                break
+        head.buffer = None
+        self._allocate(tensor, buffer_type)
+        self._fill(tensor, data)
+        return tensor
+
+    def operation(
+        self, name: str, *sources: Tensor | None, numbers: Sequence[float] = ()
+    ) -> Tensor:
+        """The result of ggml's function `name`, yet to be computed."""
+        arguments = [c_void_p] * (1 + len(sources)) + [c_float] * len(numbers)
+        result: Tensor = ggml(name, c_void_p, *arguments)(self._arena, *sources, *numbers)
+        self._allocate(result, self._plain)
+        return result
+
+    def swap_axes(self, tensor: Tensor) -> Tensor:
+        """A view with the two middle axes swapped, which is how attention sees a cache."""
+        permute = ggml("ggml_permute", c_void_p, c_void_p, c_void_p, *[c_int] * 4)
+        view: Tensor = permute(self._arena, tensor, 0, 2, 1, 3)
+        _call("ggml_backend_view_init", view)
+        return view
+
+    def compute(self, result: Tensor, threads: int) -> NDArray[np.float32]:
+        """Gives the result with four axes."""
+        new_graph = ggml("ggml_new_graph_custom", c_void_p, c_void_p, c_size_t, c_bool)
+        graph = new_graph(self._arena, 16, False)
+        _call("ggml_build_forward_expand", graph, result)
+        ggml("ggml_backend_cpu_set_n_threads", None, c_void_p, c_int)(self._backend, threads)
+        _call("ggml_backend_graph_compute", self._backend, graph)
+        values = np.empty(_TensorHead.from_address(result).shape[::-1], np.float32)
+        self._transfer("ggml_backend_tensor_get", result, values)
+        return values
+
+    def _describe(self, data: NDArray[Any], ggml_type: int | None = None) -> Tensor:
+        shape = list(data.shape[::-1])
+        if ggml_type is None:
+            ggml_type = _TYPES[data.dtype]
+        else:
+            blocks = shape[0] // ggml("ggml_type_size", c_size_t, c_int)(ggml_type)
+            shape[0] = blocks * ggml("ggml_blck_size", c_int64, c_int)(ggml_type)
+        new = ggml("ggml_new_tensor", c_void_p, c_void_p, c_int, c_int, POINTER(c_int64))
+        return int(new(self._arena, ggml_type, len(shape), (c_int64 * len(shape))(*shape)))
+
+    def _extra_buffer_types(self) -> list[int]:
+        find = ggml("ggml_backend_reg_get_proc_address", c_void_p, c_void_p, c_char_p)
+        registry = _call("ggml_backend_dev_backend_reg", self._device)
+        address = find(registry, b"ggml_backend_dev_get_extra_bufts")
+        listed = ctypes.CFUNCTYPE(POINTER(c_void_p), c_void_p)(address)(self._device)
+        types: list[int] = []
+        while listed[len(types)]:
+            types.append(listed[len(types)])
+        return types
+
+    def _buffer(self, buffer_type: int, size: int) -> int:
+        allocate = ggml("ggml_backend_buft_alloc_buffer", c_void_p, c_void_p, c_size_t)
+        if not (buffer := allocate(buffer_type, size)):
+            raise OutOfMemory("Out of memory while trying the kernels.")
+        self.callback(_call, "ggml_backend_buffer_free", buffer)
+        return int(buffer)
+
+    def _allocate(self, tensor: Tensor, buffer_type: int) -> None:
+        size_of = ggml("ggml_backend_buft_get_alloc_size", c_size_t, c_void_p, c_void_p)
+        buffer = self._buffer(buffer_type, size_of(buffer_type, tensor))
+        base = _call("ggml_backend_buffer_get_base", buffer)
+        _call("ggml_backend_tensor_alloc", buffer, tensor, base)
+
+    def _fill(self, tensor: Tensor, data: NDArray[Any]) -> None:
+        self._transfer("ggml_backend_tensor_set", tensor, np.ascontiguousarray(data))
+
+    def _transfer(self, function: str, tensor: Tensor, data: NDArray[Any]) -> None:
+        transfer = ggml(function, None, c_void_p, c_void_p, c_size_t, c_size_t)
+        transfer(tensor, data.ctypes.data, 0, data.nbytes)

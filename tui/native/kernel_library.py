@@ -1,0 +1,85 @@
+"""Loading draftdeck's own CPU kernels, which are built from `kernels/`, and switching them on."""
+
+import contextlib
+import ctypes
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from tui import text
+from tui.errors import DeckError
+
+_FOLDER = Path(__file__).with_name("kernels")
+PATH = _FOLDER / "libkernels.so"
+FAILURE = _FOLDER / "not-built.txt"
+
+_library: ctypes.CDLL | None = None
+_problem = "they have not been loaded"
+_build_id = ""
+
+
+def install(llama: ctypes.CDLL) -> None:
+    """Attach the kernels to ggml, where they are idle until `enabled`. It must precede any load."""
+    global _library, _problem, _build_id
+    try:
+        _library = _attach(llama)
+        _build_id = hashlib.sha256(PATH.read_bytes()).hexdigest()[:16]
+    except DeckError as error:
+        _problem = str(error)
+
+
+def _attach(llama: ctypes.CDLL) -> ctypes.CDLL:
+    if FAILURE.exists():
+        reason = text.decode(FAILURE.read_bytes()).partition("\n")[0]
+        raise DeckError(f"they were not built: {reason}")
+    try:
+        library = ctypes.CDLL(str(PATH))
+        library.draftdeck_processor_fits.restype = ctypes.c_bool
+        library.draftdeck_covers.restype = ctypes.c_bool
+        library.draftdeck_install.restype = ctypes.c_char_p
+        library.draftdeck_uncovered.restype = ctypes.c_char_p
+    except (OSError, AttributeError) as error:
+        raise DeckError(f"their library can't be loaded ({error})") from None
+    if not library.draftdeck_processor_fits():
+        raise DeckError("this processor lacks AVX2")
+    if mismatch := library.draftdeck_install(ctypes.c_void_p(llama._handle)):
+        raise DeckError(f"this build of llama.cpp doesn't match them ({mismatch.decode()})")
+    return library
+
+
+def problem() -> str | None:
+    """Why the kernels aren't attached, as a clause."""
+    return None if _library else _problem
+
+
+def build_id() -> str:
+    return _build_id
+
+
+def covers(ggml_type: int) -> bool:
+    return bool(_library and _library.draftdeck_covers(ggml_type))
+
+
+@contextlib.contextmanager
+def enabled(own: bool) -> Iterator[None]:
+    """In the block, this thread's loads and passes use our kernels if `own`."""
+    if not (own and _library):
+        yield
+        return
+    _library.draftdeck_enable(True)
+    try:
+        yield
+    finally:
+        _library.draftdeck_enable(False)
+
+
+def uncovered() -> str | None:
+    """Within `enabled`: an operation so far whose results may depend on the width of the pass."""
+    name: bytes | None = _library.draftdeck_uncovered() if _library else None
+    return name.decode() if name else None
+
+
+def enable_everywhere() -> None:
+    """For a worker. It can't be undone."""
+    if _library:
+        _library.draftdeck_enable_everywhere()

@@ -1,0 +1,81 @@
+"""Trying our kernels against llama.cpp's: are they right, and are they faster?"""
+
+import functools
+import statistics
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from tui.native import kernel_library, runtime
+from tui.native.graph import F16, Graph, Tensor, quantize
+
+_Q4_K, _Q8_0 = 12, 8
+_TOLERANCE = 0.05  # of the largest output. The two sides round their inputs differently.
+
+_ROWS, _COLUMNS = 1024, 2048
+_WIDTHS = (1, 4, 8, 32)  # plain decoding, two rounds of guesses, and a prompt
+_TIMINGS = 5
+
+
+def _random(*shape: int) -> np.ndarray:
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def _product(graph: Graph, ggml_type: int) -> Tensor:
+    weights = graph.weights(quantize(_random(40, 256), ggml_type), ggml_type)
+    return graph.operation("ggml_mul_mat", weights, graph.tensor(_random(3, 256)))
+
+
+def _attention(graph: Graph) -> Tensor:
+    cache = graph.tensor(_random(2, 32, 64).astype(np.float16))
+    mask = graph.tensor(np.triu(np.full((3, 32), -np.inf, np.float16), 20))
+    query = graph.tensor(_random(4, 3, 64))
+    return graph.operation("ggml_flash_attn_ext", query, cache, cache, mask, numbers=(0.1, 0, 0))
+
+
+def _agrees(build: Callable[[Graph], Tensor]) -> bool:
+    with Graph() as graph:
+        expected = graph.compute(build(graph), 1)
+    with Graph() as graph, kernel_library.enabled(True):
+        found = graph.compute(build(graph), 1)
+        ours = not kernel_library.uncovered()
+    return ours and bool(np.abs(found - expected).max() <= _TOLERANCE * np.abs(expected).max())
+
+
+@functools.cache
+def problem() -> str | None:
+    """Why our kernels can't be used, as a clause. It runs each of their loops once."""
+    runtime.start()
+    if missing := kernel_library.problem():
+        return missing
+    products = (functools.partial(_product, ggml_type=type_) for type_ in (_Q4_K, _Q8_0, F16))
+    if not (all(map(_agrees, products)) and _agrees(_attention)):
+        return "they failed their self-test with this build of llama.cpp"
+    return None
+
+
+def speed_over_stock(ggml_type: int) -> float:
+    """How many times as fast as llama.cpp's our products are, for weights of this type.
+
+    One thread and the best of several timings keep other work on the machine out of it.
+    """
+    data = np.tile(quantize(_random(4, _COLUMNS), ggml_type), (_ROWS // 4, 1))
+    with Graph() as graph:
+        stock = graph.weights(data, ggml_type)
+        with kernel_library.enabled(True):
+            own = graph.weights(data, ggml_type)
+
+        def seconds(product: Tensor) -> float:
+            started = time.perf_counter()
+            graph.compute(product, 1)
+            return time.perf_counter() - started
+
+        ratios = []
+        for width in _WIDTHS:
+            inputs = graph.tensor(_random(width, _COLUMNS))
+            sides = [graph.operation("ggml_mul_mat", weights, inputs) for weights in (stock, own)]
+            timings = [[seconds(side) for side in sides] for _ in range(_TIMINGS)]
+            theirs, ours = np.min(timings, axis=0)
+            ratios.append(float(theirs / ours))
+    return statistics.geometric_mean(ratios)

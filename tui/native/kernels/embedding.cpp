@@ -1,0 +1,45 @@
+// Looking tokens up in a packed table. Many models use one matrix as both their input and their
+// output layer, and without this it would have to be in memory twice.
+#include "kernels.h"
+#include "operations.h"
+#include "work.h"
+
+namespace {
+
+using ggml::Tensor;
+
+bool covers(const Tensor* op) {
+    const Tensor *table = op->src[0], *ids = op->src[1];
+    return op->type == ggml::Type::F32 && table->ne[2] == 1 && ids->rows() == 1;
+}
+
+size_t work_size(const Tensor* op, int threads) {
+    return threads * staggered(op->src[0]->nb[1]);
+}
+
+void compute(const Tensor* op, const ggml::Thread& thread, bool packed) {
+    const Tensor *table = op->src[0], *ids = op->src[1];
+    const size_t row_bytes = table->nb[1];
+    uint8_t* spare = thread.work + thread.index * staggered(row_bytes);
+    for (int64_t i = thread.index; i < ids->ne[0]; i += thread.count) {
+        const int64_t id = *reinterpret_cast<const int32_t*>(ids->data + i * ids->nb[0]);
+        if (id < 0 || id >= table->ne[1]) std::abort();  // as ggml does
+        const uint8_t* row = table->row(id);
+        const int lane = id % kTileRows;
+        if (packed && id - lane + kTileRows <= table->ne[1]) {
+            const Layout& layout = kernel_for(table->type)->layout;
+            unpack_row(layout, table->row(id - lane), lane, row_bytes, spare);
+            row = spare;
+        }
+        if (table->type == ggml::Type::F32) {
+            std::memcpy(op->row(i), row, row_bytes);
+        } else {
+            float* out = reinterpret_cast<float*>(op->row(i));
+            ggml::call.type_traits(table->type)->to_float(row, out, table->ne[0]);
+        }
+    }
+}
+
+}  // namespace
+
+const Operation kEmbedding{covers, work_size, compute};

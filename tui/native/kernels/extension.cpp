@@ -1,0 +1,143 @@
+// Attaching the kernels to ggml's CPU backend, and the functions that Python calls.
+//
+// ggml plans every graph on the thread that asked for it. That is where each operation is claimed
+// or left alone, so models on our kernels and on ggml's can live in one process.
+#include <algorithm>
+#include <atomic>
+#include <string_view>
+
+#include "kernels.h"
+#include "operations.h"
+#include "weights.h"
+
+namespace {
+
+using ggml::Tensor;
+
+thread_local bool enabled_here = false;
+std::atomic<bool> enabled_everywhere{false};
+thread_local const char* first_uncovered = nullptr;
+
+bool enabled() {
+    return enabled_here || enabled_everywhere;
+}
+
+enum class Kind : uint8_t { kUnknown, kProduct, kEmbedding, kAttention, kView, kByRow, kOther };
+
+// ggml's own code for these treats each row alike, however many rows and threads there are.
+constexpr std::string_view kByRow[] = {
+    "ADD",  "ADD_ID", "SUB",      "MUL",     "DIV",     "SCALE", "CLAMP",    "SQR",    "SQRT",
+    "NORM", "GLU",    "RMS_NORM", "UNARY",   "ROPE",    "CPY", "DUP", "CONT",    "REPEAT", "CONCAT",
+    "FILL", "TOP_K",  "SUM_ROWS", "ARGSORT", "SOFT_MAX", "SET_ROWS",
+};
+constexpr std::string_view kViews[] = {"NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"};
+
+Kind kind_named(std::string_view name) {
+    if (name == "MUL_MAT" || name == "MUL_MAT_ID") return Kind::kProduct;
+    if (name == "GET_ROWS") return Kind::kEmbedding;
+    if (name == "FLASH_ATTN_EXT") return Kind::kAttention;
+    if (std::count(std::begin(kViews), std::end(kViews), name)) return Kind::kView;
+    return std::count(std::begin(kByRow), std::end(kByRow), name) ? Kind::kByRow : Kind::kOther;
+}
+
+Kind kind_of(const Tensor* op) {
+    static std::atomic<Kind> known[256];
+    std::atomic<Kind>& kind = known[op->op % 256];
+    if (kind == Kind::kUnknown) kind = kind_named(ggml::call.op_name(op->op));
+    return kind;
+}
+
+// Ours for this operation, wherever its weights lie.
+const Operation* operation_for(const Tensor* op) {
+    const Kind kind = kind_of(op);
+    if (kind == Kind::kAttention) return kAttention.covers(op) ? &kAttention : nullptr;
+    if (kind != Kind::kProduct && kind != Kind::kEmbedding) return nullptr;
+    const Operation* operation = kind == Kind::kProduct ? &kProduct : &kEmbedding;
+    return weights::packable(op->src[0]) && operation->covers(op) ? operation : nullptr;
+}
+
+// Whether a token's result is independent of its pass when ggml computes this operation.
+bool invariant_in_ggml(const Tensor* op) {
+    constexpr int32_t kHadamard = 1;  // a "product" that rotates each row, for a quantized cache
+    const Kind kind = kind_of(op);
+    if (kind == Kind::kProduct) return op->op_params[1] == kHadamard;
+    return kind != Kind::kAttention && kind != Kind::kOther;
+}
+
+// What `extra` points at in a claimed operation that has no weights.
+constexpr weights::State kNoWeights;
+
+class Kernels final : public ggml::Extension, public ggml::Traits {
+  public:
+    // The loader asks this with an empty buffer, to choose where a tensor goes. The scheduler asks
+    // it of loaded weights, and any use of those can be served, if need be by unpacking them.
+    bool supports_op(void*, const Tensor* op) override {
+        for (const Tensor* source : op->src) {
+            if (source && weights::is_ours(source->buffer)) return true;
+        }
+        return enabled() && kind_of(op) != Kind::kAttention && operation_for(op);
+    }
+
+    ggml::Traits* traits(const Tensor*) override { return this; }
+
+    bool work_size(int threads, const Tensor* op, size_t& size) override {
+        if (kind_of(op) == Kind::kView || op->ne[0] * op->rows() == 0) return false;
+        const Operation* operation = operation_for(op);
+        const weights::State* claim = nullptr;
+        if (operation == &kAttention) {
+            claim = enabled() ? &kNoWeights : nullptr;
+        } else if (operation && weights::is_ours(op->src[0]->buffer)) {
+            claim = weights::pack(op->src[0]);
+        }
+        for (size_t i = claim ? 1 : 0; i < std::size(op->src); i++) {
+            if (op->src[i]) weights::keep_plain(op->src[i]);
+        }
+        const_cast<Tensor*>(op)->extra = const_cast<weights::State*>(claim);
+        if (claim) {
+            size = operation->work_size(op, threads);
+        } else if (!first_uncovered && !invariant_in_ggml(op)) {
+            first_uncovered = ggml::call.op_name(op->op);
+        }
+        return claim;
+    }
+
+    bool compute(ggml::Thread* thread, Tensor* op) override {
+        if (!op->extra || kind_of(op) == Kind::kView) return false;
+        const bool packed = static_cast<const weights::State*>(op->extra)->packed;
+        operation_for(op)->compute(op, *thread, packed);
+        return true;
+    }
+};
+
+}  // namespace
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+// Call it once, before any model loads. Gives the part of ggml that doesn't match, or null.
+EXPORT const char* draftdeck_install(void* llama_library) {
+    if (const char* mismatch = ggml::connect(llama_library)) return mismatch;
+    auto& types = ggml::call.extra_buffer_types();
+    types.insert(types.begin(), weights::buffer_type(new Kernels));
+    return nullptr;
+}
+
+// Whether this thread's loads and passes use the kernels from now on.
+EXPORT void draftdeck_enable(bool enable) {
+    enabled_here = enable;
+    first_uncovered = nullptr;
+}
+
+// An operation since `draftdeck_enable` whose result may depend on the width of its pass, or null.
+EXPORT const char* draftdeck_uncovered() {
+    return first_uncovered;
+}
+
+EXPORT bool draftdeck_covers(ggml::Type type) {
+    return kernel_for(type);
+}
+
+// For a worker, whose graphs arrive from elsewhere.
+EXPORT void draftdeck_enable_everywhere() {
+    weights::adopt_plain_buffers();
+    enabled_everywhere = true;
+}

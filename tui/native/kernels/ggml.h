@@ -1,0 +1,123 @@
+// The parts of ggml that the kernels touch. No wheel ships its internal headers, so their layouts
+// are declared here, and `connect` checks them against the library that is really loaded.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace ggml {
+
+// GGUF files store these numbers, so they never change.
+enum class Type : int32_t {
+    F32 = 0,
+    F16 = 1,
+    Q4_0 = 2,
+    Q5_0 = 6,
+    Q8_0 = 8,
+    Q4_K = 12,
+    Q5_K = 13,
+    Q6_K = 14,
+    IQ4_NL = 20,
+    IQ4_XS = 23,
+    BF16 = 30,
+    MXFP4 = 39,
+};
+
+struct Buffer;
+struct BufferType;
+
+struct Tensor {
+    Type type;
+    Buffer* buffer;
+    int64_t ne[4];  // elements along each axis, the contiguous one first
+    size_t nb[4];   // bytes from one element to the next along each axis
+    int32_t op;     // ggml renumbers these, so they are told apart by name
+    int32_t op_params[16];
+    int32_t flags;
+    Tensor* src[10];
+    Tensor* view_src;
+    size_t view_offs;
+    uint8_t* data;
+    char name[64];
+    void* extra;  // the backend's to use
+    char padding[8];
+
+    uint8_t* row(int64_t i1, int64_t i2 = 0, int64_t i3 = 0) const {
+        return data + i1 * nb[1] + i2 * nb[2] + i3 * nb[3];
+    }
+    int64_t rows() const { return ne[1] * ne[2] * ne[3]; }
+};
+
+struct Buffer {
+    void (*free)(Buffer*);
+    void* (*base)(Buffer*);
+    void* init_and_memset[2];
+    void (*set_tensor)(Buffer*, Tensor*, const void* data, size_t offset, size_t size);
+    void (*get_tensor)(Buffer*, const Tensor*, void* data, size_t offset, size_t size);
+    void* copy_2d[2];
+    void* copy_tensor;
+    void* clear_and_reset[2];
+    void* copy_many[3];
+    BufferType* type;
+    void* context;
+    size_t size;
+};
+
+struct BufferType {
+    const char* (*name)(BufferType*);
+    Buffer* (*allocate)(BufferType*, size_t size);
+    void* allocate_many;
+    size_t (*alignment)(BufferType*);
+    void* optional[4];
+    void* device;
+    void* context;
+};
+
+// One of the threads that compute an operation together.
+struct Thread {
+    int index, count;
+    size_t work_size;
+    uint8_t* work;  // shared by them all
+    void* pool;
+};
+
+// Asked about each operation of a graph: first to plan it, and then on every thread to compute it.
+// Answering false leaves the operation to ggml.
+class Traits {
+  public:
+    virtual ~Traits() = default;
+    virtual bool work_size(int threads, const Tensor* op, size_t& size) = 0;
+    virtual bool compute(Thread* thread, Tensor* op) = 0;
+};
+
+// The context of an extra buffer type.
+class Extension {
+  public:
+    virtual ~Extension() = default;
+    virtual bool supports_op(void* device, const Tensor* op) = 0;
+    virtual Traits* traits(const Tensor* op) = 0;
+};
+
+struct TypeTraits {
+    const char* name;
+    int64_t block_size, interleave;
+    size_t block_bytes;
+    bool quantized;
+    void (*to_float)(const void* from, float* to, int64_t count);
+};
+
+struct Functions {
+    std::vector<BufferType*>& (*extra_buffer_types)();
+    BufferType* (*cpu_buffer_type)();
+    void* (*device_by_type)(int type);
+    void (*barrier)(void* pool);
+    const char* (*op_name)(int32_t op);
+    const TypeTraits* (*type_traits)(Type);
+};
+extern Functions call;
+
+// Fills `call` from a handle of dlopen's. Gives what doesn't match, or null if all does.
+const char* connect(void* library);
+
+}  // namespace ggml

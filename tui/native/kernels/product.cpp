@@ -1,0 +1,145 @@
+// Matrix products, for dense layers and for experts.
+//
+//     weights  [columns, rows, matrices]
+//     dense    input [columns, a, b, c]               ->  [rows, a, b, c]; b chooses the matrix
+//     experts  input [columns, 1 or chosen, tokens]   ->  [rows, chosen, tokens]; ids choose it
+//
+// Either way each row of the output is one matrix times one row of the input. Those are sorted by
+// matrix, and a task is one tile times every input that its matrix has.
+#include <algorithm>
+
+#include "kernels.h"
+#include "operations.h"
+#include "work.h"
+
+namespace {
+
+using ggml::Tensor;
+
+class Product {
+  public:
+    Product(const Tensor* op, int threads, Scratch& scratch)
+        : op_(op),
+          weights_(op->src[0]),
+          input_(op->src[1]),
+          ids_(op->src[2]),
+          kernel_(*kernel_for(weights_->type)),
+          columns_(weights_->ne[0]),
+          input_stride_(staggered(kernel_.input_bytes(columns_))),
+          tile_stride_(staggered(kTileRows * weights_->nb[1])),
+          tasks_(scratch, threads),
+          prepared_(scratch.take<uint8_t>(input_->rows() * input_stride_)),
+          spare_tiles_(scratch.take<uint8_t>(threads * tile_stride_)),
+          inputs_(scratch.take<const void*>(op->rows())),
+          outputs_(scratch.take<float*>(op->rows())),
+          starts_(scratch.take<int>(weights_->ne[2] + 2)),
+          used_(scratch.take<int>(weights_->ne[2] + 1)) {}
+
+    void compute(const ggml::Thread& thread, bool packed) {
+        if (thread.index == thread.count - 1) sort_by_matrix();
+        prepare_inputs(thread);
+        tasks_.start(thread);
+        const int64_t tiles = divide_up(weights_->ne[1], kTileRows);
+        uint8_t* spare = spare_tiles_ + thread.index * tile_stride_;
+        tasks_.run(thread, used_[0] * tiles, [&](int64_t task) {
+            multiply(used_[1 + task / tiles], task % tiles * kTileRows, packed, spare);
+        });
+    }
+
+  private:
+    void prepare_inputs(const ggml::Thread& thread) {
+        const int64_t* ne = input_->ne;
+        const int64_t end = divide_up(input_->rows() * (thread.index + 1), thread.count);
+        for (int64_t i = divide_up(input_->rows() * thread.index, thread.count); i < end; i++) {
+            const uint8_t* row = input_->row(i % ne[1], i / ne[1] % ne[2], i / ne[1] / ne[2]);
+            kernel_.prepare(reinterpret_cast<const float*>(row), columns_,
+                            prepared_ + i * input_stride_);
+        }
+    }
+
+    // Calls `visit(matrix, input row, output)` for each row of the output.
+    template <class Visit>
+    void each_output(Visit visit) const {
+        for (int64_t c = 0; c < op_->ne[3]; c++) {
+            for (int64_t b = 0; b < op_->ne[2]; b++) {
+                for (int64_t a = 0; a < op_->ne[1]; a++) {
+                    const int64_t matrix = ids_ ? reinterpret_cast<const int32_t*>(ids_->row(b))[a]
+                                                : b / (op_->ne[2] / weights_->ne[2]);
+                    // The ids come from the router's scores, which need not be numbers.
+                    visit(std::clamp<int64_t>(matrix, 0, weights_->ne[2] - 1),
+                          a % input_->ne[1] + (b + c * op_->ne[2]) * input_->ne[1],
+                          reinterpret_cast<float*>(op_->row(a, b, c)));
+                }
+            }
+        }
+    }
+
+    // A counting sort. Afterwards matrix m has entries starts_[m] to starts_[m + 1].
+    void sort_by_matrix() {
+        const int matrices = weights_->ne[2];
+        std::fill_n(starts_, matrices + 2, 0);
+        each_output([&](int64_t matrix, int64_t, float*) { starts_[matrix + 2]++; });
+        used_[0] = 0;
+        for (int matrix = 0; matrix < matrices; matrix++) {
+            if (starts_[matrix + 2]) used_[++used_[0]] = matrix;
+            starts_[matrix + 2] += starts_[matrix + 1];
+        }
+        each_output([&](int64_t matrix, int64_t input, float* output) {
+            const int entry = starts_[matrix + 1]++;
+            inputs_[entry] = prepared_ + input * input_stride_;
+            outputs_[entry] = output;
+        });
+    }
+
+    void multiply(int matrix, int64_t first_row, bool packed, uint8_t* spare) const {
+        const int first = starts_[matrix], end = starts_[matrix + 1];
+        const int rows = std::min<int64_t>(kTileRows, weights_->ne[1] - first_row);
+        const uint8_t* tile = weights_->row(first_row, matrix);
+        if (!packed || rows < kTileRows) {
+            pack_rows(kernel_.layout, tile, rows, weights_->nb[1], spare);
+            tile = spare;
+        }
+        if (rows == kTileRows) {
+            kernel_.multiply(tile, columns_, end - first, inputs_ + first, outputs_ + first,
+                             first_row);
+            return;
+        }
+        for (int entry = first; entry < end; entry++) {  // a whole tile's outputs would overrun
+            float lanes[kTileRows], *output = lanes;
+            kernel_.multiply(tile, columns_, 1, inputs_ + entry, &output, 0);
+            std::copy_n(lanes, rows, outputs_[entry] + first_row);
+        }
+    }
+
+    const Tensor *op_, *weights_, *input_, *ids_;
+    const Kernel& kernel_;
+    int64_t columns_;
+    size_t input_stride_, tile_stride_;
+    Tasks tasks_;
+    uint8_t *prepared_, *spare_tiles_;
+    const void** inputs_;
+    float** outputs_;
+    int* starts_;
+    int* used_;  // how many matrices have any input, and then which
+};
+
+bool covers(const Tensor* op) {
+    const Tensor *input = op->src[1], *ids = op->src[2];
+    return op->type == ggml::Type::F32 && input->type == ggml::Type::F32 &&
+           input->nb[0] == sizeof(float) && (!ids || ids->nb[0] == sizeof(int32_t));
+}
+
+size_t work_size(const Tensor* op, int threads) {
+    Scratch scratch;
+    Product(op, threads, scratch);
+    return scratch.size();
+}
+
+void compute(const Tensor* op, const ggml::Thread& thread, bool packed) {
+    Scratch scratch(thread.work);
+    Product(op, thread.count, scratch).compute(thread, packed);
+}
+
+}  // namespace
+
+const Operation kProduct{covers, work_size, compute};

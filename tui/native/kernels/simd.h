@@ -1,0 +1,82 @@
+// Short names for the AVX2 operations that every kernel uses.
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstdint>
+#include <cstring>
+
+#define INLINE inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 64")
+
+using Ints = __m256i;
+using Floats = __m256;
+
+INLINE Ints load(const void* from) {
+    return _mm256_loadu_si256(static_cast<const Ints*>(from));
+}
+
+INLINE __m128i load_128(const void* from) {
+    return _mm_loadu_si128(static_cast<const __m128i*>(from));
+}
+
+INLINE __m128i load_64(const void* from) {
+    return _mm_loadl_epi64(static_cast<const __m128i*>(from));
+}
+
+INLINE void store(void* to, Ints values) {
+    _mm256_storeu_si256(static_cast<Ints*>(to), values);
+}
+
+INLINE Floats load_f16(const void* from) {
+    return _mm256_cvtph_ps(load_128(from));
+}
+
+// Four bytes, in every lane.
+INLINE Ints broadcast(const void* from) {
+    int32_t value;
+    std::memcpy(&value, from, sizeof value);
+    return _mm256_set1_epi32(value);
+}
+
+// In each byte, the bits under `mask` after a shift to the right, or if negative to the left.
+INLINE Ints bits(Ints bytes, int shift, int mask) {
+    if (shift > 0) bytes = _mm256_srli_epi16(bytes, shift);
+    if (shift < 0) bytes = _mm256_slli_epi16(bytes, -shift);
+    return bytes & _mm256_set1_epi8(mask);
+}
+
+// These two are assembly because GCC, given the intrinsics, turns a long chain of integer additions
+// into a tree, and copies and spills its partial sums. That costs a third of the speed.
+
+// In each 16 bits: sum += code0 * value0 + code1 * value1, for unsigned codes and signed values.
+INLINE void add_byte_products(Ints& sum, Ints codes, Ints values) {
+    Ints products;
+    asm volatile("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"
+                 : "+x"(sum), "=&x"(products)
+                 : "x"(codes), "x"(values));
+}
+
+// The same in each 32 bits, for signed words.
+INLINE void add_word_products(Ints& sum, Ints codes, Ints values) {
+    Ints products;
+    asm volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
+                 : "+x"(sum), "=&x"(products)
+                 : "x"(codes), "x"(values));
+}
+
+// Leaves the registers to the innermost sums: what is seldom touched stays in memory, and what has
+// been loaded before is loaded again.
+INLINE void keep_in_memory(const void* values) {
+    asm volatile("" : : "r"(values) : "memory");
+}
+
+INLINE float largest(Floats values) {
+    __m128 best = _mm_max_ps(_mm256_castps256_ps128(values), _mm256_extractf128_ps(values, 1));
+    best = _mm_max_ps(best, _mm_movehl_ps(best, best));
+    return _mm_cvtss_f32(_mm_max_ss(best, _mm_movehdup_ps(best)));
+}
+
+constexpr int64_t divide_up(int64_t value, int64_t divisor) {
+    return (value + divisor - 1) / divisor;
+}

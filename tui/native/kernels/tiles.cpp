@@ -1,0 +1,107 @@
+#include "tiles.h"
+
+#include <algorithm>
+
+#include "simd.h"
+
+namespace {
+
+// Calls `visit(at, bytes, unit)` for each stretch of a row whose units are of one size.
+template <class Visit>
+INLINE void stretches(const Layout& layout, size_t row_bytes, Visit visit) {
+    size_t at = 0;
+    if (layout.scale_bytes) {
+        for (size_t scale = layout.scale_at; scale < row_bytes; scale += layout.block_bytes) {
+            visit(at, scale - at, layout.unit);
+            visit(scale, layout.scale_bytes, layout.scale_bytes);
+            at = scale + layout.scale_bytes;
+        }
+    }
+    visit(at, row_bytes - at, layout.unit);
+}
+
+INLINE void copy_unit(uint8_t* to, const uint8_t* from, int unit) {
+    if (unit == 4) {
+        std::memcpy(to, from, 4);
+    } else if (unit == 2) {
+        std::memcpy(to, from, 2);
+    } else {
+        *to = *from;
+    }
+}
+
+// Transposes four vectors as 4 x 4 units of 4 bytes, in each half of the vectors apart.
+INLINE void transpose_4x4(const Ints in[4], Ints out[4]) {
+    const Ints low01 = _mm256_unpacklo_epi32(in[0], in[1]);
+    const Ints low23 = _mm256_unpacklo_epi32(in[2], in[3]);
+    const Ints high01 = _mm256_unpackhi_epi32(in[0], in[1]);
+    const Ints high23 = _mm256_unpackhi_epi32(in[2], in[3]);
+    out[0] = _mm256_unpacklo_epi64(low01, low23);
+    out[1] = _mm256_unpackhi_epi64(low01, low23);
+    out[2] = _mm256_unpacklo_epi64(high01, high23);
+    out[3] = _mm256_unpackhi_epi64(high01, high23);
+}
+
+INLINE Ints load_two(const uint8_t* low, const uint8_t* high) {
+    return _mm256_set_m128i(load_128(high), load_128(low));
+}
+
+// Bytes `at` to `at + 16` of every row, in units of 4.
+INLINE void pack_quads(const uint8_t* const* rows, size_t at, uint8_t* tile) {
+    UNROLL for (int half = 0; half < 2; half++) {
+        const uint8_t* const* eight = rows + 8 * half;
+        Ints in[4], out[4];
+        UNROLL for (int i = 0; i < 4; i++) in[i] = load_two(eight[i] + at, eight[i + 4] + at);
+        transpose_4x4(in, out);
+        UNROLL for (int i = 0; i < 4; i++) store(tile + kTileRows * at + 64 * i + 32 * half, out[i]);
+    }
+}
+
+// The same in units of 2: neighbouring rows are zipped, which makes units of 4.
+INLINE void pack_pairs(const uint8_t* const* rows, size_t at, uint8_t* tile) {
+    Ints zipped[2][4], out[4];
+    UNROLL for (int i = 0; i < 4; i++) {
+        const Ints even = load_two(rows[2 * i] + at, rows[2 * i + 8] + at);
+        const Ints odd = load_two(rows[2 * i + 1] + at, rows[2 * i + 9] + at);
+        zipped[0][i] = _mm256_unpacklo_epi16(even, odd);
+        zipped[1][i] = _mm256_unpackhi_epi16(even, odd);
+    }
+    UNROLL for (int half = 0; half < 2; half++) {
+        transpose_4x4(zipped[half], out);
+        UNROLL for (int i = 0; i < 4; i++) store(tile + kTileRows * at + 128 * half + 32 * i, out[i]);
+    }
+}
+
+}  // namespace
+
+void pack_tile(const Layout& layout, const uint8_t* const rows[kTileRows], size_t row_bytes,
+               uint8_t* tile) {
+    stretches(layout, row_bytes, [&](size_t at, size_t bytes, int unit) {
+        const size_t end = at + bytes;
+        for (; unit == 4 && at + 16 <= end; at += 16) pack_quads(rows, at, tile);
+        for (; unit == 2 && at + 16 <= end; at += 16) pack_pairs(rows, at, tile);
+        for (; at < end; at += unit) {
+            for (int lane = 0; lane < kTileRows; lane++) {
+                copy_unit(tile + kTileRows * at + lane * unit, rows[lane] + at, unit);
+            }
+        }
+    });
+}
+
+void pack_rows(const Layout& layout, const uint8_t* rows, int count, size_t row_bytes,
+               uint8_t* tile) {
+    const uint8_t* lanes[kTileRows];
+    for (int lane = 0; lane < kTileRows; lane++) {
+        lanes[lane] = rows + std::min(lane, count - 1) * row_bytes;
+    }
+    pack_tile(layout, lanes, row_bytes, tile);
+}
+
+void unpack_row(const Layout& layout, const uint8_t* tile, int lane, size_t row_bytes,
+                uint8_t* row) {
+    stretches(layout, row_bytes, [&](size_t at, size_t bytes, int unit) {
+        for (const size_t end = at + bytes; at < end; at += unit) {
+            copy_unit(row + at, tile + kTileRows * at + lane * unit, unit);
+        }
+    });
+}

@@ -1,0 +1,194 @@
+#include "weights.h"
+
+#include <sys/mman.h>
+
+#include <atomic>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string_view>
+
+#include "kernels.h"
+
+namespace weights {
+namespace {
+
+using ggml::Buffer;
+using ggml::BufferType;
+using ggml::Tensor;
+
+// By address, since a worker is sent a new description of a tensor with each graph.
+struct Registry {
+    std::mutex lock;
+    std::map<const uint8_t*, State> states;
+};
+
+Registry& registry() {
+    static Registry* kept = new Registry;  // a model may be freed while the process exits
+    return *kept;
+}
+
+State& state_of(const Tensor* tensor) {
+    std::lock_guard<std::mutex> guard(registry().lock);
+    return registry().states[tensor->data];
+}
+
+// Calls `visit(at, rows)` for each tile's worth of rows, the short ones too.
+template <class Visit>
+void each_tile(const Tensor* tensor, Visit visit) {
+    for (int64_t matrix = 0; matrix < tensor->ne[2]; matrix++) {
+        for (int64_t row = 0; row < tensor->ne[1]; row += kTileRows) {
+            visit(matrix * tensor->nb[2] + row * tensor->nb[1],
+                  std::min<int64_t>(kTileRows, tensor->ne[1] - row));
+        }
+    }
+}
+
+// Rewrites each whole tile with `convert(from, to)`.
+template <class Convert>
+void convert_in_place(const Tensor* tensor, Convert convert) {
+    std::vector<uint8_t> copy(kTileRows * tensor->nb[1]);
+    each_tile(tensor, [&](size_t at, int rows) {
+        if (rows < kTileRows) return;
+        std::memcpy(copy.data(), tensor->data + at, copy.size());
+        convert(copy.data(), tensor->data + at);
+    });
+}
+
+void unpack(const Tensor* tensor) {
+    State& state = state_of(tensor);
+    if (!state.packed) return;
+    const Layout& layout = kernel_for(tensor->type)->layout;
+    convert_in_place(tensor, [&](const uint8_t* tile, uint8_t* rows) {
+        for (int lane = 0; lane < kTileRows; lane++) {
+            unpack_row(layout, tile, lane, tensor->nb[1], rows + lane * tensor->nb[1]);
+        }
+    });
+    state.packed = false;
+}
+
+const Tensor* whole(const Tensor* tensor) {
+    return tensor->view_src ? tensor->view_src : tensor;
+}
+
+void set_plain(Buffer*, Tensor* tensor, const void* data, size_t offset, size_t size) {
+    if (packable(whole(tensor))) unpack(whole(tensor));
+    std::memcpy(tensor->data + offset, data, size);
+}
+
+void set_packed(Buffer* buffer, Tensor* tensor, const void* data, size_t offset, size_t size) {
+    if (!packable(tensor) || size != tensor->nb[3] || state_of(tensor).keep_plain) {
+        return set_plain(buffer, tensor, data, offset, size);
+    }
+    const Layout& layout = kernel_for(tensor->type)->layout;
+    each_tile(tensor, [&](size_t at, int rows) {
+        const uint8_t* from = static_cast<const uint8_t*>(data) + at;
+        if (rows == kTileRows) {
+            pack_rows(layout, from, rows, tensor->nb[1], tensor->data + at);
+        } else {
+            std::memcpy(tensor->data + at, from, rows * tensor->nb[1]);
+        }
+    });
+    state_of(tensor).packed = true;
+}
+
+void get_plain(Buffer*, const Tensor* tensor, void* data, size_t offset, size_t size) {
+    if (packable(whole(tensor))) unpack(whole(tensor));
+    std::memcpy(data, tensor->data + offset, size);
+}
+
+Buffer* (*ggml_allocate)(BufferType*, size_t);
+std::atomic<void (*)(Buffer*)> ggml_free;
+
+void release(Buffer* buffer) {
+    const auto* start = static_cast<const uint8_t*>(buffer->base(buffer));
+    {
+        std::lock_guard<std::mutex> guard(registry().lock);
+        auto& states = registry().states;
+        states.erase(states.lower_bound(start), states.lower_bound(start + buffer->size));
+    }
+    ggml_free.load()(buffer);
+}
+
+// Huge pages make loading quicker, as there are 512 times fewer faults to take.
+void ask_for_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t size) {
+#ifdef MADV_HUGEPAGE
+    constexpr size_t kHugePage = 2 << 20;
+    if (std::align(kHugePage, kHugePage, memory, size)) {
+        madvise(memory, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+    }
+#endif
+}
+
+Buffer* allocate_plain(BufferType* type, size_t size) {
+    Buffer* buffer = ggml_allocate(ggml::call.cpu_buffer_type(), size);
+    if (!buffer) return nullptr;
+    ask_for_huge_pages(buffer->base(buffer), size);
+    ggml_free = buffer->free;
+    buffer->type = type;
+    buffer->free = release;
+    buffer->set_tensor = set_plain;
+    buffer->get_tensor = get_plain;
+    return buffer;
+}
+
+Buffer* allocate_packing(BufferType* type, size_t size) {
+    Buffer* buffer = allocate_plain(type, size);
+    if (!buffer) return nullptr;
+    buffer->set_tensor = set_packed;
+    buffer->copy_tensor = nullptr;
+    return buffer;
+}
+
+}  // namespace
+
+BufferType* buffer_type(ggml::Extension* extension) {
+    static BufferType type;
+    ggml_allocate = ggml::call.cpu_buffer_type()->allocate;
+    type.name = [](BufferType*) { return "CPU_TILES"; };
+    type.allocate = allocate_packing;
+    type.alignment = [](BufferType*) -> size_t { return 64; };
+    type.device = ggml::call.device_by_type(0);
+    type.context = extension;
+    return &type;
+}
+
+void adopt_plain_buffers() {
+    ggml::call.cpu_buffer_type()->allocate = allocate_plain;
+}
+
+bool packable(const Tensor* tensor) {
+    constexpr std::string_view kEnding = ".weight";
+    const std::string_view name = tensor->name;
+    const Kernel* kernel = kernel_for(tensor->type);
+    return kernel && !tensor->view_src && name.size() >= kEnding.size() &&
+           name.substr(name.size() - kEnding.size()) == kEnding && tensor->ne[3] == 1 &&
+           tensor->nb[1] == kernel->layout.row_bytes(tensor->ne[0]) &&
+           tensor->nb[2] == tensor->nb[1] * tensor->ne[1];
+}
+
+bool is_ours(const Buffer* buffer) {
+    return buffer && buffer->free == release;
+}
+
+const State* pack(const Tensor* tensor) {
+    State& state = state_of(tensor);
+    if (!state.packed && !state.keep_plain) {
+        const Layout& layout = kernel_for(tensor->type)->layout;
+        convert_in_place(tensor, [&](const uint8_t* rows, uint8_t* tile) {
+            pack_rows(layout, rows, kTileRows, tensor->nb[1], tile);
+        });
+        state.packed = true;
+    }
+    return &state;
+}
+
+void keep_plain(const Tensor* tensor) {
+    if (is_ours(whole(tensor)->buffer) && packable(whole(tensor))) {
+        unpack(whole(tensor));
+        state_of(whole(tensor)).keep_plain = true;
+    }
+}
+
+}  // namespace weights

@@ -1,0 +1,33 @@
+// The memory that holds weights, and which of them are packed.
+//
+// A matrix is packed as whole tiles, each in the place of its rows. Rows left over stay as they are.
+#pragma once
+
+#include "ggml.h"
+
+namespace weights {
+
+// The buffer type that llama.cpp's loader fills. It packs each tensor as it arrives.
+ggml::BufferType* buffer_type(ggml::Extension* extension);
+
+// Makes ggml's plain buffers ours too. A worker is sent weights in pieces and isn't told what they
+// are for, so it packs them at their first use.
+void adopt_plain_buffers();
+
+// Whether this is a whole tensor of weights, of a type and shape that has a kernel.
+bool packable(const ggml::Tensor* tensor);
+
+bool is_ours(const ggml::Buffer* buffer);
+
+struct State {
+    bool packed = false;
+    bool keep_plain = false;
+};
+
+// Packs the tensor unless it must stay plain. The result lives as long as its buffer.
+const State* pack(const ggml::Tensor* tensor);
+
+// Something other than our kernels reads this tensor, or a view of it.
+void keep_plain(const ggml::Tensor* tensor);
+
+}  // namespace weights
