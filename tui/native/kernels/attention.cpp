@@ -22,6 +22,7 @@ namespace {
 using ggml::Tensor;
 using ggml::Type;
 
+constexpr int kTileRows = 2 * kStripRows;
 constexpr int kMostQueries = 48;          // in a task, over all its heads
 constexpr int64_t kMostScores = 1 << 20;  // in a task, which bounds the scratch in a long context
 constexpr size_t kStretchBytes = 1024;    // of each cell, which memory delivers at full speed
@@ -31,19 +32,19 @@ constexpr uint16_t kHidden = 0xFC00;      // minus infinity, in the mask
 // Fetches a task's stretch of each of the cells that come next.
 class CellsAhead {
   public:
-    CellsAhead(const uint8_t* cell, size_t stride, int stretch, int groups)
-        : cell_(cell), stride_(stride), stretch_(stretch), step_(divide_up(64, groups)) {}
+    CellsAhead(const uint8_t* cell, size_t stride, int cells, int stretch, int groups)
+        : cell_(cell), stride_(stride), gap_(cells / 2 * stride), stretch_(stretch), step_(divide_up(64, groups)) {}
 
     INLINE void next() {
         __builtin_prefetch(cell_ + at_);
+        __builtin_prefetch(cell_ + at_ + gap_);
         at_ += step_;
         if (at_ >= stretch_) at_ = 0, cell_ += stride_;
     }
-    INLINE void go_back(int) {}
 
   private:
     const uint8_t* cell_;
-    size_t stride_;
+    size_t stride_, gap_;
     int stretch_, step_, at_ = 0;
 };
 
@@ -182,21 +183,25 @@ class Attender {
     }
 
     // Fetching from `column` on. Past the keys come the values, and past those nothing new.
-    CellsAhead ahead_at(const Tensor* cache, int64_t column) const {
+    CellsAhead ahead_at(const Tensor* cache, int64_t column, int cells) const {
         if (column >= end_column_) cache = values_, column = first_column_;
-        return CellsAhead(cached(cache, column), cache->nb[1], heads_ * cache->nb[2],
+        return CellsAhead(cached(cache, column), cache->nb[1], cells, heads_ * cache->nb[2],
                           divide_up(queries_, Keys::kMostTokens));
     }
 
     void score() {
+        uint8_t* const strips[2] = {stage_, stage_ + kStripRows * key_bytes_};
         for (int64_t column = first_column_; column < end_column_; column += kTileRows) {
-            CellsAhead ahead = ahead_at(keys_, column + kTileRows);
+            CellsAhead ahead = ahead_at(keys_, column + kTileRows, kTileRows);
+            const Tile tile{{strips[0], strips[1]}, {column, column + kStripRows}};
             const uint8_t* keys[kTileRows];
             for (int lane = 0; lane < kTileRows; lane++) keys[lane] = cached(keys_, column + lane);
             for (int i = 0; i < heads_ * queries_; i += queries_) {
-                pack_tile(Keys::kLayout, keys, key_bytes_, stage_);
-                multiply_tile<Keys>(stage_, keys_->ne[0], queries_, input_rows_ + i,
-                                    score_rows_ + i, column, ahead);
+                EACH_HALF {
+                    pack_strip(Keys::kLayout, keys + half * kStripRows, key_bytes_, strips[half]);
+                }
+                multiply_tile<Keys>(tile, keys_->ne[0], queries_, input_rows_ + i, score_rows_ + i,
+                                    ahead);
                 for (const uint8_t*& key : keys) key += keys_->nb[2];
             }
         }
@@ -217,7 +222,7 @@ class Attender {
 
     void add_values() {
         for (int64_t column = first_column_; column < end_column_; column += kValueCells) {
-            CellsAhead ahead = ahead_at(values_, column + kValueCells);
+            CellsAhead ahead = ahead_at(values_, column + kValueCells, kValueCells);
             const int count = std::min<int64_t>(kValueCells, end_column_ - column);
             const uint8_t* values[kValueCells];
             for (int i = 0; i < count; i++) values[i] = cached(values_, column + i);
@@ -244,7 +249,8 @@ class Attender {
             Floats out[T][2];
             EACH_TOKEN EACH_HALF out[t][half] = _mm256_loadu_ps(outputs_[first + t] + at + 8 * half);
             const uint8_t* staged = stage_ + Values::kLayout.row_bytes(at);
-            Values::template add<T>(staged, staged_bytes_, count, weights, out, ahead);
+            const Tile tile{{staged, staged + Values::kLayout.row_bytes(kStripRows)}, {}};
+            Values::template add<T>(tile, staged_bytes_, count, weights, out, ahead);
             EACH_TOKEN EACH_HALF _mm256_storeu_ps(outputs_[first + t] + at + 8 * half, out[t][half]);
         }
         shared = ahead;

@@ -25,8 +25,8 @@ void compute(const Tensor* op, const ggml::Thread& thread, bool packed) {
         const int64_t id = *reinterpret_cast<const int32_t*>(ids->data + i * ids->nb[0]);
         if (id < 0 || id >= table->ne[1]) std::abort();  // as ggml does
         const uint8_t* row = table->row(id);
-        const int lane = id % kTileRows;
-        if (packed && id - lane + kTileRows <= table->ne[1]) {
+        const int lane = id % kStripRows;
+        if (packed && id - lane + kStripRows <= table->ne[1]) {
             const Layout& layout = kernel_for(table->type)->layout;
             unpack_row(layout, table->row(id - lane), lane, row_bytes, spare);
             row = spare;

@@ -1,28 +1,27 @@
-// The types of weights: how each is packed, and how its numbers are read back from a tile.
+// The types of weights: how each is packed, and how its numbers are read back from a strip.
 //
-// `block` points at one block of all 16 rows. A vector holds 8 rows, so `half` is 0 or 1.
+// `block` points at one block of all 8 rows of a strip.
 #pragma once
 
 #include "simd.h"
-#include "tiles.h"
+#include "strips.h"
 
-// Where the unit at byte `at` of the block lies, for one half of the rows.
-template <int kUnit>
-INLINE const uint8_t* lanes(const uint8_t* block, int at, int half) {
-    return block + kTileRows * at + 8 * kUnit * half;
+// Where the 8 units from byte `at` of the block lie.
+INLINE const uint8_t* lanes(const uint8_t* block, int at) {
+    return block + kStripRows * at;
 }
 
-INLINE Ints quads(const uint8_t* block, int at, int half) {
-    return load(lanes<4>(block, at, half));
+INLINE Ints quads(const uint8_t* block, int at) {
+    return load(lanes(block, at));
 }
 
-INLINE Floats f16_at(const uint8_t* block, int at, int half) {
-    return load_f16(lanes<2>(block, at, half));
+INLINE Floats f16_at(const uint8_t* block, int at) {
+    return load_f16(lanes(block, at));
 }
 
 // Weights 4 quad to 4 quad + 3 of 32, which fill the low nibbles of 16 bytes and then the high.
-INLINE Ints nibbles(const uint8_t* block, int at, int half, int quad) {
-    return bits(quads(block, at + 4 * (quad % 4), half), 4 * (quad / 4), 0x0F);
+INLINE Ints nibbles(const uint8_t* block, int at, int quad) {
+    return bits(quads(block, at + 4 * (quad % 4)), 4 * (quad / 4), 0x0F);
 }
 
 // A choice of bytes for `shuffle`, made alike in every lane. Index 0x80 gives zero.
@@ -40,32 +39,35 @@ INLINE Ints shuffle(Ints bytes, Ints indices) {
 //
 // A run is as many weights as can be summed in 16 bits. Each 16-bit sum takes half of them:
 // kRun / 2 * 127 * max |code - kOffset| must stay under 32768.
+//
+// `codes` gives four weights of each row: quad `quad` of part `part` of the block. The loop is
+// unrolled over one part, since a whole block of 256 would overflow the processor's decoded cache.
 
 // Blocks of 32 weights under one scale.
 struct OneRun {
-    static constexpr int kRun = 32;
+    static constexpr int kRun = 32, kPart = 32;
     static constexpr bool kMinimums = false;
     Floats scale;
-    INLINE Ints run_scale(int) const { return _mm256_set1_epi16(1); }
+    INLINE Ints run_scale(int, int) const { return _mm256_set1_epi16(1); }
 };
 
 struct Q4_0 : OneRun {  // f16 scale, 16 bytes of nibbles
     static constexpr Layout kLayout{32, 18, 4, 0, 2};
     static constexpr int kOffset = 8;
-    INLINE void read_scales(const uint8_t* block, int half) { scale = f16_at(block, 0, half); }
-    static INLINE Ints codes(const uint8_t* block, int half, int quad) {
-        return nibbles(block, 2, half, quad);
+    INLINE void read_scales(const uint8_t* block) { scale = f16_at(block, 0); }
+    static INLINE Ints codes(const uint8_t* block, int, int quad) {
+        return nibbles(block, 2, quad);
     }
 };
 
 struct Q5_0 : OneRun {  // f16 scale, 32 fifth bits, 16 bytes of nibbles
     static constexpr Layout kLayout{32, 22, 4, 0, 2};
     static constexpr int kOffset = 16;
-    INLINE void read_scales(const uint8_t* block, int half) { scale = f16_at(block, 0, half); }
-    static INLINE Ints codes(const uint8_t* block, int half, int quad) {
-        const Ints byte = shuffle(quads(block, 2, half), lane_bytes(0x01010101 * (quad / 2)));
+    INLINE void read_scales(const uint8_t* block) { scale = f16_at(block, 0); }
+    static INLINE Ints codes(const uint8_t* block, int, int quad) {
+        const Ints byte = shuffle(quads(block, 2), lane_bytes(0x01010101 * (quad / 2)));
         const Ints own_bit = byte & _mm256_set1_epi32(0x08040201u << 4 * (quad % 2));
-        return nibbles(block, 6, half, quad) | _mm256_sign_epi8(sixteens(quad), own_bit);
+        return nibbles(block, 6, quad) | _mm256_sign_epi8(sixteens(quad), own_bit);
     }
     // The sign of a byte's top bit is negative, so -16 stands where that is the bit tested.
     static INLINE Ints sixteens(int quad) {
@@ -77,17 +79,17 @@ struct MXFP4 : OneRun {  // the scale's exponent, 16 bytes of 4-bit floats
     static constexpr Layout kLayout{32, 17, 4, 0, 1};
     static constexpr int kOffset = 12;
     // Codes count halves, so the scale is 2 ^ (exponent - 128). The least two are subnormal.
-    INLINE void read_scales(const uint8_t* block, int half) {
-        const Ints exponent = _mm256_cvtepu8_epi32(load_64(lanes<1>(block, 0, half)));
+    INLINE void read_scales(const uint8_t* block) {
+        const Ints exponent = _mm256_cvtepu8_epi32(load_64(lanes(block, 0)));
         const Ints normal = _mm256_slli_epi32(_mm256_sub_epi32(exponent, _mm256_set1_epi32(1)), 23);
         const Ints subnormal = _mm256_sllv_epi32(_mm256_set1_epi32(1 << 21), exponent);
         const Ints small = _mm256_cmpgt_epi32(_mm256_set1_epi32(2), exponent);
         scale = _mm256_castsi256_ps(_mm256_blendv_epi8(normal, subnormal, small));
     }
-    static INLINE Ints codes(const uint8_t* block, int half, int quad) {
+    static INLINE Ints codes(const uint8_t* block, int, int quad) {
         const __m128i table = _mm_setr_epi8(12, 13, 14, 15, 16, 18, 20, 24,  //
                                             12, 11, 10, 9, 8, 6, 4, 0);
-        return shuffle(_mm256_set_m128i(table, table), nibbles(block, 1, half, quad));
+        return shuffle(_mm256_set_m128i(table, table), nibbles(block, 1, quad));
     }
 };
 
@@ -95,74 +97,71 @@ struct MXFP4 : OneRun {  // the scale's exponent, 16 bytes of 4-bit floats
 // for each 32 weights.
 template <int kRunLength>
 struct WithMinimums {
-    static constexpr int kRun = kRunLength;
+    static constexpr int kRun = kRunLength, kPart = 64;
     static constexpr int kOffset = 0;
     static constexpr bool kMinimums = true;
     Floats scale, minimum_scale;
-    Ints scales[2], minimums[2];  // a byte each
+    Ints scales[8], minimum_pairs[4];  // as 16-bit numbers
 
-    INLINE void read_scales(const uint8_t* block, int half) {
+    INLINE void read_scales(const uint8_t* block) {
         const __m128i order = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
-        const Ints sorted = shuffle(quads(block, 0, half), _mm256_set_m128i(order, order));
+        const Ints sorted = shuffle(quads(block, 0), _mm256_set_m128i(order, order));
         const Ints both = _mm256_permute4x64_epi64(sorted, 0xD8);
         scale = _mm256_cvtph_ps(_mm256_castsi256_si128(both));
         minimum_scale = _mm256_cvtph_ps(_mm256_extracti128_si256(both, 1));
-        const Ints a = quads(block, 4, half), b = quads(block, 8, half), c = quads(block, 12, half);
-        scales[0] = bits(a, 0, 0x3F);
-        scales[1] = bits(c, 0, 0x0F) | bits(a, 2, 0x30);
-        minimums[0] = bits(b, 0, 0x3F);
-        minimums[1] = bits(c, 4, 0x0F) | bits(b, 2, 0x30);
+        const Ints a = quads(block, 4), b = quads(block, 8), c = quads(block, 12);
+        const Ints scale_bytes[2] = {bits(a, 0, 0x3F), bits(c, 0, 0x0F) | bits(a, 2, 0x30)};
+        const Ints minimum_bytes[2] = {bits(b, 0, 0x3F), bits(c, 4, 0x0F) | bits(b, 2, 0x30)};
+        UNROLL for (int i = 0; i < 8; i++) {
+            scales[i] = shuffle(scale_bytes[i / 4], lane_bytes(0x80008000 + 0x00010001 * (i % 4)));
+        }
+        UNROLL for (int i = 0; i < 4; i++) {
+            const Ints two = lane_bytes(0x80018000 + 0x00020002 * (i % 2));
+            minimum_pairs[i] = shuffle(minimum_bytes[i / 2], two);
+        }
     }
-    INLINE Ints run_scale(int run) const {
-        const int index = run * kRun / 32;
-        return shuffle(scales[index / 4], lane_bytes(0x80008000 + 0x00010001 * (index % 4)));
-    }
-    // Minimums 2 pair and 2 pair + 1, as 16-bit numbers.
-    INLINE Ints minimum_pair(int pair) const {
-        return shuffle(minimums[pair / 2], lane_bytes(0x80018000 + 0x00020002 * (pair % 2)));
-    }
-    // Each 32 bytes hold 32 weights in their low nibbles and the next 32 in the high.
-    static INLINE Ints low_bits(const uint8_t* block, int at, int half, int quad) {
-        const Ints bytes = quads(block, at + 32 * (quad / 16) + 4 * (quad % 8), half);
-        return bits(bytes, 4 * (quad / 8 % 2), 0x0F);
+    INLINE Ints run_scale(int part, int run) const { return scales[2 * part + run * kRun / 32]; }
+    // A part's 32 bytes hold 32 weights in their low nibbles and the next 32 in the high.
+    static INLINE Ints low_bits(const uint8_t* block, int at, int part, int quad) {
+        return bits(quads(block, at + 32 * part + 4 * (quad % 8)), 4 * (quad / 8), 0x0F);
     }
 };
 
 struct Q4_K : WithMinimums<32> {  // then 128 bytes of nibbles
     static constexpr Layout kLayout{256, 144, 4};
-    static INLINE Ints codes(const uint8_t* block, int half, int quad) {
-        return low_bits(block, 16, half, quad);
+    static INLINE Ints codes(const uint8_t* block, int part, int quad) {
+        return low_bits(block, 16, part, quad);
     }
 };
 
 struct Q5_K : WithMinimums<16> {  // then 32 bytes of fifth bits, 128 of nibbles
     static constexpr Layout kLayout{256, 176, 4};
-    static INLINE Ints codes(const uint8_t* block, int half, int quad) {
-        const Ints fifth = bits(quads(block, 16 + 4 * (quad % 8), half), quad / 8 - 4, 0x10);
-        return low_bits(block, 48, half, quad) | fifth;
+    static INLINE Ints codes(const uint8_t* block, int part, int quad) {
+        const Ints fifths = _mm256_srli_epi16(quads(block, 16 + 4 * (quad % 8)), 2 * part);
+        return low_bits(block, 48, part, quad) | bits(fifths, quad / 8 - 4, 0x10);
     }
 };
 
 struct Q6_K {  // 128 bytes of nibbles, 64 of top bits, 16 signed run scales, f16 scale
     static constexpr Layout kLayout{256, 210, 4, 208, 2};
-    static constexpr int kRun = 16;
+    static constexpr int kRun = 16, kPart = 128;
     static constexpr int kOffset = 32;
     static constexpr bool kMinimums = false;
     Floats scale;
     const uint8_t* run_scales;
 
-    INLINE void read_scales(const uint8_t* block, int half) {
-        scale = f16_at(block, 208, half);
-        run_scales = lanes<4>(block, 192, half);
+    INLINE void read_scales(const uint8_t* block) {
+        scale = f16_at(block, 208);
+        run_scales = lanes(block, 192);
     }
-    INLINE Ints run_scale(int run) const {
-        const Ints four = load(run_scales + 64 * (run / 4));
+    INLINE Ints run_scale(int part, int run) const {
+        const Ints four = load(run_scales + kStripRows * (8 * part + run / 4 * 4));
         return _mm256_srai_epi16(shuffle(four, lane_bytes(0x01010101 * (run % 4))), 8);
     }
-    static INLINE Ints codes(const uint8_t* block, int half, int quad) {
-        const int side = quad / 32, quarter = quad / 8 % 4;
-        const Ints low = quads(block, 64 * side + 4 * (quad % 16), half);
-        const Ints high = quads(block, 128 + 32 * side + 4 * (quad % 8), half);
+    static INLINE Ints codes(const uint8_t* block, int part, int quad) {
+        const int quarter = quad / 8;
+        const Ints low = quads(block, 64 * part + 4 * (quad % 16));
+        const Ints high = quads(block, 128 + 32 * part + 4 * (quad % 8));
         return bits(low, 4 * (quarter / 2), 0x0F) | bits(high, 2 * quarter - 4, 0x30);
     }
 };
@@ -174,11 +173,11 @@ struct Q6_K {  // 128 bytes of nibbles, 64 of top bits, 16 signed run scales, f1
 struct Q8_0 {  // f16 scale, 32 signed bytes
     static constexpr Layout kLayout{32, 34, 2};
     static constexpr int kOffset = 0;
-    static INLINE Floats scale(const uint8_t* block, int half, int) {
-        return f16_at(block, 0, half);
+    static INLINE Floats scale(const uint8_t* block, int) {
+        return f16_at(block, 0);
     }
-    static INLINE Ints codes(const uint8_t* block, int half, int, int pair) {
-        return _mm256_cvtepi8_epi16(load_128(lanes<2>(block, 2 + 2 * pair, half)));
+    static INLINE Ints codes(const uint8_t* block, int, int pair) {
+        return _mm256_cvtepi8_epi16(load_128(lanes(block, 2 + 2 * pair)));
     }
 };
 
@@ -187,10 +186,10 @@ struct Q8_0 {  // f16 scale, 32 signed bytes
 template <int kAt>
 struct Levels {
     static constexpr int kOffset = 127;
-    static INLINE Ints codes(const uint8_t* block, int half, int run, int pair) {
+    static INLINE Ints codes(const uint8_t* block, int run, int pair) {
         alignas(16) static constexpr uint8_t kLevels[16] = {0,   23,  44,  62,  78,  92,  105, 117,
                                                             128, 140, 152, 165, 180, 196, 216, 240};
-        const uint8_t* two = lanes<2>(block, kAt + 16 * run + 2 * (pair % 8), half);
+        const uint8_t* two = lanes(block, kAt + 16 * run + 2 * (pair % 8));
         const Ints bytes = _mm256_cvtepu8_epi16(load_128(two));
         const Ints index = pair < 8 ? bits(bytes, 0, 0x0F) : _mm256_srli_epi16(bytes, 4);
         return shuffle(_mm256_broadcastsi128_si256(load_128(kLevels)), index);
@@ -199,21 +198,21 @@ struct Levels {
 
 struct IQ4_NL : Levels<2> {  // f16 scale, 16 bytes of nibbles
     static constexpr Layout kLayout{32, 18, 2};
-    static INLINE Floats scale(const uint8_t* block, int half, int) {
-        return f16_at(block, 0, half);
+    static INLINE Floats scale(const uint8_t* block, int) {
+        return f16_at(block, 0);
     }
 };
 
 struct IQ4_XS : Levels<8> {  // f16 scale, 8 run scales as 2 top bits and 4 low, 128 of nibbles
     static constexpr Layout kLayout{256, 136, 2};
-    static INLINE Floats scale(const uint8_t* block, int half, int run) {
-        const Ints top = _mm256_cvtepu16_epi32(load_128(lanes<2>(block, 2, half)));
-        const Ints low = _mm256_cvtepu16_epi32(load_128(lanes<2>(block, 4 + 2 * (run / 4), half)));
+    static INLINE Floats scale(const uint8_t* block, int run) {
+        const Ints top = _mm256_cvtepu16_epi32(load_128(lanes(block, 2)));
+        const Ints low = _mm256_cvtepu16_epi32(load_128(lanes(block, 4 + 2 * (run / 4))));
         const Ints code = (_mm256_srli_epi32(low, 4 * (run % 4)) & _mm256_set1_epi32(0x0F)) |
                           (_mm256_slli_epi32(_mm256_srli_epi32(top, 2 * run), 4) &
                            _mm256_set1_epi32(0x30));
         const Ints centred = _mm256_sub_epi32(code, _mm256_set1_epi32(32));
-        return f16_at(block, 0, half) * _mm256_cvtepi32_ps(centred);
+        return f16_at(block, 0) * _mm256_cvtepi32_ps(centred);
     }
 };
 
@@ -221,20 +220,20 @@ struct IQ4_XS : Levels<8> {  // f16 scale, 8 run scales as 2 top bits and 4 low,
 
 struct F32 {
     static constexpr Layout kLayout{1, 4, 4};
-    static INLINE Floats values(const uint8_t* block, int half) {
-        return _mm256_castsi256_ps(quads(block, 0, half));
+    static INLINE Floats values(const uint8_t* block) {
+        return _mm256_castsi256_ps(quads(block, 0));
     }
 };
 
 struct F16 {
     static constexpr Layout kLayout{1, 2, 2};
-    static INLINE Floats values(const uint8_t* block, int half) { return f16_at(block, 0, half); }
+    static INLINE Floats values(const uint8_t* block) { return f16_at(block, 0); }
 };
 
 struct BF16 {
     static constexpr Layout kLayout{1, 2, 2};
-    static INLINE Floats values(const uint8_t* block, int half) {
-        const Ints wide = _mm256_cvtepu16_epi32(load_128(lanes<2>(block, 0, half)));
+    static INLINE Floats values(const uint8_t* block) {
+        const Ints wide = _mm256_cvtepu16_epi32(load_128(lanes(block, 0)));
         return _mm256_castsi256_ps(_mm256_slli_epi32(wide, 16));
     }
 };

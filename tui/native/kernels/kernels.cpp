@@ -10,28 +10,28 @@ constexpr size_t kLeadBytes = 2048;
 // that memory is busy for as long as the arithmetic is. That overlap is what makes guesses cheap.
 class WeightsAhead {
   public:
-    WeightsAhead(const uint8_t* tile, size_t tile_bytes, int groups)
-        : step_(divide_up(64 << kFraction, groups)),
-          at_((reinterpret_cast<uintptr_t>(tile) + tile_bytes - tile_bytes / groups + kLeadBytes)
-              << kFraction) {}
+    WeightsAhead(const Tile& tile, size_t strip_bytes, int bytes_a_call, int groups)
+        : step_(divide_up(bytes_a_call, groups)),
+          at_(address(tile.strips[0]) + strip_bytes - strip_bytes / groups + kLeadBytes),
+          gap_(address(tile.strips[1]) - address(tile.strips[0])) {}
 
     INLINE void next() {
-        __builtin_prefetch(reinterpret_cast<const void*>(at_ >> kFraction));
+        __builtin_prefetch(reinterpret_cast<const void*>(at_));
+        __builtin_prefetch(reinterpret_cast<const void*>(at_ + gap_));
         at_ += step_;
     }
-    INLINE void go_back(int bytes) { at_ -= step_ * bytes / 64; }
 
   private:
-    static constexpr int kFraction = 6;  // bits, since a step is seldom a whole number of bytes
-    uintptr_t step_, at_;
+    static uintptr_t address(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+    uintptr_t step_, at_, gap_;
 };
 
 template <class Loop>
-void multiply(const uint8_t* tile, int64_t columns, int tokens, const void* const* inputs,
-              float* const* outputs, int64_t first_row) {
-    const size_t tile_bytes = kTileRows * Loop::kLayout.row_bytes(columns);
-    WeightsAhead ahead(tile, tile_bytes, divide_up(tokens, Loop::kMostTokens));
-    multiply_tile<Loop>(tile, columns, tokens, inputs, outputs, first_row, ahead);
+void multiply(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
+              float* const* outputs) {
+    WeightsAhead ahead(tile, kStripRows * Loop::kLayout.row_bytes(columns),
+                       Loop::Fetch::kBytesACall, divide_up(tokens, Loop::kMostTokens));
+    multiply_tile<Loop>(tile, columns, tokens, inputs, outputs, ahead);
 }
 
 template <class Loop>

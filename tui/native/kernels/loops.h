@@ -4,7 +4,7 @@
 // A token's sums never meet another's. Those in integers are exact, and those in floats add the
 // blocks from first to last. So an output is the same whatever group its token is in.
 //
-// `ahead.next()` is called once for each 64 bytes of the tile, to fetch memory for what follows.
+// `ahead.next()` is called for about every 64 bytes of a strip, to fetch memory for what follows.
 #pragma once
 
 #include "formats.h"
@@ -13,16 +13,25 @@
 #define EACH_HALF UNROLL for (int half = 0; half < 2; half++)
 #define EACH_TOKEN UNROLL for (int t = 0; t < T; t++)
 
-// Calls `ahead.next()` as often as is due in part `part` of `parts` of a block.
-template <class Format, class Ahead>
-INLINE void fetch_share(Ahead& ahead, int part, int parts) {
-    constexpr int kLines = divide_up(kTileRows * Format::kLayout.block_bytes, 64);
-    UNROLL for (int line = kLines * part / parts; line < kLines * (part + 1) / parts; line++) {
-        ahead.next();
-    }
-    // A block that ends within a line has been fetched for too generously.
-    if (part == parts - 1) ahead.go_back(64 * kLines - kTileRows * Format::kLayout.block_bytes);
+INLINE void advance(Tile& tile, size_t bytes) {
+    EACH_HALF tile.strips[half] += bytes;
 }
+
+// Spreads calls of `ahead.next()` evenly over the code that reads kWeights weights of each row.
+template <class Format, int kWeights>
+struct Fetching {
+    static constexpr int kBytes =
+        kStripRows * kWeights * Format::kLayout.block_bytes / Format::kLayout.block_size;
+    static constexpr int kCalls = divide_up(kBytes, 64);
+    static constexpr int kBytesACall = divide_up(kBytes, kCalls);  // of each strip
+
+    template <class Ahead>
+    static INLINE void step(Ahead& ahead, int step, int steps) {
+        UNROLL for (int i = kCalls * step / steps; i < kCalls * (step + 1) / steps; i++) {
+            ahead.next();
+        }
+    }
+};
 
 // Codes of up to 6 bits, times activations of 8. For each row and token:
 //
@@ -32,8 +41,10 @@ INLINE void fetch_share(Ahead& ahead, int part, int parts) {
 template <class Format>
 struct ByteLoop : Format {
     using Input = ByteInput<Format>;
+    using Fetch = Fetching<Format, Format::kPart>;
     static constexpr int kMostTokens = 5;
     static constexpr int kSize = Format::kLayout.block_size;
+    using Format::kPart, Format::kRun;
 
     static size_t input_bytes(int64_t columns) { return columns / kSize * sizeof(Input); }
 
@@ -44,46 +55,28 @@ struct ByteLoop : Format {
     }
 
     template <int T, class Ahead>
-    static INLINE void multiply(const uint8_t* block, int64_t columns, const void* const* inputs,
-                                float* const* outputs, Ahead& ahead) {
-        constexpr int kQuads = Format::kRun / 4;
+    static INLINE void multiply(Tile tile, int64_t columns, const void* const* inputs, float* const* outputs, Ahead& ahead) {
         Floats out[T][2] = {};
         for (int64_t b = 0; b < columns / kSize; b++) {
             const Input* in[T];
             EACH_TOKEN in[t] = static_cast<const Input*>(inputs[t]) + b;
             Format scales[2];
-            EACH_HALF scales[half].read_scales(block, half);
-            Ints total[T][2];
-            UNROLL for (int run = 0; run < kSize / Format::kRun; run++) {
-                Ints sum[T][2] = {};  // these may wrap round on the way: only the result must fit
-                if constexpr (Format::kOffset != 0) {
-                    EACH_TOKEN EACH_HALF sum[t][half] = broadcast(in[t]->starts[run]);
-                }
-                UNROLL for (int i = 0; i < kQuads; i++) {
-                    const int quad = run * kQuads + i;
-                    fetch_share<Format>(ahead, quad, kSize / 4);
-                    Ints codes[2];
-                    EACH_HALF codes[half] = Format::codes(block, half, quad);
-                    EACH_TOKEN {
-                        const Ints values = broadcast(in[t]->values + 4 * quad);
-                        EACH_HALF {
-                            if (i == 0 && Format::kOffset == 0) {
-                                sum[t][half] = _mm256_maddubs_epi16(codes[half], values);
-                            } else {
-                                add_byte_products(sum[t][half], codes[half], values);
-                            }
+            EACH_HALF scales[half].read_scales(tile.strips[half]);
+            Ints total[T][2] = {};
+            _Pragma("GCC unroll 1") for (int part = 0; part < kSize / kPart; part++) {
+                UNROLL for (int run = 0; run < kPart / kRun; run++) {
+                    keep_in_memory(out);
+                    if constexpr (kSize > kRun) keep_in_memory(total), keep_in_memory(scales);
+                    Ints sum[T][2];
+                    sum_run<T>(tile, in, part, run, sum, ahead);
+                    EACH_HALF {
+                        const Ints run_scale = scales[half].run_scale(part, run);
+                        EACH_TOKEN {
+                            const Ints scaled = _mm256_madd_epi16(sum[t][half], run_scale);
+                            total[t][half] = _mm256_add_epi32(total[t][half], scaled);
                         }
                     }
                 }
-                EACH_HALF {
-                    const Ints run_scale = scales[half].run_scale(run);
-                    EACH_TOKEN {
-                        const Ints scaled = _mm256_madd_epi16(sum[t][half], run_scale);
-                        total[t][half] = run ? _mm256_add_epi32(total[t][half], scaled) : scaled;
-                    }
-                }
-                keep_in_memory(out);
-                if constexpr (kSize > Format::kRun) keep_in_memory(total), keep_in_memory(scales);
             }
             EACH_HALF EACH_TOKEN {
                 Floats value = scales[half].scale * _mm256_cvtepi32_ps(total[t][half]);
@@ -93,16 +86,41 @@ struct ByteLoop : Format {
                 }
                 out[t][half] = _mm256_fmadd_ps(value, _mm256_set1_ps(in[t]->step), out[t][half]);
             }
-            block += kTileRows * Format::kLayout.block_bytes;
+            advance(tile, kStripRows * Format::kLayout.block_bytes);
         }
-        EACH_TOKEN EACH_HALF _mm256_storeu_ps(outputs[t] + 8 * half, out[t][half]);
+        EACH_TOKEN EACH_HALF _mm256_storeu_ps(outputs[t] + tile.first_rows[half], out[t][half]);
+    }
+
+    // The sums may wrap round on the way: only their last values must fit in 16 bits.
+    template <int T, class Ahead>
+    static INLINE void sum_run(const Tile& tile, const Input* const* in, int part, int run,
+                               Ints (&sum)[T][2], Ahead& ahead) {
+        if constexpr (Format::kOffset != 0) {
+            EACH_TOKEN EACH_HALF sum[t][half] = broadcast(in[t]->starts[part * (kPart / kRun) + run]);
+        }
+        UNROLL for (int i = 0; i < kRun / 4; i++) {
+            const int quad = run * kRun / 4 + i;
+            Fetch::step(ahead, quad, kPart / 4);
+            Ints codes[2];
+            EACH_HALF codes[half] = Format::codes(tile.strips[half], part, quad);
+            EACH_TOKEN {
+                const Ints values = broadcast(in[t]->values + part * kPart + 4 * quad);
+                EACH_HALF {
+                    if (i == 0 && Format::kOffset == 0) {
+                        sum[t][half] = _mm256_maddubs_epi16(codes[half], values);
+                    } else {
+                        add_byte_products(sum[t][half], codes[half], values);
+                    }
+                }
+            }
+        }
     }
 
     static INLINE Floats weighted_minimums(const Format& scales, const Input& input) {
         Ints total = {};
         UNROLL for (int pair = 0; pair < 4; pair++) {
             const Ints sums = broadcast(input.sums + 2 * pair);
-            total = _mm256_add_epi32(total, _mm256_madd_epi16(scales.minimum_pair(pair), sums));
+            total = _mm256_add_epi32(total, _mm256_madd_epi16(scales.minimum_pairs[pair], sums));
         }
         return _mm256_cvtepi32_ps(total);
     }
@@ -114,6 +132,7 @@ struct ByteLoop : Format {
 //     out *= step
 template <class Format>
 struct WordLoop : Format {
+    using Fetch = Fetching<Format, 32>;
     static constexpr int kMostTokens = 6;
     static constexpr int kRuns = Format::kLayout.block_size / 32;
 
@@ -124,12 +143,11 @@ struct WordLoop : Format {
     }
 
     template <int T, class Ahead>
-    static INLINE void multiply(const uint8_t* block, int64_t columns, const void* const* inputs,
-                                float* const* outputs, Ahead& ahead) {
+    static INLINE void multiply(Tile tile, int64_t columns, const void* const* inputs, float* const* outputs, Ahead& ahead) {
         const WordInput* in[T];
         EACH_TOKEN in[t] = static_cast<const WordInput*>(inputs[t]);
         Floats out[T][2] = {};
-        for (int64_t at = 0; at < columns; block += kTileRows * Format::kLayout.block_bytes) {
+        for (int64_t at = 0; at < columns; advance(tile, kStripRows * Format::kLayout.block_bytes)) {
             for (int run = 0; run < kRuns; run++, at += 32) {
                 Ints sum[T][2] = {};
                 if constexpr (Format::kOffset != 0) {
@@ -138,9 +156,9 @@ struct WordLoop : Format {
                     }
                 }
                 UNROLL for (int pair = 0; pair < 16; pair++) {
-                    fetch_share<Format>(ahead, 16 * run + pair, 16 * kRuns);
+                    Fetch::step(ahead, pair, 16);
                     Ints codes[2];
-                    EACH_HALF codes[half] = Format::codes(block, half, run, pair);
+                    EACH_HALF codes[half] = Format::codes(tile.strips[half], run, pair);
                     EACH_TOKEN {
                         const Ints values = broadcast(in[t]->values() + at + 2 * pair);
                         EACH_HALF {
@@ -153,7 +171,7 @@ struct WordLoop : Format {
                     }
                 }
                 EACH_HALF {
-                    const Floats scale = Format::scale(block, half, run);
+                    const Floats scale = Format::scale(tile.strips[half], run);
                     EACH_TOKEN {
                         const Floats value = _mm256_cvtepi32_ps(sum[t][half]);
                         out[t][half] = _mm256_fmadd_ps(scale, value, out[t][half]);
@@ -163,7 +181,7 @@ struct WordLoop : Format {
             }
         }
         EACH_TOKEN EACH_HALF {
-            _mm256_storeu_ps(outputs[t] + 8 * half, out[t][half] * _mm256_set1_ps(in[t]->step));
+            _mm256_storeu_ps(outputs[t] + tile.first_rows[half], out[t][half] * _mm256_set1_ps(in[t]->step));
         }
     }
 };
@@ -173,6 +191,7 @@ struct WordLoop : Format {
 //     for column:  out += weight * value
 template <class Format>
 struct FloatLoop : Format {
+    using Fetch = Fetching<Format, 4>;
     static constexpr int kMostTokens = 6;
 
     static size_t input_bytes(int64_t columns) { return columns * sizeof(float); }
@@ -182,32 +201,31 @@ struct FloatLoop : Format {
     }
 
     template <int T, class Ahead>
-    static INLINE void multiply(const uint8_t* block, int64_t columns, const void* const* inputs,
-                                float* const* outputs, Ahead& ahead) {
+    static INLINE void multiply(Tile tile, int64_t columns, const void* const* inputs, float* const* outputs, Ahead& ahead) {
         Floats out[T][2] = {};
-        add<T>(block, kTileRows * Format::kLayout.block_bytes, columns, inputs, out, ahead);
-        EACH_TOKEN EACH_HALF _mm256_storeu_ps(outputs[t] + 8 * half, out[t][half]);
+        add<T>(tile, kStripRows * Format::kLayout.block_bytes, columns, inputs, out, ahead);
+        EACH_TOKEN EACH_HALF _mm256_storeu_ps(outputs[t] + tile.first_rows[half], out[t][half]);
     }
 
     // Carries the sums on, over columns that lie `stride` bytes apart.
     template <int T, class Ahead>
-    static INLINE void add(const uint8_t* block, size_t stride, int64_t columns,
+    static INLINE void add(Tile tile, size_t stride, int64_t columns,
                            const void* const* inputs, Floats (&out)[T][2], Ahead& ahead) {
         const float* in[T];
         EACH_TOKEN in[t] = static_cast<const float*>(inputs[t]);
         int64_t at = 0;
         for (; at + 4 <= columns; at += 4) {
-            UNROLL for (int i = 0; i < Format::kLayout.block_bytes; i++) ahead.next();
-            UNROLL for (int i = 0; i < 4; i++, block += stride) add_column<T>(block, in, at + i, out);
+            Fetch::step(ahead, 0, 1);
+            UNROLL for (int i = 0; i < 4; i++, advance(tile, stride)) add_column<T>(tile, in, at + i, out);
         }
-        for (; at < columns; at++, block += stride) add_column<T>(block, in, at, out);
+        for (; at < columns; at++, advance(tile, stride)) add_column<T>(tile, in, at, out);
     }
 
     template <int T>
-    static INLINE void add_column(const uint8_t* block, const float* const* in, int64_t at,
+    static INLINE void add_column(const Tile& tile, const float* const* in, int64_t at,
                                   Floats (&out)[T][2]) {
         Floats weights[2];
-        EACH_HALF weights[half] = Format::values(block, half);
+        EACH_HALF weights[half] = Format::values(tile.strips[half]);
         EACH_TOKEN {
             const Floats value = _mm256_set1_ps(in[t][at]);
             EACH_HALF out[t][half] = _mm256_fmadd_ps(weights[half], value, out[t][half]);
@@ -234,15 +252,11 @@ INLINE void in_groups(int count, Visit visit) {
 
 // A tile times any number of tokens.
 template <class Loop, class Ahead>
-INLINE void multiply_tile(const uint8_t* tile, int64_t columns, int tokens,
-                          const void* const* inputs, float* const* outputs, int64_t first_row,
-                          Ahead& ahead) {
+INLINE void multiply_tile(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
+                          float* const* outputs, Ahead& ahead) {
     in_groups<Loop::kMostTokens>(tokens, [&](int first, auto size) __attribute__((noinline)) {
-        constexpr int T = size;
-        float* rows[T];
-        EACH_TOKEN rows[t] = outputs[first + t] + first_row;
         Ahead local = ahead;  // a copy can stay in registers
-        Loop::template multiply<T>(tile, columns, inputs + first, rows, local);
+        Loop::template multiply<size>(tile, columns, inputs + first, outputs + first, local);
         ahead = local;
     });
 }

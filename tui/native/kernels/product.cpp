@@ -6,6 +6,9 @@
 //
 // Either way each row of the output is one matrix times one row of the input. Those are sorted by
 // matrix, and a task is one tile times every input that its matrix has.
+//
+// A tile's strips come from the two halves of the matrix, since a core reads two distant streams
+// of memory a tenth faster than one.
 #include <algorithm>
 
 #include "kernels.h"
@@ -26,10 +29,10 @@ class Product {
           kernel_(*kernel_for(weights_->type)),
           columns_(weights_->ne[0]),
           input_stride_(staggered(kernel_.input_bytes(columns_))),
-          tile_stride_(staggered(kTileRows * weights_->nb[1])),
+          strip_stride_(staggered(kStripRows * weights_->nb[1])),
           tasks_(scratch, threads),
           prepared_(scratch.take<uint8_t>(input_->rows() * input_stride_)),
-          spare_tiles_(scratch.take<uint8_t>(threads * tile_stride_)),
+          spare_strips_(scratch.take<uint8_t>(2 * threads * strip_stride_)),
           inputs_(scratch.take<const void*>(op->rows())),
           outputs_(scratch.take<float*>(op->rows())),
           starts_(scratch.take<int>(weights_->ne[2] + 2)),
@@ -39,10 +42,13 @@ class Product {
         if (thread.index == thread.count - 1) sort_by_matrix();
         prepare_inputs(thread);
         tasks_.start(thread);
-        const int64_t tiles = divide_up(weights_->ne[1], kTileRows);
-        uint8_t* spare = spare_tiles_ + thread.index * tile_stride_;
+        const int64_t tiles = divide_up(weights_->ne[1], 2 * kStripRows);
+        uint8_t* spare = spare_strips_ + 2 * thread.index * strip_stride_;
         tasks_.run(thread, used_[0] * tiles, [&](int64_t task) {
-            multiply(used_[1 + task / tiles], task % tiles * kTileRows, packed, spare);
+            const int64_t row = task % tiles * kStripRows;
+            const int64_t partner = row + tiles * kStripRows;  // an odd strip out is its own
+            const int64_t first_rows[2] = {row, partner < weights_->ne[1] ? partner : row};
+            multiply(used_[1 + task / tiles], first_rows, packed, spare);
         });
     }
 
@@ -91,32 +97,39 @@ class Product {
         });
     }
 
-    void multiply(int matrix, int64_t first_row, bool packed, uint8_t* spare) const {
+    void multiply(int matrix, const int64_t first_rows[2], bool packed, uint8_t* spare) const {
         const int first = starts_[matrix], end = starts_[matrix + 1];
-        const int rows = std::min<int64_t>(kTileRows, weights_->ne[1] - first_row);
-        const uint8_t* tile = weights_->row(first_row, matrix);
-        if (!packed || rows < kTileRows) {
-            pack_rows(kernel_.layout, tile, rows, weights_->nb[1], spare);
-            tile = spare;
+        Tile tile;
+        int rows[2];
+        for (int half = 0; half < 2; half++, spare += strip_stride_) {
+            rows[half] = std::min<int64_t>(kStripRows, weights_->ne[1] - first_rows[half]);
+            tile.first_rows[half] = first_rows[half];
+            tile.strips[half] = weights_->row(first_rows[half], matrix);
+            if (!packed || rows[half] < kStripRows) {
+                pack_rows(kernel_.layout, tile.strips[half], rows[half], weights_->nb[1], spare);
+                tile.strips[half] = spare;
+            }
         }
-        if (rows == kTileRows) {
-            kernel_.multiply(tile, columns_, end - first, inputs_ + first, outputs_ + first,
-                             first_row);
+        if (rows[1] == kStripRows) {
+            kernel_.multiply(tile, columns_, end - first, inputs_ + first, outputs_ + first);
             return;
         }
-        for (int entry = first; entry < end; entry++) {  // a whole tile's outputs would overrun
-            float lanes[kTileRows], *output = lanes;
-            kernel_.multiply(tile, columns_, 1, inputs_ + entry, &output, 0);
-            std::copy_n(lanes, rows, outputs_[entry] + first_row);
+        // A short strip's outputs would overrun the row.
+        const Tile apart{{tile.strips[0], tile.strips[1]}, {0, kStripRows}};
+        for (int entry = first; entry < end; entry++) {
+            float lanes[2 * kStripRows], *output = lanes;
+            kernel_.multiply(apart, columns_, 1, inputs_ + entry, &output);
+            std::copy_n(lanes, rows[0], outputs_[entry] + first_rows[0]);
+            std::copy_n(lanes + kStripRows, rows[1], outputs_[entry] + first_rows[1]);
         }
     }
 
     const Tensor *op_, *weights_, *input_, *ids_;
     const Kernel& kernel_;
     int64_t columns_;
-    size_t input_stride_, tile_stride_;
+    size_t input_stride_, strip_stride_;
     Tasks tasks_;
-    uint8_t *prepared_, *spare_tiles_;
+    uint8_t *prepared_, *spare_strips_;
     const void** inputs_;
     float** outputs_;
     int* starts_;

@@ -34,23 +34,23 @@ State& state_of(const Tensor* tensor) {
     return registry().states[tensor->data];
 }
 
-// Calls `visit(at, rows)` for each tile's worth of rows, the short ones too.
+// Calls `visit(at, rows)` for each strip's worth of rows, the short ones too.
 template <class Visit>
-void each_tile(const Tensor* tensor, Visit visit) {
+void each_strip(const Tensor* tensor, Visit visit) {
     for (int64_t matrix = 0; matrix < tensor->ne[2]; matrix++) {
-        for (int64_t row = 0; row < tensor->ne[1]; row += kTileRows) {
+        for (int64_t row = 0; row < tensor->ne[1]; row += kStripRows) {
             visit(matrix * tensor->nb[2] + row * tensor->nb[1],
-                  std::min<int64_t>(kTileRows, tensor->ne[1] - row));
+                  std::min<int64_t>(kStripRows, tensor->ne[1] - row));
         }
     }
 }
 
-// Rewrites each whole tile with `convert(from, to)`.
+// Rewrites each whole strip with `convert(from, to)`.
 template <class Convert>
 void convert_in_place(const Tensor* tensor, Convert convert) {
-    std::vector<uint8_t> copy(kTileRows * tensor->nb[1]);
-    each_tile(tensor, [&](size_t at, int rows) {
-        if (rows < kTileRows) return;
+    std::vector<uint8_t> copy(kStripRows * tensor->nb[1]);
+    each_strip(tensor, [&](size_t at, int rows) {
+        if (rows < kStripRows) return;
         std::memcpy(copy.data(), tensor->data + at, copy.size());
         convert(copy.data(), tensor->data + at);
     });
@@ -60,9 +60,9 @@ void unpack(const Tensor* tensor) {
     State& state = state_of(tensor);
     if (!state.packed) return;
     const Layout& layout = kernel_for(tensor->type)->layout;
-    convert_in_place(tensor, [&](const uint8_t* tile, uint8_t* rows) {
-        for (int lane = 0; lane < kTileRows; lane++) {
-            unpack_row(layout, tile, lane, tensor->nb[1], rows + lane * tensor->nb[1]);
+    convert_in_place(tensor, [&](const uint8_t* strip, uint8_t* rows) {
+        for (int lane = 0; lane < kStripRows; lane++) {
+            unpack_row(layout, strip, lane, tensor->nb[1], rows + lane * tensor->nb[1]);
         }
     });
     state.packed = false;
@@ -82,9 +82,9 @@ void set_packed(Buffer* buffer, Tensor* tensor, const void* data, size_t offset,
         return set_plain(buffer, tensor, data, offset, size);
     }
     const Layout& layout = kernel_for(tensor->type)->layout;
-    each_tile(tensor, [&](size_t at, int rows) {
+    each_strip(tensor, [&](size_t at, int rows) {
         const uint8_t* from = static_cast<const uint8_t*>(data) + at;
-        if (rows == kTileRows) {
+        if (rows == kStripRows) {
             pack_rows(layout, from, rows, tensor->nb[1], tensor->data + at);
         } else {
             std::memcpy(tensor->data + at, from, rows * tensor->nb[1]);
@@ -146,7 +146,7 @@ Buffer* allocate_packing(BufferType* type, size_t size) {
 BufferType* buffer_type(ggml::Extension* extension) {
     static BufferType type;
     ggml_allocate = ggml::call.cpu_buffer_type()->allocate;
-    type.name = [](BufferType*) { return "CPU_TILES"; };
+    type.name = [](BufferType*) { return "CPU_STRIPS"; };
     type.allocate = allocate_packing;
     type.alignment = [](BufferType*) -> size_t { return 64; };
     type.device = ggml::call.device_by_type(0);
@@ -176,8 +176,8 @@ const State* pack(const Tensor* tensor) {
     State& state = state_of(tensor);
     if (!state.packed && !state.keep_plain) {
         const Layout& layout = kernel_for(tensor->type)->layout;
-        convert_in_place(tensor, [&](const uint8_t* rows, uint8_t* tile) {
-            pack_rows(layout, rows, kTileRows, tensor->nb[1], tile);
+        convert_in_place(tensor, [&](const uint8_t* rows, uint8_t* strip) {
+            pack_rows(layout, rows, kStripRows, tensor->nb[1], strip);
         });
         state.packed = true;
     }

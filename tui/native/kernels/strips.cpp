@@ -1,4 +1,4 @@
-#include "tiles.h"
+#include "strips.h"
 
 #include <algorithm>
 
@@ -42,66 +42,63 @@ INLINE void transpose_4x4(const Ints in[4], Ints out[4]) {
     out[3] = _mm256_unpackhi_epi64(high01, high23);
 }
 
-INLINE Ints load_two(const uint8_t* low, const uint8_t* high) {
-    return _mm256_set_m128i(load_128(high), load_128(low));
-}
-
 // Bytes `at` to `at + 16` of every row, in units of 4.
-INLINE void pack_quads(const uint8_t* const* rows, size_t at, uint8_t* tile) {
-    UNROLL for (int half = 0; half < 2; half++) {
-        const uint8_t* const* eight = rows + 8 * half;
-        Ints in[4], out[4];
-        UNROLL for (int i = 0; i < 4; i++) in[i] = load_two(eight[i] + at, eight[i + 4] + at);
-        transpose_4x4(in, out);
-        UNROLL for (int i = 0; i < 4; i++) store(tile + kTileRows * at + 64 * i + 32 * half, out[i]);
+INLINE void pack_quads(const uint8_t* const* rows, size_t at, uint8_t* strip) {
+    Ints in[4], out[4];
+    UNROLL for (int i = 0; i < 4; i++) {
+        in[i] = _mm256_set_m128i(load_128(rows[i + 4] + at), load_128(rows[i] + at));
     }
+    transpose_4x4(in, out);
+    UNROLL for (int i = 0; i < 4; i++) store(strip + kStripRows * at + 32 * i, out[i]);
 }
 
-// The same in units of 2: neighbouring rows are zipped, which makes units of 4.
-INLINE void pack_pairs(const uint8_t* const* rows, size_t at, uint8_t* tile) {
+// Bytes `at` to `at + 32`, in units of 2. Zipping neighbouring rows makes those units of 4.
+INLINE void pack_pairs(const uint8_t* const* rows, size_t at, uint8_t* strip) {
     Ints zipped[2][4], out[4];
     UNROLL for (int i = 0; i < 4; i++) {
-        const Ints even = load_two(rows[2 * i] + at, rows[2 * i + 8] + at);
-        const Ints odd = load_two(rows[2 * i + 1] + at, rows[2 * i + 9] + at);
+        const Ints even = load(rows[2 * i] + at), odd = load(rows[2 * i + 1] + at);
         zipped[0][i] = _mm256_unpacklo_epi16(even, odd);
         zipped[1][i] = _mm256_unpackhi_epi16(even, odd);
     }
+    auto* units = reinterpret_cast<__m128i*>(strip + kStripRows * at);
     UNROLL for (int half = 0; half < 2; half++) {
         transpose_4x4(zipped[half], out);
-        UNROLL for (int i = 0; i < 4; i++) store(tile + kTileRows * at + 128 * half + 32 * i, out[i]);
+        UNROLL for (int i = 0; i < 4; i++) {
+            _mm256_storeu2_m128i(units + 8 + 4 * half + i, units + 4 * half + i, out[i]);
+        }
     }
 }
 
 }  // namespace
 
-void pack_tile(const Layout& layout, const uint8_t* const rows[kTileRows], size_t row_bytes,
-               uint8_t* tile) {
+void pack_strip(const Layout& layout, const uint8_t* const rows[kStripRows], size_t row_bytes,
+               uint8_t* strip) {
     stretches(layout, row_bytes, [&](size_t at, size_t bytes, int unit) {
         const size_t end = at + bytes;
-        for (; unit == 4 && at + 16 <= end; at += 16) pack_quads(rows, at, tile);
-        for (; unit == 2 && at + 16 <= end; at += 16) pack_pairs(rows, at, tile);
+        for (; unit == 4 && at + 16 <= end; at += 16) pack_quads(rows, at, strip);
+        for (; unit == 2 && at + 32 <= end; at += 32) pack_pairs(rows, at, strip);
         for (; at < end; at += unit) {
-            for (int lane = 0; lane < kTileRows; lane++) {
-                copy_unit(tile + kTileRows * at + lane * unit, rows[lane] + at, unit);
+            for (int lane = 0; lane < kStripRows; lane++) {
+                copy_unit(strip + kStripRows * at + lane * unit, rows[lane] + at, unit);
             }
         }
     });
 }
 
 void pack_rows(const Layout& layout, const uint8_t* rows, int count, size_t row_bytes,
-               uint8_t* tile) {
-    const uint8_t* lanes[kTileRows];
-    for (int lane = 0; lane < kTileRows; lane++) {
+               uint8_t* strip) {
+    const uint8_t* lanes[kStripRows];
+    for (int lane = 0; lane < kStripRows; lane++) {
         lanes[lane] = rows + std::min(lane, count - 1) * row_bytes;
     }
-    pack_tile(layout, lanes, row_bytes, tile);
+    pack_strip(layout, lanes, row_bytes, strip);
 }
 
-void unpack_row(const Layout& layout, const uint8_t* tile, int lane, size_t row_bytes,
+void unpack_row(const Layout& layout, const uint8_t* strip, int lane, size_t row_bytes,
                 uint8_t* row) {
     stretches(layout, row_bytes, [&](size_t at, size_t bytes, int unit) {
         for (const size_t end = at + bytes; at < end; at += unit) {
-            copy_unit(row + at, tile + kTileRows * at + lane * unit, unit);
+            copy_unit(row + at, strip + kStripRows * at + lane * unit, unit);
         }
     });
 }
