@@ -12,9 +12,10 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command does, befor
 from benchmarks.common import Choices, smol
 
 _TABLES = {
-    **dict.fromkeys(("costs", "greedy", "unaided", "sampled", "f16", "q4", "prompts"), "speed"),
-    **dict.fromkeys(("server", "generate"), "peers"),
-    **{name: name for name in ("workers", "overhead", "memory", "scan", "screen")},
+    **dict.fromkeys(("greedy", "unaided", "sampled", "f16", "q4", "prompts"), "speed"),
+    **dict.fromkeys(("server", "tuned", "long", "plain", "reading"), "peers"),
+    **{name: name for name in ("costs", "quality", "startup", "workers")},
+    **{name: name for name in ("overhead", "memory", "scan", "screen")},
 }
 _LONG_RUNS = {"soak": "soak", "fuzz": "fuzz"}
 
@@ -25,6 +26,7 @@ _LONG_RUNS = {"soak": "soak", "fuzz": "fuzz"}
 @click.option("-md", "draft", default=smol("135M"), help="The draft.")
 @click.option("--runs", default=3, help="Times to run each prompt.")
 @click.option("--server", type=Path, help="A llama-server to compare with.")
+@click.option("--ik-server", type=Path, help="ik_llama.cpp's llama-server, to compare with.")
 @click.option("--prompts", type=Path, help="More prompts, as `draftdeck bench` takes them.")
 @click.option("--minutes", default=10.0, help="How long to fuzz each reader.")
 def main(names: tuple[str, ...], **choices: Any) -> None:

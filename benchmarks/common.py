@@ -15,6 +15,7 @@ import numpy as np
 
 from tui.library.info import ModelInfo
 from tui.library.job import Job
+from tui.runner import suite
 from tui.runner.events import Draft
 from tui.runner.fetch import find_model
 from tui.runner.home import Home
@@ -31,6 +32,7 @@ class Choices:
     draft: str
     runs: int
     server: Path | None = None
+    ik_server: Path | None = None
     prompts: Path | None = None
     minutes: float = 10
 
@@ -39,8 +41,20 @@ def smol(size: str, quantization: str = "Q8_0") -> str:
     return f"HuggingFaceTB/SmolLM2-{size}-Instruct:{quantization}"
 
 
+def requantized(choices: Choices, quantization: str) -> str:
+    return f"{choices.target.partition(':')[0]}:{quantization}"
+
+
 def model(name: str) -> ModelInfo:
     return find_model(Home(), name, False, Job())
+
+
+def real_text(choices: Choices) -> str:
+    """Prose to read: the prompts that were given, longest first, and then the manual."""
+    given = suite.from_file(choices.prompts) if choices.prompts else []
+    prompts = sorted((case.turns[0].content for case in given), key=len, reverse=True)
+    pages = sorted(Path(__file__).parents[1].glob("docs/*.md"))
+    return "\n\n".join([*prompts, *(page.read_text(encoding="utf-8") for page in pages)])
 
 
 def progress(line: str) -> None:

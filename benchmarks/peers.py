@@ -1,4 +1,4 @@
-"""Against llama-server, and against llama-cpp-python's own loop."""
+"""Against llama.cpp's server and ik_llama.cpp's, on the same prompt ids and threads."""
 
 import contextlib
 import itertools
@@ -10,8 +10,10 @@ import urllib.error
 import urllib.request
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-from benchmarks import common, speed
+from benchmarks import common
 from benchmarks.common import Choices
 from tui.monitor.cpu import default_threads
 from tui.runner import suite
@@ -19,41 +21,71 @@ from tui.runner.events import Draft
 from tui.runner.race import race
 from tui.runner.reply import Request
 from tui.runner.runner import Runner
-from tui.settings import OFF
+from tui.settings import OFF, Sampling, Settings
 
-Side = Callable[[suite.Case], float]  # tokens a second, after the first token
+# The pace of plain decoding doesn't depend on what is written, so a short reply shows it.
+_REPLY, _PLAIN_REPLY = 128, 16
+_LONG_CONTEXT, _READING = 4000, 512
 
 _TUNED = (
     "--spec-type ngram-simple,draft-simple --spec-ngram-simple-size-n 4 "
     "--spec-ngram-simple-size-m 7 --spec-draft-p-min 0.5"
 )
+_IK_DRAFTING = "--spec-type draft:n_max=3,p_min=0.0"
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
+class Pace(NamedTuple):
+    """Tokens a second."""
+
+    reading: float
+    writing: float  # after the first token
+
+
+Side = Callable[[suite.Case], Pace]
+
+
+def _settings(tokens: int, system: str | None = None) -> Settings:
+    return Settings(system=system, sampling=Sampling(temperature=0, max_tokens=tokens))
+
+
 def _tokens(runner: Runner, case: suite.Case) -> list[int]:
-    request = Request(case.turns, speed.settings())
+    request = Request(case.turns, _settings(1, case.system))
     return runner.submit(lambda: runner.prompt(request).tokens).result()
 
 
-def _ours(runner: Runner, draft: Draft) -> Side:
-    def side(case: suite.Case) -> float:
-        laps = race(runner, [case], [draft], speed.settings(), cold=False)
-        return runner.submit(lambda: list(laps)).result()[0].stats.tokens_per_second
+def _opening(runner: Runner, choices: Choices, tokens: int) -> str:
+    vocab = runner.loaded_target().native.vocab
+    pieces = map(vocab.piece, vocab.encode(common.real_text(choices))[:tokens])
+    return b"".join(pieces).decode(errors="ignore")
+
+
+def _ours(runner: Runner, draft: Draft, tokens: int, cold: bool = False) -> Side:
+    def side(case: suite.Case) -> Pace:
+        laps = race(runner, [case], [draft], _settings(tokens), cold=cold)
+        stats = runner.submit(lambda: list(laps)).result()[0].stats
+        return Pace(stats.prompt_evaluated / stats.seconds_to_first_token, stats.tokens_per_second)
 
     return side
 
 
 @contextlib.contextmanager
-def _server(runner: Runner, command: Sequence[str]) -> Iterator[Side]:
-    port, threads = common.free_port(), str(default_threads())
-    flags = ("--host", "127.0.0.1", "--port", str(port), "-c", "2048", "-np", "1", "-t", threads)
+def _server(
+    runner: Runner, command: Sequence[str], tokens: int, context: int, cold: bool
+) -> Iterator[Side]:
+    port, threads = common.free_port(), default_threads()
+    flags = f"--host 127.0.0.1 --port {port} -c {context} -np 1 -t {threads}".split()
     url = f"http://127.0.0.1:{port}"
 
-    def side(case: suite.Case) -> float:
-        asked = {"prompt": _tokens(runner, case), "n_predict": 128, "temperature": 0}
-        with _direct.open(f"{url}/completion", json.dumps(asked).encode()) as response:
+    def side(case: suite.Case) -> Pace:
+        asked = {"prompt": _tokens(runner, case), "n_predict": tokens, "temperature": 0}
+        body = json.dumps(asked | {"cache_prompt": not cold}).encode()
+        with _direct.open(f"{url}/completion", body) as response:
             timings = json.load(response)["timings"]
-        return float(1000 * (timings["predicted_n"] - 1) / timings["predicted_ms"])
+        return Pace(
+            1000 * timings["prompt_n"] / timings["prompt_ms"],
+            1000 * (timings["predicted_n"] - 1) / timings["predicted_ms"],
+        )
 
     quiet = subprocess.DEVNULL
     with subprocess.Popen([*command, *flags], stdout=quiet, stderr=quiet) as process:
@@ -69,14 +101,49 @@ def _server(runner: Runner, command: Sequence[str]) -> Iterator[Side]:
             process.terminate()
 
 
-def _compare(title: str, sides: dict[str, Side], cases: Sequence[suite.Case], runs: int) -> None:
+@contextlib.contextmanager
+def _sides(
+    choices: Choices, names: Sequence[str], context: int = 2048, cold: bool = False
+) -> Iterator[tuple[Runner, dict[str, Side]]]:
+    """Of the named sides, those whose programs were given."""
+    target, draft = common.model(choices.target), common.model(choices.draft)
+    llama = [choices.server, "-m", target.path, "-lm", "none"]
+    ik = [choices.ik_server, "-m", target.path, "-rtr"]
+    commands = {
+        "llama-server, plain": llama,
+        "llama-server, tuned": [*llama, "-md", draft.path, *_TUNED.split()],
+        "ik_llama.cpp, plain": ik,
+        "ik_llama.cpp": [*ik, "-md", draft.path, *_IK_DRAFTING.split()],
+    }
+    with common.running(target) as runner, contextlib.ExitStack() as stack:
+        sides = {}
+        for name in names:
+            plain = name.endswith("plain")
+            tokens = _PLAIN_REPLY if plain else _REPLY
+            if name not in commands:
+                sides[name] = _ours(runner, OFF if plain else draft, tokens, cold)
+            elif commands[name][0]:
+                server = _server(runner, list(map(str, commands[name])), tokens, context, cold)
+                sides[name] = stack.enter_context(server)
+            else:
+                common.progress(f"skipping {name}: see --server and --ik-server")
+        yield runner, sides
+
+
+def _compare(
+    title: str,
+    sides: dict[str, Side],
+    cases: Sequence[suite.Case],
+    choices: Choices,
+    measure: str = "writing",
+) -> None:
     """The first side is the one that the others are measured against."""
     names = list(sides)
     speeds: dict[tuple[str, int], list[float]] = defaultdict(list)
-    for run, (index, case) in itertools.product(range(runs), enumerate(cases)):
+    for (index, case), run in itertools.product(enumerate(cases), range(choices.runs)):
         turn = (run + index) % len(names)
         for name in names[turn:] + names[:turn]:
-            speeds[name, index].append(sides[name](case))
+            speeds[name, index].append(getattr(sides[name](case), measure))
             common.progress(f"{case.workload}, {name}: {speeds[name, index][-1]:.1f} tok/s")
 
     def row(name: str) -> list[str]:
@@ -86,46 +153,51 @@ def _compare(title: str, sides: dict[str, Side], cases: Sequence[suite.Case], ru
             for index, some in enumerate(own)
         ]
         typical = statistics.geometric_mean(map(statistics.median, own))
-        return [name, f"{typical:.1f}", f"{statistics.geometric_mean(ratios):.2f}"]
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        return [name, f"{typical:.1f}", f"{statistics.geometric_mean(ratios):.2f}", spread]
 
-    common.table(
-        f"{title} (runs: {runs})", ["Side", "tok/s", f"{names[0]} over it"], map(row, names)
-    )
+    title = f"{title}: {choices.target} (prompts: {len(cases)}, runs: {choices.runs})"
+    common.table(title, ["Side", "tok/s", f"{names[0]} over it", "by prompt"], map(row, names))
+
+
+def _suites(choices: Choices) -> dict[str, list[suite.Case]]:
+    given = {choices.prompts.name: suite.from_file(choices.prompts)} if choices.prompts else {}
+    return {"The built-in suite": suite.built_in(), **given}
+
+
+_RIVALS = ("draftdeck", "llama-server, plain", "ik_llama.cpp")
 
 
 def server(choices: Choices) -> None:
-    if choices.server is None:
-        common.progress("skipping llama-server: give its path with --server")
-        return
-    target, draft = common.model(choices.target), common.model(choices.draft)
-    plain = [str(choices.server), "-m", target.path]
-    drafting = [*plain, "-md", draft.path]
-    commands = {
-        "llama-server, plain": plain,
-        "llama-server, default drafting": [*drafting, "--spec-type", "draft-simple"],
-        "llama-server, tuned": [*drafting, *_TUNED.split()],
-    }
-    shown = subprocess.run([plain[0], "--version"], capture_output=True, text=True, check=True)
-    build = next(line for line in (shown.stdout + shown.stderr).split("\n") if "version" in line)
-    with common.running(target) as runner, contextlib.ExitStack() as stack:
-        sides = {"draftdeck": _ours(runner, draft), "draftdeck, plain": _ours(runner, OFF)}
-        for name, command in commands.items():
-            sides[name] = stack.enter_context(_server(runner, command))
-        _compare(f"llama-server, {build}", sides, suite.built_in(), choices.runs)
+    with _sides(choices, _RIVALS) as (_, sides):
+        for name, cases in _suites(choices).items():
+            _compare(name, sides, cases, choices)
 
 
-def generate(choices: Choices) -> None:
-    from llama_cpp import Llama
+def tuned(choices: Choices) -> None:
+    with _sides(choices, ("draftdeck", "llama-server, tuned")) as (_, sides):
+        _compare("llama-server's own speculation", sides, suite.built_in()[::2], choices)
 
-    target, threads = common.model(choices.target), default_threads()
-    with common.running(target) as runner:
-        llama = Llama(target.path, n_ctx=2048, n_threads=threads, verbose=False, flash_attn=True)
 
-        def theirs(case: suite.Case) -> float:
-            tokens = llama.generate(_tokens(runner, case), temp=0.0)
-            times = [time.perf_counter() for _ in itertools.islice(tokens, 128)]
-            return (len(times) - 1) / (times[-1] - times[0])
+def long(choices: Choices) -> None:
+    """Every fifth prompt, after a long system prompt that each side reads once."""
+    with _sides(choices, _RIVALS, context=8192) as (runner, sides):
+        system = _opening(runner, choices, _LONG_CONTEXT)
+        cases = [case for cases in _suites(choices).values() for case in cases][::5]
+        cases = [replace(case, system=system) for case in cases]
+        _compare(f"After {_LONG_CONTEXT} tokens", sides, cases, choices)
 
-        sides = {"draftdeck, plain": _ours(runner, OFF), "Llama.generate": theirs}
-        cases = [case for case in suite.built_in() if case.workload == "story"]
-        _compare("Llama.generate", sides, cases, choices.runs)
+
+def plain(choices: Choices) -> None:
+    names = ("draftdeck, plain", "llama-server, plain", "ik_llama.cpp, plain")
+    with _sides(choices, names) as (_, sides):
+        _compare("Plain decoding", sides, suite.built_in()[-3:], choices)
+
+
+def reading(choices: Choices) -> None:
+    names = ("draftdeck, plain", "llama-server, plain", "ik_llama.cpp, plain")
+    with _sides(choices, names, cold=True) as (runner, sides):
+        case = suite.built_in()[-1]
+        room = _READING - len(_tokens(runner, replace(case, system=" ")))
+        case = replace(case, system=_opening(runner, choices, room))
+        _compare(f"Reading {len(_tokens(runner, case))} tokens", sides, [case], choices, "reading")

@@ -72,10 +72,6 @@ def _scenario(
     report(f"{title} (runs: {choices.runs})", done, drafts, cold)
 
 
-def _requantized(choices: Choices, quantization: str) -> str:
-    return f"{choices.target.partition(':')[0]}:{quantization}"
-
-
 def greedy(choices: Choices) -> None:
     _scenario("Greedy", choices, choices.target, cold=True)
 
@@ -89,31 +85,14 @@ def sampled(choices: Choices) -> None:
 
 
 def f16(choices: Choices) -> None:
-    _scenario("F16 target", choices, _requantized(choices, "F16"), ("model", "useless"))
+    _scenario("F16 target", choices, common.requantized(choices, "F16"), ("model", "useless"))
 
 
 def q4(choices: Choices) -> None:
-    _scenario("Q4_K_M target", choices, _requantized(choices, "Q4_K_M"), ("model", "useless"))
+    _scenario("Q4_K_M target", choices, common.requantized(choices, "Q4_K_M"), ("model", "useless"))
 
 
 def prompts(choices: Choices) -> None:
     if choices.prompts:
         cases = suite.from_file(choices.prompts)
         _scenario(choices.prompts.name, choices, choices.target, cases=cases)
-
-
-def costs(choices: Choices) -> None:
-    """What calibration finds, which bounds every speed-up."""
-    widths, rows = (2, 3, 4, 6, 8, 16), []
-    for quantization in ("F16", "Q8_0", "Q4_K_M"):
-        with common.running(common.model(_requantized(choices, quantization))) as runner:
-            found = runner.loaded_target().calibration
-        assert found
-        multiples = (f"{found.seconds[width] / found.seconds[1]:.1f}" for width in widths)
-        exact = (
-            "all" if len(found.exact) == len(found.seconds) else ", ".join(map(str, found.exact))
-        )
-        rows.append((quantization, f"{1000 * found.seconds[1]:.0f} ms", *multiples, exact))
-    common.table(
-        "The cost of a pass", ("Target", "1 token", *map(str, widths), "exact widths"), rows
-    )

@@ -4,16 +4,19 @@ import ctypes
 import os
 from pathlib import Path
 
+from gguf import LlamaFileType
+
 from tui.errors import DeckError
 from tui.native.runtime import api, listen
 
-_FILE_TYPES = {"Q4_0": 2, "Q8_0": 7, "Q4_K_M": 15}
 _WORKING_BYTES = 256 << 20
 
 
-def quantize(source: Path, destination: Path, quantization: str, threads: int) -> None:
+def quantize(source: Path, destination: Path, quantization: str, threads: int, pure: bool = False) -> None:
+    """With `pure`, every matrix gets the one type, in place of the usual mix."""
     params = api.llama_model_quantize_default_params()
-    params.ftype = _FILE_TYPES[quantization]
+    params.ftype = LlamaFileType[f"MOSTLY_{quantization}"].value
+    params.pure = pure
     params.nthread = threads
     params.max_buf_size = _WORKING_BYTES
     with listen() as heard:

@@ -21,7 +21,7 @@ FAILURE = "not-built.txt"  # stands in for the library, and says why
 
 # A compiler that fused multiplications and additions as it saw fit could round differently at
 # each width.
-_FLAGS = ("-std=c++17", "-O2", "-ftree-vectorize", "-ffp-contract=off", "-fPIC")
+_FLAGS = ("-std=c++17", "-O2", "-ftree-vectorize", "-ffp-contract=off", "-fPIC", "-pthread")
 _HIDDEN = ("-fvisibility=hidden", "-fvisibility-inlines-hidden")
 _AVX2 = ("-mavx2", "-mfma", "-mf16c")
 
@@ -54,7 +54,7 @@ def compile_library(library: Path, extra_flags: Sequence[str] = ()) -> None:
             return output
 
         objects = pool.map(compile_one, sorted(SOURCES.glob("*.cpp")))
-        _run_compiler("-shared", *extra_flags, *objects, "-ldl", "-o", library)
+        _run_compiler("-shared", "-pthread", *extra_flags, *objects, "-ldl", "-o", library)
 
 
 class KernelsHook(BuildHookInterface[Any]):

@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <atomic>
 #include <string_view>
+#include <utility>
 
 #include "kernels.h"
 #include "operations.h"
+#include "pages.h"
 #include "weights.h"
 
 namespace {
@@ -109,6 +111,25 @@ class Kernels final : public ggml::Extension, public ggml::Traits {
     }
 };
 
+ggml::Buffer* (*ggml_allocate)(ggml::BufferType*, size_t);
+
+// In place of ggml's own allocation, which also serves the cache and all of a worker's tensors.
+ggml::Buffer* allocate_plain(ggml::BufferType* type, size_t size) {
+    ggml::Buffer* buffer = ggml_allocate(type, size);
+    if (buffer && enabled()) prepare_pages(buffer->base(buffer), size);
+    if (buffer && enabled_everywhere) weights::adopt(buffer, false);
+    return buffer;
+}
+
+ggml::Buffer* allocate_weights(ggml::BufferType* type, size_t size) {
+    ggml::Buffer* buffer = ggml_allocate(ggml::call.cpu_buffer_type(), size);
+    if (!buffer) return nullptr;
+    prepare_pages(buffer->base(buffer), size);
+    buffer->type = type;
+    weights::adopt(buffer, true);
+    return buffer;
+}
+
 }  // namespace
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
@@ -116,8 +137,15 @@ class Kernels final : public ggml::Extension, public ggml::Traits {
 // Call it once, before any model loads. Gives the part of ggml that doesn't match, or null.
 EXPORT const char* draftdeck_install(void* llama_library) {
     if (const char* mismatch = ggml::connect(llama_library)) return mismatch;
+    ggml_allocate = std::exchange(ggml::call.cpu_buffer_type()->allocate, allocate_plain);
+    static ggml::BufferType type;
+    type.name = [](ggml::BufferType*) { return "CPU_STRIPS"; };
+    type.allocate = allocate_weights;
+    type.alignment = [](ggml::BufferType*) -> size_t { return 64; };
+    type.device = ggml::call.device_by_type(0);
+    type.context = static_cast<ggml::Extension*>(new Kernels);
     auto& types = ggml::call.extra_buffer_types();
-    types.insert(types.begin(), weights::buffer_type(new Kernels));
+    types.insert(types.begin(), &type);  // the loader takes the first that accepts a tensor
     return nullptr;
 }
 
@@ -138,6 +166,5 @@ EXPORT bool draftdeck_covers(ggml::Type type) {
 
 // For a worker, whose graphs arrive from elsewhere.
 EXPORT void draftdeck_enable_everywhere() {
-    weights::adopt_plain_buffers();
     enabled_everywhere = true;
 }

@@ -1,11 +1,8 @@
 #include "weights.h"
 
-#include <sys/mman.h>
-
 #include <atomic>
 #include <cstring>
 #include <map>
-#include <memory>
 #include <mutex>
 #include <string_view>
 
@@ -15,7 +12,6 @@ namespace weights {
 namespace {
 
 using ggml::Buffer;
-using ggml::BufferType;
 using ggml::Tensor;
 
 // By address, since a worker is sent a new description of a tensor with each graph.
@@ -98,7 +94,6 @@ void get_plain(Buffer*, const Tensor* tensor, void* data, size_t offset, size_t 
     std::memcpy(data, tensor->data + offset, size);
 }
 
-Buffer* (*ggml_allocate)(BufferType*, size_t);
 std::atomic<void (*)(Buffer*)> ggml_free;
 
 void release(Buffer* buffer) {
@@ -111,51 +106,14 @@ void release(Buffer* buffer) {
     ggml_free.load()(buffer);
 }
 
-// Huge pages make loading quicker, as there are 512 times fewer faults to take.
-void ask_for_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t size) {
-#ifdef MADV_HUGEPAGE
-    constexpr size_t kHugePage = 2 << 20;
-    if (std::align(kHugePage, kHugePage, memory, size)) {
-        madvise(memory, size / kHugePage * kHugePage, MADV_HUGEPAGE);
-    }
-#endif
-}
-
-Buffer* allocate_plain(BufferType* type, size_t size) {
-    Buffer* buffer = ggml_allocate(ggml::call.cpu_buffer_type(), size);
-    if (!buffer) return nullptr;
-    ask_for_huge_pages(buffer->base(buffer), size);
-    ggml_free = buffer->free;
-    buffer->type = type;
-    buffer->free = release;
-    buffer->set_tensor = set_plain;
-    buffer->get_tensor = get_plain;
-    return buffer;
-}
-
-Buffer* allocate_packing(BufferType* type, size_t size) {
-    Buffer* buffer = allocate_plain(type, size);
-    if (!buffer) return nullptr;
-    buffer->set_tensor = set_packed;
-    buffer->copy_tensor = nullptr;
-    return buffer;
-}
-
 }  // namespace
 
-BufferType* buffer_type(ggml::Extension* extension) {
-    static BufferType type;
-    ggml_allocate = ggml::call.cpu_buffer_type()->allocate;
-    type.name = [](BufferType*) { return "CPU_STRIPS"; };
-    type.allocate = allocate_packing;
-    type.alignment = [](BufferType*) -> size_t { return 64; };
-    type.device = ggml::call.device_by_type(0);
-    type.context = extension;
-    return &type;
-}
-
-void adopt_plain_buffers() {
-    ggml::call.cpu_buffer_type()->allocate = allocate_plain;
+void adopt(Buffer* buffer, bool pack_on_arrival) {
+    ggml_free = buffer->free;
+    buffer->free = release;
+    buffer->set_tensor = pack_on_arrival ? set_packed : set_plain;
+    buffer->get_tensor = get_plain;
+    buffer->copy_tensor = nullptr;
 }
 
 bool packable(const Tensor* tensor) {

@@ -7,12 +7,9 @@
 
 namespace weights {
 
-// The buffer type that llama.cpp's loader fills. It packs each tensor as it arrives.
-ggml::BufferType* buffer_type(ggml::Extension* extension);
-
-// Makes ggml's plain buffers ours too. A worker is sent weights in pieces and isn't told what they
-// are for, so it packs them at their first use.
-void adopt_plain_buffers();
+// Takes charge of one of ggml's plain buffers. llama.cpp's loader hands over whole tensors, which
+// can be packed on arrival. A worker gets pieces, of it knows not what, so it packs at first use.
+void adopt(ggml::Buffer* buffer, bool pack_on_arrival);
 
 // Whether this is a whole tensor of weights, of a type and shape that has a kernel.
 bool packable(const ggml::Tensor* tensor);
