@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 
+from tests.support import rounding
 from tui.native import kernel_library
 from tui.native.graph import Graph
 from tui.native.runtime import ggml
@@ -55,7 +56,8 @@ def expected(case):
         gguf.dequantize(gguf.quantize(cache, case.kind), case.kind).repeat(sharing, axis=1)
         for cache in (case.keys, case.values)
     )
-    scores = np.einsum("the,che->htc", case.queries.astype(np.float64), keys) * case.scale
+    queries = rounding.in_fours(case.queries) if case.kind == Type.Q8_0 else case.queries
+    scores = np.einsum("the,che->htc", queries.astype(np.float64), keys) * case.scale
     if case.cap:
         scores = case.cap * np.tanh(scores / case.cap)
     scores = np.where(case.visible(), scores, -np.inf)
@@ -99,8 +101,7 @@ def attend(case, threads=2, scatter=None, alibi=0.0):
 def assert_matches(case, **options):
     found = attend(case, **options)
     assert kernel_library.uncovered() is None
-    # Against quantized keys a query is rounded to 16 bits.
-    slack = (2e-5 if case.kind == Type.F16 else 3e-4) * np.abs(case.values).max()
+    slack = 2e-5 * np.abs(case.values).max()
     np.testing.assert_allclose(found, expected(case), atol=slack, rtol=0)
 
 

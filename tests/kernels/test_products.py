@@ -5,23 +5,24 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 
+from tests.support import rounding
 from tui.native import kernel_library
 from tui.native.graph import Graph
 
 pytestmark = pytest.mark.usefixtures("own_kernels")
 
-# For each type: where its f16 scales lie in a block, and the size and levels of an input's blocks.
-BYTES_32, BYTES_256, WORDS, FLOATS = (32, 127), (256, 127), (None, 32760), None
+# For each type: where its f16 scales lie in a block, and how its inputs are rounded.
+BLOCKS_32, BLOCKS_256, WIDE, FLOATS = 32, 256, "wide", "floats"
 TYPES = {
-    Type.Q4_0: ([0], BYTES_32),
-    Type.Q5_0: ([0], BYTES_32),
-    Type.MXFP4: ([], BYTES_32),
-    Type.Q4_K: ([0, 2], BYTES_256),
-    Type.Q5_K: ([0, 2], BYTES_256),
-    Type.Q6_K: ([208], BYTES_256),
-    Type.Q8_0: ([0], WORDS),
-    Type.IQ4_NL: ([0], WORDS),
-    Type.IQ4_XS: ([0], WORDS),
+    Type.Q4_0: ([0], BLOCKS_32),
+    Type.Q5_0: ([0], BLOCKS_32),
+    Type.MXFP4: ([], BLOCKS_32),
+    Type.Q4_K: ([0, 2], BLOCKS_256),
+    Type.Q5_K: ([0, 2], BLOCKS_256),
+    Type.Q6_K: ([208], BLOCKS_256),
+    Type.Q8_0: ([0], WIDE),
+    Type.IQ4_NL: ([0], WIDE),
+    Type.IQ4_XS: ([0], WIDE),
     Type.F32: ([], FLOATS),
     Type.F16: ([], FLOATS),
     Type.BF16: ([], FLOATS),
@@ -48,10 +49,9 @@ def rounded(kind, inputs):
     """The inputs as the kernel is meant to see them."""
     if TYPES[kind][1] is FLOATS:
         return inputs.astype(np.float64)
-    size, levels = TYPES[kind][1]
-    blocks = inputs.reshape(-1, size or inputs.shape[-1])
-    step = np.maximum(np.abs(blocks).max(axis=1, keepdims=True) / np.float32(levels), 1e-36)
-    return (np.rint(blocks * (1 / step)) * step.astype(np.float64)).reshape(inputs.shape)
+    if TYPES[kind][1] is WIDE:
+        return rounding.in_fours(inputs)
+    return rounding.in_blocks(inputs, TYPES[kind][1])
 
 
 def assert_matches(found, kind, weights, inputs):
@@ -109,6 +109,16 @@ def test_extreme_codes_and_inputs_overflow_nothing(kind, fill):
     rows = [ones, -ones, np.resize([1, 1, -1, -1], 512), 0 * ones, outlier]
     inputs = np.array([*rows, 1e25 * noise, 1e-25 * noise, 1e-42 * noise], np.float32)
     assert_matches(multiply(kind, weights, inputs), kind, weights, inputs)
+
+
+@pytest.mark.parametrize("spread", [0, 1])
+def test_rounding_in_fours_is_about_as_fine_as_q8_0_and_finer_with_outliers(spread):
+    rng = np.random.default_rng(8)
+    inputs = (rng.normal(size=(64, 512)) * rng.lognormal(0, spread, 512)).astype(np.float32)
+    identity = gguf.quantize(127 * np.eye(512, dtype=np.float32), Type.Q8_0)
+    ours = multiply(Type.Q8_0, identity, inputs) / 127 - inputs
+    theirs = gguf.dequantize(gguf.quantize(inputs, Type.Q8_0), Type.Q8_0) - inputs
+    assert ours.std() < (0.6 if spread else 1.15) * theirs.std()
 
 
 def test_the_least_and_a_great_mxfp4_scale():

@@ -58,7 +58,7 @@ struct F16Cache {
 };
 
 struct Q8_0Cache {
-    using Keys = WordLoop<Q8_0>;
+    using Keys = WideLoop<Q8_0>;
     using Values = FloatLoop<F32>;
     static INLINE void stage(const uint8_t* from, int64_t size, uint8_t* to) {
         for (int64_t at = 0; at < size; at += 32, from += Q8_0::kLayout.block_bytes) {

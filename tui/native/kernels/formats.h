@@ -35,7 +35,13 @@ INLINE Ints shuffle(Ints bytes, Ints indices) {
     return _mm256_shuffle_epi8(bytes, indices);
 }
 
-// ---- For the byte loop: weight = scale * run_scale * (code - kOffset) - minimum ----
+// The low 16 bits of every lane, and then the high.
+INLINE Ints unzip(Ints pairs) {
+    const __m128i order = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
+    return _mm256_permute4x64_epi64(shuffle(pairs, _mm256_set_m128i(order, order)), 0xD8);
+}
+
+// ---- For the narrow loop: weight = scale * run_scale * (code - kOffset) - minimum ----
 //
 // A run is as many weights as can be summed in 16 bits. Each 16-bit sum takes half of them:
 // kRun / 2 * 127 * max |code - kOffset| must stay under 32768.
@@ -104,9 +110,7 @@ struct WithMinimums {
     Ints scales[8], minimum_pairs[4];  // as 16-bit numbers
 
     INLINE void read_scales(const uint8_t* block) {
-        const __m128i order = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
-        const Ints sorted = shuffle(quads(block, 0), _mm256_set_m128i(order, order));
-        const Ints both = _mm256_permute4x64_epi64(sorted, 0xD8);
+        const Ints both = unzip(quads(block, 0));
         scale = _mm256_cvtph_ps(_mm256_castsi256_si128(both));
         minimum_scale = _mm256_cvtph_ps(_mm256_extracti128_si256(both, 1));
         const Ints a = quads(block, 4), b = quads(block, 8), c = quads(block, 12);
@@ -166,53 +170,42 @@ struct Q6_K {  // 128 bytes of nibbles, 64 of top bits, 16 signed run scales, f1
     }
 };
 
-// ---- For the word loop: weight = scale * (code - kOffset), in runs of 32 ----
-//
-// These codes take all 8 bits, so even two products of bytes could overflow 16 bits.
+// ---- For the wide loop: weight = scale * (code - kOffset), with a scale for each run of 32 ----
 
 struct Q8_0 {  // f16 scale, 32 signed bytes
-    static constexpr Layout kLayout{32, 34, 2};
-    static constexpr int kOffset = 0;
-    static INLINE Floats scale(const uint8_t* block, int) {
-        return f16_at(block, 0);
-    }
-    static INLINE Ints codes(const uint8_t* block, int, int pair) {
-        return _mm256_cvtepi8_epi16(load_128(lanes(block, 2 + 2 * pair)));
+    static constexpr Layout kLayout{32, 34, 4, 0, 2};
+    static constexpr int kOffset = 128;
+    static INLINE Floats scale(const uint8_t* block, int) { return f16_at(block, 0); }
+    static INLINE Ints codes(const uint8_t* block, int, int quad) {
+        return quads(block, 2 + 4 * quad) ^ _mm256_set1_epi8(-128);
     }
 };
 
-// Nibbles that index 16 uneven levels. The offset makes the first level 0, which is what the
-// upper byte of each word looks up.
+// Nibbles from byte kAt on, which index 16 uneven levels.
 template <int kAt>
 struct Levels {
     static constexpr int kOffset = 127;
-    static INLINE Ints codes(const uint8_t* block, int run, int pair) {
+    static INLINE Ints codes(const uint8_t* block, int run, int quad) {
         alignas(16) static constexpr uint8_t kLevels[16] = {0,   23,  44,  62,  78,  92,  105, 117,
                                                             128, 140, 152, 165, 180, 196, 216, 240};
-        const uint8_t* two = lanes(block, kAt + 16 * run + 2 * (pair % 8));
-        const Ints bytes = _mm256_cvtepu8_epi16(load_128(two));
-        const Ints index = pair < 8 ? bits(bytes, 0, 0x0F) : _mm256_srli_epi16(bytes, 4);
-        return shuffle(_mm256_broadcastsi128_si256(load_128(kLevels)), index);
+        const Ints table = _mm256_broadcastsi128_si256(load_128(kLevels));
+        return shuffle(table, nibbles(block, kAt + 16 * run, quad));
     }
 };
 
 struct IQ4_NL : Levels<2> {  // f16 scale, 16 bytes of nibbles
-    static constexpr Layout kLayout{32, 18, 2};
-    static INLINE Floats scale(const uint8_t* block, int) {
-        return f16_at(block, 0);
-    }
+    static constexpr Layout kLayout{32, 18, 4, 0, 2};
+    static INLINE Floats scale(const uint8_t* block, int) { return f16_at(block, 0); }
 };
 
 struct IQ4_XS : Levels<8> {  // f16 scale, 8 run scales as 2 top bits and 4 low, 128 of nibbles
-    static constexpr Layout kLayout{256, 136, 2};
+    static constexpr Layout kLayout{256, 136, 4};
     static INLINE Floats scale(const uint8_t* block, int run) {
-        const Ints top = _mm256_cvtepu16_epi32(load_128(lanes(block, 2)));
-        const Ints low = _mm256_cvtepu16_epi32(load_128(lanes(block, 4 + 2 * (run / 4))));
-        const Ints code = (_mm256_srli_epi32(low, 4 * (run % 4)) & _mm256_set1_epi32(0x0F)) |
-                          (_mm256_slli_epi32(_mm256_srli_epi32(top, 2 * run), 4) &
-                           _mm256_set1_epi32(0x30));
-        const Ints centred = _mm256_sub_epi32(code, _mm256_set1_epi32(32));
-        return f16_at(block, 0) * _mm256_cvtepi32_ps(centred);
+        const Ints top = _mm256_srli_epi32(quads(block, 0), 12 + 2 * run) & _mm256_set1_epi32(0x30);
+        const Ints low = _mm256_srli_epi32(quads(block, 4), 4 * run) & _mm256_set1_epi32(0x0F);
+        const Ints centred = _mm256_sub_epi32(top | low, _mm256_set1_epi32(32));
+        const Floats outer = _mm256_cvtph_ps(_mm256_castsi256_si128(unzip(quads(block, 0))));
+        return outer * _mm256_cvtepi32_ps(centred);
     }
 };
 

@@ -20,15 +20,16 @@ INLINE float step_for(const float* values, int64_t count, float limit) {
     return std::max(_mm256_cvtss_f32(_mm256_castsi256_ps(peak)) / limit, kLeast);
 }
 
-// 16 values in steps, as words. Packing interleaves them: 0-3, 8-11, 4-7, 12-15.
-INLINE Ints round_16(const float* values, Floats per_step) {
-    return _mm256_packs_epi32(_mm256_cvtps_epi32(_mm256_loadu_ps(values) * per_step),
-                              _mm256_cvtps_epi32(_mm256_loadu_ps(values + 8) * per_step));
+// 32 whole numbers as bytes, in their order.
+INLINE Ints to_bytes(const Ints numbers[4]) {
+    const Ints mixed = _mm256_packs_epi16(_mm256_packs_epi32(numbers[0], numbers[1]),
+                                          _mm256_packs_epi32(numbers[2], numbers[3]));
+    return _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
 // One block of activations in 8 bits, under one step.
 template <class Format>
-struct ByteInput {
+struct NarrowInput {
     static constexpr int kSize = Format::kLayout.block_size;
     int8_t values[kSize];
     float step;
@@ -40,10 +41,11 @@ struct ByteInput {
         step = step_for(from, kSize, 127);
         const Floats per_step = _mm256_set1_ps(1 / step);
         for (int at = 0; at < kSize; at += 32) {
-            const Ints mixed = _mm256_packs_epi16(round_16(from + at, per_step),
-                                                  round_16(from + at + 16, per_step));
-            const Ints bytes =
-                _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+            Ints numbers[4];
+            UNROLL for (int i = 0; i < 4; i++) {
+                numbers[i] = _mm256_cvtps_epi32(_mm256_loadu_ps(from + at + 8 * i) * per_step);
+            }
+            const Ints bytes = to_bytes(numbers);
             store(values + at, bytes);
 
             // The sums of bytes 0 and 1 and of bytes 2 and 3 over each 16 values, and then 32.
@@ -70,26 +72,62 @@ struct ByteInput {
     }
 };
 
-// A whole row of activations in 16 bits: this header, the values, and a start for each 32.
-// One step serves the row, since its error stays below that of 8-bit weights whatever the outliers.
-struct alignas(32) WordInput {
+// 32 activations, for codes that take all 8 bits: activation = row's step * multiplier * value.
+//
+// Against such codes even two 8-bit values could overflow a 16-bit sum. So the four activations
+// that meet in one sum share a multiplier, chosen such that their positive values add up to at most
+// 128, and their negative ones too. On Gaussian noise that rounds nearly as finely as 8 bits in blocks of
+// 32 do, and an outlier coarsens only its three neighbours.
+//
+//     activation   0 1 2 3 4 5 6 7   8 ...
+//     multiplier   0 0 1 1 0 0 1 1   2 ...
+struct WideBlock {
+    static constexpr float kMostSteps = 500'000;  // so that a block's sum fits in 32 bits
+    int8_t values[32];
+    int16_t multipliers[8];
+    int32_t start;  // of the block's sum, which takes the codes' offset away again
+
+    INLINE void round(const float* from, Floats per_step, int offset) {
+        Ints numbers[4], factors[4], total = {};
+        UNROLL for (int i = 0; i < 4; i++) {
+            const Floats steps = _mm256_loadu_ps(from + 8 * i) * per_step;
+            const Floats reach = _mm256_max_ps(positive_sums(steps), positive_sums(-steps));
+            // Rounding can add a half to each of the four, hence 126.
+            const Floats factor = _mm256_floor_ps(reach * (1 / 126.f)) + 1;
+            numbers[i] = _mm256_cvtps_epi32(steps / factor);
+            factors[i] = _mm256_cvtps_epi32(factor);
+            total = _mm256_add_epi32(total, _mm256_mullo_epi32(numbers[i], factors[i]));
+        }
+        store(values, to_bytes(numbers));
+        // Each pair of lanes holds one multiplier twice.
+        const Ints first = _mm256_packs_epi32(factors[0], factors[1]);
+        const Ints second = _mm256_packs_epi32(factors[2], factors[3]);
+        const Ints all = _mm256_packs_epi32(_mm256_srli_epi32(first, 16), _mm256_srli_epi32(second, 16));
+        _mm_storeu_si128(reinterpret_cast<__m128i*>(multipliers), _mm256_castsi256_si128(all));
+        total = _mm256_add_epi32(total, _mm256_permute2x128_si256(total, total, 1));
+        total = _mm256_add_epi32(total, _mm256_shuffle_epi32(total, 0x4E));
+        total = _mm256_add_epi32(total, _mm256_shuffle_epi32(total, 0xB1));
+        start = _mm256_cvtsi256_si32(_mm256_mullo_epi32(total, _mm256_set1_epi32(-offset)));
+    }
+
+    // In each lane, the sum of the positive ones among the four that share its multiplier.
+    static INLINE Floats positive_sums(Floats steps) {
+        Floats sums = _mm256_max_ps(steps, _mm256_setzero_ps());
+        sums += _mm256_permute_ps(sums, 0xB1);
+        return sums + _mm256_permute2f128_ps(sums, sums, 1);
+    }
+};
+
+// A row's step, which its blocks follow.
+struct WideInput {
     float step;
 
-    static size_t bytes(int64_t columns) { return sizeof(WordInput) + 2 * columns + columns / 8; }
-    int16_t* values() { return reinterpret_cast<int16_t*>(this + 1); }
-    const int16_t* values() const { return reinterpret_cast<const int16_t*>(this + 1); }
+    WideBlock* blocks() { return reinterpret_cast<WideBlock*>(this + 1); }
+    const WideBlock* blocks() const { return reinterpret_cast<const WideBlock*>(this + 1); }
 
     void round(const float* from, int64_t columns, int offset) {
-        step = step_for(from, columns, 32760);
+        step = step_for(from, columns, WideBlock::kMostSteps);
         const Floats per_step = _mm256_set1_ps(1 / step);
-        for (int64_t at = 0; at < columns; at += 16) {
-            store(values() + at, _mm256_permute4x64_epi64(round_16(from + at, per_step), 0xD8));
-        }
-        for (int64_t at = 0; offset && at < columns; at += 32) {
-            int32_t start = 0;
-            for (int i = 0; i < 32; i++) start += values()[at + i];
-            start *= -offset;
-            std::memcpy(values() + columns + at / 16, &start, sizeof start);
-        }
+        for (int64_t b = 0; b < columns / 32; b++) blocks()[b].round(from + 32 * b, per_step, offset);
     }
 };

@@ -43,15 +43,15 @@ const Kernel* kernel_for(ggml::Type type) {
     using ggml::Type;
     // clang-format off
     switch (type) {
-        case Type::Q4_0:   return &kKernel<ByteLoop<Q4_0>>;
-        case Type::Q5_0:   return &kKernel<ByteLoop<Q5_0>>;
-        case Type::MXFP4:  return &kKernel<ByteLoop<MXFP4>>;
-        case Type::Q4_K:   return &kKernel<ByteLoop<Q4_K>>;
-        case Type::Q5_K:   return &kKernel<ByteLoop<Q5_K>>;
-        case Type::Q6_K:   return &kKernel<ByteLoop<Q6_K>>;
-        case Type::Q8_0:   return &kKernel<WordLoop<Q8_0>>;
-        case Type::IQ4_NL: return &kKernel<WordLoop<IQ4_NL>>;
-        case Type::IQ4_XS: return &kKernel<WordLoop<IQ4_XS>>;
+        case Type::Q4_0:   return &kKernel<NarrowLoop<Q4_0>>;
+        case Type::Q5_0:   return &kKernel<NarrowLoop<Q5_0>>;
+        case Type::MXFP4:  return &kKernel<NarrowLoop<MXFP4>>;
+        case Type::Q4_K:   return &kKernel<NarrowLoop<Q4_K>>;
+        case Type::Q5_K:   return &kKernel<NarrowLoop<Q5_K>>;
+        case Type::Q6_K:   return &kKernel<NarrowLoop<Q6_K>>;
+        case Type::Q8_0:   return &kKernel<WideLoop<Q8_0>>;
+        case Type::IQ4_NL: return &kKernel<WideLoop<IQ4_NL>>;
+        case Type::IQ4_XS: return &kKernel<WideLoop<IQ4_XS>>;
         case Type::F32:    return &kKernel<FloatLoop<F32>>;
         case Type::F16:    return &kKernel<FloatLoop<F16>>;
         case Type::BF16:   return &kKernel<FloatLoop<BF16>>;

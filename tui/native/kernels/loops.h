@@ -39,8 +39,8 @@ struct Fetching {
 //         for run:  total += run_scale * sum((code - offset) * value)
 //         out += step * (scale * total - minimum_scale * sum(minimum * sum of its 32 values))
 template <class Format>
-struct ByteLoop : Format {
-    using Input = ByteInput<Format>;
+struct NarrowLoop : Format {
+    using Input = NarrowInput<Format>;
     using Fetch = Fetching<Format, Format::kPart>;
     static constexpr int kMostTokens = 5;
     static constexpr int kSize = Format::kLayout.block_size;
@@ -126,48 +126,43 @@ struct ByteLoop : Format {
     }
 };
 
-// Codes of 8 bits, times activations of 16. For each row and token:
+// Codes of 8 bits, times activations of about 7. For each row and token:
 //
-//     for run of 32:  out += scale * sum((code - offset) * value)
+//     for run of 32:  out += scale * sum((code - offset) * value * multiplier)
 //     out *= step
 template <class Format>
-struct WordLoop : Format {
+struct WideLoop : Format {
     using Fetch = Fetching<Format, 32>;
-    static constexpr int kMostTokens = 6;
+    static constexpr int kMostTokens = 4;
     static constexpr int kRuns = Format::kLayout.block_size / 32;
 
-    static size_t input_bytes(int64_t columns) { return WordInput::bytes(columns); }
+    static size_t input_bytes(int64_t columns) {
+        return sizeof(WideInput) + columns / 32 * sizeof(WideBlock);
+    }
 
     static void prepare(const float* from, int64_t columns, void* input) {
-        static_cast<WordInput*>(input)->round(from, columns, Format::kOffset);
+        static_cast<WideInput*>(input)->round(from, columns, Format::kOffset);
     }
 
     template <int T, class Ahead>
-    static INLINE void multiply(Tile tile, int64_t columns, const void* const* inputs, float* const* outputs, Ahead& ahead) {
-        const WordInput* in[T];
-        EACH_TOKEN in[t] = static_cast<const WordInput*>(inputs[t]);
+    static INLINE void multiply(Tile tile, int64_t columns, const void* const* inputs,
+                                float* const* outputs, Ahead& ahead) {
+        const WideBlock* in[T];
+        EACH_TOKEN in[t] = static_cast<const WideInput*>(inputs[t])->blocks();
         Floats out[T][2] = {};
-        for (int64_t at = 0; at < columns; advance(tile, kStripRows * Format::kLayout.block_bytes)) {
-            for (int run = 0; run < kRuns; run++, at += 32) {
-                Ints sum[T][2] = {};
-                if constexpr (Format::kOffset != 0) {
-                    EACH_TOKEN EACH_HALF {
-                        sum[t][half] = broadcast(in[t]->values() + columns + at / 16);
-                    }
-                }
-                UNROLL for (int pair = 0; pair < 16; pair++) {
-                    Fetch::step(ahead, pair, 16);
-                    Ints codes[2];
-                    EACH_HALF codes[half] = Format::codes(tile.strips[half], run, pair);
+        for (int64_t b = 0; b < columns / Format::kLayout.block_size; b++) {
+            for (int run = 0; run < kRuns; run++) {
+                Ints sum[T][2];  // these may wrap round on the way
+                EACH_TOKEN EACH_HALF sum[t][half] = broadcast(&in[t]->start);
+                UNROLL for (int quad = 0; quad < 8; quad += 2) {
+                    keep_in_memory(out);
+                    Fetch::step(ahead, quad / 2, 4);
+                    Ints first[2], second[2];
+                    EACH_HALF first[half] = Format::codes(tile.strips[half], run, quad);
+                    EACH_HALF second[half] = Format::codes(tile.strips[half], run, quad + 1);
                     EACH_TOKEN {
-                        const Ints values = broadcast(in[t]->values() + at + 2 * pair);
-                        EACH_HALF {
-                            if (pair == 0 && Format::kOffset == 0) {
-                                sum[t][half] = _mm256_madd_epi16(codes[half], values);
-                            } else {
-                                add_word_products(sum[t][half], codes[half], values);
-                            }
-                        }
+                        add_wide_products(sum[t], first, second, in[t]->values + 4 * quad,
+                                          in[t]->multipliers + quad);
                     }
                 }
                 EACH_HALF {
@@ -177,11 +172,13 @@ struct WordLoop : Format {
                         out[t][half] = _mm256_fmadd_ps(scale, value, out[t][half]);
                     }
                 }
-                keep_in_memory(out);
+                EACH_TOKEN in[t]++;
             }
+            advance(tile, kStripRows * Format::kLayout.block_bytes);
         }
         EACH_TOKEN EACH_HALF {
-            _mm256_storeu_ps(outputs[t] + tile.first_rows[half], out[t][half] * _mm256_set1_ps(in[t]->step));
+            const float step = static_cast<const WideInput*>(inputs[t])->step;
+            _mm256_storeu_ps(outputs[t] + tile.first_rows[half], out[t][half] * step);
         }
     }
 };

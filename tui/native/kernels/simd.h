@@ -57,12 +57,32 @@ INLINE void add_byte_products(Ints& sum, Ints codes, Ints values) {
                  : "x"(codes), "x"(values));
 }
 
-// The same in each 32 bits, for signed words.
-INLINE void add_word_products(Ints& sum, Ints codes, Ints values) {
-    Ints products;
-    asm volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
-                 : "+x"(sum), "=&x"(products)
-                 : "x"(codes), "x"(values));
+// For both halves of a tile, in each 16 bits: the products of two quads of codes with 8 values.
+// Then in each 32 bits: sum += product0 * multiplier0 + product1 * multiplier1.
+INLINE void add_wide_products(Ints (&sum)[2], const Ints (&first)[2], const Ints (&second)[2],
+                              const int8_t* values, const int16_t* multipliers) {
+    using Four = const int8_t[4];
+    Ints low, high, shared, spare;
+    asm volatile(
+        "vpbroadcastd %[values0], %[shared];"
+        "vpmaddubsw %[shared], %[first0], %[low];"
+        "vpmaddubsw %[shared], %[first1], %[high];"
+        "vpbroadcastd %[values1], %[shared];"
+        "vpmaddubsw %[shared], %[second0], %[spare];"
+        "vpmaddubsw %[shared], %[second1], %[shared];"
+        "vpaddw %[spare], %[low], %[low];"
+        "vpaddw %[shared], %[high], %[high];"
+        "vpbroadcastd %[multipliers], %[shared];"
+        "vpmaddwd %[shared], %[low], %[low];"
+        "vpmaddwd %[shared], %[high], %[high];"
+        "vpaddd %[low], %[sum0], %[sum0];"
+        "vpaddd %[high], %[sum1], %[sum1]"
+        : [sum0] "+x"(sum[0]), [sum1] "+x"(sum[1]), [low] "=&x"(low), [high] "=&x"(high),
+          [shared] "=&x"(shared), [spare] "=&x"(spare)
+        : [first0] "x"(first[0]), [first1] "x"(first[1]), [second0] "x"(second[0]),
+          [second1] "x"(second[1]), [values0] "m"(*reinterpret_cast<Four*>(values)),
+          [values1] "m"(*reinterpret_cast<Four*>(values + 4)),
+          [multipliers] "m"(*reinterpret_cast<Four*>(multipliers)));
 }
 
 // Leaves the registers to the innermost sums: what is seldom touched stays in memory, and what has
