@@ -69,14 +69,15 @@ def expected(case):
     return np.einsum("htc,che->the", weights / total, values)
 
 
-def attend(case, threads=2, scatter=None, alibi=0.0):
-    """As llama.cpp asks for it: with a list of the cells in use, if `scatter` shuffles them, and
-    else over the whole cache. Cells that aren't in use hold NaN.
+def attend(case, threads=2, listed=False, shuffle=None, alibi=0.0):
+    """As llama.cpp asks for it: over a list of the cells in use, or else over the whole cache.
+
+    Cells that aren't in use hold NaN.
     """
     visible = case.visible()
-    room = (len(case.keys) // 256 + 1) * 256
-    used = np.flatnonzero(visible.any(axis=0)) if scatter else np.arange(len(case.keys))
-    cells = scatter.permutation(room)[: len(used)] if scatter else used
+    room = len(case.keys) + 77
+    used = np.flatnonzero(visible.any(axis=0)) if listed else np.arange(len(case.keys))
+    cells = shuffle.permutation(room)[: len(used)] if shuffle else used
     mask = np.full((len(visible), room), -np.inf, np.float16)
     mask[:, : len(used)][visible[:, used]] = 0
     with Graph() as graph:
@@ -87,10 +88,10 @@ def attend(case, threads=2, scatter=None, alibi=0.0):
             stored[cells] = rows
             sources.append(graph.swap_axes(graph.tensor(stored, case.kind)))
         sources.append(graph.tensor(mask))
-        if scatter:
-            listed = np.pad(cells, (0, room - len(cells)), constant_values=-1)
-            sources.append(graph.tensor(listed.astype(np.int32)))
-        name = "ggml_flash_attn_ext_rows" if scatter else "ggml_flash_attn_ext"
+        if listed:
+            padded = np.pad(cells, (0, room - len(cells)), constant_values=-1)
+            sources.append(graph.tensor(padded.astype(np.int32)))
+        name = "ggml_flash_attn_ext_rows" if listed else "ggml_flash_attn_ext"
         result = graph.operation(name, *sources, numbers=(case.scale, alibi, case.cap))
         if case.sinks is not None:
             add = ggml("ggml_flash_attn_ext_add_sinks", None, ctypes.c_void_p, ctypes.c_void_p)
@@ -117,7 +118,7 @@ def test_random_shapes(kind, sizes):
     for turn, heads in enumerate([(1, 1), (9, 3), (11, 11), (8, 1), (14, 2)]):
         tokens = int(rng.integers(1, (3, 9, 60)[turn % 3]))
         case = make(rng, kind, tokens, tokens + int(rng.integers(300)), heads, sizes)
-        assert_matches(case, threads=1 + turn, scatter=rng if turn % 2 else None)
+        assert_matches(case, threads=1 + turn, listed=turn > 1, shuffle=rng if turn > 2 else None)
 
 
 @each_cache
@@ -127,7 +128,7 @@ def test_random_shapes(kind, sizes):
 def test_windows_soft_caps_and_sinks(kind, window, cap, sinks):
     rng = np.random.default_rng(window)
     case = make(rng, kind, 13, 150, window=window, cap=cap, sinks=sinks)
-    assert_matches(case, scatter=rng)
+    assert_matches(case, listed=True)
     assert_matches(case, threads=3)
 
 
@@ -139,7 +140,7 @@ def test_a_token_gets_the_same_bits_however_the_pass_is_cut(kind, window):
     whole = attend(case, 1)
     for turn, width in enumerate((1, 2, 3, 5, 8, 17, 33)):
         for first in range(0, 70 - width, 9):
-            part = attend(case.part(first, first + width), 1 + (turn + first) % 5, rng)
+            part = attend(case.part(first, first + width), 1 + (turn + first) % 5, listed=True)
             assert part.tobytes() == whole[first : first + width].tobytes()
 
 
@@ -156,9 +157,14 @@ def test_a_query_that_sees_nothing_gives_zeros():
     assert not attend(make(np.random.default_rng(2), Type.F16, 3, 20, window=0)).any()
 
 
-def test_a_long_cache_is_cut_into_smaller_tasks():
-    rng = np.random.default_rng(3)
-    assert_matches(make(rng, Type.F16, 9, 70_000, (2, 1), (16, 16)), threads=1)
+@each_cache
+def test_a_pass_too_large_for_its_shares_to_wait_in_memory_gives_the_same_bits(kind):
+    case = make(np.random.default_rng(3), kind, 128, 1500, (32, 8), window=1300)
+    whole = attend(case, 3, listed=True)
+    for first in (0, 60, 126):
+        part = case.part(first, first + 2)
+        assert_matches(part, listed=True)
+        assert attend(part, listed=True).tobytes() == whole[first : first + 2].tobytes()
 
 
 @pytest.mark.parametrize(

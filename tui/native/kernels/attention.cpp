@@ -1,324 +1,189 @@
 // Attention that reads the cache once for all the queries of a pass.
 //
 //     queries  [key size, tokens, heads, slices]        mask   [columns, tokens, 1, slices]
-//     keys     [key size, cells, cache heads, ...]      cells  [columns, slices]: each one's cell
+//     keys     [key size, cells, cache heads, ...]      cells  [columns, slices]
 //     values   [value size, cells, cache heads, ...]    out    [value size, heads, tokens, slices]
 //
-// For each query:
-//
-//     for column:  score = key . query              16 cells are packed as a tile of weights
-//     weights = softmax(scores)
-//     for column:  out += weight * value            in order; a hidden cell adds an exact zero
-//
-// A task is some neighbouring cache heads and some of the queries that share each. Since no task
-// splits the cells, how the work is cut can't change a sum.
-#include "loops.h"
+// Each span of the cache gives each query a share, and the shares are folded from first to last.
+// With few queries, a task is one span and the shares wait in memory, so that threads split the
+// cache and not the heads. With many, a task is all the spans of a block and folds as it goes.
+// The arithmetic is the same either way.
 #include "operations.h"
-#include "softmax.h"
-#include "work.h"
+#include "spans.h"
 
 namespace {
 
 using ggml::Tensor;
 using ggml::Type;
 
-constexpr int kTileRows = 2 * kStripRows;
-constexpr int kMostQueries = 48;          // in a task, over all its heads
-constexpr int64_t kMostScores = 1 << 20;  // in a task, which bounds the scratch in a long context
-constexpr size_t kStretchBytes = 1024;    // of each cell, which memory delivers at full speed
-constexpr int kValueCells = 32;           // staged at a time
-constexpr uint16_t kHidden = 0xFC00;      // minus infinity, in the mask
+constexpr size_t kMostWaitingBytes = 8 << 20;
 
-// Fetches a task's stretch of each of the cells that come next.
-class CellsAhead {
-  public:
-    CellsAhead(const uint8_t* cell, size_t stride, int cells, int stretch, int groups)
-        : cell_(cell), stride_(stride), gap_(cells / 2 * stride), stretch_(stretch), step_(divide_up(64, groups)) {}
-
-    INLINE void next() {
-        __builtin_prefetch(cell_ + at_);
-        __builtin_prefetch(cell_ + at_ + gap_);
-        at_ += step_;
-        if (at_ >= stretch_) at_ = 0, cell_ += stride_;
-    }
-
-  private:
-    const uint8_t* cell_;
-    size_t stride_, gap_;
-    int stretch_, step_, at_ = 0;
-};
-
-// How each type of cache is read: the loop for keys, and the form in which values are staged.
-struct F16Cache {
-    using Keys = FloatLoop<F16>;
-    using Values = FloatLoop<F16>;
-    static INLINE void stage(const uint8_t* from, int64_t size, uint8_t* to) {
-        for (int64_t at = 0; at < 2 * size; at += 32) store(to + at, load(from + at));
-    }
-};
-
-struct Q8_0Cache {
-    using Keys = WideLoop<Q8_0>;
-    using Values = FloatLoop<F32>;
-    static INLINE void stage(const uint8_t* from, int64_t size, uint8_t* to) {
-        for (int64_t at = 0; at < size; at += 32, from += Q8_0::kLayout.block_bytes) {
-            const Floats scale = _mm256_cvtph_ps(_mm_broadcastw_epi16(load_64(from)));
-            UNROLL for (int i = 0; i < 32; i += 8) {
-                const Floats codes = _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(load_64(from + 2 + i)));
-                _mm256_storeu_ps(reinterpret_cast<float*>(to) + at + i, scale * codes);
-            }
-        }
-    }
-};
-
-// How an operation is cut into tasks.
-struct Cut {
-    int64_t sharing;  // query heads for each cache head
-    int64_t queries_a_task, heads_a_task, query_parts, head_parts;
-
-    Cut(const Tensor* op, int threads) {
-        const Tensor *query = op->src[0], *keys = op->src[1], *mask = op->src[3];
-        const int64_t heads = keys->ne[2];
-        sharing = query->ne[2] / heads;
-        const int64_t queries = query->ne[1] * sharing;
-        const int64_t most = std::clamp<int64_t>(kMostScores / mask->ne[0], 6, kMostQueries);
-        // With fewer cache heads than threads, reading them more than once is the lesser evil.
-        const int64_t parts = std::max(divide_up(queries, most), divide_up(threads, heads));
-        queries_a_task = divide_up(queries, parts);
-        heads_a_task = std::min<int64_t>({most / queries_a_task, heads / (2 * threads),
-                                          divide_up(kStretchBytes, keys->nb[2])});
-        heads_a_task = std::max<int64_t>(heads_a_task, 1);
-        query_parts = divide_up(queries, queries_a_task);
-        head_parts = divide_up(heads, heads_a_task);
-    }
-};
-
-// One thread's tasks, and its scratch.
 template <class Cache>
-class Attender {
+class Attention {
     using Keys = typename Cache::Keys;
-    using Values = typename Cache::Values;
 
   public:
-    Attender(const Tensor* op, const Cut& cut, Scratch& scratch)
+    Attention(const Tensor* op, int threads, Scratch& scratch)
         : op_(op),
-          query_(op->src[0]),
-          keys_(op->src[1]),
-          values_(op->src[2]),
-          mask_(op->src[3]),
-          cut_(cut),
-          key_bytes_(Keys::kLayout.row_bytes(keys_->ne[0])),
-          staged_bytes_(Values::kLayout.row_bytes(values_->ne[0])),
-          input_stride_(staggered(Keys::input_bytes(keys_->ne[0]))),
-          score_stride_(staggered(mask_->ne[0] * sizeof(float)) / sizeof(float)),
-          cells_(scratch.take<int32_t>(mask_->ne[0])),
-          stage_(scratch.take<uint8_t>(
-              std::max(kTileRows * key_bytes_, kValueCells * staged_bytes_))),
-          inputs_(scratch.take<uint8_t>(cut.heads_a_task * cut.queries_a_task * input_stride_)),
-          scores_(scratch.take<float>(cut.heads_a_task * cut.queries_a_task * score_stride_)) {}
+          in_(op),
+          size_(op->ne[0]),
+          input_stride_(staggered(Keys::input_bytes(in_.keys->ne[0]))),
+          tasks_(scratch, threads),
+          prepared_(scratch.take<uint8_t>(op->rows() * input_stride_)),
+          folded_(scratch.take<Share>(op->rows())) {
+        const size_t waiting = (divide_up(in_.mask->ne[0], kSpanCells) + 1) * op->rows();
+        by_span_ = waiting * size_ * sizeof(float) <= kMostWaitingBytes;
+        waiting_shares_ = scratch.take<Share>(by_span_ ? waiting : 0);
+        waiting_values_ = scratch.take<float>((by_span_ ? waiting : threads * kMostRows) * size_);
+        Scratch one;
+        SpanAttention<Cache>(in_, one);
+        own_bytes_ = one.size();
+        own_ = scratch.take<uint8_t>(threads * own_bytes_);
+    }
 
-    void attend(int64_t task) {
-        first_head_ = task % cut_.head_parts * cut_.heads_a_task;
-        heads_ = std::min(cut_.heads_a_task, keys_->ne[2] - first_head_);
-        task /= cut_.head_parts;
-        first_query_ = task % cut_.query_parts * cut_.queries_a_task;
-        queries_ = std::min(cut_.queries_a_task, query_->ne[1] * cut_.sharing - first_query_);
-        slice_ = task / cut_.query_parts;
-        find_cells();
-        set_up_queries();
-        score();
-        weigh();
-        add_values();
-        for (int i = 0; i < heads_ * queries_; i++) {
-            for (int64_t at = 0; at < op_->ne[0]; at++) outputs_[i][at] /= totals_[i];
+    void compute(const ggml::Thread& thread) {
+        Scratch own(own_ + thread.index * own_bytes_);
+        SpanAttention<Cache> attention(in_, own);
+        cut(thread.count);
+        const int64_t first = op_->rows() * thread.index / thread.count;
+        const int64_t end = op_->rows() * (thread.index + 1) / thread.count;
+        for (int64_t row = first; row < end; row++) begin(row);
+        tasks_.start(thread);
+
+        const int64_t blocks = op_->ne[3] * head_parts_ * query_parts_;
+        if (by_span_) {
+            tasks_.run(thread, spans_ * blocks, [&](int64_t task) {
+                attend_to_span(attention, block_at(task % blocks), task / blocks);
+            });
+        } else {
+            float* spare = waiting_values_ + thread.index * kMostRows * size_;
+            tasks_.run(thread, blocks,
+                       [&](int64_t task) { attend_to_all(attention, block_at(task), spare); });
+        }
+        ggml::call.barrier(thread.pool);
+
+        for (int64_t span = 0; by_span_ && span < spans_; span++) {
+            for (int64_t row = first, at = span * op_->rows() + first; row < end; row++, at++) {
+                folded_[row].fold(output(row), waiting_shares_[at], waiting_values_ + at * size_, size_);
+            }
+        }
+        for (int64_t row = first; row < end; row++) {
+            const float total = folded_[row].total == 0 ? 1 : folded_[row].total;
+            float* out = output(row);
+            for (int64_t i = 0; i < size_; i++) out[i] /= total;
         }
     }
 
   private:
-    // The task's queries are numbered head by head, and within a head token by token.
-    int64_t token_of(int i) const { return (first_query_ + i % queries_) / cut_.sharing; }
-    int64_t head_of(int i) const {
-        const int64_t cache_head = first_head_ + i / queries_;
-        return cache_head * cut_.sharing + (first_query_ + i % queries_) % cut_.sharing;
-    }
-    const uint8_t* mask_row(int64_t token) const {
-        return mask_->row(token, 0, slice_ % mask_->ne[3]);
-    }
-    const uint8_t* cached(const Tensor* cache, int64_t column) const {
-        return cache->row(cells_[column], first_head_, slice_ / (query_->ne[3] / cache->ne[3]));
-    }
-
-    // Sets the columns to go over, as whole tiles, and the cell of each. A column that no query
-    // sees may hold anything, even NaN, so it reads a cell that is seen instead.
-    void find_cells() {
-        const Tensor* listed = op_->src[5];
-        const auto* list = listed ? reinterpret_cast<const int32_t*>(listed->row(slice_)) : nullptr;
-        const int64_t columns = mask_->ne[0];
-        std::fill_n(cells_, columns, -1);
-        for (int64_t token = token_of(0), last = token_of(queries_ - 1); token <= last; token++) {
-            const auto* mask = reinterpret_cast<const uint16_t*>(mask_row(token));
-            for (int64_t i = 0; i < columns; i++) cells_[i] &= mask[i] == kHidden ? -1 : 0;
+    // Blocks as large as they may be, while every thread still has a choice of tasks.
+    void cut(int threads) {
+        spans_ = 1;
+        for (int64_t slice = 0; slice < op_->ne[3]; slice++) {
+            spans_ = std::max(spans_, divide_up(in_.lead(slice) + in_.columns(slice), kSpanCells));
         }
-        int64_t first = 0, end = columns;
-        while (end > 0 && (cells_[end - 1] || (list && list[end - 1] < 0))) end--;
-        while (first < end && cells_[first]) first++;
-        first_column_ = first / kTileRows * kTileRows;
-        end_column_ = divide_up(end, kTileRows) * kTileRows;
-        for (int64_t i = first_column_; i < end_column_; i++) {
-            const int64_t column = cells_[i] ? first : i;
-            cells_[i] = list ? std::max(list[column], 0) : column;
-        }
+        const int64_t heads = in_.keys->ne[2], queries = op_->ne[2] * in_.sharing;
+        const int64_t wanted = divide_up(3 * threads, by_span_ ? spans_ : 1);
+        queries_a_block_ = divide_up(queries, divide_up(queries, kMostQueries));
+        query_parts_ = divide_up(queries, queries_a_block_);
+        const int64_t most_heads = by_span_ ? kMostRows / queries_a_block_ : kMostQueries * 2 / queries_a_block_;
+        heads_a_block_ = std::min(most_heads, divide_up(heads, divide_up(wanted, query_parts_)));
+        head_parts_ = divide_up(heads, heads_a_block_);
     }
 
-    void set_up_queries() {
-        for (int i = 0; i < heads_ * queries_; i++) {
-            const uint8_t* query = query_->row(token_of(i), head_of(i), slice_);
-            uint8_t* input = inputs_ + i * input_stride_;
-            Keys::prepare(reinterpret_cast<const float*>(query), keys_->ne[0], input);
-            input_rows_[i] = input;
-            score_rows_[i] = scores_ + i * score_stride_;
-            outputs_[i] = reinterpret_cast<float*>(op_->row(head_of(i), token_of(i), slice_));
-            std::fill_n(outputs_[i], op_->ne[0], 0.f);
-        }
+    Block block_at(int64_t index) const {
+        Block block;
+        block.first_query = index % query_parts_ * queries_a_block_;
+        block.first_head = index / query_parts_ % head_parts_ * heads_a_block_;
+        block.slice = index / query_parts_ / head_parts_;
+        block.heads = std::min(heads_a_block_, in_.keys->ne[2] - block.first_head);
+        block.queries = std::min(queries_a_block_, op_->ne[2] * in_.sharing - block.first_query);
+        return block;
     }
 
-    // Fetching from `column` on. Past the keys come the values, and past those nothing new.
-    CellsAhead ahead_at(const Tensor* cache, int64_t column, int cells) const {
-        if (column >= end_column_) cache = values_, column = first_column_;
-        return CellsAhead(cached(cache, column), cache->nb[1], cells, heads_ * cache->nb[2],
-                          divide_up(queries_, Keys::kMostTokens));
+    float* output(int64_t row) const { return reinterpret_cast<float*>(op_->data) + row * size_; }
+
+    // Calls `visit(row of the block, row of the output)`.
+    template <class Visit>
+    void each_row(const Block& block, Visit visit) const {
+        block.each_row(in_.sharing, [&](int row, int64_t token, int64_t head) {
+            visit(row, (block.slice * op_->ne[2] + token) * op_->ne[1] + head);
+        });
     }
 
-    void score() {
-        uint8_t* const strips[2] = {stage_, stage_ + kStripRows * key_bytes_};
-        for (int64_t column = first_column_; column < end_column_; column += kTileRows) {
-            CellsAhead ahead = ahead_at(keys_, column + kTileRows, kTileRows);
-            const Tile tile{{strips[0], strips[1]}, {column, column + kStripRows}};
-            const uint8_t* keys[kTileRows];
-            for (int lane = 0; lane < kTileRows; lane++) keys[lane] = cached(keys_, column + lane);
-            for (int i = 0; i < heads_ * queries_; i += queries_) {
-                EACH_HALF {
-                    pack_strip(Keys::kLayout, keys + half * kStripRows, key_bytes_, strips[half]);
-                }
-                multiply_tile<Keys>(tile, keys_->ne[0], queries_, input_rows_ + i, score_rows_ + i,
-                                    ahead);
-                for (const uint8_t*& key : keys) key += keys_->nb[2];
-            }
+    // A sink is a first score, which takes its weight and has no value.
+    void begin(int64_t row) {
+        const int64_t head = row % op_->ne[1], token = row / op_->ne[1];
+        const uint8_t* query = in_.queries->row(token % op_->ne[2], head, token / op_->ne[2]);
+        Keys::prepare(reinterpret_cast<const float*>(query), in_.keys->ne[0],
+                      prepared_ + row * input_stride_);
+        folded_[row] = in_.sinks ? Share{reinterpret_cast<float*>(in_.sinks->data)[head], 1} : Share{};
+        std::fill_n(output(row), size_, 0.f);
+    }
+
+    void attend_to_span(SpanAttention<Cache>& attention, const Block& block, int64_t span) {
+        const int64_t first = span * op_->rows();
+        each_row(block, [&](int i, int64_t row) {
+            attention.inputs[i] = prepared_ + row * input_stride_;
+            attention.outputs[i] = waiting_values_ + (first + row) * size_;
+        });
+        attention.attend(block, span);
+        each_row(block, [&](int i, int64_t row) { waiting_shares_[first + row] = attention.shares[i]; });
+    }
+
+    void attend_to_all(SpanAttention<Cache>& attention, const Block& block, float* spare) {
+        each_row(block, [&](int i, int64_t row) {
+            attention.inputs[i] = prepared_ + row * input_stride_;
+            attention.outputs[i] = spare + i * size_;
+        });
+        for (int64_t span = 0; span < spans_; span++) {
+            attention.attend(block, span);
+            each_row(block, [&](int i, int64_t row) {
+                folded_[row].fold(output(row), attention.shares[i], attention.outputs[i], size_);
+            });
         }
     }
 
-    void weigh() {
-        float parameters[3];  // the scale, ALiBi's bias and the soft cap
-        std::memcpy(parameters, op_->op_params, sizeof parameters);
-        const Softmax softmax{parameters[0], parameters[2]};
-        const Tensor* sinks = op_->src[4];
-        for (int i = 0; i < heads_ * queries_; i++) {
-            const float sink = sinks ? reinterpret_cast<float*>(sinks->data)[head_of(i)] : -INFINITY;
-            totals_[i] = softmax.weigh(score_rows_[i] + first_column_,
-                                       mask_row(token_of(i)) + 2 * first_column_,
-                                       end_column_ - first_column_, sink);
-        }
-    }
+    const Tensor* op_;
+    const Operands in_;
+    int64_t size_;  // of a value
+    size_t input_stride_, own_bytes_;
+    bool by_span_;
+    int64_t spans_, queries_a_block_, heads_a_block_, query_parts_, head_parts_;
 
-    void add_values() {
-        for (int64_t column = first_column_; column < end_column_; column += kValueCells) {
-            CellsAhead ahead = ahead_at(values_, column + kValueCells, kValueCells);
-            const int count = std::min<int64_t>(kValueCells, end_column_ - column);
-            const uint8_t* values[kValueCells];
-            for (int i = 0; i < count; i++) values[i] = cached(values_, column + i);
-            for (int head = 0; head < heads_; head++) {
-                for (int i = 0; i < count; i++) {
-                    Cache::stage(values[i] + head * values_->nb[2], values_->ne[0],
-                                 stage_ + i * staged_bytes_);
-                }
-                in_groups<Values::kMostTokens>(queries_, [&](int first, auto size) {
-                    add_staged<size>(head * queries_ + first, column, count, ahead);
-                });
-            }
-        }
-    }
-
-    // A staged value's elements stand in for a tile's rows, 16 at a time.
-    template <int T>
-    __attribute__((noinline)) void add_staged(int first, int64_t column, int count,
-                                              CellsAhead& shared) const {
-        CellsAhead ahead = shared;
-        const void* weights[T];
-        EACH_TOKEN weights[t] = score_rows_[first + t] + column;
-        for (int64_t at = 0; at < values_->ne[0]; at += kTileRows) {
-            Floats out[T][2];
-            EACH_TOKEN EACH_HALF out[t][half] = _mm256_loadu_ps(outputs_[first + t] + at + 8 * half);
-            const uint8_t* staged = stage_ + Values::kLayout.row_bytes(at);
-            const Tile tile{{staged, staged + Values::kLayout.row_bytes(kStripRows)}, {}};
-            Values::template add<T>(tile, staged_bytes_, count, weights, out, ahead);
-            EACH_TOKEN EACH_HALF _mm256_storeu_ps(outputs_[first + t] + at + 8 * half, out[t][half]);
-        }
-        shared = ahead;
-    }
-
-    const Tensor *op_, *query_, *keys_, *values_, *mask_;
-    const Cut& cut_;
-    size_t key_bytes_, staged_bytes_, input_stride_, score_stride_;
-    int32_t* cells_;
-    uint8_t *stage_, *inputs_;
-    float* scores_;
-
-    // The task in hand.
-    int64_t slice_, first_head_, first_query_, first_column_, end_column_;
-    int heads_, queries_;
-    const void* input_rows_[kMostQueries];
-    float *score_rows_[kMostQueries], *outputs_[kMostQueries], totals_[kMostQueries];
+    Tasks tasks_;
+    uint8_t* prepared_;
+    Share *folded_, *waiting_shares_;
+    float* waiting_values_;
+    uint8_t* own_;
 };
 
 bool covers(const Tensor* op) {
-    const Tensor *query = op->src[0], *keys = op->src[1], *values = op->src[2], *mask = op->src[3];
+    const Operands in(op);
     const bool alibi = op->op_params[1] != 0;
-    return (keys->type == Type::F16 || keys->type == Type::Q8_0) && values->type == keys->type &&
-           query->type == Type::F32 && values->ne[2] == keys->ne[2] &&
-           values->ne[0] % kTileRows == 0 && mask && mask->type == Type::F16 &&
-           mask->ne[0] % kTileRows == 0 && mask->ne[2] == 1 && !alibi;
+    return (in.keys->type == Type::F16 || in.keys->type == Type::Q8_0) &&
+           in.values->type == in.keys->type && in.queries->type == Type::F32 &&
+           in.values->ne[2] == in.keys->ne[2] && in.values->ne[0] % (2 * kStripRows) == 0 &&
+           in.mask && in.mask->type == Type::F16 && in.mask->ne[2] == 1 && !alibi;
 }
 
-template <class Cache>
-size_t scratch_a_thread(const Tensor* op, const Cut& cut) {
-    Scratch scratch;
-    Attender<Cache>(op, cut, scratch);
-    return scratch.size();
-}
-
-// With no thread, it only deals out the scratch.
-template <class Cache>
-void run(const Tensor* op, int threads, Scratch& scratch, const ggml::Thread* thread) {
-    const Cut cut(op, threads);
-    Tasks tasks(scratch, threads);
-    const size_t each = scratch_a_thread<Cache>(op, cut);
-    uint8_t* memory = scratch.take<uint8_t>(threads * each);
-    if (!thread) return;
-    Scratch own(memory + thread->index * each);
-    Attender<Cache> attender(op, cut, own);
-    tasks.start(*thread);
-    tasks.run(*thread, cut.head_parts * cut.query_parts * op->ne[3],
-              [&](int64_t task) { attender.attend(task); });
-}
-
-auto* runner(const Tensor* op) {
-    return op->src[1]->type == Type::F16 ? run<F16Cache> : run<Q8_0Cache>;
-}
-
-// OpenMP may grant fewer threads than were planned for, and those take larger tasks.
-size_t work_size(const Tensor* op, int threads) {
-    size_t size = 0;
-    for (int granted = 1; granted <= threads; granted++) {
-        Scratch scratch;
-        runner(op)(op, granted, scratch, nullptr);
-        size = std::max(size, scratch.size());
+template <class Use>
+void with_attention(const Tensor* op, int threads, Scratch& scratch, Use use) {
+    if (op->src[1]->type == Type::F16) {
+        use(Attention<F16Cache>(op, threads, scratch));
+    } else {
+        use(Attention<Q8_0Cache>(op, threads, scratch));
     }
-    return size;
+}
+
+size_t work_size(const Tensor* op, int threads) {
+    Scratch scratch;
+    with_attention(op, threads, scratch, [](auto&&) {});
+    return scratch.size();
 }
 
 void compute(const Tensor* op, const ggml::Thread& thread, bool) {
     Scratch scratch(thread.work);
-    runner(op)(op, thread.count, scratch, &thread);
+    with_attention(op, thread.count, scratch, [&](auto&& attention) { attention.compute(thread); });
 }
 
 }  // namespace

@@ -210,12 +210,12 @@ struct FloatLoop : Format {
                            const void* const* inputs, Floats (&out)[T][2], Ahead& ahead) {
         const float* in[T];
         EACH_TOKEN in[t] = static_cast<const float*>(inputs[t]);
-        int64_t at = 0;
-        for (; at + 4 <= columns; at += 4) {
+        const int64_t fours = columns / 4 * 4;
+        for (int64_t at = 0; at < fours; at += 4) {
             Fetch::step(ahead, 0, 1);
             UNROLL for (int i = 0; i < 4; i++, advance(tile, stride)) add_column<T>(tile, in, at + i, out);
         }
-        for (; at < columns; at++, advance(tile, stride)) add_column<T>(tile, in, at, out);
+        for (int64_t at = fours; at < columns; at++, advance(tile, stride)) add_column<T>(tile, in, at, out);
     }
 
     template <int T>
