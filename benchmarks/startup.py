@@ -38,7 +38,9 @@ def startup(choices: Choices) -> None:
         for _ in range(choices.runs):
             with common.scratch() as home:
                 for name in ("first", "later"):
-                    found[name].append(_ask(home, "-m", target, "-md", draft, "-n", "24", _QUESTION))
+                    found[name].append(
+                        _ask(home, "-m", target, "-md", draft, "-n", "24", _QUESTION)
+                    )
                 for kernels in ("own", "stock"):
                     flags = ("-m", target, "--no-speculation", "--kernels", kernels)
                     found[kernels].append(_ask(home, *flags, *_ONE_TOKEN))

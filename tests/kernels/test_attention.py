@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 
-from tests.support import rounding
 from tui.native import kernel_library
 from tui.native.graph import Graph
 from tui.native.runtime import ggml
@@ -56,8 +55,7 @@ def expected(case):
         gguf.dequantize(gguf.quantize(cache, case.kind), case.kind).repeat(sharing, axis=1)
         for cache in (case.keys, case.values)
     )
-    queries = rounding.in_fours(case.queries) if case.kind == Type.Q8_0 else case.queries
-    scores = np.einsum("the,che->htc", queries.astype(np.float64), keys) * case.scale
+    scores = np.einsum("the,che->htc", case.queries.astype(np.float64), keys) * case.scale
     if case.cap:
         scores = case.cap * np.tanh(scores / case.cap)
     scores = np.where(case.visible(), scores, -np.inf)

@@ -12,7 +12,9 @@ from tui.native.runtime import api, listen
 _WORKING_BYTES = 256 << 20
 
 
-def quantize(source: Path, destination: Path, quantization: str, threads: int, pure: bool = False) -> None:
+def quantize(
+    source: Path, destination: Path, quantization: str, threads: int, pure: bool = False
+) -> None:
     """With `pure`, every matrix gets the one type, in place of the usual mix."""
     params = api.llama_model_quantize_default_params()
     params.ftype = LlamaFileType[f"MOSTLY_{quantization}"].value

@@ -20,16 +20,12 @@ constexpr size_t kMostWaitingBytes = 8 << 20;
 
 template <class Cache>
 class Attention {
-    using Keys = typename Cache::Keys;
-
   public:
     Attention(const Tensor* op, int threads, Scratch& scratch)
         : op_(op),
           in_(op),
           size_(op->ne[0]),
-          input_stride_(staggered(Keys::input_bytes(in_.keys->ne[0]))),
           tasks_(scratch, threads),
-          prepared_(scratch.take<uint8_t>(op->rows() * input_stride_)),
           folded_(scratch.take<Share>(op->rows())) {
         const size_t waiting = (divide_up(in_.mask->ne[0], kSpanCells) + 1) * op->rows();
         by_span_ = waiting * size_ * sizeof(float) <= kMostWaitingBytes;
@@ -64,7 +60,8 @@ class Attention {
 
         for (int64_t span = 0; by_span_ && span < spans_; span++) {
             for (int64_t row = first, at = span * op_->rows() + first; row < end; row++, at++) {
-                folded_[row].fold(output(row), waiting_shares_[at], waiting_values_ + at * size_, size_);
+                folded_[row].fold(output(row), waiting_shares_[at], waiting_values_ + at * size_,
+                                  size_);
             }
         }
         for (int64_t row = first; row < end; row++) {
@@ -85,7 +82,8 @@ class Attention {
         const int64_t wanted = divide_up(3 * threads, by_span_ ? spans_ : 1);
         queries_a_block_ = divide_up(queries, divide_up(queries, kMostQueries));
         query_parts_ = divide_up(queries, queries_a_block_);
-        const int64_t most_heads = by_span_ ? kMostRows / queries_a_block_ : kMostQueries * 2 / queries_a_block_;
+        const int64_t most_heads =
+            by_span_ ? kMostRows / queries_a_block_ : kMostQueries * 2 / queries_a_block_;
         heads_a_block_ = std::min(most_heads, divide_up(heads, divide_up(wanted, query_parts_)));
         head_parts_ = divide_up(heads, heads_a_block_);
     }
@@ -112,29 +110,24 @@ class Attention {
 
     // A sink is a first score, which takes its weight and has no value.
     void begin(int64_t row) {
-        const int64_t head = row % op_->ne[1], token = row / op_->ne[1];
-        const uint8_t* query = in_.queries->row(token % op_->ne[2], head, token / op_->ne[2]);
-        Keys::prepare(reinterpret_cast<const float*>(query), in_.keys->ne[0],
-                      prepared_ + row * input_stride_);
-        folded_[row] = in_.sinks ? Share{reinterpret_cast<float*>(in_.sinks->data)[head], 1} : Share{};
+        const int64_t head = row % op_->ne[1];
+        folded_[row] =
+            in_.sinks ? Share{reinterpret_cast<float*>(in_.sinks->data)[head], 1} : Share{};
         std::fill_n(output(row), size_, 0.f);
     }
 
     void attend_to_span(SpanAttention<Cache>& attention, const Block& block, int64_t span) {
         const int64_t first = span * op_->rows();
         each_row(block, [&](int i, int64_t row) {
-            attention.inputs[i] = prepared_ + row * input_stride_;
             attention.outputs[i] = waiting_values_ + (first + row) * size_;
         });
         attention.attend(block, span);
-        each_row(block, [&](int i, int64_t row) { waiting_shares_[first + row] = attention.shares[i]; });
+        each_row(block,
+                 [&](int i, int64_t row) { waiting_shares_[first + row] = attention.shares[i]; });
     }
 
     void attend_to_all(SpanAttention<Cache>& attention, const Block& block, float* spare) {
-        each_row(block, [&](int i, int64_t row) {
-            attention.inputs[i] = prepared_ + row * input_stride_;
-            attention.outputs[i] = spare + i * size_;
-        });
+        each_row(block, [&](int i, int64_t) { attention.outputs[i] = spare + i * size_; });
         for (int64_t span = 0; span < spans_; span++) {
             attention.attend(block, span);
             each_row(block, [&](int i, int64_t row) {
@@ -146,12 +139,11 @@ class Attention {
     const Tensor* op_;
     const Operands in_;
     int64_t size_;  // of a value
-    size_t input_stride_, own_bytes_;
+    size_t own_bytes_;
     bool by_span_;
     int64_t spans_, queries_a_block_, heads_a_block_, query_parts_, head_parts_;
 
     Tasks tasks_;
-    uint8_t* prepared_;
     Share *folded_, *waiting_shares_;
     float* waiting_values_;
     uint8_t* own_;
@@ -162,8 +154,9 @@ bool covers(const Tensor* op) {
     const bool alibi = op->op_params[1] != 0;
     return (in.keys->type == Type::F16 || in.keys->type == Type::Q8_0) &&
            in.values->type == in.keys->type && in.queries->type == Type::F32 &&
-           in.values->ne[2] == in.keys->ne[2] && in.values->ne[0] % (2 * kStripRows) == 0 &&
-           in.mask && in.mask->type == Type::F16 && in.mask->ne[2] == 1 && !alibi;
+           in.values->ne[2] == in.keys->ne[2] && in.keys->ne[0] % 8 == 0 &&
+           in.values->ne[0] % 16 == 0 && in.mask && in.mask->type == Type::F16 &&
+           in.mask->ne[2] == 1 && !alibi;
 }
 
 template <class Use>

@@ -28,9 +28,9 @@ enum class Kind : uint8_t { kUnknown, kProduct, kEmbedding, kAttention, kView, k
 
 // ggml's own code for these treats each row alike, however many rows and threads there are.
 constexpr std::string_view kByRow[] = {
-    "ADD",  "ADD_ID", "SUB",      "MUL",     "DIV",     "SCALE", "CLAMP",    "SQR",    "SQRT",
-    "NORM", "GLU",    "RMS_NORM", "UNARY",   "ROPE",    "CPY", "DUP", "CONT",    "REPEAT", "CONCAT",
-    "FILL", "TOP_K",  "SUM_ROWS", "ARGSORT", "SOFT_MAX", "SET_ROWS",
+    "ADD",    "ADD_ID", "SUB",      "MUL",      "DIV",     "SCALE",    "CLAMP",    "SQR",  "SQRT",
+    "NORM",   "GLU",    "RMS_NORM", "UNARY",    "ROPE",    "CPY",      "DUP",      "CONT", "REPEAT",
+    "CONCAT", "FILL",   "TOP_K",    "SUM_ROWS", "ARGSORT", "SOFT_MAX", "SET_ROWS",
 };
 constexpr std::string_view kViews[] = {"NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"};
 

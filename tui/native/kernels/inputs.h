@@ -67,7 +67,8 @@ struct NarrowInput {
     }
 
     INLINE void set_start(int run, __m128i sum) {
-        const int32_t both = _mm_cvtsi128_si32(_mm_mullo_epi16(sum, _mm_set1_epi16(-Format::kOffset)));
+        const int32_t both =
+            _mm_cvtsi128_si32(_mm_mullo_epi16(sum, _mm_set1_epi16(-Format::kOffset)));
         std::memcpy(starts[run], &both, sizeof both);
     }
 };
@@ -76,8 +77,8 @@ struct NarrowInput {
 //
 // Against such codes even two 8-bit values could overflow a 16-bit sum. So the four activations
 // that meet in one sum share a multiplier, chosen such that their positive values add up to at most
-// 128, and their negative ones too. On Gaussian noise that rounds nearly as finely as 8 bits in blocks of
-// 32 do, and an outlier coarsens only its three neighbours.
+// 128, and their negative ones too. On Gaussian noise that rounds nearly as finely as 8 bits in
+// blocks of 32 do, and an outlier coarsens only its three neighbours.
 //
 //     activation   0 1 2 3 4 5 6 7   8 ...
 //     multiplier   0 0 1 1 0 0 1 1   2 ...
@@ -102,7 +103,8 @@ struct WideBlock {
         // Each pair of lanes holds one multiplier twice.
         const Ints first = _mm256_packs_epi32(factors[0], factors[1]);
         const Ints second = _mm256_packs_epi32(factors[2], factors[3]);
-        const Ints all = _mm256_packs_epi32(_mm256_srli_epi32(first, 16), _mm256_srli_epi32(second, 16));
+        const Ints all =
+            _mm256_packs_epi32(_mm256_srli_epi32(first, 16), _mm256_srli_epi32(second, 16));
         _mm_storeu_si128(reinterpret_cast<__m128i*>(multipliers), _mm256_castsi256_si128(all));
         total = _mm256_add_epi32(total, _mm256_permute2x128_si256(total, total, 1));
         total = _mm256_add_epi32(total, _mm256_shuffle_epi32(total, 0x4E));
@@ -128,6 +130,7 @@ struct WideInput {
     void round(const float* from, int64_t columns, int offset) {
         step = step_for(from, columns, WideBlock::kMostSteps);
         const Floats per_step = _mm256_set1_ps(1 / step);
-        for (int64_t b = 0; b < columns / 32; b++) blocks()[b].round(from + 32 * b, per_step, offset);
+        for (int64_t b = 0; b < columns / 32; b++)
+            blocks()[b].round(from + 32 * b, per_step, offset);
     }
 };

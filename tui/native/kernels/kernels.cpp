@@ -4,34 +4,16 @@
 
 namespace {
 
-constexpr size_t kLeadBytes = 2048;
-
-// Fetches the weights that come next. With several groups of tokens, each fetches its share, so
-// that memory is busy for as long as the arithmetic is. That overlap is what makes guesses cheap.
-class WeightsAhead {
-  public:
-    WeightsAhead(const Tile& tile, size_t strip_bytes, int bytes_a_call, int groups)
-        : step_(divide_up(bytes_a_call, groups)),
-          at_(address(tile.strips[0]) + strip_bytes - strip_bytes / groups + kLeadBytes),
-          gap_(address(tile.strips[1]) - address(tile.strips[0])) {}
-
-    INLINE void next() {
-        __builtin_prefetch(reinterpret_cast<const void*>(at_));
-        __builtin_prefetch(reinterpret_cast<const void*>(at_ + gap_));
-        at_ += step_;
-    }
-
-  private:
-    static uintptr_t address(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
-    uintptr_t step_, at_, gap_;
-};
-
 template <class Loop>
 void multiply(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
               float* const* outputs) {
-    WeightsAhead ahead(tile, kStripRows * Loop::kLayout.row_bytes(columns),
-                       Loop::Fetch::kBytesACall, divide_up(tokens, Loop::kMostTokens));
-    multiply_tile<Loop>(tile, columns, tokens, inputs, outputs, ahead);
+    Ahead ahead(tile, kStripRows * Loop::kLayout.row_bytes(columns), Loop::Fetch::kBytesACall,
+                divide_up(tokens, Loop::kMostTokens));
+    in_groups<Loop::kMostTokens>(tokens, [&](int first, auto size) __attribute__((noinline)) {
+        Ahead local = ahead;  // a copy can stay in registers
+        Loop::template multiply<size>(tile, columns, inputs + first, outputs + first, local);
+        ahead = local;
+    });
 }
 
 template <class Loop>

@@ -3,35 +3,16 @@
 //
 // A token's sums never meet another's. Those in integers are exact, and those in floats add the
 // blocks from first to last. So an output is the same whatever group its token is in.
-//
-// `ahead.next()` is called for about every 64 bytes of a strip, to fetch memory for what follows.
 #pragma once
 
+#include "ahead.h"
 #include "formats.h"
+#include "groups.h"
 #include "inputs.h"
-
-#define EACH_HALF UNROLL for (int half = 0; half < 2; half++)
-#define EACH_TOKEN UNROLL for (int t = 0; t < T; t++)
 
 INLINE void advance(Tile& tile, size_t bytes) {
     EACH_HALF tile.strips[half] += bytes;
 }
-
-// Spreads calls of `ahead.next()` evenly over the code that reads kWeights weights of each row.
-template <class Format, int kWeights>
-struct Fetching {
-    static constexpr int kBytes =
-        kStripRows * kWeights * Format::kLayout.block_bytes / Format::kLayout.block_size;
-    static constexpr int kCalls = divide_up(kBytes, 64);
-    static constexpr int kBytesACall = divide_up(kBytes, kCalls);  // of each strip
-
-    template <class Ahead>
-    static INLINE void step(Ahead& ahead, int step, int steps) {
-        UNROLL for (int i = kCalls * step / steps; i < kCalls * (step + 1) / steps; i++) {
-            ahead.next();
-        }
-    }
-};
 
 // Codes of up to 6 bits, times activations of 8. For each row and token:
 //
@@ -54,8 +35,9 @@ struct NarrowLoop : Format {
         }
     }
 
-    template <int T, class Ahead>
-    static INLINE void multiply(Tile tile, int64_t columns, const void* const* inputs, float* const* outputs, Ahead& ahead) {
+    template <int T>
+    static INLINE void multiply(Tile tile, int64_t columns, const void* const* inputs,
+                                float* const* outputs, Ahead& ahead) {
         Floats out[T][2] = {};
         for (int64_t b = 0; b < columns / kSize; b++) {
             const Input* in[T];
@@ -92,11 +74,12 @@ struct NarrowLoop : Format {
     }
 
     // The sums may wrap round on the way: only their last values must fit in 16 bits.
-    template <int T, class Ahead>
+    template <int T>
     static INLINE void sum_run(const Tile& tile, const Input* const* in, int part, int run,
                                Ints (&sum)[T][2], Ahead& ahead) {
         if constexpr (Format::kOffset != 0) {
-            EACH_TOKEN EACH_HALF sum[t][half] = broadcast(in[t]->starts[part * (kPart / kRun) + run]);
+            EACH_TOKEN EACH_HALF sum[t][half] =
+                broadcast(in[t]->starts[part * (kPart / kRun) + run]);
         }
         UNROLL for (int i = 0; i < kRun / 4; i++) {
             const int quad = run * kRun / 4 + i;
@@ -144,7 +127,7 @@ struct WideLoop : Format {
         static_cast<WideInput*>(input)->round(from, columns, Format::kOffset);
     }
 
-    template <int T, class Ahead>
+    template <int T>
     static INLINE void multiply(Tile tile, int64_t columns, const void* const* inputs,
                                 float* const* outputs, Ahead& ahead) {
         const WideBlock* in[T];
@@ -197,25 +180,22 @@ struct FloatLoop : Format {
         std::memcpy(input, from, input_bytes(columns));
     }
 
-    template <int T, class Ahead>
-    static INLINE void multiply(Tile tile, int64_t columns, const void* const* inputs, float* const* outputs, Ahead& ahead) {
-        Floats out[T][2] = {};
-        add<T>(tile, kStripRows * Format::kLayout.block_bytes, columns, inputs, out, ahead);
-        EACH_TOKEN EACH_HALF _mm256_storeu_ps(outputs[t] + tile.first_rows[half], out[t][half]);
-    }
-
-    // Carries the sums on, over columns that lie `stride` bytes apart.
-    template <int T, class Ahead>
-    static INLINE void add(Tile tile, size_t stride, int64_t columns,
-                           const void* const* inputs, Floats (&out)[T][2], Ahead& ahead) {
+    template <int T>
+    static INLINE void multiply(Tile tile, int64_t columns, const void* const* inputs,
+                                float* const* outputs, Ahead& ahead) {
+        constexpr size_t kStride = kStripRows * Format::kLayout.block_bytes;
         const float* in[T];
         EACH_TOKEN in[t] = static_cast<const float*>(inputs[t]);
+        Floats out[T][2] = {};
         const int64_t fours = columns / 4 * 4;
         for (int64_t at = 0; at < fours; at += 4) {
             Fetch::step(ahead, 0, 1);
-            UNROLL for (int i = 0; i < 4; i++, advance(tile, stride)) add_column<T>(tile, in, at + i, out);
+            UNROLL for (int i = 0; i < 4; i++, advance(tile, kStride))
+                add_column<T>(tile, in, at + i, out);
         }
-        for (int64_t at = fours; at < columns; at++, advance(tile, stride)) add_column<T>(tile, in, at, out);
+        for (int64_t at = fours; at < columns; at++, advance(tile, kStride))
+            add_column<T>(tile, in, at, out);
+        EACH_TOKEN EACH_HALF _mm256_storeu_ps(outputs[t] + tile.first_rows[half], out[t][half]);
     }
 
     template <int T>
@@ -229,31 +209,3 @@ struct FloatLoop : Format {
         }
     }
 };
-
-// Cuts `count` tokens into the fewest groups of at most kMost, as even as they can be, and calls
-// `visit(first, size)` for each, with the size as a compile-time constant.
-template <int kMost, int T = 1, class Visit>
-INLINE void visit_group(int first, int size, Visit& visit) {
-    if (size == T) return visit(first, std::integral_constant<int, T>{});
-    if constexpr (T < kMost) visit_group<kMost, T + 1>(first, size, visit);
-}
-
-template <int kMost, class Visit>
-INLINE void in_groups(int count, Visit visit) {
-    for (int first = 0, groups = divide_up(count, kMost); groups > 0; groups--) {
-        const int size = groups == 1 ? count - first : divide_up(count - first, groups);
-        visit_group<kMost>(first, size, visit);
-        first += size;
-    }
-}
-
-// A tile times any number of tokens.
-template <class Loop, class Ahead>
-INLINE void multiply_tile(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
-                          float* const* outputs, Ahead& ahead) {
-    in_groups<Loop::kMostTokens>(tokens, [&](int first, auto size) __attribute__((noinline)) {
-        Ahead local = ahead;  // a copy can stay in registers
-        Loop::template multiply<size>(tile, columns, inputs + first, outputs + first, local);
-        ahead = local;
-    });
-}

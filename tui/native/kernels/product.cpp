@@ -11,6 +11,7 @@
 // of memory a tenth faster than one.
 #include <algorithm>
 
+#include "ahead.h"
 #include "kernels.h"
 #include "operations.h"
 #include "work.h"
@@ -40,9 +41,10 @@ class Product {
 
     void compute(const ggml::Thread& thread, bool packed) {
         if (thread.index == thread.count - 1) sort_by_matrix();
+        const int64_t tiles = divide_up(weights_->ne[1], 2 * kStripRows);
+        if (weights_->ne[2] == 1) fetch_first_tile(tiles * thread.index / thread.count, tiles);
         prepare_inputs(thread);
         tasks_.start(thread);
-        const int64_t tiles = divide_up(weights_->ne[1], 2 * kStripRows);
         uint8_t* spare = spare_strips_ + 2 * thread.index * strip_stride_;
         tasks_.run(thread, used_[0] * tiles, [&](int64_t task) {
             const int64_t row = task % tiles * kStripRows;
@@ -53,6 +55,14 @@ class Product {
     }
 
   private:
+    // Memory would otherwise be idle while the inputs are prepared.
+    void fetch_first_tile(int64_t tile, int64_t tiles) const {
+        for (size_t at = 0; at < kLeadBytes; at += kCacheLine) {
+            __builtin_prefetch(weights_->row(tile * kStripRows) + at);
+            __builtin_prefetch(weights_->row((tile + tiles) * kStripRows) + at);
+        }
+    }
+
     void prepare_inputs(const ggml::Thread& thread) {
         const int64_t* ne = input_->ne;
         const int64_t end = divide_up(input_->rows() * (thread.index + 1), thread.count);

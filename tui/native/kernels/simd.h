@@ -7,6 +7,7 @@
 #include <cstring>
 
 #define INLINE inline __attribute__((always_inline))
+#define LAMBDA_INLINE __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 64")
 
 using Ints = __m256i;
@@ -95,6 +96,14 @@ INLINE float largest(Floats values) {
     __m128 best = _mm_max_ps(_mm256_castps256_ps128(values), _mm256_extractf128_ps(values, 1));
     best = _mm_max_ps(best, _mm_movehl_ps(best, best));
     return _mm_cvtss_f32(_mm_max_ss(best, _mm_movehdup_ps(best)));
+}
+
+// The sum of each vector's lanes. All four are added in the same order.
+INLINE __m128 sum_each(const Floats (&four)[4]) {
+    const Floats ab = _mm256_unpacklo_ps(four[0], four[1]) + _mm256_unpackhi_ps(four[0], four[1]);
+    const Floats cd = _mm256_unpacklo_ps(four[2], four[3]) + _mm256_unpackhi_ps(four[2], four[3]);
+    const Floats abcd = _mm256_shuffle_ps(ab, cd, 0x44) + _mm256_shuffle_ps(ab, cd, 0xEE);
+    return _mm256_castps256_ps128(abcd) + _mm256_extractf128_ps(abcd, 1);
 }
 
 constexpr int64_t divide_up(int64_t value, int64_t divisor) {

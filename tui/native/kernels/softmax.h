@@ -13,7 +13,8 @@ INLINE Floats exponential(Floats x) {
     const Floats whole = _mm256_fmadd_ps(x, log2_e, rounder);
     const Floats part = _mm256_fmadd_ps(x, log2_e, rounder - whole);
     Floats series = _mm256_set1_ps(1.5403530e-4f);  // (ln 2) ^ n / n!, from n = 6 down
-    constexpr float kTerms[] = {1.3333558e-3f, 9.6181291e-3f, 5.5504109e-2f, .24022651f, .69314718f, 1};
+    constexpr float kTerms[] = {1.3333558e-3f, 9.6181291e-3f, 5.5504109e-2f,
+                                .24022651f,    .69314718f,    1};
     UNROLL for (float term : kTerms) series = _mm256_fmadd_ps(series, part, _mm256_set1_ps(term));
     return series * _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(whole), 23));
 }
@@ -43,7 +44,8 @@ struct Share {
         const Floats other = weight_at(_mm256_set1_ps(later.peak - top));
         for (int64_t i = 0; i < size; i += 8) {
             const Floats kept = _mm256_loadu_ps(values + i) * own;
-            _mm256_storeu_ps(values + i, _mm256_fmadd_ps(_mm256_loadu_ps(later_values + i), other, kept));
+            _mm256_storeu_ps(values + i,
+                             _mm256_fmadd_ps(_mm256_loadu_ps(later_values + i), other, kept));
         }
         peak = top;
         total = total * own[0] + later.total * other[0];

@@ -1,43 +1,46 @@
 // Attention over one span of the cache, for a block of queries:
 //
-//     for cell:  score = key . query           16 keys are packed and multiplied as a tile
+//     for cell:  score = key . query           in 8 lanes, which are then added in one order
 //     weights = softmax(scores)
 //     for cell:  out += weight * value         in order; a hidden cell adds an exact zero
 //
-// Each step goes through the cells in order, and through all the block's heads within a cell,
-// which is how the cache lies in memory. Read a head at a time, it arrives at half the speed.
+// Each step takes a few cells at a time, and goes through all the block's heads within them. That
+// is how the cache lies in memory. Read a head at a time, it arrives at half the speed.
 #pragma once
 
-#include "loops.h"
+#include "formats.h"
+#include "ggml.h"
+#include "groups.h"
 #include "softmax.h"
 #include "work.h"
 
 // Spans are cut at multiples of this in the cache itself, so where they end depends on no pass.
 constexpr int kSpanCells = 128;
-constexpr int kTileCells = 2 * kStripRows;
+constexpr int kCells = 4;         // that are read side by side
 constexpr int kMostQueries = 48;  // of a block, for each cache head
 constexpr int kMostRows = 512;    // and over all its heads
 
-// How each type of cache is read: the loop for keys, and the form in which values are staged.
+// `open` gives one head of a cell in a form that `eight` can read, by way of `spare` if need be.
 struct F16Cache {
-    using Keys = FloatLoop<F16>;
-    using Values = FloatLoop<F16>;
-    static INLINE void stage(const uint8_t* from, int64_t size, uint8_t* to) {
-        for (int64_t at = 0; at < 2 * size; at += 32) store(to + at, load(from + at));
+    static INLINE const void* open(const uint8_t* head, int64_t, float*) { return head; }
+    static INLINE Floats eight(const void* head, int64_t at) {
+        return load_f16(static_cast<const uint16_t*>(head) + at);
     }
 };
 
 struct Q8_0Cache {
-    using Keys = WideLoop<Q8_0>;
-    using Values = FloatLoop<F32>;
-    static INLINE void stage(const uint8_t* from, int64_t size, uint8_t* to) {
-        for (int64_t at = 0; at < size; at += 32, from += Q8_0::kLayout.block_bytes) {
-            const Floats scale = _mm256_cvtph_ps(_mm_broadcastw_epi16(load_64(from)));
+    static INLINE const void* open(const uint8_t* head, int64_t size, float* spare) {
+        for (int64_t at = 0; at < size; at += 32, head += Q8_0::kLayout.block_bytes) {
+            const Floats scale = _mm256_cvtph_ps(_mm_broadcastw_epi16(load_64(head)));
             UNROLL for (int i = 0; i < 32; i += 8) {
-                const Floats codes = _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(load_64(from + 2 + i)));
-                _mm256_storeu_ps(reinterpret_cast<float*>(to) + at + i, scale * codes);
+                const Ints codes = _mm256_cvtepi8_epi32(load_64(head + 2 + i));
+                _mm256_storeu_ps(spare + at + i, scale * _mm256_cvtepi32_ps(codes));
             }
         }
+        return spare;
+    }
+    static INLINE Floats eight(const void* head, int64_t at) {
+        return _mm256_loadu_ps(static_cast<const float*>(head) + at);
     }
 };
 
@@ -68,7 +71,8 @@ struct Operands {
     int64_t columns(int64_t slice) const {
         const int32_t* first = list(slice);
         if (!first) return mask->ne[0];
-        return std::partition_point(first, first + mask->ne[0], [](int c) { return c >= 0; }) - first;
+        return std::partition_point(first, first + mask->ne[0], [](int c) { return c >= 0; }) -
+               first;
     }
 };
 
@@ -91,45 +95,20 @@ struct Block {
     }
 };
 
-// Fetches a block's stretch of each of a tile's cells, as two streams.
-class CellsAhead {
-  public:
-    CellsAhead(const uint8_t* cell, size_t stride, int stretch, int step)
-        : cell_(cell), stride_(stride), stretch_(stretch), step_(step) {}
-
-    INLINE void next() {
-        __builtin_prefetch(cell_ + at_);
-        __builtin_prefetch(cell_ + at_ + kStripRows * stride_);
-        at_ += step_;
-        if (at_ >= stretch_) at_ = 0, cell_ += stride_;
-    }
-
-  private:
-    const uint8_t* cell_;
-    size_t stride_;
-    int stretch_, step_, at_ = 0;
-};
-
 // One thread's scratch, and its work on a span.
 template <class Cache>
 class SpanAttention {
-    using Keys = typename Cache::Keys;
-    using Values = typename Cache::Values;
-
   public:
-    // The caller fills these for each row of the block, and reads the results from `shares`.
-    const void** inputs;  // the query, as Keys::prepare gives it
-    float** outputs;      // where its weighted values go
+    // For each row of the block: where the caller wants its weighted values, and its share.
+    float** outputs;
     Share* shares;
 
     SpanAttention(const Operands& operands, Scratch& scratch)
-        : inputs(scratch.take<const void*>(kMostRows)),
-          outputs(scratch.take<float*>(kMostRows)),
+        : outputs(scratch.take<float*>(kMostRows)),
           shares(scratch.take<Share>(kMostRows)),
           in_(operands),
-          key_bytes_(Keys::kLayout.row_bytes(in_.keys->ne[0])),
-          value_bytes_(Values::kLayout.row_bytes(in_.values->ne[0])),
-          stage_(scratch.take<uint8_t>(kTileCells * std::max(key_bytes_, value_bytes_))),
+          queries_(scratch.take<const float*>(kMostRows)),
+          spare_(scratch.take<float>(kCells * std::max(in_.keys->ne[0], in_.values->ne[0]))),
           scores_(scratch.take<float[kSpanCells]>(kMostRows)),
           masks_(scratch.take<uint16_t[kSpanCells]>(kMostQueries)) {}
 
@@ -139,6 +118,9 @@ class SpanAttention {
             std::fill_n(shares, block.heads * block.queries, Share{});
             return;
         }
+        block.each_row(in_.sharing, [&](int row, int64_t token, int64_t head) {
+            queries_[row] = reinterpret_cast<float*>(in_.queries->row(token, head, block.slice));
+        });
         score();
         const int64_t first_token = block.first_query / in_.sharing;
         block.each_row(in_.sharing, [&](int row, int64_t token, int64_t) {
@@ -149,7 +131,7 @@ class SpanAttention {
     }
 
   private:
-    // Copies the span's part of the mask, and sets the whole tiles to go over. False if none.
+    // Copies the span's part of the mask, and sets the cells to go over, in eights. False if none.
     bool find_cells(int64_t span) {
         constexpr uint16_t kHidden = 0xFC00;  // minus infinity
         const int64_t start = span * kSpanCells - in_.lead(block_.slice);
@@ -169,8 +151,8 @@ class SpanAttention {
         if (first == kSpanCells) return false;
         int end = kSpanCells;
         while (!seen[end - 1]) end--;
-        first_ = first / kTileCells * kTileCells;
-        end_ = divide_up(end, kTileCells) * kTileCells;
+        first_ = first / 8 * 8;
+        end_ = divide_up(end, 8) * 8;
         // A cell that no query sees may hold anything, even NaN, so a seen one is read instead.
         const int32_t* list = in_.list(block_.slice);
         for (int i = first_; i < end_; i++) {
@@ -180,82 +162,89 @@ class SpanAttention {
         return true;
     }
 
-    const uint8_t* cached(const ggml::Tensor* cache, int64_t cell) const {
-        const int64_t slice = cache->ne[3] == 1 ? 0 : block_.slice / (in_.queries->ne[3] / cache->ne[3]);
-        return cache->row(cell, block_.first_head, slice);
-    }
-
-    // What is read after the tile at `at`: the next one, then the values, then the next span's keys.
-    template <class Loop>
-    CellsAhead after(const ggml::Tensor* cache, int at) const {
-        int64_t cell = cells_[at + kTileCells - 1] + 1;
-        if (at + kTileCells == end_ && cache == in_.keys) {
-            cache = in_.values, cell = cells_[first_];
-        } else if (at + kTileCells == end_) {
-            cache = in_.keys;
-        }
-        const int step = divide_up(Loop::Fetch::kBytesACall, divide_up(block_.queries, Loop::kMostTokens));
-        return CellsAhead(cached(cache, cell), cache->nb[1], block_.heads * cache->nb[2], step);
-    }
-
-    void score() {
-        uint8_t* const strips[2] = {stage_, stage_ + kStripRows * key_bytes_};
-        for (int at = first_; at < end_; at += kTileCells) {
-            CellsAhead ahead = after<Keys>(in_.keys, at);
-            const uint8_t* keys[kTileCells];
-            for (int i = 0; i < kTileCells; i++) keys[i] = cached(in_.keys, cells_[at + i]);
-            float* rows[kMostQueries];
-            for (int query = 0; query < block_.queries; query++) rows[query] = scores_[query];
-            for (int head = 0; head < block_.heads; head++) {
-                EACH_HALF pack_strip(Keys::kLayout, keys + half * kStripRows, key_bytes_, strips[half]);
-                const int64_t place = head * block_.queries * kSpanCells + at;
-                const Tile tile{{strips[0], strips[1]}, {place, place + kStripRows}};
-                multiply_tile<Keys>(tile, in_.keys->ne[0], block_.queries,
-                                    inputs + head * block_.queries, rows, ahead);
-                for (const uint8_t*& key : keys) key += in_.keys->nb[2];
+    // Calls `visit(heads, first row, at)` with one cache head of cells `at` to `at + kCells`.
+    template <class Visit>
+    INLINE void each_head(const ggml::Tensor* cache, Visit visit) const {
+        const int64_t slice = block_.slice / (in_.queries->ne[3] / cache->ne[3]);
+        const int64_t size = cache->ne[0], head_bytes = cache->nb[2];
+        const size_t ahead = 2 * kCells * cache->nb[1];
+        for (int at = first_; at < end_; at += kCells) {
+            const uint8_t* cells[kCells];
+            UNROLL for (int i = 0; i < kCells; i++) {
+                cells[i] = cache->row(cells_[at + i], block_.first_head, slice);
             }
-        }
-    }
-
-    void add_values() {
-        for (int at = first_; at < end_; at += kTileCells) {
-            CellsAhead ahead = after<FloatLoop<F16>>(in_.values, at);
-            const uint8_t* values[kTileCells];
-            for (int i = 0; i < kTileCells; i++) values[i] = cached(in_.values, cells_[at + i]);
             for (int head = 0; head < block_.heads; head++) {
-                for (int i = 0; i < kTileCells; i++) {
-                    Cache::stage(values[i] + head * in_.values->nb[2], in_.values->ne[0],
-                                 stage_ + i * value_bytes_);
+                const void* heads[kCells];
+                UNROLL for (int i = 0; i < kCells; i++) {
+                    for (int64_t line = 0; line < head_bytes; line += kCacheLine) {
+                        __builtin_prefetch(cells[i] + ahead + line);
+                    }
+                    heads[i] = Cache::open(cells[i], size, spare_ + i * size);
+                    cells[i] += head_bytes;
                 }
-                in_groups<Values::kMostTokens>(block_.queries, [&](int first, auto size) {
-                    add_staged<size>(head * block_.queries + first, at, ahead);
-                });
+                visit(heads, head * block_.queries, at);
             }
         }
     }
 
-    // A staged value's elements stand in for a tile's rows, 16 at a time.
+    __attribute__((noinline)) void score() {
+        each_head(in_.keys, [&](const void* const* keys, int row, int at) LAMBDA_INLINE {
+            in_groups<3>(block_.queries, [&](int first, auto size) LAMBDA_INLINE {
+                score_group<size>(keys, row + first, at);
+            });
+        });
+    }
+
     template <int T>
-    __attribute__((noinline)) void add_staged(int row, int at, CellsAhead& shared) const {
-        CellsAhead ahead = shared;
-        const void* weights[T];
-        EACH_TOKEN weights[t] = scores_[row + t] + at;
-        for (int64_t i = 0; i < in_.values->ne[0]; i += 2 * kStripRows) {
-            Floats out[T][2] = {};
-            if (at > first_) {
-                EACH_TOKEN EACH_HALF out[t][half] = _mm256_loadu_ps(outputs[row + t] + i + 8 * half);
+    INLINE void score_group(const void* const* keys, int row, int at) const {
+        Floats sums[T][kCells] = {};
+        const float* queries[T];
+        EACH_TOKEN queries[t] = queries_[row + t];
+        for (int64_t i = 0, size = in_.keys->ne[0]; i < size; i += 8) {
+            Floats query[T];
+            EACH_TOKEN query[t] = _mm256_loadu_ps(queries[t] + i);
+            UNROLL for (int cell = 0; cell < kCells; cell++) {
+                const Floats key = Cache::eight(keys[cell], i);
+                EACH_TOKEN sums[t][cell] = _mm256_fmadd_ps(key, query[t], sums[t][cell]);
             }
-            const uint8_t* staged = stage_ + Values::kLayout.row_bytes(i);
-            const Tile tile{{staged, staged + Values::kLayout.row_bytes(kStripRows)}, {}};
-            Values::template add<T>(tile, value_bytes_, kTileCells, weights, out, ahead);
-            EACH_TOKEN EACH_HALF _mm256_storeu_ps(outputs[row + t] + i + 8 * half, out[t][half]);
         }
-        shared = ahead;
+        EACH_TOKEN _mm_storeu_ps(scores_[row + t] + at, sum_each(sums[t]));
+    }
+
+    __attribute__((noinline)) void add_values() {
+        for (int row = 0; row < block_.heads * block_.queries; row++) {
+            std::fill_n(outputs[row], in_.values->ne[0], 0.f);
+        }
+        each_head(in_.values, [&](const void* const* values, int row, int at) LAMBDA_INLINE {
+            in_groups<6>(block_.queries, [&](int first, auto size) LAMBDA_INLINE {
+                add_group<size>(values, row + first, at);
+            });
+        });
+    }
+
+    template <int T>
+    INLINE void add_group(const void* const* values, int row, int at) const {
+        float* out[T];
+        EACH_TOKEN out[t] = outputs[row + t];
+        const auto* weights = scores_ + row;
+        for (int64_t i = 0, size = in_.values->ne[0]; i < size; i += 16) {
+            Floats sums[T][2];
+            EACH_TOKEN EACH_HALF sums[t][half] = _mm256_loadu_ps(out[t] + i + 8 * half);
+            UNROLL for (int cell = 0; cell < kCells; cell++) {
+                Floats value[2];
+                EACH_HALF value[half] = Cache::eight(values[cell], i + 8 * half);
+                EACH_TOKEN {
+                    const Floats weight = _mm256_set1_ps(weights[t][at + cell]);
+                    EACH_HALF sums[t][half] = _mm256_fmadd_ps(value[half], weight, sums[t][half]);
+                }
+            }
+            EACH_TOKEN EACH_HALF _mm256_storeu_ps(out[t] + i + 8 * half, sums[t][half]);
+        }
     }
 
     const Operands& in_;
-    size_t key_bytes_, value_bytes_;
-    uint8_t* stage_;
+    const float** queries_;
+    float* spare_;
     float (*scores_)[kSpanCells];
     uint16_t (*masks_)[kSpanCells];
 

@@ -71,9 +71,13 @@ INLINE void pack_pairs(const uint8_t* const* rows, size_t at, uint8_t* strip) {
 
 }  // namespace
 
-void pack_strip(const Layout& layout, const uint8_t* const rows[kStripRows], size_t row_bytes,
+void pack_rows(const Layout& layout, const uint8_t* first, int count, size_t row_bytes,
                uint8_t* strip) {
-    stretches(layout, row_bytes, [&](size_t at, size_t bytes, int unit) {
+    const uint8_t* rows[kStripRows];
+    for (int lane = 0; lane < kStripRows; lane++) {
+        rows[lane] = first + std::min(lane, count - 1) * row_bytes;
+    }
+    stretches(layout, row_bytes, [&](size_t at, size_t bytes, int unit) LAMBDA_INLINE {
         const size_t end = at + bytes;
         for (; unit == 4 && at + 16 <= end; at += 16) pack_quads(rows, at, strip);
         for (; unit == 2 && at + 32 <= end; at += 32) pack_pairs(rows, at, strip);
@@ -85,18 +89,9 @@ void pack_strip(const Layout& layout, const uint8_t* const rows[kStripRows], siz
     });
 }
 
-void pack_rows(const Layout& layout, const uint8_t* rows, int count, size_t row_bytes,
-               uint8_t* strip) {
-    const uint8_t* lanes[kStripRows];
-    for (int lane = 0; lane < kStripRows; lane++) {
-        lanes[lane] = rows + std::min(lane, count - 1) * row_bytes;
-    }
-    pack_strip(layout, lanes, row_bytes, strip);
-}
-
 void unpack_row(const Layout& layout, const uint8_t* strip, int lane, size_t row_bytes,
                 uint8_t* row) {
-    stretches(layout, row_bytes, [&](size_t at, size_t bytes, int unit) {
+    stretches(layout, row_bytes, [&](size_t at, size_t bytes, int unit) LAMBDA_INLINE {
         for (const size_t end = at + bytes; at < end; at += unit) {
             copy_unit(row + at, strip + kStripRows * at + lane * unit, unit);
         }

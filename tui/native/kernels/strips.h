@@ -31,11 +31,8 @@ struct Layout {
     constexpr size_t row_bytes(int64_t columns) const { return columns / block_size * block_bytes; }
 };
 
-void pack_strip(const Layout& layout, const uint8_t* const rows[kStripRows], size_t row_bytes,
-                uint8_t* strip);
-
-// The same for `count` rows that follow each other. The last one fills the lanes that are left.
-void pack_rows(const Layout& layout, const uint8_t* rows, int count, size_t row_bytes,
+// Packs `count` rows. If they are fewer than 8, the last one fills the lanes that are left.
+void pack_rows(const Layout& layout, const uint8_t* first, int count, size_t row_bytes,
                uint8_t* strip);
 
 void unpack_row(const Layout& layout, const uint8_t* strip, int lane, size_t row_bytes,

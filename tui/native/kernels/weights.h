@@ -1,6 +1,7 @@
 // The memory that holds weights, and which of them are packed.
 //
-// A matrix is packed as whole strips, each in the place of its rows. Rows left over stay as they are.
+// A matrix is packed as whole strips, each in the place of its rows. Rows left over stay as they
+// are.
 #pragma once
 
 #include "ggml.h"

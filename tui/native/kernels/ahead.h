@@ -1,0 +1,42 @@
+// Fetching weights from memory while the arithmetic runs.
+#pragma once
+
+#include "simd.h"
+#include "strips.h"
+
+constexpr size_t kLeadBytes = 2048;
+
+// Fetches the weights that come next. With several groups of tokens, each fetches its share, so
+// that memory is busy for as long as the arithmetic is. That overlap is what makes guesses cheap.
+class Ahead {
+  public:
+    Ahead(const Tile& tile, size_t strip_bytes, int bytes_a_call, int groups)
+        : step_(divide_up(bytes_a_call, groups)),
+          at_(address(tile.strips[0]) + strip_bytes - strip_bytes / groups + kLeadBytes),
+          gap_(address(tile.strips[1]) - address(tile.strips[0])) {}
+
+    INLINE void next() {
+        __builtin_prefetch(reinterpret_cast<const void*>(at_));
+        __builtin_prefetch(reinterpret_cast<const void*>(at_ + gap_));
+        at_ += step_;
+    }
+
+  private:
+    static uintptr_t address(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+    uintptr_t step_, at_, gap_;
+};
+
+// Spreads calls of `ahead.next()` evenly over the code that reads kWeights weights of each row.
+template <class Format, int kWeights>
+struct Fetching {
+    static constexpr int kBytes =
+        kStripRows * kWeights * Format::kLayout.block_bytes / Format::kLayout.block_size;
+    static constexpr int kCalls = divide_up(kBytes, 64);
+    static constexpr int kBytesACall = divide_up(kBytes, kCalls);  // of each strip
+
+    static INLINE void step(Ahead& ahead, int step, int steps) {
+        UNROLL for (int i = kCalls * step / steps; i < kCalls * (step + 1) / steps; i++) {
+            ahead.next();
+        }
+    }
+};

@@ -1,0 +1,26 @@
+// Taking tokens in groups that are small enough for their sums to stay in registers.
+#pragma once
+
+#include <type_traits>
+
+#include "simd.h"
+
+#define EACH_HALF UNROLL for (int half = 0; half < 2; half++)
+#define EACH_TOKEN UNROLL for (int t = 0; t < T; t++)
+
+template <int kMost, int T = 1, class Visit>
+INLINE void visit_group(int first, int size, Visit& visit) {
+    if (size == T) return visit(first, std::integral_constant<int, T>{});
+    if constexpr (T < kMost) visit_group<kMost, T + 1>(first, size, visit);
+}
+
+// Cuts `count` tokens into the fewest groups of at most kMost, as even as they can be, and calls
+// `visit(first, size)` for each, with the size as a compile-time constant.
+template <int kMost, class Visit>
+INLINE void in_groups(int count, Visit visit) {
+    for (int first = 0, groups = divide_up(count, kMost); groups > 0; groups--) {
+        const int size = groups == 1 ? count - first : (count - first + groups - 1) / groups;
+        visit_group<kMost>(first, size, visit);
+        first += size;
+    }
+}
