@@ -25,6 +25,7 @@ _LONG_RUNS = {"soak": "soak", "fuzz": "fuzz"}
 @click.option("-m", "target", default=smol("1.7B"), help="The target, as owner/repo:QUANT.")
 @click.option("-md", "draft", default=smol("135M"), help="The draft.")
 @click.option("--runs", default=3, help="Times to run each prompt.")
+@click.option("--tokens", default=128, help="The longest reply.")
 @click.option("--server", type=Path, help="A llama-server to compare with.")
 @click.option("--ik-server", type=Path, help="ik_llama.cpp's llama-server, to compare with.")
 @click.option("--prompts", type=Path, help="More prompts, as `draftdeck bench` takes them.")

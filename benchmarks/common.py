@@ -31,6 +31,7 @@ class Choices:
     target: str
     draft: str
     runs: int
+    tokens: int = 128
     server: Path | None = None
     ik_server: Path | None = None
     prompts: Path | None = None

@@ -21,7 +21,7 @@ def _measured(name: str, n_ctx: int) -> int:
     from tui.native.model import NativeModel, Options
 
     before = psutil.Process().memory_info().rss
-    model = NativeModel(Path(name), Options(n_ctx, 2))
+    model = NativeModel(Path(name), Options(n_ctx, 2, mmap=False, own_kernels=True))
     model.decode(list(range(100, 100 + model.batch)), 0, 32)
     return int(psutil.Process().memory_info().rss - before)
 

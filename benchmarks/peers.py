@@ -24,7 +24,7 @@ from tui.runner.runner import Runner
 from tui.settings import OFF, Sampling, Settings
 
 # The pace of plain decoding doesn't depend on what is written, so a short reply shows it.
-_REPLY, _PLAIN_REPLY = 128, 16
+_PLAIN_REPLY = 16
 _LONG_CONTEXT, _READING = 4000, 512
 
 _TUNED = (
@@ -119,7 +119,7 @@ def _sides(
         sides = {}
         for name in names:
             plain = name.endswith("plain")
-            tokens = _PLAIN_REPLY if plain else _REPLY
+            tokens = _PLAIN_REPLY if plain else choices.tokens
             if name not in commands:
                 sides[name] = _ours(runner, OFF if plain else draft, tokens, cold)
             elif commands[name][0]:
@@ -180,10 +180,10 @@ def tuned(choices: Choices) -> None:
 
 
 def long(choices: Choices) -> None:
-    """Every fifth prompt, after a long system prompt that each side reads once."""
+    """Every eighth prompt, after a long system prompt that each side reads once."""
     with _sides(choices, _RIVALS, context=8192) as (runner, sides):
         system = _opening(runner, choices, _LONG_CONTEXT)
-        cases = [case for cases in _suites(choices).values() for case in cases][::5]
+        cases = [case for cases in _suites(choices).values() for case in cases][::8]
         cases = [replace(case, system=system) for case in cases]
         _compare(f"After {_LONG_CONTEXT} tokens", sides, cases, choices)
 

@@ -11,21 +11,19 @@ from tui.runner.runner import Runner
 from tui.settings import OFF, Sampling, Settings
 
 
-def settings(temperature: float = 0.0) -> Settings:
-    return Settings(sampling=Sampling(temperature=temperature, max_tokens=128))
-
-
 def laps(
     runner: Runner,
     cases: Sequence[suite.Case],
     drafts: Sequence[Draft],
-    runs: int,
+    choices: Choices,
     temperature: float = 0.0,
     cold: bool = False,
 ) -> list[Lap]:
+    settings = Settings(sampling=Sampling(temperature=temperature, max_tokens=choices.tokens))
+
     def measure() -> list[Lap]:
         done = []
-        for lap in race(runner, cases, [OFF, *drafts], settings(temperature), runs, cold):
+        for lap in race(runner, cases, [OFF, *drafts], settings, choices.runs, cold):
             done.append(lap)
             speed = f"{lap.stats.tokens_per_second:.1f} tok/s"
             common.progress(f"{lap.workload}, {draft_label(lap.draft)}: {speed}")
@@ -68,7 +66,7 @@ def _scenario(
     with common.scratch() as folder:
         drafts = [small if k == "model" else common.useless_draft(small, folder) for k in kinds]
         with common.running(common.model(target)) as runner:
-            done = laps(runner, cases or suite.built_in(), drafts, choices.runs, temperature, cold)
+            done = laps(runner, cases or suite.built_in(), drafts, choices, temperature, cold)
     report(f"{title} (runs: {choices.runs})", done, drafts, cold)
 
 

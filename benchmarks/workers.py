@@ -75,7 +75,7 @@ def workers(choices: Choices) -> None:
             load = Load(rpc=(_worker(stack, milliseconds), _worker(stack, milliseconds)))
             with common.running(target, load=load) as runner:
                 where = runner.loaded_target().resident.loaded.where
-                done = speed.laps(runner, suite.built_in()[::2], [draft], choices.runs)
+                done = speed.laps(runner, suite.built_in()[::2], [draft], choices)
         title = f"Two workers, {milliseconds} ms added a round trip, {where} (runs: {choices.runs})"
         speed.report(title, done, [draft])
 

@@ -99,11 +99,11 @@ def calibrate(model: Model, vocab: Vocab) -> Calibration:
 
 def _filled(timings: dict[int, float], widths: Sequence[int]) -> dict[int, float]:
     """Every width's cost. Noise only ever adds time, so a timing is cut down to what others allow:
-    a pass costs no more than a wider one, nor than its tokens would one by one.
+    a pass costs no more than a wider one, and a token no more than in a narrower one.
     """
     curve = CostCurve(
         {
-            width: min(width * timings[1], *(s for other, s in timings.items() if other >= width))
+            width: min(seconds * max(width / other, 1) for other, seconds in timings.items())
             for width in timings
         }
     )

@@ -49,6 +49,18 @@ class CostCurve:
         nearest = min(bisect.bisect_left(self._widths, width), len(self._widths) - 1)
         self._seen[nearest] += 1
         self._shape[nearest] += max(_SHAPE_RATE, _FIRST_SHAPE_RATE / self._seen[nearest]) * error
+        self._bound_untried(nearest)
+
+    def _bound_untried(self, index: int) -> None:
+        """A token costs no more in a wider pass. So a width that was timed at a bad moment comes
+        back within reach, and is tried, once the one below it has proved cheap.
+        """
+        a_token = self._at(index) / self._widths[index]
+        for wider in range(index + 1, len(self._widths)):
+            if self._seen[wider]:
+                break
+            excess = self._at(wider) / (a_token * self._widths[wider])
+            self._shape[wider] -= math.log(max(excess, 1))
 
     def corrected(self, share: float) -> dict[int, float]:
         """The measurements, moved by `share` towards the shape that live timings show."""

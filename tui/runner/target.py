@@ -31,7 +31,7 @@ _MAX_TEMPLATE_BYTES = 1 << 20
 _QUICK_PROBE_SECONDS = 1.0
 # A draft that was timed on a busy machine would seem too dear to ask, and never be timed again.
 _TIMINGS = 3
-_CORRECTION_KEPT = 0.3  # of what live timings say about the calibration, for the next start
+_CORRECTION_KEPT = 0.5  # of what live timings say about the calibration, for the next start
 
 
 class Target:

@@ -23,7 +23,7 @@ FAILURE = "not-built.txt"  # stands in for the library, and says why
 # each width.
 _FLAGS = ("-std=c++17", "-O2", "-ftree-vectorize", "-ffp-contract=off", "-fPIC", "-pthread")
 _HIDDEN = ("-fvisibility=hidden", "-fvisibility-inlines-hidden")
-_AVX2 = ("-mavx2", "-mfma", "-mf16c")
+_AVX2 = ("-mavx2", "-mfma", "-mf16c", "-mprfchw")
 
 
 class NotBuilt(Exception):

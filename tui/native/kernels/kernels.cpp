@@ -10,8 +10,11 @@ void multiply(const Tile& tile, int64_t columns, int tokens, const void* const* 
     Ahead ahead(tile, kStripRows * Loop::kLayout.row_bytes(columns), Loop::Fetch::kBytesACall,
                 divide_up(tokens, Loop::kMostTokens));
     in_groups<Loop::kMostTokens>(tokens, [&](int first, auto size) __attribute__((noinline)) {
+        // Taking the next task waits for these stores, and another core may hold their lines.
+        constexpr int T = size;
+        EACH_TOKEN EACH_HALF __builtin_prefetch(outputs[first + t] + tile.first_rows[half], 1);
         Ahead local = ahead;  // a copy can stay in registers
-        Loop::template multiply<size>(tile, columns, inputs + first, outputs + first, local);
+        Loop::template multiply<T>(tile, columns, inputs + first, outputs + first, local);
         ahead = local;
     });
 }
