@@ -108,6 +108,13 @@ def real_pair():
     return paths
 
 
+@pytest.fixture(autouse=True)
+def _untimed_choices(monkeypatch):
+    """What a test gets must not depend on how busy the machine is."""
+    monkeypatch.setattr("tui.native.kernel_trials.speed_over_stock", lambda _: 2.0)
+    monkeypatch.setattr("tui.engine.probe.expected_seconds", lambda _: 0)
+
+
 @pytest.fixture
 def usable_kernels():
     """Our kernels must work wherever the processor allows."""

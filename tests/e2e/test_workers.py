@@ -10,6 +10,7 @@ import time
 
 import pytest
 
+from tests.support.runs import running
 from tests.support.terminal import DRAFTDECK, Terminal
 from tui.native import devices
 
@@ -17,10 +18,11 @@ pytestmark = pytest.mark.skipif(not devices.has_rpc(), reason="llama.cpp was bui
 
 
 @pytest.fixture
-def workers(unused_tcp_port_factory):
+def workers(unused_tcp_port_factory, request):
     started = {}
     for port in (unused_tcp_port_factory(), unused_tcp_port_factory()):
         command = [*DRAFTDECK, "worker", "-p", str(port), "-t", "1"]
+        command += ["--kernels", getattr(request, "param", "auto")]
         started[f"127.0.0.1:{port}"] = worker = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         while worker.poll() is None:
             with socket.socket() as probe:
@@ -51,12 +53,30 @@ def ask(*flags):
     return subprocess.run([*command, *flags], capture_output=True, text=True)
 
 
+@pytest.mark.parametrize("workers", ["own", "stock"], indirect=True)
 def test_the_same_text_over_two_workers_with_and_without_a_draft(models, workers):
     remote = ("--rpc", ",".join(workers))
     plain = json.loads(ask(*remote, "--no-speculation").stdout)
+    ask(*remote)  # which leaves the probe done, however slow the machine is
     drafted = json.loads(ask(*remote, "-md", "small", "--draft-tokens", "3").stdout)
     assert plain["tokens"] == drafted["tokens"] and len(plain["tokens"]) == 40
     assert drafted["accepted"] > 0 and not drafted["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("workers", "same"), [("own", True), ("stock", False)], indirect=["workers"]
+)
+def test_a_worker_on_our_kernels_gives_the_local_logits(
+    home, models, workers, same, usable_kernels
+):
+    def logits(**load):
+        with running(home, models["big"], kernels="own", **load) as runner:
+            native = runner.target.native
+            return runner.submit(lambda: native.decode(range(9, 29), 0, 20).tobytes()).result()
+
+    local = logits()
+    # The second load is sent to memory that the first had packed.
+    assert [logits(rpc=tuple(workers)) == local for _ in range(2)] == [same, same]
 
 
 def test_a_worker_that_dies_in_mid_reply_loses_no_chat(endless, workers, stored_reply):

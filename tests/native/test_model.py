@@ -1,13 +1,17 @@
+import itertools
+
 import numpy as np
 import pytest
 
 from tests.support import tiny
 from tui.engine.cache import Cache
 from tui.engine.calibration import calibrate
+from tui.engine.probe import Probe
 from tui.errors import Cancelled
 from tui.native.model import NativeModel, Options
 
 TEXT = list(range(100, 130))
+COSTS = {width: 1.0 for width in (1, 2, 3, 4, 16)}
 
 
 @pytest.fixture
@@ -50,22 +54,36 @@ def test_a_pass_wider_than_a_batch_never_reaches_llama_cpp(model):
 
 
 def test_calibration_notices_a_rewind_that_only_claims_success(model):
-    assert calibrate(model, model.vocab, lambda _: None).rewinds
+    assert calibrate(model, model.vocab).rewinds
     decode, truncate, rewinds = model.decode, model.truncate, []
     model.truncate = lambda length: (rewinds.append(length), truncate(length))[1]
     model.decode = lambda *arguments: decode(*arguments) + any(rewinds)
-    assert not calibrate(model, model.vocab, lambda _: None).rewinds
+    assert not calibrate(model, model.vocab).rewinds
 
 
-def test_calibration_drops_a_width_that_differs_only_in_a_long_context(tmp_path):
+def test_a_probe_drops_a_width_that_differs_only_in_a_long_context(tmp_path):
     model = NativeModel(tiny.write(tmp_path / "m.gguf"), Options(1024, 1))
 
     def decode(tokens, start, outputs):
         return np.full((outputs, model.n_vocab), len(tokens) == 3 and start > 500, np.float32)
 
     model.decode = decode
-    assert calibrate(model, model.vocab, lambda _: None).exact[:3] == (1, 2, 4)
+    assert Probe(model, model.vocab, COSTS).run(lambda _: None) == (1, 2, 4, 16)
     model.close()
+
+
+@pytest.mark.parametrize("model", ["dense", "hybrid"], indirect=True)
+def test_a_probe_that_is_stopped_again_and_again_ends_the_same(model):
+    whole = Probe(model, model.vocab, COSTS).run(lambda _: None)
+    model.truncate(0)
+    probe, passes, stops = Probe(model, model.vocab, COSTS), itertools.count(1), 0
+    while True:
+        try:
+            found = probe.run(lambda _: model.interrupt(next(passes) in (1, 5, 24, 25, 40)))
+            break
+        except Cancelled:
+            stops += 1
+    assert found == whole and stops >= 4
 
 
 @pytest.mark.parametrize("character", ["A", " "])

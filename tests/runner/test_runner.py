@@ -8,6 +8,7 @@ from tui.errors import DeckError, OutOfMemory
 from tui.library.placement import Placement
 from tui.runner import diagnosis, suite
 from tui.runner.events import Notice, Progress
+from tui.runner.kernels import KernelChoice
 from tui.runner.loading import load_model
 from tui.runner.race import race, score
 from tui.settings import LOOKUP, OFF, Load, Speculation
@@ -112,9 +113,10 @@ def test_a_failed_load_leaves_the_runner_usable(home, models, tmp_path):
 def test_a_failed_allocation_is_retried_with_less_on_the_gpu(home, models, monkeypatch):
     class Card:
         buffers = {("CUDA0", "weights"): 5}
+        kernels = KernelChoice(home.paths.kernel_speeds)
 
         def __init__(self, path, options, progress):
-            self.gpu_layers = options.gpu_layers
+            self.gpu_layers, self.own_kernels = options.gpu_layers, options.own_kernels
             if options.gpu_layers > 20:
                 raise OutOfMemory("cudaMalloc failed")
 
@@ -122,7 +124,7 @@ def test_a_failed_allocation_is_retried_with_less_on_the_gpu(home, models, monke
             return 1
 
     def place(layers):
-        return Placement(64, 33, {"CUDA0": layers or 33})
+        return Placement(64, 33, {"CUDA0": layers or 33}, on_gpu=True)
 
     monkeypatch.setattr("tui.native.model.NativeModel", Card)
     said = []

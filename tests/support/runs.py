@@ -12,10 +12,10 @@ from tui.settings import LOOKUP, OFF, Load, Sampling, Settings, Speculation
 
 
 @contextlib.contextmanager
-def running(home, target, draft=OFF, speculation=None, **load):
+def running(home, target, draft=OFF, speculation=None, probe_when_idle=False, **load):
     """The runner has its events in `heard`."""
     heard = []
-    runner = Runner(home, heard.append)
+    runner = Runner(home, heard.append, probe_when_idle)
     runner.heard = heard
     try:
         found = draft if isinstance(draft, str) else home.catalog.find(str(draft))

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 _LEVEL_RATE = 0.25
 _SHAPE_RATE = 0.06
 _FIRST_SHAPE_RATE = 0.4  # most widths start as a mere line between two that were timed
+_PRESUMED_GROWTH = 0.8  # the exponent of the width
 _FORGETTING = 0.998
 _LARGEST_ERROR = 0.3
 
@@ -52,15 +53,16 @@ class CostCurve:
         self._bound_untried(nearest)
 
     def _bound_untried(self, index: int) -> None:
-        """A token costs no more in a wider pass. So a width that was timed at a bad moment comes
-        back within reach, and is tried, once the one below it has proved cheap.
+        """The planner never uses a width that was timed at a bad moment, so it would never learn.
+
+        Once guessing is under way, untried widths are presumed to make a token a little cheaper.
         """
-        a_token = self._at(index) / self._widths[index]
+        width, seconds = self._widths[index], self._at(index)
         for wider in range(index + 1, len(self._widths)):
-            if self._seen[wider]:
+            if width == 1 or self._seen[wider]:
                 break
-            excess = self._at(wider) / (a_token * self._widths[wider])
-            self._shape[wider] -= math.log(max(excess, 1))
+            presumed = seconds * (self._widths[wider] / width) ** _PRESUMED_GROWTH
+            self._shape[wider] -= math.log(max(self._at(wider) / presumed, 1))
 
     def corrected(self, share: float) -> dict[int, float]:
         """The measurements, moved by `share` towards the shape that live timings show."""

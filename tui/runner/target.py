@@ -51,6 +51,7 @@ class Target:
         self._pair: tuple[Path, Audition] | None = None
         self._prompts: tuple[str | None, PromptBuilder] | None = None
         self._probe: tuple[NativeModel, probe.Probe] | None = None
+        self._probe_fits = True
         self.calibration: Calibration | None = None
         self._adopt(files.read_cache(self._file(), Calibration))
 
@@ -95,7 +96,7 @@ class Target:
     @property
     def needs_probe(self) -> bool:
         known = self.calibration
-        return known is not None and known.rewinds and known.exact is None
+        return known is not None and known.rewinds and known.exact is None and self._probe_fits
 
     def probe(self, progress: Callable[[float], None]) -> None:
         """Find the exact widths, on a cache of its own so that the chat's stays as it is.
@@ -107,7 +108,7 @@ class Target:
             try:
                 twin = self.native.twin(min(self.native.n_ctx, probe.CONTEXT))
             except OutOfMemory:
-                self._set_exact((1,))  # none can be vouched for
+                self._probe_fits = False  # so no width is vouched for, until the next load
                 return
             self._probe = twin, probe.Probe(twin, twin.vocab, self.calibration.seconds)
         twin, running = self._probe
@@ -153,7 +154,7 @@ class Target:
             return "its cache can't be rewound"
         if self.needs_probe and speculation.exact is not False:
             return "exactness is yet to be checked"
-        if speculation.exact and self.calibration.exact == (1,):
+        if speculation.exact and len(self.decoder.exact_widths) == 1:
             return "no wider pass is exact on this machine, and exact is insisted on"
         return None
 

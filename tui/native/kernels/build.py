@@ -7,6 +7,7 @@ import os
 import platform
 import shlex
 import subprocess
+import sysconfig
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -67,7 +68,9 @@ class KernelsHook(BuildHookInterface[Any]):
         result = folder / LIBRARY
         try:
             compile_library(result)
-            build_data.update(pure_python=False, infer_tag=True)
+            # ctypes loads the library, so it suits any Python.
+            system = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+            build_data.update(pure_python=False, tag=f"py3-none-{system}")
         except NotBuilt as reason:
             self.app.display_warning(f"draftdeck's kernels were not built: {reason}")
             result = folder / FAILURE

@@ -1,0 +1,84 @@
+"""Whole models on the kernels, through llama.cpp."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+from tests.support import tiny
+from tui.native.model import NativeModel, Options
+from tui.native.quantize import quantize
+
+pytestmark = pytest.mark.usefixtures("usable_kernels")
+TEXT = np.random.default_rng(0).integers(3, 250, 300).tolist()
+
+
+def opened(path, threads=1, own=True, **options):
+    chosen = Options(512, threads, mmap=False, own_kernels=own, **options)
+    return contextlib.closing(NativeModel(path, chosen))
+
+
+def read(model, widths):
+    """The logits after each token, by position, as far as passes of these widths give them."""
+    rows, start = {}, 0
+    while start < len(TEXT):
+        for width in widths:
+            if tokens := TEXT[start : start + width]:
+                logits = model.decode(tokens, start, min(len(tokens), 32))
+                start += len(tokens)
+                rows.update(enumerate(logits.copy(), start - len(logits)))
+    return rows
+
+
+@pytest.mark.parametrize("kind", ["dense", "sliding", "experts"])
+@pytest.mark.parametrize(
+    ("quantization", "cache"), [(None, "f16"), ("F16", "q8_0"), ("Q8_0", "f16"), ("Q4_0", "q8_0")]
+)
+def test_logits_depend_on_neither_the_cuts_nor_the_threads(tmp_path, kind, quantization, cache):
+    path = tiny.write(tmp_path / "m.gguf", kind)
+    if quantization:
+        quantize(path, path := tmp_path / "q.gguf", quantization, 1)
+    with opened(path, cache_type=cache) as model:
+        single = read(model, [1])
+    for threads, widths in enumerate([[128], [2, 3, 5, 7, 9, 32], [4, 100, 1], [17, 8]], 2):
+        with opened(path, threads, cache_type=cache) as model:
+            for position, row in read(model, widths).items():
+                assert row.tobytes() == single[position].tobytes()
+            assert model.invariant
+
+
+@pytest.mark.parametrize("kind", tiny.KINDS)
+def test_they_agree_with_llama_cpp_and_both_can_be_loaded_at_once(tmp_path, kind):
+    path = tiny.write(tmp_path / "m.gguf", kind, spoken=None)
+    with opened(path, own=False) as stock:
+        alone = stock.decode(TEXT[:32], 0, 32).copy()
+    with opened(path) as own, opened(path, own=False) as stock:
+        ours = own.decode(TEXT[:32], 0, 32)
+        assert np.array_equal(stock.decode(TEXT[:32], 0, 32), alone) and not stock.invariant
+        assert 0 < np.abs(ours - alone).max() < 0.02
+
+
+@pytest.mark.parametrize(
+    ("kind", "quantization", "cache"),
+    [
+        ("recurrent", None, "f16"),
+        ("delta", None, "f16"),
+        ("dense", "Q4_1", "f16"),
+        ("dense", None, "q4_0"),
+    ],
+)
+def test_what_they_do_not_cover_is_not_called_invariant(tmp_path, kind, quantization, cache):
+    path = tiny.write(tmp_path / "m.gguf", kind)
+    if quantization:
+        quantize(path, path := tmp_path / "q.gguf", quantization, 1)
+    with opened(path, cache_type=cache) as model:
+        assert np.isfinite(model.decode(TEXT[:4], 0, 4)).all() and not model.invariant
+
+
+@pytest.mark.real
+def test_a_real_model_is_invariant_and_holds_its_tied_embeddings_once(real_pair):
+    path = real_pair[1]
+    with opened(path, 1) as one, opened(path, 2) as two:
+        single = read(one, [1])
+        assert all(np.array_equal(r, single[at]) for at, r in read(two, [128, 3, 8, 21]).items())
+        assert one.invariant and one.buffers["CPU", "weights"] < path.stat().st_size

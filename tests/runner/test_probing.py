@@ -1,0 +1,90 @@
+"""Exact widths are probed only where they aren't certain, and never at a message's expense."""
+
+import threading
+
+import pytest
+
+from tests.support.runs import ask, running
+from tui.engine import probe
+from tui.errors import OutOfMemory
+from tui.native.model import NativeModel
+from tui.settings import LOOKUP, Speculation
+
+ALWAYS = Speculation(lookup=False, draft_tokens=3)
+
+
+@pytest.fixture
+def slow_probe(monkeypatch):
+    monkeypatch.setattr(probe, "expected_seconds", lambda _: 60)
+
+
+def test_our_kernels_need_a_few_passes_and_no_probe(home, models, monkeypatch, usable_kernels):
+    decode, widths = NativeModel.decode, []
+
+    def counted(model, tokens, *rest):
+        widths.append(len(tokens))
+        return decode(model, tokens, *rest)
+
+    monkeypatch.setattr(NativeModel, "decode", counted)
+    with running(home, models["big"], LOOKUP) as runner:
+        assert runner.target.calibration.exact == tuple(range(1, 33))
+        assert len(widths) <= 13 and sum(widths) < 100
+
+
+def test_ask_answers_first_and_probes_afterwards(cli, models, slow_probe):
+    flags = ("ask", "-m", "big", "-md", "small", "--kernels", "stock", "--draft-tokens", 3)
+    first, second = (cli(*flags, "-n", 20, "-s", 1, "--json", "hi").json for _ in range(2))
+    assert first["exact"] and not first["drafted"] and "yet to be checked" in first["warnings"][0]
+    assert second["accepted"] and not second["warnings"] and second["tokens"] == first["tokens"]
+
+
+def test_any_width_may_be_used_unprobed_if_the_user_says_so(home, models, slow_probe):
+    anyhow = Speculation(draft_tokens=3, exact=False)
+    with running(home, models["big"], models["small"], anyhow, kernels="stock") as runner:
+        stats = ask(runner, "hi").stats
+        assert stats.drafted and not stats.exact and runner.target.needs_probe
+
+
+def test_an_idle_probe_gives_way_to_a_message_and_spares_the_chats_cache(
+    home, models, monkeypatch, slow_probe
+):
+    decode, passes = NativeModel.decode, []
+    midway, asked, done = (threading.Event() for _ in range(3))
+
+    def watched(model, *arguments):
+        passes.append("probe" if model.n_ctx == probe.CONTEXT else "other")
+        if passes.count("probe") == 20 and not midway.is_set():
+            midway.set()
+            assert asked.wait(60)
+        return decode(model, *arguments)
+
+    monkeypatch.setattr(NativeModel, "decode", watched)
+    with running(
+        home, models["big"], models["small"], ALWAYS, probe_when_idle=True, kernels="stock"
+    ) as runner:
+        assert midway.wait(60)
+        runner.submit(lambda: passes.append("job"))
+        submit = runner.submit
+        monkeypatch.setattr(runner, "submit", lambda job: (submit(job), asked.set())[0])
+        finish = runner.target._end_probe
+        monkeypatch.setattr(runner.target, "_end_probe", lambda: (finish(), done.set()))
+        first = ask(runner, "hi")
+        assert passes[: passes.index("job")].count("probe") == 20 and not first.stats.drafted
+        assert done.wait(60)
+        again = ask(runner, "hi")
+        assert again.tokens == first.tokens and again.stats.accepted
+        assert again.stats.prompt_evaluated == 0 and not runner.pairing.why_plain
+
+
+def test_no_room_for_a_probe_is_no_claim_of_exactness(home, models, monkeypatch):
+    def twin(*_):
+        raise OutOfMemory("no room")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(NativeModel, "twin", twin)
+        with running(home, models["big"], models["small"], ALWAYS, kernels="stock") as runner:
+            stats = ask(runner, "hi").stats
+            runner.submit(runner.target.remember).result()
+    assert stats.drafted and not stats.exact
+    with running(home, models["big"], models["small"], ALWAYS, kernels="stock") as runner:
+        assert runner.target.needs_probe
