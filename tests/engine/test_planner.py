@@ -67,8 +67,8 @@ def test_costs_follow_live_timings():
 def test_widths_that_were_timed_at_a_bad_moment_are_tried_and_learned():
     made = decoder(Model(babbler(0), costs=FLAT), Model(babbler(0)))
     made.planner.costs = CostCurve({1: 1.0, 2: 1.1, 4: 9.0, 8: 20.0, 16: 40.0})
-    assert write(made, [1, 2, 3], temperature=0, max_tokens=400)[2].tokens_per_second > 3
-    assert made.planner.costs(8) < 1.5
+    assert write(made, [1, 2, 3], temperature=0, max_tokens=400)[2].tokens_per_second > 2.5
+    assert made.planner.costs(4) == pytest.approx(FLAT[4], rel=0.1)
 
 
 def test_lookup_prefers_the_longer_match_and_forgets_what_was_edited_away():

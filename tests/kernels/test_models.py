@@ -19,11 +19,17 @@ def opened(path, threads=1, own=True, **options):
 
 
 def read(model, widths):
-    """The logits after each token, by position, as far as passes of these widths give them."""
+    """The logits after each token, by position, as far as passes of these widths give them.
+
+    Wide passes come after a round of wrong guesses, which is taken back.
+    """
     rows, start = {}, 0
     while start < len(TEXT):
         for width in widths:
             if tokens := TEXT[start : start + width]:
+                if width > 1:
+                    model.decode([7] * 5, start, 1)
+                    model.truncate(start)
                 logits = model.decode(tokens, start, min(len(tokens), 32))
                 start += len(tokens)
                 rows.update(enumerate(logits.copy(), start - len(logits)))

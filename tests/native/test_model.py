@@ -11,7 +11,7 @@ from tui.errors import Cancelled
 from tui.native.model import NativeModel, Options
 
 TEXT = list(range(100, 130))
-COSTS = {width: 1.0 for width in (1, 2, 3, 4, 16)}
+COSTS = dict.fromkeys((1, 2, 3, 4, 16), 1.0)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 _LEVEL_RATE = 0.25
 _SHAPE_RATE = 0.06
 _FIRST_SHAPE_RATE = 0.4  # most widths start as a mere line between two that were timed
-_PRESUMED_GROWTH = 0.8  # the exponent of the width
+_PRESUMED_GROWTH = 0.6  # the exponent of the width
 _FORGETTING = 0.998
 _LARGEST_ERROR = 0.3
 
@@ -55,7 +55,7 @@ class CostCurve:
     def _bound_untried(self, index: int) -> None:
         """The planner never uses a width that was timed at a bad moment, so it would never learn.
 
-        Once guessing is under way, untried widths are presumed to make a token a little cheaper.
+        Once guessing is under way, untried widths are presumed to make each token cheaper.
         """
         width, seconds = self._widths[index], self._at(index)
         for wider in range(index + 1, len(self._widths)):
