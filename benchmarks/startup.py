@@ -7,16 +7,18 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+import psutil
+
 from benchmarks import common
 from benchmarks.common import Choices
 
 _MB = 1 << 20
 _QUESTION = "Why is the sky blue?"
-_ONE_TOKEN = ("--chat-template", "{{ messages[-1].content }}", "-n", "1", "Hello")  # in, and out
+_ONE_TOKEN = ("--chat-template", "{{ messages[-1].content }}", "-n", "8", "Hello")  # as the prompt
 
 
 def _ask(home: Path, *arguments: str) -> tuple[float, int]:
-    """Seconds from starting `ask` to its first output, and its peak memory."""
+    """Seconds from starting `ask` to its first output, and its resident memory by then."""
     command = (*common.COMMAND, "ask", "--temp", "0", *arguments)
     environment = os.environ | {"DRAFTDECK_HOME": str(home)}
     started = time.perf_counter()
@@ -25,9 +27,9 @@ def _ask(home: Path, *arguments: str) -> tuple[float, int]:
     ) as process:
         if not process.stdout.read(1):
             raise SystemExit(f"This command failed: {' '.join(command)}")
-        seconds = time.perf_counter() - started
-        process.stdout.read()
-        return seconds, os.wait4(process.pid, 0)[2].ru_maxrss * 1024
+        measured = time.perf_counter() - started, psutil.Process(process.pid).memory_info().rss
+        process.communicate()
+    return measured
 
 
 def startup(choices: Choices) -> None:
@@ -46,7 +48,15 @@ def startup(choices: Choices) -> None:
                     found[kernels].append(_ask(home, *flags, *_ONE_TOKEN))
             common.progress(f"{quantization}: {[timings[-1] for timings in found.values()]}")
         seconds = [f"{statistics.median(s for s, _ in runs):.1f} s" for runs in found.values()]
-        peaks = [statistics.median(peak for _, peak in found[name]) for name in ("own", "stock")]
-        rows.append((quantization, *seconds, *(f"{peak / _MB:.0f} MB" for peak in peaks)))
-    head = ("Target", "first ever token", "in a later run", "load", "on stock", "peak", "on stock")
+        sizes = [statistics.median(size for _, size in found[name]) for name in ("own", "stock")]
+        rows.append((quantization, *seconds, *(f"{size / _MB:.0f} MB" for size in sizes)))
+    head = (
+        "Target",
+        "first ever token",
+        "in a later run",
+        "load",
+        "on stock",
+        "memory",
+        "on stock",
+    )
     common.table(f"Starting up (runs: {choices.runs})", head, rows)

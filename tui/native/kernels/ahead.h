@@ -15,9 +15,11 @@ class Ahead {
           at_(address(tile.strips[0]) + strip_bytes - strip_bytes / groups + kLeadBytes),
           gap_(address(tile.strips[1]) - address(tile.strips[0])) {}
 
+    template <int S>
     INLINE void next() {
-        __builtin_prefetch(reinterpret_cast<const void*>(at_));
-        __builtin_prefetch(reinterpret_cast<const void*>(at_ + gap_));
+        UNROLL for (int s = 0; s < S; s++) {
+            __builtin_prefetch(reinterpret_cast<const void*>(at_ + s * gap_));
+        }
         at_ += step_;
     }
 
@@ -34,9 +36,10 @@ struct Fetching {
     static constexpr int kCalls = divide_up(kBytes, 64);
     static constexpr int kBytesACall = divide_up(kBytes, kCalls);  // of each strip
 
+    template <int S>
     static INLINE void step(Ahead& ahead, int step, int steps) {
         UNROLL for (int i = kCalls * step / steps; i < kCalls * (step + 1) / steps; i++) {
-            ahead.next();
+            ahead.next<S>();
         }
     }
 };

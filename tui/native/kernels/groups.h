@@ -5,7 +5,6 @@
 
 #include "simd.h"
 
-#define EACH_HALF UNROLL for (int half = 0; half < 2; half++)
 #define EACH_TOKEN UNROLL for (int t = 0; t < T; t++)
 
 template <int kMost, int T = 1, class Visit>

@@ -4,23 +4,25 @@
 
 namespace {
 
-template <class Loop>
+template <class Loop, int S, int kMostTokens>
 void multiply(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
               float* const* outputs) {
     Ahead ahead(tile, kStripRows * Loop::kLayout.row_bytes(columns), Loop::Fetch::kBytesACall,
-                divide_up(tokens, Loop::kMostTokens));
-    in_groups<Loop::kMostTokens>(tokens, [&](int first, auto size) __attribute__((noinline)) {
+                divide_up(tokens, kMostTokens));
+    in_groups<kMostTokens>(tokens, [&](int first, auto size) __attribute__((noinline)) {
         // Taking the next task waits for these stores, and another core may hold their lines.
         constexpr int T = size;
-        EACH_TOKEN EACH_HALF __builtin_prefetch(outputs[first + t] + tile.first_rows[half], 1);
+        EACH_TOKEN EACH_STRIP __builtin_prefetch(outputs[first + t] + tile.first_rows[s], 1);
         Ahead local = ahead;  // a copy can stay in registers
-        Loop::template multiply<T>(tile, columns, inputs + first, outputs + first, local);
+        Loop::template multiply<T, S>(tile, columns, inputs + first, outputs + first, local);
         ahead = local;
     });
 }
 
 template <class Loop>
-constexpr Kernel kKernel{Loop::kLayout, Loop::input_bytes, Loop::prepare, multiply<Loop>};
+constexpr Kernel kKernel{Loop::kLayout, Loop::input_bytes, Loop::prepare,
+                         multiply<Loop, kStripsForMany, Loop::kMostTokens>,
+                         multiply<Loop, kStripsForOne, 1>};
 
 }  // namespace
 

@@ -9,9 +9,10 @@ struct Kernel {
     size_t (*input_bytes)(int64_t columns);
     // Puts one token's activations in the form that `multiply` takes.
     void (*prepare)(const float* from, int64_t columns, void* input);
-    // Writes 16 outputs for each token, and fetches what follows each strip.
-    void (*multiply)(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
-                     float* const* outputs);
+    // These write 8 outputs for each strip and token, and fetch what follows each strip.
+    using Multiply = void(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
+                          float* const* outputs);
+    Multiply *multiply_many, *multiply_one;
 };
 
 // Null for a type that has none.

@@ -1,5 +1,5 @@
-// The three inner loops. Each multiplies one tile by a group of T tokens, with the 16 x T sums in
-// registers: a weight is decoded once, and an activation is broadcast to all the rows.
+// The three inner loops. Each multiplies a tile of S strips by a group of T tokens, with all the
+// sums in registers: a weight is decoded once, and an activation is broadcast to all the rows.
 //
 // A token's sums never meet another's. Those in integers are exact, and those in floats add the
 // blocks from first to last. So an output is the same whatever group its token is in.
@@ -10,8 +10,11 @@
 #include "groups.h"
 #include "inputs.h"
 
+#define EACH_STRIP UNROLL for (int s = 0; s < S; s++)
+
+template <int S>
 INLINE void advance(Tile& tile, size_t bytes) {
-    EACH_HALF tile.strips[half] += bytes;
+    EACH_STRIP tile.strips[s] += bytes;
 }
 
 // Codes of up to 6 bits, times activations of 8. For each row and token:
@@ -35,64 +38,63 @@ struct NarrowLoop : Format {
         }
     }
 
-    template <int T>
+    template <int T, int S>
     static INLINE void multiply(Tile tile, int64_t columns, const void* const* inputs,
                                 float* const* outputs, Ahead& ahead) {
-        Floats out[T][2] = {};
+        Floats out[T][S] = {};
         for (int64_t b = 0; b < columns / kSize; b++) {
             const Input* in[T];
             EACH_TOKEN in[t] = static_cast<const Input*>(inputs[t]) + b;
-            Format scales[2];
-            EACH_HALF scales[half].read_scales(tile.strips[half]);
-            Ints total[T][2] = {};
+            Format scales[S];
+            EACH_STRIP scales[s].read_scales(tile.strips[s]);
+            Ints total[T][S] = {};
             _Pragma("GCC unroll 1") for (int part = 0; part < kSize / kPart; part++) {
                 UNROLL for (int run = 0; run < kPart / kRun; run++) {
                     keep_in_memory(out);
                     if constexpr (kSize > kRun) keep_in_memory(total), keep_in_memory(scales);
-                    Ints sum[T][2];
-                    sum_run<T>(tile, in, part, run, sum, ahead);
-                    EACH_HALF {
-                        const Ints run_scale = scales[half].run_scale(part, run);
+                    Ints sum[T][S];
+                    sum_run<T, S>(tile, in, part, run, sum, ahead);
+                    EACH_STRIP {
+                        const Ints run_scale = scales[s].run_scale(part, run);
                         EACH_TOKEN {
-                            const Ints scaled = _mm256_madd_epi16(sum[t][half], run_scale);
-                            total[t][half] = _mm256_add_epi32(total[t][half], scaled);
+                            const Ints scaled = _mm256_madd_epi16(sum[t][s], run_scale);
+                            total[t][s] = _mm256_add_epi32(total[t][s], scaled);
                         }
                     }
                 }
             }
-            EACH_HALF EACH_TOKEN {
-                Floats value = scales[half].scale * _mm256_cvtepi32_ps(total[t][half]);
+            EACH_STRIP EACH_TOKEN {
+                Floats value = scales[s].scale * _mm256_cvtepi32_ps(total[t][s]);
                 if constexpr (Format::kMinimums) {
-                    const Floats minimums = weighted_minimums(scales[half], *in[t]);
-                    value = _mm256_fnmadd_ps(scales[half].minimum_scale, minimums, value);
+                    const Floats minimums = weighted_minimums(scales[s], *in[t]);
+                    value = _mm256_fnmadd_ps(scales[s].minimum_scale, minimums, value);
                 }
-                out[t][half] = _mm256_fmadd_ps(value, _mm256_set1_ps(in[t]->step), out[t][half]);
+                out[t][s] = _mm256_fmadd_ps(value, _mm256_set1_ps(in[t]->step), out[t][s]);
             }
-            advance(tile, kStripRows * Format::kLayout.block_bytes);
+            advance<S>(tile, kStripRows * Format::kLayout.block_bytes);
         }
-        EACH_TOKEN EACH_HALF _mm256_storeu_ps(outputs[t] + tile.first_rows[half], out[t][half]);
+        EACH_TOKEN EACH_STRIP _mm256_storeu_ps(outputs[t] + tile.first_rows[s], out[t][s]);
     }
 
     // The sums may wrap round on the way: only their last values must fit in 16 bits.
-    template <int T>
+    template <int T, int S>
     static INLINE void sum_run(const Tile& tile, const Input* const* in, int part, int run,
-                               Ints (&sum)[T][2], Ahead& ahead) {
+                               Ints (&sum)[T][S], Ahead& ahead) {
         if constexpr (Format::kOffset != 0) {
-            EACH_TOKEN EACH_HALF sum[t][half] =
-                broadcast(in[t]->starts[part * (kPart / kRun) + run]);
+            EACH_TOKEN EACH_STRIP sum[t][s] = broadcast(in[t]->starts[part * (kPart / kRun) + run]);
         }
         UNROLL for (int i = 0; i < kRun / 4; i++) {
             const int quad = run * kRun / 4 + i;
-            Fetch::step(ahead, quad, kPart / 4);
-            Ints codes[2];
-            EACH_HALF codes[half] = Format::codes(tile.strips[half], part, quad);
+            Fetch::template step<S>(ahead, quad, kPart / 4);
+            Ints codes[S];
+            EACH_STRIP codes[s] = Format::codes(tile.strips[s], part, quad);
             EACH_TOKEN {
                 const Ints values = broadcast(in[t]->values + part * kPart + 4 * quad);
-                EACH_HALF {
+                EACH_STRIP {
                     if (i == 0 && Format::kOffset == 0) {
-                        sum[t][half] = _mm256_maddubs_epi16(codes[half], values);
+                        sum[t][s] = _mm256_maddubs_epi16(codes[s], values);
                     } else {
-                        add_byte_products(sum[t][half], codes[half], values);
+                        add_byte_products(sum[t][s], codes[s], values);
                     }
                 }
             }
@@ -127,41 +129,43 @@ struct WideLoop : Format {
         static_cast<WideInput*>(input)->round(from, columns, Format::kOffset);
     }
 
-    template <int T>
+    template <int T, int S>
     static INLINE void multiply(Tile tile, int64_t columns, const void* const* inputs,
                                 float* const* outputs, Ahead& ahead) {
         const WideBlock* in[T];
         EACH_TOKEN in[t] = static_cast<const WideInput*>(inputs[t])->blocks();
-        Floats out[T][2] = {};
+        Floats out[T][S] = {};
         for (int64_t b = 0; b < columns / Format::kLayout.block_size; b++) {
             for (int run = 0; run < kRuns; run++) {
-                Ints sum[T][2];  // these may wrap round on the way
-                EACH_TOKEN EACH_HALF sum[t][half] = broadcast(&in[t]->start);
+                Ints sum[T][S];  // these may wrap round on the way
+                EACH_TOKEN EACH_STRIP sum[t][s] = broadcast(&in[t]->start);
                 UNROLL for (int quad = 0; quad < 8; quad += 2) {
                     keep_in_memory(out);
-                    Fetch::step(ahead, quad / 2, 4);
-                    Ints first[2], second[2];
-                    EACH_HALF first[half] = Format::codes(tile.strips[half], run, quad);
-                    EACH_HALF second[half] = Format::codes(tile.strips[half], run, quad + 1);
+                    Fetch::template step<S>(ahead, quad / 2, 4);
+                    Ints first[S], second[S];
+                    EACH_STRIP first[s] = Format::codes(tile.strips[s], run, quad);
+                    EACH_STRIP second[s] = Format::codes(tile.strips[s], run, quad + 1);
                     EACH_TOKEN {
-                        add_wide_products(sum[t], first, second, in[t]->values + 4 * quad,
-                                          in[t]->multipliers + quad);
+                        UNROLL for (int s = 0; s < S; s += 2) {
+                            add_wide_products(sum[t] + s, first + s, second + s,
+                                              in[t]->values + 4 * quad, in[t]->multipliers + quad);
+                        }
                     }
                 }
-                EACH_HALF {
-                    const Floats scale = Format::scale(tile.strips[half], run);
+                EACH_STRIP {
+                    const Floats scale = Format::scale(tile.strips[s], run);
                     EACH_TOKEN {
-                        const Floats value = _mm256_cvtepi32_ps(sum[t][half]);
-                        out[t][half] = _mm256_fmadd_ps(scale, value, out[t][half]);
+                        const Floats value = _mm256_cvtepi32_ps(sum[t][s]);
+                        out[t][s] = _mm256_fmadd_ps(scale, value, out[t][s]);
                     }
                 }
                 EACH_TOKEN in[t]++;
             }
-            advance(tile, kStripRows * Format::kLayout.block_bytes);
+            advance<S>(tile, kStripRows * Format::kLayout.block_bytes);
         }
-        EACH_TOKEN EACH_HALF {
+        EACH_TOKEN EACH_STRIP {
             const float step = static_cast<const WideInput*>(inputs[t])->step;
-            _mm256_storeu_ps(outputs[t] + tile.first_rows[half], out[t][half] * step);
+            _mm256_storeu_ps(outputs[t] + tile.first_rows[s], out[t][s] * step);
         }
     }
 };
@@ -180,32 +184,32 @@ struct FloatLoop : Format {
         std::memcpy(input, from, input_bytes(columns));
     }
 
-    template <int T>
+    template <int T, int S>
     static INLINE void multiply(Tile tile, int64_t columns, const void* const* inputs,
                                 float* const* outputs, Ahead& ahead) {
         constexpr size_t kStride = kStripRows * Format::kLayout.block_bytes;
         const float* in[T];
         EACH_TOKEN in[t] = static_cast<const float*>(inputs[t]);
-        Floats out[T][2] = {};
+        Floats out[T][S] = {};
         const int64_t fours = columns / 4 * 4;
         for (int64_t at = 0; at < fours; at += 4) {
-            Fetch::step(ahead, 0, 1);
-            UNROLL for (int i = 0; i < 4; i++, advance(tile, kStride))
-                add_column<T>(tile, in, at + i, out);
+            Fetch::template step<S>(ahead, 0, 1);
+            UNROLL for (int i = 0; i < 4; i++, advance<S>(tile, kStride))
+                add_column<T, S>(tile, in, at + i, out);
         }
-        for (int64_t at = fours; at < columns; at++, advance(tile, kStride))
-            add_column<T>(tile, in, at, out);
-        EACH_TOKEN EACH_HALF _mm256_storeu_ps(outputs[t] + tile.first_rows[half], out[t][half]);
+        for (int64_t at = fours; at < columns; at++, advance<S>(tile, kStride))
+            add_column<T, S>(tile, in, at, out);
+        EACH_TOKEN EACH_STRIP _mm256_storeu_ps(outputs[t] + tile.first_rows[s], out[t][s]);
     }
 
-    template <int T>
+    template <int T, int S>
     static INLINE void add_column(const Tile& tile, const float* const* in, int64_t at,
-                                  Floats (&out)[T][2]) {
-        Floats weights[2];
-        EACH_HALF weights[half] = Format::values(tile.strips[half]);
+                                  Floats (&out)[T][S]) {
+        Floats weights[S];
+        EACH_STRIP weights[s] = Format::values(tile.strips[s]);
         EACH_TOKEN {
             const Floats value = _mm256_set1_ps(in[t][at]);
-            EACH_HALF out[t][half] = _mm256_fmadd_ps(weights[half], value, out[t][half]);
+            EACH_STRIP out[t][s] = _mm256_fmadd_ps(weights[s], value, out[t][s]);
         }
     }
 };

@@ -6,9 +6,6 @@
 //
 // Either way each row of the output is one matrix times one row of the input. Those are sorted by
 // matrix, and a task is one tile times every input that its matrix has.
-//
-// A tile's strips come from the two halves of the matrix, since a core reads two distant streams
-// of memory a tenth faster than one.
 #include <algorithm>
 
 #include "ahead.h"
@@ -31,9 +28,11 @@ class Product {
           columns_(weights_->ne[0]),
           input_stride_(staggered(kernel_.input_bytes(columns_))),
           strip_stride_(staggered(kStripRows * weights_->nb[1])),
+          strips_((ids_ ? op->ne[2] : op->ne[1]) == 1 ? kStripsForOne : kStripsForMany),
+          tiles_(divide_up(weights_->ne[1], strips_ * kStripRows)),
           tasks_(scratch, threads),
           prepared_(scratch.take<uint8_t>(input_->rows() * input_stride_)),
-          spare_strips_(scratch.take<uint8_t>(2 * threads * strip_stride_)),
+          spare_strips_(scratch.take<uint8_t>(threads * strips_ * strip_stride_)),
           inputs_(scratch.take<const void*>(op->rows())),
           outputs_(scratch.take<float*>(op->rows())),
           starts_(scratch.take<int>(weights_->ne[2] + 2)),
@@ -41,25 +40,32 @@ class Product {
 
     void compute(const ggml::Thread& thread, bool packed) {
         if (thread.index == thread.count - 1) sort_by_matrix();
-        const int64_t tiles = divide_up(weights_->ne[1], 2 * kStripRows);
-        if (weights_->ne[2] == 1) fetch_first_tile(tiles * thread.index / thread.count, tiles);
+        if (weights_->ne[2] == 1) fetch_start(tile_at(0, tiles_ * thread.index / thread.count));
         prepare_inputs(thread);
         tasks_.start(thread);
-        uint8_t* spare = spare_strips_ + 2 * thread.index * strip_stride_;
-        tasks_.run(thread, used_[0] * tiles, [&](int64_t task) {
-            const int64_t row = task % tiles * kStripRows;
-            const int64_t partner = row + tiles * kStripRows;  // an odd strip out is its own
-            const int64_t first_rows[2] = {row, partner < weights_->ne[1] ? partner : row};
-            multiply(used_[1 + task / tiles], first_rows, packed, spare);
+        uint8_t* spare = spare_strips_ + thread.index * strips_ * strip_stride_;
+        tasks_.run(thread, used_[0] * tiles_, [&](int64_t task) {
+            const int matrix = used_[1 + task / tiles_];
+            multiply(matrix, tile_at(matrix, task % tiles_), packed, spare);
         });
     }
 
   private:
+    // One strip from each half or quarter of the matrix. Past its end, the first one again.
+    Tile tile_at(int matrix, int64_t index) const {
+        Tile tile{};
+        for (int s = 0; s < strips_; s++) {
+            const int64_t row = (index + s * tiles_) * kStripRows;
+            tile.first_rows[s] = row < weights_->ne[1] ? row : tile.first_rows[0];
+            tile.strips[s] = weights_->row(tile.first_rows[s], matrix);
+        }
+        return tile;
+    }
+
     // Memory would otherwise be idle while the inputs are prepared.
-    void fetch_first_tile(int64_t tile, int64_t tiles) const {
+    void fetch_start(const Tile& tile) const {
         for (size_t at = 0; at < kLeadBytes; at += kCacheLine) {
-            __builtin_prefetch(weights_->row(tile * kStripRows) + at);
-            __builtin_prefetch(weights_->row((tile + tiles) * kStripRows) + at);
+            for (int s = 0; s < strips_; s++) __builtin_prefetch(tile.strips[s] + at);
         }
     }
 
@@ -107,30 +113,30 @@ class Product {
         });
     }
 
-    void multiply(int matrix, const int64_t first_rows[2], bool packed, uint8_t* spare) const {
+    void multiply(int matrix, Tile tile, bool packed, uint8_t* spare) const {
         const int first = starts_[matrix], end = starts_[matrix + 1];
-        Tile tile;
-        int rows[2];
-        for (int half = 0; half < 2; half++, spare += strip_stride_) {
-            rows[half] = std::min<int64_t>(kStripRows, weights_->ne[1] - first_rows[half]);
-            tile.first_rows[half] = first_rows[half];
-            tile.strips[half] = weights_->row(first_rows[half], matrix);
-            if (!packed || rows[half] < kStripRows) {
-                pack_rows(kernel_.layout, tile.strips[half], rows[half], weights_->nb[1], spare);
-                tile.strips[half] = spare;
+        auto* run = strips_ == kStripsForOne ? kernel_.multiply_one : kernel_.multiply_many;
+        int rows[kStripsForOne];
+        bool whole = true;
+        for (int s = 0; s < strips_; s++, spare += strip_stride_) {
+            rows[s] = std::min<int64_t>(kStripRows, weights_->ne[1] - tile.first_rows[s]);
+            whole = whole && rows[s] == kStripRows;
+            if (!packed || rows[s] < kStripRows) {
+                pack_rows(kernel_.layout, tile.strips[s], rows[s], weights_->nb[1], spare);
+                tile.strips[s] = spare;
             }
         }
-        if (rows[1] == kStripRows) {
-            kernel_.multiply(tile, columns_, end - first, inputs_ + first, outputs_ + first);
-            return;
-        }
+        if (whole) return run(tile, columns_, end - first, inputs_ + first, outputs_ + first);
+
         // A short strip's outputs would overrun the row.
-        const Tile apart{{tile.strips[0], tile.strips[1]}, {0, kStripRows}};
+        Tile apart = tile;
+        for (int s = 0; s < strips_; s++) apart.first_rows[s] = s * kStripRows;
         for (int entry = first; entry < end; entry++) {
-            float lanes[2 * kStripRows], *output = lanes;
-            kernel_.multiply(apart, columns_, 1, inputs_ + entry, &output);
-            std::copy_n(lanes, rows[0], outputs_[entry] + first_rows[0]);
-            std::copy_n(lanes + kStripRows, rows[1], outputs_[entry] + first_rows[1]);
+            float lanes[kStripsForOne * kStripRows], *output = lanes;
+            run(apart, columns_, 1, inputs_ + entry, &output);
+            for (int s = 0; s < strips_; s++) {
+                std::copy_n(lanes + s * kStripRows, rows[s], outputs_[entry] + tile.first_rows[s]);
+            }
         }
     }
 
@@ -138,6 +144,8 @@ class Product {
     const Kernel& kernel_;
     int64_t columns_;
     size_t input_stride_, strip_stride_;
+    int strips_;     // of a tile
+    int64_t tiles_;  // of a matrix
     Tasks tasks_;
     uint8_t *prepared_, *spare_strips_;
     const void** inputs_;

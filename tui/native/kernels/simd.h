@@ -58,9 +58,9 @@ INLINE void add_byte_products(Ints& sum, Ints codes, Ints values) {
                  : "x"(codes), "x"(values));
 }
 
-// For both halves of a tile, in each 16 bits: the products of two quads of codes with 8 values.
+// For two strips, in each 16 bits: the products of two quads of codes with 8 values.
 // Then in each 32 bits: sum += product0 * multiplier0 + product1 * multiplier1.
-INLINE void add_wide_products(Ints (&sum)[2], const Ints (&first)[2], const Ints (&second)[2],
+INLINE void add_wide_products(Ints* sum, const Ints* first, const Ints* second,
                               const int8_t* values, const int16_t* multipliers) {
     using Four = const int8_t[4];
     Ints low, high, shared, spare;

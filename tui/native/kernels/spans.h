@@ -14,6 +14,8 @@
 #include "softmax.h"
 #include "work.h"
 
+#define EACH_HALF UNROLL for (int half = 0; half < 2; half++)
+
 // Spans are cut at multiples of this in the cache itself, so where they end depends on no pass.
 constexpr int kSpanCells = 128;
 constexpr int kCells = 4;         // that are read side by side

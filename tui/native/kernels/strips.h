@@ -14,10 +14,13 @@
 
 constexpr int kStripRows = 8;
 
-// The two strips that a loop multiplies at once, and where their outputs go in a token's row.
+// The strips that a loop multiplies at once, and where their outputs go in a token's row. There are
+// two, or four for a lone token. They lie far apart, since a core reads several streams of memory
+// faster than one.
+constexpr int kStripsForMany = 2, kStripsForOne = 4;
 struct Tile {
-    const uint8_t* strips[2];
-    int64_t first_rows[2];
+    const uint8_t* strips[kStripsForOne];
+    int64_t first_rows[kStripsForOne];
 };
 
 // How a type's blocks are cut into units.
