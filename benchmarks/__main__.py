@@ -18,6 +18,7 @@ _TABLES = {
     **{name: name for name in ("overhead", "memory", "scan", "screen")},
 }
 _LONG_RUNS = {"soak": "soak", "fuzz": "fuzz"}
+_PROGRAM = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
 
 
 @click.command()
@@ -26,8 +27,8 @@ _LONG_RUNS = {"soak": "soak", "fuzz": "fuzz"}
 @click.option("-md", "draft", default=smol("135M"), help="The draft.")
 @click.option("--runs", default=3, help="Times to run each prompt.")
 @click.option("--tokens", default=128, help="The longest reply.")
-@click.option("--server", type=Path, help="A llama-server to compare with.")
-@click.option("--ik-server", type=Path, help="ik_llama.cpp's llama-server, to compare with.")
+@click.option("--server", type=_PROGRAM, help="A llama-server to compare with.")
+@click.option("--ik-server", type=_PROGRAM, help="ik_llama.cpp's llama-server, to compare with.")
 @click.option("--prompts", type=Path, help="More prompts, as `draftdeck bench` takes them.")
 @click.option("--minutes", default=10.0, help="How long to fuzz each reader.")
 def main(names: tuple[str, ...], **choices: Any) -> None:

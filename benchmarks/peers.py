@@ -24,7 +24,7 @@ from tui.runner.runner import Runner
 from tui.settings import OFF, Sampling, Settings
 
 # The pace of plain decoding doesn't depend on what is written, so a short reply shows it.
-_PLAIN_REPLY = 16
+_PLAIN_REPLY = 10
 _LONG_CONTEXT, _READING = 4000, 512
 
 _TUNED = (
@@ -77,18 +77,28 @@ def _server(
     flags = f"--host 127.0.0.1 --port {port} -c {context} -np 1 -t {threads}".split()
     url = f"http://127.0.0.1:{port}"
 
+    def complete(prompt: list[int], count: int) -> dict[str, float]:
+        asked = {"prompt": prompt, "n_predict": count, "temperature": 0, "cache_prompt": not cold}
+        with _direct.open(f"{url}/completion", json.dumps(asked).encode()) as response:
+            return dict(json.load(response)["timings"])
+
     def side(case: suite.Case) -> Pace:
-        asked = {"prompt": _tokens(runner, case), "n_predict": tokens, "temperature": 0}
-        body = json.dumps(asked | {"cache_prompt": not cold}).encode()
-        with _direct.open(f"{url}/completion", body) as response:
-            timings = json.load(response)["timings"]
+        prompt = _tokens(runner, case)
+        timings = complete(prompt, tokens)
+        if "-md" in command:
+            # A draft whose cache still holds this reply would hand it back as free guesses in the
+            # next run. Another continuation displaces it.
+            complete([*prompt, prompt[0]], 3)
         return Pace(
             1000 * timings["prompt_n"] / timings["prompt_ms"],
             1000 * (timings["predicted_n"] - 1) / timings["predicted_ms"],
         )
 
     quiet = subprocess.DEVNULL
-    with subprocess.Popen([*command, *flags], stdout=quiet, stderr=quiet) as process:
+    with (
+        common.scratch() as folder,  # for the log that ik_llama.cpp leaves
+        subprocess.Popen([*command, *flags], cwd=folder, stdout=quiet, stderr=quiet) as process,
+    ):
         try:
             while True:
                 if process.poll() is not None:

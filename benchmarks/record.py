@@ -40,7 +40,7 @@ def _follow(model: NativeModel, prompt: list[int], reply: list[int]) -> list[obj
 
 
 def main(out: Path, target_path: Path, *draft_paths: Path) -> None:
-    options = Options(2048, default_threads())
+    options = Options(2048, default_threads(), own_kernels=True)
     target = NativeModel(target_path, options)
     drafts = {path.stem: NativeModel(path, options) for path in draft_paths}
     source = read_header(target_path).text("tokenizer.chat_template")

@@ -156,6 +156,14 @@ def test_experts(kind, shared_input):
         assert multiply(kind, weights, inputs[-1:], 1, ids[-1:]).tobytes() == found[-1].tobytes()
 
 
+def test_a_slot_with_no_expert_gives_zeros():
+    rng = np.random.default_rng(9)
+    weights, inputs = make_weights(rng, Type.Q8_0, (2, 16, 64)), np.ones((1, 1, 64), np.float32)
+    found = multiply(Type.Q8_0, weights, inputs, ids=np.array([[-1, 1]], np.int32))[0]
+    assert not found[0].any()
+    assert_matches(found[1], Type.Q8_0, weights[1], inputs[0, 0])
+
+
 def test_a_stack_of_matrices_is_shared_out_over_the_inputs():
     rng = np.random.default_rng(4)
     weights = make_weights(rng, Type.Q8_0, (3, 21, 64))

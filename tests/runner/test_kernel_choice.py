@@ -1,6 +1,8 @@
 """Which kernels a model gets, and what happens when ours can't be used."""
 
 import ctypes
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -81,6 +83,18 @@ def test_a_library_that_is_not_the_llama_cpp_they_know_is_refused(tmp_path, monk
     monkeypatch.setattr(kernel_library, "PATH", tmp_path / "copy.so")
     with pytest.raises(DeckError, match=r"doesn't match them \(ggml_"):
         kernel_library._attach(ctypes.CDLL("libm.so.6"))
+
+
+def test_threads_that_start_together_attach_the_kernels_once():
+    program = """
+import concurrent.futures, time
+from tui.native import kernel_library, runtime
+kernel_library.install = lambda _: (print("attached"), time.sleep(0.2))
+with concurrent.futures.ThreadPoolExecutor(4) as pool:
+    for _ in range(4):
+        pool.submit(runtime.start)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "attached\n"
 
 
 def test_a_damaged_library_is_refused(tmp_path, monkeypatch):

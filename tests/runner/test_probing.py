@@ -76,15 +76,27 @@ def test_an_idle_probe_gives_way_to_a_message_and_spares_the_chats_cache(
         assert again.stats.prompt_evaluated == 0 and not runner.pairing.why_plain
 
 
-def test_no_room_for_a_probe_is_no_claim_of_exactness(home, models, monkeypatch):
+def test_with_no_room_for_a_second_cache_the_probe_uses_the_first(
+    home, models, monkeypatch, slow_probe
+):
     def twin(*_):
         raise OutOfMemory("no room")
 
-    with monkeypatch.context() as patch:
-        patch.setattr(NativeModel, "twin", twin)
-        with running(home, models["big"], models["small"], ALWAYS, kernels="stock") as runner:
-            stats = ask(runner, "hi").stats
-            runner.submit(runner.target.remember).result()
-    assert stats.drafted and not stats.exact
+    monkeypatch.setattr(NativeModel, "twin", twin)
     with running(home, models["big"], models["small"], ALWAYS, kernels="stock") as runner:
-        assert runner.target.needs_probe
+        plain = ask(runner, "hi")
+        runner.submit(runner.probe).result()
+        drafted = ask(runner, "hi")
+    assert drafted.tokens == plain.tokens and drafted.stats.accepted and not plain.stats.drafted
+
+
+def test_a_job_that_arrives_does_not_cancel_a_probe_that_was_asked_for(home, models, slow_probe):
+    with running(home, models["big"], LOOKUP, kernels="stock") as runner:
+        target = runner.target
+        runner.submit(lambda: target.probe(lambda _: runner.submit(lambda: None))).result()
+        assert target.calibration.exact
+
+
+def test_bench_probes_first_and_gives_no_warning(cli, models, slow_probe):
+    flags = ("-m", "big", "--kernels", "stock", "--workload", "json", "-n", 4, "--json")
+    assert not cli("bench", *flags).json["warnings"]

@@ -51,7 +51,8 @@ def command(
     total = runs * len(cases) * len(drafts)
 
     largest = max(drafts[1:], key=lambda draft: 0 if isinstance(draft, str) else draft.size_bytes)
-    with run.running(largest) as runner:  # placement has to leave room for it
+    # Placement has to leave room for the largest.
+    with run.running(largest, probed=True) as runner:
 
         def measure() -> None:
             run.status.show("Measuring", 0.0)

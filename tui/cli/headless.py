@@ -58,7 +58,8 @@ class Headless:
 
     def prepare_next_run(self, runner: Runner) -> None:
         """Once the reply is out, do the slow check that lets later ones guess. Ctrl+C skips it."""
-        if self.interrupted or runner.pairing.wanted == settings.OFF:
+        needless = runner.pairing.wanted == settings.OFF or self.settings.speculation.exact is False
+        if self.interrupted or needless:
             return
         sys.stdout.flush()
         with contextlib.suppress(Cancelled):
@@ -66,8 +67,11 @@ class Headless:
         self.interrupted = False
 
     @contextlib.contextmanager
-    def running(self, draft: Draft) -> Iterator[Runner]:
-        """A runner with the pairing loaded. In the block, Ctrl+C stops its work."""
+    def running(self, draft: Draft, probed: bool = False) -> Iterator[Runner]:
+        """A runner with the pairing loaded. In the block, Ctrl+C stops its work.
+
+        With `probed`, it first waits for the target's exact widths, however long that takes.
+        """
         runner = Runner(self.home, self._hear)
         crash.guard(self.home, runner, lambda: "")
 
@@ -85,6 +89,8 @@ class Headless:
             runner.load(self.target, draft, self.settings.load, self.settings.speculation).result()
             if self.interrupted:
                 raise KeyboardInterrupt
+            if probed:
+                runner.submit(runner.probe).result()
             if runner.pairing.why_plain:
                 self.warn(f"Speculation is off for this target: {runner.pairing.why_plain}.")
             yield runner

@@ -58,7 +58,6 @@ def calibrate(model: Model, vocab: Vocab) -> Calibration:
     """Leaves the model's cache empty, and its exact widths unknown."""
     text, cache = sample_text(vocab, 1 + sum(_TIMED)), Cache(model)
     best: dict[int, float] = {}
-    deadline = time.perf_counter() + _BUDGET_SECONDS
 
     def timed_pass(width: int) -> np.ndarray:
         started = time.perf_counter()
@@ -80,6 +79,7 @@ def calibrate(model: Model, vocab: Vocab) -> Calibration:
         model.truncate(0)
         cache.feed(text[:1], 0)  # the first pass pays for warming up
         started = time.perf_counter()
+        deadline = started + _BUDGET_SECONDS
         cache.mark()
         snapshot_seconds = None if model.rewindable else time.perf_counter() - started
         logits = np.concatenate(time_widths(at_least=2))

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tui.errors import Cancelled, DeckError, OutOfMemory
-from tui.native import kernel_library
+from tui.native import kernel_library, runtime
 from tui.native.runtime import Transcript, api, listen
 from tui.native.vocab import NativeVocab
 from tui.settings import MAX_WIDTH
@@ -55,10 +55,11 @@ class NativeModel:
         self.name = path.name
         self.n_ctx = options.n_ctx
         self.batch = options.batch
-        self.own_kernels = options.own_kernels
+        runtime.start()
+        self.own_kernels = options.own_kernels and not kernel_library.problem()
         # Whether every pass so far was made of operations that give a token the same logits
         # at any width. Other devices' operations can't be seen from here.
-        self.invariant = options.own_kernels and not options.gpu_layers
+        self.invariant = self.own_kernels and not options.gpu_layers
         self._options = options
         self._owns_weights = True
         self._model: Any = None

@@ -74,8 +74,16 @@ def _on_log(level: int, message: bytes | None, _data: object) -> None:
 _log_callback = api.llama_log_callback(_on_log)
 
 
-@functools.cache
+_starting = threading.Lock()
+
+
 def start() -> None:
+    with _starting:  # a cache alone lets two threads in at once
+        _start_once()
+
+
+@functools.cache
+def _start_once() -> None:
     api.llama_log_set(_log_callback, None)
     api.llama_backend_init()
     kernel_library.install(api._lib)

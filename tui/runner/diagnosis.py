@@ -94,6 +94,8 @@ def _kernels(home: Home, setting: str) -> tuple[str, str, list[str]]:
     if platform.machine() != "x86_64" or "lacks AVX2" in problem:
         return chosen, f"draftdeck's own can't be used: {problem}", []
     remedy = "Install a C++ compiler, such as g++, and then install draftdeck again."
+    if "not built" not in problem:
+        remedy = "Install draftdeck again, with the llama-cpp-python that it pins."
     advice = f"draftdeck's faster CPU kernels can't be used: {problem}. {remedy}"
     return chosen, "draftdeck's own can't be used", [advice]
 

@@ -1,6 +1,5 @@
 """Choosing between our CPU kernels and llama.cpp's, for each model as it loads."""
 
-import platform
 from collections.abc import Callable
 from pathlib import Path
 
@@ -61,12 +60,12 @@ class KernelChoice:
             return False
         processor = next(device.description for device in devices.local() if device.kind == "cpu")
         builds = f"{runtime.VERSION} {' '.join(runtime.features())}"
-        key = f"{weight_type}, {platform.node()}, {processor}, {builds}"
-        if key not in self._speeds():
-            speed = kernel_trials.speed_over_stock(known)
-            files.write_cache(self._kept, self._speeds() | {key: round(speed, 2)})
-            return round(speed, 2) >= _LEAST_SPEED
-        return self._speeds()[key] >= _LEAST_SPEED
+        key = f"{weight_type}, {processor}, {builds}"
+        speeds: dict[str, float] = files.read_cache(self._kept, dict[str, float]) or {}
+        if key not in speeds:
+            speeds[key] = round(kernel_trials.speed_over_stock(known), 2)
+            files.write_cache(self._kept, speeds)
+        return speeds[key] >= _LEAST_SPEED
 
     def for_any_model(self, setting: str) -> str:
         """The kernels for a machine whose models aren't known yet: a worker's, or in a report."""
@@ -75,6 +74,3 @@ class KernelChoice:
         if setting == STOCK or kernel_trials.problem():
             return STOCK
         return OWN if setting == OWN or self.suits("Q4_K") else STOCK
-
-    def _speeds(self) -> dict[str, float]:
-        return files.read_cache(self._kept, dict[str, float]) or {}

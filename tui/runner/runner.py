@@ -69,17 +69,20 @@ class Runner:
                 if not isinstance(error, Cancelled | DeckError):
                     _log.exception("a job failed")
                 raise
-            finally:
-                with self._lock:
-                    self._jobs -= 1
-                    if not self._jobs and self._probes_when_idle and not self._closed:
-                        self._engine.submit(self._probe_while_idle)
 
-        with self._lock:
-            self._jobs += 1
-            if self.target:
+        with self._lock:  # `run` waits for it
+            future = self._engine.submit(run)
+            if self.target and not self._jobs:  # a probe within a job was asked for
                 self.target.interrupt_probe()
-            return self._engine.submit(run)
+            self._jobs += 1
+        future.add_done_callback(self._job_ended)
+        return future
+
+    def _job_ended(self, _job: object) -> None:
+        with self._lock:
+            self._jobs -= 1
+            if not self._jobs and self._probes_when_idle and not self._closed:
+                self._engine.submit(self._probe_while_idle)
 
     def stop(self) -> None:
         """Stop the running job, and those that are waiting."""
@@ -161,7 +164,8 @@ class Runner:
         )
         used = [d.description for d in devices if d.name in resident.placement.layers]
         conditions = f"{build_id()} {load.cache_type} {used}"
-        if any(d.kind == "remote" for d in devices if d.name in resident.placement.layers):
+        on_workers = any(d.kind == "remote" for d in devices if d.name in resident.placement.layers)
+        if on_workers:
             # A worker can come back on other kernels, which only its logits tell.
             conditions += f" {fingerprint(resident.native, resident.native.vocab)}"
         self.target = Target(resident, conditions, self._home.paths.cache, self._sandbox)
@@ -179,9 +183,7 @@ class Runner:
             self._notify(
                 "This build has no GPU to use, so all runs on the CPU. See `draftdeck doctor`."
             )
-        elif load.rpc and not any(
-            d.kind == "remote" for d in devices if d.name in resident.placement.layers
-        ):
+        elif load.rpc and not on_workers:
             self._notify("The workers are idle: no layers were placed on them. See --tensor-split.")
 
     def _notify(self, text: str) -> None:

@@ -1,5 +1,6 @@
 """A loaded target with everything that belongs to it: prompts, decoder and measurements."""
 
+import contextlib
 import hashlib
 import platform
 from collections.abc import Callable, Iterable
@@ -51,7 +52,6 @@ class Target:
         self._pair: tuple[Path, Audition] | None = None
         self._prompts: tuple[str | None, PromptBuilder] | None = None
         self._probe: tuple[NativeModel, probe.Probe] | None = None
-        self._probe_fits = True
         self.calibration: Calibration | None = None
         self._adopt(files.read_cache(self._file(), Calibration))
 
@@ -96,7 +96,7 @@ class Target:
     @property
     def needs_probe(self) -> bool:
         known = self.calibration
-        return known is not None and known.rewinds and known.exact is None and self._probe_fits
+        return known is not None and known.rewinds and known.exact is None
 
     def probe(self, progress: Callable[[float], None]) -> None:
         """Find the exact widths, on a cache of its own so that the chat's stays as it is.
@@ -104,17 +104,22 @@ class Target:
         `progress` may raise to stop it. The next call carries on.
         """
         assert self.calibration
+        seconds = self.calibration.seconds
         if self._probe is None:
-            try:
+            with contextlib.suppress(OutOfMemory):
                 twin = self.native.twin(min(self.native.n_ctx, probe.CONTEXT))
-            except OutOfMemory:
-                self._probe_fits = False  # so no width is vouched for, until the next load
-                return
-            self._probe = twin, probe.Probe(twin, twin.vocab, self.calibration.seconds)
-        twin, running = self._probe
-        twin.interrupt(False)
-        self._set_exact(running.run(progress))
-        self._end_probe()
+                self._probe = twin, probe.Probe(twin, twin.vocab, seconds)
+        if self._probe:
+            twin, running = self._probe
+            twin.interrupt(False)
+            self._set_exact(running.run(progress))
+            self._end_probe()
+        else:  # a full GPU has room for no second cache, but soon reads the chat again
+            self.decoder.forget()
+            try:
+                self._set_exact(probe.Probe(self.native, self.native.vocab, seconds).run(progress))
+            finally:
+                self.native.truncate(0)
         files.write_cache(self._file(), self.calibration)
 
     def interrupt_probe(self) -> None:

@@ -116,7 +116,10 @@ ggml::Buffer* (*ggml_allocate)(ggml::BufferType*, size_t);
 // In place of ggml's own allocation, which also serves the cache and all of a worker's tensors.
 ggml::Buffer* allocate_plain(ggml::BufferType* type, size_t size) {
     ggml::Buffer* buffer = ggml_allocate(type, size);
-    if (buffer && enabled()) prepare_pages(buffer->base(buffer), size);
+    if (buffer && enabled()) {
+        ask_for_huge_pages(buffer->base(buffer), size);
+        touch_pages(buffer->base(buffer), size);
+    }
     if (buffer && enabled_everywhere) weights::adopt(buffer, false);
     return buffer;
 }
@@ -124,7 +127,7 @@ ggml::Buffer* allocate_plain(ggml::BufferType* type, size_t size) {
 ggml::Buffer* allocate_weights(ggml::BufferType* type, size_t size) {
     ggml::Buffer* buffer = ggml_allocate(ggml::call.cpu_buffer_type(), size);
     if (!buffer) return nullptr;
-    prepare_pages(buffer->base(buffer), size);
+    ask_for_huge_pages(buffer->base(buffer), size);
     buffer->type = type;
     weights::adopt(buffer, true);
     return buffer;

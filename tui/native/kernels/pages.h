@@ -10,27 +10,37 @@
 #include <thread>
 #include <vector>
 
-// Asks for huge pages, since attention reads a little from each of very many small ones. Then takes
-// the first-touch faults on several threads: in a virtual machine they are most of a load's time.
-inline void prepare_pages(void* memory, size_t size) {
-    constexpr size_t kPage = 4 << 10, kHugePage = 2 << 20;
-    constexpr unsigned kMostThreads = 4;
-    if (!std::align(kHugePage, 2 * kHugePage, memory, size)) return;
-    const size_t count = size / kHugePage;
+constexpr size_t kPage = 4 << 10, kHugePage = 2 << 20;
+
+// Attention reads a little from each of very many small pages, and loading faults on each.
+inline void ask_for_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t size) {
 #ifdef MADV_HUGEPAGE
-    madvise(memory, count * kHugePage, MADV_HUGEPAGE);
+    if (std::align(kHugePage, kHugePage, memory, size)) {
+        madvise(memory, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+    }
 #endif
+}
+
+// Takes the first-touch faults on several threads: in a virtual machine they are most of a load's
+// time. What the memory held is lost.
+inline void touch_pages(void* memory, size_t size) {
+    constexpr size_t kMostThreads = 4;
+    const size_t parts = size / kHugePage + 1;
     std::atomic<size_t> taken{0};
     auto touch = [&] {
-        for (size_t index; (index = taken++) < count;) {
-            volatile char* huge_page = static_cast<char*>(memory) + index * kHugePage;
-            for (size_t at = 0; at < kHugePage; at += kPage) huge_page[at] = 0;
+        for (size_t part; (part = taken++) < parts;) {
+            const size_t end = std::min(size, (part + 1) * kHugePage);
+            for (size_t at = part * kHugePage; at < end; at += kPage) {
+                static_cast<volatile char*>(memory)[at] = 0;
+            }
         }
     };
     std::vector<std::thread> helpers;
     try {
-        const unsigned threads = std::min(std::thread::hardware_concurrency(), kMostThreads);
-        while (helpers.size() + 1 < threads) helpers.emplace_back(touch);
+        const size_t cores = std::thread::hardware_concurrency();
+        while (helpers.size() + 1 < std::min({parts, cores, kMostThreads})) {
+            helpers.emplace_back(touch);
+        }
     } catch (const std::system_error&) {  // this thread can do it all
     }
     touch();

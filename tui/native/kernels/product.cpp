@@ -87,10 +87,12 @@ class Product {
                 for (int64_t a = 0; a < op_->ne[1]; a++) {
                     const int64_t matrix = ids_ ? reinterpret_cast<const int32_t*>(ids_->row(b))[a]
                                                 : b / (op_->ne[2] / weights_->ne[2]);
-                    // The ids come from the router's scores, which need not be numbers.
-                    visit(std::clamp<int64_t>(matrix, 0, weights_->ne[2] - 1),
-                          a % input_->ne[1] + (b + c * op_->ne[2]) * input_->ne[1],
-                          reinterpret_cast<float*>(op_->row(a, b, c)));
+                    float* output = reinterpret_cast<float*>(op_->row(a, b, c));
+                    if (matrix < 0 || matrix >= weights_->ne[2]) {  // ggml's "no expert" is -1
+                        std::fill_n(output, op_->ne[0], 0.f);
+                        continue;
+                    }
+                    visit(matrix, a % input_->ne[1] + (b + c * op_->ne[2]) * input_->ne[1], output);
                 }
             }
         }

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "kernels.h"
+#include "pages.h"
 
 namespace weights {
 namespace {
@@ -77,6 +78,9 @@ void set_packed(Buffer* buffer, Tensor* tensor, const void* data, size_t offset,
     if (!packable(tensor) || size != tensor->nb[3] || state_of(tensor).keep_plain) {
         return set_plain(buffer, tensor, data, offset, size);
     }
+    // Only now, since the loader holds a copy of each tensor and counts on the rest being
+    // untouched.
+    touch_pages(tensor->data, size);
     const Layout& layout = kernel_for(tensor->type)->layout;
     each_strip(tensor, [&](size_t at, int rows) {
         const uint8_t* from = static_cast<const uint8_t*>(data) + at;
