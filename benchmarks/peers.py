@@ -118,7 +118,8 @@ def _sides(
     """Of the named sides, those whose programs were given."""
     target, draft = common.model(choices.target), common.model(choices.draft)
     llama = [choices.server, "-m", target.path, "-lm", "none"]
-    ik = [choices.ik_server, "-m", target.path, "-rtr"]
+    # Its draft reads a prompt as one batch, and aborts if that is larger than -b.
+    ik = [choices.ik_server, "-m", target.path, "-rtr", "-b", context]
     commands = {
         "llama-server, plain": llama,
         "llama-server, tuned": [*llama, "-md", draft.path, *_TUNED.split()],
