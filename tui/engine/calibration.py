@@ -15,7 +15,6 @@ from tui.settings import MAX_WIDTH
 WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16, 24, MAX_WIDTH)  # that the planner chooses from
 _TIMED = (1, 4, 8, 16)
 _BUDGET_SECONDS = 1.0  # past this, no more passes are timed than must be
-_MOST_TIMINGS = 3
 _PICKS = 16
 _TEXT = (
     "The river rises in the hills to the north of the town, and it flows south until it reaches "
@@ -87,8 +86,7 @@ def calibrate(model: Model, vocab: Vocab) -> Calibration:
         rewinds = len(cache) == 1 and np.allclose(
             time_widths(at_least=1)[0], logits[:1], atol=0.02, equal_nan=True
         )
-        for _ in range(_MOST_TIMINGS - 2):
-            time_widths(at_least=0)
+        time_widths(at_least=0)  # a third timing, if the budget allows
     finally:
         model.truncate(0)
     widths = [width for width in WIDTHS if width <= min(model.batch, model.n_ctx - 1)]
