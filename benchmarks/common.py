@@ -13,9 +13,9 @@ from pathlib import Path
 import gguf
 import numpy as np
 
+from tui.bench import suite
+from tui.hub.transfer import Transfer
 from tui.library.info import ModelInfo
-from tui.library.job import Job
-from tui.runner import suite
 from tui.runner.events import Draft
 from tui.runner.fetch import find_model
 from tui.runner.home import Home
@@ -47,7 +47,7 @@ def requantized(choices: Choices, quantization: str) -> str:
 
 
 def model(name: str) -> ModelInfo:
-    return find_model(Home(), name, False, Job())
+    return find_model(Home(), name, False, Transfer())
 
 
 def real_text(choices: Choices) -> str:

@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 from benchmarks import common
 from benchmarks.common import Choices
+from tui.bench import suite
+from tui.bench.race import race
 from tui.monitor.cpu import default_threads
-from tui.runner import suite
 from tui.runner.events import Draft
-from tui.runner.race import race
 from tui.runner.reply import Request
 from tui.runner.runner import Runner
 from tui.settings import OFF, Sampling, Settings

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
+from tui.bench import suite
 from tui.engine.cache import Cache
-from tui.engine.prompt import PromptBuilder
 from tui.engine.sampling import Sampler
-from tui.engine.template import ChatTemplate, Sandbox
 from tui.library.header import read_header
 from tui.monitor.cpu import default_threads
 from tui.native.model import NativeModel, Options
-from tui.runner import suite
+from tui.prompt.builder import PromptBuilder
+from tui.prompt.template import ChatTemplate, Sandbox
 from tui.settings import Sampling
 
 TOKENS, KEPT, SEED = 128, 48, 1

@@ -21,14 +21,15 @@ from typing import Any
 import numpy as np
 
 from benchmarks.record import SEED
-from tui.engine import lookup, model_drafter
 from tui.engine.costs import CostCurve
+from tui.engine.drafters.lookup import Lookup
+from tui.engine.drafters.model import ModelDrafter
 from tui.engine.events import Round
 from tui.engine.loop import Decoder
 from tui.engine.odds import Odds
 from tui.engine.planner import Planner
-from tui.engine.prompt import Prompt
 from tui.engine.sampling import Sampler
+from tui.prompt.builder import Prompt
 from tui.settings import Sampling
 
 Trace = dict[str, Any]
@@ -96,10 +97,10 @@ def replay(traces: list[Trace], machine: str, draft: str | None) -> dict[str, fl
     target: Any = Replayed(target_costs, clock, None)
     small: Any = Replayed(draft_costs, clock, draft)
     planner = Planner(CostCurve(target_costs), sorted(target_costs), Odds())
-    planner.lookup = lookup.Lookup()
+    planner.lookup = Lookup()
     if draft:
         costs = CostCurve(draft_costs)
-        planner.draft = model_drafter.ModelDrafter(small, VOCABULARY, costs, lambda: clock[0])
+        planner.draft = ModelDrafter(small, VOCABULARY, costs, lambda: clock[0])
         planner.odds.reassess([draft != "useless"] * 16)
     decoder = Decoder(target, target, planner, lambda: clock[0])
     gains = defaultdict(list)
@@ -121,7 +122,7 @@ def fit(traces: list[Trace]) -> None:
         sampler = Sampler(Sampling(temperature=trace["temperature"]), SEED)
         small: Any = Replayed(_SMALL, [0.0], next(iter(trace["drafts"])))
         small.trace, tokens = trace, list(trace["prompt"])
-        drafters = lookup.Lookup(), model_drafter.ModelDrafter(small, VOCABULARY, CostCurve(_SMALL))
+        drafters = Lookup(), ModelDrafter(small, VOCABULARY, CostCurve(_SMALL))
         for drafter in drafters:
             drafter.begin(tokens, sampler)
         for truth in trace["reply"]:

@@ -15,7 +15,7 @@ from benchmarks import common, paced
 from benchmarks.common import Choices
 from tests.support import tiny
 from tests.support.terminal import ESCAPE, F9, Terminal
-from tui.runner import suite
+from tui.bench import suite
 from tui.store.chat import Chat, Message
 from tui.store.chats import Chats
 

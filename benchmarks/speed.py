@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from benchmarks import common
 from benchmarks.common import Choices
-from tui.runner import suite
+from tui.bench import suite
+from tui.bench.race import Lap, race, score
 from tui.runner.events import Draft, draft_label
-from tui.runner.race import Lap, race, score
 from tui.runner.runner import Runner
 from tui.settings import OFF, Sampling, Settings
 

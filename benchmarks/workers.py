@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from benchmarks import common, speed
 from benchmarks.common import Choices
-from tui.runner import suite
+from tui.bench import suite
 from tui.settings import Load
 
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tui.runner import suite
+from tui.bench import suite
 from tui.store.chat import Chat, Message
 
 

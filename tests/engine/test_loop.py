@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.scripted import Model, Vocab, babbler, decoder, drafter, reciter, write
-from tui.engine.prompt import Prompt
 from tui.errors import DeckError
+from tui.prompt.builder import Prompt
 from tui.settings import Sampling
 
 PROMPT = [1, 2, 3]

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.scripted import CPU, Model, babbler, decoder, reciter, write
 from tui.engine.costs import CostCurve
-from tui.engine.lookup import Lookup
+from tui.engine.drafters.lookup import Lookup
 
 FLAT = {1: 1.0, 2: 1.0, 4: 1.02, 8: 1.05, 16: 1.1}
 STEEP = {1: 1.0, 2: 2.0, 4: 4.0, 8: 8.0}

@@ -2,9 +2,9 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support import tiny
+from tui.hub.starters import best_fit, suggest_draft
 from tui.library import pairing
 from tui.library.describe import describe
-from tui.library.starters import best_fit, suggest_draft
 
 GB = 1 << 30
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import tiny
 from tests.support.runs import Exercise, running, settings
-from tui.engine.prompt import TooLong
+from tui.prompt.builder import TooLong
 from tui.runner.conversation import Conversation
 from tui.runner.reply import Request
 from tui.runner.runner import Runner

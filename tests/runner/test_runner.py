@@ -3,14 +3,15 @@ from msgspec.structs import replace
 
 from tests.support import tiny
 from tests.support.runs import ask, running, settings
-from tui.engine.template import Turn
+from tui.bench import suite
+from tui.bench.race import race, score
 from tui.errors import DeckError, OutOfMemory
 from tui.library.placement import Placement
-from tui.runner import diagnosis, suite
+from tui.prompt.template import Turn
+from tui.runner import diagnosis
 from tui.runner.events import Notice, Progress
 from tui.runner.kernels import KernelChoice
 from tui.runner.loading import load_model
-from tui.runner.race import race, score
 from tui.settings import LOOKUP, OFF, Load, Speculation
 
 ALWAYS = Speculation(lookup=False, draft_tokens=3)

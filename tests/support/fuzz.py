@@ -11,9 +11,9 @@ import numpy as np
 from tests.support import checkpoint, tiny
 from tui import settings
 from tui.errors import DeckError
+from tui.hub.safetensors import read_index
 from tui.library import pairing, placement
 from tui.library.describe import describe
-from tui.library.safetensors import read_index
 from tui.library.stores import read_manifest
 from tui.store import documents
 

@@ -4,7 +4,7 @@ import contextlib
 import random
 from dataclasses import dataclass
 
-from tui.engine.template import Turn
+from tui.prompt.template import Turn
 from tui.runner.conversation import Conversation
 from tui.runner.reply import Request
 from tui.runner.runner import Runner

@@ -5,13 +5,13 @@ import zlib
 import numpy as np
 
 from tui.engine.costs import CostCurve
+from tui.engine.drafters.lookup import Lookup
+from tui.engine.drafters.model import ModelDrafter
 from tui.engine.events import Round
-from tui.engine.lookup import Lookup
 from tui.engine.loop import Decoder
-from tui.engine.model_drafter import ModelDrafter
 from tui.engine.odds import Odds
 from tui.engine.planner import Planner
-from tui.engine.prompt import Prompt
+from tui.prompt.builder import Prompt
 from tui.settings import Sampling
 
 END = 0

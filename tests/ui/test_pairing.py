@@ -1,7 +1,7 @@
 import threading
 
 from tests.support import checkpoint, tiny
-from tui.library.starters import Source, starters
+from tui.hub.starters import Source, starters
 from tui.monitor.readings import Memory
 from tui.runner.events import draft_label
 

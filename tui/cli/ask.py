@@ -38,7 +38,7 @@ def command(prompt: str, as_json: bool, **values: Any) -> None:
 
     from tui.cli.headless import Headless
     from tui.engine.events import Reading, Round
-    from tui.engine.template import Turn
+    from tui.prompt.template import Turn
     from tui.runner import wording
     from tui.runner.reply import Request
 

@@ -11,8 +11,8 @@ from tui.cli import options, output
 from tui.errors import DeckError, UsageError
 
 if TYPE_CHECKING:
+    from tui.bench.race import Lap
     from tui.runner.events import Draft
-    from tui.runner.race import Lap
 
 _DEFAULTS = {"sampling": {"temperature": 0.0, "max_tokens": 128}}
 _ALL = "all"
@@ -32,10 +32,10 @@ def command(
     Unless set otherwise, replies are greedy and at most 128 tokens long.
     """
     from tui import settings
+    from tui.bench import results, suite
+    from tui.bench.race import race
     from tui.cli.headless import Headless
-    from tui.runner import results, suite
     from tui.runner.events import draft_label
-    from tui.runner.race import race
 
     values = options.given(values)
     cases = suite.from_file(prompts) if prompts else suite.built_in()
@@ -73,8 +73,8 @@ def _name(draft: "Draft") -> str:
 def _report(
     laps: list["Lap"], drafts: list["Draft"], target: str, warnings: list[str], as_json: bool
 ) -> None:
+    from tui.bench.race import score, winner
     from tui.runner.events import draft_setting
-    from tui.runner.race import score, winner
 
     best = winner(laps, drafts)
     if best is None:

@@ -14,8 +14,8 @@ from tui.errors import DeckError
 @options.json_option
 def command(target: str, as_json: bool) -> None:
     """Judge every model as a draft for TARGET, best first."""
-    from tui.library.starters import suggest_draft
-    from tui.runner import results
+    from tui.bench import results
+    from tui.hub.starters import suggest_draft
 
     home = options.open_home()
     model = home.catalog.find(target)

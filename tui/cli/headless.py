@@ -10,8 +10,8 @@ from tui import settings
 from tui.cli import options
 from tui.cli.output import Status
 from tui.errors import Cancelled, DeckError, UsageError
+from tui.hub.transfer import Transfer
 from tui.library import placement
-from tui.library.job import Job
 from tui.library.pairing import require_compatible
 from tui.runner import crash
 from tui.runner.events import Draft, Event, Notice, Progress
@@ -31,7 +31,7 @@ class Headless:
         self.settings = settings.build(self.layer)
         if self.settings.target is None:
             raise UsageError("No model is chosen. Name one with -m; `draftdeck models` lists them.")
-        self._job = Job(self.status.transfer)
+        self._job = Transfer(self.status.transfer)
         self.target = find_model(
             self.home, self.settings.target, "target" not in self._flags, self._job
         )

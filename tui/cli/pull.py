@@ -14,7 +14,7 @@ def command(ref: str, as_json: bool) -> None:
 
     A repository with only safetensors is converted, to Q8_0, Q4_K_M, Q4_0 or F16.
     """
-    from tui.library.job import Job
+    from tui.hub.transfer import Transfer
     from tui.runner.fetch import fetch, hub_ref
 
     try:
@@ -23,7 +23,7 @@ def command(ref: str, as_json: bool) -> None:
         raise UsageError(str(error)) from None
     status = output.Status()
     try:
-        model = fetch(options.open_home(), [ref], Job(status.transfer))
+        model = fetch(options.open_home(), [ref], Transfer(status.transfer))
     finally:
         status.clear()
     if as_json:

@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from tui.engine.cache import Cache
 from tui.engine.costs import CostCurve
-from tui.engine.model import Model, Vocab
+from tui.engine.model import Model
+from tui.prompt.vocab import Vocab
 from tui.settings import MAX_WIDTH
 
 WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16, 24, MAX_WIDTH)  # that the planner chooses from

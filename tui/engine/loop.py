@@ -5,15 +5,16 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from tui.engine.cache import Cache, shared_prefix
-from tui.engine.detokenizer import Detokenizer
-from tui.engine.drafter import TARGET
+from tui.engine.drafters.protocol import TARGET
 from tui.engine.events import Reading, Round, Token
-from tui.engine.model import Logits, Model, Vocab
+from tui.engine.model import Logits, Model
 from tui.engine.planner import Guess, Planner
-from tui.engine.prompt import Prompt
 from tui.engine.sampling import Sampler
 from tui.engine.tally import Tally
 from tui.errors import Cancelled
+from tui.prompt.builder import Prompt
+from tui.prompt.detokenizer import Detokenizer
+from tui.prompt.vocab import Vocab
 from tui.settings import MAX_WIDTH, Sampling
 
 
@@ -122,7 +123,7 @@ class Decoder:
         logits = self._pass(pending + [guess.token for guess in guesses], len(guesses) + 1)
         result = self._accept(reply, logits, guesses)
         cache.rewind(len(tokens) - 1)
-        planner.settle(tokens, len(tokens) - length, self._clock() - started)
+        planner.learn(tokens, len(tokens) - length, self._clock() - started)
         return result
 
     def _pass(self, tokens: Sequence[int], outputs: int) -> Logits:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tui.engine.drafter import DRAFT, LOOKUP, Proposal
+from tui.engine.drafters.protocol import DRAFT, LOOKUP, Proposal
 
 # Log-odds to start from, fitted by `python -m benchmarks.replay fit`.
 _LOOKUP_PRIOR = (  # by length of match: places disagree, one place, places agree

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from tui.engine import odds as cases
 from tui.engine.costs import CostCurve
-from tui.engine.drafter import DRAFT, Drafter, Proposal
-from tui.engine.model_drafter import ModelDrafter
+from tui.engine.drafters.model import ModelDrafter
+from tui.engine.drafters.protocol import DRAFT, Drafter, Proposal
 from tui.engine.odds import Case, Odds
 from tui.engine.sampling import Sampler
 from tui.engine.worth import Worth
@@ -185,7 +185,7 @@ class Planner:
         truth = tokens[len(tokens) - len(answers) :]
         self.odds.reassess([own.token == token for own, token in zip(answers, truth, strict=True)])
 
-    def settle(self, tokens: list[int], gained: int, seconds: float) -> None:
+    def learn(self, tokens: list[int], gained: int, seconds: float) -> None:
         """Learn from a round that added the last `gained` of `tokens`."""
         # A guess that went unchecked is still judged, by the token that the target picked itself.
         for guess, truth in zip(self._made, tokens[len(tokens) - gained :], strict=False):

@@ -7,7 +7,8 @@ import numpy as np
 from tui.engine.cache import Cache
 from tui.engine.calibration import sample_text
 from tui.engine.costs import CostCurve
-from tui.engine.model import Model, Vocab
+from tui.engine.model import Model
+from tui.prompt.vocab import Vocab
 from tui.settings import MAX_WIDTH
 
 # llama.cpp changes its attention kernel at 512 tokens of context.

@@ -1,1 +1,1 @@
-"""Finding, judging, fetching and converting model files."""
+"""The models on this machine: finding, describing, pairing and placing them."""

@@ -182,7 +182,9 @@ class _Reader:
             except (struct.error, OverflowError):
                 self._reach(at + 8)
         start = self._take(at - self._at)
-        return hashlib.sha1(data[start:at], usedforsecurity=False).hexdigest()[:10] * digest
+        if not digest:
+            return ""
+        return hashlib.sha1(data[start:at], usedforsecurity=False).hexdigest()[:10]
 
     def _tensor(self) -> Tensor:
         from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType  # slow to import

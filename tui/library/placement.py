@@ -153,9 +153,9 @@ def _place(
     sizes.append(shape.output_bytes or shape.input_bytes)
     scratch = memory.compute_bytes(model, n_ctx, GPU_BATCH)
     space = [max(room[device.name] - scratch, 0) for device in devices]
-    count = len(sizes) if wanted is None or wanted < 0 else min(wanted, len(sizes))
+    most = len(sizes) if wanted is None or wanted < 0 else min(wanted, len(sizes))
     counts: list[int] = []
-    for count in range(count * bool(devices), 0, -1):  # noqa: B020
+    for count in range(most if devices else 0, 0, -1):
         tail = sizes[len(sizes) - count :]
         counts = _by_shares(count, split) if split else _by_space(tail, space, devices)
         if wanted is not None or _within(tail, counts, space):
@@ -189,8 +189,9 @@ def _by_shares(count: int, shares: Sequence[float]) -> list[int]:
 
 def _by_space(sizes: list[int], space: list[int], devices: Sequence[Device]) -> list[int]:
     """Use local devices alone if they suffice, since every further device adds a hand-over."""
-    local = [free * (device.kind != "remote") for free, device in zip(space, devices, strict=True)]
-    roomiest = [free * (index == local.index(max(local))) for index, free in enumerate(local)]
+    local = [0 if d.kind == "remote" else free for free, d in zip(space, devices, strict=True)]
+    largest = local.index(max(local))
+    roomiest = [free if index == largest else 0 for index, free in enumerate(local)]
     for shares in (roomiest, local, space):
         if any(shares) and _within(sizes, counts := _by_shares(len(sizes), shares), space):
             return counts

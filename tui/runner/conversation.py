@@ -6,8 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 from tui.engine.events import Reading, Round, Stats
-from tui.engine.template import Turn
 from tui.errors import Cancelled, DeckError
+from tui.prompt.template import Turn
 from tui.runner.autosave import Autosave
 from tui.runner.events import Event, Notice, draft_label
 from tui.runner.reply import Reply, Request, check_message

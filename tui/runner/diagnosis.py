@@ -121,11 +121,11 @@ def _terminal() -> dict[str, Any]:
 
 
 def _hub() -> tuple[str, bool]:
-    from tui.library import hub
-    from tui.library.starters import starters
+    from tui.hub import client
+    from tui.hub.starters import starters
 
     try:
-        hub.repository(starters()[0].draft.sources[-1].partition(":")[0], timeout=10)
+        client.repository(starters()[0].draft.sources[-1].partition(":")[0], timeout=10)
     except DeckError as error:
         return str(error), False
     return "reachable", True

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from tui.errors import DeckError
+from tui.hub.transfer import Transfer
 from tui.library.catalog import NotOnDisk
 from tui.library.info import ModelInfo
-from tui.library.job import Job
 from tui.library.refs import HubRef, parse_ref
 from tui.monitor.cpu import default_threads
 from tui.runner.events import Draft
@@ -20,7 +20,7 @@ def hub_ref(name: str) -> HubRef:
     return ref
 
 
-def fetch(home: Home, names: Sequence[str], job: Job) -> ModelInfo:
+def fetch(home: Home, names: Sequence[str], transfer: Transfer) -> ModelInfo:
     """The first of these hub references that is on disk, or else the first that can be had."""
     refs = [hub_ref(name) for name in names]
     for ref in refs:
@@ -28,12 +28,12 @@ def fetch(home: Home, names: Sequence[str], job: Job) -> ModelInfo:
             return home.catalog.fetched(ref)
         except NotOnDisk:
             continue
-    from tui.library.pull import pull
+    from tui.hub.pull import pull
 
     errors: list[DeckError] = []
     for ref in refs:
         try:
-            path = pull(ref, home.paths.models, home.owned, default_threads(), job)
+            path = pull(ref, home.paths.models, home.owned, default_threads(), transfer)
         except DeckError as error:
             errors.append(error)
         else:
@@ -41,16 +41,16 @@ def fetch(home: Home, names: Sequence[str], job: Job) -> ModelInfo:
     raise DeckError(" ".join(dict.fromkeys(map(str, errors))))
 
 
-def find_model(home: Home, name: str, stored: bool, job: Job) -> ModelInfo:
+def find_model(home: Home, name: str, stored: bool, transfer: Transfer) -> ModelInfo:
     """`stored` names come from a profile or the last run, and their files may have moved since."""
     try:
         return home.catalog.find_moved(name) if stored else home.catalog.find(name)
     except NotOnDisk as missing:
-        return fetch(home, [str(missing.ref)], job)
+        return fetch(home, [str(missing.ref)], transfer)
 
 
-def find_draft(home: Home, name: str | None, stored: bool, job: Job) -> Draft:
+def find_draft(home: Home, name: str | None, stored: bool, transfer: Transfer) -> Draft:
     """With no draft named, lookup guesses alone."""
     if name is None or name in (OFF, LOOKUP):
         return name or LOOKUP
-    return find_model(home, name, stored, job)
+    return find_model(home, name, stored, transfer)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tui import settings
 from tui.errors import DeckError
+from tui.hub.owned import Owned
 from tui.library.catalog import Catalog
-from tui.library.owned import Owned
 from tui.settings import Config, Layer
 from tui.store import documents
 from tui.store.chats import Chats

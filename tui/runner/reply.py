@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from tui import text
 from tui.engine.events import Reading, Round, Stats
-from tui.engine.prompt import Prompt
-from tui.engine.template import Turn
 from tui.errors import DeckError
+from tui.prompt.builder import Prompt
+from tui.prompt.template import Turn
 from tui.runner.target import Target
 from tui.settings import MAX_MESSAGE_BYTES, Settings
 

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from tui.engine.calibration import fingerprint
 from tui.engine.events import Reading, Round
-from tui.engine.prompt import Prompt
-from tui.engine.template import Sandbox
 from tui.errors import Cancelled, DeckError, explain
 from tui.library import placement
 from tui.library.info import ModelInfo
 from tui.monitor.memory import read_memory
+from tui.prompt.builder import Prompt
+from tui.prompt.template import Sandbox
 from tui.runner.drafts import Drafts
 from tui.runner.events import Draft, Event, Notice, Pairing, Progress
 from tui.runner.hardware import Hardware

@@ -13,15 +13,15 @@ from tui import files, text
 from tui.engine import probe
 from tui.engine.calibration import Audition, Calibration, audition, calibrate
 from tui.engine.costs import CostCurve
-from tui.engine.lookup import Lookup
+from tui.engine.drafters.lookup import Lookup
+from tui.engine.drafters.model import ModelDrafter
 from tui.engine.loop import Decoder
-from tui.engine.model_drafter import ModelDrafter
 from tui.engine.odds import Odds
 from tui.engine.planner import Planner
-from tui.engine.prompt import PromptBuilder
-from tui.engine.template import ChatTemplate, Sandbox
 from tui.errors import OutOfMemory
 from tui.library.header import read_header
+from tui.prompt.builder import PromptBuilder
+from tui.prompt.template import ChatTemplate, Sandbox
 from tui.runner.loading import Resident
 from tui.settings import MAX_WIDTH, Speculation
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tui import files
-from tui.engine.template import Turn
+from tui.bench import results, suite
+from tui.bench.race import race, winner
 from tui.errors import Cancelled, DeckError
 from tui.library.pairing import require_compatible
-from tui.runner import results, suite
+from tui.prompt.template import Turn
 from tui.runner.events import Draft, draft_key, draft_setting
 from tui.runner.fetch import find_draft
-from tui.runner.race import race, winner
 from tui.ui.actions.base import Actions, background
 from tui.ui.screens.picker import Choice, Picker
 from tui.ui.screens.race import RaceScreen

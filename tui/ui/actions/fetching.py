@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, TypeVar
 
 from tui import text
 from tui.errors import DeckError
+from tui.hub.starters import Source, Starter, suggest_draft
+from tui.hub.transfer import Transfer
 from tui.library.info import ModelInfo
-from tui.library.job import Job
 from tui.library.refs import HubRef, parse_ref
-from tui.library.starters import Source, Starter, suggest_draft
 from tui.monitor.cpu import default_threads
 from tui.runner.fetch import fetch
 from tui.settings import LOOKUP
@@ -19,7 +19,7 @@ from tui.ui.screens.picker import Choice, Picker
 from tui.ui.workspace import Task
 
 if TYPE_CHECKING:
-    from tui.library.pull import Offer
+    from tui.hub.pull import Offer
     from tui.ui.app import DeckApp
 
 _Result = TypeVar("_Result")
@@ -30,9 +30,11 @@ _CACHE_ALLOWANCE = 1.2
 class Fetching(Actions):
     def __init__(self, app: "DeckApp") -> None:
         super().__init__(app)
-        self._jobs: list[tuple[Job, bool]] = []
+        self._jobs: list[tuple[Transfer, bool]] = []
 
-    async def run(self, name: str, work: Callable[[Job], _Result], needed: bool = False) -> _Result:
+    async def run(
+        self, name: str, work: Callable[[Transfer], _Result], needed: bool = False
+    ) -> _Result:
         """Do work that may download, with its progress shown. A load waits for `needed` work."""
         meter, tasks, key = text.Speedometer(), self.workspace.tasks, object()
         short = name.rpartition("/")[2].partition(":")[0].replace("-GGUF", "")
@@ -43,7 +45,7 @@ class Fetching(Actions):
             if not known:
                 self.app.wake()
 
-        entry = (Job(report), needed)
+        entry = (Transfer(report), needed)
         self._jobs.append(entry)
         try:
             return await background(lambda: work(entry[0]))
@@ -113,9 +115,9 @@ class Fetching(Actions):
             self.app.tell(f"{model.name} is in the library.")
 
     async def _choose_build(self, ref: HubRef) -> HubRef | None:
-        def ask(job: Job) -> "list[Offer]":
+        def ask(job: Transfer) -> "list[Offer]":
             job.step("Asking the hub", 0, 0)
-            from tui.library.pull import offers
+            from tui.hub.pull import offers
 
             found = offers(ref.repo)
             job.step("Asking the hub", 0, 0)  # it may have been cancelled meanwhile
@@ -146,9 +148,9 @@ async def _search(words: str) -> list[Choice]:
     await asyncio.sleep(_TYPING_PAUSE)
 
     def search() -> list[Choice]:
-        from tui.library import hub
+        from tui.hub import client
 
-        hits = hub.search(words.strip())
+        hits = client.search(words.strip())
         return [Choice(HubRef(hit.repo), hit.repo, f"{hit.downloads:,} downloads") for hit in hits]
 
     return await background(search)

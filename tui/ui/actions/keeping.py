@@ -3,8 +3,8 @@
 import time
 
 from tui import files, text
-from tui.engine import reasoning
 from tui.errors import DeckError
+from tui.prompt import reasoning
 from tui.store.chat import Chat, as_json, as_markdown
 from tui.ui import terminal
 from tui.ui.actions.base import Actions, background

@@ -4,7 +4,7 @@ from rich.style import Style
 from rich.text import Text
 from textual.app import ComposeResult
 
-from tui.engine.drafter import DRAFT, LOOKUP, TARGET
+from tui.engine.drafters.protocol import DRAFT, LOOKUP, TARGET
 from tui.runner import wording
 from tui.runner.events import draft_label
 from tui.text import one_line

@@ -5,9 +5,9 @@ from textual import events
 from textual.app import ComposeResult
 
 from tui import text
+from tui.bench import results
+from tui.hub.starters import suggest_draft
 from tui.library.pairing import Verdict
-from tui.library.starters import suggest_draft
-from tui.runner import results
 from tui.runner.events import Draft, draft_key, draft_label
 from tui.settings import LOOKUP, OFF
 from tui.ui.panes.pane import Pane

@@ -7,8 +7,8 @@ from rich.style import Style
 from rich.text import Text
 from textual.strip import Strip
 
-from tui.engine import reasoning
-from tui.engine.drafter import DRAFT, LOOKUP
+from tui.engine.drafters.protocol import DRAFT, LOOKUP
+from tui.prompt import reasoning
 from tui.runner import wording
 from tui.runner.conversation import stats_of
 from tui.store.chat import Message

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from tui import text
-from tui.library.starters import Starter, best_fit, starters
+from tui.hub.starters import Starter, best_fit, starters
 from tui.ui.screens.dialog import Dialog
 from tui.ui.widgets.lines import spread
 from tui.ui.widgets.note import Note

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from tui.bench.race import Lap, score, winner
 from tui.engine.events import Stats
 from tui.runner.events import Draft, draft_key, draft_label
-from tui.runner.race import Lap, score, winner
 from tui.text import one_line
 from tui.ui.screens.dialog import Dialog
 from tui.ui.widgets.lines import bar, spread

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from tui.bench.suite import Case
 from tui.engine.events import Reading, Round, Stats
 from tui.errors import Cancelled
 from tui.runner.events import Draft, draft_key
 from tui.runner.reply import Request, write_reply
 from tui.runner.runner import Runner
-from tui.runner.suite import Case
 from tui.settings import OFF, Settings
 
 _SEED = 1

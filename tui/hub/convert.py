@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tui import files
-from tui.library.checkpoint import Architecture, Tokenizer, Unconvertible
-from tui.library.job import Job
-from tui.library.safetensors import StoredTensor, read_index
+from tui.hub.checkpoint import Architecture, Tokenizer, Unconvertible
+from tui.hub.safetensors import StoredTensor, read_index
+from tui.hub.transfer import Transfer
 
 BITS_A_WEIGHT = {"Q8_0": 8.5, "Q4_K_M": 5.2, "Q4_0": 4.8, "F16": 16.0}
 
@@ -62,7 +62,7 @@ def convert(
     destination: Path,
     quantization: str,
     threads: int,
-    job: Job,
+    transfer: Transfer,
 ) -> None:
     """Write `destination` whole, or not at all."""
     stored = {name: tensor for path in weights for name, tensor in read_index(path).items()}
@@ -72,14 +72,14 @@ def convert(
             leftover.unlink()
         with files.replacing(destination) as scratch:
             if quantization == "F16":
-                _write(model, tokenizer, stored, name, scratch, job)
+                _write(model, tokenizer, stored, name, scratch, transfer)
             else:
                 from tui.native.quantize import quantize
 
                 unquantized = scratch.with_suffix(".f16.part")
                 try:
-                    _write(model, tokenizer, stored, name, unquantized, job)
-                    job.step(f"Quantizing to {quantization}", 0, 0)
+                    _write(model, tokenizer, stored, name, unquantized, transfer)
+                    transfer.step(f"Quantizing to {quantization}", 0, 0)
                     quantize(unquantized, scratch, quantization, threads)
                 finally:
                     unquantized.unlink(missing_ok=True)
@@ -92,7 +92,7 @@ def _write(
     stored: dict[str, StoredTensor],
     name: str,
     path: Path,
-    job: Job,
+    transfer: Transfer,
 ) -> None:
     layout = list(_layout(model, not model.tie_word_embeddings))
     _check(layout, stored)
@@ -115,7 +115,7 @@ def _write(
         writer.write_ti_data_to_file()
         done, total = 0, 2 * parameter_count(model)
         for wanted in layout:
-            job.step("Converting", done, total)
+            transfer.step("Converting", done, total)
             values = stored[f"{wanted.source}.weight"].read(wanted.dtype)
             if wanted.rotary_heads:
                 # Hugging Face rotates a head's two halves; llama.cpp rotates neighbours.

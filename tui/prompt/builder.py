@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tui.engine import reasoning
-from tui.engine.model import Vocab
-from tui.engine.template import ChatTemplate, Turn
 from tui.errors import DeckError
+from tui.prompt import reasoning
+from tui.prompt.template import ChatTemplate, Turn
+from tui.prompt.vocab import Vocab
 
 # Unicode sets these aside for a program's own use.
 _NONCHARACTERS = [chr(code) for code in range(0xFDD0, 0xFDF0)]

@@ -11,9 +11,9 @@ import pytest
 from tests.support import checkpoint, tiny
 from tests.support.terminal import DRAFTDECK
 from tui.errors import Cancelled, DeckError
-from tui.library.hub import search
-from tui.library.job import Job
-from tui.library.pull import offers
+from tui.hub.client import search
+from tui.hub.pull import offers
+from tui.hub.transfer import Transfer
 from tui.library.refs import HubRef, parse_ref
 from tui.library.stores import hub_cache
 from tui.native.model import NativeModel, Options
@@ -49,17 +49,17 @@ def test_a_download_cut_short_resumes(hub, data, cli):
 
 def test_a_cancelled_download_resumes(home, hub, data):
     hub.pause = 0.005
-    job = Job(lambda stage, done, total: done > 9000 and job.cancel.set())
+    job = Transfer(lambda stage, done, total: done > 9000 and job.cancel.set())
     with pytest.raises(Cancelled):
         fetch(home, ["org/m-GGUF"], job)
-    assert fetch(home, ["org/m-GGUF"], Job()).usable and hub.downloads[-1][1] > 9000
+    assert fetch(home, ["org/m-GGUF"], Transfer()).usable and hub.downloads[-1][1] > 9000
 
 
 def test_split_files_come_together(home, hub, tmp_path):
     tiny.write(tmp_path / "big-Q4_0.gguf", tensors_a_file=8)
     hub.repos["org/big"] = {f"Q4_0/{p.name}": p.read_bytes() for p in tmp_path.glob("big-*")}
     assert [offer.label for offer in offers("org/big")] == ["Q4_0"]
-    model = fetch(home, ["org/big:Q4_0"], Job())
+    model = fetch(home, ["org/big:Q4_0"], Transfer())
     assert model.usable and model.shards == 3
 
 
@@ -128,7 +128,7 @@ def test_references(name, ref):
 
 
 def test_only_what_was_fetched_can_be_deleted(home, hub, data, models):
-    model = fetch(home, ["org/m-GGUF"], Job())
+    model = fetch(home, ["org/m-GGUF"], Transfer())
     blob = Path(model.path).resolve()
     home.owned.delete(model.path)
     with pytest.raises(DeckError, match="didn't fetch"):
@@ -142,7 +142,7 @@ def test_only_what_was_fetched_can_be_deleted(home, hub, data, models):
 )
 def test_a_conversion_computes_what_the_checkpoint_does(home, hub, quantization, sharded, error):
     hub.repos["org/st"] = checkpoint.repository(sharded)
-    model = fetch(home, ["org/missing-GGUF", f"org/st:{quantization}"], Job())
+    model = fetch(home, ["org/missing-GGUF", f"org/st:{quantization}"], Transfer())
     native, tokens = NativeModel(Path(model.path), Options(64, 1)), list(range(90, 110))
     logits = native.decode(tokens, 0, len(tokens)).copy()
     native.close()
@@ -168,7 +168,7 @@ def test_what_cannot_be_converted_is_refused_before_the_weights(hub, cli, change
 
 def test_an_interrupted_conversion_leaves_nothing(home, hub):
     hub.repos["org/st"] = checkpoint.repository()
-    job = Job(lambda stage, done, total: stage == "Converting" and done and job.cancel.set())
+    job = Transfer(lambda stage, done, total: stage == "Converting" and done and job.cancel.set())
     with pytest.raises(Cancelled):
         fetch(home, ["org/st"], job)
     assert not [
@@ -178,15 +178,15 @@ def test_an_interrupted_conversion_leaves_nothing(home, hub):
 
 def test_what_an_earlier_attempt_fetched_is_deleted_too(home, hub):
     hub.repos["org/st"] = checkpoint.repository()
-    job = Job(lambda stage, done, total: stage == "Converting" and job.cancel.set())
+    job = Transfer(lambda stage, done, total: stage == "Converting" and job.cancel.set())
     with pytest.raises(Cancelled):
         fetch(home, ["org/st"], job)
-    home.owned.delete(fetch(home, ["org/st"], Job()).path)
+    home.owned.delete(fetch(home, ["org/st"], Transfer()).path)
     assert not list(hub_cache().glob("*/blobs/[0-9a-f]*"))
 
 
 def test_a_blob_that_another_tool_has_linked_stays(home, hub, data):
-    path = Path(fetch(home, ["org/m-GGUF"], Job()).path)
+    path = Path(fetch(home, ["org/m-GGUF"], Transfer()).path)
     theirs = path.parents[1] / "newer" / path.name
     theirs.parent.mkdir()
     theirs.symlink_to(path.resolve())

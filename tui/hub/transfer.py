@@ -1,4 +1,4 @@
-"""How long work reports its progress and learns that it should stop."""
+"""How a download or a conversion reports its progress and learns that it should stop."""
 
 import threading
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from tui.errors import Cancelled
 
 
 @dataclass
-class Job:
+class Transfer:
     report: Callable[[str, int, int], None] = lambda stage, done, total: None
     cancel: threading.Event = field(default_factory=threading.Event)
     fetched: list[Path] = field(default_factory=list)  # files that weren't in the cache before

@@ -3,8 +3,8 @@
 import codecs
 from collections.abc import Sequence
 
-from tui.engine.model import Vocab
-from tui.engine.reasoning import Channels
+from tui.prompt.reasoning import Channels
+from tui.prompt.vocab import Vocab
 
 
 class Detokenizer:

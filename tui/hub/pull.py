@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tui.errors import DeckError
-from tui.library import checkpoint, hub
-from tui.library.checkpoint import Unconvertible
-from tui.library.convert import BITS_A_WEIGHT, convert, parameter_count
+from tui.hub import checkpoint, client
+from tui.hub.checkpoint import Unconvertible
+from tui.hub.convert import BITS_A_WEIGHT, convert, parameter_count
+from tui.hub.download import cached_path, download, require_room
+from tui.hub.owned import Owned
+from tui.hub.transfer import Transfer
 from tui.library.describe import describe
-from tui.library.download import cached_path, download, require_room
-from tui.library.job import Job
-from tui.library.owned import Owned
 from tui.library.refs import HubRef, quantization_of
 
 DEFAULT_CONVERSION = "Q8_0"
@@ -37,25 +37,25 @@ class _Source:
 
 def offers(name: str) -> list[Offer]:
     """What can be had from a repository, smallest first."""
-    repo = hub.repository(name)
+    repo = client.repository(name)
     found = []
     for first, names in repo.builds().items():
-        size = hub.total_size(repo, names)
+        size = client.total_size(repo, names)
         found.append(Offer(HubRef(name, file=first), quantization_of(first) or first, size, size))
     if not found:
-        source = _inspect(repo, Job())
-        fetched = hub.total_size(repo, source.weights)
+        source = _inspect(repo, Transfer())
+        fetched = client.total_size(repo, source.weights)
         for label, bits in BITS_A_WEIGHT.items():
             size = int(parameter_count(source.model) * bits / 8)
             found.append(Offer(HubRef(name, label), label, size, fetched, converted=True))
     return sorted(found, key=lambda offer: offer.size)
 
 
-def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, job: Job) -> Path:
+def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, transfer: Transfer) -> Path:
     """Fetch the model, and give its path. Conversions are written under `folder`."""
-    job.step("Asking the hub", 0, 0)
-    job.fetched.clear()
-    repo = hub.repository(ref.repo)
+    transfer.step("Asking the hub", 0, 0)
+    transfer.fetched.clear()
+    repo = client.repository(ref.repo)
     builds = repo.builds()
     first, quantization = ref.choose(list(builds)), ref.quantization or DEFAULT_CONVERSION
     if builds and not first:
@@ -68,19 +68,19 @@ def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, job: Job) -> Pat
     sources: list[Path] = []
     try:
         if first:
-            path = download(repo, builds[first], job)[0]
+            path = download(repo, builds[first], transfer)[0]
         else:
-            sources = _convert(repo, quantization, path, threads, job)
-            job.fetched.append(path)
+            sources = _convert(repo, quantization, path, threads, transfer)
+            transfer.fetched.append(path)
     finally:
-        if job.fetched:  # after a failure too, since the next attempt won't fetch these again
-            owned.add(path, job.fetched, sources)
+        if transfer.fetched:  # after a failure too, since the next attempt won't fetch these again
+            owned.add(path, transfer.fetched, sources)
     if (info := describe(path)).kind == "damaged":
         raise DeckError(info.clause())
     return path
 
 
-def _refusal(repo: hub.Repository, why: Unconvertible) -> DeckError:
+def _refusal(repo: client.Repository, why: Unconvertible) -> DeckError:
     stem = repo.name.split("/")[1]
     return DeckError(
         f"{repo.name} has no GGUF file, and can't be converted here: {why}. "
@@ -88,9 +88,9 @@ def _refusal(repo: hub.Repository, why: Unconvertible) -> DeckError:
     )
 
 
-def _inspect(repo: hub.Repository, job: Job) -> _Source:
+def _inspect(repo: client.Repository, transfer: Transfer) -> _Source:
     """Judge a checkpoint by its small files alone."""
-    quiet = Job(cancel=job.cancel, fetched=job.fetched)
+    quiet = Transfer(cancel=transfer.cancel, fetched=transfer.fetched)
     try:
         if "config.json" not in repo.sizes:
             raise Unconvertible("it has no config.json")
@@ -107,21 +107,23 @@ def _inspect(repo: hub.Repository, job: Job) -> _Source:
 
 
 def _convert(
-    repo: hub.Repository, quantization: str, path: Path, threads: int, job: Job
+    repo: client.Repository, quantization: str, path: Path, threads: int, transfer: Transfer
 ) -> list[Path]:
-    source = _inspect(repo, job)
+    source = _inspect(repo, transfer)
     if quantization not in BITS_A_WEIGHT:
         raise DeckError(
             f"{repo.name} has only safetensors, which can be converted to "
             f"{', '.join(BITS_A_WEIGHT)}, not to {quantization}."
         )
-    bits = 16 + BITS_A_WEIGHT[quantization] * (quantization != "F16")
+    bits = BITS_A_WEIGHT[quantization]
+    if quantization != "F16":
+        bits += BITS_A_WEIGHT["F16"]  # for the copy that it is quantized from
     room = int(parameter_count(source.model) * bits / 8)
     require_room(path.parent, room, f"converting {repo.name}")
-    weights = download(repo, source.weights, job)
+    weights = download(repo, source.weights, transfer)
     require_room(path.parent, room, f"converting {repo.name}")
     try:
-        convert(source.model, source.tokenizer, weights, path, quantization, threads, job)
+        convert(source.model, source.tokenizer, weights, path, quantization, threads, transfer)
     except Unconvertible as why:
         raise _refusal(repo, why) from None
     return source.small_files + weights

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tui import files, text
-from tui.engine.template import Turn
 from tui.errors import DeckError
+from tui.prompt.template import Turn
 
 BUILT_IN = Path(__file__).with_name("suite.toml")
 _MAX_BYTES = 16 << 20

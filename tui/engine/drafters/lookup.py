@@ -3,7 +3,7 @@
 import bisect
 
 from tui.engine.cache import shared_prefix
-from tui.engine.drafter import Proposal
+from tui.engine.drafters.protocol import Proposal
 from tui.engine.sampling import Sampler
 
 _KEY_LENGTHS = (8, 4, 2, 1)

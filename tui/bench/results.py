@@ -11,7 +11,7 @@ from tui.runner.home import Home
 from tui.settings import OFF
 
 if TYPE_CHECKING:
-    from tui.runner.race import Lap
+    from tui.bench.race import Lap
 
 
 def by_workload(home: Home, target: ModelInfo) -> dict[str, dict[str, float]]:
@@ -30,7 +30,7 @@ def verdicts(home: Home, target: ModelInfo, models: Iterable[ModelInfo]) -> list
 
 
 def keep(home: Home, target: ModelInfo, laps: Sequence["Lap"]) -> None:
-    from tui.runner.race import score
+    from tui.bench.race import score
 
     with home.state.remember() as state:
         results = state.races.setdefault(target.key, {})

@@ -18,8 +18,8 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type:
 
 from tui import files, text
 from tui.errors import DeckError, os_reason
-from tui.library import hub
-from tui.library.job import Job
+from tui.hub import client
+from tui.hub.transfer import Transfer
 from tui.library.stores import hub_cache
 
 _CHUNK = 1 << 18
@@ -53,15 +53,15 @@ class _Remote:
         return next((path.stat().st_size for path in (self.blob, self.partial) if path.exists()), 0)
 
 
-def _root(repo: hub.Repository) -> Path:
+def _root(repo: client.Repository) -> Path:
     return hub_cache() / f"models--{repo.name.replace('/', '--')}"
 
 
-def cached_path(repo: hub.Repository, name: str) -> Path:
+def cached_path(repo: client.Repository, name: str) -> Path:
     return _root(repo) / "snapshots" / repo.commit / name
 
 
-def download(repo: hub.Repository, names: list[str], job: Job) -> list[Path]:
+def download(repo: client.Repository, names: list[str], transfer: Transfer) -> list[Path]:
     """Fetch files, carrying on from any earlier attempt. Gives their paths in the cache."""
     root = _root(repo)
     try:
@@ -71,7 +71,7 @@ def download(repo: hub.Repository, names: list[str], job: Job) -> list[Path]:
         done = 0
         for remote in remotes:
             if not remote.link.exists():
-                _fetch(repo, remote, job, done, total)
+                _fetch(repo, remote, transfer, done, total)
             done += remote.size
         if repo.commit != "main" and not (root / "refs/main").exists():
             files.write_atomic(root / "refs/main", repo.commit.encode())
@@ -82,8 +82,8 @@ def download(repo: hub.Repository, names: list[str], job: Job) -> list[Path]:
     return [remote.link for remote in remotes]
 
 
-def _locate(repo: hub.Repository, name: str, root: Path) -> _Remote:
-    found = hub.metadata(repo, name)
+def _locate(repo: client.Repository, name: str, root: Path) -> _Remote:
+    found = client.metadata(repo, name)
     etag, commit = found.etag or "", found.commit_hash or repo.commit
     if found.size is None or not all(re.fullmatch(r"\w[\w.-]*", part) for part in (etag, commit)):
         raise DeckError(f"The hub gave no size or checksum for {name}. Check HF_ENDPOINT.")
@@ -91,28 +91,30 @@ def _locate(repo: hub.Repository, name: str, root: Path) -> _Remote:
     return _Remote(url, found.size, root / "blobs" / etag, root / "snapshots" / commit / name)
 
 
-def _fetch(repo: hub.Repository, remote: _Remote, job: Job, done: int, total: int) -> None:
+def _fetch(
+    repo: client.Repository, remote: _Remote, transfer: Transfer, done: int, total: int
+) -> None:
     with files.locked(remote.blob, seconds=1):
         if not remote.blob.exists():
-            with hub.explained(repo.name):
-                _receive(remote, job, done, total)
-            _verify(remote, job)
+            with client.explained(repo.name):
+                _receive(remote, transfer, done, total)
+            _verify(remote, transfer)
             remote.partial.replace(remote.blob)
-            job.fetched.append(remote.blob)
+            transfer.fetched.append(remote.blob)
     remote.link.parent.mkdir(parents=True, exist_ok=True)
     remote.link.unlink(missing_ok=True)
     remote.link.symlink_to(os.path.relpath(remote.blob, remote.link.parent))
-    job.fetched.append(remote.link)
+    transfer.fetched.append(remote.link)
 
 
-def _receive(remote: _Remote, job: Job, done: int, total: int) -> None:
+def _receive(remote: _Remote, transfer: Transfer, done: int, total: int) -> None:
     remote.partial.touch()
     stalls = furthest = 0
     while remote.received < remote.size:
         try:
-            _stream(remote, job, done, total)
+            _stream(remote, transfer, done, total)
         except httpx2.TransportError:
-            job.cancel.wait(0.3 * stalls)
+            transfer.cancel.wait(0.3 * stalls)
         stalls = 0 if remote.received > furthest else stalls + 1
         furthest = max(furthest, remote.received)
         if stalls >= _STALLS_ALLOWED:
@@ -122,9 +124,9 @@ def _receive(remote: _Remote, job: Job, done: int, total: int) -> None:
             )
 
 
-def _stream(remote: _Remote, job: Job, done: int, total: int) -> None:
+def _stream(remote: _Remote, transfer: Transfer, done: int, total: int) -> None:
     received = remote.received
-    job.step("Downloading", done + received, total)
+    transfer.step("Downloading", done + received, total)
     headers = {**build_hf_headers(), "Accept-Encoding": "identity"}
     if received:
         headers["Range"] = f"bytes={received}-"
@@ -141,12 +143,12 @@ def _stream(remote: _Remote, job: Job, done: int, total: int) -> None:
         with remote.partial.open("ab" if received else "wb") as partial:
             for chunk in response.iter_bytes():
                 received += partial.write(chunk)
-                job.step("Downloading", done + received, total)
+                transfer.step("Downloading", done + received, total)
                 if received > remote.size:
                     return
 
 
-def _verify(remote: _Remote, job: Job) -> None:
+def _verify(remote: _Remote, transfer: Transfer) -> None:
     """The hub names a large file by its SHA-256."""
     intact = remote.received == remote.size
     if intact and re.fullmatch("[0-9a-f]{64}", remote.blob.name):
@@ -154,7 +156,7 @@ def _verify(remote: _Remote, job: Job) -> None:
         with remote.partial.open("rb") as partial:
             while chunk := partial.read(16 * _CHUNK):
                 digest.update(chunk)
-                job.step("Checking", partial.tell(), remote.size)
+                transfer.step("Checking", partial.tell(), remote.size)
         intact = digest.hexdigest() == remote.blob.name
     if not intact:
         remote.partial.unlink()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tui.engine.cache import Cache, shared_prefix
 from tui.engine.costs import CostCurve
-from tui.engine.drafter import Proposal
+from tui.engine.drafters.protocol import Proposal
 from tui.engine.model import Logits, Model
 from tui.engine.sampling import Sampler
 from tui.settings import MAX_WIDTH, Sampling

@@ -3,11 +3,11 @@ import time
 import pytest
 
 from tests.support import tiny
-from tui.engine import reasoning
-from tui.engine.detokenizer import Detokenizer
-from tui.engine.prompt import PromptBuilder, TooLong
-from tui.engine.template import ChatTemplate, Sandbox, Turn
 from tui.native.model import NativeModel, Options
+from tui.prompt import reasoning
+from tui.prompt.builder import PromptBuilder, TooLong
+from tui.prompt.detokenizer import Detokenizer
+from tui.prompt.template import ChatTemplate, Sandbox, Turn
 
 HARMONY = ("<|start|>", "<|channel|>", "<|message|>", "<|end|>", "<|return|>", "<|call|>")
 EACH = "{% for m in messages %}BODY{% endfor %}"

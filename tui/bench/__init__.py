@@ -1,0 +1,1 @@
+"""Measuring drafts: the suite, the race and their results."""

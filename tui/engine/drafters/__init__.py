@@ -1,0 +1,1 @@
+"""Whatever guesses ahead, behind one protocol."""

@@ -1,0 +1,1 @@
+"""Between text and tokens: chat templates, reasoning notations and a reply's text."""
