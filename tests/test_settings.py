@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tui import settings, text
+from tui import layers, settings, text
 
 EXAMPLE = (Path(__file__).parents[1] / "config.example.toml").read_text()
 
@@ -13,12 +13,12 @@ EXAMPLE = (Path(__file__).parents[1] / "config.example.toml").read_text()
 def test_the_example_explains_every_setting_with_its_true_default():
     document = tomllib.loads(re.sub(r"(?m)^# (?=\w+ = )", "", EXAMPLE))
     del document["version"]
-    settings.check(document, "example", settings.Config)
-    assert settings.flatten(document).keys() == {f.key for f in settings.fields(settings.Config)}
+    layers.check(document, "example", settings.Config)
+    assert layers.flatten(document).keys() == settings.CONFIG_FIELDS.keys()
     defaults = re.sub(r"(?m)^# Example(?:.*\n)+?# \w+ = .*", "", EXAMPLE)
     stated = tomllib.loads(re.sub(r"(?m)^# (?=\w+ = )", "", defaults))
-    assert len(settings.flatten(stated)) > 15
-    assert settings.build(stated) == settings.Config()
+    assert len(layers.flatten(stated)) > 15
+    assert layers.build(stated) == settings.Config()
 
 
 @pytest.mark.parametrize(
@@ -30,8 +30,8 @@ def test_the_example_explains_every_setting_with_its_true_default():
     ],
 )
 def test_a_typed_value_is_spelt_back_the_same(key, typed):
-    built = settings.build(settings.nest({key: settings.parse(key, typed)}))
-    assert settings.spell(functools.reduce(getattr, key.split("."), built)) == typed
+    built = layers.build(layers.nest({key: layers.parse(key, typed)}))
+    assert layers.spell(functools.reduce(getattr, key.split("."), built)) == typed
 
 
 def test_nothing_that_a_terminal_obeys_is_printable():
@@ -42,4 +42,4 @@ def test_nothing_that_a_terminal_obeys_is_printable():
     ("key", "typed", "value"), [("temperature", ".7", 0.7), ("seed", "007", 7)]
 )
 def test_numbers_as_people_type_them(key, typed, value):
-    assert settings.parse(f"sampling.{key}", typed) == value
+    assert layers.parse(f"sampling.{key}", typed) == value

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.support import checkpoint, tiny
-from tui import settings
+from tui import layers, settings
 from tui.errors import DeckError
 from tui.hub.safetensors import read_index
 from tui.library import pairing, placement
@@ -37,7 +37,7 @@ def _tensors(path):
 
 
 def _settings(path):
-    settings.build(documents.read_config(path))
+    layers.build(documents.read_config(path))
 
 
 def sample(reader, folder):

@@ -6,9 +6,9 @@ import time
 import pytest
 from textual import events
 
+from tui.layers import merge
 from tui.runner.home import Home
 from tui.runner.launch import prepare
-from tui.settings import merge
 from tui.ui.app import DeckApp
 
 QUICK = {"load": {"threads": 1}, "sampling": {"max_tokens": 24, "seed": 1}}

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from tui.cli import options
-from tui.errors import DeckError, UsageError
+from tui.errors import DeckError
 
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
@@ -31,8 +31,7 @@ def command(
     """
     if context.invoked_subcommand:
         return
-    if len(values["drafts"]) > 1:
-        raise UsageError("-md may be given once. Only `draftdeck bench` compares several drafts.")
+    options.require_one_draft(values)
     from tui.runner.launch import prepare
 
     flags = options.flags_layer(values)

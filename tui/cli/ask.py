@@ -32,8 +32,7 @@ def _read_prompt(prompt: str) -> str:
 def command(prompt: str, as_json: bool, **values: Any) -> None:
     """Print one reply, and its statistics on stderr."""
     values = options.given(values)
-    if len(values["drafts"]) > 1:
-        raise UsageError("-md may be given once. Only `draftdeck bench` compares several drafts.")
+    options.require_one_draft(values)
     message = _read_prompt(prompt)
 
     from tui.cli.headless import Headless

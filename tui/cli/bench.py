@@ -31,7 +31,7 @@ def command(
 
     Unless set otherwise, replies are greedy and at most 128 tokens long.
     """
-    from tui import settings
+    from tui import layers, settings
     from tui.bench import results, suite
     from tui.bench.race import race
     from tui.cli.headless import Headless
@@ -44,7 +44,7 @@ def command(
         raise UsageError(f"There is no workload {min(unknown)}. There are: {', '.join(workloads)}.")
     cases = [case for case in cases if not only or case.workload in only]
     run = Headless(values)
-    chosen = settings.build(_DEFAULTS, run.layer)
+    chosen = layers.build(_DEFAULTS, run.layer)
     named = [run.draft(name) for name in values["drafts"] or [run.settings.draft]]
     drafts = list(dict.fromkeys([settings.OFF, settings.LOOKUP, *named]))
     laps: list[Lap] = []

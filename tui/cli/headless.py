@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from tui import settings
+from tui import layers, settings
 from tui.cli import options
 from tui.cli.output import Status
 from tui.errors import Cancelled, DeckError, UsageError
@@ -27,8 +27,8 @@ class Headless:
         self.warnings: list[str] = []
         self.interrupted = False
         _, start = self.home.starting_point(self._flags, values["profile"])
-        self.layer = settings.merge(self.home.config_layer, start, self._flags)
-        self.settings = settings.build(self.layer)
+        self.layer = layers.merge(self.home.config_layer, start, self._flags)
+        self.settings = layers.build(self.layer)
         if self.settings.target is None:
             raise UsageError("No model is chosen. Name one with -m; `draftdeck models` lists them.")
         self._job = Transfer(self.status.transfer)

@@ -1,81 +1,57 @@
 """The flags that the app, `ask` and `bench` share, and how they become settings."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from tui.errors import DeckError, UsageError
+from tui.settings import OFF, PROFILE_FIELDS, Field, Flag
 
 if TYPE_CHECKING:
+    from tui.layers import Layer
     from tui.runner.home import Home
-    from tui.settings import Layer
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
-
-
-@dataclass(frozen=True)
-class _Flag:
-    names: str
-    key: str
-    metavar: str | None  # None for a switch
-    help: str
-
-    @property
-    def variable(self) -> str:
-        return self.key.replace(".", "_")
-
-
-_FLAGS = (
-    _Flag("-m --model", "target", "MODEL", "The target: a path, a name or owner/repo[:QUANT]."),
-    _Flag("--system", "system", "TEXT", "The system prompt."),
-    _Flag("-c --ctx-size", "load.ctx_size", "N", "Context in tokens. Default: up to 8192."),
-    _Flag("-n --max-tokens", "sampling.max_tokens", "N", "Longest reply; -1 for no limit."),
-    _Flag("-t --threads", "load.threads", "N", "CPU threads."),
-    _Flag("--temp", "sampling.temperature", "X", "Temperature; 0 is greedy. Default: 0.8."),
-    _Flag("--top-k", "sampling.top_k", "N", "Default: 40; 0 keeps all."),
-    _Flag("--top-p", "sampling.top_p", "X", "Default: 0.95."),
-    _Flag("--min-p", "sampling.min_p", "X", "Default: 0.05."),
-    _Flag("--repeat-penalty", "sampling.repeat_penalty", "X", "Default: 1, which is off."),
-    _Flag("--presence-penalty", "sampling.presence_penalty", "X", "Default: 0."),
-    _Flag("--frequency-penalty", "sampling.frequency_penalty", "X", "Default: 0."),
-    _Flag("--repeat-last-n", "sampling.repeat_last_n", "N", "Tokens that the penalties see."),
-    _Flag("-s --seed", "sampling.seed", "N", "Default: -1, a new one for each reply."),
-    _Flag("--draft-tokens", "speculation.draft_tokens", "N", "Always guess, up to N a round."),
-    _Flag("--exact/--no-exact", "speculation.exact", None, "Insist on exact, or allow any width."),
-    _Flag("--lookup/--no-lookup", "speculation.lookup", None, "Use lookup beside a draft model."),
-    _Flag("--think/--no-think", "prompt.thinking", None, "For models that can reason first."),
-    _Flag("--chat-template", "prompt.template", "FILE", "A Jinja template in the model's place."),
-    _Flag("-ngl --gpu-layers --n-gpu-layers", "load.gpu_layers", "N", "Target layers on the GPU."),
-    _Flag("-ngld --gpu-layers-draft", "load.draft_gpu_layers", "N", "Draft layers on the GPU."),
-    _Flag("-dev --device", "load.devices", "A,B", "Devices to use, or none."),
-    _Flag("-ts --tensor-split", "load.tensor_split", "X,Y", "Each device's share of the layers."),
-    _Flag("-ctk --cache-type", "load.cache_type", "TYPE", "f16, q8_0 or q4_0."),
-    _Flag("--kernels", "load.kernels", "WHOSE", "CPU kernels: auto (the default), own or stock."),
-    _Flag("--rpc", "load.rpc", "HOST:PORT,…", "Workers that hold part of the target."),
-)
+_FLAGGED = [(field, field.flag) for field in PROFILE_FIELDS.values() if field.flag]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
+def _variable(field: Field) -> str:
+    return field.key.replace(".", "_")
+
+
+def _help(field: Field, flag: Flag) -> str:
+    if flag.repeats:
+        return f"{field.sentence} May repeat."
+    if flag.metavar and field.default not in (None, ()):
+        return f"{field.sentence} Default: {field.default}."
+    return field.sentence
+
+
 def model_options(command: _Command) -> _Command:
-    options = [
+    model, *others = (
         click.option(
-            *flag.names.split(), flag.variable, metavar=flag.metavar, default=None, help=flag.help
+            *flag.names.split(),
+            _variable(field),
+            metavar=flag.metavar,
+            multiple=flag.repeats,
+            default=None,
+            help=_help(field, flag),
         )
-        for flag in _FLAGS
-    ]
-    draft_help = "The draft: a model, lookup (the default) or off."
-    options[1:1] = [
+        for field, flag in _FLAGGED
+    )
+    draft_help = PROFILE_FIELDS["draft"].sentence
+    pairing = (
+        model,
         click.option(
             "-md", "--model-draft", "drafts", metavar="MODEL", multiple=True, help=draft_help
         ),
         click.option("--no-speculation", is_flag=True, help="Decode plainly."),
         click.option("--profile", metavar="NAME", help="Start from a saved profile."),
-        click.option("--stop", metavar="TEXT", multiple=True, help="Ends a reply. May repeat."),
-    ]
-    for option in reversed(options):
+    )
+    for option in reversed([*pairing, *others]):
         command = option(command)
     return command
 
@@ -88,32 +64,46 @@ def given(values: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def require_one_draft(values: dict[str, Any]) -> None:
+    if len(values["drafts"]) > 1:
+        raise UsageError("-md may be given once. Only `draftdeck bench` compares several drafts.")
+
+
+def _value(field: Field, flag: Flag, typed: Any) -> object:
+    from tui import layers, text
+
+    if flag.repeats:
+        return [text.wellformed(item) for item in typed] or None
+    typed = flag.synonyms.get(typed, typed)
+    if field.key == "system":
+        return typed and text.wellformed(typed)
+    if isinstance(typed, str) and typed.strip() and not flag.verbatim:
+        return layers.parse(field.key, typed)
+    return typed
+
+
 def flags_layer(values: dict[str, Any]) -> "Layer":
-    from tui import files, settings, text
+    from tui import files, layers
 
     flat: dict[str, Any] = {}
-    labels = {"draft": "--model-draft", "sampling.stop": "--stop"}
-    for flag in _FLAGS:
-        value = values[flag.variable]
-        labels[flag.key] = next(name for name in flag.names.split() if name.startswith("--"))
-        if flag.key.endswith("gpu_layers") and value in ("all", "auto"):
-            value = {"all": "-1", "auto": None}[value]
-        if flag.key == "system":
-            value = value and text.wellformed(value)
-        elif isinstance(value, str) and value.strip() and flag.key != "target":
-            value = settings.parse(flag.key, value)
-        flat[flag.key] = value
-    flat["sampling.stop"] = [text.wellformed(stop) for stop in values["stop"]] or None
-    flat["draft"] = settings.OFF if values["no_speculation"] else (values["drafts"] or [None])[-1]
+    labels = {"draft": "--model-draft"}
+    for field, flag in _FLAGGED:
+        flat[field.key] = _value(field, flag, values[_variable(field)])
+        labels[field.key] = next(name for name in flag.names.split() if name.startswith("--"))
+    if values["no_speculation"]:
+        flat["draft"] = OFF
+    elif values["drafts"]:
+        flat["draft"] = values["drafts"][-1]
     for key, value in flat.items():
         try:
             if value is not None:
-                settings.check_value(key, value, labels[key])
+                layers.check_value(key, value, labels[key])
         except DeckError as error:
             raise UsageError(str(error)) from None
-    if "{" not in (flat["prompt.template"] or "{"):  # it may be saved in a profile, elsewhere
-        flat["prompt.template"] = str(files.expand(flat["prompt.template"]).absolute())
-    return settings.nest(flat)
+    template = flat["prompt.template"]
+    if template and "{" not in template:  # a path, which may be saved in a profile elsewhere
+        flat["prompt.template"] = str(files.expand(template).absolute())
+    return layers.nest(flat)
 
 
 def open_home() -> "Home":

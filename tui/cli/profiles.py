@@ -68,7 +68,7 @@ def show(name: str) -> None:
 @options.model_options
 def save(name: str, **values: Any) -> None:
     """Save these flags as a profile, or change the ones given in it."""
-    from tui import files, settings
+    from tui import files, layers, settings
     from tui.library.catalog import NotOnDisk
 
     values = options.given(values)
@@ -81,7 +81,7 @@ def save(name: str, **values: Any) -> None:
                 continue  # it is fetched when the profile is first used
     stored = home.profiles.load(name) if files.exists(home.profiles.path(name)) else None
     base = home.profiles.load(values["profile"]) if values["profile"] else stored
-    layer = settings.merge(base or {}, flags)
+    layer = layers.merge(base or {}, flags)
     if "target" not in layer:
         raise UsageError("A profile needs a model. Name one with -m.")
     home.profiles.save(name, layer, stored)

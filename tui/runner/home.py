@@ -4,11 +4,12 @@ import contextlib
 import functools
 from pathlib import Path
 
-from tui import settings
+from tui import layers, settings
 from tui.errors import DeckError
 from tui.hub.owned import Owned
+from tui.layers import Layer
 from tui.library.catalog import Catalog
-from tui.settings import Config, Layer
+from tui.settings import Config
 from tui.store import documents
 from tui.store.chats import Chats
 from tui.store.paths import Paths
@@ -30,7 +31,7 @@ class Home:
 
     @functools.cached_property
     def config(self) -> Config:
-        return settings.build(self.config_layer)
+        return layers.build(self.config_layer)
 
     @functools.cached_property
     def catalog(self) -> Catalog:

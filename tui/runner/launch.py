@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from tui import settings
+from tui import layers, settings
 from tui.errors import DeckError
+from tui.layers import Layer
 from tui.library.catalog import NotOnDisk
 from tui.library.info import ModelInfo
 from tui.runner.home import Home
-from tui.settings import Layer
 from tui.store.chat import Chat
 
 
@@ -34,7 +34,7 @@ def prepare(
         if profile is not None:
             raise
         launch.notices.append(str(error))
-    launch.layer = settings.merge(start, flags)
+    launch.layer = layers.merge(start, flags)
     target, draft = (_check(home, flags.get(key)) for key in ("target", "draft"))
     if target and draft:
         from tui.library.pairing import require_compatible

@@ -5,9 +5,10 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from tui import files, settings, text
+from tui import files, layers, settings, text
 from tui.errors import DeckError
-from tui.settings import Config, Layer, Settings
+from tui.layers import Layer
+from tui.settings import Config, Settings
 
 VERSION = 1
 MAX_BYTES = 1 << 20
@@ -41,7 +42,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def read_layer(path: Path, shape: type[Settings]) -> Layer:
     layer = read_toml(path)
-    settings.check(layer, str(path), shape)
+    layers.check(layer, str(path), shape)
     return layer
 
 
@@ -54,13 +55,13 @@ def anchored(layer: Layer, folder: Path) -> Layer:
         is_path = always or value.startswith(".") or os.path.isfile(path)  # noqa: PTH113
         return os.path.normpath(path) if is_path and not named else value
 
-    flat = settings.flatten(layer)
+    flat = layers.flatten(layer)
     for key in ("target", "draft", "prompt.template"):
         if key in flat and "{" not in flat[key] and "\0" not in flat[key]:
             flat[key] = anchor(flat[key])
     if "model_dirs" in flat:
         flat["model_dirs"] = [anchor(value, always=True) for value in flat["model_dirs"]]
-    return settings.nest(flat)
+    return layers.nest(flat)
 
 
 def read_config(path: Path) -> Layer:

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import tomli_w
 
-from tui import files, settings, text
+from tui import files, layers, text
 from tui.errors import DeckError, os_reason
-from tui.settings import Layer, Settings
+from tui.layers import Layer
+from tui.settings import Settings
 from tui.store import documents
 
 _NAME = re.compile(
@@ -59,14 +60,14 @@ class Profiles:
         """`loaded` is the profile as the caller last saw it. Given that, only the caller's own
         changes are written, so what another copy has saved in the meantime stays.
         """
-        path, values = self.path(name), settings.flatten(layer)
-        settings.check(layer, str(path))
+        path, values = self.path(name), layers.flatten(layer)
+        layers.check(layer, str(path))
         with files.locked(self._folder / "profiles"):
             # Reading first also refuses a newer or broken file, whose content would be lost.
             stored = documents.read_layer(path, Settings) if files.exists(path) else None
             if stored is not None and loaded is not None:
-                values = settings.flatten(stored) | settings.changes(loaded, layer)
-            document = {"version": documents.VERSION, **settings.nest(values)}
+                values = layers.flatten(stored) | layers.changes(loaded, layer)
+            document = {"version": documents.VERSION, **layers.nest(values)}
             try:
                 data = tomli_w.dumps(document).encode()
             except UnicodeError:

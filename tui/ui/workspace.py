@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tui import settings
+from tui import layers
+from tui.layers import Layer
 from tui.library.info import ModelInfo
 from tui.library.pairing import Verdict
 from tui.monitor.readings import Readings
@@ -13,7 +14,7 @@ from tui.runner.conversation import Conversation
 from tui.runner.events import Draft, Event, draft_key
 from tui.runner.launch import Launch
 from tui.runner.runner import Runner
-from tui.settings import LOOKUP, OFF, Config, Layer
+from tui.settings import LOOKUP, OFF, Config
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Workspace:
     @layer.setter
     def layer(self, layer: Layer) -> None:
         self._layer = layer
-        self._built = settings.build(self.home.config_layer, layer)
+        self._built = layers.build(self.home.config_layer, layer)
 
     @property
     def settings(self) -> Config:
@@ -63,7 +64,7 @@ class Workspace:
 
     def change(self, values: dict[str, object]) -> None:
         """Set settings by their dotted keys. None unsets one."""
-        self.layer = settings.nest(settings.flatten(self.layer) | values)
+        self.layer = layers.nest(layers.flatten(self.layer) | values)
         if "system" in values:
             self.chat_system = None
 

@@ -3,14 +3,14 @@
 import functools
 import re
 
-from tui import files, settings, text
+from tui import files, layers, settings, text
 from tui.errors import DeckError
-from tui.settings import Field, Settings
+from tui.settings import Field
 from tui.ui.actions.base import Actions, background
 from tui.ui.screens.dialog import Prompt, Question
 from tui.ui.screens.picker import Choice, Picker
 
-FIELDS = {field.key: field for field in settings.fields(Settings)}
+FIELDS = settings.PROFILE_FIELDS
 _KEYS = {"ctrl+f": "default", "ctrl+r": "rename", "ctrl+d": "delete"}
 
 
@@ -88,7 +88,7 @@ class Configuring(Actions):
             self.workspace.profile = new_name
 
     def _value(self, key: str) -> str:
-        return settings.spell(functools.reduce(getattr, key.split("."), self.workspace.settings))
+        return layers.spell(functools.reduce(getattr, key.split("."), self.workspace.settings))
 
     async def do_set(self, argument: str) -> None:
         workspace = self.workspace
@@ -97,7 +97,7 @@ class Configuring(Actions):
             await self._edit(_field(key), typed or None)
         key = ""
         while not argument:
-            own = settings.flatten(workspace.layer)
+            own = layers.flatten(workspace.layer)
             choices = [
                 Choice(k, k, self._value(k) or "unset", _help(f), "accent" if k in own else "muted")
                 for k, f in FIELDS.items()
@@ -123,9 +123,9 @@ class Configuring(Actions):
         if field.key in ("target", "draft"):
             self.app.perform("model" if field.key == "target" else "draft", typed or "lookup")
             return
-        value = settings.parse(field.key, typed)
+        value = layers.parse(field.key, typed)
         if value is not None:
-            settings.check_value(field.key, value, field.key)
+            layers.check_value(field.key, value, field.key)
         self.workspace.change({field.key: value})
         if field.key.startswith("speculation.") and self.workspace.target:
             await self.app.drafting.choose(self.runner.pairing.wanted)

@@ -5,13 +5,14 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
-from tui import files, settings
+from tui import files, layers
 from tui.errors import Cancelled, DeckError, explain
+from tui.layers import Layer
 from tui.library import placement
 from tui.library.info import ModelInfo
 from tui.runner.events import Draft, draft_setting
 from tui.runner.fetch import find_draft, find_model
-from tui.settings import LOOKUP, OFF, Layer
+from tui.settings import LOOKUP, OFF
 from tui.ui.actions.base import Actions, background
 from tui.ui.screens.dialog import Question
 
@@ -60,7 +61,7 @@ class Loading(Actions):
         self, layer: Layer, profile: str | None, saved: Layer | None, cautious: bool = False
     ) -> None:
         """Take up a pairing. `saved` is its profile as stored. `cautious`: nobody asked for it."""
-        chosen = settings.build(self.home.config_layer, layer)
+        chosen = layers.build(self.home.config_layer, layer)
         name, home, fetch = chosen.target or "", self.home, self.app.fetching.run
         async with self.preparing():
             model = await fetch(name, lambda job: find_model(home, name, True, job), needed=True)
@@ -125,8 +126,8 @@ class Loading(Actions):
         if request is None or self._latest is not request:
             raise Cancelled
         before, loaded = workspace.settings.load, runner.pairing.target
-        meanwhile = settings.changes(self._asked_with, workspace.layer)
-        workspace.layer = settings.nest(settings.flatten(layer) | meanwhile)
+        meanwhile = layers.changes(self._asked_with, workspace.layer)
+        workspace.layer = layers.nest(layers.flatten(layer) | meanwhile)
         workspace.change({"target": model.path, "draft": draft_setting(draft)})
         workspace.note_draft(draft)
         workspace.profile, workspace.target = profile, model
@@ -142,7 +143,7 @@ class Loading(Actions):
 
     async def _fitted(self, model: ModelInfo, draft: Draft, layer: Layer) -> Layer:
         """The settings to load with, after asking the user if memory is short."""
-        runner, load = self.runner, settings.build(self.home.config_layer, layer).load
+        runner, load = self.runner, layers.build(self.home.config_layer, layer).load
         if runner.pairing.target is None:  # a worker answers one client at a time
             await asyncio.wrap_future(runner.submit(lambda: runner.hardware.survey(load.rpc)))
         elif load.rpc != runner.load_settings.rpc:
@@ -162,7 +163,7 @@ class Loading(Actions):
         answer = await self.app.ask(question)
         if answer is None:
             raise Cancelled
-        return settings.merge(layer, {"load": {"ctx_size": smaller}}) if answer == "s" else layer
+        return layers.merge(layer, {"load": {"ctx_size": smaller}}) if answer == "s" else layer
 
     async def remember(self) -> None:
         target, profile = self.workspace.target, self.workspace.profile
