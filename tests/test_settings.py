@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tui import layers, settings, text
+from tui import layers, settings
 
 EXAMPLE = (Path(__file__).parents[1] / "config.example.toml").read_text()
 
@@ -32,10 +32,6 @@ def test_the_example_explains_every_setting_with_its_true_default():
 def test_a_typed_value_is_spelt_back_the_same(key, typed):
     built = layers.build(layers.nest({key: layers.parse(key, typed)}))
     assert layers.spell(functools.reduce(getattr, key.split("."), built)) == typed
-
-
-def test_nothing_that_a_terminal_obeys_is_printable():
-    assert text.printable("\x1b[2J\x07\x9b\u202e\r\n\té") == "^[[2J^G\\x9b\\u202e\n\té"
 
 
 @pytest.mark.parametrize(

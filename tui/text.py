@@ -1,16 +1,11 @@
 """Turning bytes into text, and text and numbers into something safe to show."""
 
-import codecs
 import difflib
 import time
 from collections.abc import Iterable
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Left to choose among all encodings, a detector takes a short Western text for almost anything.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _BIDI_OVERRIDES = (*range(0x202A, 0x202F), *range(0x2066, 0x206A))
 _VISIBLE = {
     **{code: f"^{chr(code ^ 0x40)}" for code in (*range(0x20), 0x7F) if chr(code) not in "\n\t"},
@@ -21,11 +16,11 @@ _VISIBLE = {
 
 
 def decode(data: bytes, errors: str = "replace") -> str:
-    """Text from a file that any editor saved: BOMs are honoured and line ends become LF."""
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
-    if encoding == "utf-8-sig" and len(data) >= 4 and data[:4].count(0) == 2:
-        encoding = {(0, 0): "utf-16-le"}.get((data[1], data[3]), encoding)
-        encoding = {(0, 0): "utf-16-be"}.get((data[0], data[2]), encoding)
+    """Text from a file in Unicode or Windows-1252, with its line ends as LF."""
+    import chardet  # slow to import
+
+    found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
+    encoding = found["encoding"] or "utf-8"  # None stands for binary data
     return data.decode(encoding, errors).replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -56,8 +51,12 @@ def size(count: float) -> str:
 def parameters(count: float) -> str:
     """A parameter count as model names give it: 135M, 1.7B, 32B."""
     if count >= 999.5e6:
-        return f"{count / 1e9:.{int(count < 9.95e9)}f}B"
+        return f"{count / 1e9:.1f}B" if count < 9.95e9 else f"{count / 1e9:.0f}B"
     return f"{count / 1e6:.0f}M" if count >= 1e6 else f"{count / 1e3:.0f}K"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -43,7 +43,8 @@ def test_flags_override_the_profile_which_overrides_the_config(home, cli, models
     [
         (b"\xef\xbb\xbfa\r\nb\r\n", "a\nb"),
         ("é".encode("utf-16"), "é"),
-        (b"a\xffb", "a\ufffdb"),
+        (b"caf\xe9", "café"),
+        (b"a\x81b", "a\ufffdb"),
     ],
 )
 def test_input_from_any_editor(cli, models, monkeypatch, data, message):

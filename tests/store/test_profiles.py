@@ -16,7 +16,9 @@ def write(home):
     return put
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+)
 def test_hand_edited_files(home, write, encoding):
     write(PROFILE.replace("\n", "\r\n").encode(encoding))
     beside = write("", "m").rename(home.paths.profiles / "m.gguf")
@@ -34,7 +36,7 @@ def test_hand_edited_files(home, write, encoding):
         ('target = "m"\nsampling = 1', "must be a table"),
         ("system = 'x'", "target is missing"),
         ("target = ", "not valid TOML"),
-        (b"target = '\xe9'", "not UTF-8"),
+        (b"target = '\x81'", "not UTF-8"),
         ("#" * (1 << 21), "larger than the limit"),
     ],
     ids=lambda value: repr(value[-20:]),

@@ -137,4 +137,4 @@ def _compare_tokens(target: _Tokens, draft: _Tokens) -> tuple[str, bool]:
     if extra > min(max(_SPARE_TOKENS, _SPARE_SHARE * shared), shared):
         return f"one has {extra:,} ordinary tokens that the other lacks", True
     added = len(differing) + abs(len(ours) - len(theirs))
-    return f"but for {added:,} added or padding token{'s' * (added != 1)}", False
+    return f"but for {text.counted(added, 'added or padding token')}", False

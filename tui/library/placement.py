@@ -52,7 +52,7 @@ class Placement:
         if len(used) == 1:
             return f"all on {next(iter(used))}"
         return ", ".join(
-            f"{count} layer{'s' * (count > 1)} on {name}" for name, count in used.items()
+            f"{text.counted(count, 'layer')} on {name}" for name, count in used.items()
         )
 
 

@@ -26,7 +26,9 @@ def read_toml(path: Path) -> dict[str, Any]:
                 raise ValueError("a key has too many parts")
         document = tomllib.loads(content)
     except UnicodeError:
-        raise DeckError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+        raise DeckError(
+            f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8."
+        ) from None
     except (ValueError, RecursionError) as error:
         raise DeckError(f"{path} is not valid TOML: {error}.") from None
     version = document.pop("version", VERSION)

@@ -2,8 +2,10 @@
 
 import functools
 import os
+import tomllib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.style import Style
@@ -65,9 +67,8 @@ class Palette:
         )
 
 
-def _read(path: Path, known: dict[str, Palette]) -> Palette:
+def _parse(document: dict[str, Any], path: Path, known: dict[str, Palette]) -> Palette:
     """Colours that a theme leaves out come from the dark or the light theme."""
-    document = read_toml(path)
     dark, given = document.pop("dark", True), document.pop("colors", {})
     if not isinstance(dark, bool) or not isinstance(given, dict):
         raise DeckError(f"{path}: dark must be true or false, and colors must be a table.")
@@ -90,9 +91,13 @@ def load(folder: Path) -> tuple[dict[str, Palette], list[str]]:
     """The built-in themes and the user's, and what is wrong with those that are left out."""
     palettes: dict[str, Palette] = {}
     problems = []
-    for path in (*sorted(_BUILT_IN.glob("*.toml")), *sorted(folder.glob("*.toml"))):
+    for path in sorted(_BUILT_IN.glob("*.toml")):
+        document = tomllib.loads(path.read_text(encoding="utf-8"))
+        del document["version"]
+        palettes[path.stem] = _parse(document, path, palettes)
+    for path in sorted(folder.glob("*.toml")):
         try:
-            palettes[path.stem] = _read(path, palettes)
+            palettes[path.stem] = _parse(read_toml(path), path, palettes)
         except DeckError as error:
             problems.append(str(error))
     return palettes, problems
