@@ -1,5 +1,6 @@
 import pytest
 
+from tui import layers
 from tui.errors import DeckError
 
 PROFILE = 'target = "m.gguf"\nsystem = "é"\n[sampling]\ntemperature = 1\n'
@@ -79,3 +80,16 @@ def test_a_full_disk_leaves_the_old_profile_whole(home, monkeypatch):
         home.profiles.save("p", {"target": "new"})
     assert home.profiles.load("p") == {"target": "old"}
     assert not list(home.paths.profiles.glob(".*.part"))
+
+
+@pytest.mark.parametrize(
+    "section", ["[sampling]\ntop_k = 7", "sampling.top_k = 7", "sampling = {top_k = 7}"]
+)
+def test_saving_changes_only_the_lines_that_it_must(home, write, section):
+    path = write(f"# mine\ntarget = '~/m.gguf'  # the big one\ndraft = 'small'\n{section}  # few\n")
+    seen = home.profiles.load("p")
+    changed = {"system": 'a\n\x1b"', "sampling.seed": 1, "load.rpc": ["a:1"], "draft": None}
+    home.profiles.save("p", layers.apply(seen, changed), seen)
+    assert home.profiles.load("p") == layers.apply(seen, changed)
+    assert path.read_text().startswith("# mine\ntarget = '~/m.gguf'  # the big one\n")
+    assert "# few" in path.read_text()

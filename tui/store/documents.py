@@ -1,7 +1,8 @@
-"""Reading the TOML files that people edit by hand."""
+"""Reading and changing the TOML files that people edit by hand."""
 
 import os
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,21 @@ def read_layer(path: Path, shape: type[Settings]) -> Layer:
     layer = read_toml(path)
     layers.check(layer, str(path), shape)
     return layer
+
+
+def edited(path: Path, changes: Mapping[str, Any]) -> str:
+    """The file's text with some dotted keys set, or unset by None. Comments and order stay."""
+    import tomlkit  # slow to import
+
+    document = tomlkit.parse(text.decode(files.read_limited(path, MAX_BYTES)))
+    for key, value in changes.items():
+        section, _, name = key.rpartition(".")
+        table = document.setdefault(section, tomlkit.table()) if section else document
+        if value is None:
+            table.pop(name, None)
+        else:
+            table[name] = value
+    return tomlkit.dumps(document)
 
 
 def anchored(layer: Layer, folder: Path) -> Layer:

@@ -60,19 +60,20 @@ class Profiles:
         """`loaded` is the profile as the caller last saw it. Given that, only the caller's own
         changes are written, so what another copy has saved in the meantime stays.
         """
-        path, values = self.path(name), layers.flatten(layer)
+        path = self.path(name)
         layers.check(layer, str(path))
         with files.locked(self._folder / "profiles"):
-            # Reading first also refuses a newer or broken file, whose content would be lost.
-            stored = documents.read_layer(path, Settings) if files.exists(path) else None
-            if stored is not None and loaded is not None:
-                values = layers.flatten(stored) | layers.changes(loaded, layer)
-            document = {"version": documents.VERSION, **layers.nest(values)}
+            if files.exists(path):
+                # Reading first also refuses a newer or broken file, whose content would be lost.
+                stored = documents.read_layer(path, Settings)
+                changes = layers.changes(stored if loaded is None else loaded, layer)
+                content = documents.edited(path, changes)
+            else:
+                content = tomli_w.dumps({"version": documents.VERSION, **layer})
             try:
-                data = tomli_w.dumps(document).encode()
+                files.write_atomic(path, content.encode())
             except UnicodeError:
                 raise DeckError(f"Can't write {path}: a path in it isn't valid UTF-8.") from None
-            files.write_atomic(path, data)
 
     def rename(self, name: str, new_name: str) -> None:
         with files.locked(self._folder / "profiles"):
