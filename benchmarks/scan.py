@@ -12,7 +12,7 @@ from tui.library.catalog import Catalog
 
 
 def _fill(folder: Path, original: Path, count: int) -> None:
-    """Only the header is copied. The weights are a hole in the file, which no scan reads."""
+    """Only the header is copied. The weights, which a scan only samples, are a hole."""
     data = original.read_bytes()
     header = data[: data.rindex(b"blk.1.ffn_down.weight") + 4096]
     folder.mkdir()

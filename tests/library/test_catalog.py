@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import struct
 from pathlib import Path
@@ -131,3 +132,12 @@ def test_a_moved_file_is_found_again(home, models):
     (home.paths.models / "sub").mkdir()
     moved = shutil.move(models["big"], home.paths.models / "sub")
     assert home.catalog.find_moved(str(models["big"])).path == moved
+
+
+def test_fine_tunes_of_one_size_and_time_differ_and_a_moved_file_does_not(home, tmp_path):
+    paths = [tiny.write(tmp_path / f"{noise}/m.gguf", noise=noise) for noise in (0.1, 0.2)]
+    for path in paths:
+        os.utime(path, ns=(1, 1))
+    first, second = (home.catalog.find(str(path)) for path in paths)
+    assert first.size_bytes == second.size_bytes and first.key != second.key
+    assert home.catalog.find(str(paths[0].rename(tmp_path / "moved.gguf"))).key == first.key

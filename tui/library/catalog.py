@@ -16,7 +16,7 @@ from tui.library.info import ModelInfo
 from tui.library.refs import HubRef, parse_ref
 from tui.library.stores import Found, discover
 
-_CACHE_FORMAT = 2  # raise it when an entry gains a field
+_CACHE_FORMAT = 3  # raise it when an entry gains a field
 
 
 class NotOnDisk(DeckError):

@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 from typing import TypeVar
 
 from tui import files
-from tui.library.header import BadFile, Header, Tensor, read_header
+from tui.library.header import BadFile, Header, Tensor, read_header, sample_weights
 from tui.library.info import QUANTIZATION, SHARD, ModelInfo, Shape, Vocabulary
 
 _AnyPath = TypeVar("_AnyPath", bound=PurePath)
@@ -53,7 +53,7 @@ def describe(path: Path) -> ModelInfo:
             except OSError:
                 continue  # reading it names the cause
             size, modified = size + status.st_size, max(modified, status.st_mtime_ns)
-        header = _read_all(paths)
+        header, sample = _read_all(paths)
     except BadFile as error:
         return ModelInfo(name=name, path=str(path), problem=str(error), size_bytes=size)
     family = header.text("general.architecture")[:64]
@@ -72,6 +72,7 @@ def describe(path: Path) -> ModelInfo:
         context=header.number(f"{family}.context_length"),
         shards=len(paths),
         modified=modified,
+        sample=sample,
         vocabulary=Vocabulary(
             header.text("tokenizer.ggml.model")[:64],
             header.vocabulary_size,
@@ -81,8 +82,10 @@ def describe(path: Path) -> ModelInfo:
     )
 
 
-def _read_all(paths: list[Path]) -> Header:
+def _read_all(paths: list[Path]) -> tuple[Header, str]:
+    """One header for all shards, and a sample of their weights."""
     header = read_header(paths[0])
+    sample = sample_weights(paths[0], header)
     if (count := header.number("split.count", 1)) > len(paths):
         raise BadFile(
             f"is missing a shard: it is one of {count} files, which must lie together "
@@ -90,10 +93,12 @@ def _read_all(paths: list[Path]) -> Header:
         )
     for path in paths[1:]:
         try:
-            header.tensors += read_header(path).tensors
+            shard = read_header(path)
+            header.tensors += shard.tensors
+            sample += sample_weights(path, shard)
         except BadFile as error:
             raise BadFile(f"has a bad shard: {path.name} {error}") from None
-    return header
+    return header, sample
 
 
 def _unknown(family: str) -> str | None:

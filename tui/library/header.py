@@ -17,6 +17,7 @@ MAX_TENSORS = 65_536
 MAX_ITEMS = 4_000_000
 MAX_STRING_BYTES = 64 << 20
 VOCABULARY_BLOCK = 2048
+_SAMPLE_BYTES = 1024
 
 TOKENS = "tokenizer.ggml.tokens"
 TOKEN_TYPES = "tokenizer.ggml.token_type"
@@ -49,6 +50,7 @@ class Header:
     # One digest for each block of token texts, so that most pairs are judged without a re-read.
     vocabulary_blocks: list[str] = field(default_factory=list)
     file_size: int = 0
+    weights_start: int = 0
 
     def number(self, key: str, default: int = 0) -> int:
         value = self.metadata.get(key)
@@ -68,6 +70,19 @@ def read_header(path: Path, with_tokens: bool = False) -> Header:
             return _Reader(handle, with_tokens).read()
     except OSError as error:
         raise BadFile(f"is unreadable: {os_reason(error)}") from error
+
+
+def sample_weights(path: Path, header: Header) -> str:
+    """A digest of a little of each tensor, since a fine-tune may have changed only some."""
+    digest = hashlib.sha256()
+    try:
+        with path.open("rb", buffering=0) as handle:
+            for tensor in header.tensors:
+                handle.seek(header.weights_start + tensor.offset + tensor.size // 2)
+                digest.update(handle.read(min(_SAMPLE_BYTES, tensor.size // 2)))
+    except OSError as error:
+        raise BadFile(f"is unreadable: {os_reason(error)}") from error
+    return digest.hexdigest()[:16]
 
 
 def _what_else(start: bytes) -> str:
@@ -208,6 +223,7 @@ class _Reader:
         if not isinstance(alignment, int) or alignment <= 0 or alignment & (alignment - 1):
             raise BadFile("is damaged: its alignment is not a power of two")
         start = self._at + -self._at % alignment
+        self._header.weights_start = start
         needed = start + max(tensor.offset + tensor.size for tensor in self._header.tensors)
         if needed > self._header.file_size:
             raise BadFile(

@@ -49,6 +49,7 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     context: int = 0
     shards: int = 1
     modified: int = 0
+    sample: str = ""  # a digest of some of every tensor
     vocabulary: Vocabulary = Vocabulary()
     shape: Shape = Shape()
 
@@ -66,6 +67,11 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     @property
     def key(self) -> str:
         """Identifies these weights wherever the file lies, for keeping measurements."""
+        return hashlib.sha256(f"{self.unsampled_key} {self.sample}".encode()).hexdigest()[:16]
+
+    @property
+    def unsampled_key(self) -> str:
+        """Two fine-tunes can share it. Race results that were stored under it still count."""
         facts = (self.family, self.size_bytes, self.quantization, self.modified, self.vocabulary)
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
