@@ -16,11 +16,11 @@ import numpy as np
 from tui.bench import suite
 from tui.hub.transfer import Transfer
 from tui.library.info import ModelInfo
-from tui.runner.events import Draft
-from tui.runner.fetch import find_model
-from tui.runner.home import Home
+from tui.runner.draft import LOOKUP, Draft
 from tui.runner.runner import Runner
-from tui.settings import LOOKUP, Load, Speculation
+from tui.session.fetch import find_model
+from tui.session.home import Home
+from tui.settings import Load, Settings
 from tui.store.paths import Paths
 
 COMMAND = (sys.executable, "-m", "tui")
@@ -79,10 +79,11 @@ def scratch() -> Iterator[Path]:
 def running(target: ModelInfo, draft: Draft = LOOKUP, load: Load | None = None) -> Iterator[Runner]:
     """A runner in an empty home, so that it starts with nothing measured and nothing learned."""
     with scratch() as folder:
-        runner = Runner(Home(Paths(folder, folder, folder)), lambda event: None)
+        runner = Runner(Paths(folder, folder, folder), lambda event: None)
         try:
             progress(f"loading {target.name}")
-            runner.load(target, draft, load or Load(), Speculation()).result()
+            settings = Settings(load=load or Load())
+            runner.submit(lambda engine, c: engine.load(target, draft, settings, c)).result()
             yield runner
         finally:
             runner.close()

@@ -13,8 +13,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tui import cli
-from tui.engine.events import Round, Stats, Token
+from tui.engine.events import Round, Token
 from tui.engine.loop import Decoder
+from tui.stats import Stats
 
 TEXT = """## A heading
 

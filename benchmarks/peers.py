@@ -16,12 +16,13 @@ from typing import NamedTuple
 from benchmarks import common
 from benchmarks.common import Choices
 from tui.bench import suite
-from tui.bench.race import race
+from tui.bench.race import Course, race
 from tui.monitor.cpu import default_threads
-from tui.runner.events import Draft
+from tui.runner.draft import OFF, Draft, DraftModel
+from tui.runner.engine import Engine
 from tui.runner.reply import Request
 from tui.runner.runner import Runner
-from tui.settings import OFF, Sampling, Settings
+from tui.settings import Sampling, Settings
 
 # The pace of plain decoding doesn't depend on what is written, so a short reply shows it.
 _PLAIN_REPLY = 10
@@ -51,19 +52,22 @@ def _settings(tokens: int, system: str | None = None) -> Settings:
 
 def _tokens(runner: Runner, case: suite.Case) -> list[int]:
     request = Request(case.turns, _settings(1, case.system))
-    return runner.submit(lambda: runner.prompt(request).tokens).result()
+    return runner.submit(lambda engine, _: engine.prompt(request).tokens).result()
 
 
 def _opening(runner: Runner, choices: Choices, tokens: int) -> str:
-    vocab = runner.loaded_target().native.vocab
-    pieces = map(vocab.piece, vocab.encode(common.real_text(choices))[:tokens])
-    return b"".join(pieces).decode(errors="ignore")
+    def cut(engine: Engine, _: object) -> bytes:
+        vocab = engine.target.native.vocab
+        return b"".join(map(vocab.piece, vocab.encode(common.real_text(choices))[:tokens]))
+
+    return runner.submit(cut).result().decode(errors="ignore")
 
 
 def _ours(runner: Runner, draft: Draft, tokens: int, cold: bool = False) -> Side:
     def side(case: suite.Case) -> Pace:
-        laps = race(runner, [case], [draft], _settings(tokens), cold=cold)
-        stats = runner.submit(lambda: list(laps)).result()[0].stats
+        course = Course([case], [draft], _settings(tokens), cold=cold)
+        (lap,) = runner.submit(lambda engine, cancel: list(race(engine, course, cancel))).result()
+        stats = lap.stats
         return Pace(stats.prompt_evaluated / stats.seconds_to_first_token, stats.tokens_per_second)
 
     return side
@@ -132,7 +136,7 @@ def _sides(
             plain = name.endswith("plain")
             tokens = _PLAIN_REPLY if plain else choices.tokens
             if name not in commands:
-                sides[name] = _ours(runner, OFF if plain else draft, tokens, cold)
+                sides[name] = _ours(runner, OFF if plain else DraftModel(draft), tokens, cold)
             elif commands[name][0]:
                 server = _server(runner, list(map(str, commands[name])), tokens, context, cold)
                 sides[name] = stack.enter_context(server)

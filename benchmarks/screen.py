@@ -14,9 +14,9 @@ import psutil
 from benchmarks import common, paced
 from benchmarks.common import Choices
 from tests.support import tiny
+from tests.support.chats import store
 from tests.support.terminal import ESCAPE, F9, Terminal
 from tui.bench import suite
-from tui.store.chat import Chat, Message
 from tui.store.chats import Chats
 
 Row = tuple[str, str]
@@ -81,9 +81,7 @@ def _starts(home: Path, model: Path) -> Iterator[Row]:
 def _streams(home: Path, model: Path) -> Iterator[Row]:
     for count, pace in ((20, 20), (20, 300), (2000, 300)):
         common.progress(f"{count} messages at {pace} tokens a second")
-        turn = [("user", "Show me."), ("assistant", paced.TEXT)]
-        chat = Chat("long", None, [Message(*message) for message in turn * (count // 2)])
-        Chats(home / "chats.db").save(chat, chat.messages)
+        store(Chats(home / "chats.db"), *("Show me.", paced.TEXT) * (count // 2), title="long")
         with _open(home, "-m", model, "--continue", pace=pace) as app:
             app.wait_for("draft: lookup only")
             _until(app, " T", "go\r")
@@ -140,10 +138,8 @@ def _real(home: Path, choices: Choices) -> Iterator[Row]:
             _until(app, "tok/s", f"{case.turns[0].content}\r")
             _until(app, "· draft: ")
             app.drain(1)
-            stats = chats.load(chats.summaries()[0].id).messages[1].details["stats"]
-            ratios.append(
-                stats["tokens_per_second"] / json.loads(asked.stdout)["tokens_per_second"]
-            )
+            stats = chats.load(chats.summaries()[0].id).messages[1].details.stats
+            ratios.append(stats.tokens_per_second / json.loads(asked.stdout)["tokens_per_second"])
         yield f"The app against `ask`, {len(ratios)} prompts", f"{statistics.median(ratios):.2f}×"
 
 

@@ -1,37 +1,42 @@
 """A thousand random actions on real models, watching for leaks."""
 
-import contextlib
+import asyncio
+import gc
 import random
+from pathlib import Path
 
 import psutil
 
 from benchmarks import common
 from benchmarks.common import Choices
-from tests.support.runs import Exercise
-from tui.runner.home import Home
-from tui.runner.runner import Runner
-from tui.settings import OFF, Load, Speculation
+from tests.support.exercise import Exercise
+from tui.runner.draft import OFF
 from tui.store.paths import Paths
+
+_FLAGS = {"load": {"ctx_size": 256}, "sampling": {"max_tokens": 8}}
+
+
+async def _soak(folder: Path) -> list[tuple[int, ...]]:
+    large, small = (common.model(common.smol("135M", kind)) for kind in ("Q8_0", "Q4_0"))
+    paths, process, rows = Paths(folder, folder / "data", folder), psutil.Process(), []
+    run = Exercise(paths, [large, small], [small], _FLAGS, random.Random(0))
+    await run.start()
+    for count in range(1, 1001):
+        await run.step()
+        if count in (100, 250, 500, 750, 1000):  # in the same state each time
+            await run.session.loading.unload()
+            await run.session.loading.choose(large, OFF)
+            await run.user.rest()
+            gc.collect()
+            megabytes = process.memory_info().rss >> 20
+            rows.append((count, megabytes, process.num_threads(), process.num_fds()))
+        if count % 10 == 0:
+            common.progress(f"{count} actions")
+    run.session.close()
+    return rows
 
 
 def soak(choices: Choices) -> None:
-    large, small = (common.model(common.smol("135M", kind)) for kind in ("Q8_0", "Q4_0"))
-    process, load, rows = psutil.Process(), Load(ctx_size=256, threads=1), []
     with common.scratch() as folder:
-        home = Home(Paths(folder, folder, folder))
-        with contextlib.closing(Runner(home, lambda event: None)) as runner:
-            run = Exercise(
-                home, runner, [large, small], [small], load, Speculation(), random.Random(0), 8
-            )
-            for count in range(1, 1001):
-                run.step()
-                if count in (100, 250, 500, 750, 1000):
-                    runner.load(
-                        large, OFF, load, Speculation()
-                    ).result()  # the same state each time
-                    megabytes = process.memory_info().rss >> 20
-                    rows.append((count, megabytes, process.num_threads(), process.num_fds()))
-                if count % 10 == 0:
-                    common.progress(f"{count} actions")
-            run.conversation.close()
+        rows = asyncio.run(_soak(folder))
     common.table("Soak", ("Actions", "resident MB", "threads", "descriptors"), rows)

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from benchmarks import common
 from benchmarks.common import Choices
 from tui.bench import suite
-from tui.bench.race import Lap, race, score
-from tui.runner.events import Draft, draft_label
+from tui.bench.race import Course, Lap, race, score
+from tui.runner.draft import OFF, Draft, DraftModel
+from tui.runner.engine import Engine
+from tui.runner.jobs import CancelToken
 from tui.runner.runner import Runner
-from tui.settings import OFF, Sampling, Settings
+from tui.settings import Sampling, Settings
 
 
 def laps(
@@ -21,12 +23,14 @@ def laps(
 ) -> list[Lap]:
     settings = Settings(sampling=Sampling(temperature=temperature, max_tokens=choices.tokens))
 
-    def measure() -> list[Lap]:
+    def measure(engine: Engine, cancel: CancelToken) -> list[Lap]:
         done = []
-        for lap in race(runner, cases, [OFF, *drafts], settings, choices.runs, cold):
+        for lap in race(
+            engine, Course(cases, [OFF, *drafts], settings, choices.runs, cold), cancel
+        ):
             done.append(lap)
             speed = f"{lap.stats.tokens_per_second:.1f} tok/s"
-            common.progress(f"{lap.workload}, {draft_label(lap.draft)}: {speed}")
+            common.progress(f"{lap.workload}, {lap.draft.label}: {speed}")
         return done
 
     return runner.submit(measure).result()
@@ -41,7 +45,7 @@ def report(title: str, done: Sequence[Lap], drafts: Sequence[Draft], cold: bool 
         parts = (score(done, draft, workload) for workload in workloads)
         rows.append(
             [
-                draft_label(draft),
+                draft.label,
                 *(f"{part.speedup:.2f}" if part else "-" for part in parts),
                 f"**{whole.speedup:.2f}**",
                 f"{plain.tokens_per_second:.1f}",
@@ -64,7 +68,10 @@ def _scenario(
 ) -> None:
     small = common.model(choices.draft)
     with common.scratch() as folder:
-        drafts = [small if k == "model" else common.useless_draft(small, folder) for k in kinds]
+        drafts = [
+            DraftModel(small if k == "model" else common.useless_draft(small, folder))
+            for k in kinds
+        ]
         with common.running(common.model(target)) as runner:
             done = laps(runner, cases or suite.built_in(), drafts, choices, temperature, cold)
     report(f"{title} (runs: {choices.runs})", done, drafts, cold)

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from benchmarks import common, speed
 from benchmarks.common import Choices
 from tui.bench import suite
+from tui.runner.draft import DraftModel
 from tui.settings import Load
 
 
@@ -69,12 +70,12 @@ def _worker(stack: contextlib.ExitStack, milliseconds: int) -> str:
 
 
 def workers(choices: Choices) -> None:
-    target, draft = common.model(choices.target), common.model(choices.draft)
+    target, draft = common.model(choices.target), DraftModel(common.model(choices.draft))
     for milliseconds in (0, 5):
         with contextlib.ExitStack() as stack:
             load = Load(rpc=(_worker(stack, milliseconds), _worker(stack, milliseconds)))
             with common.running(target, load=load) as runner:
-                where = runner.loaded_target().resident.loaded.where
+                where = runner.pairing.target.where
                 done = speed.laps(runner, suite.built_in()[::2], [draft], choices)
         title = f"Two workers, {milliseconds} ms added a round trip, {where} (runs: {choices.runs})"
         speed.report(title, done, [draft])

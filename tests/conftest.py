@@ -28,7 +28,7 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """Every test has an empty machine: no settings, and no other tool's models."""
-    from tui.runner.home import Home
+    from tui.session.home import Home
 
     for name in list(os.environ):
         if name.startswith(("XDG_", "SSH_", "HF_HOME", "HF_HUB_CACHE", "HF_TOKEN", "TMUX")):

@@ -83,12 +83,16 @@ def write_new(path: Path, content: str) -> None:
     write_atomic(path, text.wellformed(content).encode())
 
 
+def lock_file(path: Path) -> Path:
+    return path.with_name(f".{path.name}.lock")
+
+
 @contextlib.contextmanager
 def locked(path: Path, seconds: float = _LOCK_SECONDS) -> Iterator[None]:
     """Keep other running copies from changing `path` during the block."""
     from filelock import FileLock, Timeout  # slow to import, and not needed for the first frame
 
-    lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=seconds)
+    lock = FileLock(lock_file(path), timeout=seconds, thread_local=False)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()

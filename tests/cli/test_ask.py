@@ -1,6 +1,7 @@
 import io
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -109,6 +110,37 @@ def test_a_closed_pipe_and_ctrl_c_end_it_quietly(models, ending):
         complaints = process.stderr.read()
         assert process.wait() == 128 + ending
     assert b"Traceback" not in complaints and b"Exception" not in complaints
+
+
+@pytest.mark.parametrize(
+    ("redirection", "status", "words"),
+    [
+        (">&-", 1, "Standard output is closed"),
+        ("> /dev/full", 1, "the disk is full"),
+        ("2>&-", 0, ""),
+        ("<&-", 0, "seed 1"),
+    ],
+)
+def test_streams_that_are_closed_or_full(models, redirection, status, words):
+    command = ("sh", "-c", f'exec "$@" {redirection}', "sh", *DRAFTDECK, *BIG)
+    done = subprocess.run([*command, "-n", "9", "-s", "1", "hi"], capture_output=True, text=True)
+    assert done.returncode == status and words in done.stderr and "Error" not in done.stderr
+    assert len(done.stdout) == (0 if status else 10)
+
+
+@pytest.mark.parametrize("importing", ["click", "numpy"])
+def test_ctrl_c_in_the_middle_of_an_import(models, importing):
+    program = f"""
+import os, sys
+def hook(event, arguments):
+    if event == "import" and arguments[0] == "{importing}":
+        os.kill(os.getpid(), 2)
+sys.addaudithook(hook)
+from tui.__main__ import main
+main()
+"""
+    done = subprocess.run([sys.executable, "-c", program, *BIG, "hi"], capture_output=True)
+    assert (done.returncode, done.stderr) == (130, b"")
 
 
 def test_escape_sequences_reach_a_terminal_as_text(tmp_path):

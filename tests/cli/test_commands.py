@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from tests.support.chats import store
 from tui.bench import suite
-from tui.store.chat import Chat, Message
 
 
 def test_models_and_drafts(cli, models):
@@ -71,8 +71,7 @@ def test_profiles(cli, models):
 
 def test_chats(home, cli, tmp_path):
     for title in ("old", "new"):
-        chat = Chat(title, None, [Message("user", f"{title} question"), Message("assistant", "so")])
-        home.chats.save(chat, chat.messages)
+        store(home.chats, f"{title} question", "so", title=title)
     cli("chats", "rename", 1, "first")
     assert [(c["id"], c["title"]) for c in cli("chats", "--json").json] == [
         (2, "new"),

@@ -5,8 +5,10 @@ import re
 import signal
 import termios
 
+import psutil
 import pytest
 
+from tests.support.chats import contents, store
 from tests.support.terminal import CTRL_Q, DRAFTDECK, Terminal
 
 STREAMING = r"tok/s · .* (\d{3,}) tokens"
@@ -18,7 +20,7 @@ def begin(terminal):
     terminal.wait_for(STREAMING)
 
 
-@pytest.mark.parametrize("ending", ["SIGHUP", "SIGTERM", "end of input"])
+@pytest.mark.parametrize("ending", ["SIGHUP", "SIGTERM", "SIGQUIT", "end of input"])
 def test_it_saves_and_exits(endless, stored_reply, ending):
     with Terminal(*DRAFTDECK, *endless, controlling=False) as terminal:
         begin(terminal)
@@ -38,6 +40,59 @@ def test_a_reply_is_stored_as_it_streams(endless, stored_reply):
         stored_reply(len(before))
         terminal.process.kill()
     assert stored_reply().startswith(before)
+
+
+def journalled(home):
+    return "".join(path.read_text() for path in home.paths.journals.glob("*.json"))
+
+
+def wait_until(terminal, condition):
+    for _ in range(300):
+        if condition():
+            return
+        terminal.drain(0.1)
+    raise AssertionError(f"it never held:\n{terminal.text}")
+
+
+def test_typed_and_queued_text_outlasts_a_kill(home, endless):
+    with Terminal(*DRAFTDECK, *endless) as terminal:
+        begin(terminal)
+        terminal.send("in the queue\rhalf typed")
+        wait_until(terminal, lambda: "half typed" in journalled(home))
+    with Terminal(*DRAFTDECK, "--continue") as terminal:
+        terminal.wait_for(r"│ in the queue +│\n│ half typed")
+    assert home.chats.summaries()[0].messages == 2
+
+
+def test_a_kill_while_an_edit_is_read_leaves_the_old_chat_and_the_edit(home, endless):
+    store(home.chats, "one", "first", "two", "second")
+    with Terminal(*DRAFTDECK, *endless, "--continue") as terminal:
+        terminal.wait_for("draft: lookup only")
+        terminal.send(f"/edit 1\r\x1b[200~{'long ' * 38_000}\x1b[201~\r")
+        terminal.wait_for(r"Reading .* \d+/\d+ tokens")
+        wait_until(terminal, lambda: "long long" in journalled(home))
+    assert contents(home.chats.load(1)) == ["one", "first", "two", "second"]
+    with Terminal(*DRAFTDECK) as terminal:
+        terminal.wait_for(r"(?s)second.*Editing.*one\[text #1")
+
+
+def test_the_screen_is_whole_again_after_a_stop_and_a_continue(models):
+    with Terminal(*DRAFTDECK, "-m", "big") as terminal:
+        terminal.wait_for("draft: lookup only")
+        for stop in (signal.SIGTSTP, signal.SIGSTOP):
+            terminal.process.send_signal(stop)
+            process = psutil.Process(terminal.process.pid)
+            wait_until(terminal, lambda: process.status() == psutil.STATUS_STOPPED)  # noqa: B023
+            terminal.drain(0.2)
+            terminal.output += b"\x1b[2J"  # as the shell would draw over it
+            terminal.process.send_signal(signal.SIGCONT)
+            terminal.wait_for(r"(?s)╭─ Chat.*Same reply, sooner.*F1 help")
+            terminal.send(stop.name)
+            terminal.wait_for(stop.name)
+        terminal.send(CTRL_Q)
+        terminal.drain(0.5)
+        assert terminal.process.wait(30) == 0
+        assert termios.tcgetattr(terminal.master)[3] & termios.ECHO
 
 
 def test_a_native_abort_restores_the_terminal_and_is_not_repeated(home, endless, stored_reply):

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from tests.support.runs import running
+from tests.support.runs import on_target, running
 from tests.support.terminal import DRAFTDECK, Terminal
 from tui.native import devices
 
@@ -71,8 +71,7 @@ def test_a_worker_on_our_kernels_gives_the_local_logits(
 ):
     def logits(**load):
         with running(home, models["big"], kernels="own", **load) as runner:
-            native = runner.target.native
-            return runner.submit(lambda: native.decode(range(9, 29), 0, 20).tobytes()).result()
+            return on_target(runner, lambda t: t.native.decode(range(9, 29), 0, 20).tobytes())
 
     local = logits()
     # The second load is sent to memory that the first had packed.

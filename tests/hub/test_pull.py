@@ -17,7 +17,7 @@ from tui.hub.transfer import Transfer
 from tui.library.refs import HubRef, parse_ref
 from tui.library.stores import hub_cache
 from tui.native.model import NativeModel, Options
-from tui.runner.fetch import fetch
+from tui.session.fetch import fetch
 
 
 @pytest.fixture

@@ -4,8 +4,9 @@ import pytest
 
 from tests.support import tiny
 from tui.native.model import NativeModel, Options
+from tui.parts import Notation
 from tui.prompt import reasoning
-from tui.prompt.builder import PromptBuilder, TooLong
+from tui.prompt.builder import Prompt, PromptBuilder, TooLong
 from tui.prompt.detokenizer import Detokenizer
 from tui.prompt.template import ChatTemplate, Sandbox, Turn
 
@@ -114,7 +115,7 @@ def test_a_message_that_is_too_long_is_refused_with_both_sizes(build):
 
 
 def shown(vocab, prompt, pieces):
-    text = Detokenizer(vocab, prompt, (), fresh=True)
+    text = Detokenizer(vocab, Prompt(prompt, [], in_reasoning=reasoning.opened_by(prompt)), ())
     tokens = [
         t for p in pieces for t in ([vocab.specials[p]] if p in vocab.specials else vocab.encode(p))
     ]
@@ -130,7 +131,33 @@ def test_channel_markers_become_reasoning(build):
 
 def test_reasoning_that_the_template_opens(build):
     text = shown(build().vocab, "assistant\n<think>\n", ["hmm</think>\n\nyes"])
-    assert reasoning.split(text) == ("hmm", "yes", True)
+    assert text == "<think>hmm</think>\n\nyes"
+
+
+@pytest.mark.parametrize(
+    ("markers", "prefill", "notation", "expected"),
+    [
+        ((), "", None, "<think> a </think>b"),
+        ((), "<think>", None, "<think> a </think>b"),
+        (("[THINK]", "[/THINK]"), "", None, "[THINK] a [/THINK]b"),
+        ((), "", Notation("[THINK]", "[/THINK]"), "<think> a </think>b"),
+        (
+            HARMONY,
+            "",
+            Notation("<|channel|>analysis x<|message|>", "!"),
+            "analysis x<|message|> a !b",
+        ),
+    ],
+    ids=["plain", "opened by the template", "not recorded", "another model's", "its own"],
+)
+def test_a_partial_reply_is_given_back_as_this_model_writes(
+    build, markers, prefill, notation, expected
+):
+    builder = build(tiny.CHATML + prefill, tokens=tiny.vocabulary(markers))
+    reply = Turn("assistant", "<think> a </think>b", notation)
+    continued = builder.build(None, [*HELLO, reply]).text
+    assert continued.endswith(expected) and continued.count("<think>") <= 1
+    assert "assistant\nb<|im_end|>" in builder.build(None, [*HELLO, reply, *HELLO]).text
 
 
 def test_every_end_of_turn_token_ends_it(build):

@@ -3,8 +3,9 @@
 import pytest
 
 from tests.support import tiny
-from tests.support.runs import ask, running
-from tui.settings import OFF, Speculation
+from tests.support.runs import as_draft, ask, running, switch
+from tui.runner.draft import LOOKUP, OFF
+from tui.settings import Speculation
 
 ALWAYS = Speculation(lookup=False, draft_tokens=3, exact=False)
 
@@ -42,10 +43,11 @@ def test_zero_partial_and_full_acceptance_match_plain_decoding(home, tmp_path, k
 @pytest.mark.parametrize("kind", tiny.KINDS)
 def test_any_kind_drafts_for_any_other(home, tmp_path, kind):
     paths = {other: tiny.write(tmp_path / f"{other}.gguf", other) for other in tiny.KINDS}
-    with running(home, paths.pop(kind), OFF, ALWAYS) as runner:
+    with running(home, paths.pop(kind), LOOKUP, ALWAYS) as runner:
+        switch(runner, OFF, ALWAYS)
         plain = ask(runner, "hello").tokens
         for path in paths.values():
-            runner.set_draft(home.catalog.find(str(path))).result()
+            switch(runner, as_draft(home, path), ALWAYS).result()
             reply = ask(runner, "hello")
             assert reply.tokens == plain and reply.stats.drafted
 
@@ -71,7 +73,7 @@ def test_neither_model_is_fed_an_id_that_it_lacks(home, tmp_path, padded):
         plain = ask(runner, "hello", temperature=5).tokens
     with running(home, target, draft, ALWAYS) as runner:
         reply = ask(runner, "hello", temperature=5)
-        assert reply.tokens == plain and reply.stats.drafted and runner.pairing.draft != "lookup"
+        assert reply.tokens == plain and reply.stats.drafted and runner.pairing.draft != LOOKUP
 
 
 def test_a_draft_with_a_short_context_is_windowed(home, tmp_path):

@@ -4,11 +4,15 @@ import threading
 
 import pytest
 
-from tests.support.runs import ask, running
+from tests.support.runs import ask, asking, on_target, running
 from tui.engine import probe
 from tui.errors import OutOfMemory
 from tui.native.model import NativeModel
-from tui.settings import LOOKUP, Speculation
+from tui.runner.draft import LOOKUP
+from tui.runner.engine import Engine
+from tui.runner.events import Failed
+from tui.runner.target import Target
+from tui.settings import Speculation
 
 ALWAYS = Speculation(lookup=False, draft_tokens=3)
 
@@ -27,7 +31,7 @@ def test_our_kernels_need_a_few_passes_and_no_probe(home, models, monkeypatch, u
 
     monkeypatch.setattr(NativeModel, "decode", counted)
     with running(home, models["big"], LOOKUP) as runner:
-        assert runner.target.calibration.exact == tuple(range(1, 33))
+        assert on_target(runner, lambda target: target.calibration.exact) == tuple(range(1, 33))
         assert len(widths) <= 13 and sum(widths) < 100
 
 
@@ -42,7 +46,8 @@ def test_any_width_may_be_used_unprobed_if_the_user_says_so(home, models, slow_p
     anyhow = Speculation(draft_tokens=3, exact=False)
     with running(home, models["big"], models["small"], anyhow, kernels="stock") as runner:
         stats = ask(runner, "hi").stats
-        assert stats.drafted and not stats.exact and runner.target.needs_probe
+        assert stats.drafted and not stats.exact
+        assert on_target(runner, lambda target: target.needs_probe)
 
 
 def test_an_idle_probe_gives_way_to_a_message_and_spares_the_chats_cache(
@@ -58,17 +63,17 @@ def test_an_idle_probe_gives_way_to_a_message_and_spares_the_chats_cache(
             assert asked.wait(60)
         return decode(model, *arguments)
 
+    finish = Target._end_probe
     monkeypatch.setattr(NativeModel, "decode", watched)
+    monkeypatch.setattr(Target, "_end_probe", lambda target: (finish(target), done.set()))
     with running(
         home, models["big"], models["small"], ALWAYS, probe_when_idle=True, kernels="stock"
     ) as runner:
         assert midway.wait(60)
-        runner.submit(lambda: passes.append("job"))
-        submit = runner.submit
-        monkeypatch.setattr(runner, "submit", lambda job: (submit(job), asked.set())[0])
-        finish = runner.target._end_probe
-        monkeypatch.setattr(runner.target, "_end_probe", lambda: (finish(), done.set()))
-        first = ask(runner, "hi")
+        runner.submit(lambda *_: passes.append("job"))
+        job = asking(runner, "hi")
+        asked.set()
+        first = job.result()
         assert passes[: passes.index("job")].count("probe") == 20 and not first.stats.drafted
         assert done.wait(60)
         again = ask(runner, "hi")
@@ -85,16 +90,28 @@ def test_with_no_room_for_a_second_cache_the_probe_uses_the_first(
     monkeypatch.setattr(NativeModel, "twin", twin)
     with running(home, models["big"], models["small"], ALWAYS, kernels="stock") as runner:
         plain = ask(runner, "hi")
-        runner.submit(runner.probe).result()
+        runner.submit(Engine.probe).result()
         drafted = ask(runner, "hi")
     assert drafted.tokens == plain.tokens and drafted.stats.accepted and not plain.stats.drafted
 
 
 def test_a_job_that_arrives_does_not_cancel_a_probe_that_was_asked_for(home, models, slow_probe):
     with running(home, models["big"], LOOKUP, kernels="stock") as runner:
-        target = runner.target
-        runner.submit(lambda: target.probe(lambda _: runner.submit(lambda: None))).result()
-        assert target.calibration.exact
+
+        def probe_among_jobs(engine, cancel):
+            engine.target.probe(cancel, lambda _: runner.submit(lambda *_: None))
+            return engine.target.calibration.exact
+
+        assert runner.submit(probe_among_jobs).result()
+
+
+def test_an_idle_probe_that_fails_is_reported_once(home, models, monkeypatch, slow_probe):
+    tried = threading.Event()
+    monkeypatch.setattr(probe.Probe, "run", lambda *_: tried.set() or 1 / 0)
+    with running(home, models["big"], LOOKUP, probe_when_idle=True, kernels="stock") as runner:
+        assert tried.wait(60) and ask(runner, "hi").text and ask(runner, "again").text
+    (failed,) = (event for event in runner.heard if isinstance(event, Failed))
+    assert isinstance(failed.error, ZeroDivisionError)
 
 
 def test_bench_probes_first_and_gives_no_warning(cli, models, slow_probe):

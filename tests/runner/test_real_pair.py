@@ -1,20 +1,22 @@
 import pytest
 
-from tests.support.runs import ask, running
-from tui.settings import LOOKUP, OFF, Speculation
+from tests.support.runs import as_draft, ask, on_target, running, switch
+from tui.runner.draft import LOOKUP, OFF
+from tui.settings import Speculation
 
 pytestmark = pytest.mark.real
 PROMPT = "Write a Python function that checks whether a number is prime."
+FOUR = Speculation(draft_tokens=4)
 
 
 @pytest.mark.parametrize("temperature", [0, 0.8])
 def test_the_same_ids_with_without_and_while_switching_the_draft(home, real_pair, temperature):
-    target, small = real_pair[0], home.catalog.find(str(real_pair[1]))
-    with running(home, target, LOOKUP, Speculation(draft_tokens=4), threads=None) as runner:
+    target, small = real_pair[0], as_draft(home, real_pair[1])
+    with running(home, target, LOOKUP, FOUR, threads=None) as runner:
 
-        def reply(draft, speculation=None, **options):
-            runner.set_draft(draft, speculation).result()
-            runner.submit(runner.target.decoder.forget)
+        def reply(draft, speculation=FOUR, **options):
+            switch(runner, draft, speculation).result()
+            on_target(runner, lambda loaded: loaded.decoder.forget())
             return ask(runner, PROMPT, temperature=temperature, max_tokens=64, **options)
 
         switches = [small, OFF, LOOKUP, small]
@@ -25,7 +27,7 @@ def test_the_same_ids_with_without_and_while_switching_the_draft(home, real_pair
                 and getattr(event, "stats", None)
                 and event.stats.tokens > 45 - 10 * len(switches)
             ):
-                runner.set_draft(switches.pop(0))
+                switch(runner, switches.pop(0), FOUR)
 
         plain, drafted, switched = reply(OFF), reply(small), reply(OFF, listen=listen)
         planned = reply(small, Speculation())

@@ -1,54 +1,83 @@
+import threading
+
 import pytest
 from msgspec.structs import replace
 
 from tests.support import tiny
-from tests.support.runs import ask, running, settings
+from tests.support.runs import as_draft, ask, asking, on_target, running, settings, switch
 from tui.bench import suite
-from tui.bench.race import race, score
-from tui.errors import DeckError, OutOfMemory
+from tui.bench.race import Course, race, score
+from tui.errors import Cancelled, DeckError, OutOfMemory
 from tui.library.placement import Placement
 from tui.prompt.template import Turn
-from tui.runner import diagnosis
+from tui.runner.draft import LOOKUP, OFF
 from tui.runner.events import Notice, Progress
+from tui.runner.jobs import CancelToken
 from tui.runner.kernels import KernelChoice
-from tui.runner.loading import load_model
-from tui.settings import LOOKUP, OFF, Load, Speculation
+from tui.runner.loading import Loader
+from tui.session import diagnosis
+from tui.settings import Load, Speculation
 
 ALWAYS = Speculation(lookup=False, draft_tokens=3)
 
 
+def odds(runner):
+    return on_target(runner, lambda target: target.planner.odds.learned)
+
+
 def test_a_draft_takes_over_in_mid_reply_without_a_reload(home, models):
     with running(home, models["big"], LOOKUP, ALWAYS) as runner:
-        runner.set_draft(OFF)
-        plain, native, small = (
+        switch(runner, OFF, ALWAYS)
+        plain, loaded, small = (
             ask(runner, "hi").tokens,
-            runner.target.native,
-            home.catalog.find("small"),
+            runner.pairing.target,
+            as_draft(home, "small"),
         )
 
         def listen(event):
             if getattr(event, "stats", None) and event.stats.tokens == 10:
-                runner.set_draft(small).result()
+                switch(runner, small, ALWAYS)
 
         reply = ask(runner, "hi", listen=listen)
         assert reply.tokens == plain and reply.stats.by_source["draft"][1] > 0
-        assert runner.pairing.draft == small and runner.target.native is native
+        assert runner.pairing.draft == small and runner.pairing.target is loaded
 
 
-def test_a_draft_that_fails_to_load_is_reported_and_the_last_one_stays(home, models):
+def test_a_draft_that_fails_to_load_raises_and_the_last_one_stays(home, models):
     with running(home, models["big"], LOOKUP) as runner:
-        small = home.catalog.find("small")
+        small = as_draft(home, "small")
         models["small"].unlink()
-        runner.set_draft(small).result()
-        assert len(ask(runner, "hi").tokens) == 48
-        assert (runner.pairing.draft, runner.pairing.wanted) == (LOOKUP, LOOKUP)
-        assert any(isinstance(e, Notice) and "draft is not used" in e.text for e in runner.heard)
+        with pytest.raises(DeckError, match="can't load small"):
+            switch(runner, small, ALWAYS)
+        assert len(ask(runner, "hi").tokens) == 48 and runner.pairing.draft == LOOKUP
+
+
+def test_cancelling_a_job_leaves_the_others_alone(home, models):
+    with running(home, models["big"], ctx_size=100_000) as runner:
+        begun = threading.Event()
+        endless = asking(runner, "hi", listen=lambda _: begun.set(), max_tokens=-1, temperature=0)
+        doomed = runner.submit(lambda _, cancel: cancel.check())
+        last = asking(runner, "hi")
+        doomed.cancel()
+        assert begun.wait(60) and not endless.future.done()
+        endless.cancel()
+        assert endless.result().stats.stop_reason == "cancelled" and len(last.result().tokens) == 48
+        assert isinstance(doomed.future.exception(), Cancelled)
+
+
+def test_a_draft_that_was_loaded_for_the_last_target_is_not_taken(home, models):
+    with running(home, models["big"], LOOKUP) as runner:
+        gate, small = threading.Event(), home.catalog.find("small")
+        runner.submit(lambda engine, c: (gate.wait(), engine.load(small, OFF, settings(), c)))
+        runner.preload(small).result()
+        gate.set()
+        assert ask(runner, "hi").text and not runner.pairing.drafts
 
 
 @pytest.mark.parametrize(("budget", "kept"), [(2048, 1), (0, 0)])
 def test_idle_drafts_stay_loaded_within_the_budget(home, models, budget, kept):
     with running(home, models["big"], models["small"], draft_memory_mb=budget) as runner:
-        runner.set_draft(LOOKUP)
+        switch(runner, LOOKUP, ALWAYS)
         ask(runner, "hi")
         assert len(runner.pairing.drafts) == kept
 
@@ -64,9 +93,9 @@ def test_calibration_is_kept_for_the_same_conditions_only(home, models):
 def test_acceptance_is_remembered_for_the_pair(home, models):
     with running(home, models["big"], models["small"], ALWAYS) as runner:
         ask(runner, "hi")
-        learned = dict(runner.target.planner.odds.learned)
+        learned = dict(odds(runner))
     with running(home, models["big"], models["small"], ALWAYS) as runner:
-        assert len(learned) > 3 and runner.target.planner.odds.learned == learned
+        assert len(learned) > 3 and odds(runner) == learned
 
 
 @pytest.mark.parametrize(
@@ -79,21 +108,23 @@ def test_acceptance_is_remembered_for_the_pair(home, models):
     ],
 )
 def test_which_widths_are_used(home, models, measured, exact, widest, shown):
-    with running(home, models["big"], LOOKUP) as runner:
-        target, speculation = runner.target, Speculation(exact=exact, draft_tokens=40)
+    def check(target):
+        speculation = Speculation(exact=exact, draft_tokens=40)
         target.calibration = replace(target.calibration, exact=measured)
         target.decoder.exact_widths = measured
         assert (max(target.widths(speculation)), target.is_exact(speculation)) == (widest, shown)
         assert bool(target.why_plain(speculation)) == (widest == 1)
 
+    with running(home, models["big"], LOOKUP) as runner:
+        on_target(runner, check)
+
 
 def test_a_race_learns_nothing_from_a_prompt_that_it_repeats(home, models):
     with running(home, models["big"], LOOKUP, ALWAYS) as runner:
-        drafts = [OFF, LOOKUP, home.catalog.find("small")]
+        drafts = [OFF, LOOKUP, as_draft(home, "small")]
         chosen = replace(settings(), speculation=ALWAYS)
-        laps = runner.submit(
-            lambda: list(race(runner, [suite.Case("w", (Turn("user", "hi"),))], drafts, chosen, 3))
-        ).result()
+        course = Course([suite.Case("w", (Turn("user", "hi"),))], drafts, chosen, 3)
+        laps = runner.submit(lambda engine, cancel: list(race(engine, course, cancel))).result()
     assert [lap.draft for lap in laps[::3]] == drafts
     for draft in drafts:
         own = {
@@ -105,10 +136,15 @@ def test_a_race_learns_nothing_from_a_prompt_that_it_repeats(home, models):
 def test_a_failed_load_leaves_the_runner_usable(home, models, tmp_path):
     hollow = tiny.write(tmp_path / "hollow.gguf", metadata={"llama.block_count": 3})
     with running(home, models["big"]) as runner:
+
+        def load(name):
+            model = home.catalog.find(str(name))
+            runner.submit(lambda engine, c: engine.load(model, OFF, settings(), c)).result()
+
         with pytest.raises(DeckError, match=r"can't load hollow\.gguf: .*blk\.2"):
-            runner.load(home.catalog.find(str(hollow)), OFF, Load(), ALWAYS).result()
-        runner.load(home.catalog.find("small"), OFF, Load(), ALWAYS).result()
-        assert ask(runner, "hi").text and not home.state.read().suspects
+            load(hollow)
+        load("small")
+        assert ask(runner, "hi").text
 
 
 def test_a_failed_allocation_is_retried_with_less_on_the_gpu(home, models, monkeypatch):
@@ -128,8 +164,10 @@ def test_a_failed_allocation_is_retried_with_less_on_the_gpu(home, models, monke
         return Placement(64, 33, {"CUDA0": layers or 33}, on_gpu=True)
 
     monkeypatch.setattr("tui.native.model.NativeModel", Card)
-    said = []
-    resident = load_model(home.catalog.find("big"), place, Load(), "f16", Card, None, said.append)
+    heard = []
+    loader = Loader(Card, heard.append)
+    resident = loader.model(home.catalog.find("big"), place, Load(), "f16", CancelToken())
+    said = [event.text for event in heard if isinstance(event, Notice)]
     assert resident.loaded.where == "18 layers on CUDA0, 15 layers on CPU"
     assert len(said) == 2 and "didn't fit on the GPU" in said[0]
 
@@ -154,7 +192,7 @@ def test_a_target_can_draft_for_itself_after_a_run_on_lookup(home, models):
 
 def test_a_losing_streak_does_not_bench_a_good_draft_in_the_next_run(home, models):
     with running(home, models["big"], models["big"]) as runner:
-        runner.target.planner.odds.learned["draft"] = -3
-        runner.target.remember()
+        odds(runner)["draft"] = -3
+        on_target(runner, lambda target: target.remember())
     with running(home, models["big"], models["big"]) as runner:
-        assert runner.target.planner.odds.learned["draft"] == -0.5
+        assert odds(runner)["draft"] == -0.5

@@ -1,24 +1,39 @@
 import contextlib
+import dataclasses
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
 
+from tests.support.chats import chat_of, contents, store
 from tui.errors import DeckError
-from tui.store.chat import Chat, Message
+from tui.parts import Attachment, Paste, Text
+from tui.stats import Stats
 from tui.store.chats import Chats
+from tui.store.message import Details, Message, Span
+from tui.store.tree import Tree
 
 
 def save(chats, title, *texts):
-    chat = Chat(title, "rules", [Message("user", text, {"seed": 1}) for text in texts])
-    chats.save(chat, chat.messages)
-    return chat
+    return store(chats, *texts, title=title, system="rules")
+
+
+def adding(chat, role, *parts, **details):
+    return dataclasses.replace(
+        chat, tree=chat.tree.adding(Message(role, parts, Details(**details)))
+    )
 
 
 def test_a_chat_comes_back_whole_and_only_its_owner_can_read_it(home):
-    loaded = home.chats.load(save(home.chats, "t", "a\0b\x1b", "'; DROP TABLE chats").id)
-    assert [m.content for m in loaded.messages] == ["a\0b\x1b", "'; DROP TABLE chats"]
-    assert (loaded.system, loaded.messages[0].details) == ("rules", {"seed": 1})
+    chat = chat_of("a\0b\x1b", "<think>'; DROP TABLE chats", system="rules")
+    chat = adding(chat, "user", Attachment("a.py", "x"), Text(" and "), Paste("y"))
+    stats = Stats(3, by_position=((2, 1),), by_source={"draft": (2, 1)})
+    chat = adding(chat, "assistant", Text("z"), seed=0, stats=stats, spans=(Span(1, "draft", ""),))
+    loaded = home.chats.load(home.chats.save(chat, chat.messages))
+    assert (loaded.system, loaded.messages) == ("rules", chat.messages)
     assert home.paths.chats.stat().st_mode & 0o777 == 0o600
 
 
@@ -37,10 +52,44 @@ def test_two_copies_write_at_once(home):
     assert len(home.chats.summaries()) == 40
 
 
+def test_two_copies_that_add_to_one_chat_make_versions(home):
+    opened = home.chats.load(save(home.chats, "a", "q", "r"))
+    for text in ("mine", "yours"):
+        chat = adding(opened, "user", Text(text))
+        home.chats.save(chat, chat.messages[-1:])
+    tree = home.chats.load(1).tree
+    assert [tree.messages[key].content for key in tree.versions(tree.branch[2])] == [
+        "mine",
+        "yours",
+    ]
+
+
+def test_a_stale_copy_does_not_shorten_a_reply(home):
+    stale = home.chats.load(save(home.chats, "a", "q", "short"))
+    home.chats.save(stale, [replace(stale.messages[1], parts=(Text("short no more"),))])
+    home.chats.save(stale, stale.messages)
+    assert contents(home.chats.load(1)) == ["q", "short no more"]
+
+
+@given(st.lists(st.integers(0, 20), max_size=20))
+def test_stepping_reaches_every_message(parents):
+    tree = Tree()
+    for parent in parents:
+        keys = [None, *tree.messages]
+        tree = tree.up_to(keys[parent % len(keys)]).adding(Message("user", ()))
+    seen = set(tree.path)
+    for step in [1, -1] * len(parents):
+        while key := tree.neighbour(step):
+            tree = tree.choosing(key)
+            seen.update(tree.path)
+        assert Tree.of(tree.messages.values()).path == tree.path
+    assert seen == tree.messages.keys()
+
+
 def test_a_newer_schema_is_left_untouched(home):
     save(home.chats, "a", "x")
     with contextlib.closing(sqlite3.connect(home.paths.chats)) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 3")
     before = home.paths.chats.read_bytes()
     with pytest.raises(DeckError, match="newer"):
         save(home.chats, "b", "y")

@@ -24,16 +24,20 @@ _WORDS += ["[" * 3000, '"\\ud800"', "[[1]]", '"~x/y"', "{a=1}", "1979-05-27", '"
 
 def _header(path):
     model = describe(path)
-    if model.usable:
-        placement.plan(
-            model, model, [placement.Device("G", "gpu", 1 << 30, 1 << 30)], 0, settings.Load()
-        )
-        pairing.judge(describe(path.with_name("original")), model)
+    model.require_usable()
+    card = placement.Device("G", "gpu", 1 << 30, 1 << 30)
+    placement.plan(model, model, [card], 0, settings.Load())
+    pairing.judge(describe(path.with_name("original")), model)
 
 
 def _tensors(path):
     for tensor in read_index(path).values():
         tensor.read(np.float16)
+
+
+def _manifest(path):
+    if read_manifest(path.parent, path) is None:
+        raise DeckError("It names no model.")
 
 
 def _settings(path):
@@ -65,7 +69,7 @@ def sample(reader, folder):
 READERS = {
     "headers": _header,
     "safetensors": _tensors,
-    "manifests": lambda path: read_manifest(path.parent, path),
+    "manifests": _manifest,
     "settings": _settings,
 }
 

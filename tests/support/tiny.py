@@ -1,5 +1,6 @@
 """Tiny models with random weights, which load at once and run through the real library."""
 
+import re
 import zlib
 
 import gguf
@@ -14,6 +15,7 @@ CHATML = (
 )
 CONTROLS = ("<|endoftext|>", "<|im_start|>", "<|im_end|>")
 MERGES = ("t h", "th e", "i n", "e r")
+_CONTROL = re.compile(r"<\|.*|<.*\|>|\[/?THINK\]")
 
 
 def byte_tokens():
@@ -169,7 +171,7 @@ def write(
         "tokenizer.ggml.model": "gpt2",
         "tokenizer.ggml.pre": "gpt-2",
         "tokenizer.ggml.tokens": tokens,
-        "tokenizer.ggml.token_type": [3 if token.startswith("<|") else 1 for token in tokens],
+        "tokenizer.ggml.token_type": [3 if _CONTROL.fullmatch(token) else 1 for token in tokens],
         "tokenizer.ggml.merges": list(MERGES),
         "tokenizer.ggml.bos_token_id": 0,
         "tokenizer.ggml.eos_token_id": 2,

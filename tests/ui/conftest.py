@@ -1,28 +1,30 @@
 import asyncio
 import contextlib
 import re
-import time
 
 import pytest
 from textual import events
 
+from tests.support.chats import contents
+from tests.support.sessions import QUICK, until
 from tui.layers import merge
-from tui.runner.home import Home
-from tui.runner.launch import prepare
+from tui.session.home import Home
+from tui.session.launch import for_app
 from tui.ui.app import DeckApp
-
-QUICK = {"load": {"threads": 1}, "sampling": {"max_tokens": 24, "seed": 1}}
 
 
 class User:
     """Presses keys and reads the screen."""
 
-    def __init__(self, app, pilot):
-        self.app, self.pilot, self.workspace = app, pilot, app.workspace
+    def __init__(self, app):
+        self.app, self.session = app, app.session
         self.composer = app.main.chat.composer
-        self.told = []
-        tell = app.tell
-        app.tell = lambda text, *rest: (self.told.append(text), tell(text, *rest))
+        self.told = []  # notices that nothing has waited for yet
+        app.tell = lambda text, *_: self.told.append(text)
+
+    @property
+    def now(self):
+        return self.session.snapshot
 
     @property
     def screen(self):
@@ -30,30 +32,35 @@ class User:
 
     @property
     def messages(self):
-        return [message.content for message in self.workspace.conversation.chat.messages]
+        return contents(self.now.chat)
 
     async def until(self, condition):
-        """A condition is a function, or a pattern to find on the screen or in a notice."""
-        end = time.monotonic() + 20
-        while not (
-            condition()
-            if callable(condition)
-            else re.search(condition, "\n".join([self.screen, *self.told]))
-        ):
-            assert time.monotonic() < end, f"{condition} never held:\n{self.screen}\n{self.told}"
-            await asyncio.sleep(0.02)
+        """A condition is a function, or a pattern to find on the screen."""
+        holds = condition if callable(condition) else lambda: re.search(condition, self.screen)
+        await until(holds, lambda: f"{condition}\n{self.screen}\n{self.told}")
+
+    async def notice(self, pattern):
+        """Wait for a notice. It and those before it can't satisfy a later wait."""
+        await self.until(lambda: any(re.search(pattern, told) for told in self.told))
+        while not re.search(pattern, self.told.pop(0)):
+            pass
 
     async def rest(self):
         await self.pilot.pause()
-        await self.until(lambda: not self.workspace.active and not self.workspace.waiting)
+        await self.session.finished()
         await self.pilot.pause()
+
+    async def _typed(self):
+        await self.pilot.pause()
+        await asyncio.wait_for(self.app.input.drained(), 30)
 
     async def press(self, *keys):
         await self.pilot.press(*keys)
+        await self._typed()
 
     async def paste(self, text):
         self.app.post_message(events.Paste(text))
-        await self.pilot.pause()
+        await self._typed()
 
     async def enter(self, text):
         await self.paste(text)
@@ -68,13 +75,14 @@ class User:
 def start():
     @contextlib.asynccontextmanager
     async def running(size=(130, 36), profile=None, resume=False, ascii_only=False, **flags):
-        app = DeckApp(prepare(Home(), merge(QUICK, flags), profile, resume), ascii_only=ascii_only)
+        app = DeckApp(for_app(Home(), merge(QUICK, flags), profile, resume), ascii_only=ascii_only)
+        user = User(app)
         try:
-            async with app.run_test(size=size) as pilot:
-                user = User(app, pilot)
+            async with app.run_test(size=size) as user.pilot:
+                await user.until(lambda: not user.now.library.scanning)
                 await user.rest()
                 yield user
         finally:
-            app.release()
+            app.session.close()
 
     return running

@@ -3,16 +3,10 @@ import json
 from textual import events
 
 from tests.support import tiny
-from tui.store.chat import Chat, Message
+from tests.support.chats import store
+from tests.support.sessions import ENDLESS, engine_held
 
-ENDLESS = {"sampling": {"max_tokens": -1, "temperature": 0}, "load": {"ctx_size": 200_000}}
 CODE = "<think>hmm</think>Two ways:\n\n```python\none = 1\n```\n\n```sh\necho two\n```"
-
-
-def store(home, *texts, title="stored"):
-    roles = ("user", "assistant")
-    chat = Chat(title, None, [Message(roles[n % 2], text) for n, text in enumerate(texts)])
-    home.chats.save(chat, chat.messages)
 
 
 async def test_a_reply_streams_with_its_figures_and_is_stored(home, models, start):
@@ -52,6 +46,54 @@ async def test_regenerate_continue_edit_and_new(models, start):
         assert user.composer.text == "/set seed 2"
 
 
+async def test_versions_are_marked_and_stepped_through(models, start):
+    async with start(target="big", sampling={"seed": -1}) as user:
+        await user.say("one")
+        first = user.messages
+        await user.press("alt+left")
+        await user.notice("one version")
+        for _ in range(2):
+            await user.press("ctrl+r")
+            await user.rest()
+        await user.press("alt+left")
+        await user.until("big  ‹ 2/3 ›")
+        await user.say("two")
+        second = user.messages
+        await user.press("ctrl+up", "up", "enter")
+        await user.say("!")
+        await user.until("you  ‹ 2/2 ›")
+        await user.press("alt+left")
+        assert user.messages == second
+        await user.enter("/versions")
+        await user.press("up", "enter")
+        await user.until("big  ‹ 1/3 ›")
+        assert user.messages == first
+
+
+async def test_up_keeps_what_was_typed_in_the_history(models, start):
+    async with start(target="big") as user:
+        await user.say("sent")
+        await user.press(*"typed", "up", "enter")
+        await user.rest()
+        await user.press("up", "up")
+        assert user.messages[::2] == ["sent", "sent"] and user.composer.text == "typed"
+
+
+async def test_a_refused_paste_comes_back_folded(models, start):
+    async with start(target="big", load={"ctx_size": 64}) as user:
+        await user.say("long\n" * 1000)
+        assert user.composer.text == "[text #1: 1000 lines]"
+
+
+async def test_an_unsaved_setting_is_marked(models, start):
+    async with start(target="big") as user:
+        await user.say("/set top_k 7")
+    async with start(resume=True) as user:
+        await user.until("unsaved: top_k")
+        await user.say("/save p")
+        await user.until(lambda: "unsaved" not in user.screen)
+
+
 async def test_escape_stops_and_gives_back_what_was_waiting(models, start):
     async with start(target="big", **ENDLESS) as user:
         await user.enter("first")
@@ -65,17 +107,20 @@ async def test_escape_stops_and_gives_back_what_was_waiting(models, start):
 
 async def test_a_message_sent_while_a_model_loads_waits_its_turn(models, start):
     async with start() as user:
-        user.app.perform("model", "big")
-        await user.until(lambda: user.workspace.preparing or user.workspace.target)
-        await user.say("early")
+        with engine_held(user.session):
+            await user.enter("/model big")
+            await user.enter("early")
+            await user.until("waiting: early")
+            assert not user.messages and user.now.pairing.target is None
+        await user.rest()
         assert user.messages[0] == "early" and len(user.messages) == 2
 
 
 async def test_a_message_that_is_too_long_stays_in_the_box(home, models, start):
     async with start(target="big", load={"ctx_size": 64}) as user:
         await user.say("x" * 5000)
-        await user.until(r"takes \d+ tokens and the context holds 64")
-        assert user.composer.text == "x" * 5000
+        await user.notice(r"takes \d+ tokens and the context holds 64")
+        assert user.composer.value == "x" * 5000
     assert not home.chats.summaries()
 
 
@@ -84,10 +129,10 @@ async def test_slash_commands_complete_and_mistakes_stay_in_the_box(models, star
     async with start(target="big") as user:
         await user.press("/", "s", "y", "tab")
         await user.say("Be brief.")
-        assert user.workspace.settings.system == "Be brief."
+        assert user.now.asked.settings.system == "Be brief."
         await user.paste(f"/read {tmp_path}/no")
         await user.press("tab", "enter")
-        await user.until(r"\[notes.md #1: 5 lines\]")
+        await user.until(r"\[notes.md #1: 2 lines\]")
         await user.say("?")
         await user.say("//help me")
         await user.say("/usr/bin is?")
@@ -97,7 +142,7 @@ async def test_slash_commands_complete_and_mistakes_stay_in_the_box(models, star
             "/usr/bin is?",
         ]
         await user.enter("/drfat off")
-        await user.until("Did you mean /draft")
+        await user.notice("Did you mean /draft")
         assert user.composer.text == "/drfat off"
 
 
@@ -105,7 +150,7 @@ async def test_keys_that_arrive_in_one_packet_keep_their_order(home, models, sta
     async with start(target="big") as user:
         for key in ("a", "b", "backspace", "c", "ctrl+s", "p", "enter"):
             user.app.post_message(events.Key(key, key if len(key) == 1 else None))
-        await user.until("Saved the profile p")
+        await user.notice("Saved the profile p")
         assert user.composer.text == "ac"
 
 
@@ -116,7 +161,7 @@ async def test_a_long_paste_is_a_label_that_is_kept_or_dropped_whole(models, sta
         await user.paste("long\n" * 1000)
         assert user.composer.text == "[text #1: 1000 lines]"
         await user.press("left", "x", "enter")
-        await user.until("was changed")
+        await user.notice("was changed")
         await user.press("ctrl+z", "end")
         assert user.composer.value == "long\n" * 1000
         await user.press("backspace")
@@ -133,19 +178,18 @@ async def test_unsent_text_is_back_at_the_next_start(models, start):
 
 
 async def test_a_reopened_chats_system_prompt_stays_its_own(home, models, start):
-    chat = Chat("old", "pirate", [Message("user", "ahoy")])
-    home.chats.save(chat, chat.messages)
+    store(home.chats, "ahoy", system="pirate")
     home.profiles.save("p", {"target": "big", "system": "mine"})
     async with start(profile="p", resume=True) as user:
-        assert user.workspace.settings.system == "pirate"
+        assert user.now.asked.settings.system == "pirate"
         await user.enter("/save p")
-        await user.until("Saved")
+        await user.notice("Saved")
         await user.say("/new")
-        assert user.workspace.settings.system == home.profiles.load("p")["system"] == "mine"
+        assert user.now.asked.settings.system == home.profiles.load("p")["system"] == "mine"
 
 
 async def test_scrolling_away_stops_the_following(home, models, start):
-    store(home, *(f"message {number}" for number in range(2000)))
+    store(home.chats, *(f"message {number}" for number in range(2000)))
     async with start(target="big", resume=True) as user:
         await user.until("message 1999")
         await user.press("pageup")
@@ -159,7 +203,7 @@ async def test_scrolling_away_stops_the_following(home, models, start):
 
 
 async def test_reasoning_folds_and_text_leaves_the_app(home, start, tmp_path, models):
-    store(home, "how?", CODE)
+    store(home.chats, "how?", CODE)
     async with start(resume=True) as user:
         await user.until(r"▸ reasoning")
         assert "hmm" not in user.screen
@@ -171,14 +215,15 @@ async def test_reasoning_folds_and_text_leaves_the_app(home, start, tmp_path, mo
         await user.until(lambda: user.app.clipboard == "echo two\n")
         await user.enter(f"/write 1 {tmp_path}/a.py")
         await user.enter(f"/export {tmp_path}/c.json")
-        await user.until(lambda: sum("Saved" in notice for notice in user.told) == 2)
+        await user.notice("Saved")
+        await user.notice("Saved")
     assert (tmp_path / "a.py").read_text() == "one = 1\n"
     assert json.loads((tmp_path / "c.json").read_text())["messages"][1]["content"] == CODE
 
 
 async def test_chats_are_searched_renamed_opened_and_deleted(home, models, start):
-    store(home, "about owls", title="first")
-    store(home, "about tea", title="second")
+    store(home.chats, "about owls", title="first")
+    store(home.chats, "about tea", title="second")
     async with start(target="big") as user:
         await user.press("ctrl+l", *"owls")
         await user.until(lambda: "first" in user.screen and "second" not in user.screen)
@@ -196,7 +241,7 @@ async def test_chats_are_searched_renamed_opened_and_deleted(home, models, start
 async def test_markup_and_escape_sequences_stay_text(home, start):
     nasty = "[red]x[/nope] \x1b[2J"
     tiny.write(home.paths.models / "[b]\x1b[1m.gguf")
-    store(home, nasty, f"{nasty} <b>y</b> &#x202e;", title=nasty)
+    store(home.chats, nasty, f"{nasty} <b>y</b> &#x202e;", title=nasty)
     async with start(resume=True, size=(200, 40)) as user:
         await user.until(r"\[b\]\^\[\[1m")
         assert user.screen.count("[red]x[/nope] ^[[2J") == 3 and "<b>y</b> \\u202e" in user.screen

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tui.engine.events import Stats
+from tests.support.chats import store
 from tui.monitor.readings import Gpu, Memory, Readings
-from tui.store.chat import Chat, Message
+from tui.session.history import History
+from tui.stats import Stats
 from tui.ui import themes
 from tui.ui.commands import COMMANDS
 from tui.ui.keys import Keymap
-from tui.ui.panes.history import History
 from tui.ui.widgets.markdown import Markdown
 
 GB = 1 << 30
@@ -43,7 +43,7 @@ def f():
 def readings(monkeypatch):
     fixed = [Readings(Memory(6 * GB, 24 * GB, GB, 2 * GB), 0.5, CARDS)]
     monkeypatch.setattr("tui.monitor.watcher.Watcher.read", lambda self: fixed[0])
-    monkeypatch.setattr("tui.runner.runner.read_memory", lambda: fixed[0].memory)
+    monkeypatch.setattr("tui.session.loading.read_memory", lambda: fixed[0].memory)
     return fixed
 
 
@@ -58,8 +58,7 @@ def readings(monkeypatch):
 )
 async def test_snapshots(home, models, start, readings, name, size, keys):
     """UPDATE_SNAPSHOTS=1 rewrites them."""
-    chat = Chat("Markdown", None, [Message("user", "Show me."), Message("assistant", REPLY)])
-    home.chats.save(chat, chat.messages)
+    store(home.chats, "Show me.", REPLY, title="Markdown")
     path = Path(__file__).with_name("snapshots") / f"{name}.txt"
     async with start(size=size, resume=True, target="big", draft="off") as user:
         await user.until("6.0G/24.0G")
@@ -83,6 +82,18 @@ async def test_ascii_mode_through_a_resize(models, start, readings):
         await user.until("Gauges")
 
 
+@pytest.mark.parametrize("size", [(1, 1), (4, 24), (5, 24), (9, 3), (30, 2)])
+async def test_a_tiny_terminal_draws_every_screen(home, models, start, readings, size):
+    store(home.chats, "Show me.", f"<think>hm</think>{REPLY}")
+    async with start(size=size, resume=True, target="big") as user:
+        await user.say("hello")
+        keys = "ctrl+f pageup f7 f5 f5 f2 i escape p escape f3 f1 escape ctrl+g enter escape escape"
+        await user.press(*keys.split(), "f6", "escape", "ctrl+p", "x", "escape", "f4", "/")
+        await user.pilot.resize_terminal(80, 24)
+        await user.until("/regenerate")
+        assert not user.told
+
+
 async def test_eight_gpus_all_stay_in_view(models, start, readings):
     readings[0] = Readings(readings[0].memory, gpus=CARDS[:1] * 8)
     async with start(target="big") as user:
@@ -92,7 +103,7 @@ async def test_eight_gpus_all_stay_in_view(models, start, readings):
 async def test_swapping_is_announced(models, start, readings):
     async with start(target="big") as user:
         readings[0] = Readings(readings[0].memory, swapping=True)
-        await user.until("begun to swap")
+        await user.notice("begun to swap")
 
 
 async def test_own_themes_are_offered_and_the_choice_is_remembered(home, models, start):
@@ -106,7 +117,7 @@ async def test_own_themes_are_offered_and_the_choice_is_remembered(home, models,
         await user.enter("/theme")
         await user.press("up", "escape")
         await user.until(lambda: user.app.palette.name == home.state.read().theme == "my own")
-        (notice,) = user.app._launch.notices
+        (notice,) = user.told
         assert "colors.accent must be" in notice and "Did you mean accent" in notice
     async with start() as user:
         assert user.app.palette.colors["accent"].hex == "#FF0000"
@@ -134,11 +145,13 @@ async def test_remapped_keys_work_and_are_shown(home, models, start):
         await user.press("a", "enter", "b", "ctrl+j", "ctrl+b")
         await user.until("● small")
         assert user.messages[0] == "a\nb"
-        await user.press("ctrl+p", *"help", "enter")
+        await user.press("ctrl+p", *"help")
+        await user.until(lambda: "/help" in user.screen and "/quit" not in user.screen)
+        await user.press("enter")
         await user.until(r"Ctrl\+B +/next")
         for name in COMMANDS:
-            assert any(hasattr(actions, f"do_{name}") for actions in user.app._all_actions)
-        await user.press("ctrl+q")
+            assert any(hasattr(actions, f"do_{name}") for actions in user.app.actions)
+        await user.pilot.press("ctrl+q")
         assert user.app.return_code == 0
 
 

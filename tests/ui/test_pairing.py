@@ -1,13 +1,10 @@
-import threading
-
 from tests.support import checkpoint, tiny
 from tui.hub.starters import Source, starters
 from tui.monitor.readings import Memory
-from tui.runner.events import draft_label
 
 
 async def in_use(user, label):
-    await user.until(lambda: draft_label(user.workspace.runner.pairing.draft) == label)
+    await user.until(lambda: user.now.pairing.draft.label == label)
     await user.until(rf"● {label}")
 
 
@@ -22,7 +19,7 @@ async def test_drafts_cycle_and_come_back_with_their_target(models, start):
         await user.press("f3", "0")
         await in_use(user, "off")
         await user.press("end", "enter")
-        await user.until("foreign can't draft for big")
+        await user.notice("foreign can't draft for big")
         await user.press("f4")
         await user.say("/draft small")
         await user.enter("/model foreign")
@@ -37,7 +34,7 @@ async def test_drafts_cycle_and_come_back_with_their_target(models, start):
     async with start() as user:
         await in_use(user, "small")
         await user.enter("/unload")
-        await user.until(lambda: user.workspace.runner.target is None)
+        await user.until(lambda: user.now.pairing.target is None)
 
 
 async def test_cycling_keeps_a_draft_from_elsewhere_and_passes_a_broken_one(
@@ -48,25 +45,11 @@ async def test_cycling_keeps_a_draft_from_elsewhere_and_passes_a_broken_one(
     async with start(target="big", draft=str(elsewhere)) as user:
         await user.until("hollow")
         await user.press("f9")
-        await user.until("draft is not used")
+        await user.notice("draft is not used")
         await in_use(user, "small")
         for label in ("off", "lookup only", "small"):
             await user.press("f9")
             await in_use(user, label)
-
-
-async def test_what_is_set_during_a_load_is_kept(home, models, start):
-    home.profiles.save("p", {"target": "big", "draft": "small"})
-    async with start() as user:
-        gate = threading.Event()
-        user.workspace.runner.submit(gate.wait)
-        user.app.perform("profile", "p")
-        await user.until(lambda: user.workspace.preparing)
-        user.app.perform("system", "Be brief.")
-        await user.until("system prompt is set")
-        gate.set()
-        await in_use(user, "small")
-        assert user.workspace.settings.system == "Be brief."
 
 
 async def test_a_race_leaves_its_results_and_its_winner(models, start):
@@ -87,12 +70,12 @@ async def test_a_race_leaves_its_results_and_its_winner(models, start):
 async def test_profiles(home, models, start):
     async with start(target="big", draft="small") as user:
         await user.press("ctrl+g", *"top_k", "enter", *"x", "enter")
-        await user.until("sampling.top_k must be")
+        await user.notice("sampling.top_k must be")
         await user.press("enter", "7", "enter", "escape")
         await user.say("/set ctx_size 512")
         await user.until("0/512")
         await user.press("ctrl+s", *"work", "enter")
-        await user.until("Saved the profile work")
+        await user.notice("Saved the profile work")
         await user.say("/draft off")
         await user.enter("/save plain")
         await user.until("Chat · plain")
@@ -109,8 +92,8 @@ async def test_profiles(home, models, start):
     (home.paths.models / "moved").rename(home.paths.models / "sub/big.gguf")
     async with start() as user:
         await in_use(user, "small")
-        assert (user.workspace.profile, user.workspace.settings.sampling.top_k) == ("job", 7)
-        assert user.workspace.runner.pairing.target.n_ctx == 512
+        assert (user.now.asked.profile, user.now.asked.settings.sampling.top_k) == ("job", 7)
+        assert user.now.pairing.target.n_ctx == 512
 
 
 async def test_the_library_filters_sorts_rescans_and_explains(home, models, start):
@@ -127,7 +110,7 @@ async def test_the_library_filters_sorts_rescans_and_explains(home, models, star
         await user.press("i")
         await user.until("gpt2, 263 tokens")
         await user.press("escape", "d")
-        await user.until("won't delete it")
+        await user.notice("won't delete it")
         await user.press("escape")
         assert len(rows.items) == 4
 
@@ -161,14 +144,14 @@ async def test_search_fetch_cancel_resume_and_delete(hub, models, start, tmp_pat
         await user.until(lambda: len(user.app.main.library.rows.items) == 4)
         assert hub.downloads[-1][1] > 0
         await user.press("f2", "end", "d", "y")
-        await user.until(lambda: len(user.workspace.models) == 3)
+        await user.until(lambda: len(user.now.library.models) == 3)
 
 
 async def test_a_suggested_draft_is_fetched_with_one_key(hub, models, start, monkeypatch):
     hub.repos["org/kin"] = {"kin-Q8_0.gguf": models["small"].read_bytes()}
     models["small"].unlink()
-    for module in ("actions.fetching", "panes.drafts"):
-        monkeypatch.setattr(f"tui.ui.{module}.suggest_draft", lambda _: Source(0.1, ("org/kin",)))
+    for module in ("session.drafting", "ui.panes.drafts"):
+        monkeypatch.setattr(f"tui.{module}.suggest_draft", lambda _: Source(0.1, ("org/kin",)))
     async with start(target="big") as user:
         await user.until("No draft here fits")
         await user.press("f3", "g")
@@ -176,7 +159,7 @@ async def test_a_suggested_draft_is_fetched_with_one_key(hub, models, start, mon
 
 
 async def test_short_memory_offers_a_smaller_context(models, start, monkeypatch):
-    monkeypatch.setattr("tui.runner.runner.read_memory", lambda: Memory(0, 8 << 20))
+    monkeypatch.setattr("tui.session.loading.read_memory", lambda: Memory(0, 8 << 20))
     async with start() as user:
         await user.press("enter")
         await user.until("Use a smaller context of 1024")

@@ -1,5 +1,6 @@
 """Timing drafts against plain decoding, on the same prompts and in turns."""
 
+import itertools
 import statistics
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
@@ -7,14 +8,17 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from tui.bench.suite import Case
-from tui.engine.events import Reading, Round, Stats
+from tui.engine.events import Reading, Round
 from tui.errors import Cancelled
-from tui.runner.events import Draft, draft_key
-from tui.runner.reply import Request, write_reply
-from tui.runner.runner import Runner
-from tui.settings import OFF, Settings
+from tui.runner.draft import OFF, Draft
+from tui.runner.engine import Engine
+from tui.runner.jobs import CancelToken
+from tui.runner.reply import Request, seeded, write_reply
+from tui.settings import Settings
+from tui.stats import Stats
 
 _SEED = 1
+_CLEAR_WIN = 1.02
 
 
 @dataclass(frozen=True)
@@ -27,48 +31,47 @@ class Lap:
     tokens: tuple[int, ...]
 
 
+@dataclass(frozen=True)
+class Course:
+    cases: Sequence[Case]
+    drafts: Sequence[Draft]
+    settings: Settings
+    runs: int = 1
+    cold: bool = True  # if not, the target reads each prompt only once
+
+    @property
+    def laps_a_run(self) -> int:
+        return len(self.cases) * len(self.drafts)
+
+
 def race(
-    runner: Runner,
-    cases: Sequence[Case],
-    drafts: Sequence[Draft],
-    settings: Settings,
-    runs: int = 1,
-    cold: bool = True,
+    engine: Engine,
+    course: Course,
+    cancel: CancelToken,
     live: Callable[[Draft, Stats], None] = lambda draft, stats: None,
 ) -> Generator[Lap, None, None]:
-    """On the engine's thread. Without `cold`, the target reads each prompt only once."""
-    target, load = runner.calibrate(), runner.load_settings
-    runner.probe()
-    if settings.sampling.seed < 0:
-        settings = replace(settings, sampling=replace(settings.sampling, seed=_SEED))
-    target.remember()
-    try:
-        for run in range(runs):
-            for index, case in enumerate(cases):
-                asked = replace(settings, system=case.system or settings.system)
-                prompt = runner.prompt(Request(case.turns, asked))
-                turn = (run + index) % len(drafts)  # nobody always goes first
-                for draft in (*drafts[turn:], *drafts[:turn]):
-                    if not isinstance(draft, str):
-                        runner.drafts.load(draft, target, load, lambda: not runner.stopping())
-                    resident = runner.drafts.shelf.take_up(draft_key(draft))
-                    runner.drafts.make_room(target, load, draft)
-                    target.start_trial(resident, draft != OFF, settings.speculation)
-                    if cold:
-                        target.decoder.forget()
+    settings, drafts = seeded(course.settings, _SEED), course.drafts
+    with engine.trials(cancel) as start_trial:
+        target = engine.target
+        for run, (index, case) in itertools.product(range(course.runs), enumerate(course.cases)):
+            asked = replace(settings, system=case.system or settings.system)
+            prompt = engine.prompt(Request(case.turns, asked))
+            turn = (run + index) % len(drafts)  # nobody always goes first
+            for draft in (*drafts[turn:], *drafts[:turn]):
+                start_trial(draft, settings.speculation)
+                if course.cold:
+                    target.decoder.forget()
 
-                    def listen(event: Reading | Round, draft: Draft = draft) -> None:
-                        if isinstance(event, Round):
-                            live(draft, event.stats)
+                def listen(event: Reading | Round, draft: Draft = draft) -> None:
+                    if isinstance(event, Round):
+                        live(draft, event.stats)
 
-                    reply = write_reply(target, prompt, asked, listen, runner.stopping)
-                    if failure := target.planner.take_failure():
-                        raise failure
-                    if reply.stats.stop_reason == "cancelled":
-                        raise Cancelled
-                    yield Lap(draft, index, case.workload, run, reply.stats, tuple(reply.tokens))
-    finally:
-        runner.drafts.unsettle()
+                reply = write_reply(target, prompt, asked, listen, cancel)
+                if failure := target.planner.take_failure():
+                    raise failure
+                if reply.stats.stop_reason == "cancelled":
+                    raise Cancelled
+                yield Lap(draft, index, case.workload, run, reply.stats, tuple(reply.tokens))
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,6 @@ def winner(laps: Sequence[Lap], drafts: Sequence[Draft]) -> tuple[Draft, Score] 
     best: tuple[Draft, Score] | None = None
     for draft in drafts:
         result = score(laps, draft)
-        if result and (best is None or result.speedup > 1.02 * best[1].speedup):
+        if result and (best is None or result.speedup > _CLEAR_WIN * best[1].speedup):
             best = draft, result
     return best

@@ -1,39 +1,43 @@
 """Measured speed-ups, kept beside each draft."""
 
 import statistics
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
+from tui.bench.race import Lap, score
 from tui.library import pairing
 from tui.library.info import ModelInfo
-from tui.runner.events import draft_key
-from tui.runner.home import Home
-from tui.settings import OFF
+from tui.runner.draft import LOOKUP, OFF
+from tui.store.state import StateFile
 
-if TYPE_CHECKING:
-    from tui.bench.race import Lap
+Speedups = dict[str, dict[str, float]]  # by draft key, then by workload
 
 
-def by_workload(home: Home, target: ModelInfo) -> dict[str, dict[str, float]]:
-    """Speed-ups by draft key, then by workload."""
-    return home.state.read().races.get(target.key, {})
+def measured(state: StateFile, target: ModelInfo, models: Sequence[ModelInfo]) -> Speedups:
+    races = state.read().races
+    found = dict(races.get(target.key, {}))
+    if older := races.get(target.unsampled_key):
+        keys = [(LOOKUP.key, LOOKUP.key), *((model.key, model.unsampled_key) for model in models)]
+        for key, older_key in keys:
+            if older_key in older:
+                found[key] = older[older_key] | found.get(key, {})
+    return found
 
 
 def overall(workloads: dict[str, float]) -> float | None:
-    measured = [speedup for speedup in workloads.values() if speedup > 0]
-    return statistics.geometric_mean(measured) if measured else None
+    speedups = [speedup for speedup in workloads.values() if speedup > 0]
+    return statistics.geometric_mean(speedups) if speedups else None
 
 
-def verdicts(home: Home, target: ModelInfo, models: Iterable[ModelInfo]) -> list[pairing.Verdict]:
-    measured = {key: overall(some) for key, some in by_workload(home, target).items()}
-    return pairing.candidates(target, models, {key: m for key, m in measured.items() if m})
+def verdicts(
+    target: ModelInfo, models: Sequence[ModelInfo], speedups: Speedups
+) -> list[pairing.Verdict]:
+    means = {key: mean for key, workloads in speedups.items() if (mean := overall(workloads))}
+    return pairing.candidates(target, models, means)
 
 
-def keep(home: Home, target: ModelInfo, laps: Sequence["Lap"]) -> None:
-    from tui.bench.race import score
-
-    with home.state.remember() as state:
-        results = state.races.setdefault(target.key, {})
+def keep(state: StateFile, target: ModelInfo, laps: Sequence[Lap]) -> None:
+    with state.remember() as stored:
+        results = stored.races.setdefault(target.key, {})
         for draft, workload in dict.fromkeys((lap.draft, lap.workload) for lap in laps):
             if draft != OFF and (result := score(laps, draft, workload)):
-                results.setdefault(draft_key(draft), {})[workload] = round(result.speedup, 3)
+                results.setdefault(draft.key, {})[workload] = round(result.speedup, 3)

@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +29,19 @@ def _case(workload: str, prompt: str) -> Case:
 def built_in(path: Path = BUILT_IN) -> list[Case]:
     suite = tomllib.loads(path.read_text(encoding="utf-8"))
     return [_case(workload, prompt) for workload, prompts in suite.items() for prompt in prompts]
+
+
+def workloads(chat: Sequence[Turn]) -> dict[str, list[Case]]:
+    """What the app can race on. The first is the usual one: the chat's last question, if any."""
+    known: dict[str, list[Case]] = {"code": []}
+    turns = list(chat)
+    while turns and turns[-1].role != "user":
+        turns.pop()
+    if turns:
+        known = {"chat": [Case("chat", tuple(turns))]}
+    for case in built_in():
+        known.setdefault(case.workload, []).append(case)
+    return known | {"all": built_in()[::2]}
 
 
 def from_file(path: Path) -> list[Case]:

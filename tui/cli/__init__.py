@@ -9,7 +9,7 @@ import sys
 import click
 
 from tui import __version__, text
-from tui.cli import app, ask, bench, chats, doctor, drafts, models, profiles, pull, worker
+from tui.cli import app, ask, bench, chats, doctor, drafts, models, profiles, pull, streams, worker
 from tui.errors import Cancelled, DeckError, explain
 
 cli = click.version_option(__version__, prog_name="draftdeck")(app.command)
@@ -37,8 +37,6 @@ def run(arguments: list[str]) -> int:
     except (KeyboardInterrupt, Cancelled):
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        # Python flushes once more at exit, and would complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except DeckError as error:
         return _fail(str(error), error.exit_code)
@@ -52,7 +50,7 @@ def run(arguments: list[str]) -> int:
 def main() -> None:
     # numpy's own threads would only spin beside llama.cpp's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    for stream in (sys.stdout, sys.stderr):
-        if reconfigure := getattr(stream, "reconfigure", None):
-            reconfigure(errors="replace")
-    sys.exit(run(sys.argv[1:]))
+    streams.prepare()
+    status = run(sys.argv[1:])
+    streams.finish()
+    sys.exit(status)

@@ -32,13 +32,13 @@ def command(
     if context.invoked_subcommand:
         return
     options.require_one_draft(values)
-    from tui.runner.launch import prepare
+    from tui.session.launch import for_app
 
     flags = options.flags_layer(values)
-    launch = prepare(options.open_home(), flags, values["profile"], resume, chat_id)
+    launch = for_app(options.open_home(), flags, values["profile"], resume, chat_id)
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         raise DeckError("The app needs a terminal (over SSH, use ssh -t). Scripts can use `ask`.")
 
-    from tui.ui.session import run_app
+    from tui.ui.run import run_app
 
     run_app(launch, theme, ascii_only)

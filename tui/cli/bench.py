@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tui import text
-from tui.cli import options, output
+from tui.cli import options, output, streams
 from tui.errors import DeckError, UsageError
 
 if TYPE_CHECKING:
     from tui.bench.race import Lap
-    from tui.runner.events import Draft
+    from tui.bench.suite import Case
+    from tui.cli.headless import Headless
+    from tui.runner.draft import Draft
 
 _DEFAULTS = {"sampling": {"temperature": 0.0, "max_tokens": 128}}
 _ALL = "all"
@@ -31,11 +33,8 @@ def command(
 
     Unless set otherwise, replies are greedy and at most 128 tokens long.
     """
-    from tui import layers, settings
-    from tui.bench import results, suite
-    from tui.bench.race import race
+    from tui.bench import suite
     from tui.cli.headless import Headless
-    from tui.runner.events import draft_label
 
     values = options.given(values)
     cases = suite.from_file(prompts) if prompts else suite.built_in()
@@ -43,45 +42,46 @@ def command(
     if unknown := set(only) - workloads.keys():
         raise UsageError(f"There is no workload {min(unknown)}. There are: {', '.join(workloads)}.")
     cases = [case for case in cases if not only or case.workload in only]
-    run = Headless(values)
-    chosen = layers.build(_DEFAULTS, run.layer)
-    named = [run.draft(name) for name in values["drafts"] or [run.settings.draft]]
-    drafts = list(dict.fromkeys([settings.OFF, settings.LOOKUP, *named]))
-    laps: list[Lap] = []
-    total = runs * len(cases) * len(drafts)
+    streams.require_stdout()
+    headless = Headless(values)
+    headless.run(lambda: _bench(headless, values["drafts"], cases, runs, as_json))
 
-    largest = max(drafts[1:], key=lambda draft: 0 if isinstance(draft, str) else draft.size_bytes)
-    # Placement has to leave room for the largest.
-    with run.running(largest, probed=True) as runner:
 
-        def measure() -> None:
-            run.status.show("Measuring", 0.0)
-            for lap in race(runner, cases, drafts, chosen, runs):
-                laps.append(lap)
-                who, speed = draft_label(lap.draft), f"{lap.stats.tokens_per_second:.1f} tok/s"
-                run.status.step("Measuring", len(laps), total, f"{lap.workload}, {who}: {speed}")
+async def _bench(
+    headless: "Headless", names: tuple[str, ...], cases: list["Case"], runs: int, as_json: bool
+) -> None:
+    from tui import layers
+    from tui.bench.race import Course
+    from tui.runner.draft import LOOKUP, OFF, size_of
 
-        runner.submit(measure).result()
-    results.keep(run.home, run.target, laps)
-    _report(laps, drafts, run.target.path, run.warnings, as_json)
+    session, target = headless.session, await headless.find_target()
+    named = [await headless.find_draft(target, name) for name in names or [headless.settings.draft]]
+    drafts: list[Draft] = list(dict.fromkeys([OFF, LOOKUP, *named]))
+    settings = layers.build(_DEFAULTS, session.home.config_layer, session.preferences.layer)
+    largest = max(drafts[1:], key=size_of)  # placement has to leave room for it
+    await headless.load(target, largest, probed=True)
+    laps = await headless.race(Course(cases, drafts, settings, runs))
+    _report(laps, drafts, target.path, headless.warnings, as_json)
 
 
 def _name(draft: "Draft") -> str:
-    return {"off": "plain"}.get(draft, draft) if isinstance(draft, str) else draft.name
+    if draft.model:
+        return draft.model.name
+    return "plain" if draft.setting == "off" else draft.setting
 
 
 def _report(
     laps: list["Lap"], drafts: list["Draft"], target: str, warnings: list[str], as_json: bool
 ) -> None:
     from tui.bench.race import score, winner
-    from tui.runner.events import draft_setting
+    from tui.runner.draft import LOOKUP, OFF
 
     best = winner(laps, drafts)
     if best is None:
         raise DeckError("No reply was long enough to time. Use other prompts, or a larger -n.")
     advice = "Use plain decoding (--no-speculation): nothing was clearly faster."
-    if best[0] != "off":
-        flag = "lookup alone, the default" if best[0] == "lookup" else f"-md {_name(best[0])}"
+    if best[0] != OFF:
+        flag = "lookup alone, the default" if best[0] == LOOKUP else f"-md {_name(best[0])}"
         advice = f"Use {flag}: {best[1].speedup:.2f}× the speed of plain decoding."
     rows = [
         (workload or _ALL, draft, result)
@@ -97,7 +97,7 @@ def _report(
                     {"workload": workload, "draft": _name(draft), **asdict(result)}
                     for workload, draft, result in rows
                 ],
-                "best": draft_setting(best[0]),
+                "best": best[0].setting,
                 "recommendation": advice,
                 "warnings": warnings,
             }
@@ -107,7 +107,7 @@ def _report(
         ("workload", "draft", ">tok/s", ">speed-up", ">accepted", ">first token", "same text"),
         (
             (
-                workload if draft == "off" else "",
+                workload if draft == OFF else "",
                 _name(draft),
                 f"{result.tokens_per_second:.1f}",
                 f"{result.speedup:.2f}×",

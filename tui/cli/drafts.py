@@ -6,7 +6,6 @@ import click
 
 from tui import text
 from tui.cli import options, output
-from tui.errors import DeckError
 
 
 @click.command("drafts")
@@ -19,11 +18,12 @@ def command(target: str, as_json: bool) -> None:
 
     home = options.open_home()
     model = home.catalog.find(target)
-    if not model.usable and model.kind != "vocabulary":
-        raise DeckError(model.clause())
-    verdicts = results.verdicts(home, model, home.catalog.models())
+    if model.kind != "vocabulary":
+        model.require_usable()
+    models = home.catalog.models()
+    measured = results.measured(home.state, model, models)
+    verdicts = results.verdicts(model, models, measured)
     if as_json:
-        measured = results.by_workload(home, model)
         output.print_json(
             [
                 {

@@ -1,102 +1,139 @@
-"""Loading a pairing for a command that has no screen."""
+"""A session's front end for commands: its events go to stderr, and its failures end the run."""
 
-import contextlib
+import asyncio
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
-from tui import layers, settings
+from tui.bench.race import Course, Lap
 from tui.cli import options
 from tui.cli.output import Status
-from tui.errors import Cancelled, DeckError, UsageError
-from tui.hub.transfer import Transfer
+from tui.errors import UsageError, explain
 from tui.library import placement
+from tui.library.info import ModelInfo
 from tui.library.pairing import require_compatible
-from tui.runner import crash
-from tui.runner.events import Draft, Event, Notice, Progress
-from tui.runner.fetch import find_draft, find_model
-from tui.runner.runner import Runner
+from tui.prompt.template import Turn
+from tui.runner.draft import LOOKUP, OFF, Draft
+from tui.runner.engine import Listener
+from tui.runner.events import Failed, Finished, Notice, Progress
+from tui.runner.reply import Reply
+from tui.session import crash
+from tui.session.events import Event, Lapped, ShortOfMemory
+from tui.session.launch import for_command
+from tui.session.session import Session
+from tui.session.snapshot import Race
 
 
 class Headless:
     def __init__(self, values: dict[str, Any]) -> None:
         self._flags = options.flags_layer(values)
-        self.home = options.open_home()
         self.status = Status()
         self.warnings: list[str] = []
-        self.interrupted = False
-        _, start = self.home.starting_point(self._flags, values["profile"])
-        self.layer = layers.merge(self.home.config_layer, start, self._flags)
-        self.settings = layers.build(self.layer)
-        if self.settings.target is None:
-            raise UsageError("No model is chosen. Name one with -m; `draftdeck models` lists them.")
-        self._job = Transfer(self.status.transfer)
-        self.target = find_model(
-            self.home, self.settings.target, "target" not in self._flags, self._job
-        )
-        if not self.target.usable:
-            raise DeckError(self.target.clause())
-
-    def draft(self, name: str | None) -> Draft:
-        draft = find_draft(self.home, name, "draft" not in self._flags, self._job)
-        if not isinstance(draft, str):
-            require_compatible(self.target, draft)
-        return draft
+        launch = for_command(options.open_home(), self._flags, values["profile"])
+        self.session = Session(launch, self._hear)
+        self.settings = self.session.snapshot.asked.settings
+        self._failures: list[BaseException] = []
+        self._interrupted = False
+        self._on_interrupt: Callable[[], object] = lambda: None
+        self._laps_done = self._laps = 0
 
     def warn(self, warning: str) -> None:
         self.warnings.append(warning)
         self.status.say(f"warning: {warning}")
 
     def _hear(self, event: Event) -> None:
-        if isinstance(event, Notice):
-            self.warn(event.text)
-        elif isinstance(event, Progress) and event.fraction is None:
-            self.status.clear()
-        elif isinstance(event, Progress):
-            self.status.show(event.what, event.fraction)
-
-    def prepare_next_run(self, runner: Runner) -> None:
-        """Once the reply is out, do the slow check that lets later ones guess. Ctrl+C skips it."""
-        needless = runner.pairing.wanted == settings.OFF or self.settings.speculation.exact is False
-        if self.interrupted or needless:
-            return
-        sys.stdout.flush()
-        with contextlib.suppress(Cancelled):
-            runner.submit(runner.probe).result()
-        self.interrupted = False
-
-    @contextlib.contextmanager
-    def running(self, draft: Draft, probed: bool = False) -> Iterator[Runner]:
-        """A runner with the pairing loaded. In the block, Ctrl+C stops its work.
-
-        With `probed`, it first waits for the target's exact widths, however long that takes.
-        """
-        runner = Runner(self.home, self._hear)
-        crash.guard(self.home, runner, lambda: "")
-
-        def interrupt(*_: object) -> None:
-            self.interrupted = True
-            signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second one ends the process
-            runner.stop()
-
-        usual = signal.signal(signal.SIGINT, interrupt)
-        try:
-            runner.submit(lambda: runner.hardware.survey(self.settings.load.rpc)).result()
-            plan = runner.plan(self.target, draft, self.settings.load)
-            if not plan.fits:
+        match event:
+            case Notice(text):
+                self.warn(text)
+            case Failed(error):
+                self._failures.append(error)
+            case Progress(what, fraction, detail):
+                self.status.show(what, fraction, detail)
+            case Finished():
+                self.status.clear()
+            case ShortOfMemory(plan=plan):
                 self.warn(f"{placement.shortfall(plan)} A smaller context (-c) needs less.")
-            runner.load(self.target, draft, self.settings.load, self.settings.speculation).result()
-            if self.interrupted:
-                raise KeyboardInterrupt
-            if probed:
-                runner.submit(runner.probe).result()
-            if runner.pairing.why_plain:
-                self.warn(f"Speculation is off for this target: {runner.pairing.why_plain}.")
-            yield runner
+                self.session.loading.answer("anyway")
+            case Lapped(lap):
+                self._laps_done += 1
+                speed = f"{lap.stats.tokens_per_second:.1f} tok/s"
+                detail = f"{lap.workload}, {lap.draft.label}: {speed}"
+                self.status.step("Measuring", self._laps_done, self._laps, detail)
+
+    def run(self, steps: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Ctrl+C stops the steps, and a second one ends the process."""
+        usual = signal.getsignal(signal.SIGINT)
+        try:
+            asyncio.run(self._run(steps))
+        except asyncio.CancelledError:
+            raise KeyboardInterrupt from None
         finally:
-            runner.close()
+            self.session.close()
             self.status.clear()
             signal.signal(signal.SIGINT, usual)
-        if self.interrupted:
+        for failure in self._failures:  # that nothing waited for
+            self.warn(explain(failure))
+        if self._interrupted:
             raise KeyboardInterrupt
+
+    async def _run(self, steps: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        def interrupt() -> None:
+            self._interrupted = True
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            self._on_interrupt()
+
+        self.session.start()
+        task = asyncio.create_task(steps())
+        self._on_interrupt = task.cancel
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupt)
+        await task
+
+    async def find_target(self) -> ModelInfo:
+        if self.settings.target is None:
+            raise UsageError("No model is chosen. Name one with -m; `draftdeck models` lists them.")
+        target = await self.session.library.find(self.settings.target, "target" not in self._flags)
+        target.require_usable()
+        return target
+
+    async def find_draft(self, target: ModelInfo, name: str | None) -> Draft:
+        stored = "draft" not in self._flags
+        draft = await self.session.library.find_draft(name or LOOKUP.setting, stored)
+        if draft.model:
+            require_compatible(target, draft.model)
+        return draft
+
+    async def load(self, target: ModelInfo, draft: Draft, probed: bool = False) -> None:
+        """With `probed`, it also waits for the target's exact widths, however long that takes."""
+        crash.guard(self.session)
+        await self.session.loading.choose(target, draft)
+        if probed:
+            await self.session.probe()
+        if why := self.session.snapshot.pairing.why_plain:
+            self.warn(f"Speculation is off for this target: {why}.")
+
+    async def complete(self, turns: Sequence[Turn], listen: Listener) -> Reply:
+        """After Ctrl+C, it gives the reply as far as it got."""
+        job = self.session.complete(turns, listen)
+        self._on_interrupt = job.cancel
+        return await asyncio.wrap_future(job.future)
+
+    async def race(self, course: Course) -> list[Lap]:
+        self._laps = course.runs * course.laps_a_run
+        self.status.show("Measuring", 0.0)
+        laps = await self.session.racing.run(Race("", course))
+        self.status.clear()
+        return laps
+
+    async def prepare_next_run(self) -> None:
+        """Once the reply is out, do the slow check that lets later ones guess. Ctrl+C skips it."""
+        plain = self.session.snapshot.asked.draft == OFF
+        if self._interrupted or plain or self.settings.speculation.exact is False:
+            return
+        sys.stdout.flush()
+        probing = asyncio.create_task(self.session.probe())
+        self._on_interrupt = probing.cancel
+        await asyncio.wait([probing])
+        if not probing.cancelled():
+            probing.result()
+        self._interrupted = False

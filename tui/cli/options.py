@@ -10,7 +10,7 @@ from tui.settings import OFF, PROFILE_FIELDS, Field, Flag
 
 if TYPE_CHECKING:
     from tui.layers import Layer
-    from tui.runner.home import Home
+    from tui.session.home import Home
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _FLAGGED = [(field, field.flag) for field in PROFILE_FIELDS.values() if field.flag]
@@ -107,7 +107,7 @@ def flags_layer(values: dict[str, Any]) -> "Layer":
 
 
 def open_home() -> "Home":
-    from tui.runner.home import Home
+    from tui.session.home import Home
     from tui.store import log
 
     home = Home()

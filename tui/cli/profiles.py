@@ -43,7 +43,7 @@ def list_(as_json: bool) -> None:
             ("name", "target", "draft"),
             (
                 (
-                    r["name"] + " (default)" * r["default"],
+                    f"{r['name']} (default)" if r["default"] else r["name"],
                     r["problem"] or r["target"],
                     r["draft"] or "",
                 )

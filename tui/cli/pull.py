@@ -1,5 +1,7 @@
 """draftdeck pull"""
 
+import signal
+
 import click
 
 from tui.cli import options, output
@@ -15,16 +17,18 @@ def command(ref: str, as_json: bool) -> None:
     A repository with only safetensors is converted, to Q8_0, Q4_K_M, Q4_0 or F16.
     """
     from tui.hub.transfer import Transfer
-    from tui.runner.fetch import fetch, hub_ref
+    from tui.session.fetch import fetch, hub_ref
 
     try:
         hub_ref(ref)
     except DeckError as error:
         raise UsageError(str(error)) from None
     status = output.Status()
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # half-made files are removed
     try:
         model = fetch(options.open_home(), [ref], Transfer(status.transfer))
     finally:
+        signal.signal(signal.SIGINT, usual)
         status.clear()
     if as_json:
         output.print_json({"name": model.name, "path": model.path, "size_bytes": model.size_bytes})

@@ -66,7 +66,7 @@ class Decoder:
             list(prompt.tokens),
             n_ctx if sampling.max_tokens < 0 else min(n_ctx, length + sampling.max_tokens),
             Sampler(sampling, seed),
-            Detokenizer(self._vocab, prompt.text, sampling.stop, not prompt.continues),
+            Detokenizer(self._vocab, prompt, sampling.stop),
             Tally(length, self._clock),
         )
         try:
@@ -79,12 +79,12 @@ class Decoder:
         except Cancelled:
             reply.stop_reason = "cancelled"
         finally:
-            self.cache.rewind(len(reply.tokens) - (len(reply.tokens) > length))
+            self.cache.rewind(max(len(reply.tokens) - 1, length))  # the last pick is never fed
             self.cache.unmark()
             self._unread = reply.tokens[len(self.cache) : -1]
         held = reply.text.finish()
         stats = reply.tally.stats(self._rounded_from is None, reply.stop_reason)
-        yield Round((Token(None, held, TARGET),) if held else (), stats)
+        yield Round((Token(None, held, TARGET),) if held else (), stats, reply.text.notation)
 
     def _read(self, reply: _Reply, stopping: Callable[[], bool]) -> Iterator[Reading | Round]:
         cache, prompt = self.cache, reply.tokens
@@ -164,7 +164,8 @@ class Decoder:
         reply.tally.tokens += len(shown)
         sources = [guess.source for guess in guesses]
         reply.tally.round(sources, accepted, len(reply.tokens) - length, self.planner.costs(1))
-        return Round(tuple(shown), reply.tally.stats(self._rounded_from is None, None))
+        stats = reply.tally.stats(self._rounded_from is None, None)
+        return Round(tuple(shown), stats, reply.text.notation)
 
     def _at_limit(self, reply: _Reply) -> bool:
         if len(reply.tokens) >= reply.limit:

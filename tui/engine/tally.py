@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from tui.engine.events import Stats
+from tui.stats import Stats
 
 
 class Tally:

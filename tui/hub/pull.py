@@ -76,7 +76,7 @@ def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, transfer: Transf
         if transfer.fetched:  # after a failure too, since the next attempt won't fetch these again
             owned.add(path, transfer.fetched, sources)
     if (info := describe(path)).kind == "damaged":
-        raise DeckError(info.clause())
+        info.require_usable()
     return path
 
 

@@ -5,6 +5,8 @@ import re
 
 from msgspec import Struct
 
+from tui.errors import DeckError
+
 SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 QUANTIZATION = re.compile(
     r"(?<![a-z0-9])(?:UD-)?(?:I?Q\d(?:_[a-z0-9]{1,3}){1,3}|TQ\d_\d|BF16|FP?16|FP?32|MXFP4(?:_MOE)?)"
@@ -75,6 +77,6 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
         facts = (self.family, self.size_bytes, self.quantization, self.modified, self.vocabulary)
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
-    def clause(self) -> str:
-        """The problem as a sentence about this file."""
-        return f"{self.path} {self.problem}."
+    def require_usable(self) -> None:
+        if self.problem:
+            raise DeckError(f"{self.path} {self.problem}.")

@@ -55,8 +55,7 @@ def judge(target: ModelInfo, draft: ModelInfo, speedup: float | None = None) -> 
 
 
 def require_compatible(target: ModelInfo, draft: ModelInfo) -> None:
-    if not draft.usable:
-        raise DeckError(draft.clause())
+    draft.require_usable()
     verdict = judge(target, draft)
     if not verdict.compatible:
         raise DeckError(

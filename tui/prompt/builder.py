@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from tui import parts
 from tui.errors import DeckError
 from tui.prompt import reasoning
 from tui.prompt.template import ChatTemplate, Turn
@@ -28,7 +29,8 @@ class Prompt:
     text: str
     tokens: list[int]
     dropped: int = 0  # leading messages that were left out
-    continues: bool = False
+    continues: bool = False  # it ends in a partial reply
+    in_reasoning: bool = False
 
 
 def _any_of(names: Iterable[str]) -> str:
@@ -112,35 +114,38 @@ class PromptBuilder:
 
         continues = turns[-1].role == "assistant"
         shown = [Turn("system", defuse(system))] if system else []
-        for turn in turns[: len(turns) - continues]:
-            # Models are trained without their earlier reasoning.
-            content = reasoning.split(turn.content)[1] if turn.role == "assistant" else turn.content
+        for turn in turns[:-1] if continues else turns:
+            content = turn.content
+            if turn.role == "assistant":  # models are trained without their earlier reasoning
+                content = parts.answer(parts.of_reply(content))
             if shown and shown[-1].role == turn.role:  # many templates insist on taking turns
                 content = f"{shown.pop().content}\n\n{content}"
             shown.append(Turn(turn.role, defuse(content)))
         text = self.template.render(shown, thinking)
+        in_reasoning = reasoning.opened_by(text)
         if continues:
-            partial = turns[-1].content
-            tags = re.split(f"({reasoning.OPEN}|{reasoning.CLOSE})", partial)
-            partial = "".join(tag if index % 2 else defuse(tag) for index, tag in enumerate(tags))
-            text += reasoning.as_written(partial, text, self._vocab.specials)
-        return Prompt(text.replace(guard, ""), self._tokenize(text, guard), dropped, continues)
+            partial = parts.of_reply(turns[-1].content, turns[-1].notation)
+            text += reasoning.as_written(partial, text, self._vocab.specials, defuse)
+            thought = parts.reasoning(partial)
+            in_reasoning = thought is not None and not thought.closed
+        tokens = self._tokenize(text, guard)
+        return Prompt(text.replace(guard, ""), tokens, dropped, continues, in_reasoning)
 
     def _tokenize(self, text: str, guard: str) -> list[int]:
-        vocab, parts = self._vocab, self._split(text)  # text, marker, text, ...
+        vocab, pieces = self._vocab, self._split(text)  # text, marker, text, ...
         tokens: list[int] = []
-        for index, part in enumerate(parts):
+        for index, piece in enumerate(pieces):
             if index % 2:
-                tokens.append(self._markers[part])
+                tokens.append(self._markers[piece])
                 continue
-            if index > 0 and vocab.strips(self._markers[parts[index - 1]])[1]:
-                part = part.lstrip(" \t\n\r\f\v")
-            if index + 1 < len(parts) and vocab.strips(self._markers[parts[index + 1]])[0]:
-                part = part.rstrip(" \t\n\r\f\v")
-            plain = part.replace(guard, "")
-            halve = guard in part and any(name in plain for name in self._stubborn)
-            for piece in part.split(guard) if halve else [plain]:
-                tokens += vocab.encode(piece)
+            if index > 0 and vocab.strips(self._markers[pieces[index - 1]])[1]:
+                piece = piece.lstrip(" \t\n\r\f\v")
+            if index + 1 < len(pieces) and vocab.strips(self._markers[pieces[index + 1]])[0]:
+                piece = piece.rstrip(" \t\n\r\f\v")
+            plain = piece.replace(guard, "")
+            halve = guard in piece and any(name in plain for name in self._stubborn)
+            for half in piece.split(guard) if halve else [plain]:
+                tokens += vocab.encode(half)
         if vocab.wants_bos and vocab.bos is not None:
             while tokens[:1] == [vocab.bos]:
                 del tokens[0]

@@ -3,6 +3,8 @@
 import codecs
 from collections.abc import Sequence
 
+from tui.parts import OPEN, Notation
+from tui.prompt.builder import Prompt
 from tui.prompt.reasoning import Channels
 from tui.prompt.vocab import Vocab
 
@@ -10,16 +12,20 @@ from tui.prompt.vocab import Vocab
 class Detokenizer:
     """Holds back half a character, and whatever may turn out to be the start of a stop string."""
 
-    def __init__(self, vocab: Vocab, prompt: str, stops: Sequence[str], fresh: bool) -> None:
-        """`fresh` is false when the prompt ends in a partial reply that is being continued."""
+    def __init__(self, vocab: Vocab, prompt: Prompt, stops: Sequence[str]) -> None:
         self.stopped = False
         self._vocab = vocab
         self._stops = stops
-        self._channels = Channels(prompt)
+        self._channels = Channels(prompt.in_reasoning)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._held = self._channels.opening if fresh else ""
+        fresh = not prompt.continues
+        self._held = OPEN if fresh and prompt.in_reasoning else ""
         # SentencePiece writes a word's space before it, the first word's too. So does a transcript.
-        self._strip_space = fresh and (vocab.spaces_first_word or prompt.endswith(":"))
+        self._strip_space = fresh and (vocab.spaces_first_word or prompt.text.endswith(":"))
+
+    @property
+    def notation(self) -> Notation:
+        return self._channels.notation
 
     def push(self, token: int) -> str:
         piece = self._vocab.piece(token)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tui.errors import DeckError
+from tui.parts import Notation
 from tui.prompt.vocab import Vocab
 
 _CHATML = (
@@ -27,6 +28,7 @@ _PROBES = {"system": "S7 probe", "user": "U7 probe"}
 class Turn:
     role: str
     content: str
+    notation: Notation | None = None  # of a reply's reasoning
 
 
 class TemplateError(Exception):

@@ -1,1 +1,1 @@
-"""What the app and the commands both do."""
+"""The engine's thread: the models in memory, and the jobs that use them."""

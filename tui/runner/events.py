@@ -1,26 +1,13 @@
-"""What the runner tells the screen or a command. Events come from any of its threads."""
+"""What the runner reports. Events come from its own threads."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal
 
-from tui.engine.events import Reading, Round
 from tui.library.info import ModelInfo
 from tui.library.memory import Footprint
-from tui.settings import LOOKUP, OFF
-
-Draft = ModelInfo | str  # a model, OFF or LOOKUP
-
-
-def draft_key(draft: Draft) -> str:
-    return draft if isinstance(draft, str) else draft.key
-
-
-def draft_setting(draft: Draft) -> str:
-    """The draft as a profile names it."""
-    return draft if isinstance(draft, str) else draft.path
-
-
-def draft_label(draft: Draft) -> str:
-    return {OFF: "off", LOOKUP: "lookup only"}[draft] if isinstance(draft, str) else draft.label
+from tui.runner.draft import OFF, Draft
+from tui.settings import Load
 
 
 @dataclass(frozen=True)
@@ -37,29 +24,60 @@ class Loaded:
 
 
 @dataclass(frozen=True)
-class Progress:
-    """Loading or calibrating. A fraction of None means that it is over."""
+class Pairing:
+    """What is in effect. Only the engine changes it."""
 
-    what: str
-    fraction: float | None
+    target: Loaded | None = None
+    load: Load = field(default_factory=Load)  # the settings that it was loaded with
+    draft: Draft = OFF
+    drafts: tuple[Loaded, ...] = ()  # in memory, in use or not
+    calibrated: bool = False
+    exact: bool = True
+    why_plain: str | None = None  # why this target can't speculate
+
+    @property
+    def in_memory(self) -> tuple[Loaded, ...]:
+        return (self.target, *self.drafts) if self.target else self.drafts
+
+    @property
+    def device_bytes(self) -> Counter[str]:
+        return sum((Counter(loaded.devices) for loaded in self.in_memory), Counter())
+
+    def holds(self, draft: Draft) -> bool:
+        return any(loaded.model.key == draft.key for loaded in self.drafts)
 
 
 @dataclass(frozen=True)
-class Pairing:
-    """What is really in use."""
+class Progress:
+    what: str
+    fraction: float | None = None
+    detail: str = ""
 
-    target: Loaded | None = None
-    draft: Draft = OFF
-    wanted: Draft = OFF  # differs from `draft` while that loads
-    drafts: tuple[Loaded, ...] = ()  # in memory, in use or not
-    exact: bool = True
-    why_plain: str | None = None  # why this target can't speculate
+
+@dataclass(frozen=True)
+class Finished:
+    """The work whose progress was reported under this name is over."""
+
+    what: str
 
 
 @dataclass(frozen=True)
 class Notice:
     text: str
-    error: bool = False
+    severity: Literal["information", "warning", "error"] = "warning"
 
 
-Event = Progress | Pairing | Notice | Reading | Round
+@dataclass(frozen=True)
+class DraftFailed:
+    """Another draft has taken its place."""
+
+    draft: Draft
+    error: BaseException
+
+
+@dataclass(frozen=True)
+class Failed:
+    error: BaseException
+
+
+Event = Pairing | Progress | Finished | Notice | DraftFailed | Failed

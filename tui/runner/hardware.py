@@ -1,6 +1,6 @@
 """The devices that models can go on, and what is free on them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -43,7 +43,7 @@ class Hardware:
     def handle(self, name: str) -> int:
         return self._native[name].handle
 
-    def gauges(self, ours: dict[str, int]) -> list[Gpu]:
+    def gauges(self, ours: Mapping[str, int]) -> list[Gpu]:
         """A reading of every GPU: the vendor's where there is one, and else ggml's."""
         gpus, native = vendor_gpus(), self._native
         for device in (device for device in self.devices if device.name in native):

@@ -1,23 +1,29 @@
-"""Loading one model where its placement says, with less on the GPU if that fails."""
+"""Loading a model where its placement says, with less on the GPU if that fails."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tui.errors import DeckError, OutOfMemory
+from msgspec.structs import replace
+
+from tui.engine.calibration import fingerprint
+from tui.errors import Cancelled, DeckError, OutOfMemory
+from tui.library.header import BadFile, read_header
 from tui.library.info import ModelInfo
 from tui.library.memory import Footprint
-from tui.library.placement import Placement
+from tui.library.pairing import require_compatible
+from tui.library.placement import Device, Placement, choose_devices, place_draft, plan
 from tui.monitor.cpu import default_threads
 from tui.monitor.memory import read_memory
-from tui.runner.events import Loaded
+from tui.runner.events import Event, Loaded, Notice, Pairing
 from tui.runner.hardware import Hardware
+from tui.runner.jobs import CancelToken, reporting
 from tui.runner.kernels import OWN, STOCK
 from tui.settings import Load
 
 if TYPE_CHECKING:
-    from tui.native.model import NativeModel
+    from tui.native.model import NativeModel, Options
 
 # llama.cpp's CPU kernels copy these into another layout, as ours do with every type. A mapped file
 # would then be in RAM twice.
@@ -32,49 +38,129 @@ class Resident:
     threads: int
 
 
-def load_model(
-    model: ModelInfo,
-    place: Callable[[int | None], Placement],
-    load: Load,
-    cache_type: str,
-    hardware: Hardware,
-    progress: Callable[[float], bool],
-    warn: Callable[[str], None],
-) -> Resident:
-    """`place` gives the placement for a number of GPU layers, or for the settings if given None."""
-    from tui.native.model import NativeModel, Options
+class Loader:
+    def __init__(self, hardware: Hardware, emit: Callable[[Event], None]) -> None:
+        self.hardware = hardware
+        self._emit = emit
 
-    if not model.usable:
-        raise DeckError(model.clause())
-    threads = load.threads or default_threads()
-    placement = place(None)
-    while True:
+    def target(
+        self, model: ModelInfo, draft: ModelInfo | None, load: Load, cancel: CancelToken
+    ) -> tuple[Resident, str, str]:
+        """The model with room left for the draft, its chat template, and its conditions."""
+        from tui.native.runtime import build_id
+
+        devices, ram = self.hardware.survey(load.rpc), read_memory().free
+
+        def place(layers: int | None) -> Placement:
+            chosen = load if layers is None else replace(load, gpu_layers=layers)
+            return plan(model, draft, devices, ram, chosen).target
+
+        template = _template_of(model)  # now, since the file may be gone by the first message
+        resident = self.model(model, place, load, load.cache_type, cancel)
+        used = [device for device in devices if device.name in resident.placement.layers]
+        conditions = f"{build_id()} {load.cache_type} {[device.description for device in used]}"
+        if any(device.kind == "remote" for device in used):
+            # A worker can come back on other kernels, which only its logits tell.
+            conditions += f" {fingerprint(resident.native, resident.native.vocab)}"
+        displaced = plan(model, None, devices, ram, load).target.offloaded - place(None).offloaded
+        for warning in _surprises(resident.loaded, load, devices, used, displaced):
+            self._warn(warning)
+        return resident, template, conditions
+
+    def draft(self, model: ModelInfo, beside: Pairing, cancel: CancelToken) -> Resident:
+        target, load = beside.target, beside.load
+        if target is None:  # it has been unloaded meanwhile
+            raise Cancelled
+        require_compatible(target.model, model)
+        devices = choose_devices(self.hardware.now(), load.devices)
+
+        def place(layers: int | None) -> Placement:
+            chosen = load if layers is None else replace(load, draft_gpu_layers=layers)
+            return place_draft(model, target.n_ctx, devices, chosen)
+
+        return self.model(model, place, load, "f16", cancel)
+
+    def model(
+        self,
+        model: ModelInfo,
+        place: Callable[[int | None], Placement],
+        load: Load,
+        cache_type: str,
+        cancel: CancelToken,
+    ) -> Resident:
+        """`place` gives the placement for a number of GPU layers, or for the settings with None."""
+        from tui.native.model import NativeModel
+
+        cancel.check()
+        placement = place(None)
+        with reporting(f"Loading {model.label}", self._emit) as report:
+
+            def progress(fraction: float) -> bool:
+                report(fraction)
+                return not cancel.is_cancelled()
+
+            while True:
+                options = self._options(model, placement, load, cache_type)
+                try:
+                    native = NativeModel(Path(model.path), options, progress)
+                    break
+                except OutOfMemory:
+                    if not placement.offloaded:
+                        raise
+                placement = place(placement.offloaded * 3 // 4)
+                self._warn(f"{model.label} didn't fit on the GPU as planned. Trying {placement}.")
+        loaded = _as_loaded(model, native, placement, options.mmap)
+        return Resident(native, loaded, placement, options.threads)
+
+    def _options(
+        self, model: ModelInfo, placement: Placement, load: Load, cache_type: str
+    ) -> "Options":
+        from tui.native.model import Options
+
         # A model larger than the free RAM can still run from a mapped file.
         fits = placement.host_bytes < read_memory().free
-        own_kernels = hardware.kernels.use_own(model, placement, fits, load.kernels, warn)
+        own_kernels = self.hardware.kernels.use_own(
+            model, placement, fits, load.kernels, self._warn
+        )
         repacked = own_kernels or model.quantization.startswith(_REPACKED)
-        options = Options(
+        return Options(
             n_ctx=placement.n_ctx,
-            threads=threads,
+            threads=load.threads or default_threads(),
             batch=placement.batch,
             gpu_layers=placement.offloaded,
-            devices=tuple(hardware.handle(name) for name in placement.layers),
+            devices=tuple(self.hardware.handle(name) for name in placement.layers),
             split=tuple(placement.layers.values()),
             cache_type=cache_type,
             mmap=not (repacked and fits),
             own_kernels=own_kernels,
         )
-        try:
-            native = NativeModel(Path(model.path), options, progress)
-        except OutOfMemory:
-            if not placement.offloaded:
-                raise
-            placement = place(placement.offloaded * 3 // 4)
-            warn(f"{model.label} didn't fit on the GPU as planned. Trying {placement}.")
-        else:
-            return Resident(
-                native, _as_loaded(model, native, placement, options.mmap), placement, threads
-            )
+
+    def _warn(self, text: str) -> None:
+        self._emit(Notice(text))
+
+
+def _template_of(model: ModelInfo) -> str:
+    try:
+        return read_header(Path(model.path)).text("tokenizer.chat_template")
+    except BadFile as error:
+        raise DeckError(f"{model.path} {error}.") from error
+
+
+def _surprises(
+    target: Loaded, load: Load, devices: Sequence[Device], used: Sequence[Device], displaced: int
+) -> Iterator[str]:
+    model = target.model
+    if model.context and target.n_ctx > model.context:
+        yield f"{model.label} was trained for {model.context} tokens; past that it may ramble."
+    if displaced > 0:
+        yield (
+            f"The draft takes the room of {displaced} target layers, so rounding may differ "
+            "from a run without it. -ngl fixes their number."
+        )
+    if not devices and (load.gpu_layers or load.draft_gpu_layers):
+        yield "This build has no GPU to use, so all runs on the CPU. See `draftdeck doctor`."
+    elif load.rpc and not any(device.kind == "remote" for device in used):
+        yield "The workers are idle: no layers were placed on them. See --tensor-split."
 
 
 def _as_loaded(

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from tui import text
-from tui.engine.events import Reading, Round, Stats
+from tui.engine.events import Reading, Round
 from tui.errors import DeckError
 from tui.prompt.builder import Prompt
 from tui.prompt.template import Turn
+from tui.runner.jobs import CancelToken
 from tui.runner.target import Target
-from tui.settings import MAX_MESSAGE_BYTES, Settings
+from tui.settings import Settings
+from tui.stats import Stats
 
 
 @dataclass(frozen=True)
@@ -31,14 +33,12 @@ class Reply:
     stats: Stats
 
 
-def check_message(message: str) -> str:
-    """The message as it can be stored and tokenized."""
-    if (
-        len(message) > MAX_MESSAGE_BYTES
-        or len(message.encode(errors="replace")) > MAX_MESSAGE_BYTES
-    ):
-        raise DeckError(f"The message is larger than the limit of {text.size(MAX_MESSAGE_BYTES)}.")
-    return text.wellformed(message)
+def seeded(settings: Settings, seed: int | None = None) -> Settings:
+    """With a seed: their own, else this one, else a new one."""
+    if settings.sampling.seed >= 0:
+        return settings
+    seed = secrets.randbits(31) if seed is None else seed
+    return replace(settings, sampling=replace(settings.sampling, seed=seed))
 
 
 def build_prompt(target: Target, request: Request) -> Prompt:
@@ -56,20 +56,19 @@ def write_reply(
     prompt: Prompt,
     settings: Settings,
     listen: Callable[[Reading | Round], None],
-    stopping: Callable[[], bool],
+    cancel: CancelToken,
 ) -> Reply:
-    sampling = settings.sampling
-    sampling = replace(
-        sampling, stop=sampling.stop + target.prompts(settings.prompt.template).template.stops
-    )
-    seed = sampling.seed if sampling.seed >= 0 else secrets.randbits(31)
+    sampling = seeded(settings).sampling
+    template = target.prompts(settings.prompt.template).template
+    sampling = replace(sampling, stop=sampling.stop + template.stops)
     pieces: list[str] = []
     tokens: list[int] = []
     stats = Stats()
-    for event in target.decoder.generate(prompt, sampling, seed, stopping):
-        if isinstance(event, Round):
-            pieces += (token.text for token in event.tokens)
-            tokens += (token.id for token in event.tokens if token.id is not None)
-            stats = event.stats
-        listen(event)
-    return Reply("".join(pieces), tokens, prompt, seed, stats)
+    with cancel.interrupting(target.native.interrupt):
+        for event in target.decoder.generate(prompt, sampling, sampling.seed, cancel.is_cancelled):
+            if isinstance(event, Round):
+                pieces += (token.text for token in event.tokens)
+                tokens += (token.id for token in event.tokens if token.id is not None)
+                stats = event.stats
+            listen(event)
+    return Reply("".join(pieces), tokens, prompt, sampling.seed, stats)

@@ -19,9 +19,9 @@ from tui.engine.loop import Decoder
 from tui.engine.odds import Odds
 from tui.engine.planner import Planner
 from tui.errors import OutOfMemory
-from tui.library.header import read_header
 from tui.prompt.builder import PromptBuilder
 from tui.prompt.template import ChatTemplate, Sandbox
+from tui.runner.jobs import CancelToken
 from tui.runner.loading import Resident
 from tui.settings import MAX_WIDTH, Speculation
 
@@ -38,12 +38,15 @@ _CORRECTION_KEPT = 0.5  # of what live timings say about the calibration, for th
 class Target:
     """Everything here runs on the engine's thread."""
 
-    def __init__(self, resident: Resident, conditions: str, cache: Path, sandbox: Sandbox) -> None:
+    def __init__(
+        self, resident: Resident, template: str, conditions: str, cache: Path, sandbox: Sandbox
+    ) -> None:
         """`conditions` names whatever else moves speed or rounding: the build, the devices."""
         self.resident = resident
         self.native = resident.native
         self.planner = Planner(CostCurve({1: 0.05}), (1,), Odds())
         self.decoder = Decoder(self.native, self.native.vocab, self.planner)
+        self._template = template
         self._sandbox = sandbox
         self._cache = cache / "measurements"
         self._conditions = (conditions, platform.node(), platform.machine())
@@ -77,15 +80,16 @@ class Target:
             self.decoder.exact_widths = calibration.exact or (1,)
             self._pair = None
 
-    def calibrate(self) -> None:
-        """Time a few passes. Where that settles the exact widths too, or nearly, settle them."""
+    def calibrate(self, cancel: CancelToken) -> None:
+        """Time a few passes. If the exact widths are certain or quickly probed, find them too."""
+        cancel.check()
         self.decoder.forget()
         calibration = calibrate(self.native, self.native.vocab)
         self._adopt(calibration)
         if self.native.invariant:
             self._set_exact(tuple(range(1, min(MAX_WIDTH, self.native.batch) + 1)))
         elif probe.expected_seconds(calibration.seconds) < _QUICK_PROBE_SECONDS:
-            self.probe(lambda fraction: None)
+            self.probe(cancel)
         files.write_cache(self._file(), self.calibration)
 
     def _set_exact(self, widths: tuple[int, ...]) -> None:
@@ -98,21 +102,28 @@ class Target:
         known = self.calibration
         return known is not None and known.rewinds and known.exact is None
 
-    def probe(self, progress: Callable[[float], None]) -> None:
+    def probe(
+        self, cancel: CancelToken, report: Callable[[float], None] = lambda fraction: None
+    ) -> None:
         """Find the exact widths, on a cache of its own so that the chat's stays as it is.
 
-        `progress` may raise to stop it. The next call carries on.
+        If it is cancelled, the next call carries on.
         """
         assert self.calibration
         seconds = self.calibration.seconds
+
+        def progress(fraction: float) -> None:
+            cancel.check()
+            report(fraction)
+
         if self._probe is None:
             with contextlib.suppress(OutOfMemory):
                 twin = self.native.twin(min(self.native.n_ctx, probe.CONTEXT))
                 self._probe = twin, probe.Probe(twin, twin.vocab, seconds)
         if self._probe:
             twin, running = self._probe
-            twin.interrupt(False)
-            self._set_exact(running.run(progress))
+            with cancel.interrupting(twin.interrupt):
+                self._set_exact(running.run(progress))
             self._end_probe()
         else:  # a full GPU has room for no second cache, but soon reads the chat again
             self.decoder.forget()
@@ -121,11 +132,6 @@ class Target:
             finally:
                 self.native.truncate(0)
         files.write_cache(self._file(), self.calibration)
-
-    def interrupt_probe(self) -> None:
-        """From any thread: cut short the pass that a probe is in."""
-        if probing := self._probe:
-            probing[0].interrupt()
 
     def _end_probe(self) -> None:
         if self._probe:
@@ -139,11 +145,8 @@ class Target:
     def prompts(self, override: str | None) -> PromptBuilder:
         """`override` is a template's text or the path of one."""
         if self._prompts is None or self._prompts[0] != override:
-            source = override
-            if override is None:
-                header = read_header(Path(self.resident.loaded.model.path))
-                source = header.text("tokenizer.chat_template")
-            elif "{" not in override:
+            source = override or self._template
+            if override and "{" not in override:
                 source = text.decode(
                     files.read_limited(files.expand(override), _MAX_TEMPLATE_BYTES)
                 )

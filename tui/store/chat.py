@@ -1,34 +1,28 @@
 """A chat, and its exported forms."""
 
+import dataclasses
 import json
 import time
-import uuid
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+
+from tui.store.message import Message, new_key
+from tui.store.tree import Tree
 
 
-def _new_key() -> str:
-    return uuid.uuid4().hex
-
-
-@dataclass(eq=False)
-class Message:
-    role: str
-    content: str
-    # The reply's model, draft, seed and statistics, and `spans`: [length, source, rejected].
-    details: dict[str, Any] = field(default_factory=dict)
-    key: str = field(default_factory=_new_key)
-
-
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Chat:
     title: str = ""
     system: str | None = None
-    messages: list[Message] = field(default_factory=list)
+    tree: Tree = field(default_factory=Tree)
     updated: float = field(default_factory=time.time)
     id: int | None = None  # the short number that people use; given when it is first saved
-    key: str = field(default_factory=_new_key)
+    key: str = field(default_factory=new_key)
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        """Those of the chosen branch."""
+        return self.tree.branch
 
 
 def timestamp(seconds: float) -> str:
@@ -43,14 +37,20 @@ def as_markdown(chat: Chat) -> str:
     return "\n\n".join(sections) + "\n"
 
 
+def _exported(message: Message) -> dict[str, object]:
+    details = message.details
+    fields = {
+        "role": message.role,
+        "content": message.content,
+        "model": details.model,
+        "draft": details.draft,
+        "stats": details.stats and dataclasses.asdict(details.stats),
+        "seed": details.seed,
+    }
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 def as_json(chat: Chat) -> str:
-    messages = [
-        {
-            "role": m.role,
-            "content": m.content,
-            **{k: v for k, v in m.details.items() if k != "spans"},
-        }
-        for m in chat.messages
-    ]
     head = {"id": chat.id, "title": chat.title, "updated": timestamp(chat.updated)}
+    messages = [_exported(message) for message in chat.messages]
     return json.dumps({**head, "system": chat.system, "messages": messages}, indent=2) + "\n"

@@ -48,6 +48,10 @@ class Paths:
         return self.data / "chats.db"
 
     @property
+    def journals(self) -> Path:
+        return self.data / "unsent"
+
+    @property
     def state(self) -> Path:
         return self.data / "state.json"
 

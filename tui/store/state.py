@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -23,7 +24,8 @@ class State(msgspec.Struct, kw_only=True):
     profile: str | None = None  # in use with that target
     default_profile: str | None = None
     theme: str | None = None
-    unsent: str = ""  # what was in the input box, or waiting, when the app ended
+    unsent: str = ""  # the input box as an earlier release left it; now in the journal
+    unsaved: dict[str, Any] = {}  # settings changed in the app, by dotted key; None is unset
     drafts: dict[str, str] = {}  # the last draft, by target
     # Speed-ups by target key, then by draft key or "lookup", then by workload.
     races: dict[str, dict[str, dict[str, float]]] = {}

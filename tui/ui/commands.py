@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from textual.message import Message
+
 
 @dataclass(frozen=True)
 class Command:
@@ -9,11 +11,20 @@ class Command:
     help: str
     keys: str = ""
     argument: str = ""
-    scope: str = "app"  # where its keys work: app, or input, library or drafts while focused
+    # Where its keys work: everywhere, on the main screen (app), or in input, library or drafts.
+    scope: str = "app"
 
     @property
     def usage(self) -> str:
         return f"/{self.name} {self.argument}".strip()
+
+
+@dataclass
+class Run(Message):
+    """Asks the app to carry out a command."""
+
+    command: str
+    argument: str = ""
 
 
 GROUPS = {
@@ -24,6 +35,9 @@ GROUPS = {
         Command("regenerate", "Answer the last message again", "ctrl+r"),
         Command("continue", "Carry on with the last reply"),
         Command("edit", "Edit and resend a message", "ctrl+up", "[N]"),
+        Command("older", "Show the previous version", "alt+left"),
+        Command("newer", "Show the next version", "alt+right"),
+        Command("versions", "Choose among every message's versions"),
         Command("new", "Start a new chat", "ctrl+n"),
         Command("system", "Set the system prompt", argument="[TEXT]"),
         Command("read", "Add a text file to the message", argument="FILE"),
@@ -37,7 +51,7 @@ GROUPS = {
     "View": (
         Command("speculation", "Colour tokens by source; again for misses", "f7"),
         Command("stats", "Acceptance by position and by drafter"),
-        Command("reasoning", "Fold or unfold reasoning", "ctrl+f"),
+        Command("reasoning", "Fold or unfold reasoning and files", "ctrl+f"),
         Command("up", "Scroll up", "pageup", scope="input"),
         Command("down", "Scroll down", "pagedown", scope="input"),
         Command("top", "Go to the start of the chat", "ctrl+home", scope="input"),
@@ -74,7 +88,7 @@ GROUPS = {
     "App": (
         Command("help", "Keys and commands", "f1"),
         Command("palette", "Search the commands", "ctrl+p"),
-        Command("quit", "Quit", "ctrl+q"),
+        Command("quit", "Quit", "ctrl+q", scope="everywhere"),
     ),
 }
 COMMANDS = {command.name: command for group in GROUPS.values() for command in group}

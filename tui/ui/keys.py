@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from textual.binding import Binding, BindingType
 from textual.keys import Keys, key_to_character
 
 from tui.text import suggestion
@@ -11,9 +12,25 @@ from tui.ui.commands import COMMANDS
 _NAMED = {key.value for key in Keys} | {"space"}
 _SYNONYMS = {"esc": "escape", "return": "enter", "del": "delete", "pgup": "pageup"}
 _SYNONYMS |= {"pgdn": "pagedown", "/": "slash", "?": "question_mark"}
+_PANES = ("library", "drafts")
 _MODIFIERS = re.compile(r"((?:(?:ctrl|alt|shift|super)\+)*)(.+)")
 _SHOWN = {"escape": "Esc", "slash": "/", "pageup": "PgUp", "pagedown": "PgDn", "delete": "Del"}
 _SHOWN |= {"question_mark": "?"}
+
+
+def bindings(scope: str) -> list[BindingType]:
+    """A scope's default keys. A binding's id is its command's name, by which a keymap moves it."""
+    target = "app" if scope == "everywhere" else "screen"
+    return [
+        Binding(c.keys or _no_key(name), f"{target}.command('{name}')", id=name, priority=True)
+        for name, c in COMMANDS.items()
+        if c.scope == scope
+    ]
+
+
+def _no_key(name: str) -> str:
+    """Textual has no binding without a key, so this is one that nobody can press."""
+    return f"unbound-{name}"
 
 
 def _normal(key: str) -> str | None:
@@ -31,6 +48,8 @@ def _types(key: str) -> bool:
 
 
 class Keymap:
+    """It checks the config's keys, and words them for the screen."""
+
     def __init__(self, remapped: Mapping[str, str]) -> None:
         self.problems: list[str] = []
         self._keys: dict[str, list[str]] = {name: [] for name in COMMANDS}
@@ -46,7 +65,7 @@ class Keymap:
             return False
         for typed in filter(None, map(str.strip, keys.split(","))):
             key = _normal(typed)
-            if key is None or (_types(key) and COMMANDS[name].scope in ("app", "input")):
+            if key is None or (_types(key) and COMMANDS[name].scope not in _PANES):
                 why = "is needed for typing" if key else "is not a key"
                 self.problems.append(f"keys.{name}: {typed} {why}, so the default stays.")
                 return False
@@ -55,15 +74,18 @@ class Keymap:
     def _bind(self, name: str, key: str) -> None:
         scope = COMMANDS[name].scope
         for other, keys in self._keys.items():
-            if key in keys and (COMMANDS[other].scope in (scope, "app") or scope == "app"):
+            scopes = {scope, COMMANDS[other].scope}
+            if key in keys and (len(scopes) == 1 or scopes & {"app", "everywhere"}):
                 if other != name:
                     self.problems.append(f"{key} is bound to {other} and {name}; {other} gets it.")
                 return
         self._keys[name].append(key)
 
-    def command(self, key: str, scope: str) -> str | None:
-        bound = (name for name, keys in self._keys.items() if key in keys)
-        return next((name for name in bound if COMMANDS[name].scope == scope), None)
+    @property
+    def overrides(self) -> dict[str, str]:
+        """For Textual's `set_keymap`."""
+        joined = {name: ",".join(keys) for name, keys in self._keys.items()}
+        return {n: keys or _no_key(n) for n, keys in joined.items() if keys != COMMANDS[n].keys}
 
     def labels(self, name: str) -> list[str]:
         def label(key: str) -> str:

@@ -13,7 +13,6 @@ from textual.color import Color, ColorParseError
 from textual.theme import Theme
 
 from tui.errors import DeckError
-from tui.runner.launch import Launch
 from tui.store.documents import read_toml
 from tui.text import suggestion
 
@@ -35,14 +34,13 @@ class Palette:
     def styles(self) -> dict[str, Style]:
         styles = {role: Style(color=color.rich_color) for role, color in self.colors.items()}
         styles["surface"] = Style(bgcolor=self.colors["surface"].rich_color)
-        styles["cursor"] = styles["accent"] + Style(reverse=True, bold=True)
         styles["strong"] = styles["accent"] + Style(bold=True)
         return styles
 
     def __getitem__(self, role: str) -> Style:
         return self.styles[role]
 
-    def theme(self) -> Theme:
+    def theme(self) -> "DeckTheme":
         css = {role: color.css for role, color in self.colors.items()}
         ansi = self.colors["background"].ansi is not None
         variables = {
@@ -56,7 +54,7 @@ class Palette:
             variables |= {"ansi-background": "ansi_black", "ansi-foreground": "ansi_white"}
         same = ("background", "surface", "foreground", "success", "warning", "error", "accent")
         chosen = {role: css[role] for role in same}
-        return Theme(
+        theme = DeckTheme(
             f"deck-{id(self)}",  # a file's name may not be a valid CSS class
             css["accent"],
             dark=self.dark,
@@ -65,6 +63,14 @@ class Palette:
             panel=css["surface"],
             **chosen,  # type: ignore[arg-type]
         )
+        theme.palette = self
+        return theme
+
+
+class DeckTheme(Theme):
+    """Textual's theme, from which any widget can get the palette."""
+
+    palette: Palette
 
 
 def _parse(document: dict[str, Any], path: Path, known: dict[str, Palette]) -> Palette:
@@ -110,16 +116,15 @@ def named(palettes: dict[str, Palette], name: str) -> Palette:
 
 
 def starting(
-    palettes: dict[str, Palette], flag: str | None, launch: Launch, problems: list[str]
+    palettes: dict[str, Palette], flag: str | None, chosen: str | None, problems: list[str]
 ) -> Palette:
-    """The flag's theme, the remembered one or the config's, and else one to suit the terminal."""
+    """The flag's theme, else the one that was chosen earlier, else one to suit the terminal."""
     if flag:
         return named(palettes, flag)
     poor = Console(force_terminal=True).color_system == "standard"
     usual = TERMINAL if poor else DEFAULT
-    chosen = launch.home.state.read().theme or launch.home.config_layer.get("theme", usual)
     try:
-        return named(palettes, TERMINAL if os.environ.get("NO_COLOR") else chosen)
+        return named(palettes, TERMINAL if os.environ.get("NO_COLOR") else chosen or usual)
     except DeckError as error:
         problems.append(str(error))
         return palettes[usual]

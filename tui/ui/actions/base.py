@@ -1,48 +1,35 @@
-"""What every group of actions has at hand."""
+"""What every group of actions has at hand. An action turns a command into calls on the session."""
 
-import asyncio
-import contextlib
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
-from typing import TYPE_CHECKING, TypeVar
+from typing import Protocol, TypeVar
 
-from tui.errors import DeckError
-from tui.library.info import ModelInfo
+from textual.notifications import SeverityLevel
 
-if TYPE_CHECKING:
-    from tui.ui.app import DeckApp
+from tui.session.session import Session
+from tui.ui.main import MainScreen
+from tui.ui.screens.dialog import Dialog
+from tui.ui.themes import Palette
 
-_Result = TypeVar("_Result")
+_Answer = TypeVar("_Answer")
 
 
-async def background(work: Callable[[], _Result]) -> _Result:
-    """Like `asyncio.to_thread`, but a download or a disk that hangs can't hold up the exit."""
-    future: Future[_Result] = Future()
+class Host(Protocol):
+    session: Session
+    main: MainScreen
+    palette: Palette
+    palettes: dict[str, Palette]
 
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            with contextlib.suppress(RuntimeError):  # the app has closed
-                try:
-                    future.set_result(work())
-                except Exception as error:
-                    future.set_exception(error)
-
-    threading.Thread(target=run, name="background", daemon=True).start()
-    return await asyncio.wrap_future(future)
+    async def ask(self, dialog: Dialog[_Answer]) -> _Answer | None: ...
+    def tell(self, message: str, severity: SeverityLevel = "information") -> None: ...
+    def perform(self, command: str, argument: str = "") -> None: ...
+    def use_theme(self, name: str) -> None: ...
+    def copy_to_clipboard(self, text: str) -> None: ...
+    def clear_notifications(self) -> None: ...
+    def open_palette(self) -> None: ...
+    def exit(self) -> None: ...
 
 
 class Actions:
-    def __init__(self, app: "DeckApp") -> None:
-        self.app = app
-        self.workspace = app.workspace
-        self.home = app.workspace.home
-        self.runner = app.workspace.runner
-        self.conversation = app.workspace.conversation
-
-    def target(self) -> ModelInfo:
-        if self.workspace.target is None:
-            raise DeckError(
-                f"No model is loaded. {self.app.keys.hint('library')} opens the library."
-            )
-        return self.workspace.target
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.session = host.session
+        self.main = host.main

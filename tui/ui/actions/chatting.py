@@ -1,177 +1,166 @@
 """Sending, stopping and redoing turns."""
 
-import asyncio
 import re
-from collections.abc import Callable
-from concurrent.futures import Future
+import time
 
-from tui import files, text
+from tui import files, parts, text
 from tui.errors import DeckError
-from tui.runner.reply import Reply, check_message
+from tui.parts import Attachment, Text
+from tui.session.conversation import check_size
+from tui.session.work import background
 from tui.settings import MAX_MESSAGE_BYTES
 from tui.store.chat import Chat
-from tui.ui.actions.base import Actions, background
+from tui.store.message import Message
+from tui.ui.actions.base import Actions, Host
 from tui.ui.panes.completion import parse
 from tui.ui.screens.dialog import Prompt
 from tui.ui.screens.picker import Choice, Picker
 
+_DOUBLE_PRESS_SECONDS = 2
+_ESCAPED_COMMAND = re.compile(r"//[A-Za-z]+(\s|$)")
+
 
 class Chatting(Actions):
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._composer, self._transcript = self.main.chat.composer, self.main.chat.transcript
+        self._conversation, self._outbox = self.session.conversation, self.session.outbox
+        self._interrupted = 0.0
+
+    def _sync_box(self) -> None:
+        self._composer.parts = self._outbox.box.parts
+
     def do_send(self, _: str) -> None:
-        workspace, composer = self.workspace, self.app.main.chat.composer
-        typed = composer.value
+        composer = self._composer
+        composer.accept_suggestion()
+        message, typed = composer.parts, composer.value
         if not typed.strip():
             return
         composer.require_whole_labels()
+        self._outbox.type(message)
         if composer.text.startswith("/") and (command := parse(typed)):
-            composer.take()
-            self.app.perform(*command)
+            self._outbox.clear()
+            self._sync_box()
+            self.host.perform(*command)
             return
-        if not workspace.preparing:
-            self.target()
-        message = check_message(typed[1:] if re.match(r"//[A-Za-z]+(\s|$)", typed) else typed)
-        composer.take()
-        workspace.waiting.append((message, workspace.editing))
-        workspace.editing = self.app.main.chat.transcript.top = None
-        self.resume()
+        if _ESCAPED_COMMAND.match(composer.text):
+            message = (Text(message[0].text[1:]), *message[1:])
+        self._conversation.send(message)
+        self._sync_box()
+        self._transcript.go_to(None)
 
     def do_newline(self, _: str) -> None:
-        self.app.main.chat.composer.add("\n")
-
-    def resume(self) -> None:
-        """Send the message that has waited longest, if its turn has come."""
-        workspace = self.workspace
-        if workspace.preparing or self.conversation.busy or not workspace.waiting:
-            return
-        if workspace.target is None:
-            self._return_waiting()
-            return
-        message, replacing = workspace.waiting.pop(0)
-        before = self.conversation.chat.messages
-        turn = self.conversation.send(message, workspace.settings, replacing)
-
-        def refused() -> None:
-            if self.conversation.chat.messages is before:
-                self.app.main.chat.composer.give_back(message)
-                workspace.editing = replacing
-
-        self.app.start(self._follow(turn, refused))
-
-    def keep_unsent(self) -> None:
-        """At the exit, from any thread: the next start puts this back in the box."""
-        texts = [*(text for text, _ in self.workspace.waiting), self.app.main.chat.composer.value]
-        if unsent := "\n".join(texts).strip():
-            with self.home.state.remember() as state:
-                state.unsent = text.wellformed(unsent)
-
-    def _return_waiting(self) -> None:
-        while self.workspace.waiting:
-            self.app.main.chat.composer.give_back(self.workspace.waiting.pop()[0])
-
-    async def _follow(self, turn: Future[Reply], failed: Callable[[], None] = lambda: None) -> None:
-        self.app.main.chat.transcript.top = None
-        self.app.sync()
-        try:
-            await asyncio.wrap_future(turn)
-        except Exception:
-            self._return_waiting()
-            failed()
-            raise
-        finally:
-            self.resume()
+        self._composer.add(Text("\n"))
 
     def do_stop(self, _: str) -> None:
-        workspace, main = self.workspace, self.app.main
-        pairing = self.runner.pairing
-        if workspace.preparing:
-            self._return_waiting()
-            self.app.loading.stop()
-        elif self.conversation.busy:
-            self._return_waiting()
-            self.runner.stop()
-        elif workspace.editing is not None:
-            workspace.editing = None
-            main.chat.composer.take()
-        elif self.app.fetching.cancel():
-            self.app.tell("Stopped. Fetching it again carries on from here.")
-        elif workspace.tasks and workspace.target:
-            self.runner.stop()
-            self.app.start(self.app.drafting.choose(pairing.draft))
-        elif main.focused_pane == "library" and main.library.words:
-            main.library.words = ""
+        self._outbox.type(self._composer.parts)
+        box = self._outbox.box
+        if self.session.stop():
+            if self._outbox.box is not box:
+                self._sync_box()
+        elif self.main.focused_pane == "library" and self.main.library.words:
+            self.main.library.filter("")
         else:
-            self.app.clear_notifications()
-            main.go_to("chat")
+            self.host.clear_notifications()
+            self.main.go_to("chat")
 
-    def _ready(self) -> None:
-        self.target()
-        if self.workspace.preparing:
-            raise DeckError("The model is still loading.")
+    def do_interrupt(self, _: str) -> None:
+        """Ctrl+C stops work. Twice in a row with nothing to stop, it quits."""
+        if self.session.snapshot.busy:
+            self.do_stop("")
+            return
+        last, self._interrupted = self._interrupted, time.monotonic()
+        if self._interrupted - last < _DOUBLE_PRESS_SECONDS:
+            self.host.exit()
+        else:
+            self.host.tell("Press Ctrl+C again to quit.")
 
-    async def do_regenerate(self, _: str) -> None:
-        self._ready()
-        await self._follow(self.conversation.regenerate(self.workspace.settings))
+    def do_regenerate(self, _: str) -> None:
+        self._conversation.regenerate()
+        self._transcript.go_to(None)
 
-    async def do_continue(self, _: str) -> None:
-        self._ready()
-        await self._follow(self.conversation.carry_on(self.workspace.settings))
+    def do_continue(self, _: str) -> None:
+        self._conversation.carry_on()
+        self._transcript.go_to(None)
 
     async def do_edit(self, number: str) -> None:
-        messages = self.conversation.chat.messages
-        asked = {
-            str(n): i
-            for n, i in enumerate((i for i, m in enumerate(messages) if m.role == "user"), 1)
-        }
+        questions = (m for m in self._conversation.chat.messages if m.role == "user")
+        asked = {str(n): message for n, message in enumerate(questions, 1)}
         if not asked or (number and number not in asked):
-            raise DeckError(f"You have sent {len(asked)} messages in this chat.")
-        index = asked.get(number, max(asked.values()))
+            raise DeckError(f"You have sent {text.counted(len(asked), 'message')} in this chat.")
+        last = str(len(asked))
         if not number and len(asked) > 1:
-            choices = [
-                Choice(i, messages[i].content[:200], n, messages[i].content)
-                for n, i in asked.items()
-            ]
-            picked = await self.app.ask(Picker("Edit a message", choices, "edit", start=index))
+            choices = [Choice(n, m.content[:200], n, m.content) for n, m in asked.items()]
+            picked = await self.host.ask(Picker("Edit a message", choices, "edit", start=last))
             if picked is None:
                 return
-            index = picked[1]
-        composer = self.app.main.chat.composer
-        if composer.text:
-            composer.take()
-        self.workspace.editing, composer.value = index, messages[index].content
-        self.app.main.go_to("chat")
+            number = picked[1]
+        self._outbox.type(self._composer.parts)
+        self._conversation.edit(asked[number or last])
+        self._sync_box()
+        self.main.go_to("chat")
 
-    async def open(self, chat: Chat) -> None:
-        self._return_waiting()
-        while self.conversation.busy:
-            self.runner.stop()
-            await asyncio.sleep(0.02)
-        self.conversation.open(chat)
-        self.workspace.editing = None
-        self.workspace.chat_system = None if chat.id is None else chat.system or ""
-        self.app.main.go_to("chat")
+    def do_older(self, _: str) -> None:
+        self._step(-1)
+
+    def do_newer(self, _: str) -> None:
+        self._step(1)
+
+    def _step(self, step: int) -> None:
+        key = self._conversation.chat.tree.neighbour(step)
+        self._conversation.step_version(step)
+        if key:
+            self._reveal(key)
+
+    def _reveal(self, key: str) -> None:
+        now = self.session.snapshot
+        self._transcript.show(now)
+        self._transcript.go_to((now.chat.tree.path.index(key), 0))
+
+    async def do_versions(self, _: str) -> None:
+        tree, choices = self._conversation.chat.tree, list[Choice]()
+        for index, shown in enumerate(tree.branch):
+            versions = tree.versions(shown)
+            for number, key in enumerate(versions if len(versions) > 1 else (), 1):
+                note = f"turn {index // 2 + 1} ‹ {number}/{len(versions)} ›"
+                choices.append(_version_choice(tree.messages[key], note, key == shown.key))
+        if not choices:
+            raise DeckError("There is one version so far. Regenerating or editing adds another.")
+        start = [choice.value for choice in choices if choice.value in tree.path][-1]
+        if picked := await self.host.ask(Picker("Versions", choices, "show", start=start)):
+            self._conversation.choose_version(picked[1])
+            self._reveal(picked[1])
 
     async def do_new(self, _: str) -> None:
-        await self.open(Chat())
+        await self._conversation.open(Chat())
+        self.main.go_to("chat")
 
     async def do_system(self, words: str) -> None:
         asked = "It applies from the next reply. Leave it empty for the model's own."
-        prompt = Prompt("System prompt", asked, self.workspace.settings.system or "", lines=True)
-        answer = words or await self.app.ask(prompt)
+        present = self.session.snapshot.asked.settings.system or ""
+        answer = words or await self.host.ask(Prompt("System prompt", asked, present, lines=True))
         if answer is not None:
-            overrides = "" if self.home.config.system else None
-            self.workspace.change({"system": check_message(answer).strip() or overrides})
-            self.app.tell("The system prompt is set." if answer.strip() else "No system prompt.")
+            check_size(answer)
+            none = "" if self.session.home.config.system else None  # "" overrides the config's
+            self.session.set("system", answer.strip() or none)
+            self.host.tell("The system prompt is set." if answer.strip() else "No system prompt.")
 
     async def do_read(self, name: str) -> None:
-        name = name or await self.app.ask(Prompt("Add a file", "The path of a text file.")) or ""
+        name = name or await self.host.ask(Prompt("Add a file", "The path of a text file.")) or ""
         if not name:
             return
         path = files.expand(name.strip("\"'"))
-        content = text.decode(await background(lambda: files.read_limited(path, MAX_MESSAGE_BYTES)))
+        content = await background(lambda: text.decode(files.read_limited(path, MAX_MESSAGE_BYTES)))
         if "\0" in content:
             raise DeckError(f"{path} is not a text file.")
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", content))])
-        block = f"{path.name}:\n{fence}{path.suffix[1:]}\n{content.rstrip()}\n{fence}\n"
-        self.app.main.chat.composer.add(text.wellformed(block), path.name)
-        self.app.main.chat.composer.add(" ")
-        self.app.main.go_to("chat")
+        self._composer.add(Attachment(text.wellformed(path.name), content))
+        self._composer.add(Text(" "))
+        self.main.go_to("chat")
+
+
+def _version_choice(message: Message, note: str, shown: bool) -> Choice:
+    words, details = parts.answer(message.parts), message.details
+    who = "you" if message.role == "user" else details.model or "assistant"
+    about = f"draft: {details.draft}, seed {details.seed}\n" if details.draft else ""
+    role = "accent" if shown else "muted"
+    return Choice(message.key, f"{who}: {words[:200]}", note, about + words, role)

@@ -1,95 +1,76 @@
-"""The input box: history, completion and the chat's own keys."""
+"""The input box, with its completions and the chat's own keys."""
 
-from typing import TYPE_CHECKING, cast
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from rich.text import Text
+from textual.actions import SkipAction
+from textual.binding import Binding
+from textual.message import Message
 
+from tui.parts import Parts
 from tui.text import one_line
-from tui.ui.panes.completion import complete
+from tui.ui.keys import bindings
+from tui.ui.panes.completion import Completion
 from tui.ui.widgets.editor import Editor
-from tui.ui.widgets.lines import Lines, spread
-
-if TYPE_CHECKING:
-    from tui.ui.app import DeckApp
-
-_SUGGESTIONS_SHOWN = 6
-
-
-class Suggestions(Lines):
-    fit_height = True
-    options: list[tuple[str, str]] = []
-    cursor = 0
-
-    def draw(self, width: int, height: int) -> list[Text]:
-        first, palette, lines = max(self.cursor - _SUGGESTIONS_SHOWN + 1, 0), self.palette, []
-        for index, (option, note) in list(enumerate(self.options))[first:][:_SUGGESTIONS_SHOWN]:
-            line = Text.assemble(
-                (f"{one_line(option):14}", palette["accent"]), (note, palette["muted"])
-            )
-            line = spread(line, Text(), width)
-            lines.append(Text(line.plain, palette["cursor"]) if index == self.cursor else line)
-        return lines
+from tui.ui.widgets.lines import palette_of
+from tui.ui.widgets.rows import Rows
 
 
 class Composer(Editor):
-    def __init__(self, suggestions: Suggestions) -> None:
+    BINDINGS = [*bindings("input"), Binding("tab", "complete")]
+
+    @dataclass
+    class Recall(Message):
+        """Show an earlier entry of the history (-1), or a later one (1)."""
+
+        step: int
+
+    def __init__(self, complete: Callable[[str], list[Completion]]) -> None:
         super().__init__(placeholder="Message, or / for commands")
-        self.sent: list[str] = []
-        self._suggestions = suggestions
-        self._back = 0  # how far into `sent` the box shows
-        self._unsent = ""
+        self.suggestions = Rows(self._suggestion, id="suggestions")
+        self.suggestions.can_focus = False
+        self._complete = complete
+        self._recalled: str | None = None  # its completions would take the arrow keys
 
-    @property
-    def deck(self) -> "DeckApp":
-        return cast("DeckApp", self.app)
+    def _suggestion(self, completion: Completion, width: int) -> Text:
+        palette = palette_of(self)
+        shown = f"{one_line(completion.text):14}"
+        return Text.assemble((shown, palette["accent"]), (completion.help, palette["muted"]))
 
-    def take(self) -> None:
-        """Empty the box into the history."""
-        if self.sent[-1:] != [self.value]:
-            self.sent = [*self.sent[-199:], self.value]
-        self.value, self._back = "", 0
-
-    def give_back(self, text: str) -> None:
-        self.value = f"{text}\n{self.value}" if self.text else text
-
-    def _suggest(self) -> list[tuple[str, str]]:
-        box = self._suggestions
-        options = [] if self._back else complete(self.text, self.deck.arguments)
-        if options != box.options:
-            box.options, box.cursor, box.display = options, 0, bool(options)
-            box.sync()
-        return options
+    def show_recalled(self, parts: Parts) -> None:
+        self.parts = parts
+        self._recalled = self.text
 
     def on_text_area_changed(self) -> None:
-        self._suggest()
+        options = [] if self.text == self._recalled else self._complete(self.text)
+        if options != list(self.suggestions.items):
+            self.suggestions.display = bool(options)
+            self.suggestions.show(options, cursor=0)
 
-    def intercept(self, key: str) -> bool:
-        command, box = self.deck.keys.command(key, "input"), self._suggestions
-        if (command or key in ("tab", "up", "down")) and (options := self._suggest()):
-            if key in ("up", "down"):
-                box.cursor = (box.cursor + (1 if key == "down" else -1)) % len(options)
-                box.sync()
-                return True
-            option, note = options[box.cursor]
-            if key == "tab":
-                self.value = option + " " * bool(note or option.startswith("/set "))
-                return True
-            if command == "send" and box.cursor:
-                self.value = option
-        if command:
-            self.deck.perform(command)
-            return True
-        return key == "enter" or self._recall(key)
+    def action_complete(self) -> None:
+        chosen = self.suggestions.current
+        if chosen is None:
+            raise SkipAction
+        self.value = f"{chosen.text} " if chosen.takes_more else chosen.text
 
-    def _recall(self, key: str) -> bool:
-        """Up on the first line and Down on the last go through what was sent."""
-        navigator, at = self.navigator, self.cursor_location
-        if key == "up" and navigator.is_first_wrapped_line(at) and self._back < len(self.sent):
-            self._unsent = self._unsent if self._back else self.value
-            self._back += 1
-        elif key == "down" and navigator.is_last_wrapped_line(at) and self._back:
-            self._back -= 1
+    def accept_suggestion(self) -> None:
+        """One that the user has moved to."""
+        if self.suggestions.highlighted and self.suggestions.current:
+            self.value = self.suggestions.current.text
+
+    def action_cursor_up(self, select: bool = False) -> None:
+        if not select and self.suggestions.items:
+            self.suggestions.action_cursor_up()
+        elif not select and self.navigator.is_first_wrapped_line(self.cursor_location):
+            self.post_message(self.Recall(-1))
         else:
-            return False
-        self.value = self.sent[-self._back] if self._back else self._unsent
-        return True
+            super().action_cursor_up(select)
+
+    def action_cursor_down(self, select: bool = False) -> None:
+        if not select and self.suggestions.items:
+            self.suggestions.action_cursor_down()
+        elif not select and self.navigator.is_last_wrapped_line(self.cursor_location):
+            self.post_message(self.Recall(1))
+        else:
+            super().action_cursor_down(select)

@@ -6,14 +6,13 @@ from rich.text import Text
 from textual.app import ComposeResult
 
 from tui.monitor.readings import Gpu, Memory
-from tui.runner.conversation import stats_of
-from tui.runner.events import draft_key, draft_label
+from tui.runner.events import Pairing
+from tui.session.snapshot import Snapshot
 from tui.text import one_line, size
-from tui.ui.panes.history import History
-from tui.ui.panes.pane import Pane
+from tui.ui.keys import Keymap
+from tui.ui.panes.pane import Pane, View
 from tui.ui.themes import Palette
-from tui.ui.widgets.lines import Lines, bar, spread
-from tui.ui.workspace import Workspace
+from tui.ui.widgets.lines import bar, spread
 
 _LEVELS = " ▁▂▃▄▅▆▇█"
 _UNAVAILABLE = "n/a"
@@ -35,29 +34,28 @@ def _figure(value: float | None, unit: str) -> str:
     return _UNAVAILABLE if value is None else f"{value:.0f}{unit}"
 
 
-class Gauges(Lines):
-    def __init__(self) -> None:
-        super().__init__()
-        self.history = History()
-        self._width = 0
+class Gauges(View):
+    _width = 0
+
+    def subject(self, snapshot: Snapshot) -> object:
+        settled = None if snapshot.writing else snapshot.last_stats  # else by the second
+        return snapshot.machine, snapshot.pairing, settled
 
     def draw(self, width: int, height: int) -> list[Text]:
-        workspace, self._width = self.deck.workspace, width
-        readings = workspace.readings
+        readings, self._width = self.now.machine.readings, width
         gpus = [list(self._gpu(index, gpu)) for index, gpu in enumerate(readings.gpus)]
-        if sum(map(len, gpus)) > height - _OTHER_LINES:
-            gpus = [
-                [self._brief_gpu(index, gpu) for index, gpu in enumerate(readings.gpus)]
-            ] * bool(gpus)
+        if gpus and sum(map(len, gpus)) > height - _OTHER_LINES:
+            gpus = [[self._brief_gpu(index, gpu) for index, gpu in enumerate(readings.gpus)]]
         sections = [
-            list(self._memory(readings.memory, workspace)),
+            list(self._memory(readings.memory)),
             self._meter("CPU", readings.cpu, _figure(readings.cpu and 100 * readings.cpu, "%")),
             *(gpus or [[self._line("GPU", Text("none found", self.palette["muted"]))]]),
-            self._context_fill(workspace),
+            self._context_fill(),
         ]
         spare = height - sum(len(section) + 1 for section in sections)
         sections += self._histories(max(min((spare - 4) // 2, 3), 1))
-        gap = [Text()] * (sum(len(section) + 1 for section in sections) <= height + 1)
+        roomy = sum(len(section) + 1 for section in sections) <= height + 1
+        gap = [Text()] if roomy else []
         return [line for section in sections for line in (*section, *gap)][:height]
 
     def _line(self, name: str, value: Text) -> Text:
@@ -82,11 +80,11 @@ class Gauges(Lines):
             left = Text.assemble((f"{glyph} ", palette[role]), (name, palette["muted"]))
             yield spread(left, Text(size(count), palette["muted"]), self._width)
 
-    def _memory(self, memory: Memory | None, workspace: Workspace) -> Iterator[Text]:
+    def _memory(self, memory: Memory | None) -> Iterator[Text]:
         if memory is None:
             yield self._line("RAM", _fill(None, None, self.palette))
             return
-        pairing = workspace.runner.pairing
+        pairing = self.now.pairing
         parts = []
         for name, role, models in (
             ("target", "accent", [pairing.target] if pairing.target else []),
@@ -96,13 +94,13 @@ class Gauges(Lines):
                 caches = sum(loaded.ram.cache + loaded.ram.working for loaded in models)
                 parts.append((name, sum(loaded.ram.weights for loaded in models), "━", role))
                 parts.append((f"{name} cache", caches, "═", role))
-        used = ram_used(memory, workspace)
+        used = ram_used(memory, pairing)
         yield self._line(
             "RAM limit" if memory.limited else "RAM", _fill(used, memory.total, self.palette)
         )
         yield from self._shares(parts, used, memory.total)
         if memory.swap_total:
-            name = "Swapping" if workspace.readings.swapping else "Swap"
+            name = "Swapping" if self.now.machine.readings.swapping else "Swap"
             yield self._line(name, _fill(memory.swap_used, memory.swap_total, self.palette))
 
     def _gpu(self, index: int, gpu: Gpu) -> Iterator[Text]:
@@ -133,18 +131,16 @@ class Gauges(Lines):
         name = gpu.name if gpu.vendor == "worker" else f"GPU{index} {_figure(gpu.load, '%')}"
         return self._line(name, _fill(gpu.used, gpu.total, self.palette))
 
-    def _context_fill(self, workspace: Workspace) -> list[Text]:
-        loaded, conversation = workspace.runner.pairing.target, workspace.conversation
+    def _context_fill(self) -> list[Text]:
+        loaded, stats = self.now.pairing.target, self.now.last_stats
         if loaded is None:
             return self._meter("Context", None, "no model")
-        stored = (stats_of(message) for message in reversed(conversation.chat.messages[-2:]))
-        stats = conversation.stats or next(filter(None, stored), None)
         used = stats.prompt_tokens + stats.tokens if stats else 0
         share = used / loaded.n_ctx
         return self._meter("Context", share, f"{used}/{loaded.n_ctx}", _role(share, "accent"))
 
     def _histories(self, rows: int) -> list[list[Text]]:
-        samples = list(self.history.samples)[-self._width :]
+        samples = self.now.machine.samples[-self._width :]
         speeds = [sample.speed for sample in samples]
         hits = [sample.acceptance for sample in samples]
         latest = next((hit for hit in reversed(hits) if hit is not None), None)
@@ -166,37 +162,33 @@ class Gauges(Lines):
             yield Text(cells.rjust(self._width), self.palette[role])
 
 
-def ram_used(memory: Memory, workspace: Workspace) -> int:
+def ram_used(memory: Memory, pairing: Pairing) -> int:
     """The kernel counts a mapped model as free, though it can't run without that room."""
-    pairing = workspace.runner.pairing
-    ours = [loaded for loaded in (pairing.target, *pairing.drafts) if loaded]
-    mapped = 0 if memory.limited else sum(o.ram.total - o.private_bytes for o in ours)
-    return min(memory.used + mapped, memory.total)
+    mapped = sum(loaded.ram.total - loaded.private_bytes for loaded in pairing.in_memory)
+    return memory.used if memory.limited else min(memory.used + mapped, memory.total)
 
 
 class GaugesPane(Pane):
-    def __init__(self) -> None:
-        super().__init__(id="gauges")
-        self.gauges = Gauges()
+    def __init__(self, snapshot: Snapshot, keys: Keymap) -> None:
+        super().__init__("gauges", snapshot, keys)
+        self._gauges = Gauges(snapshot)
+        self.set_titles("Gauges")
 
     def compose(self) -> ComposeResult:
-        yield self.gauges
+        yield self._gauges
 
-    def sample(self) -> None:
-        workspace = self.deck.workspace
-        draft = draft_key(workspace.runner.pairing.draft)
-        self.gauges.history.look(workspace.conversation.stats, draft)
-
-    def sync(self) -> None:
-        self.set_titles("Gauges")
-        self.gauges.sync()
+    def show(self, snapshot: Snapshot) -> None:
+        self._gauges.show(snapshot)
 
 
-class GaugeStrip(Lines):
+class GaugeStrip(View):
+    def subject(self, snapshot: Snapshot) -> object:
+        return snapshot.machine, snapshot.pairing
+
     def draw(self, width: int, height: int) -> list[Text]:
-        workspace, palette = self.deck.workspace, self.palette
-        memory, gpus = workspace.readings.memory, workspace.readings.gpus
-        used, total = (ram_used(memory, workspace), memory.total) if memory else (None, None)
+        machine, pairing, palette = self.now.machine, self.now.pairing, self.palette
+        memory, gpus = machine.readings.memory, machine.readings.gpus
+        used, total = (ram_used(memory, pairing), memory.total) if memory else (None, None)
         ram = _fill(used, total, palette)
         parts = [Text.assemble(("RAM ", palette["muted"]), ram), Text("no GPU", palette["muted"])]
         if gpus:
@@ -205,8 +197,8 @@ class GaugeStrip(Lines):
             loads = [gpu.load for gpu in gpus if gpu.load is not None]
             load = f"{max(loads)}% " if loads else ""
             parts[1] = Text.assemble(("GPU ", palette["muted"]), load, vram)
-        if samples := self.deck.main.gauges.gauges.history.samples:
+        if samples := machine.samples:
             parts.append(Text(f"{samples[-1].speed:.1f} tok/s"))
-        draft = one_line(draft_label(workspace.runner.pairing.draft))
+        draft = one_line(pairing.draft.label)
         right = Text.assemble(("draft ", palette["muted"]), (draft, palette["draft"]))
         return [spread(Text("   ").join(parts), right, width)]

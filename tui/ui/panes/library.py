@@ -1,16 +1,20 @@
 """The library pane."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from rich.text import Text
+from textual import message
 from textual.app import ComposeResult
 
 from tui import text
 from tui.errors import DeckError
 from tui.library.info import ModelInfo
 from tui.library.placement import Plan
-from tui.settings import OFF
+from tui.runner.draft import OFF
+from tui.session.snapshot import Snapshot
+from tui.ui.keys import Keymap, bindings
 from tui.ui.panes.pane import Pane
 from tui.ui.widgets.lines import spread
 from tui.ui.widgets.note import Note
@@ -23,6 +27,7 @@ ORDERS: dict[str, Callable[[ModelInfo], Any]] = {
     "date": lambda model: -model.modified,
 }
 _ROOMY = 70
+_RAM_STEP = 256 << 20  # of free memory, by which the verdicts on fit are renewed
 
 
 def context_label(model: ModelInfo) -> str:
@@ -30,42 +35,58 @@ def context_label(model: ModelInfo) -> str:
 
 
 class LibraryPane(Pane):
-    def __init__(self) -> None:
-        super().__init__(id="library")
+    BINDINGS = bindings("library")
+
+    @dataclass
+    class Chosen(message.Message):
+        model: ModelInfo
+
+    def __init__(self, snapshot: Snapshot, keys: Keymap) -> None:
+        super().__init__("library", snapshot, keys)
         self.words = ""
-        self.order = "name"
-        self.rows = Rows(self._row, self._empty)
+        self.rows = Rows(self._row)
+        self._order = "name"
         self._facts = Note(self._describe, "facts", fit=False)
-        self._listed: object = None
-        self._followed: str | None = None
-        self._planned: object = None
+        self._subject: object = None
+        self._placed: ModelInfo | None = None  # where we last put the cursor
+        self._following = True  # the target, until the user moves the cursor
         self._plans: dict[str, Plan | None] = {}
 
     def compose(self) -> ComposeResult:
         yield from (self.rows, self._facts)
 
-    def sync(self) -> None:
-        workspace = self.deck.workspace
-        models, memory = workspace.models, workspace.readings.memory
-        if (listed := (id(models), len(models), self.words, self.order)) != self._listed:
-            self._listed = listed
-            shown = sorted(filter(self._matches, models), key=ORDERS[self.order])
-            self.rows.show(sorted(shown, key=lambda m: not m.usable), lambda m: m.path)
-            self._followed = None
-        path = workspace.target.path if workspace.target else ""
-        if not self.rows.moved and path != self._followed:  # until the user takes over
-            self._followed = path
-            self.rows.cursor = next((i for i, m in enumerate(self.rows.items) if m.path == path), 0)
-        runner = workspace.runner
-        free = memory and memory.free >> 28
-        planned = (workspace.settings.load, runner.pairing, runner.hardware.devices, free)
-        if planned != self._planned:
-            self._planned, self._plans = planned, {}
-        notes = ["scanning…"] * workspace.scanning + [f'"{self.words}"'] * bool(self.words)
-        notes += [f"by {self.order}"] * (self.order != "name")
-        self.set_titles("Library", " · ".join(notes))
-        self.rows.sync()
-        self._facts.sync()
+    def show(self, snapshot: Snapshot) -> None:
+        self.now = now = snapshot
+        memory = now.machine.readings.memory
+        room = (now.pairing.in_memory, now.machine.devices, memory and memory.free // _RAM_STEP)
+        subject = (now.library, now.target, now.asked.settings.load, room)
+        if subject != self._subject:
+            self._subject, self._plans = subject, {}
+            self._list()
+
+    def filter(self, words: str) -> None:
+        self.words = words
+        self._list()
+
+    def next_order(self) -> None:
+        orders = list(ORDERS)
+        self._order = orders[(orders.index(self._order) + 1) % len(orders)]
+        self._list()
+
+    def _list(self) -> None:
+        shown = sorted(filter(self._matches, self.now.library.models), key=ORDERS[self._order])
+        shown.sort(key=lambda model: not model.usable)
+        self._following = self._following and self.rows.current == self._placed
+        wanted = self.now.target if self._following else self.rows.current
+        places = (i for i, model in enumerate(shown) if wanted and model.path == wanted.path)
+        self.rows.show(shown, next(places, 0 if self._following else None), self._empty())
+        self._placed = self.rows.current
+        notes = {
+            "scanning…": self.now.library.scanning,
+            f'"{self.words}"': self.words,
+            f"by {self._order}": self._order != "name",
+        }
+        self.set_titles("Library", " · ".join(note for note, holds in notes.items() if holds))
 
     def _matches(self, model: ModelInfo) -> bool:
         facts = f"{model.name} {model.family} {model.quantization} {model.source} {model.kind}"
@@ -74,23 +95,23 @@ class LibraryPane(Pane):
     def plan(self, model: ModelInfo) -> Plan | None:
         """Where the model would go if it were loaded alone."""
         if model.path not in self._plans:
-            workspace = self.deck.workspace
+            room, load = self.now.room, self.now.asked.settings.load
             try:
-                self._plans[model.path] = workspace.runner.plan(model, OFF, workspace.settings.load)
+                self._plans[model.path] = room.plan(model, OFF, load) if room else None
             except DeckError:
                 self._plans[model.path] = None
         return self._plans[model.path]
 
     def _empty(self) -> str:
-        hint = self.deck.keys.hint
-        if self.deck.workspace.scanning:
+        hint = self.keys.hint
+        if self.now.library.scanning:
             return "Looking for models…"
         if self.words:
             return "Nothing matches."
         return f"No models yet.\n{hint('starters')}  starter pairs\n{hint('pull')}  search the hub"
 
     def _row(self, model: ModelInfo, width: int) -> Text:
-        palette, target = self.deck.palette, self.deck.workspace.target
+        palette, target = self.palette, self.now.target
         name = text.one_line(model.label)
         if not model.usable:
             kind = "unknown" if model.kind in ("chat", "base") else model.kind
@@ -110,7 +131,7 @@ class LibraryPane(Pane):
         )
 
     def _describe(self, width: int) -> list[Text]:
-        model, palette = self.rows.current, self.deck.palette
+        model, palette = self.rows.current, self.palette
         if model is None:
             return []
         if not model.usable:
@@ -125,7 +146,7 @@ class LibraryPane(Pane):
         return [Text(" · ", palette["muted"]).join(lines)] if width >= _ROOMY else lines
 
     def on_rows_moved(self) -> None:
-        self.deck.sync()
+        self._facts.redraw()
 
     def on_rows_chosen(self, event: Rows.Chosen) -> None:
-        self.deck.start(self.deck.loading.choose(event.item))
+        self.post_message(self.Chosen(event.item))

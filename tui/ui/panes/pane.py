@@ -1,25 +1,27 @@
-"""A framed part of the main screen."""
+"""The parts of the main screen. Each is shown snapshots, and posts messages."""
 
-from typing import TYPE_CHECKING, cast
-
-from textual import events
 from textual.containers import Vertical
 from textual.content import Content
 
+from tui.session.snapshot import Snapshot
 from tui.text import one_line
-
-if TYPE_CHECKING:
-    from tui.ui.app import DeckApp
+from tui.ui.keys import Keymap
+from tui.ui.themes import Palette
+from tui.ui.widgets.lines import Lines, palette_of
 
 
 class Pane(Vertical):
-    """Its id is the scope of its keys."""
+    """A framed part. Its id is the scope of its keys."""
 
-    _titles = ("", "")
+    def __init__(self, id: str, snapshot: Snapshot, keys: Keymap) -> None:
+        super().__init__(id=id)
+        self.now = snapshot
+        self.keys = keys
+        self._titles = ("", "")
 
     @property
-    def deck(self) -> "DeckApp":
-        return cast("DeckApp", self.app)
+    def palette(self) -> Palette:
+        return palette_of(self)
 
     def set_titles(self, top: str, bottom: str = "") -> None:
         if (top, bottom) != self._titles:
@@ -27,10 +29,21 @@ class Pane(Vertical):
             self.border_title = Content(one_line(top))
             self.border_subtitle = Content(one_line(bottom))
 
-    def sync(self) -> None:
+
+class View(Lines):
+    """Lines that are drawn again only when what they show has changed."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__()
+        self.now = snapshot
+        self._subject: object = None
+
+    def subject(self, snapshot: Snapshot) -> object:
+        """All of a snapshot that the drawing depends on."""
         raise NotImplementedError
 
-    def on_key(self, event: events.Key) -> None:
-        if command := self.deck.keys.command(event.key, self.id or ""):
-            event.stop()
-            self.deck.perform(command)
+    def show(self, snapshot: Snapshot) -> None:
+        self.now = snapshot
+        if (subject := self.subject(snapshot)) != self._subject:
+            self._subject = subject
+            self.redraw()

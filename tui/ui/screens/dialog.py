@@ -1,24 +1,24 @@
 """Small dialogs: a page to read, a question and a line to type."""
 
-import asyncio
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TypeVar
 
 from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
-from textual.containers import Vertical
+from textual.binding import Binding
+from textual.containers import Vertical, VerticalScroll
 from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widget import Widget
 
+from tui import parts
 from tui.text import one_line, printable
+from tui.ui.themes import Palette
 from tui.ui.widgets.editor import Editor
+from tui.ui.widgets.lines import palette_of
 from tui.ui.widgets.note import Note
-
-if TYPE_CHECKING:
-    from tui.ui.app import DeckApp
 
 _Answer = TypeVar("_Answer")
 _TYPING_PAUSE = 0.5
@@ -27,16 +27,16 @@ _TYPING_PAUSE = 0.5
 class Dialog(ModalScreen[_Answer | None]):
     """Esc closes it with None."""
 
+    BINDINGS = [Binding("escape,ctrl+c", "answer(None)", priority=True)]
+
     def __init__(self, title: str, hints: str, *parts: Widget, classes: str = "") -> None:
         super().__init__(classes=classes)
-        self.ready = asyncio.Event()  # keys typed ahead wait for this
         self._frame = Vertical(*parts)
-        self._closing_with = False
         self.set_titles(title, hints)
 
     @property
-    def deck(self) -> "DeckApp":
-        return cast("DeckApp", self.app)
+    def palette(self) -> Palette:
+        return palette_of(self)
 
     def set_titles(self, title: str, hints: str) -> None:
         self._frame.border_title = Content(one_line(title))
@@ -47,49 +47,26 @@ class Dialog(ModalScreen[_Answer | None]):
 
     def on_mount(self) -> None:
         self.set_focus(next(iter(self.focus_chain), None))
-        self.ready.set()
 
-    def answer(self, value: _Answer | None) -> None:
-        if not self._closing_with and self.is_active:
-            self._closing_with = True
+    def action_answer(self, value: _Answer | None) -> None:
+        if self.app.screen is self:
             self.dismiss(value)
 
-    def press(self, key: str) -> bool:
-        """True if the key has been dealt with."""
-        return False
 
-    def on_key(self, event: events.Key) -> None:
-        if event.key in ("escape", "ctrl+c"):
-            self.answer(None)
-        elif not self.press(event.key):
-            return
-        event.stop()
-
-
-class Field(Editor):
-    """A dialog's text box. The dialog sees each key first."""
-
-    def intercept(self, key: str) -> bool:
-        dialog = cast("Dialog[object]", self.screen)
-        return dialog.press(key) or key == "enter"
+class _Scroller(VerticalScroll):
+    BINDINGS = [Binding("space", "page_down")]
 
 
 class Page(Dialog[None]):
+    BINDINGS = [Binding("enter,q,f1", "answer(None)")]
+
     def __init__(
         self, title: str, text: Callable[[int], Iterable[Text]], tall: bool = False
     ) -> None:
-        self._note = Note(text, "page" if tall else None, fit=not tall)
-        hints = "↑↓ scroll · Esc close" if tall else "Esc close"
-        super().__init__(title, hints, self._note, classes="tall" * tall)
-
-    def press(self, key: str) -> bool:
-        page = self._note.size.height - 1
-        steps = {"up": -1, "down": 1, "pageup": -page, "pagedown": page, "space": page}
-        if key in ("enter", "q", "f1"):
-            self.answer(None)
-        self._note.offset_lines += (steps | {"home": -9999, "end": 9999}).get(key, 0)
-        self._note.sync()
-        return True
+        if tall:
+            super().__init__(title, "↑↓ scroll · Esc close", _Scroller(Note(text)), classes="tall")
+        else:
+            super().__init__(title, "Esc close", Note(text))
 
 
 class Question(Dialog[str]):
@@ -100,35 +77,40 @@ class Question(Dialog[str]):
     ) -> None:
         """A `sudden` question may open in the middle of a sentence, so it waits for a pause."""
         self._question, self._answers = question, answers
-        self._pause, self._last_key = _TYPING_PAUSE * sudden, time.monotonic()
+        self._pause = _TYPING_PAUSE if sudden else 0.0
+        self._last_key = time.monotonic()
         super().__init__(title, "Esc cancel", Note(self._text))
 
     def _text(self, width: int) -> list[Text]:
-        strong = self.deck.palette["strong"]
+        strong = self.palette["strong"]
         answers = (Text.assemble((f"{k}  ", strong), words) for k, words in self._answers.items())
         return [Text(printable(self._question)), Text(), *answers]
 
-    def press(self, key: str) -> bool:
+    def on_key(self, event: events.Key) -> None:
         last, self._last_key = self._last_key, time.monotonic()
-        if key in self._answers and self._last_key - last >= self._pause:
-            self.answer(key)
-        return True
+        if event.key in self._answers and self._last_key - last >= self._pause:
+            event.stop()
+            self.action_answer(event.key)
 
 
 class Prompt(Dialog[str]):
+    BINDINGS = [
+        Binding("enter", "accept", priority=True),
+        Binding("ctrl+j,shift+enter", "newline", priority=True),
+    ]
+
     def __init__(self, title: str, words: str, value: str = "", lines: bool = False) -> None:
-        self._field, self._lines = Field(value), lines
+        self._field, self._lines = Editor(value), lines
+        hints = "Enter accept · Ctrl+J new line · Esc cancel"
         if not lines:
+            hints = "Enter accept · Esc cancel"
             self._field.select_all()
-        hints = "Enter accept · " + "Ctrl+J new line · " * lines + "Esc cancel"
         note = Note(lambda width: [Text(printable(words))])
         super().__init__(title, hints, note, self._field, classes="prompt")
 
-    def press(self, key: str) -> bool:
-        if key == "enter":
-            self.answer(self._field.value)
-        elif key in ("ctrl+j", "shift+enter") and self._lines:
-            self._field.add("\n")
-        else:
-            return False
-        return True
+    def action_accept(self) -> None:
+        self.action_answer(self._field.value)
+
+    def action_newline(self) -> None:
+        if self._lines:
+            self._field.add(parts.Text("\n"))

@@ -1,6 +1,7 @@
 """The starter pairs."""
 
 from rich.text import Text
+from textual.binding import Binding
 
 from tui import text
 from tui.hub.starters import Starter, best_fit, starters
@@ -20,20 +21,23 @@ _FITS["too large"] = ("too large", "error")
 class FirstRun(Dialog[Starter | str]):
     """Gives a pair, or "hub" to look for something else."""
 
+    BINDINGS = [Binding("h", "answer('hub')")]
+
     def __init__(self, ram: int, vram: int, threads: int) -> None:
         self._machine = (ram, vram, threads)
         self._rows = Rows(self._row)
-        self._rows.items = starters()
-        self._rows.cursor = starters().index(best_fit(*self._machine))
         self._rows.styles.height = len(starters())
         self._detail = Note(self._describe, "detail", fit=False)
         hints = "Enter fetch and chat · h search the hub · Esc skip"
         intro = Note(lambda width: [Text(_WELCOME), Text()])
         super().__init__("Welcome to draftdeck", hints, intro, self._rows, self._detail)
 
+    def on_mount(self) -> None:
+        self._rows.show(starters(), starters().index(best_fit(*self._machine)))
+
     def _row(self, pair: Starter, width: int) -> Text:
         words, role = _FITS[pair.fit(*self._machine)]
-        right = Text.assemble(f"{text.size(pair.download):>6}  ", (words, self.deck.palette[role]))
+        right = Text.assemble(f"{text.size(pair.download):>6}  ", (words, self.palette[role]))
         return spread(Text(pair.name), right, width)
 
     def _describe(self, width: int) -> list[Text]:
@@ -41,16 +45,12 @@ class FirstRun(Dialog[Starter | str]):
         gpu = f"{text.size(vram)} of GPU memory" if vram else "no GPU"
         machine = f"This machine: {text.size(ram)} of free RAM, {threads} threads, {gpu}."
         sizes = "Sizes are downloads. A conversion from safetensors fetches more."
-        muted = self.deck.palette["muted"]
-        return [Text(self._rows.current.note), Text(machine, muted), Text(sizes, muted)]
+        muted = self.palette["muted"]
+        pair = self._rows.current
+        return [Text(pair.note if pair else ""), Text(machine, muted), Text(sizes, muted)]
 
     def on_rows_moved(self) -> None:
-        self._detail.sync()
+        self._detail.redraw()
 
     def on_rows_chosen(self, event: Rows.Chosen) -> None:
-        self.answer(event.item)
-
-    def press(self, key: str) -> bool:
-        if key == "h":
-            self.answer("hub")
-        return key == "h"
+        self.action_answer(event.item)

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator
 from rich.text import Text
 
 from tui import text
-from tui.engine.events import Stats
 from tui.library.info import ModelInfo
 from tui.library.placement import Plan
-from tui.runner import wording
-from tui.store.chat import Message
+from tui.stats import Stats
+from tui.store.message import Details
 from tui.ui.commands import GROUPS
 from tui.ui.keys import Keymap
 from tui.ui.themes import Palette
@@ -22,7 +21,7 @@ def help_page(keys: Keymap, palette: Palette) -> Iterator[Text]:
     yield from (Text(text.one_line(problem), palette["warning"]) for problem in keys.problems)
     for group, commands in GROUPS.items():
         in_pane = any(command.scope in ("library", "drafts") for command in commands)
-        note = "  single keys work in the pane" * in_pane
+        note = "  single keys work in the pane" if in_pane else ""
         yield Text.assemble((group, palette["strong"]), (note, palette["muted"]))
         for command in commands:
             pressed = Text(" ".join(keys.labels(command.name)) + " ", palette["draft"])
@@ -44,16 +43,16 @@ def model_page(model: ModelInfo, plan: Plan | None, width: int, palette: Palette
     parameters = text.parameters(model.parameters) if model.parameters else ""
     if model.active_parameters < model.parameters:
         parameters += f", {text.parameters(model.active_parameters)} active"
-    vocabulary = model.vocabulary
+    vocabulary, size = model.vocabulary, text.size(model.size_bytes)
     facts = {
         "problem": f"It {model.problem}." if model.problem else "",
         "kind": model.kind,
         "family": model.family,
         "parameters": parameters,
         "quantization": model.quantization,
-        "size": text.size(model.size_bytes) + f" in {model.shards} files" * (model.shards > 1),
-        "context": f"{model.context:,} tokens" * bool(model.context),
-        "tokenizer": f"{vocabulary.scheme}, {vocabulary.size:,} tokens" * bool(vocabulary.size),
+        "size": f"{size} in {model.shards} files" if model.shards > 1 else size,
+        "context": f"{model.context:,} tokens" if model.context else "",
+        "tokenizer": f"{vocabulary.scheme}, {vocabulary.size:,} tokens" if vocabulary.size else "",
         "source": ", ".join(filter(None, (model.source, model.repo))),
         "path": model.path,
     }
@@ -64,19 +63,18 @@ def model_page(model: ModelInfo, plan: Plan | None, width: int, palette: Palette
     return _facts(facts.items(), width, palette)
 
 
-def stats_page(message: Message, stats: Stats, width: int, palette: Palette) -> Iterator[Text]:
+def stats_page(details: Details, stats: Stats, width: int, palette: Palette) -> Iterator[Text]:
     def rate(name: str, checked: int, accepted: int) -> Text:
         share = accepted / checked
         drawn = bar([(share, "━", palette["draft"])], width - 36, palette["border"])
         return Text.assemble(f"{name:14}", drawn, f" {share:4.0%} {accepted:>6} of {checked}")
 
-    details = message.details
     cached = stats.prompt_tokens - stats.prompt_evaluated
     first = f"first token after {stats.seconds_to_first_token:.2f} s"
     facts = {
-        "pair": f"{details.get('model')}, draft: {details.get('draft')}",
-        "seed": str(details.get("seed", "")),
-        "reply": " · ".join(wording.summary(stats)),
+        "pair": f"{details.model}, draft: {details.draft}",
+        "seed": "" if details.seed is None else str(details.seed),
+        "reply": " · ".join(stats.summary()),
         "prompt": f"{stats.prompt_tokens} tokens, {cached} cached, {first}",
     }
     yield from _facts(facts.items(), width, palette)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from rich.text import Text
+from textual.binding import Binding
 
 from tui.errors import explain
 from tui.text import one_line, printable
-from tui.ui.screens.dialog import Dialog, Field
+from tui.ui.screens.dialog import Dialog
+from tui.ui.widgets.editor import Editor
 from tui.ui.widgets.lines import spread
 from tui.ui.widgets.note import Note
 from tui.ui.widgets.rows import Rows
@@ -23,11 +25,19 @@ class Choice:
     role: str = "muted"  # the note's colour
 
 
+_MOVES = {"up": "cursor_up", "down": "cursor_down", "pageup": "page_up", "pagedown": "page_down"}
+_PICKS = ("enter", "ctrl+d", "ctrl+e", "ctrl+f", "ctrl+r")
+
 Search = Callable[[str], Awaitable[Sequence[Choice]]]
 
 
 class Picker(Dialog[tuple[str, Any]]):
     """Gives the key that was pressed, Enter or one of `keys`, and the highlighted value."""
+
+    BINDINGS = [
+        *(Binding(key, f"move('{action}')", priority=True) for key, action in _MOVES.items()),
+        *(Binding(key, f"pick('{key}')", priority=True) for key in _PICKS),
+    ]
 
     def __init__(
         self,
@@ -42,8 +52,8 @@ class Picker(Dialog[tuple[str, Any]]):
     ) -> None:
         self._choices, self._keys, self._start = choices, keys or {}, start
         self._empty, self._preview = empty, preview
-        self._field = Field(words, "Type to search")
-        self._rows = Rows(self._row, lambda: self._empty, always_marked=True)
+        self._field = Editor(words, "Type to search")
+        self._rows = Rows(self._row)
         self._rows.can_focus = False
         self._detail = Note(self._describe, "detail", fit=False)
         self._searched: str | None = None
@@ -52,18 +62,19 @@ class Picker(Dialog[tuple[str, Any]]):
         super().__init__(title, shown, self._field, self._rows, self._detail, classes="tall")
 
     def _row(self, choice: Choice, width: int) -> Text:
-        note = Text(one_line(choice.note), self.deck.palette[choice.role])
+        note = Text(one_line(choice.note), self.palette[choice.role])
         note.truncate(width // 2, overflow="ellipsis")
         return spread(Text(one_line(choice.label)), note, width)
 
     def _describe(self, width: int) -> list[Text]:
         choice = self._rows.current
-        return [Text(printable(choice.detail[:1000]), self.deck.palette["muted"])] if choice else []
+        return [Text(printable(choice.detail[:1000]), self.palette["muted"])] if choice else []
 
     def on_mount(self) -> None:
         self._search()
 
-    def on_text_area_changed(self) -> None:
+    def on_text_area_changed(self, event: Editor.Changed) -> None:
+        event.stop()
         self._search()
 
     def _search(self) -> None:
@@ -72,7 +83,7 @@ class Picker(Dialog[tuple[str, Any]]):
             return
         self._searched = words
         if callable(self._choices):
-            self._show([])
+            self._rows.show([], empty="Searching…")
             self.run_worker(self._ask(self._choices, words), exclusive=True)
             return
         wanted = words.casefold().split()
@@ -82,34 +93,30 @@ class Picker(Dialog[tuple[str, Any]]):
         self._show(sorted(found, key=lambda c: words.casefold() not in ("", c.value)))
 
     async def _ask(self, search: Search, words: str) -> None:
-        empty, self._empty = self._empty, "Searching…"
         try:
-            self._rows.sync()
             found = await search(words)
         except Exception as error:
             found = [Choice(None, "The search failed.", detail=explain(error))]
-        finally:
-            self._empty = empty
         self._show(found)
 
     def _show(self, choices: Sequence[Choice]) -> None:
-        self._rows.items = choices
         places = (i for i, c in enumerate(choices) if c.value == self._start and not self._searched)
-        self._rows.move_to(next(places, 0))
+        self._rows.show(choices, next(places, 0), self._empty)
 
     def on_rows_moved(self) -> None:
         if self._rows.current:
             self._preview(self._rows.current.value)
-        self._rows.sync()
-        self._detail.sync()
+        self._detail.redraw()
 
     def on_rows_chosen(self) -> None:
-        self.press("enter")
+        self.action_pick("enter")
 
-    def press(self, key: str) -> bool:
-        if key == "enter" or key in self._keys:
-            self._search()
-            if self._rows.current and self._rows.current.value is not None:
-                self.answer((key, self._rows.current.value))
-            return True
-        return key not in ("home", "end") and self._rows.navigate(key)
+    async def action_move(self, action: str) -> None:
+        await self._rows.run_action(action)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "pick" or parameters[0] in ("enter", *self._keys)
+
+    def action_pick(self, key: str) -> None:
+        if self._rows.current and self._rows.current.value is not None:
+            self.action_answer((key, self._rows.current.value))

@@ -3,98 +3,102 @@
 import re
 
 from textual import events
-from textual.binding import Binding
 from textual.widgets import TextArea
 
-from tui import text
+from tui import parts, text
 from tui.errors import DeckError
+from tui.parts import Attachment, Part, Parts, Paste, Text
 from tui.ui import terminal
 
 _LONGEST_PASTED, _LONGEST_EDITED = 4000, 100_000
-_ACTIONS = {
-    key: binding.action
-    for binding in TextArea.BINDINGS
-    if isinstance(binding, Binding)
-    for key in binding.key.split(",")
-}
+
+
+def _showable(content: str, longest: int) -> bool:
+    odd_line_ends = len(content.splitlines()) > content.count("\n") + 1
+    return len(content) <= longest and text.printable(content) == content and not odd_line_ends
+
+
+def label_of(part: Part, number: int) -> str:
+    name = text.one_line(part.name) if isinstance(part, Attachment) else "text"
+    lines = part.text.rstrip("\n").count("\n") + 1
+    return f"[{name} #{number}: {text.counted(lines, 'line')}]"
 
 
 class Editor(TextArea):
-    """Text that is long, or that a terminal would obey, stands in the box as a short label."""
+    """A file, or text that is long or that a terminal would obey, stands as a short label."""
 
     def __init__(self, value: str = "", placeholder: str = "", id: str | None = None) -> None:
         super().__init__(id=id, compact=True, highlight_cursor_line=False)
         self.cursor_blink = not terminal.over_ssh()
         self.placeholder = placeholder
-        self._held: dict[str, str] = {}
+        self._labelled: dict[str, Part] = {}
         self.value = value
 
     @property
     def _labels(self) -> str:
-        return "|".join(map(re.escape, self._held)) or "(?!)"
+        return "|".join(map(re.escape, self._labelled)) or "(?!)"
+
+    @property
+    def parts(self) -> Parts:
+        pieces = filter(None, re.split(f"({self._labels})", self.text))
+        return tuple(self._labelled.get(piece) or Text(piece) for piece in pieces)
+
+    @parts.setter
+    def parts(self, new: Parts) -> None:
+        self._labelled = {}
+        self.load_text("".join(map(self._shown, new)))
+        self.move_cursor(self.document.end)
 
     @property
     def value(self) -> str:
-        return re.sub(self._labels, lambda found: self._held[found[0]], self.text)
+        return parts.content(self.parts)
 
     @value.setter
     def value(self, value: str) -> None:
-        self._held = {}
-        self.load_text(self._shown(value, _LONGEST_EDITED))
-        self.move_cursor(self.document.end)
+        self.parts = (Text(value),)
 
-    def add(self, content: str, name: str | None = None) -> None:
-        """Insert at the cursor. With a name, it always stands as a label."""
-        shown = self._shown(content, _LONGEST_PASTED, name)
-        self.replace(shown, *self.selection, maintain_selection_offset=False)
+    def add(self, part: Part) -> None:
+        """Insert at the cursor."""
+        self.replace(self._shown(part), *self.selection, maintain_selection_offset=False)
+
+    def _shown(self, part: Part) -> str:
+        if isinstance(part, Text) and _showable(part.text, _LONGEST_EDITED):
+            return part.text
+        label = label_of(part, len(self._labelled) + 1)
+        self._labelled[label] = part
+        return label
 
     def require_whole_labels(self) -> None:
         """What a label stands for would be lost without a word if the label were sent as text."""
         rest = re.sub(self._labels, "", self.text)
-        for label in self._held:
+        for label in self._labelled:
             if label not in self.text and (
                 label[: label.rindex(":")] in rest or label[label.rindex("#") :] in rest
             ):
                 raise DeckError(f"{label} was changed. Undo that with Ctrl+Z, or delete it all.")
 
-    def _delete_label(self, key: str) -> bool:
+    def _delete_label(self, offset: int) -> bool:
+        """Delete the label at this distance from the cursor, if there is one."""
         row, column = self.cursor_location
-        doomed = column - (key == "backspace")
         for found in re.finditer(self._labels, self.document[row]):
-            if found.start() <= doomed < found.end() and self.selection.is_empty:
+            if found.start() <= column + offset < found.end() and self.selection.is_empty:
                 self.delete((row, found.start()), (row, found.end()))
                 return True
         return False
 
+    def action_delete_left(self) -> None:
+        if not self._delete_label(-1):
+            super().action_delete_left()
+
+    def action_delete_right(self) -> None:
+        if not self._delete_label(0):
+            super().action_delete_right()
+
     def _watch_show_vertical_scrollbar(self) -> None:
         """The bar takes no room, and wrapping again in the middle of an undo crashes Textual."""
-
-    def _shown(self, content: str, longest: int, name: str | None = None) -> str:
-        plain = len(content) <= longest and text.printable(content) == content
-        if plain and not name and len(content.splitlines()) <= content.count("\n") + 1:
-            return content
-        lines = content.rstrip("\n").count("\n") + 1
-        what = text.one_line(name or "text")
-        label = f"[{what} #{len(self._held) + 1}: {lines} line{'s' * (lines != 1)}]"
-        self._held[label] = content
-        return label
-
-    def intercept(self, key: str) -> bool:
-        """True if the key has been dealt with."""
-        return False
-
-    async def _on_key(self, event: events.Key) -> None:
-        # Textual runs a binding after the key has bubbled up, by when later letters of the same
-        # packet are already in. Over a slow link that would reorder typing and Backspace.
-        deleted = event.key in ("backspace", "delete") and self._delete_label(event.key)
-        if not deleted and not self.intercept(event.key):
-            if event.key not in _ACTIONS:
-                return
-            await self.run_action(_ACTIONS[event.key])
-        event.stop()
-        event.prevent_default()
 
     async def _on_paste(self, event: events.Paste) -> None:
         event.stop()
         event.prevent_default()
-        self.add(event.text.replace("\r\n", "\n").replace("\r", "\n"))
+        pasted = text.wellformed(event.text).replace("\r\n", "\n").replace("\r", "\n")
+        self.add(Text(pasted) if _showable(pasted, _LONGEST_PASTED) else Paste(pasted))

@@ -1,7 +1,7 @@
 """A widget made of lines, which sends the terminal only the ones that changed."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from rich.console import Console
 from rich.segment import Segment
@@ -11,12 +11,13 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from tui.ui.themes import Palette
-
-if TYPE_CHECKING:
-    from tui.ui.app import DeckApp
+from tui.ui.themes import DeckTheme, Palette
 
 CONSOLE = Console(width=500, color_system="truecolor", markup=False, emoji=False)
+
+
+def palette_of(widget: Widget) -> Palette:
+    return cast(DeckTheme, widget.app.current_theme).palette
 
 
 def strip(line: Text) -> Strip:
@@ -34,8 +35,9 @@ def wrap(text: Text, width: int) -> list[Text]:
 def spread(left: Text, right: Text, width: int) -> Text:
     """`right` at the right edge, and as much of `left` as there is room for."""
     left = left.copy()
-    left.truncate(max(width - right.cell_len - bool(right), 1), overflow="ellipsis", pad=True)
-    return Text.assemble(left, " " * bool(right), right)
+    right = Text.assemble(" ", right) if right else right
+    left.truncate(max(width - right.cell_len, 1), overflow="ellipsis", pad=True)
+    return Text.assemble(left, right)
 
 
 def bar(parts: Iterable[tuple[float, str, Style]], width: int, rest: Style) -> Text:
@@ -48,7 +50,7 @@ def bar(parts: Iterable[tuple[float, str, Style]], width: int, rest: Style) -> T
 
 
 class Lines(Widget):
-    """Subclasses say what to draw in `draw`. Call `sync` when that may have changed."""
+    """Subclasses say what to draw in `draw`. Call `redraw` when that may have changed."""
 
     ALLOW_SELECT = False
     fit_height = False  # take as many rows as `draw` gives
@@ -60,19 +62,15 @@ class Lines(Widget):
         self._drawn: Sequence[Text | Strip] = ()
 
     @property
-    def deck(self) -> "DeckApp":
-        return cast("DeckApp", self.app)
-
-    @property
     def palette(self) -> Palette:
-        return self.deck.palette
+        return palette_of(self)
 
     def draw(self, width: int, height: int) -> Sequence[Text | Strip]:
         raise NotImplementedError
 
-    def sync(self) -> None:
+    def redraw(self) -> None:
         width, height = self.size
-        if not width:
+        if width <= 0:
             return
         lines = self.draw(width, height)
         if self.fit_height and len(lines) != height:
@@ -89,7 +87,7 @@ class Lines(Widget):
             self.refresh(Region(0, len(lines), width, len(before) - len(lines)))
 
     def on_resize(self) -> None:
-        self.sync()
+        self.redraw()
 
     def render_lines(self, crop: Region) -> list[Strip]:
         self._base, self._columns = self.rich_style, self.size.width  # both are slow to work out

@@ -14,10 +14,8 @@ class Note(Lines):
         """`text` gives paragraphs for a width."""
         super().__init__(id)
         self.fit_height = fit
-        self.offset_lines = 0
         self._text = text
 
     def draw(self, width: int, height: int) -> list[Text]:
         lines = [line for paragraph in self._text(width) for line in wrap(paragraph, width)]
-        self.offset_lines = max(min(self.offset_lines, len(lines) - height), 0)
-        return lines if self.fit_height else lines[self.offset_lines :][:height]
+        return lines if self.fit_height else lines[:height]

@@ -1,17 +1,46 @@
-"""A list with a cursor, whose rows are drawn to the width at hand and only when in view."""
+"""Textual's option list, with rows that are drawn to the width at hand and only when in view."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from rich.text import Text
 from textual import events
+from textual.binding import Binding
+from textual.css.styles import RulesMap
 from textual.message import Message
+from textual.strip import Strip
+from textual.style import Style
+from textual.visual import RenderOptions, Visual
+from textual.widgets import OptionList
 
-from tui.ui.widgets.lines import Lines, spread
+from tui.ui.widgets.lines import palette_of, spread, strip
+
+_Item = TypeVar("_Item")
 
 
-class Rows(Lines, can_focus=True):
+class _Row(Visual):
+    def __init__(self, draw: Callable[[int], Text]) -> None:
+        self._draw = draw
+
+    def render_strips(
+        self, width: int, height: int | None, style: Style, options: RenderOptions
+    ) -> list[Strip]:
+        line = Text.assemble(" ", spread(self._draw(width - 2), Text(), width - 2), " ")
+        if style.reverse:  # the cursor, in one colour
+            line = Text(line.plain)
+        return [strip(line).apply_style(style.rich_style)]
+
+    def get_optimal_width(self, rules: RulesMap, container_width: int) -> int:
+        return container_width
+
+    def get_height(self, rules: RulesMap, width: int) -> int:
+        return 1
+
+
+class Rows(OptionList, Generic[_Item]):
+    BINDINGS = [Binding("j", "cursor_down"), Binding("k", "cursor_up")]
+
     @dataclass
     class Chosen(Message):
         item: Any
@@ -19,77 +48,45 @@ class Rows(Lines, can_focus=True):
     class Moved(Message):
         pass
 
-    def __init__(
-        self,
-        row: Callable[[Any, int], Text],
-        empty: Callable[[], str] = lambda: "",
-        always_marked: bool = False,
-    ) -> None:
-        super().__init__()
-        self.items: Sequence[Any] = ()
-        self.cursor = 0
-        self.moved = False
-        self._row, self._empty, self._always_marked = row, empty, always_marked
-        self._top = 0
+    def __init__(self, row: Callable[[_Item, int], Text], id: str | None = None) -> None:
+        super().__init__(id=id, compact=True)
+        self.items: Sequence[_Item] = ()
+        self._row = row
+        self._empty: list[str] = []
 
     @property
-    def current(self) -> Any:
-        return self.items[self.cursor] if self.items else None
+    def current(self) -> _Item | None:
+        return None if self.highlighted is None else self.items[self.highlighted]
 
-    def show(self, items: Sequence[Any], key: Callable[[Any], object] = lambda item: item) -> None:
-        """The cursor stays on its item, if that is still there."""
-        was = self.items and key(self.current)
-        found = next((index for index, item in enumerate(items) if key(item) == was), self.cursor)
-        self.items, self.cursor = items, max(min(found, len(items) - 1), 0)
-        self.sync()
-
-    def move_to(self, index: int) -> None:
-        self.cursor, self.moved = max(min(index, len(self.items) - 1), 0), True
-        self.sync()
+    def show(self, items: Sequence[_Item], cursor: int | None = None, empty: str = "") -> None:
+        """With no `cursor`, it stays on its row. `empty` stands in for no items."""
+        cursor, scrolled = (self.highlighted or 0) if cursor is None else cursor, self.scroll_y
+        self.items, self._empty = items, [] if items else empty.split("\n")
+        self.set_options(_Row(lambda width, item=item: self._row(item, width)) for item in items)  # type: ignore[misc]
+        self.scroll_y = scrolled
+        self.highlighted = cursor
+        self.refresh()
         self.post_message(self.Moved())
 
-    def draw(self, width: int, height: int) -> list[Text]:
-        if not self.items:
-            return [Text(f" {line}", self.palette["muted"]) for line in self._empty().split("\n")]
-        self._top = max(min(self._top, self.cursor, len(self.items) - height), 0)
-        self._top = max(self._top, self.cursor - height + 1)
-        lines = []
-        for index, item in enumerate(self.items[self._top : self._top + height], self._top):
-            more = "↑" if index == self._top > 0 else " "
-            more = "↓" if index == self._top + height - 1 < len(self.items) - 1 else more
-            line = Text.assemble(" ", spread(self._row(item, width - 2), Text(), width - 2))
-            line.append(more, self.palette["muted"])
-            if index == self.cursor and (self.has_focus or self._always_marked):
-                line = Text(line.plain, self.palette["cursor"])
-            lines.append(line)
-        return lines
+    def render_line(self, y: int) -> Strip:
+        if y < len(self._empty):
+            line = strip(Text(f" {self._empty[y]}", palette_of(self)["muted"]))
+            return line.apply_style(self.rich_style).adjust_cell_length(
+                self.size.width, self.rich_style
+            )
+        return super().render_line(y)
 
-    def navigate(self, key: str) -> bool:
-        page = max(self.size.height - 1, 1)
-        steps = {"up": -1, "down": 1, "pageup": -page, "pagedown": page}
-        steps |= {"home": -len(self.items), "end": len(self.items)}
-        if key in steps:
-            self.move_to(self.cursor + steps[key])
-        elif key == "enter" and self.items:
+    def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
+        event.stop()
+        self.post_message(self.Moved())
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        event.stop()
+        if self.current is not None:
             self.post_message(self.Chosen(self.current))
-        return key in steps or key == "enter"
-
-    def on_key(self, event: events.Key) -> None:
-        if self.navigate({"j": "down", "k": "up"}.get(event.key, event.key)):
-            event.stop()
 
     def on_click(self, event: events.Click) -> None:
-        if self._top + event.y < len(self.items):
-            self.move_to(self._top + event.y)
-            if event.chain > 1:
-                self.navigate("enter")
-
-    def on_mouse_scroll_down(self) -> None:
-        self.navigate("down")
-
-    def on_mouse_scroll_up(self) -> None:
-        self.navigate("up")
-
-    def watch_has_focus(self, _has_focus: bool) -> None:
-        self.sync()
-        self.post_message(self.Moved())
+        """It takes a double click to choose, since that may load a model."""
+        if event.chain == 1:
+            event.prevent_default()
+            self.highlighted = event.style.meta.get("option", self.highlighted)

@@ -8,9 +8,7 @@ from tui.library.catalog import NotOnDisk
 from tui.library.info import ModelInfo
 from tui.library.refs import HubRef, parse_ref
 from tui.monitor.cpu import default_threads
-from tui.runner.events import Draft
-from tui.runner.home import Home
-from tui.settings import LOOKUP, OFF
+from tui.session.home import Home
 
 
 def hub_ref(name: str) -> HubRef:
@@ -47,10 +45,3 @@ def find_model(home: Home, name: str, stored: bool, transfer: Transfer) -> Model
         return home.catalog.find_moved(name) if stored else home.catalog.find(name)
     except NotOnDisk as missing:
         return fetch(home, [str(missing.ref)], transfer)
-
-
-def find_draft(home: Home, name: str | None, stored: bool, transfer: Transfer) -> Draft:
-    """With no draft named, lookup guesses alone."""
-    if name is None or name in (OFF, LOOKUP):
-        return name or LOOKUP
-    return find_model(home, name, stored, transfer)

@@ -38,26 +38,35 @@ class Home:
         folders = [Path(folder) for folder in self.config.model_dirs]
         return Catalog(self.paths.models, folders, self.paths.cache)
 
-    def starting_point(self, flags: Layer, profile: str | None) -> tuple[str | None, Layer]:
-        """The profile and the pairing to begin with, before the flags are laid over them.
+    def starting_point(self, flags: Layer, profile: str | None) -> tuple[str | None, Layer, Layer]:
+        """A profile's name, its content, and the settings to lay the flags over.
 
         Without a model or a profile named, that is the default profile, else the config's target,
         else whatever was last used.
         """
-        if profile is not None:
-            return profile, self.profiles.load(profile)
-        if "target" in flags:
-            return None, {}
+        if profile is None and "target" in flags:
+            return None, {}, {}
         state = self.state.read()
-        if state.default_profile in self.profiles.names():
-            return state.default_profile, self.profiles.load(state.default_profile)
+        if profile is None and state.default_profile in self.profiles.names():
+            profile = state.default_profile
+        if profile is not None:
+            saved = self.profiles.load(profile)
+            return profile, saved, saved
         if "target" in self.config_layer or state.target is None:
-            return None, {}
+            return None, {}, {}
         last = {"target": state.target, "draft": state.drafts.get(state.target, settings.LOOKUP)}
         if state.profile in self.profiles.names():
             with contextlib.suppress(DeckError):
-                return state.profile, self.profiles.load(state.profile) | last
-        return None, last
+                saved = self.profiles.load(state.profile)
+                return state.profile, saved, saved | last
+        return None, {}, last
+
+    def suspect(self, model: str, suspected: bool) -> None:
+        """A model that is suspected when the process dies isn't loaded unasked the next time."""
+        with self.state.remember() as state:
+            state.suspects = [path for path in state.suspects if path != model]
+            if suspected:
+                state.suspects.append(model)
 
     def rename_profile(self, name: str, new_name: str | None) -> None:
         """Rename a profile, or delete it if `new_name` is None."""

@@ -1,65 +1,87 @@
-"""What the app starts with. Mistakes in flags are reported here, before the screen is taken."""
+"""What a session starts with. Mistakes in flags are reported here, before the screen is taken."""
 
+import contextlib
 from dataclasses import dataclass, field
+from typing import Any
 
-from tui import layers, settings
+from tui import layers
 from tui.errors import DeckError
 from tui.layers import Layer
 from tui.library.catalog import NotOnDisk
 from tui.library.info import ModelInfo
-from tui.runner.home import Home
+from tui.runner.draft import BUILT_IN
+from tui.session.home import Home
 from tui.store.chat import Chat
 
 
 @dataclass
 class Launch:
     home: Home
+    interactive: bool = True  # if not, nothing is recovered, and no choice is remembered
     layer: Layer = field(default_factory=dict)  # the profile or the last pairing, and the flags
     profile: str | None = None
+    saved: Layer = field(default_factory=dict)  # that profile, as it is stored
+    edits: dict[str, Any] = field(default_factory=dict)  # unsaved, from the run that is continued
     chosen: bool = False  # the user named the model or the profile in this run
+    resume: bool = False
     chat: Chat | None = None
-    chat_system: str | None = None
+    own_system: bool = False  # a system prompt was given, which overrides that chat's
     notices: list[str] = field(default_factory=list)
 
 
-def prepare(
+def for_command(home: Home, flags: Layer, profile: str | None) -> Launch:
+    _, _, start = home.starting_point(flags, profile)
+    return Launch(home, interactive=False, layer=layers.merge(start, flags))
+
+
+def for_app(
     home: Home, flags: Layer, profile: str | None, resume: bool = False, chat_id: int | None = None
 ) -> Launch:
     home.config  # noqa: B018 (a broken config is an error now, not on the screen)
     launch = Launch(home, chosen=profile is not None or "target" in flags)
     start: Layer = {}
     try:
-        launch.profile, start = home.starting_point(flags, profile)
+        launch.profile, launch.saved, start = home.starting_point(flags, profile)
     except DeckError as error:
         if profile is not None:
             raise
         launch.notices.append(str(error))
-    launch.layer = layers.merge(start, flags)
     target, draft = (_check(home, flags.get(key)) for key in ("target", "draft"))
     if target and draft:
         from tui.library.pairing import require_compatible
 
         require_compatible(target, draft)
+    if resume:
+        launch.edits = _unsaved(home, flags)
+    launch.layer = layers.merge(layers.apply(start, launch.edits), flags)
+    launch.own_system = "system" in flags or "system" in launch.edits
     if chat_id is not None:
         launch.chat = home.chats.load(chat_id)
     elif resume:
+        launch.resume = True
         try:
             latest = home.chats.summaries()[:1]
             launch.chat = home.chats.load(latest[0].id) if latest else None
         except DeckError as error:
             launch.notices.append(str(error))
-    if launch.chat and "system" not in flags:
-        launch.chat_system = launch.chat.system or ""
     return launch
 
 
+def _unsaved(home: Home, flags: Layer) -> dict[str, Any]:
+    given = layers.flatten(flags)
+    edits = {key: value for key, value in home.state.read().unsaved.items() if key not in given}
+    with contextlib.suppress(DeckError):
+        layers.check(layers.nest(edits), str(home.paths.state))
+        return edits
+    return {}
+
+
 def _check(home: Home, name: str | None) -> ModelInfo | None:
-    if name is None or name in (settings.OFF, settings.LOOKUP):
+    if name is None or name in BUILT_IN:
         return None
     try:
         model = home.catalog.find(name)
     except NotOnDisk:
         return None  # the app fetches it
-    if not model.usable:
-        raise DeckError(model.clause())
+    model.require_usable()
     return model

@@ -2,16 +2,9 @@
 
 import time
 from collections import deque
-from dataclasses import dataclass
 
-from tui.engine.events import Stats
-
-
-@dataclass(frozen=True)
-class Sample:
-    speed: float
-    acceptance: float | None
-    switched: bool  # the draft differs from the sample before
+from tui.session.snapshot import Sample
+from tui.stats import Stats
 
 
 class History:

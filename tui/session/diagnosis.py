@@ -16,8 +16,8 @@ from tui.library.stores import hub_cache
 from tui.monitor.cpu import default_threads
 from tui.monitor.memory import read_memory
 from tui.monitor.watcher import vendor_gpus
-from tui.runner.home import Home
 from tui.runner.kernels import STOCK, KernelChoice
+from tui.session.home import Home
 from tui.settings import Load
 
 

@@ -1,0 +1,125 @@
+"""What was asked for, what is in effect, and what is saved."""
+
+import pytest
+
+from tests.support import tiny
+from tests.support.sessions import ENDLESS, driving, engine_held
+from tui.errors import OutOfMemory
+from tui.runner.draft import LOOKUP, OFF
+
+pytestmark = pytest.mark.usefixtures("models")
+
+
+@pytest.fixture
+def hollow(home):
+    """A draft that passes for compatible, and can't be loaded."""
+    return tiny.write(home.paths.models / "hollow.gguf", metadata={"llama.block_count": 3})
+
+
+@pytest.mark.parametrize("draft", ["hollow", "gone", "foreign", "small"])
+async def test_saving_writes_only_what_the_user_changed(home, hollow, draft):
+    home.paths.profiles.mkdir()
+    original = f'# for work\ntarget = "big"\ndraft = "{draft}"  # the quick one\n'
+    (path := home.profiles.path("p")).write_text(original)
+    for options in ({"profile": "p"}, {}):  # by name, and then as the last pairing
+        async with driving(**options) as user:
+            assert user.now.pairing.draft.label == ("small" if draft == "small" else "lookup only")
+            user.session.set("speculation.draft_tokens", 2)
+            await user.rest()
+            await user.session.preferences.save("p")
+            assert not user.now.asked.unsaved
+        assert path.read_text().startswith(original) and "draft_tokens = 2" in path.read_text()
+
+
+async def test_a_draft_that_is_left_and_chosen_again_keeps_its_name(home):
+    home.profiles.save("p", {"target": "big", "draft": "small"})
+    async with driving(profile="p") as user:
+        await user.session.drafting.cycle(1)
+        assert "draft" in user.now.asked.unsaved
+        await user.session.drafting.cycle(-1)
+        assert "draft" not in user.now.asked.unsaved
+
+
+async def test_an_unsaved_setting_is_back_with_continue_and_only_then(home):
+    async with driving(target="big") as user:
+        user.session.set("sampling.top_k", 7)
+    async with driving() as user:
+        assert (user.now.asked.settings.sampling.top_k, user.now.asked.unsaved) == (40, ())
+    async with driving(resume=True) as user:
+        assert user.now.asked.settings.sampling.top_k == 7
+        assert user.now.asked.unsaved == ("sampling.top_k",)
+        await user.session.preferences.save("p")
+    assert home.profiles.load("p")["sampling"]["top_k"] == 7 and not home.state.read().unsaved
+
+
+async def test_running_out_of_memory_in_calibration_is_told(monkeypatch):
+    def calibrate(*_):
+        raise OutOfMemory("Out of memory while running big.")
+
+    async with driving(target="big", draft="off") as user:
+        monkeypatch.setattr("tui.runner.target.calibrate", calibrate)
+        await user.session.drafting.choose_named("small")
+        await user.rest()
+        assert user.told == ["Out of memory while running big."]
+        await user.say("hello")
+        assert len(user.messages) == 2 and user.now.pairing.draft == OFF
+
+
+async def test_a_draft_that_failed_is_passed_by_for_that_target_only(home, hollow):
+    async def cycled(user):
+        asked = []
+        for _ in range(4):
+            await user.session.drafting.cycle(1)
+            asked.append(user.now.asked.draft.label)
+            await user.rest()
+        return asked
+
+    async with driving(target="big") as user:
+        await user.session.drafting.choose_named("hollow")
+        await user.rest()
+        assert "draft is not used" in user.told[0]
+        assert user.now.asked.draft == user.now.pairing.draft == LOOKUP
+        assert "hollow" not in await cycled(user)
+        await user.session.loading.choose(home.catalog.find("small"))
+        await user.rest()
+        assert "hollow" in await cycled(user)
+
+
+async def test_a_draft_is_switched_in_mid_reply_and_stopping_the_switch_spares_the_reply():
+    async with driving(target="big", **ENDLESS) as user:
+        user.enter("hello")
+        await user.streaming()
+        await user.session.drafting.choose_named("small")
+        user.session.drafting.stop()
+        await user.until(lambda: not user.now.switching)
+        await user.session.drafting.choose_named("small")
+        await user.until(lambda: user.now.chat.messages[-1].details.draft == "small")
+        assert user.now.writing and not any("draft" in told for told in user.told)
+
+
+async def test_what_is_sent_and_set_during_a_load_waits_and_is_kept(home):
+    home.profiles.save("p", {"target": "big", "draft": "small", "sampling": {"max_tokens": 3}})
+    async with driving() as user:
+        with engine_held(user.session):
+            user.session.loading.open_profile("p")
+            user.session.set("system", "Be brief.")
+            user.enter("early")
+            assert user.now.waiting and not user.messages
+        await user.rest()
+        assert user.now.chat.system == "Be brief." and len(user.messages[1]) == 3
+        assert user.now.asked.unsaved == ("system",)
+
+
+async def test_the_last_of_several_requests_wins_and_a_stopped_one_gives_messages_back(home):
+    async with driving() as user:
+        for name in ("big", "foreign", "small"):
+            user.session.loading.choose(home.catalog.find(name))
+        await user.rest()
+        assert user.now.pairing.target.model.name == "small"
+        with engine_held(user.session):
+            user.session.loading.choose(home.catalog.find("big"))
+            user.enter("early")
+            user.session.stop()
+        await user.rest()
+        assert (user.now.target.name, user.box, user.told) == ("small", "early", [])
+    assert not home.state.read().suspects

@@ -1,0 +1,106 @@
+"""A front end for tests: a real session with no screen."""
+
+import asyncio
+import contextlib
+import threading
+import time
+
+from tests.support.chats import contents
+from tui import parts
+from tui.errors import explain
+from tui.layers import merge
+from tui.runner.events import Failed, Notice
+from tui.session.events import Changed
+from tui.session.home import Home
+from tui.session.launch import for_app
+from tui.session.session import Session
+
+QUICK = {"load": {"threads": 1}, "sampling": {"max_tokens": 24, "seed": 1}}
+ENDLESS = {"sampling": {"max_tokens": -1, "temperature": 0}, "load": {"ctx_size": 200_000}}
+
+
+async def until(condition, describe=lambda: ""):
+    end = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < end, f"it never held: {describe()}"
+        await asyncio.sleep(0.01)
+
+
+@contextlib.contextmanager
+def engine_held(session):
+    """Within the block, jobs wait."""
+    gate = threading.Event()
+    session._runner.submit(lambda *_: gate.wait())
+    try:
+        yield
+    finally:
+        gate.set()
+
+
+class Driver:
+    def __init__(self, paths=None, profile=None, resume=False, **flags):
+        self.told = []
+        self.session = Session(
+            for_app(Home(paths), merge(QUICK, flags), profile, resume), self._hear
+        )
+        self.conversation, self.outbox = self.session.conversation, self.session.outbox
+
+    def _hear(self, event):
+        match event:
+            case Changed():
+                self.outbox.take_back()
+            case Notice(text):
+                self.told.append(text)
+            case Failed(error):
+                self.told.append(explain(error))
+
+    async def start(self):
+        self.session.start()
+        self.session.warm_up()
+        await self.rest()
+        return self
+
+    async def rest(self):
+        await self.session.finished()
+        self.outbox.take_back()
+
+    async def until(self, condition):
+        await until(condition, lambda: self.told)
+
+    async def streaming(self):
+        await self.until(lambda: self.now.writing and self.now.writing.stats)
+
+    @property
+    def now(self):
+        return self.session.snapshot
+
+    @property
+    def messages(self):
+        return contents(self.now.chat)
+
+    @property
+    def box(self):
+        return parts.content(self.outbox.box.parts)
+
+    def type(self, text):
+        self.outbox.type((parts.Text(self.box + text),))
+
+    def enter(self, text=""):
+        self.type(text)
+        self.conversation.send(self.outbox.box.parts)
+
+    async def say(self, text=""):
+        self.enter(text)
+        await self.rest()
+
+    async def stored(self):
+        return self.session.home.chats.load((await self.session.archive.open_chat()).id)
+
+
+@contextlib.asynccontextmanager
+async def driving(**options):
+    driver = Driver(**options)
+    try:
+        yield await driver.start()
+    finally:
+        driver.shortfall = driver.session.close()

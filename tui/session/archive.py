@@ -1,0 +1,47 @@
+"""Stored chats, as they are with the latest changes."""
+
+from tui.errors import DeckError
+from tui.session.autosave import Autosave
+from tui.session.conversation import Conversation
+from tui.session.work import background
+from tui.store.chat import Chat
+from tui.store.chats import Chats, Summary
+
+
+class Archive:
+    def __init__(self, chats: Chats, autosave: Autosave, conversation: Conversation) -> None:
+        self._chats = chats
+        self._autosave = autosave
+        self._conversation = conversation
+
+    async def search(self, words: str) -> list[Summary]:
+        await background(self._autosave.flush)
+        return await background(lambda: self._chats.summaries(words))
+
+    async def load(self, chat_id: int) -> Chat:
+        return await background(lambda: self._autosave.current(self._chats.load(chat_id)))
+
+    async def open_chat(self) -> Chat:
+        """The open chat, with its id."""
+        if not self._conversation.chat.messages:
+            raise DeckError("This chat is still empty.")
+        await background(self._autosave.flush)
+        chat = self._conversation.chat
+        return await background(lambda: self._autosave.current(chat))
+
+    async def rename(self, chat: Chat, title: str) -> None:
+        chat_id = self._id_of(chat)
+        await background(lambda: self._chats.rename(chat_id, title))
+        self._conversation.retitle(chat, title)
+
+    async def delete(self, chat: Chat) -> None:
+        chat_id = self._id_of(chat)
+        if chat.key == self._conversation.chat.key:
+            await self._conversation.open(Chat())
+        await background(lambda: self._autosave.forget(chat))
+        await background(lambda: self._chats.delete(chat_id))
+
+    def _id_of(self, chat: Chat) -> int:
+        if chat.id is None:
+            raise DeckError(self._autosave.problem or "This chat isn't stored yet.")
+        return chat.id

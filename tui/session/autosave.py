@@ -1,0 +1,193 @@
+"""Storing chats and unsent text as they change, away from the engine and the event loop."""
+
+import dataclasses
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+from tui import parts
+from tui.errors import DeckError
+from tui.store.chat import Chat
+from tui.store.chats import Chats
+from tui.store.database import SetAside
+from tui.store.journal import Journal, Kept, UnsavedChat, Unsent
+from tui.store.message import Message
+from tui.store.paths import Paths
+from tui.store.tree import Tree
+
+_INTERVAL = 0.4  # so that a killed process loses well under a second of text
+_LOCK_WAIT = 0.2  # for the database. A longer wait would hold up the journal.
+_PATIENCE = 3.0  # a lock that is held for less than this is no news
+
+_Changes = dict[str, tuple[Chat, dict[str, Message]]]  # by the chat's key, then the message's
+
+
+class Autosave:
+    """Its methods may be called from any thread.
+
+    What the database refuses goes to the journal and is tried again, here or at the next start.
+    """
+
+    def __init__(self, paths: Paths, complain: Callable[[str], None]) -> None:
+        self.problem: str | None = None  # why the database lacks something
+        self._journal_problem: str | None = None
+        self._paths = paths
+        self._journal = Journal(paths.journals)
+        self._complain = complain
+        self._complained: set[str] = set()
+        self._failing_since = 0.0
+        self._changes: _Changes = {}
+        self._ids: dict[str, int] = {}
+        self._unsent: Sequence[Unsent] = ()
+        self._set_aside: Sequence[Unsent] = ()
+        self._sent: set[str] = set()  # keys of unsent messages that have since reached a chat
+        self._noting = threading.RLock()
+        self._writing = threading.RLock()
+        self._dirty = threading.Event()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="autosave", daemon=True)
+        self._thread.start()
+
+    def recover(self) -> tuple[Kept, list[str]]:
+        """Take over what ended copies have left. Also gives the problems with that."""
+        with self._writing:
+            found, problems = self._journal.adopt()
+            kept = Kept(
+                unsent=tuple(unsent for left in found for unsent in left.unsent),
+                set_aside=tuple(entry for left in found for entry in left.set_aside),
+                chats=tuple(chat for left in found for chat in left.chats),
+            )
+            for unsaved in kept.chats:
+                self.note(unsaved.chat, [m for m in unsaved.messages if m.key in unsaved.changed])
+            self.note_unsent(kept.unsent, kept.set_aside)
+        return kept, problems
+
+    def note(self, chat: Chat, changed: Iterable[Message] = ()) -> None:
+        with self._noting:
+            _, messages = self._changes.get(chat.key, (chat, {}))
+            self._changes[chat.key] = chat, messages | {m.key: m for m in changed}
+            self._sent |= {u.key for u in self._unsent if u.key in chat.tree.messages}
+        self._dirty.set()
+
+    def note_unsent(self, unsent: Sequence[Unsent], set_aside: Sequence[Unsent]) -> None:
+        with self._noting:
+            self._unsent, self._set_aside = unsent, set_aside
+            self._sent &= {entry.key for entry in unsent}
+        self._dirty.set()
+
+    def current(self, chat: Chat) -> Chat:
+        """A stored chat, with its id and any changes that are yet to be stored."""
+        with self._writing, self._noting:
+            chat = dataclasses.replace(chat, id=self._ids.get(chat.key, chat.id))
+            if chat.key not in self._changes:
+                return chat
+            messages = {**chat.tree.messages, **self._changes[chat.key][1]}
+        return dataclasses.replace(chat, tree=Tree.of(messages.values()))
+
+    def forget(self, chat: Chat) -> None:
+        with self._writing, self._noting:
+            self._changes.pop(chat.key, None)
+
+    def flush(self, patience: float = _LOCK_WAIT) -> None:
+        with self._writing:
+            self._write_chats(Chats(self._paths.chats, patience))
+            self._write_journal()
+
+    def _write_chats(self, chats: Chats) -> None:
+        with self._noting:
+            changes = dict(self._changes)
+        problem = None
+        for key, change in changes.items():
+            try:
+                self._ids[key] = self._save(chats, change[0], list(change[1].values()))
+            except DeckError as error:
+                problem = str(error)
+                continue
+            with self._noting:
+                if self._changes[key] is change:
+                    del self._changes[key]
+                else:  # only what has changed since is left to write
+                    chat, messages = self._changes[key]
+                    newer = {k: m for k, m in messages.items() if change[1].get(k) is not m}
+                    self._changes[key] = chat, newer
+        if problem and not self.problem:
+            self._failing_since = time.monotonic()
+        self.problem = problem
+        if problem and time.monotonic() > self._failing_since + _PATIENCE:
+            self._complain_once(f"{problem} The chat is kept until it can be saved.")
+
+    def _save(self, chats: Chats, chat: Chat, changed: list[Message]) -> int:
+        try:
+            return chats.save(chat, changed)
+        except SetAside as notice:
+            self._complain(str(notice))
+            return chats.save(chat, changed)
+
+    def _kept(self) -> Kept:
+        with self._noting:
+            # A message that was noted a moment ago may be in neither the database nor `chats`.
+            pending = {key for _, changed in self._changes.values() for key in changed}
+            stored = self._sent if self.problem else self._sent - pending
+            chats = tuple(
+                UnsavedChat(
+                    c.key,
+                    c.title,
+                    c.system,
+                    c.updated,
+                    tuple(c.tree.messages.values()),
+                    (*changed,),
+                )
+                for c, changed in (self._changes.values() if self.problem else ())
+            )
+            unsent = tuple(entry for entry in self._unsent if entry.key not in stored)
+            return Kept(unsent=unsent, set_aside=tuple(self._set_aside), chats=chats)
+
+    def _write_journal(self) -> None:
+        try:
+            self._journal.write(self._kept())
+            self._journal_problem = None
+        except DeckError as error:
+            self._journal_problem = str(error)
+            self._complain_once(f"{error} Unsent text would not outlast a crash.")
+        if not self.problem and not self._journal_problem:
+            self._complained.clear()
+
+    def _complain_once(self, problem: str) -> None:
+        if problem not in self._complained:
+            self._complained.add(problem)
+            self._complain(problem)
+
+    def _run(self) -> None:
+        while self._dirty.wait() and not self._closing.is_set():
+            self._dirty.clear()
+            self.flush()
+            if self.problem or self._journal_problem:
+                self._dirty.set()
+            if self._closing.wait(_INTERVAL):
+                return
+
+    def shortfall(self) -> str | None:
+        """For the exit: what isn't stored as it should be, and where it is instead."""
+        kept = self._kept()
+        if self._journal_problem and (kept.chats or kept.unsent):
+            texts = [
+                m.content for chat in kept.chats for m in chat.messages if m.key in chat.changed
+            ]
+            texts += (parts.content(unsent.parts) for unsent in kept.unsent)
+            reason = self.problem or self._journal_problem
+            return "\n\n".join([f"{reason} This text could not be saved:", *texts])
+        if self.problem:
+            return (
+                f"The chat could not be saved. {self.problem} It is in {self._journal.path}, "
+                "and the next start puts it back."
+            )
+        return None
+
+    def close(self) -> None:
+        self._closing.set()
+        self._dirty.set()
+        self._thread.join()
+        self.flush()  # the journal first, in case the wait below is cut short
+        if self.problem:
+            self.flush(_PATIENCE)
+        self._journal.close()

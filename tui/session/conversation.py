@@ -1,0 +1,201 @@
+"""The open chat: sending, editing, regenerating, continuing and stepping between versions."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from tui import parts, text
+from tui.errors import DeckError
+from tui.library.info import ModelInfo
+from tui.parts import Parts
+from tui.runner.jobs import Job
+from tui.runner.runner import Runner
+from tui.session.autosave import Autosave
+from tui.session.outbox import Outbox
+from tui.session.preferences import Preferences
+from tui.session.snapshot import Writing
+from tui.session.work import Work
+from tui.session.writer import Window, Writer
+from tui.settings import MAX_MESSAGE_BYTES
+from tui.stats import Stats
+from tui.store.chat import Chat
+from tui.store.journal import Place
+from tui.store.message import Message
+from tui.store.tree import Tree
+
+_TITLE_LENGTH = 60
+
+
+def check_size(message: str) -> None:
+    if len(message.encode(errors="replace")) > MAX_MESSAGE_BYTES:
+        raise DeckError(f"The message is larger than the limit of {text.size(MAX_MESSAGE_BYTES)}.")
+
+
+class Conversation:
+    """One turn runs at a time. If it ends before anything is kept, the chat is as it was."""
+
+    def __init__(
+        self,
+        work: Work,
+        runner: Runner,
+        autosave: Autosave,
+        outbox: Outbox,
+        preferences: Preferences,
+        target: Callable[[], ModelInfo],
+        preparing: Callable[[], bool],
+    ) -> None:
+        self.halted = False  # for the exit: nothing more is sent
+        self._work = work
+        self._runner = runner
+        self._autosave = autosave
+        self._outbox = outbox
+        self._preferences = preferences
+        self._require_target = target
+        self._preparing = preparing
+        self._chat = Chat()
+        self._window = Window()
+        self._written: Stats | None = None
+        self._turn: tuple[Writer, Job[None], asyncio.Task[None]] | None = None
+
+    @property
+    def chat(self) -> Chat:
+        if self._turn is None:
+            return self._chat
+        written = self._turn[0].chat
+        return replace(written, title=self._chat.title or written.title)
+
+    @property
+    def writing(self) -> Writing | None:
+        return self._turn[0].writing if self._turn else None
+
+    @property
+    def written(self) -> Stats | None:
+        """The figures of the latest reply that this run wrote."""
+        return self._turn[0].writing.stats if self._turn else self._written
+
+    def show(self, chat: Chat) -> None:
+        """Make a chat the open one. No reply may be in progress."""
+        self._chat, self._window = chat, Window()
+        self._outbox.enter_chat(chat.key)
+        self._preferences.use_chat_system((chat.system or "") if chat.messages else None)
+
+    async def open(self, chat: Chat) -> None:
+        while self._turn:
+            self.stop()
+            await asyncio.wait([self._turn[2]])
+        self._outbox.hold_waiting()
+        if chat.key != self._chat.key:
+            self.show(chat)
+
+    def retitle(self, chat: Chat, title: str) -> None:
+        if chat.key == self.chat.key:
+            self._chat = replace(self._chat, title=title)
+            self._work.changed()
+
+    def send(self, message: Parts) -> None:
+        """Send what the box holds, as `message`. It waits if the model is busy."""
+        if not self._preparing():
+            self._require_target()
+        check_size(parts.content(message))
+        self._outbox.queue(message)
+        self.send_next()
+
+    def send_next(self) -> None:
+        """Send the message that has waited longest, if its turn has come."""
+        if self.halted or self._turn or self._preparing() or not self._outbox.waiting:
+            return
+        if self._runner.pairing.target is None:
+            self._outbox.hold_waiting()
+            return
+        unsent, tree = self._outbox.next_to_send(), self._chat.tree
+        edited = tree.messages.get(unsent.edits.message) if unsent.edits else None
+        if edited:
+            tree = tree.up_to(edited.parent)
+        self._begin(tree.adding(Message("user", unsent.parts, key=unsent.key)), appends=not edited)
+
+    def edit(self, message: Message) -> None:
+        """Put a message in the box. Sending it from there adds a version."""
+        self._outbox.begin_edit(Place(self.chat.key, message.key), message.parts)
+
+    def regenerate(self) -> None:
+        self._require_ready()
+        asked = [message for message in self._chat.messages if message.role == "user"]
+        if not asked:
+            raise DeckError("There is no message to answer yet.")
+        self._begin(self._chat.tree.up_to(asked[-1].key))
+
+    def carry_on(self) -> None:
+        """Continue the last reply from where it stopped."""
+        self._require_ready()
+        if not self._chat.messages:
+            raise DeckError("There is no reply to continue yet.")
+        self._begin(self._chat.tree)
+
+    def step_version(self, step: int) -> None:
+        """To the next version (1) or the previous (-1), of the last message that has one."""
+        self._require_idle()
+        tree = self._chat.tree
+        if key := tree.neighbour(step):
+            self.choose_version(key)
+        elif tree.neighbour(-step):
+            self._work.tell(f"This is the {'newest' if step > 0 else 'oldest'} version.")
+        else:
+            raise DeckError("There is one version so far. Regenerating or editing adds another.")
+
+    def choose_version(self, key: str) -> None:
+        self._require_idle()
+        self._chat, self._window = replace(self._chat, tree=self._chat.tree.choosing(key)), Window()
+        self._autosave.note(self._chat, self._chat.messages[-1:])
+        self._work.changed()
+
+    def _require_idle(self) -> None:
+        if self._turn:
+            raise DeckError("A reply is being written. Esc stops it.")
+
+    def _require_ready(self) -> None:
+        self._require_idle()
+        if self._preparing():
+            raise DeckError("The model is still loading.")
+        self._require_target()
+
+    def _begin(self, tree: Tree, appends: bool = False) -> None:
+        settings = self._preferences.asked.settings
+        title = self._chat.title or _title(tree.branch[0].content)
+        chat = replace(
+            self._chat, title=title, system=settings.system, tree=tree, updated=time.time()
+        )
+        writer = Writer(self._work, self._autosave, chat, settings, self._window, appends)
+        job = self._runner.submit(writer.run)
+        self._turn = writer, job, self._work.spawn(self._follow(writer, job))
+        self._preferences.remember_edits()  # they go with the chat that --continue opens
+        self._work.changed()
+
+    async def _follow(self, writer: Writer, job: Job[None]) -> None:
+        try:
+            await self._work.result(job)
+        except Exception:
+            self._outbox.hold_waiting()
+            raise
+        finally:
+            if writer.kept:
+                self._chat, self._window = self.chat, writer.window
+            self._turn, self._written = None, writer.writing.stats
+            self._outbox.finish_sending(writer.kept)
+        self.send_next()
+
+    def stop_reply(self) -> None:
+        if self._turn:
+            self._turn[1].cancel()
+
+    def stop(self) -> None:
+        """Stop the reply, and give back what was waiting for it."""
+        self._outbox.hold_waiting()
+        self.stop_reply()
+
+
+def _title(message: str) -> str:
+    line = " ".join(message[: 4 * _TITLE_LENGTH].split())
+    if len(line) <= _TITLE_LENGTH:
+        return line
+    return (line[:_TITLE_LENGTH].rpartition(" ")[0] or line[: _TITLE_LENGTH - 1]) + "…"

@@ -1,0 +1,133 @@
+"""Switching drafts without stopping the target."""
+
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Callable
+
+from tui.errors import Cancelled, DeckError, explain
+from tui.hub.starters import suggest_draft
+from tui.library.info import ModelInfo
+from tui.library.pairing import require_compatible
+from tui.runner.draft import OFF, Draft, DraftModel
+from tui.runner.engine import Engine
+from tui.runner.events import Notice
+from tui.runner.runner import Runner
+from tui.session.library import Library
+from tui.session.preferences import Preferences
+from tui.session.work import Latest, Work, background
+
+_log = logging.getLogger("draftdeck.session")
+
+
+class Drafting:
+    def __init__(
+        self,
+        work: Work,
+        runner: Runner,
+        preferences: Preferences,
+        library: Library,
+        target: Callable[[], ModelInfo],
+    ) -> None:
+        self._paused = self._postponed = False
+        self._work = work
+        self._runner = runner
+        self._preferences = preferences
+        self._library = library
+        self._target = target
+        self._switch = Latest(work)
+        self._failed: set[tuple[str, str]] = set()  # a target's key and a draft's
+
+    @property
+    def switching(self) -> bool:
+        return self._switch.busy
+
+    async def choose(self, draft: Draft) -> None:
+        """A reply in progress carries on, and switches between two rounds."""
+        target = self._target()
+        if (model := draft.model) and draft not in self._library.listing.choices:
+            await background(lambda: require_compatible(target, model))
+            self._library.judge(target, draft)
+        self.apply(self._preferences.choose_draft(draft))
+
+    async def choose_named(self, name: str) -> None:
+        """By its name, or by its digit in the list."""
+        choices = self._library.listing.choices
+        if name not in map(str, range(max(len(choices), 10))):
+            await self.choose(await self._library.find_draft(name))
+        elif int(name) < len(choices):
+            await self.choose(choices[int(name)])
+        else:
+            raise DeckError(f"There is no draft {name}. The last is {len(choices) - 1}.")
+
+    async def cycle(self, step: int) -> None:
+        """Drafts that have failed for this target are passed by."""
+        target = self._target()
+        choices = [
+            d for d in self._library.listing.choices if (target.key, d.key) not in self._failed
+        ]
+        keys = [draft.key for draft in choices]
+        starts = (self._preferences.asked.draft.key, self._runner.pairing.draft.key, OFF.key)
+        start = next(keys.index(key) for key in starts if key in keys)
+        await self.choose(choices[(start + step) % len(choices)])
+
+    async def suggest(self) -> None:
+        """Fetch a draft of the target's family, and use it."""
+        target = self._target()
+        source = suggest_draft(target)
+        if source is None:
+            raise DeckError(f"No small relative of {target.label} is known. Lookup needs none.")
+        model = await self._library.fetch(source.sources)
+        if self._preferences.asked.target == target:
+            await self.choose(DraftModel(model))
+
+    def apply(self, if_refused: Callable[[], None] = lambda: None) -> None:
+        """Put the draft and the speculation settings that were asked for into effect."""
+        self._postponed = self._paused
+        if not self._paused and self._runner.pairing.target:
+            self._switch.run(lambda: self._switch_draft(if_refused))
+
+    async def _switch_draft(self, if_refused: Callable[[], None]) -> None:
+        runner, result, asked = self._runner, self._work.result, self._preferences.asked
+        draft, speculation = asked.draft, asked.settings.speculation
+        try:
+            if draft.model and not runner.pairing.holds(draft):
+                await result(runner.preload(draft.model))
+            await result(
+                runner.submit(
+                    lambda engine, cancel: engine.switch_draft(draft, speculation, cancel),
+                    between_rounds=True,
+                )
+            )
+        except Cancelled:
+            raise
+        except Exception as error:
+            self.failed(draft, error)
+            if_refused()
+            return
+        self._failed.discard((self._target().key, draft.key))
+        self._preferences.remember_pairing()
+        if draft != OFF and not runner.pairing.calibrated:
+            await result(runner.submit(Engine.calibrate))
+
+    def failed(self, draft: Draft | None, error: BaseException) -> None:
+        _log.warning("a draft failed", exc_info=error)
+        if draft and draft.model and (loaded := self._runner.pairing.target):
+            self._failed.add((loaded.model.key, draft.key))
+        self._work.emit(Notice(f"The draft is not used. {explain(error)}", "error"))
+
+    def stop(self) -> None:
+        """Give up a switch, and stay with the draft that is in use."""
+        self._preferences.choose_draft(self._runner.pairing.draft)
+        self.apply()
+
+    @contextlib.asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        """While a target loads, a choice is only noted. It is applied afterwards."""
+        self._paused = True
+        try:
+            await self._switch.stopped()
+            yield
+        finally:
+            self._paused = False
+            if self._postponed:
+                self.apply()

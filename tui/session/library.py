@@ -1,0 +1,158 @@
+"""The models on this machine: scanning them, judging them as drafts, and fetching more."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from tui import files, text
+from tui.bench import results
+from tui.errors import DeckError
+from tui.hub.transfer import Transfer
+from tui.library.info import ModelInfo
+from tui.runner.draft import BUILT_IN, Draft, DraftModel
+from tui.runner.events import Finished, Progress
+from tui.session.fetch import fetch, find_model
+from tui.session.home import Home
+from tui.session.snapshot import Listing
+from tui.session.work import FRAME_SECONDS, Latest, Work, background
+
+_Result = TypeVar("_Result")
+_CLEANUP_SECONDS = 2
+
+
+class Library:
+    def __init__(self, work: Work, home: Home, listed: bool) -> None:
+        """Without `listed`, models are only ever looked up by name."""
+        self.listing = Listing(scanning=listed)
+        self._work = work
+        self._home = home
+        self._listed = listed
+        self._target: ModelInfo | None = None
+        self._outsiders: dict[str, ModelInfo] = {}  # drafts that were named by path, by key
+        self._scanning, self._judging = Latest(work), Latest(work)
+        self._transfers: list[Transfer] = []
+
+    def _show(self, listing: Listing) -> None:
+        self.listing = listing
+        self._work.changed()
+
+    def rescan(self) -> asyncio.Task[None]:
+        self._show(replace(self.listing, scanning=True))
+        return self._scanning.run(self._scan)
+
+    async def _scan(self) -> None:
+        def show(found: tuple[ModelInfo, ...]) -> None:
+            if self.listing.scanning and len(found) > len(self.listing.models):
+                self._show(replace(self.listing, models=found))
+
+        def read() -> tuple[ModelInfo, ...]:
+            found, shown = [], 0.0
+            for model in self._home.catalog.scan():
+                found.append(model)
+                if time.monotonic() > shown + FRAME_SECONDS:  # rows appear as they are read
+                    shown = time.monotonic()
+                    self._work.call(show, tuple(found))
+            return tuple(found)
+
+        self._show(replace(self.listing, scanning=True))
+        try:
+            models = await background(read)
+        finally:
+            self._show(replace(self.listing, scanning=False))
+        self._show(replace(self.listing, models=models))
+        self.judge(self._target)
+
+    def judge(self, target: ModelInfo | None, draft: Draft | None = None) -> None:
+        """Bring the verdicts up to date. `draft` is offered even if no scan finds it."""
+        if draft and draft.model:
+            self._outsiders[draft.key] = draft.model
+        if target != self._target:
+            self._target = target
+            self._show(replace(self.listing, verdicts=(), speedups={}))
+        if self._listed:
+            self._judging.run(self._judge)
+
+    async def _judge(self) -> None:
+        target, models, state = self._target, self.listing.models, self._home.state
+        outsiders = dict(self._outsiders)
+
+        def compare() -> Listing:
+            listed = {model.key for model in models}
+            others = [m for key, m in outsiders.items() if key not in listed]
+            known = [*models, *(m for m in others if files.exists(Path(m.path)))]
+            drafts = BUILT_IN | {m.path: DraftModel(m) for m in known if m.usable}
+            last = {
+                path: drafts[name] for path, name in state.read().drafts.items() if name in drafts
+            }
+            if target is None:
+                return Listing(last_drafts=last)
+            speedups = results.measured(state, target, known)
+            verdicts = tuple(results.verdicts(target, known, speedups))
+            return Listing(verdicts=verdicts, speedups=speedups, last_drafts=last)
+
+        judged = await background(compare)
+        self._show(replace(judged, models=self.listing.models, scanning=self.listing.scanning))
+
+    async def find(self, name: str, stored: bool = False) -> ModelInfo:
+        """It is fetched if need be. A `stored` name's file may have moved since."""
+        return await self.transfer(name, lambda t: find_model(self._home, name, stored, t))
+
+    async def find_draft(self, name: str, stored: bool = False) -> Draft:
+        return BUILT_IN.get(name) or DraftModel(await self.find(name, stored))
+
+    async def on_disk(self, name: str) -> Draft | None:
+        """What a stored name stands for, if that takes no download."""
+        if name in BUILT_IN:
+            return BUILT_IN[name]
+        try:
+            return DraftModel(await background(lambda: self._home.catalog.find_moved(name)))
+        except DeckError:
+            return None
+
+    async def fetch(self, names: Sequence[str]) -> ModelInfo:
+        """The first of these hub references that can be had."""
+        return await self.transfer(names[0], lambda transfer: fetch(self._home, names, transfer))
+
+    async def transfer(self, name: str, steps: Callable[[Transfer], _Result]) -> _Result:
+        """Do work that may download, with its progress shown."""
+        short = name.rpartition("/")[2].partition(":")[0].replace("-GGUF", "")
+        meter, shown = text.Speedometer(), list[str]()
+
+        def show(progress: Progress) -> None:
+            if transfer in self._transfers:
+                if shown and shown[-1] != progress.what:
+                    self._work.report(Finished(shown[-1]))
+                shown[:] = [progress.what]
+                self._work.report(progress)
+
+        def report(stage: str, done: int, total: int) -> None:
+            fraction, detail = done / total if total else None, meter.describe(stage, done, total)
+            self._work.call(show, Progress(f"{stage}: {short}", fraction, detail))
+
+        transfer = Transfer(report)
+        self._transfers.append(transfer)
+        outcome = background(lambda: steps(transfer))
+        try:
+            return await asyncio.shield(outcome)
+        finally:
+            transfer.cancel.set()
+            self._transfers.remove(transfer)
+            if shown:
+                self._work.report(Finished(shown[-1]))
+                await asyncio.wait([outcome], timeout=_CLEANUP_SECONDS)  # of half-written files
+                if self._listed:
+                    self.rescan()
+
+    def stop_transfers(self) -> bool:
+        """From any thread. True if there were any."""
+        transfers = list(self._transfers)
+        for transfer in transfers:
+            transfer.cancel.set()
+        return bool(transfers)
+
+    async def delete(self, model: ModelInfo) -> None:
+        await background(lambda: self._home.owned.delete(model.path))
+        self.rescan()

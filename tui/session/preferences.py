@@ -1,0 +1,158 @@
+"""The owner of what the user has asked for: the pairing, the settings and the profile."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from tui import layers
+from tui.layers import Layer
+from tui.library.info import ModelInfo
+from tui.runner.draft import LOOKUP, Draft
+from tui.session.home import Home
+from tui.session.launch import Launch
+from tui.session.snapshot import Asked
+from tui.session.work import Work, background
+from tui.store.state import State
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    saved: Layer  # as it was read
+    # The paths that its target and draft stand for. While those are in use, it keeps its names.
+    found: Mapping[str, str] = field(default_factory=dict)
+
+
+class Preferences:
+    def __init__(self, work: Work, home: Home, launch: Launch) -> None:
+        self._work = work
+        self._home = home
+        self._remembers = launch.interactive
+        self.layer = launch.layer  # the settings that a profile would hold
+        self.profile = Profile(launch.profile, launch.saved) if launch.profile else None
+        self._edits = dict(launch.edits)  # made in the app and not saved, by dotted key
+        self._target: ModelInfo | None = None
+        self._draft: Draft = LOOKUP
+        self._chat_system: str | None = None  # a reopened chat's own, which no profile gets
+        self._unwritten: set[Callable[[State], None]] = set()
+        self._flushing = threading.Lock()
+        self.asked = self._describe()
+
+    def _describe(self) -> Asked:
+        settings = layers.build(self._home.config_layer, self.layer)
+        if self._chat_system is not None:
+            settings = replace(settings, system=self._chat_system)
+        unsaved = layers.changes(self.profile.saved, self.layer) if self.profile else self._edits
+        return Asked(
+            settings,
+            self._target,
+            self._draft,
+            self.profile.name if self.profile else None,
+            frozenset(layers.flatten(self.layer)),
+            tuple(unsaved),
+        )
+
+    def _changed(self) -> None:
+        self.asked = self._describe()
+        self._work.changed()
+
+    def change(self, values: Mapping[str, object]) -> None:
+        """Set checked values by their dotted keys. None unsets one."""
+        self.layer = layers.apply(self.layer, values)
+        self._edits = {**self._edits, **values}
+        if "system" in values:
+            self._chat_system = None
+        self._changed()
+        self.remember_edits()
+
+    def use_chat_system(self, system: str | None) -> None:
+        self._chat_system = system
+        self._changed()
+
+    def take_up(
+        self, layer: Layer, profile: Profile | None, target: ModelInfo, draft: Draft | None
+    ) -> None:
+        """With no `draft`, the one that the layer names wasn't found. It stays named."""
+        self.layer, self.profile, self._target = layer, profile, target
+        flat = layers.flatten(layer)
+        kept = {key: value for key, value in self._edits.items() if flat.get(key) == value}
+        if kept != self._edits:
+            self._edits = kept
+            self.remember_edits()
+        self._name("target", target.path)
+        self._draft = LOOKUP
+        if draft:
+            self.choose_draft(draft)
+        self._changed()
+
+    def choose_draft(self, draft: Draft) -> Callable[[], None]:
+        """Gives a way to take the choice back."""
+        last, name = self._draft, self.layer.get("draft")
+
+        def undo() -> None:
+            if self._draft == draft:
+                self._draft, self.layer = last, layers.apply(self.layer, {"draft": name})
+                self._changed()
+
+        self._draft = draft
+        self._name("draft", draft.setting)
+        self._changed()
+        return undo
+
+    def _name(self, key: str, path: str) -> None:
+        profile = self.profile
+        name = profile.saved.get(key) if profile and profile.found.get(key) == path else path
+        self.layer = layers.apply(self.layer, {key: name})
+
+    async def save(self, name: str) -> None:
+        """Into the profile in use, only what the user has changed is written."""
+        layer, profile = self.layer, self.profile
+        loaded = profile.saved if profile and profile.name == name else None
+        await background(lambda: self._home.profiles.save(name, layer, loaded))
+        found = profile.found if profile else {}
+        same = {k: v for k, v in found.items() if profile and profile.saved.get(k) == layer.get(k)}
+        self.profile = Profile(name, layer, same)
+        self._edits = layers.changes(layer, self.layer)
+        self._changed()
+        self.remember_edits()
+        self.remember_pairing()
+
+    async def rename_profile(self, name: str, new_name: str | None) -> None:
+        """Rename any profile, or delete it if `new_name` is None."""
+        await background(lambda: self._home.rename_profile(name, new_name))
+        if (profile := self.profile) and profile.name == name:
+            self.profile = Profile(new_name, profile.saved, profile.found) if new_name else None
+            self._changed()
+
+    def remember_pairing(self) -> None:
+        self._remember(self._write_pairing)
+
+    def remember_edits(self) -> None:
+        self._remember(self._write_edits)
+
+    def _write_pairing(self, state: State) -> None:
+        asked = self.asked
+        if asked.target:
+            state.target, state.profile = asked.target.path, asked.profile
+            state.drafts[asked.target.path] = asked.settings.draft or LOOKUP.setting
+
+    def _write_edits(self, state: State) -> None:
+        state.unsaved = self._edits
+
+    def _remember(self, write: Callable[[State], None]) -> None:
+        async def flush() -> None:
+            await background(self.flush)
+
+        if self._remembers:
+            self._unwritten.add(write)
+            self._work.spawn(flush())
+
+    def flush(self) -> None:
+        """From any thread. It writes the latest values, so the order of calls doesn't matter."""
+        with self._flushing:
+            if self._unwritten:
+                with self._home.state.remember() as state:
+                    while self._unwritten:
+                        self._unwritten.pop()(state)

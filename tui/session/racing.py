@@ -1,0 +1,109 @@
+"""Finding the best draft by a race."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from msgspec import structs
+
+from tui.bench import results, suite
+from tui.bench.race import Course, Lap, race
+from tui.errors import DeckError
+from tui.runner.draft import Draft, size_of
+from tui.runner.engine import Engine
+from tui.runner.jobs import CancelToken
+from tui.runner.runner import Runner
+from tui.session.events import Lapped
+from tui.session.library import Library
+from tui.session.snapshot import Race, Snapshot
+from tui.session.work import Latest, Work
+from tui.session.writer import as_turns
+from tui.stats import Stats
+from tui.store.state import StateFile
+
+_TOKENS = 64
+_MOST_RUNS, _ENOUGH_SECONDS = 5, 10  # one run of short replies would measure only noise
+
+
+class Racing:
+    def __init__(
+        self,
+        work: Work,
+        runner: Runner,
+        state: StateFile,
+        library: Library,
+        snapshot: Callable[[], Snapshot],
+    ) -> None:
+        self.race: Race | None = None
+        self._work = work
+        self._runner = runner
+        self._state = state
+        self._library = library
+        self._snapshot = snapshot
+        self._running = Latest(work)
+
+    def workloads(self) -> dict[str, list[suite.Case]]:
+        return suite.workloads(as_turns(self._snapshot().chat.messages))
+
+    def find_best(self, workload: str = "") -> asyncio.Task[list[Lap]]:
+        """Race every draft that is no larger than the target, for some seconds."""
+        now = self._snapshot()
+        if now.writing or now.preparing or now.target is None:
+            raise DeckError("The model is busy. Race when it has finished, or stop it first.")
+        known = self.workloads()
+        workload = workload or next(iter(known))
+        if workload not in known:
+            raise DeckError(f"There is no workload {workload}. There are: {', '.join(known)}.")
+        drafts = [d for d in now.library.choices if size_of(d) <= now.target.size_bytes]
+        settings = now.asked.settings
+        short = structs.replace(settings.sampling, max_tokens=_TOKENS)
+        course = Course(
+            known[workload],
+            sorted(drafts, key=size_of),
+            structs.replace(settings, sampling=short),
+            _MOST_RUNS,
+            cold=False,
+        )
+        return self.run(Race(workload, course), _ENOUGH_SECONDS)
+
+    def run(self, start: Race, enough_seconds: float = math.inf) -> asyncio.Task[list[Lap]]:
+        """No further run begins after `enough_seconds`. The results are kept beside each draft."""
+        course = start.course
+
+        def show(now: Race) -> None:
+            if self.race and self.race.course is course:
+                self.race = now
+                self._work.next_frame()
+
+        def measure(engine: Engine, cancel: CancelToken) -> list[Lap]:
+            laps: list[Lap] = []
+            deadline = time.monotonic() + enough_seconds
+
+            def live(draft: Draft, stats: Stats) -> None:
+                self._work.call(show, replace(start, laps=tuple(laps), live=(draft, stats)))
+
+            with contextlib.closing(race(engine, course, cancel, live)) as running:
+                for lap in running:
+                    laps.append(lap)
+                    self._work.call(self._work.emit, Lapped(lap))
+                    if len(laps) % course.laps_a_run == 0 and time.monotonic() > deadline:
+                        break
+            results.keep(self._state, engine.target.resident.loaded.model, laps)
+            return laps
+
+        async def follow() -> list[Lap]:
+            laps = await self._work.result(self._runner.submit(measure))
+            show(replace(start, laps=tuple(laps), finished=True))
+            self._library.judge(self._snapshot().target)
+            return laps
+
+        self.race = start
+        return self._running.run(follow)
+
+    def stop(self) -> None:
+        self.race = None
+        self._running.cancel()
+        self._work.changed()

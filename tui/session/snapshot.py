@@ -1,0 +1,114 @@
+"""Everything that a front end may show, as values that never change."""
+
+import functools
+from dataclasses import dataclass, field
+
+from tui.bench.race import Course, Lap
+from tui.bench.results import Speedups
+from tui.engine.events import Reading
+from tui.library.info import ModelInfo
+from tui.library.pairing import Verdict
+from tui.library.placement import Device
+from tui.monitor.readings import Readings
+from tui.runner.draft import LOOKUP, OFF, Draft, DraftModel
+from tui.runner.events import Pairing, Progress
+from tui.runner.room import Room
+from tui.settings import Config
+from tui.stats import Stats
+from tui.store.chat import Chat
+from tui.store.journal import Unsent
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What the user has asked for, which is all that is ever saved. `Pairing` is what they got."""
+
+    settings: Config
+    target: ModelInfo | None = None
+    draft: Draft = LOOKUP
+    profile: str | None = None
+    own: frozenset[str] = frozenset()  # the settings that are set over the config's, by dotted key
+    unsaved: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """The library, and how each model in it would do as a draft for the target."""
+
+    models: tuple[ModelInfo, ...] = ()
+    scanning: bool = False
+    verdicts: tuple[Verdict, ...] = ()
+    speedups: Speedups = field(default_factory=dict)
+    last_drafts: dict[str, Draft] = field(default_factory=dict)  # by a target's path
+
+    @functools.cached_property
+    def choices(self) -> tuple[Draft, ...]:
+        """The drafts in the order of their digits."""
+        return (OFF, LOOKUP, *(DraftModel(v.model) for v in self.verdicts if v.compatible))
+
+
+@dataclass(frozen=True)
+class Writing:
+    """A reply in progress."""
+
+    reading: Reading | None = None
+    stats: Stats | None = None  # from the first token on
+
+
+@dataclass(frozen=True)
+class Race:
+    workload: str
+    course: Course
+    laps: tuple[Lap, ...] = ()
+    live: tuple[Draft, Stats] | None = None
+    finished: bool = False
+
+
+@dataclass(frozen=True)
+class Sample:
+    speed: float
+    acceptance: float | None
+    switched: bool  # the draft differs from the sample before
+
+
+@dataclass(frozen=True)
+class Machine:
+    readings: Readings = field(default_factory=Readings)
+    devices: tuple[Device, ...] = ()
+    samples: tuple[Sample, ...] = ()
+    build_problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    asked: Asked
+    pairing: Pairing
+    target: ModelInfo | None  # that a message would go to: loaded, or on its way
+    preparing: bool  # a pairing is being found, fetched or loaded
+    switching: bool  # to the draft that was asked for
+    problem: str | None  # why the last load failed
+    library: Listing
+    chat: Chat
+    writing: Writing | None
+    box: Unsent
+    waiting: tuple[Unsent, ...]  # queued, to be sent by itself
+    held: tuple[Unsent, ...]  # to go back to the box when there is room
+    race: Race | None
+    tasks: tuple[Progress, ...]
+    machine: Machine
+
+    @property
+    def busy(self) -> bool:
+        """Whether there is work that Esc would stop."""
+        return bool(self.writing or self.tasks or self.preparing or self.switching)
+
+    @property
+    def last_stats(self) -> Stats | None:
+        """Those of the branch's last reply, if no more than a question has followed it."""
+        stats = (message.details.stats for message in reversed(self.chat.messages[-2:]))
+        return next(filter(None, stats), None)
+
+    @property
+    def room(self) -> Room | None:
+        memory = self.machine.readings.memory
+        return Room.without(self.pairing, self.machine.devices, memory) if memory else None

@@ -1,0 +1,60 @@
+"""A look at the machine, once a second."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from tui.monitor.watcher import Watcher
+from tui.runner.events import Notice
+from tui.runner.runner import Runner
+from tui.session.history import History
+from tui.session.snapshot import Machine
+from tui.session.work import FRAME_SECONDS, Work
+from tui.stats import Stats
+
+_INTERVAL = 1.0
+_SWAP_NOTICE_PAUSE = 300
+
+
+class Watching:
+    def __init__(self, work: Work, runner: Runner, written: Callable[[], Stats | None]) -> None:
+        """`written` gives the figures of the latest reply that this run wrote."""
+        self.machine = Machine()
+        self._work = work
+        self._runner = runner
+        self._written = written
+        self._history = History()
+        self._watcher: Watcher | None = None
+        self._warned = -math.inf
+
+    def start(self) -> None:
+        runner = self._runner
+        self._watcher = Watcher(
+            lambda: runner.hardware.gauges(runner.pairing.device_bytes), _INTERVAL
+        )
+        asyncio.get_running_loop().call_later(FRAME_SECONDS, self._look)
+
+    def note_build_problem(self, problem: str | None) -> None:
+        self.machine = replace(self.machine, build_problem=problem)
+
+    def _look(self) -> None:
+        if self._watcher is None:
+            return
+        asyncio.get_running_loop().call_later(_INTERVAL, self._look)
+        readings = self._watcher.read()
+        if readings.swapping and time.monotonic() > self._warned + _SWAP_NOTICE_PAUSE:
+            self._warned = time.monotonic()
+            self._work.emit(
+                Notice("The machine has begun to swap. A smaller model or context helps.")
+            )
+        self._history.look(self._written(), self._runner.pairing.draft.key)
+        devices, samples = self._runner.hardware.devices, tuple(self._history.samples)
+        self.machine = replace(self.machine, readings=readings, devices=devices, samples=samples)
+        self._work.changed()
+
+    def close(self) -> None:
+        if self._watcher:
+            self._watcher.close()
+        self._watcher = None

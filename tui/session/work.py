@@ -1,0 +1,176 @@
+"""How a session's parts wait for other threads, and tell the front end what has happened.
+
+A session's state belongs to one event loop. Other threads hand it values through `Work.call`.
+"""
+
+import asyncio
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from tui.errors import Cancelled, DeckError
+from tui.runner.events import Failed, Finished, Notice, Progress
+from tui.runner.jobs import Job
+from tui.session.events import Changed, Event
+from tui.session.snapshot import Snapshot
+
+_log = logging.getLogger("draftdeck.session")
+_Result = TypeVar("_Result")
+
+# Drawing takes time from the model's own threads, so it doesn't follow the tokens' pace.
+FRAME_SECONDS = 0.125
+
+
+class Work:
+    def __init__(self, listen: Callable[[Event], None], snapshot: Callable[[], Snapshot]) -> None:
+        self.emit = listen
+        self.progress: dict[str, Progress] = {}
+        self._snapshot = snapshot
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._publishing = False
+        self._frame_due = False
+        self._last_frame = 0.0
+
+    def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
+
+    def close(self) -> None:
+        self._loop = None
+        for task in self._tasks:
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                task.cancel()
+
+    def call(self, function: Callable[..., object], *arguments: object) -> None:
+        """From any thread: run a function on the loop, unless the session is over."""
+        if loop := self._loop:
+            with contextlib.suppress(RuntimeError):
+                loop.call_soon_threadsafe(function, *arguments)
+
+    def changed(self) -> None:
+        """From any thread: publish a snapshot, once the command at hand is through."""
+        if self._loop and not self._publishing:
+            self._publishing = True
+            self.call(self._publish)
+
+    def _publish(self) -> None:
+        self._publishing = False
+        if self._loop:
+            self.emit(Changed(self._snapshot()))
+
+    def next_frame(self) -> None:
+        """`changed`, for what changes many times a second."""
+        if not self._frame_due and (loop := self._loop):
+            self._frame_due = True
+            delay = self._last_frame + FRAME_SECONDS - time.monotonic()
+            self.call(loop.call_later, delay, self._frame)
+
+    def _frame(self) -> None:
+        self._frame_due, self._last_frame = False, time.monotonic()
+        self._publish()
+
+    def tell(self, text: str) -> None:
+        self.emit(Notice(text, "information"))
+
+    def report(self, event: Progress | Finished) -> None:
+        if isinstance(event, Progress):
+            self.progress[event.what] = event
+            self.next_frame()
+        else:
+            self.progress.pop(event.what, None)
+            self.changed()
+        self.emit(event)
+
+    def fail(self, error: BaseException) -> None:
+        if not isinstance(error, DeckError | Cancelled):
+            _log.error("something failed", exc_info=error)
+        if not isinstance(error, Cancelled):
+            self.emit(Failed(error))
+
+    def spawn(self, steps: Coroutine[Any, Any, _Result]) -> asyncio.Task[_Result]:
+        """Run it to its end. If it fails the front end is told, whether or not it is awaited."""
+        task = asyncio.create_task(steps)
+        self._tasks.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self.fail(error)
+        self.changed()
+
+    async def finished(self) -> None:
+        """Wait until nothing that was spawned is left."""
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def result(self, job: Job[_Result]) -> _Result:
+        """If the task is cancelled so is the job, which it then still sees to its end."""
+        outcome = asyncio.wrap_future(job.future)
+        try:
+            await asyncio.wait([outcome])
+        except asyncio.CancelledError:
+            job.cancel()
+            outcome.add_done_callback(self._abandoned)
+            await asyncio.wait([outcome])
+            raise
+        return outcome.result()
+
+    def _abandoned(self, outcome: asyncio.Future[Any]) -> None:
+        if error := outcome.exception():
+            self.fail(error)
+
+
+def background(function: Callable[[], _Result]) -> asyncio.Future[_Result]:
+    """Like `asyncio.to_thread`, but a download or a disk that hangs can't hold up the exit."""
+    job: Job[_Result] = Job()
+    threading.Thread(
+        target=job.run, args=(lambda _: function(),), name="background", daemon=True
+    ).start()
+    return asyncio.wrap_future(job.future)
+
+
+class Latest:
+    """One task at a time: a new one cancels the last, and starts when that has ended."""
+
+    def __init__(self, work: Work, ended: Callable[[], None] = lambda: None) -> None:
+        self._work = work
+        self._on_end = ended
+        self._task: asyncio.Task[Any] | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._task is not None
+
+    def run(self, steps: Callable[[], Coroutine[Any, Any, _Result]]) -> asyncio.Task[_Result]:
+        last = self._task
+
+        async def after_the_last() -> _Result:
+            if last:
+                await asyncio.wait([last])
+            return await steps()
+
+        self.cancel()
+        task = self._task = self._work.spawn(after_the_last())
+        task.add_done_callback(self._ended)
+        self._work.changed()
+        return task
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        if task is self._task:
+            self._task = None
+            self._on_end()
+            self._work.changed()
+
+    def cancel(self) -> None:
+        if self._task and not self._task.cancelling():
+            self._task.cancel()
+
+    async def stopped(self) -> None:
+        self.cancel()
+        if self._task:
+            await asyncio.wait([self._task])

@@ -1,0 +1,131 @@
+"""One reply, written into a chat on the engine's thread."""
+
+import dataclasses
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from tui import parts
+from tui.engine.events import Reading, Round, Token
+from tui.parts import Notation
+from tui.prompt.template import Turn
+from tui.runner.engine import Engine
+from tui.runner.events import Notice
+from tui.runner.jobs import CancelToken
+from tui.runner.reply import Request, seeded
+from tui.session.autosave import Autosave
+from tui.session.snapshot import Writing
+from tui.session.work import Work
+from tui.settings import Settings
+from tui.store.chat import Chat
+from tui.store.message import Details, Message, Span
+
+
+@dataclass(frozen=True)
+class Window:
+    """How many messages the last prompt left out, to fit a context of this size."""
+
+    dropped: int = 0
+    n_ctx: int = 0
+
+
+def as_turns(messages: Iterable[Message]) -> list[Turn]:
+    return [Turn(message.role, message.content, _notation(message)) for message in messages]
+
+
+def _notation(message: Message) -> Notation:
+    thought = parts.reasoning(message.parts)
+    return thought.notation if thought else Notation()
+
+
+class Writer:
+    """It answers the branch's last message, or continues it if that is a reply.
+
+    It hands each step straight to the autosave, so a screen that hangs holds nothing up. Until
+    `kept` is set nothing has been stored, and the turn can be taken back.
+    """
+
+    def __init__(
+        self,
+        work: Work,
+        autosave: Autosave,
+        chat: Chat,
+        settings: Settings,
+        window: Window,
+        appends: bool,
+    ) -> None:
+        """A message that `appends` displaces nothing, so it is kept as soon as it fits."""
+        self.chat = chat
+        self.writing = Writing()
+        self.window = window
+        self.kept = False
+        self._work = work
+        self._autosave = autosave
+        self._appends = appends
+        self._last = chat.messages[-1]
+        self._earlier = self._last if self._last.role == "assistant" else Message("assistant", ())
+        self._reply = self._earlier
+        self._text = self._earlier.content
+        self._settings = seeded(settings, self._earlier.details.seed)
+
+    def run(self, engine: Engine, cancel: CancelToken) -> None:
+        loaded, messages = engine.target.resident.loaded, self.chat.messages
+        dropped = self.window.dropped
+        if self.window.n_ctx != loaded.n_ctx or dropped >= len(messages) - 1:
+            dropped = 0  # the context has changed, or an edit has gone back past that point
+        prompt = engine.prompt(Request(as_turns(messages), self._settings, dropped))
+        self.window = Window(prompt.dropped, loaded.n_ctx)
+        if prompt.dropped > dropped:
+            outgrown = (
+                f"The chat has outgrown the context of {loaded.n_ctx} tokens, so the model no "
+                f"longer sees its first {prompt.dropped} messages. They stay in the chat."
+            )
+            self._work.call(self._work.emit, Notice(outgrown))
+        if self._appends:
+            self._keep()
+
+        def listen(event: Reading | Round) -> None:
+            if isinstance(event, Reading):
+                self.writing = Writing(reading=event)
+            elif self.writing.stats or event.stats.stop_reason != "cancelled":
+                self._extend(event, loaded.model.label, engine.pairing.draft.label)
+                self.writing = Writing(stats=self._reply.details.stats)
+            self._work.next_frame()
+
+        engine.write(prompt, self._settings, listen, cancel)
+
+    def _keep(self, *changed: Message) -> None:
+        self._autosave.note(self.chat, changed if self.kept else (self._last, *changed))
+        self.kept = True
+
+    def _extend(self, event: Round, model: str, draft: str) -> None:
+        before, markers = self._earlier.details, _notation(self._earlier)
+        notation = Notation(
+            markers.opening or event.notation.opening, markers.closing or event.notation.closing
+        )
+        self._text += "".join(token.text for token in event.tokens)
+        details = Details(
+            model=model,
+            draft=draft,
+            stats=before.stats.continued_by(event.stats) if before.stats else event.stats,
+            seed=self._settings.sampling.seed,
+            spans=_spans(self._reply.details.spans, event.tokens),
+        )
+        reply = replace(self._reply, parts=parts.of_reply(self._text, notation), details=details)
+        tree = self.chat.tree
+        tree = tree.updating(reply) if reply.key in tree.messages else tree.adding(reply)
+        self._reply = tree.messages[reply.key]
+        self.chat = dataclasses.replace(self.chat, tree=tree, updated=time.time())
+        self._keep(self._reply)
+
+
+def _spans(earlier: tuple[Span, ...], tokens: Iterable[Token]) -> tuple[Span, ...]:
+    spans = list(earlier[-1:])
+    for token in tokens:
+        if spans and spans[-1].source == token.source and not token.rejected:
+            spans[-1] = spans[-1]._replace(length=spans[-1].length + len(token.text))
+        else:
+            spans.append(Span(len(token.text), token.source, token.rejected))
+    return earlier[:-1] + tuple(spans)

@@ -1,0 +1,169 @@
+"""The chat database's file: its schema, its transactions and its upgrades.
+
+It uses SQLite's rollback journal, since the write-ahead log needs shared memory and so is unsafe
+on a network file system. Every operation is one short transaction on a connection of its own.
+"""
+
+import contextlib
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from tui import files, parts
+from tui.errors import DeckError, os_reason
+
+VERSION = 2
+
+_REASONS = {
+    sqlite3.SQLITE_BUSY: "it is locked by another program",
+    sqlite3.SQLITE_LOCKED: "it is locked by another program",
+    sqlite3.SQLITE_FULL: "the disk is full",
+    sqlite3.SQLITE_READONLY: "it is read-only",
+    sqlite3.SQLITE_CANTOPEN: "it can't be opened; is its folder read-only?",
+}
+
+
+class SetAside(DeckError):
+    """The database was damaged, and the next operation starts a new one."""
+
+
+def _to_version_1(db: sqlite3.Connection) -> None:
+    db.execute("""CREATE TABLE IF NOT EXISTS chats (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL UNIQUE,
+        title TEXT NOT NULL, system TEXT, updated REAL NOT NULL)""")
+    db.execute("""CREATE TABLE IF NOT EXISTS messages (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL UNIQUE,
+        chat INTEGER NOT NULL REFERENCES chats (id) ON DELETE CASCADE,
+        role TEXT NOT NULL, content TEXT NOT NULL, details TEXT NOT NULL)""")
+    db.execute("CREATE INDEX IF NOT EXISTS messages_by_chat ON messages (chat, id)")
+
+
+def _to_version_2(db: sqlite3.Connection) -> None:
+    """Each chat becomes a tree with one branch."""
+    db.execute("ALTER TABLE chats ADD COLUMN length INTEGER NOT NULL DEFAULT 0")  # of that branch
+    db.execute("ALTER TABLE messages ADD COLUMN parent TEXT")
+    db.execute("ALTER TABLE messages ADD COLUMN shown REAL NOT NULL DEFAULT 0")
+    db.execute("ALTER TABLE messages ADD COLUMN parts TEXT")  # NULL where it is all one text
+    db.execute("UPDATE chats SET length = (SELECT count(*) FROM messages WHERE chat = chats.id)")
+    db.execute("""UPDATE messages SET parent = (
+        SELECT key FROM messages AS earlier
+        WHERE earlier.chat = messages.chat AND earlier.id < messages.id
+        ORDER BY earlier.id DESC LIMIT 1)""")
+    reasoned = "SELECT id, content FROM messages WHERE role = 'assistant' AND instr(content, ?)"
+    for row, content in db.execute(reasoned, (parts.OPEN,)).fetchall():
+        encoded = msgspec.json.encode(parts.of_reply(content)).decode()
+        db.execute("UPDATE messages SET parts = ? WHERE id = ?", (encoded, row))
+
+
+_UPGRADES = (_to_version_1, _to_version_2)
+
+
+def _version(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _upgrade(db: sqlite3.Connection) -> None:
+    for upgrade in _UPGRADES[_version(db) :]:
+        upgrade(db)
+    db.execute(f"PRAGMA user_version = {VERSION}")
+
+
+def _connect(place: Path | str, patience: float) -> contextlib.closing[sqlite3.Connection]:
+    db = sqlite3.connect(place, patience, isolation_level=None)
+    db.text_factory = lambda data: data.decode(errors="replace")
+    db.execute("PRAGMA foreign_keys = ON")
+    db.execute("PRAGMA secure_delete = ON")
+    return contextlib.closing(db)
+
+
+class Database:
+    def __init__(self, path: Path, patience: float) -> None:
+        """`patience` is the seconds to wait for another program's lock."""
+        self._path = path
+        self._patience = patience
+
+    @contextlib.contextmanager
+    def transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
+        inode = None
+        try:
+            fresh = not self._path.exists() or not self._path.stat().st_size
+            if write and fresh:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))
+                self._path.chmod(0o600)
+            on_disk = write or not fresh
+            inode = self._path.stat().st_ino if on_disk else None
+            with self._up_to_date(on_disk, write) as db:
+                db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                yield db
+                db.execute("COMMIT")
+        except OSError as error:
+            raise DeckError(f"Can't use the chats in {self._path}: {os_reason(error)}.") from error
+        except sqlite3.Error as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise self._set_aside(inode) from error
+            reason = _REASONS.get(code, str(error))
+            raise DeckError(f"Can't use the chats in {self._path}: {reason}.") from error
+
+    @contextlib.contextmanager
+    def _up_to_date(self, on_disk: bool, write: bool) -> Iterator[sqlite3.Connection]:
+        """An old file that can't be changed is still read, from an upgraded copy in memory."""
+        with _connect(self._path if on_disk else ":memory:", self._patience) as db:
+            if _version(db) > VERSION:
+                raise DeckError(f"{self._path} is from a newer draftdeck, and is left untouched.")
+            try:
+                if _version(db) < VERSION:
+                    self._migrate(db)
+            except (sqlite3.OperationalError, DeckError):
+                if write:
+                    raise
+            if _version(db) == VERSION:
+                yield db
+                return
+            with _connect(":memory:", 0) as copy:
+                db.backup(copy)
+                _upgrade(copy)
+                yield copy
+
+    def _migrate(self, db: sqlite3.Connection) -> None:
+        """In one transaction, whose lock also holds the file still while it is copied."""
+        kept = None
+        try:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                if 0 < _version(db) < VERSION:  # or another copy got there first
+                    kept = self._keep_copy(_version(db))
+                _upgrade(db)
+        except sqlite3.Error:
+            if kept:  # the file is as it was
+                kept.unlink()
+            raise
+
+    def _keep_copy(self, version: int) -> Path:
+        kept = self._path.with_name(f"{self._path.name}.v{version}")
+        if files.exists(kept):
+            kept = kept.with_name(f"{kept.name}-{time.time_ns()}")
+        with (
+            files.replacing(kept) as scratch,
+            _connect(self._path, self._patience) as source,
+            _connect(scratch, 0) as copy,
+        ):
+            source.backup(copy)
+        return kept
+
+    def _set_aside(self, inode: int | None) -> DeckError:
+        aside = self._path.with_name(f"{self._path.name}.damaged-{time.time_ns()}")
+        try:
+            with files.locked(self._path):
+                if self._path.stat().st_ino == inode:  # or another copy got there first
+                    self._path.rename(aside)
+                    with contextlib.suppress(FileNotFoundError):
+                        Path(f"{self._path}-journal").rename(f"{aside}-journal")
+        except OSError as error:
+            return DeckError(f"{self._path} is damaged and can't be moved: {os_reason(error)}.")
+        return SetAside(f"The chat database was damaged. It is set aside as {aside}.")

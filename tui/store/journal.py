@@ -1,0 +1,114 @@
+"""What one running copy holds that the chat database doesn't, kept for the next start.
+
+Each copy has a file of its own, and holds that file's lock. A file whose lock is free was left by a
+copy that has ended, however it ended.
+"""
+
+import contextlib
+import time
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, field
+
+from tui import files
+from tui.errors import DeckError
+from tui.parts import Parts
+from tui.store.chat import Chat
+from tui.store.message import Message, new_key
+from tui.store.tree import Tree
+
+_VERSION = 1
+_MAX_BYTES = 1 << 30
+
+
+class Place(Struct, frozen=True):
+    """A message in a chat, by their keys."""
+
+    chat: str
+    message: str
+
+
+class Unsent(Struct, frozen=True):
+    parts: Parts = ()
+    edits: Place | None = None
+    key: str = field(default_factory=new_key)  # which the message will have
+    written: float = field(default_factory=time.time)
+
+
+class UnsavedChat(Struct, frozen=True):
+    key: str
+    title: str
+    system: str | None
+    updated: float
+    messages: tuple[Message, ...]
+    changed: tuple[str, ...]  # keys
+
+    @property
+    def chat(self) -> Chat:
+        return Chat(self.title, self.system, Tree.of(self.messages), self.updated, key=self.key)
+
+
+class Kept(Struct, frozen=True):
+    version: int = _VERSION
+    unsent: tuple[Unsent, ...] = ()  # on its way: in the box, queued or being edited
+    set_aside: tuple[Unsent, ...] = ()  # never sent, and only in the box's history
+    chats: tuple[UnsavedChat, ...] = ()  # that the database refused
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{new_key()[:8]}.json"
+        self._written = Kept()
+        self._locks: dict[Path, contextlib.ExitStack] = {}  # our file's, and those of the adopted
+
+    def adopt(self) -> tuple[list[Kept], list[str]]:
+        """What ended copies have left, and problems. Their files go at the next `write`."""
+        found, problems = [], []
+        for path in sorted(self.path.parent.glob("*.json")):
+            try:
+                self._lock(path)
+            except DeckError:
+                continue  # that copy is running
+            try:
+                if files.exists(path):  # or another has just adopted it
+                    found.append(_read(path))
+            except DeckError as error:
+                problems.append(str(error))
+                self._locks.pop(path).close()
+        return found, problems
+
+    def write(self, kept: Kept) -> None:
+        if kept != self._written and kept != Kept():
+            self._lock(self.path)
+            files.write_atomic(self.path, msgspec.json.format(msgspec.json.encode(kept)))
+        self._written = kept
+        for path in list(self._locks):
+            if path != self.path or kept == Kept():
+                with self._locks.pop(path), contextlib.suppress(OSError):
+                    path.unlink(missing_ok=True)
+                    files.lock_file(path).unlink()
+
+    def _lock(self, path: Path) -> None:
+        if path not in self._locks:
+            lock = contextlib.ExitStack()
+            lock.enter_context(files.locked(path, seconds=0))
+            self._locks[path] = lock
+
+    def close(self) -> None:
+        while self._locks:
+            self._locks.popitem()[1].close()
+
+
+class _Head(Struct):
+    version: int
+
+
+def _read(path: Path) -> Kept:
+    data = files.read_limited(path, _MAX_BYTES)
+    try:
+        if msgspec.json.decode(data, type=_Head).version > _VERSION:
+            raise DeckError(f"{path} is from a newer draftdeck, and is left untouched.")
+        return msgspec.json.decode(data, type=Kept)
+    except (msgspec.MsgspecError, UnicodeError):
+        raise DeckError(f"{path} may hold unsent text, but is damaged.") from None

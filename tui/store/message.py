@@ -1,0 +1,45 @@
+"""One message of a chat."""
+
+import uuid
+from typing import Literal, NamedTuple
+
+from msgspec import Struct, field
+
+from tui import parts
+from tui.parts import Parts
+from tui.stats import Stats
+
+
+def new_key() -> str:
+    return uuid.uuid4().hex
+
+
+class Span(NamedTuple):
+    """A stretch of a reply that came from one source."""
+
+    length: int
+    source: str
+    rejected: str  # the guesses that its first token overruled
+
+
+class Details(Struct, frozen=True, omit_defaults=True):
+    """How a reply came about."""
+
+    model: str | None = None
+    draft: str | None = None
+    stats: Stats | None = None
+    seed: int | None = None
+    spans: tuple[Span, ...] = ()
+
+
+class Message(Struct, frozen=True):
+    role: Literal["user", "assistant"]
+    parts: Parts
+    details: Details = Details()
+    key: str = field(default_factory=new_key)
+    parent: str | None = None  # messages with one parent are versions of each other
+    shown: float = 0.0  # when a branch that ends here was last chosen
+
+    @property
+    def content(self) -> str:
+        return parts.content(self.parts)

@@ -1,0 +1,89 @@
+"""Every version of a chat's messages, and the branch that is chosen."""
+
+import dataclasses
+import functools
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from tui.store.message import Message
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Nothing is ever taken out of it.
+
+    The chosen branch leads to the leaf that was shown last. So a choice is a change to one
+    message, and each version remembers what was on screen after it.
+    """
+
+    messages: Mapping[str, Message] = field(default_factory=dict)  # parents come first
+    children: Mapping[str | None, list[str]] = field(default_factory=dict)
+    path: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, messages: Iterable[Message]) -> "Tree":
+        by_key: dict[str, Message] = {}
+        children: dict[str | None, list[str]] = defaultdict(list)
+        for message in messages:
+            if message.parent is not None and message.parent not in by_key:
+                message = replace(message, parent=None)
+            by_key[message.key] = message
+            children[message.parent].append(message.key)
+        tree = cls(by_key, dict(children))
+        return tree.up_to(tree._last_shown(None)) if by_key else tree
+
+    @functools.cached_property
+    def branch(self) -> tuple[Message, ...]:
+        return tuple(self.messages[key] for key in self.path)
+
+    def versions(self, message: Message) -> list[str]:
+        """The keys of a message and its other versions, oldest first."""
+        return self.children[message.parent]
+
+    def _last_shown(self, under: str | None) -> str:
+        leaves, waiting = [], list(self.children[None]) if under is None else [under]
+        while waiting:
+            key = waiting.pop()
+            if key in self.children:
+                waiting += self.children[key]
+            else:
+                leaves.append(key)
+        return max(leaves, key=lambda key: self.messages[key].shown)
+
+    def _stamped(self, message: Message) -> Message:
+        latest = max((other.shown for other in self.messages.values()), default=0.0)
+        return replace(message, shown=max(time.time(), latest + 0.001))
+
+    def up_to(self, key: str | None) -> "Tree":
+        """The same messages, with the branch ending at this one."""
+        path = []
+        while key is not None:
+            path.append(key)
+            key = self.messages[key].parent
+        return dataclasses.replace(self, path=tuple(reversed(path)))
+
+    def adding(self, message: Message) -> "Tree":
+        """With a new message at the end of the branch."""
+        message = replace(message, parent=self.path[-1] if self.path else None)
+        return Tree.of([*self.messages.values(), self._stamped(message)])
+
+    def updating(self, message: Message) -> "Tree":
+        return dataclasses.replace(self, messages={**self.messages, message.key: message})
+
+    def choosing(self, key: str) -> "Tree":
+        """With the branch through this message, and on to what followed it last."""
+        leaf = self.messages[self._last_shown(key)]
+        return self.updating(self._stamped(leaf)).up_to(leaf.key)
+
+    def neighbour(self, step: int) -> str | None:
+        """The next version (1) or the previous (-1) of the last message that has one."""
+        for message in reversed(self.branch):
+            versions = self.versions(message)
+            place = versions.index(message.key) + step
+            if 0 <= place < len(versions):
+                return versions[place]
+        return None

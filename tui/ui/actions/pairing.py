@@ -1,0 +1,78 @@
+"""Choosing the target and the draft."""
+
+from tui import files
+from tui.bench.race import winner
+from tui.library import placement
+from tui.library.info import ModelInfo
+from tui.session.events import ShortOfMemory
+from tui.session.loading import Answer
+from tui.ui.actions.base import Actions
+from tui.ui.screens.dialog import Question
+from tui.ui.screens.picker import Choice, Picker
+from tui.ui.screens.race import RaceScreen
+
+_ANSWERS: dict[str | None, Answer] = {"s": "smaller", "y": "anyway", None: "cancel"}
+
+
+class Pairing(Actions):
+    def load(self, model: ModelInfo) -> None:
+        if model != self.session.snapshot.target:
+            self.session.loading.choose(model)
+        self.main.go_to("chat")
+
+    async def do_model(self, name: str) -> None:
+        self.main.go_to("chat" if name else "library")
+        if name:
+            await self.session.loading.choose_named(
+                str(files.expand(name)) if name.startswith("~") else name
+            )
+
+    def do_unload(self, _: str) -> None:
+        self.session.loading.unload()
+
+    async def ask_about_memory(self, short: ShortOfMemory) -> None:
+        answers = {"y": "Load anyway"}
+        if short.smaller_context:
+            answers = {"s": f"Use a smaller context of {short.smaller_context} tokens", **answers}
+        title, words = f"{short.model.label} may not fit", placement.shortfall(short.plan)
+        key = await self.host.ask(Question(title, words, answers, sudden=True))
+        self.session.loading.answer(_ANSWERS[key])
+
+    async def do_next(self, _: str) -> None:
+        await self.session.drafting.cycle(1)
+
+    async def do_previous(self, _: str) -> None:
+        await self.session.drafting.cycle(-1)
+
+    async def do_draft(self, name: str) -> None:
+        drafting = self.session.drafting
+        await (drafting.choose_named(name) if name else drafting.cycle(1))
+
+    async def do_suggest(self, _: str) -> None:
+        await self.session.drafting.suggest()
+
+    async def do_race(self, workload: str) -> None:
+        self.session.target()
+        while other := await self._race(workload):
+            choices = [
+                Choice(name, name, f"{len(cases)} prompts", cases[0].turns[-1].content)
+                for name, cases in self.session.racing.workloads().items()
+            ]
+            picked = await self.host.ask(Picker("Race on", choices, "race", start=other))
+            if picked is None:
+                return
+            workload = picked[1]
+
+    async def _race(self, workload: str) -> str | None:
+        """Gives the workload that was raced, if the user wants another."""
+        racing = self.session.racing
+        running = racing.find_best(workload)
+        assert racing.race
+        screen = RaceScreen(racing.race)
+        running.add_done_callback(lambda _: screen.race_ended(racing.race))
+        answer = await self.host.ask(screen)
+        racing.stop()
+        race = screen.race
+        if answer == "adopt" and (best := winner(race.laps, race.course.drafts)):
+            await self.session.drafting.choose(best[0])
+        return race.workload if answer == "other" else None
