@@ -18,11 +18,7 @@ class Commands(Provider):
         keys = cast(MainScreen, self.screen).keys
         for name, command in COMMANDS.items():
             if name not in _UNLISTED:
-                row = Content.assemble(
-                    (f"{command.usage:18}", "$accent"),
-                    f"{command.help:44}",
-                    (" ".join(keys.labels(name)), "$muted"),
-                )
+                row = Content(f"{command.usage:18}{command.help:44}{' '.join(keys.labels(name))}")
                 yield command, row, functools.partial(self.screen.post_message, Run(name))
 
     async def discover(self) -> Hits:
