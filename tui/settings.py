@@ -47,7 +47,11 @@ class Sampling(Struct, frozen=True, kw_only=True):
     temperature: Annotated[
         float,
         Meta(ge=0, le=100),
-        _doc("a number from 0 to 100", "0 always takes the top token", Flag("--temp", "X")),
+        _doc(
+            "a number from 0 to 100",
+            "temperature; 0 always takes the top token",
+            Flag("--temp", "X"),
+        ),
     ] = 0.8
     top_k: Annotated[
         int,
@@ -149,7 +153,7 @@ class Load(Struct, frozen=True, kw_only=True):
         Annotated[int, Meta(ge=1, le=512)] | None,
         _doc(
             "a whole number from 1 to 512",
-            "unset uses the cores that are ours",
+            "CPU threads; unset uses the cores that are ours",
             Flag("-t --threads", "N"),
         ),
     ] = None
@@ -214,8 +218,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     target: Annotated[
         _Name | None,
         _doc(
-            "a path, a name or owner/repo",
-            "the model: a path, a name or owner/repo[:QUANT]",
+            "a path, a name or owner/repo[:QUANT]",
+            "the model that answers",
             Flag("-m --model", "MODEL", verbatim=True),
         ),
     ] = None
@@ -223,7 +227,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         _Name | None,
         _doc(
             f'a model, "{LOOKUP}" or "{OFF}"',
-            f"who guesses ahead: a model, {LOOKUP} (the default) or {OFF}",
+            "who guesses ahead; unset is lookup",
         ),
     ] = None
     system: Annotated[

@@ -3,6 +3,7 @@
 import base64
 import re
 import signal
+import sys
 import termios
 
 import psutil
@@ -62,6 +63,17 @@ def test_typed_and_queued_text_outlasts_a_kill(home, endless):
     with Terminal(*DRAFTDECK, "--continue") as terminal:
         terminal.wait_for(r"│ in the queue +│\n│ half typed")
     assert home.chats.summaries()[0].messages == 2
+
+
+def test_quitting_during_a_load_sends_nothing(home, models):
+    slow = "import time, tui.runner.target as t; t.calibrate = lambda *_: time.sleep(3) or 1 / 0"
+    program = f"{slow}; from tui.__main__ import main; main()"
+    with Terminal(sys.executable, "-c", program, "-m", "big") as terminal:
+        terminal.wait_for("Calibrating")
+        terminal.send(f"early\r{CTRL_Q}")
+        wait_until(terminal, lambda: terminal.process.poll() is not None)
+    assert "early" in journalled(home) and not home.chats.summaries()
+    assert terminal.process.returncode == 0 and b"Task" not in terminal.output
 
 
 def test_a_kill_while_an_edit_is_read_leaves_the_old_chat_and_the_edit(home, endless):

@@ -1,7 +1,9 @@
+import asyncio
+
 import pytest
 
 from tests.support import tiny
-from tests.support.chats import contents
+from tests.support.chats import contents, store
 from tests.support.sessions import ENDLESS, driving, engine_held
 from tui import parts
 from tui.engine.sampling import Sampler
@@ -183,3 +185,44 @@ async def test_a_new_chat_stops_the_reply_and_nothing_else_is_allowed_meanwhile(
         await user.conversation.open(Chat())
         await user.rest()
         assert (user.messages, user.box) == ([], "two")
+
+
+async def test_a_message_sent_while_a_new_chat_opens_goes_to_that_chat():
+    async with driving(target="big") as user:
+        with engine_held(user.session):
+            user.enter("old")
+            opening = asyncio.create_task(user.conversation.open(Chat()))
+            await asyncio.sleep(0)
+            user.enter("new")
+        await opening
+        await user.rest()
+        assert user.messages[::2] == ["new"] and len(user.messages) == 2
+
+
+async def test_two_copies_that_continue_one_reply_each_make_a_version(home):
+    store(home.chats, "q", "it began")
+    async with (
+        driving(target="big", resume=True, sampling={"seed": 1}) as first,
+        driving(target="big", resume=True, sampling={"seed": 2}) as second,
+    ):
+        for user in (first, second):
+            user.conversation.carry_on()
+            await user.rest()
+    replies = [m.content for m in home.chats.load(1).tree.messages.values()][1:]
+    assert sorted(replies) == sorted({first.messages[1], second.messages[1]})
+
+
+async def test_a_chat_keeps_its_system_prompt_unless_another_was_meant_for_it(home):
+    store(home.chats, "ahoy", "arr", system="pirate")
+    home.profiles.save("gone", {"target": "nowhere.gguf"})
+    async with driving(target="big", resume=True) as user:
+        user.session.loading.open_profile("gone")
+        await user.rest()
+        assert user.now.asked.settings.system == "pirate"
+        await user.conversation.open(Chat())
+        user.session.set("system", "for the new chat")
+    async with driving(resume=True) as user:
+        assert user.now.asked.settings.system == "pirate"
+        user.session.set("system", "for this chat")
+    async with driving(resume=True) as user:
+        assert user.now.asked.settings.system == "for this chat"

@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 
 from tests.support.chats import contents
-from tests.support.sessions import ENDLESS, driving
+from tests.support.sessions import ENDLESS, driving, engine_held
 from tui import parts
 
 pytestmark = pytest.mark.usefixtures("models")
@@ -90,7 +90,8 @@ async def test_a_locked_database_delays_the_save_and_loses_nothing(home):
         assert "locked" in user.told[0] and contents(await user.stored())[::2] == ["one", "two"]
 
 
-async def test_at_an_exit_with_the_database_locked_a_file_holds_the_chat(home):
+@pytest.mark.parametrize("opening", [{"resume": True}, {"chat_id": 1}])
+async def test_at_an_exit_with_the_database_locked_a_file_holds_the_chat(home, opening):
     with contextlib.ExitStack() as lock:
         async with driving(target="big") as user:
             await user.say("one")
@@ -100,7 +101,7 @@ async def test_at_an_exit_with_the_database_locked_a_file_holds_the_chat(home):
             messages = user.messages
     (rescued,) = home.paths.journals.glob("*.json")
     assert str(rescued) in user.shortfall and messages[3] in rescued.read_text()
-    async with driving(resume=True) as user:
+    async with driving(**opening) as user:
         assert user.messages == messages and not user.box
     assert contents(home.chats.load(1)) == messages and not list(home.paths.journals.iterdir())
 
@@ -113,9 +114,11 @@ async def test_at_an_exit_with_the_disk_full_the_text_is_given_to_be_printed(hom
         monkeypatch.setattr("os.fsync", no_room)
         monkeypatch.setattr("sqlite3.connect", no_room)
         await user.say("a question")
-        user.type("half typed")
+        user.type("set aside")
+        user.outbox.recall(-1)
+        user.outbox.type((parts.Text("half typed"),))
     assert "the disk is full" in user.shortfall
-    assert user.shortfall.endswith("\n\n".join([*user.messages, "half typed"]))
+    assert user.shortfall.endswith("\n\n".join([*user.messages, "set aside", "half typed"]))
 
 
 async def test_a_database_damaged_in_mid_chat_is_set_aside_and_the_chat_stored_whole(home):
@@ -135,3 +138,26 @@ async def test_a_journal_that_cannot_be_read_is_named_and_left_alone(home, conte
     async with driving() as user:
         user.type("x")
     assert words in user.told[0] and str(path) in user.told[0] and path.read_text() == content
+
+
+async def test_a_message_that_was_stored_just_before_a_kill_does_not_come_back(home):
+    async with driving(target="big") as user:
+        with engine_held(user.session):
+            user.enter("once")
+            user.session._autosave.flush()
+            (path,) = home.paths.journals.glob("*.json")
+            stale = path.read_bytes()
+        await user.rest()
+    path.write_bytes(stale)
+    async with driving(resume=True) as user:
+        assert user.messages[0] == "once" and not user.box
+
+
+async def test_a_bug_in_saving_is_told_and_saving_goes_on(home, monkeypatch):
+    async with driving(target="big") as user:
+        with monkeypatch.context() as patch:
+            patch.setattr("tui.store.chats._as_row", lambda _: 1 / 0)
+            await user.say("one")
+            await user.until(lambda: user.told)
+        await user.until(lambda: home.chats.summaries())
+    assert "ZeroDivisionError" in user.told[0]

@@ -118,8 +118,22 @@ async def test_the_last_of_several_requests_wins_and_a_stopped_one_gives_message
         assert user.now.pairing.target.model.name == "small"
         with engine_held(user.session):
             user.session.loading.choose(home.catalog.find("big"))
+            await user.until(lambda: user.now.asked.target.name == "big")
             user.enter("early")
             user.session.stop()
         await user.rest()
         assert (user.now.target.name, user.box, user.told) == ("small", "early", [])
+        assert user.now.asked.target == user.now.target
     assert not home.state.read().suspects
+
+
+async def test_a_stopped_switch_goes_back_to_what_was_asked_for(home, monkeypatch):
+    monkeypatch.setattr("tui.runner.target.Target.why_plain", lambda *_: "it can't")
+    async with driving(target="big") as user:
+        with engine_held(user.session):
+            await user.session.drafting.choose_named("off")
+            await user.session.drafting.choose_named("small")
+            user.session.stop()
+        await user.rest()
+        assert user.now.asked.draft == LOOKUP
+    assert list(home.state.read().drafts.values()) == ["lookup"]

@@ -30,7 +30,8 @@ class Exercise:
         self.reference = reference
         self.entered = set()  # words, each typed once
         self.written = {}  # the most that was seen of each reply, by its key
-        self.checked = set()  # replies that were compared with the reference, or can't be
+        self.parents = {}
+        self.checked = set()  # replies that were compared with the reference
         self._words = (f"<{number}>" for number in itertools.count())
 
     async def start(self):
@@ -52,7 +53,10 @@ class Exercise:
         for message in self.user.now.chat.tree.messages.values():
             if message.role == "assistant":
                 assert message.content.startswith(self.written.get(message.key, ""))
-                self.written[message.key] = message.content
+                self.written[message.key], self.parents[message.key] = (
+                    message.content,
+                    message.parent,
+                )
 
     async def check(self):
         """Only what a user can get at counts: the chats, the box, the queue and the history."""
@@ -65,14 +69,18 @@ class Exercise:
         everything = "".join(parts.content(text.parts) for text in (*messages, *unsent))
         assert not [word for word in self.entered if word not in everything]
         for key, seen in self.written.items():
-            assert any(m.key == key and m.content.startswith(seen) for m in messages)
+            assert any(
+                m.parent == self.parents[key] and m.content.startswith(seen) for m in messages
+            )
         assert not [told for told in self.user.told if "Unexpected" in told]
         if self.reference and not now.writing:
             self._compare(now.chat.messages)
 
     def _compare(self, branch):
         for index, message in enumerate(branch):
-            if message.role == "assistant" and message.key not in self.checked:
+            # A reply may have been continued by another target.
+            in_one_go = message.role == "assistant" and not message.details.continues
+            if in_one_go and message.key not in self.checked:
                 self.checked.add(message.key)
                 details = message.details
                 plain = self.reference(details.model, as_turns(branch[:index]), details.seed)
@@ -101,7 +109,6 @@ class Exercise:
 
     async def _carry_on(self):
         self.user.conversation.carry_on()
-        self.checked.add(self.user.now.chat.messages[-1].key)  # another target may carry it on
 
     async def _edit(self):
         if asked := [m for m in self.user.now.chat.messages if m.role == "user"]:

@@ -38,10 +38,10 @@ def engine_held(session):
 
 
 class Driver:
-    def __init__(self, paths=None, profile=None, resume=False, **flags):
+    def __init__(self, paths=None, profile=None, resume=False, chat_id=None, **flags):
         self.told = []
         self.session = Session(
-            for_app(Home(paths), merge(QUICK, flags), profile, resume), self._hear
+            for_app(Home(paths), merge(QUICK, flags), profile, resume, chat_id), self._hear
         )
         self.conversation, self.outbox = self.session.conversation, self.session.outbox
 

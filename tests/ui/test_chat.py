@@ -134,6 +134,7 @@ async def test_slash_commands_complete_and_mistakes_stay_in_the_box(models, star
         await user.press("tab", "enter")
         await user.until(r"\[notes.md #1: 2 lines\]")
         await user.say("?")
+        assert user.now.chat.title == "?"
         await user.say("//help me")
         await user.say("/usr/bin is?")
         assert user.messages[::2] == [
@@ -231,7 +232,9 @@ async def test_chats_are_searched_renamed_opened_and_deleted(home, models, start
         await user.until("second")
         await user.press("ctrl+d", "y")
         await user.until(lambda: "birds" in user.screen and "second" not in user.screen)
-        await user.press("enter")
+        await user.press("escape")
+        for key in ("ctrl+l", *"owls", "enter"):  # ahead of the results
+            user.app.post_message(events.Key(key, key if len(key) == 1 else None))
         await user.until(lambda: user.messages == ["about owls"])
         await user.enter("/title owls")
         await user.until("Chat · owls")

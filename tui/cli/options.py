@@ -25,6 +25,8 @@ def _variable(field: Field) -> str:
 def _help(field: Field, flag: Flag) -> str:
     if flag.repeats:
         return f"{field.sentence} May repeat."
+    if flag.metavar == "MODEL":
+        return f"{field.sentence} It takes {field.expects}."
     if flag.metavar and field.default not in (None, ()):
         return f"{field.sentence} Default: {field.default}."
     return field.sentence
@@ -42,7 +44,7 @@ def model_options(command: _Command) -> _Command:
         )
         for field, flag in _FLAGGED
     )
-    draft_help = PROFILE_FIELDS["draft"].sentence
+    draft_help = _help(PROFILE_FIELDS["draft"], Flag("-md", "MODEL"))
     pairing = (
         model,
         click.option(

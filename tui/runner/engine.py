@@ -21,6 +21,11 @@ from tui.settings import Load, Settings, Speculation
 Listener = Callable[[Reading | Round], None]
 
 
+class NoModel(DeckError):
+    def __init__(self) -> None:
+        super().__init__("No model is loaded. Choose one in the library.")
+
+
 class Engine:
     def __init__(
         self,
@@ -47,7 +52,7 @@ class Engine:
     @property
     def target(self) -> Target:
         if self._target is None:
-            raise DeckError("No model is loaded. Choose one in the library.")
+            raise NoModel
         return self._target
 
     def survey(self, workers: tuple[str, ...] = ()) -> None:

@@ -19,13 +19,13 @@ from tui.runner.loading import Loader
 from tui.store.paths import Paths
 
 _Result = TypeVar("_Result")
-Work = Callable[[Engine, CancelToken], _Result]
+EngineWork = Callable[[Engine, CancelToken], _Result]
 
 
 @dataclass(frozen=True, eq=False)
 class _Order:
     job: Job[Any]
-    work: Work[Any]
+    work: EngineWork[Any]
     between_rounds: bool
 
     def run(self, engine: Engine) -> None:
@@ -57,7 +57,7 @@ class Runner:
         self._thread = threading.Thread(target=self._serve, name="engine", daemon=True)
         self._thread.start()
 
-    def submit(self, work: Work[_Result], between_rounds: bool = False) -> Job[_Result]:
+    def submit(self, work: EngineWork[_Result], between_rounds: bool = False) -> Job[_Result]:
         """Jobs run in order. With `between_rounds`, one needn't wait for a reply to end."""
         job: Job[_Result] = self._new_job()
         with self._changed:

@@ -1,19 +1,19 @@
 """Storing chats and unsent text as they change, away from the engine and the event loop."""
 
 import dataclasses
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 
 from tui import parts
-from tui.errors import DeckError
+from tui.errors import DeckError, explain
 from tui.store.chat import Chat
 from tui.store.chats import Chats
 from tui.store.database import SetAside
 from tui.store.journal import Journal, Kept, UnsavedChat, Unsent
 from tui.store.message import Message
 from tui.store.paths import Paths
-from tui.store.tree import Tree
 
 _INTERVAL = 0.4  # so that a killed process loses well under a second of text
 _LOCK_WAIT = 0.2  # for the database. A longer wait would hold up the journal.
@@ -35,7 +35,8 @@ class Autosave:
         self._journal = Journal(paths.journals)
         self._complain = complain
         self._complained: set[str] = set()
-        self._failing_since = 0.0
+        self._started, self._failing_since = time.time(), 0.0
+        self._kept = Kept()  # what the journal should hold
         self._changes: _Changes = {}
         self._ids: dict[str, int] = {}
         self._unsent: Sequence[Unsent] = ()
@@ -53,14 +54,24 @@ class Autosave:
         with self._writing:
             found, problems = self._journal.adopt()
             kept = Kept(
-                unsent=tuple(unsent for left in found for unsent in left.unsent),
+                unsent=tuple(u for left in found for u in left.unsent if not self._is_stored(u)),
                 set_aside=tuple(entry for left in found for entry in left.set_aside),
                 chats=tuple(chat for left in found for chat in left.chats),
             )
             for unsaved in kept.chats:
-                self.note(unsaved.chat, [m for m in unsaved.messages if m.key in unsaved.changed])
+                self.note(unsaved.chat, unsaved.changes)
             self.note_unsent(kept.unsent, kept.set_aside)
         return kept, problems
+
+    def _is_stored(self, unsent: Unsent) -> bool:
+        """A copy may be killed between writing a message and taking it off its journal."""
+        try:
+            return Chats(self._paths.chats, _LOCK_WAIT).holds(unsent.key)
+        except SetAside as notice:
+            self._complain(str(notice))
+        except DeckError:
+            pass  # at worst the message is there twice
+        return False
 
     def note(self, chat: Chat, changed: Iterable[Message] = ()) -> None:
         with self._noting:
@@ -79,10 +90,10 @@ class Autosave:
         """A stored chat, with its id and any changes that are yet to be stored."""
         with self._writing, self._noting:
             chat = dataclasses.replace(chat, id=self._ids.get(chat.key, chat.id))
-            if chat.key not in self._changes:
-                return chat
-            messages = {**chat.tree.messages, **self._changes[chat.key][1]}
-        return dataclasses.replace(chat, tree=Tree.of(messages.values()))
+            _, changed = self._changes.get(chat.key, (chat, {}))
+        return (
+            dataclasses.replace(chat, tree=chat.tree.merging(changed.values())) if changed else chat
+        )
 
     def forget(self, chat: Chat) -> None:
         with self._writing, self._noting:
@@ -90,31 +101,42 @@ class Autosave:
 
     def flush(self, patience: float = _LOCK_WAIT) -> None:
         with self._writing:
-            self._write_chats(Chats(self._paths.chats, patience))
+            # Taken in one look, each message is either among the changes or still unsent.
+            with self._noting:
+                changes, set_aside = dict(self._changes), tuple(self._set_aside)
+                unsent = tuple(entry for entry in self._unsent if entry.key not in self._sent)
+            refused = self._write_chats(changes, Chats(self._paths.chats, patience))
+            self._kept = Kept(unsent=unsent, set_aside=set_aside, chats=refused)
             self._write_journal()
 
-    def _write_chats(self, chats: Chats) -> None:
-        with self._noting:
-            changes = dict(self._changes)
-        problem = None
-        for key, change in changes.items():
+    def _write_chats(self, changes: _Changes, chats: Chats) -> tuple[UnsavedChat, ...]:
+        """Gives those that the database refused."""
+        refused, problem = [], None
+        for key, (chat, changed) in changes.items():
             try:
-                self._ids[key] = self._save(chats, change[0], list(change[1].values()))
-            except DeckError as error:
-                problem = str(error)
-                continue
-            with self._noting:
-                if self._changes[key] is change:
-                    del self._changes[key]
-                else:  # only what has changed since is left to write
-                    chat, messages = self._changes[key]
-                    newer = {k: m for k, m in messages.items() if change[1].get(k) is not m}
-                    self._changes[key] = chat, newer
+                self._ids[key] = self._save(chats, chat, list(changed.values()))
+                self._tick_off(chat, changed)
+            except Exception as error:
+                problem, messages = _explained(error), tuple(chat.tree.messages.values())
+                refused.append(
+                    UnsavedChat(
+                        key, chat.title, chat.system, chat.updated, messages, tuple(changed)
+                    )
+                )
         if problem and not self.problem:
             self._failing_since = time.monotonic()
         self.problem = problem
         if problem and time.monotonic() > self._failing_since + _PATIENCE:
             self._complain_once(f"{problem} The chat is kept until it can be saved.")
+        return tuple(refused)
+
+    def _tick_off(self, written: Chat, messages: dict[str, Message]) -> None:
+        """What has been noted since stays to be written."""
+        with self._noting:
+            chat, noted = self._changes.pop(written.key)
+            newer = {key: m for key, m in noted.items() if messages.get(key) is not m}
+            if newer or chat is not written:
+                self._changes[chat.key] = chat, newer
 
     def _save(self, chats: Chats, chat: Chat, changed: list[Message]) -> int:
         try:
@@ -123,32 +145,13 @@ class Autosave:
             self._complain(str(notice))
             return chats.save(chat, changed)
 
-    def _kept(self) -> Kept:
-        with self._noting:
-            # A message that was noted a moment ago may be in neither the database nor `chats`.
-            pending = {key for _, changed in self._changes.values() for key in changed}
-            stored = self._sent if self.problem else self._sent - pending
-            chats = tuple(
-                UnsavedChat(
-                    c.key,
-                    c.title,
-                    c.system,
-                    c.updated,
-                    tuple(c.tree.messages.values()),
-                    (*changed,),
-                )
-                for c, changed in (self._changes.values() if self.problem else ())
-            )
-            unsent = tuple(entry for entry in self._unsent if entry.key not in stored)
-            return Kept(unsent=unsent, set_aside=tuple(self._set_aside), chats=chats)
-
     def _write_journal(self) -> None:
         try:
-            self._journal.write(self._kept())
+            self._journal.write(self._kept)
             self._journal_problem = None
-        except DeckError as error:
-            self._journal_problem = str(error)
-            self._complain_once(f"{error} Unsent text would not outlast a crash.")
+        except Exception as error:
+            self._journal_problem = _explained(error)
+            self._complain_once(f"{self._journal_problem} Unsent text would not outlast a crash.")
         if not self.problem and not self._journal_problem:
             self._complained.clear()
 
@@ -168,12 +171,11 @@ class Autosave:
 
     def shortfall(self) -> str | None:
         """For the exit: what isn't stored as it should be, and where it is instead."""
-        kept = self._kept()
-        if self._journal_problem and (kept.chats or kept.unsent):
-            texts = [
-                m.content for chat in kept.chats for m in chat.messages if m.key in chat.changed
-            ]
-            texts += (parts.content(unsent.parts) for unsent in kept.unsent)
+        kept = self._kept
+        ours = [entry for entry in kept.set_aside if entry.written > self._started]
+        texts = [message.content for chat in kept.chats for message in chat.changes]
+        texts += (parts.content(unsent.parts) for unsent in (*ours, *kept.unsent))
+        if self._journal_problem and texts:
             reason = self.problem or self._journal_problem
             return "\n\n".join([f"{reason} This text could not be saved:", *texts])
         if self.problem:
@@ -191,3 +193,10 @@ class Autosave:
         if self.problem:
             self.flush(_PATIENCE)
         self._journal.close()
+
+
+def _explained(error: Exception) -> str:
+    """No failure may end the autosave's thread."""
+    if not isinstance(error, DeckError):
+        logging.getLogger("draftdeck.session").error("saving failed", exc_info=error)
+    return explain(error)

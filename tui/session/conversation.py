@@ -53,6 +53,7 @@ class Conversation:
         self._preferences = preferences
         self._require_target = target
         self._preparing = preparing
+        self._opening = 0
         self._chat = Chat()
         self._window = Window()
         self._written: Stats | None = None
@@ -78,15 +79,20 @@ class Conversation:
         """Make a chat the open one. No reply may be in progress."""
         self._chat, self._window = chat, Window()
         self._outbox.enter_chat(chat.key)
-        self._preferences.use_chat_system((chat.system or "") if chat.messages else None)
+        self._preferences.enter_chat(chat.key, (chat.system or "") if chat.messages else None)
 
     async def open(self, chat: Chat) -> None:
-        while self._turn:
-            self.stop()
-            await asyncio.wait([self._turn[2]])
-        self._outbox.hold_waiting()
+        """What is sent while the last reply stops goes to the new chat."""
+        self.stop()
+        self._opening += 1
+        try:
+            while self._turn:
+                await asyncio.wait([self._turn[2]])
+        finally:
+            self._opening -= 1
         if chat.key != self._chat.key:
             self.show(chat)
+        self.send_next()
 
     def retitle(self, chat: Chat, title: str) -> None:
         if chat.key == self.chat.key:
@@ -103,7 +109,8 @@ class Conversation:
 
     def send_next(self) -> None:
         """Send the message that has waited longest, if its turn has come."""
-        if self.halted or self._turn or self._preparing() or not self._outbox.waiting:
+        busy = self._turn or self._opening or self._preparing()
+        if self.halted or busy or not self._outbox.waiting:
             return
         if self._runner.pairing.target is None:
             self._outbox.hold_waiting()
@@ -132,8 +139,11 @@ class Conversation:
             raise DeckError("There is no reply to continue yet.")
         self._begin(self._chat.tree)
 
-    def step_version(self, step: int) -> None:
-        """To the next version (1) or the previous (-1), of the last message that has one."""
+    def step_version(self, step: int) -> str | None:
+        """To the next version (1) or the previous (-1), of the last message that has one.
+
+        Gives its key.
+        """
         self._require_idle()
         tree = self._chat.tree
         if key := tree.neighbour(step):
@@ -142,6 +152,7 @@ class Conversation:
             self._work.tell(f"This is the {'newest' if step > 0 else 'oldest'} version.")
         else:
             raise DeckError("There is one version so far. Regenerating or editing adds another.")
+        return key
 
     def choose_version(self, key: str) -> None:
         self._require_idle()
@@ -161,7 +172,7 @@ class Conversation:
 
     def _begin(self, tree: Tree, appends: bool = False) -> None:
         settings = self._preferences.asked.settings
-        title = self._chat.title or _title(tree.branch[0].content)
+        title = self._chat.title or _title(tree.branch[0].parts)
         chat = replace(
             self._chat, title=title, system=settings.system, tree=tree, updated=time.time()
         )
@@ -194,8 +205,10 @@ class Conversation:
         self.stop_reply()
 
 
-def _title(message: str) -> str:
-    line = " ".join(message[: 4 * _TITLE_LENGTH].split())
+def _title(message: Parts) -> str:
+    """From the user's own words, if there are any."""
+    typed = " ".join(part.text for part in message if isinstance(part, parts.Text)).strip()
+    line = " ".join((typed or parts.content(message))[: 4 * _TITLE_LENGTH].split())
     if len(line) <= _TITLE_LENGTH:
         return line
     return (line[:_TITLE_LENGTH].rpartition(" ")[0] or line[: _TITLE_LENGTH - 1]) + "…"

@@ -13,7 +13,7 @@ from tui.runner.engine import Engine
 from tui.runner.events import Notice
 from tui.runner.runner import Runner
 from tui.session.library import Library
-from tui.session.preferences import Preferences
+from tui.session.preferences import Preferences, Undo
 from tui.session.work import Latest, Work, background
 
 _log = logging.getLogger("draftdeck.session")
@@ -35,6 +35,7 @@ class Drafting:
         self._library = library
         self._target = target
         self._switch = Latest(work)
+        self._undo: Undo | None = None  # back to the last choice that took effect
         self._failed: set[tuple[str, str]] = set()  # a target's key and a draft's
 
     @property
@@ -47,7 +48,9 @@ class Drafting:
         if (model := draft.model) and draft not in self._library.listing.choices:
             await background(lambda: require_compatible(target, model))
             self._library.judge(target, draft)
-        self.apply(self._preferences.choose_draft(draft))
+        undo = self._preferences.choose_draft(draft)
+        self._undo = self._undo or undo
+        self.apply()
 
     async def choose_named(self, name: str) -> None:
         """By its name, or by its digit in the list."""
@@ -80,13 +83,13 @@ class Drafting:
         if self._preferences.asked.target == target:
             await self.choose(DraftModel(model))
 
-    def apply(self, if_refused: Callable[[], None] = lambda: None) -> None:
+    def apply(self) -> None:
         """Put the draft and the speculation settings that were asked for into effect."""
         self._postponed = self._paused
         if not self._paused and self._runner.pairing.target:
-            self._switch.run(lambda: self._switch_draft(if_refused))
+            self._switch.run(self._switch_draft)
 
-    async def _switch_draft(self, if_refused: Callable[[], None]) -> None:
+    async def _switch_draft(self) -> None:
         runner, result, asked = self._runner, self._work.result, self._preferences.asked
         draft, speculation = asked.draft, asked.settings.speculation
         try:
@@ -102,8 +105,9 @@ class Drafting:
             raise
         except Exception as error:
             self.failed(draft, error)
-            if_refused()
+            self._take_back()
             return
+        self._undo = None
         self._failed.discard((self._target().key, draft.key))
         self._preferences.remember_pairing()
         if draft != OFF and not runner.pairing.calibrated:
@@ -117,13 +121,20 @@ class Drafting:
 
     def stop(self) -> None:
         """Give up a switch, and stay with the draft that is in use."""
-        self._preferences.choose_draft(self._runner.pairing.draft)
+        self._take_back()
+        if not self._runner.pairing.calibrated:  # any guessing would start that again
+            self._preferences.choose_draft(OFF)
         self.apply()
+
+    def _take_back(self) -> None:
+        if self._undo:
+            self._undo()
+        self._undo = None
 
     @contextlib.asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
         """While a target loads, a choice is only noted. It is applied afterwards."""
-        self._paused = True
+        self._paused, self._undo = True, None
         try:
             await self._switch.stopped()
             yield

@@ -26,6 +26,7 @@ class Launch:
     resume: bool = False
     chat: Chat | None = None
     own_system: bool = False  # a system prompt was given, which overrides that chat's
+    system_set_in: str | None = None  # the chat whose system prompt `edits` overrides
     notices: list[str] = field(default_factory=list)
 
 
@@ -54,7 +55,9 @@ def for_app(
     if resume:
         launch.edits = _unsaved(home, flags)
     launch.layer = layers.merge(layers.apply(start, launch.edits), flags)
-    launch.own_system = "system" in flags or "system" in launch.edits
+    launch.own_system = "system" in flags
+    if "system" in launch.edits:
+        launch.system_set_in = home.state.read().system_set_in
     if chat_id is not None:
         launch.chat = home.chats.load(chat_id)
     elif resume:

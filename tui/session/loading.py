@@ -52,6 +52,7 @@ class Loading:
         self._preparing = Latest(work, prepared)
         self._coming: tuple[ModelInfo, Load] | None = None
         self._layer_at_request: Layer = {}
+        self._stopped = False  # by the user, and not by a newer request
         self._answer: asyncio.Future[Answer] | None = None
 
     @property
@@ -84,9 +85,11 @@ class Loading:
                 self._library.judge(self.target)
 
         self.problem, self._layer_at_request = None, self._preferences.layer
+        self._stopped = False
         return self._preparing.run(prepare)
 
     def stop(self) -> None:
+        self._stopped = True
         self._preparing.cancel()
 
     def open(self, cautious: bool) -> asyncio.Task[None]:
@@ -96,10 +99,11 @@ class Loading:
 
     def open_profile(self, name: str) -> asyncio.Task[None]:
         layer = self._home.profiles.load(name)
-        self._preferences.use_chat_system(None)
-        return self._prepare(lambda: self._open(layer, Profile(name, layer), cautious=False))
+        return self._prepare(lambda: self._open(layer, Profile(name, layer), switching=True))
 
-    async def _open(self, layer: Layer, profile: Profile | None, cautious: bool) -> None:
+    async def _open(
+        self, layer: Layer, profile: Profile | None, cautious: bool = False, switching: bool = False
+    ) -> None:
         named = layers.build(self._home.config_layer, layer)
         model = await self._library.find(named.target or "", stored=True)
         state = await background(self._home.state.read)
@@ -112,7 +116,7 @@ class Loading:
         draft = await self._optional(self._library.find_draft(named.draft or usual, stored=True))
         if profile:
             profile = Profile(profile.name, profile.saved, await self._found(profile.saved))
-        await self._load(model, draft, layer, profile)
+        await self._load(model, draft, layer, profile, switching)
 
     async def _found(self, saved: Layer) -> dict[str, str]:
         named = layers.build(self._home.config_layer, saved)
@@ -180,14 +184,28 @@ class Loading:
         return self._prepare(unload)
 
     async def _load(
-        self, model: ModelInfo, draft: Draft | None, layer: Layer, profile: Profile | None
+        self,
+        model: ModelInfo,
+        draft: Draft | None,
+        layer: Layer,
+        profile: Profile | None,
+        switching: bool = False,
     ) -> None:
+        """When `switching` to a profile, its system prompt replaces the open chat's."""
         model.require_usable()
         smaller = await self._smaller_context(model, draft or LOOKUP, layer)
         meanwhile = layers.changes(self._layer_at_request, self._preferences.layer)
         meanwhile.pop("draft", None)  # it was chosen for the last target
-        self._preferences.take_up(layers.apply(layer, meanwhile), profile, model, draft)
-        await self._put_into_effect(model, smaller)
+        undo = self._preferences.take_up(layers.apply(layer, meanwhile), profile, model, draft)
+        if switching:
+            self._preferences.override_chat_system()
+        before = self._runner.pairing.target
+        try:
+            await self._put_into_effect(model, smaller)
+        except asyncio.CancelledError:
+            if self._stopped and before and self._runner.pairing.target is before:
+                undo()  # it was stopped in time
+            raise
 
     async def _put_into_effect(self, model: ModelInfo, smaller_context: int | None) -> None:
         if smaller_context:

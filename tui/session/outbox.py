@@ -144,23 +144,21 @@ class Outbox:
 
     def recall(self, step: int) -> bool:
         """Show an earlier entry of the history (-1) or a later one (1). True if there is one."""
-        place = len(self.history) if self._recalled is None else self._recalled
-        if not 0 <= place + step <= len(self.history):
+        end = len(self.history)
+        place = end if self._recalled is None else self._recalled
+        if not 0 <= place + step <= end:
             return False
-        wanted = self.history[place + step : place + step + 1]
-        typed = self.box.parts
-        if typed and (self._recalled is None or typed != self.history[place].parts):
-            self.history.append(entry := Unsent(typed))
-            self._set_aside.add(entry.key)
-        self._recalled = place + step if wanted else None
-        if (
-            wanted
-            and step > 0
-            and wanted[0] is self.history[-1]
-            and wanted[0].key in self._set_aside
-        ):
-            self.history.pop()  # it is back where it was typed
-            self._recalled = None
-        self.box = replace(self.box, parts=wanted[0].parts if wanted else ())
+        shown = self.history[place].parts if place < end else ()
+        if self.box.parts not in ((), shown):
+            self.history.append(typed := Unsent(self.box.parts))
+            self._set_aside.add(typed.key)
+        place += step
+        if place == end:
+            self._recalled, recalled = None, Unsent()
+        elif step > 0 and place == end - 1 and self.history[place].key in self._set_aside:
+            self._recalled, recalled = None, self.history.pop(place)  # back where it was typed
+        else:
+            self._recalled, recalled = place, self.history[place]
+        self.box = replace(self.box, parts=recalled.parts)
         self._changed()
         return True

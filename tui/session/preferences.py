@@ -16,6 +16,8 @@ from tui.session.snapshot import Asked
 from tui.session.work import Work, background
 from tui.store.state import State
 
+Undo = Callable[[], None]
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -36,6 +38,8 @@ class Preferences:
         self._target: ModelInfo | None = None
         self._draft: Draft = LOOKUP
         self._chat_system: str | None = None  # a reopened chat's own, which no profile gets
+        self._chat_key: str | None = None
+        self._system_set_in: str | None = None  # the chat that the layer's own was meant for
         self._unwritten: set[Callable[[State], None]] = set()
         self._flushing = threading.Lock()
         self.asked = self._describe()
@@ -63,18 +67,30 @@ class Preferences:
         self.layer = layers.apply(self.layer, values)
         self._edits = {**self._edits, **values}
         if "system" in values:
-            self._chat_system = None
+            self.override_chat_system()
         self._changed()
         self.remember_edits()
 
-    def use_chat_system(self, system: str | None) -> None:
-        self._chat_system = system
+    def enter_chat(self, key: str, system: str | None) -> None:
+        self._chat_key, self._chat_system = key, system
+        self._changed()
+
+    def override_chat_system(self) -> None:
+        self._system_set_in, self._chat_system = self._chat_key, None
         self._changed()
 
     def take_up(
         self, layer: Layer, profile: Profile | None, target: ModelInfo, draft: Draft | None
-    ) -> None:
+    ) -> Undo:
         """With no `draft`, the one that the layer names wasn't found. It stays named."""
+        before = self.layer, self.profile, self._target, self._draft, self._edits, self._chat_system
+
+        def undo() -> None:
+            self.layer, self.profile, self._target, self._draft, self._edits, self._chat_system = (
+                before
+            )
+            self._changed()
+
         self.layer, self.profile, self._target = layer, profile, target
         flat = layers.flatten(layer)
         kept = {key: value for key, value in self._edits.items() if flat.get(key) == value}
@@ -86,15 +102,14 @@ class Preferences:
         if draft:
             self.choose_draft(draft)
         self._changed()
+        return undo
 
-    def choose_draft(self, draft: Draft) -> Callable[[], None]:
-        """Gives a way to take the choice back."""
+    def choose_draft(self, draft: Draft) -> Undo:
         last, name = self._draft, self.layer.get("draft")
 
         def undo() -> None:
-            if self._draft == draft:
-                self._draft, self.layer = last, layers.apply(self.layer, {"draft": name})
-                self._changed()
+            self._draft, self.layer = last, layers.apply(self.layer, {"draft": name})
+            self._changed()
 
         self._draft = draft
         self._name("draft", draft.setting)
@@ -139,7 +154,7 @@ class Preferences:
             state.drafts[asked.target.path] = asked.settings.draft or LOOKUP.setting
 
     def _write_edits(self, state: State) -> None:
-        state.unsaved = self._edits
+        state.unsaved, state.system_set_in = self._edits, self._system_set_in
 
     def _remember(self, write: Callable[[State], None]) -> None:
         async def flush() -> None:

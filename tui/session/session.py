@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from tui import layers, text
 from tui.errors import DeckError
@@ -10,7 +11,7 @@ from tui.library.info import ModelInfo
 from tui.parts import Text
 from tui.prompt.template import Turn
 from tui.runner import events as reported
-from tui.runner.engine import Engine, Listener
+from tui.runner.engine import Engine, Listener, NoModel
 from tui.runner.events import Notice
 from tui.runner.jobs import Job
 from tui.runner.reply import Reply, Request
@@ -97,7 +98,7 @@ class Session:
 
     def target(self) -> ModelInfo:
         if self.loading.target is None:
-            raise DeckError("No model is loaded. Choose one in the library.")
+            raise NoModel
         return self.loading.target
 
     def _from_runner(self, event: reported.Event) -> None:
@@ -140,9 +141,13 @@ class Session:
         if edited and (launch.resume or chat is None):
             with contextlib.suppress(DeckError):
                 chat = unsaved.get(edited) or self.home.chats.find(edited) or chat
-        self.conversation.show(self._autosave.current(chat) if chat else self.conversation.chat)
-        if launch.own_system:
-            self.preferences.use_chat_system(None)
+        chat = chat or self.conversation.chat
+        for left in kept.chats:
+            if left.key == chat.key:
+                chat = replace(chat, tree=chat.tree.merging(left.changes))
+        self.conversation.show(chat)
+        if launch.own_system or launch.system_set_in == chat.key:
+            self.preferences.override_chat_system()
 
     def warm_up(self, then: Callable[[], None] = lambda: None) -> asyncio.Task[None]:
         """Load the pairing, scan the library and watch the machine. Done once they are known.
@@ -220,6 +225,16 @@ class Session:
         """Wait until no command has anything left to do."""
         await self._work.finished()
 
+    def fail(self, error: Exception) -> None:
+        """Report a failure of the front end's own, as a command's would be."""
+        self._work.fail(error)
+
+    def leave_loop(self) -> None:
+        """Before the loop ends: send nothing more, and give up what is under way."""
+        self.conversation.halted = True
+        self._watching.close()
+        self._work.close()
+
     def rescue(self) -> str | None:
         """From any thread, as the process ends: send nothing more, and store everything.
 
@@ -234,8 +249,7 @@ class Session:
 
     def close(self) -> str | None:
         """`rescue`, and free the models."""
-        self._work.close()
-        self._watching.close()
+        self.leave_loop()
         self.rescue()
         self._runner.close()
         self._autosave.close()

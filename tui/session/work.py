@@ -135,42 +135,44 @@ def background(function: Callable[[], _Result]) -> asyncio.Future[_Result]:
 
 
 class Latest:
-    """One task at a time: a new one cancels the last, and starts when that has ended."""
+    """One task at a time: a new one cancels the others, and starts when they have ended."""
 
     def __init__(self, work: Work, ended: Callable[[], None] = lambda: None) -> None:
         self._work = work
         self._on_end = ended
-        self._task: asyncio.Task[Any] | None = None
+        self._unfinished: list[asyncio.Task[Any]] = []
 
     @property
     def busy(self) -> bool:
-        return self._task is not None
+        return bool(self._unfinished)
 
     def run(self, steps: Callable[[], Coroutine[Any, Any, _Result]]) -> asyncio.Task[_Result]:
-        last = self._task
+        earlier = set(self._unfinished)
 
-        async def after_the_last() -> _Result:
-            if last:
-                await asyncio.wait([last])
+        async def after_the_others() -> _Result:
+            if earlier:
+                await asyncio.wait(earlier)
             return await steps()
 
         self.cancel()
-        task = self._task = self._work.spawn(after_the_last())
+        task = self._work.spawn(after_the_others())
+        self._unfinished.append(task)
         task.add_done_callback(self._ended)
         self._work.changed()
         return task
 
     def _ended(self, task: asyncio.Task[Any]) -> None:
-        if task is self._task:
-            self._task = None
+        self._unfinished.remove(task)
+        if not self._unfinished:
             self._on_end()
             self._work.changed()
 
     def cancel(self) -> None:
-        if self._task and not self._task.cancelling():
-            self._task.cancel()
+        for task in self._unfinished:
+            if not task.cancelling():
+                task.cancel()
 
     async def stopped(self) -> None:
         self.cancel()
-        if self._task:
-            await asyncio.wait([self._task])
+        if self._unfinished:
+            await asyncio.wait(self._unfinished)

@@ -20,7 +20,7 @@ from tui.session.snapshot import Writing
 from tui.session.work import Work
 from tui.settings import Settings
 from tui.store.chat import Chat
-from tui.store.message import Details, Message, Span
+from tui.store.message import Details, Message, Span, new_key
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Writer:
         self._appends = appends
         self._last = chat.messages[-1]
         self._earlier = self._last if self._last.role == "assistant" else Message("assistant", ())
-        self._reply = self._earlier
+        self._reply = replace(self._earlier, key=new_key())
         self._text = self._earlier.content
         self._settings = seeded(settings, self._earlier.details.seed)
 
@@ -97,7 +97,9 @@ class Writer:
         engine.write(prompt, self._settings, listen, cancel)
 
     def _keep(self, *changed: Message) -> None:
-        self._autosave.note(self.chat, changed if self.kept else (self._last, *changed))
+        if not self.kept and self._last.role == "user":
+            changed = (self._last, *changed)
+        self._autosave.note(self.chat, changed)
         self.kept = True
 
     def _extend(self, event: Round, model: str, draft: str) -> None:
@@ -112,10 +114,16 @@ class Writer:
             stats=before.stats.continued_by(event.stats) if before.stats else event.stats,
             seed=self._settings.sampling.seed,
             spans=_spans(self._reply.details.spans, event.tokens),
+            continues=self._last.key if self._earlier is self._last else None,
         )
         reply = replace(self._reply, parts=parts.of_reply(self._text, notation), details=details)
         tree = self.chat.tree
-        tree = tree.updating(reply) if reply.key in tree.messages else tree.adding(reply)
+        if reply.key in tree.messages:
+            tree = tree.updating(reply)
+        else:
+            tree = tree.up_to(self._last.parent if details.continues else self._last.key).adding(
+                reply
+            )
         self._reply = tree.messages[reply.key]
         self.chat = dataclasses.replace(self.chat, tree=tree, updated=time.time())
         self._keep(self._reply)

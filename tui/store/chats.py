@@ -67,6 +67,12 @@ class Chats:
             chat_id = _id_of(db, key)
             return None if chat_id is None else _load(db, chat_id)
 
+    def holds(self, message_key: str) -> bool:
+        with self._transaction() as db:
+            return bool(
+                db.execute("SELECT 1 FROM messages WHERE key = ?", (message_key,)).fetchone()
+            )
+
     def summaries(self, search: str = "") -> list[Summary]:
         """Newest first. Every word of `search` must be in the title or in some version."""
         words = text.wellformed(search).casefold().split()[:16]

@@ -45,6 +45,10 @@ class UnsavedChat(Struct, frozen=True):
     changed: tuple[str, ...]  # keys
 
     @property
+    def changes(self) -> list[Message]:
+        return [message for message in self.messages if message.key in self.changed]
+
+    @property
     def chat(self) -> Chat:
         return Chat(self.title, self.system, Tree.of(self.messages), self.updated, key=self.key)
 
@@ -97,7 +101,10 @@ class Journal:
 
     def close(self) -> None:
         while self._locks:
-            self._locks.popitem()[1].close()
+            path, lock = self._locks.popitem()
+            with lock, contextlib.suppress(OSError):
+                if not files.exists(path):
+                    files.lock_file(path).unlink()
 
 
 class _Head(Struct):

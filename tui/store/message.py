@@ -30,6 +30,7 @@ class Details(Struct, frozen=True, omit_defaults=True):
     stats: Stats | None = None
     seed: int | None = None
     spans: tuple[Span, ...] = ()
+    continues: str | None = None  # the key of the shorter reply that it carries on
 
 
 class Message(Struct, frozen=True):

@@ -26,6 +26,7 @@ class State(msgspec.Struct, kw_only=True):
     theme: str | None = None
     unsent: str = ""  # the input box as an earlier release left it; now in the journal
     unsaved: dict[str, Any] = {}  # settings changed in the app, by dotted key; None is unset
+    system_set_in: str | None = None  # the key of the chat that an unsaved system prompt is for
     drafts: dict[str, str] = {}  # the last draft, by target
     # Speed-ups by target key, then by draft key or "lookup", then by workload.
     races: dict[str, dict[str, dict[str, float]]] = {}

@@ -14,7 +14,7 @@ from tui.store.message import Message
 
 @dataclass(frozen=True, eq=False)
 class Tree:
-    """Nothing is ever taken out of it.
+    """No text is ever taken out of it.
 
     The chosen branch leads to the leaf that was shown last. So a choice is a change to one
     message, and each version remembers what was on screen after it.
@@ -28,7 +28,7 @@ class Tree:
     def of(cls, messages: Iterable[Message]) -> "Tree":
         by_key: dict[str, Message] = {}
         children: dict[str | None, list[str]] = defaultdict(list)
-        for message in messages:
+        for message in _without_outgrown(list(messages)):
             if message.parent is not None and message.parent not in by_key:
                 message = replace(message, parent=None)
             by_key[message.key] = message
@@ -74,6 +74,9 @@ class Tree:
     def updating(self, message: Message) -> "Tree":
         return dataclasses.replace(self, messages={**self.messages, message.key: message})
 
+    def merging(self, messages: Iterable[Message]) -> "Tree":
+        return Tree.of({**self.messages, **{m.key: m for m in messages}}.values())
+
     def choosing(self, key: str) -> "Tree":
         """With the branch through this message, and on to what followed it last."""
         leaf = self.messages[self._last_shown(key)]
@@ -87,3 +90,19 @@ class Tree:
             if 0 <= place < len(versions):
                 return versions[place]
         return None
+
+
+def _without_outgrown(messages: list[Message]) -> list[Message]:
+    """A continued reply is a new message, since two running copies may each continue the old one.
+
+    The old one is left out if it has nothing of its own.
+    """
+    longer = {m.details.continues: m for m in messages if m.details.continues}
+    parents = {m.parent for m in messages}
+    return [
+        m
+        for m in messages
+        if m.key not in longer
+        or m.key in parents
+        or not longer[m.key].content.startswith(m.content)
+    ]

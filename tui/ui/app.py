@@ -1,6 +1,5 @@
 """The app. It passes commands to the session, and the session's snapshots to the screen."""
 
-import logging
 import os
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
@@ -13,7 +12,7 @@ from textual.notifications import SeverityLevel
 from textual.screen import Screen
 
 from tui import text
-from tui.errors import Cancelled, DeckError, explain
+from tui.errors import explain
 from tui.runner.events import Failed, Notice
 from tui.session.events import Changed, Event, ShortOfMemory
 from tui.session.launch import Launch
@@ -21,10 +20,10 @@ from tui.session.session import Session
 from tui.ui import terminal, themes
 from tui.ui.actions.browsing import Browsing
 from tui.ui.actions.chatting import Chatting
+from tui.ui.actions.choosing import Choosing
 from tui.ui.actions.configuring import Configuring
 from tui.ui.actions.fetching import Fetching
 from tui.ui.actions.keeping import Keeping
-from tui.ui.actions.pairing import Pairing
 from tui.ui.actions.viewing import Viewing
 from tui.ui.commands import Run
 from tui.ui.keys import Keymap, bindings
@@ -39,7 +38,6 @@ from tui.ui.screens.dialog import Dialog
 from tui.ui.screens.race import RaceScreen
 from tui.ui.widgets.lines import Lines
 
-_log = logging.getLogger("draftdeck.ui")
 _Answer = TypeVar("_Answer")
 
 
@@ -62,9 +60,9 @@ class DeckApp(App[None], inherit_bindings=False):
         completer = Completer(launch.home.profiles.names, list(self.palettes))
         self.main = MainScreen(self.session.snapshot, self.keys, completer)
         self.input = OrderedInput(self, super().on_event)
-        self._pairing = Pairing(self)
+        self._choosing = Choosing(self)
         others = (Chatting, Keeping, Browsing, Fetching, Configuring, Viewing)
-        self.actions = (self._pairing, *(actions(self) for actions in others))
+        self.actions = (self._choosing, *(actions(self) for actions in others))
         plain = terminal.lacks_unicode() if config.ascii is None else config.ascii
         self._plain = terminal.Plain(ascii_only or plain)
         self.animation_level = "none"
@@ -82,6 +80,9 @@ class DeckApp(App[None], inherit_bindings=False):
         self.session.start()
         self._show()
         self.call_after_refresh(self._begin)
+
+    def on_unmount(self) -> None:
+        self.session.leave_loop()
 
     def _begin(self) -> None:
         self.start(self._welcome(self.session.warm_up(self.guard)))
@@ -110,7 +111,7 @@ class DeckApp(App[None], inherit_bindings=False):
             case Failed(error):
                 self.tell(explain(error), "error")
             case ShortOfMemory():
-                self.start(self._pairing.ask_about_memory(event))
+                self.start(self._choosing.ask_about_memory(event))
 
     def _show(self) -> None:
         outbox, composer = self.session.outbox, self.main.chat.composer
@@ -141,7 +142,7 @@ class DeckApp(App[None], inherit_bindings=False):
             composer.show_recalled(outbox.box.parts)
 
     def on_library_pane_chosen(self, chosen: LibraryPane.Chosen) -> None:
-        self._attempt(lambda: self._pairing.load(chosen.model))
+        self._attempt(lambda: self._choosing.load(chosen.model))
 
     def on_drafts_pane_chosen(self, chosen: DraftsPane.Chosen) -> None:
         self.start(self.session.drafting.choose(chosen.draft))
@@ -155,7 +156,7 @@ class DeckApp(App[None], inherit_bindings=False):
             if pending := action():
                 self.start(pending)
         except Exception as error:
-            self._complain(error)
+            self.session.fail(error)
 
     def start(self, work: Awaitable[object]) -> None:
         """Run an action to its end. If it fails, the user is told and the app goes on."""
@@ -164,15 +165,9 @@ class DeckApp(App[None], inherit_bindings=False):
             try:
                 await work
             except Exception as error:
-                self._complain(error)
+                self.session.fail(error)
 
         self.run_worker(guarded())
-
-    def _complain(self, error: Exception) -> None:
-        if not isinstance(error, DeckError | Cancelled):
-            _log.error("an action failed", exc_info=error)
-        if not isinstance(error, Cancelled):
-            self.tell(explain(error), "error")
 
     async def ask(self, dialog: Dialog[_Answer]) -> _Answer | None:
         return await self.push_screen(dialog, wait_for_dismiss=True)

@@ -12,6 +12,7 @@ from typing import Any
 from textual import events
 from textual.app import App
 from textual.dom import DOMNode
+from textual.widgets import TextArea
 
 _MOST_PASSES = 8  # each lets messages climb from the focus to the app once
 
@@ -26,9 +27,18 @@ class OrderedInput:
         self._events.put_nowait(event)
 
     async def run(self) -> None:
+        in_flight = False
         while True:
-            await self._deliver(await self._events.get())
-            await self._dealt_with()
+            event = await self._events.get()
+            # Letters for a text box keep their order by themselves, so a run of them needn't wait.
+            letter = isinstance(event, events.Key) and event.is_printable
+            letter = letter and isinstance(self._app.focused, TextArea)
+            if in_flight and not letter:
+                await self._dealt_with()
+            await self._deliver(event)
+            in_flight = letter and not self._events.empty()
+            if not in_flight:
+                await self._dealt_with()
             self._events.task_done()
 
     async def drained(self) -> None:

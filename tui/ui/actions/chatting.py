@@ -107,9 +107,7 @@ class Chatting(Actions):
         self._step(1)
 
     def _step(self, step: int) -> None:
-        key = self._conversation.chat.tree.neighbour(step)
-        self._conversation.step_version(step)
-        if key:
+        if key := self._conversation.step_version(step):
             self._reveal(key)
 
     def _reveal(self, key: str) -> None:
@@ -163,4 +161,6 @@ def _version_choice(message: Message, note: str, shown: bool) -> Choice:
     who = "you" if message.role == "user" else details.model or "assistant"
     about = f"draft: {details.draft}, seed {details.seed}\n" if details.draft else ""
     role = "accent" if shown else "muted"
-    return Choice(message.key, f"{who}: {words[:200]}", note, about + words, role)
+    return Choice(
+        message.key, f"{'●' if shown else ' '} {who}: {words[:200]}", note, about + words, role
+    )

@@ -51,7 +51,16 @@ class Hints(View):
         self._pane = "chat"
 
     def subject(self, snapshot: Snapshot) -> object:
-        return bool(snapshot.writing or snapshot.tasks)
+        return self._passing(snapshot)
+
+    def _passing(self, now: Snapshot) -> list[str]:
+        """Hints that hold for the moment."""
+        if now.writing or now.tasks:
+            return ["stop"]
+        tree = now.chat.tree
+        if self._pane == "chat" and len(tree.path) < len(tree.messages):
+            return ["older version"] if tree.neighbour(-1) else ["newer version"]
+        return []
 
     def show_for(self, pane: str) -> None:
         self._pane = pane
@@ -63,9 +72,7 @@ class Hints(View):
 
     def draw(self, width: int, height: int) -> list[Text]:
         hints = [self._hint("help"), *_ENTER[self._pane]]
-        if self.subject(self.now):
-            hints.append(self._hint("stop"))
-        hints += map(self._hint, _HINTS[self._pane])
+        hints += map(self._hint, (*self._passing(self.now), *_HINTS[self._pane]))
         palette, line = self.palette, Text()
         for key, words in hints:
             if line.cell_len + len(key) + len(words) < width:

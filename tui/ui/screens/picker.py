@@ -1,5 +1,7 @@
 """Choosing one of a list, by typing or with the arrows."""
 
+import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +28,7 @@ class Choice:
 
 
 _MOVES = {"up": "cursor_up", "down": "cursor_down", "pageup": "page_up", "pagedown": "page_down"}
+_SEARCH_SECONDS = 2
 _PICKS = ("enter", "ctrl+d", "ctrl+e", "ctrl+f", "ctrl+r")
 
 Search = Callable[[str], Awaitable[Sequence[Choice]]]
@@ -57,6 +60,7 @@ class Picker(Dialog[tuple[str, Any]]):
         self._rows.can_focus = False
         self._detail = Note(self._describe, "detail", fit=False)
         self._searched: str | None = None
+        self._answered = asyncio.Event()
         hints = {"Enter": verb, **{k.title(): v for k, v in self._keys.items()}, "Esc": "close"}
         shown = " · ".join(f"{key} {words}" for key, words in hints.items())
         super().__init__(title, shown, self._field, self._rows, self._detail, classes="tall")
@@ -84,6 +88,7 @@ class Picker(Dialog[tuple[str, Any]]):
         self._searched = words
         if callable(self._choices):
             self._rows.show([], empty="Searching…")
+            self._answered.clear()
             self.run_worker(self._ask(self._choices, words), exclusive=True)
             return
         wanted = words.casefold().split()
@@ -102,14 +107,15 @@ class Picker(Dialog[tuple[str, Any]]):
     def _show(self, choices: Sequence[Choice]) -> None:
         places = (i for i, c in enumerate(choices) if c.value == self._start and not self._searched)
         self._rows.show(choices, next(places, 0), self._empty)
+        self._answered.set()
 
     def on_rows_moved(self) -> None:
         if self._rows.current:
             self._preview(self._rows.current.value)
         self._detail.redraw()
 
-    def on_rows_chosen(self) -> None:
-        self.action_pick("enter")
+    async def on_rows_chosen(self) -> None:
+        await self.action_pick("enter")
 
     async def action_move(self, action: str) -> None:
         await self._rows.run_action(action)
@@ -117,6 +123,9 @@ class Picker(Dialog[tuple[str, Any]]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action != "pick" or parameters[0] in ("enter", *self._keys)
 
-    def action_pick(self, key: str) -> None:
+    async def action_pick(self, key: str) -> None:
+        """A key that was typed ahead of the results waits a little for them."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._answered.wait(), _SEARCH_SECONDS)
         if self._rows.current and self._rows.current.value is not None:
             self.action_answer((key, self._rows.current.value))

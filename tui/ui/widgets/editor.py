@@ -48,6 +48,8 @@ class Editor(TextArea):
         self._labelled = {}
         self.load_text("".join(map(self._shown, new)))
         self.move_cursor(self.document.end)
+        if self.is_attached:  # the box has yet to grow
+            self.call_after_refresh(self.scroll_cursor_visible)
 
     @property
     def value(self) -> str:

@@ -27,7 +27,9 @@ class _Row(Visual):
         self, width: int, height: int | None, style: Style, options: RenderOptions
     ) -> list[Strip]:
         line = Text.assemble(" ", spread(self._draw(width - 2), Text(), width - 2), " ")
-        if style.bold:  # the cursor. Reverse needs no colours, but an option's CSS can't ask for it.
+        if (
+            style.bold
+        ):  # the cursor. Reverse needs no colours, but an option's CSS can't ask for it.
             line = Text(line.plain, "reverse")
         return [strip(line).apply_style(style.rich_style)]
 

@@ -14,7 +14,7 @@ from tui.ui.screens.race import RaceScreen
 _ANSWERS: dict[str | None, Answer] = {"s": "smaller", "y": "anyway", None: "cancel"}
 
 
-class Pairing(Actions):
+class Choosing(Actions):
     def load(self, model: ModelInfo) -> None:
         if model != self.session.snapshot.target:
             self.session.loading.choose(model)

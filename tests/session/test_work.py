@@ -1,0 +1,25 @@
+import asyncio
+
+from tui.session.work import Latest, Work
+
+
+async def test_a_task_starts_only_when_all_before_it_have_ended():
+    latest, order, unwound = Latest(Work(print, lambda: None)), [], asyncio.Event()
+
+    async def slow_to_stop():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await unwound.wait()
+            order.append("first ended")
+
+    async def last():
+        order.append("last began")
+
+    for steps in (slow_to_stop, slow_to_stop, last):
+        task = latest.run(steps)
+        for _ in range(10):
+            await asyncio.sleep(0)
+    unwound.set()
+    await task
+    assert order == ["first ended", "last began"]
