@@ -4,9 +4,12 @@
 
 namespace {
 
-template <class Loop, int S, int kMostTokens>
-void multiply(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
-              float* const* outputs) {
+// A prompt has many groups, so a tile is decoded once for all. Under 16 tokens that is slower.
+constexpr int kTokensToDecodeFor = 32;
+
+template <class Loop, int S, int kMostTokens, class... Decoded>
+void multiply_groups(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
+                     float* const* outputs, Decoded... decoded) {
     Ahead ahead(tile, kStripRows * Loop::kLayout.row_bytes(columns), Loop::Fetch::kBytesACall,
                 divide_up(tokens, kMostTokens));
     in_groups<kMostTokens>(tokens, [&](int first, auto size) __attribute__((noinline)) {
@@ -14,9 +17,24 @@ void multiply(const Tile& tile, int64_t columns, int tokens, const void* const* 
         constexpr int T = size;
         EACH_TOKEN EACH_STRIP __builtin_prefetch(outputs[first + t] + tile.first_rows[s], 1);
         Ahead local = ahead;  // a copy can stay in registers
-        Loop::template multiply<T, S>(tile, columns, inputs + first, outputs + first, local);
+        Loop::template multiply<T, S>(tile, columns, inputs + first, outputs + first, local,
+                                      decoded...);
         ahead = local;
     });
+}
+
+template <class Loop, int S, int kMostTokens>
+void multiply(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
+              float* const* outputs, void* spare) {
+    if constexpr (Loop::kDecodes && kMostTokens > 1) {
+        if (tokens >= kTokensToDecodeFor) {
+            Ints* codes = static_cast<Ints*>(spare);
+            Loop::template decode<S>(tile, columns, codes);
+            return multiply_groups<Loop, S, kMostTokens>(tile, columns, tokens, inputs, outputs,
+                                                         codes);
+        }
+    }
+    multiply_groups<Loop, S, kMostTokens>(tile, columns, tokens, inputs, outputs);
 }
 
 template <class Loop>

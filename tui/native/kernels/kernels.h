@@ -10,8 +10,9 @@ struct Kernel {
     // Puts one token's activations in the form that `multiply` takes.
     void (*prepare)(const float* from, int64_t columns, void* input);
     // These write 8 outputs for each strip and token, and fetch what follows each strip.
+    // `spare` has a byte for each weight of a tile of kStripsForMany.
     using Multiply = void(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
-                          float* const* outputs);
+                          float* const* outputs, void* spare);
     Multiply *multiply_many, *multiply_one;
 };
 

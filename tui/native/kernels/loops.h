@@ -27,6 +27,7 @@ struct NarrowLoop : Format {
     using Input = NarrowInput<Format>;
     using Fetch = Fetching<Format, Format::kPart>;
     static constexpr int kMostTokens = 5;
+    static constexpr bool kDecodes = true;
     static constexpr int kSize = Format::kLayout.block_size;
     using Format::kPart, Format::kRun;
 
@@ -38,9 +39,23 @@ struct NarrowLoop : Format {
         }
     }
 
-    template <int T, int S>
+    // A tile's codes as bytes, in the order that `multiply` takes them.
+    template <int S>
+    static void decode(Tile tile, int64_t columns, Ints* codes) {
+        for (int64_t b = 0; b < columns / kSize; b++) {
+            for (int part = 0; part < kSize / kPart; part++) {
+                UNROLL for (int quad = 0; quad < kPart / 4; quad++) {
+                    EACH_STRIP store(codes++, Format::codes(tile.strips[s], part, quad));
+                }
+            }
+            advance<S>(tile, kStripRows * Format::kLayout.block_bytes);
+        }
+    }
+
+    // `decoded` is what `decode` wrote, if that was worth doing.
+    template <int T, int S, class Decoded = std::nullptr_t>
     static INLINE void multiply(Tile tile, int64_t columns, const void* const* inputs,
-                                float* const* outputs, Ahead& ahead) {
+                                float* const* outputs, Ahead& ahead, Decoded decoded = {}) {
         Floats out[T][S] = {};
         for (int64_t b = 0; b < columns / kSize; b++) {
             const Input* in[T];
@@ -53,7 +68,7 @@ struct NarrowLoop : Format {
                     keep_in_memory(out);
                     if constexpr (kSize > kRun) keep_in_memory(total), keep_in_memory(scales);
                     Ints sum[T][S];
-                    sum_run<T, S>(tile, in, part, run, sum, ahead);
+                    sum_run<T, S>(tile, in, part, run, sum, ahead, decoded);
                     EACH_STRIP {
                         const Ints run_scale = scales[s].run_scale(part, run);
                         EACH_TOKEN {
@@ -77,9 +92,9 @@ struct NarrowLoop : Format {
     }
 
     // The sums may wrap round on the way: only their last values must fit in 16 bits.
-    template <int T, int S>
+    template <int T, int S, class Decoded>
     static INLINE void sum_run(const Tile& tile, const Input* const* in, int part, int run,
-                               Ints (&sum)[T][S], Ahead& ahead) {
+                               Ints (&sum)[T][S], Ahead& ahead, Decoded& decoded) {
         if constexpr (Format::kOffset != 0) {
             EACH_TOKEN EACH_STRIP sum[t][s] = broadcast(in[t]->starts[part * (kPart / kRun) + run]);
         }
@@ -87,7 +102,11 @@ struct NarrowLoop : Format {
             const int quad = run * kRun / 4 + i;
             Fetch::template step<S>(ahead, quad, kPart / 4);
             Ints codes[S];
-            EACH_STRIP codes[s] = Format::codes(tile.strips[s], part, quad);
+            if constexpr (std::is_null_pointer_v<Decoded>) {
+                EACH_STRIP codes[s] = Format::codes(tile.strips[s], part, quad);
+            } else {
+                EACH_STRIP codes[s] = load(decoded++);
+            }
             EACH_TOKEN {
                 const Ints values = broadcast(in[t]->values + part * kPart + 4 * quad);
                 EACH_STRIP {
@@ -119,6 +138,7 @@ template <class Format>
 struct WideLoop : Format {
     using Fetch = Fetching<Format, 32>;
     static constexpr int kMostTokens = 4;
+    static constexpr bool kDecodes = false;
     static constexpr int kRuns = Format::kLayout.block_size / 32;
 
     static size_t input_bytes(int64_t columns) {
@@ -177,6 +197,7 @@ template <class Format>
 struct FloatLoop : Format {
     using Fetch = Fetching<Format, 4>;
     static constexpr int kMostTokens = 6;
+    static constexpr bool kDecodes = false;
 
     static size_t input_bytes(int64_t columns) { return columns * sizeof(float); }
 

@@ -33,6 +33,7 @@ class Product {
           tasks_(scratch, threads),
           prepared_(scratch.take<uint8_t>(input_->rows() * input_stride_)),
           spare_strips_(scratch.take<uint8_t>(threads * strips_ * strip_stride_)),
+          decoded_(scratch.take<uint8_t>(threads * decoded_bytes())),
           inputs_(scratch.take<const void*>(op->rows())),
           outputs_(scratch.take<float*>(op->rows())),
           starts_(scratch.take<int>(weights_->ne[2] + 2)),
@@ -44,13 +45,16 @@ class Product {
         prepare_inputs(thread);
         tasks_.start(thread);
         uint8_t* spare = spare_strips_ + thread.index * strips_ * strip_stride_;
+        uint8_t* decoded = decoded_ + thread.index * decoded_bytes();
         tasks_.run(thread, used_[0] * tiles_, [&](int64_t task) {
             const int matrix = used_[1 + task / tiles_];
-            multiply(matrix, tile_at(matrix, task % tiles_), packed, spare);
+            multiply(matrix, tile_at(matrix, task % tiles_), packed, spare, decoded);
         });
     }
 
   private:
+    size_t decoded_bytes() const { return staggered(kStripsForMany * kStripRows * columns_); }
+
     // One strip from each half or quarter of the matrix. Past its end, the first one again.
     Tile tile_at(int matrix, int64_t index) const {
         Tile tile{};
@@ -115,7 +119,7 @@ class Product {
         });
     }
 
-    void multiply(int matrix, Tile tile, bool packed, uint8_t* spare) const {
+    void multiply(int matrix, Tile tile, bool packed, uint8_t* spare, uint8_t* decoded) const {
         const int first = starts_[matrix], end = starts_[matrix + 1];
         auto* run = strips_ == kStripsForOne ? kernel_.multiply_one : kernel_.multiply_many;
         int rows[kStripsForOne];
@@ -128,14 +132,15 @@ class Product {
                 tile.strips[s] = spare;
             }
         }
-        if (whole) return run(tile, columns_, end - first, inputs_ + first, outputs_ + first);
+        if (whole)
+            return run(tile, columns_, end - first, inputs_ + first, outputs_ + first, decoded);
 
         // A short strip's outputs would overrun the row.
         Tile apart = tile;
         for (int s = 0; s < strips_; s++) apart.first_rows[s] = s * kStripRows;
         for (int entry = first; entry < end; entry++) {
             float lanes[kStripsForOne * kStripRows], *output = lanes;
-            run(apart, columns_, 1, inputs_ + entry, &output);
+            run(apart, columns_, 1, inputs_ + entry, &output, decoded);
             for (int s = 0; s < strips_; s++) {
                 std::copy_n(lanes + s * kStripRows, rows[s], outputs_[entry] + tile.first_rows[s]);
             }
@@ -149,7 +154,7 @@ class Product {
     int strips_;     // of a tile
     int64_t tiles_;  // of a matrix
     Tasks tasks_;
-    uint8_t *prepared_, *spare_strips_;
+    uint8_t *prepared_, *spare_strips_, *decoded_;
     const void** inputs_;
     float** outputs_;
     int* starts_;
