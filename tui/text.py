@@ -1,6 +1,5 @@
 """Turning bytes into text, and text and numbers into something safe to show."""
 
-import difflib
 import time
 from collections.abc import Iterable
 
@@ -61,6 +60,8 @@ def counted(count: int, noun: str) -> str:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A "Did you mean" sentence with its leading space, or nothing."""
+    import difflib
+
     close = difflib.get_close_matches(word[:100], list(known), n=1)
     return f" Did you mean {close[0]}?" if close else ""
 

@@ -53,6 +53,7 @@ class User:
     async def _typed(self):
         await self.pilot.pause()
         await asyncio.wait_for(self.app.input.drained(), 30)
+        await self.pilot.pause()
 
     async def press(self, *keys):
         await self.pilot.press(*keys)

@@ -1,7 +1,6 @@
 """The command line. Each command is a module that imports what is heavy only when it runs."""
 
 import contextlib
-import logging
 import os
 import signal
 import sys
@@ -41,6 +40,8 @@ def run(arguments: list[str]) -> int:
     except DeckError as error:
         return _fail(str(error), error.exit_code)
     except Exception as error:
+        import logging
+
         if logging.getLogger().handlers:
             logging.getLogger("draftdeck").exception("a command failed")
         return _fail(explain(error), 1)

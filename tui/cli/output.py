@@ -1,6 +1,5 @@
 """Printing: tables, JSON and progress. Text from files and models never acts on the terminal."""
 
-import json
 import shutil
 import sys
 import time
@@ -10,6 +9,8 @@ from tui import text
 
 
 def print_json(value: object) -> None:
+    import json
+
     print(json.dumps(value, indent=2))
 
 

@@ -1,8 +1,6 @@
 """draftdeck worker"""
 
-import ipaddress
 import signal
-import socket
 import sys
 
 import click
@@ -12,6 +10,9 @@ from tui.errors import DeckError, UsageError, os_reason
 
 
 def listening_address(host: str, insecure: bool) -> str:
+    import ipaddress
+    import socket
+
     try:
         address = socket.gethostbyname(host)
     except (OSError, UnicodeError):
@@ -43,6 +44,8 @@ def command(
     """Serve this machine's devices to another draftdeck (see --rpc)."""
     address = listening_address(host, insecure)
     home = options.open_home()
+
+    import socket
 
     from tui.monitor.cpu import default_threads
     from tui.native import devices, kernel_library

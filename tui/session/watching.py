@@ -52,7 +52,7 @@ class Watching:
         self._history.look(self._written(), self._runner.pairing.draft.key)
         devices, samples = self._runner.hardware.devices, tuple(self._history.samples)
         self.machine = replace(self.machine, readings=readings, devices=devices, samples=samples)
-        self._work.changed()
+        self._work.next_frame()
 
     def close(self) -> None:
         if self._watcher:

@@ -7,7 +7,6 @@ import asyncio
 import contextlib
 import logging
 import threading
-import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -22,6 +21,7 @@ _Result = TypeVar("_Result")
 
 # Drawing takes time from the model's own threads, so it doesn't follow the tokens' pace.
 FRAME_SECONDS = 0.125
+_GATHER_SECONDS = 0.003  # so that a command and an idle engine's answer to it are drawn once
 
 
 class Work:
@@ -33,7 +33,7 @@ class Work:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._publishing = False
         self._frame_due = False
-        self._last_frame = 0.0
+        self._animating = False
 
     def start(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -51,10 +51,10 @@ class Work:
                 loop.call_soon_threadsafe(function, *arguments)
 
     def changed(self) -> None:
-        """From any thread: publish a snapshot, once the command at hand is through."""
-        if self._loop and not self._publishing:
+        """From any thread: publish a snapshot, with whatever else changes at once."""
+        if (loop := self._loop) and not self._publishing:
             self._publishing = True
-            self.call(self._publish)
+            self.call(loop.call_later, _GATHER_SECONDS, self._publish)
 
     def _publish(self) -> None:
         self._publishing = False
@@ -62,15 +62,20 @@ class Work:
             self.emit(Changed(self._snapshot()))
 
     def next_frame(self) -> None:
-        """`changed`, for what changes many times a second."""
-        if not self._frame_due and (loop := self._loop):
-            self._frame_due = True
-            delay = self._last_frame + FRAME_SECONDS - time.monotonic()
-            self.call(loop.call_later, delay, self._frame)
+        """`changed`, for what changes many times a second. While it does, a timer runs."""
+        self._frame_due = True
+        if self._loop and not self._animating:
+            self._animating = True
+            self.call(self._frame)
 
     def _frame(self) -> None:
-        self._frame_due, self._last_frame = False, time.monotonic()
-        self._publish()
+        if not self._frame_due:
+            self._animating = False
+        # Looked at again, since another thread may have asked just as the timer was stopping.
+        if self._frame_due and self._loop:
+            self._frame_due, self._animating = False, True
+            self._loop.call_later(FRAME_SECONDS, self._frame)
+            self._publish()
 
     def tell(self, text: str) -> None:
         self.emit(Notice(text, "information"))

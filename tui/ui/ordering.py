@@ -27,17 +27,16 @@ class OrderedInput:
         self._events.put_nowait(event)
 
     async def run(self) -> None:
-        in_flight = False
+        typing = False
         while True:
             event = await self._events.get()
             # Letters for a text box keep their order by themselves, so a run of them needn't wait.
             letter = isinstance(event, events.Key) and event.is_printable
-            letter = letter and isinstance(self._app.focused, TextArea)
-            if in_flight and not letter:
+            was_typing, typing = typing, letter and isinstance(self._app.focused, TextArea)
+            if was_typing and not typing:
                 await self._dealt_with()
             await self._deliver(event)
-            in_flight = letter and not self._events.empty()
-            if not in_flight:
+            if not typing:
                 await self._dealt_with()
             self._events.task_done()
 

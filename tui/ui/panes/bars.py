@@ -27,7 +27,8 @@ class Activity(View):
         return snapshot.tasks, snapshot.machine.build_problem
 
     def show(self, snapshot: Snapshot) -> None:
-        self.display = bool(snapshot.tasks or snapshot.machine.build_problem)
+        if self.subject(snapshot) != self._subject:
+            self.display = bool(snapshot.tasks or snapshot.machine.build_problem)
         super().show(snapshot)
 
     def draw(self, width: int, height: int) -> list[Text]:

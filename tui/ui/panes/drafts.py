@@ -59,7 +59,8 @@ class DraftsPane(Pane):
 
     def show(self, snapshot: Snapshot) -> None:
         self.now = now = snapshot
-        subject = (now.target, now.library, now.pairing, now.asked, now.preparing, now.switching)
+        pending = now.switching and now.asked.draft != now.pairing.draft
+        subject = (now.target, now.library, now.pairing, now.asked, now.preparing, pending)
         if subject == self._subject:
             return
         self._subject = subject

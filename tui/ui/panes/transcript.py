@@ -53,7 +53,7 @@ class Transcript(View):
         self._moved()
 
     def scroll_lines(self, by: int) -> None:
-        self.go_to(self._step(self.top or self._last_page(self.size.height), by))
+        self.go_to(self._step(self.top or self._last_page(self._rows), by))
 
     def next_view(self) -> None:
         self.view = PLAIN if self.view == MISSES else self.view + 1
@@ -64,7 +64,7 @@ class Transcript(View):
         self._moved()
 
     def _lines(self, index: int) -> list[Strip]:
-        look = Look(self.size.width, self.palette, self.view, self._unfolded)
+        look = Look(self._columns, self.palette, self.view, self._unfolded)
         chat = self.now.chat
         shown = chat.messages[index]
         drawing = self._drawings.pop(shown.key, None)

@@ -57,7 +57,8 @@ class Lines(Widget):
 
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id=id)
-        self._base, self._columns = Style(), 0
+        self._base: Style | None = None  # this and the size are slow to work out
+        self._columns = self._rows = 0
         self._shown: list[Strip] = []
         self._drawn: Sequence[Text | Strip] = ()
 
@@ -69,7 +70,7 @@ class Lines(Widget):
         raise NotImplementedError
 
     def redraw(self) -> None:
-        width, height = self.size
+        width, height = self._columns, self._rows
         if width <= 0:
             return
         lines = self.draw(width, height)
@@ -87,15 +88,23 @@ class Lines(Widget):
             self.refresh(Region(0, len(lines), width, len(before) - len(lines)))
 
     def on_resize(self) -> None:
+        self._columns, self._rows = self.size
         self.redraw()
 
-    def render_lines(self, crop: Region) -> list[Strip]:
-        self._base, self._columns = self.rich_style, self.size.width  # both are slow to work out
-        return super().render_lines(crop)
+    def on_show(self) -> None:
+        self.on_resize()
+
+    def on_hide(self) -> None:
+        self._columns = 0
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._base = None
 
     def render_line(self, y: int) -> Strip:
+        base = self._base = self._base or self.rich_style
         line = self._shown[y] if y < len(self._shown) else Strip([])
-        return line.apply_style(self._base).adjust_cell_length(self._columns, self._base)
+        return line.apply_style(base).adjust_cell_length(self._columns, base)
 
 
 def _same(new: Text | Strip, old: Text | Strip) -> bool:
