@@ -131,7 +131,8 @@ def test_streams_that_are_closed_or_full(models, redirection, status, words):
 @pytest.mark.parametrize("importing", ["click", "numpy"])
 def test_ctrl_c_in_the_middle_of_an_import(models, importing):
     program = f"""
-import os, sys
+import os, signal, sys
+signal.signal(2, signal.default_int_handler)  # a background job inherits it as ignored
 def hook(event, arguments):
     if event == "import" and arguments[0] == "{importing}":
         os.kill(os.getpid(), 2)
