@@ -8,6 +8,7 @@ import pytest
 from tests.support.chats import contents
 from tests.support.sessions import ENDLESS, driving, engine_held
 from tui import parts
+from tui.session.outbox import Outbox
 
 pytestmark = pytest.mark.usefixtures("models")
 
@@ -161,3 +162,11 @@ async def test_a_bug_in_saving_is_told_and_saving_goes_on(home, monkeypatch):
             await user.until(lambda: user.told)
         await user.until(lambda: home.chats.summaries())
     assert "ZeroDivisionError" in user.told[0]
+
+
+def test_sending_many_messages_does_not_push_out_text_that_was_set_aside():
+    outbox = Outbox(lambda *_: None, lambda: None)
+    for number in range(500):
+        outbox.type((parts.Text(f"text {number}"),))
+        outbox.recall(-1) if number == 1 else outbox.queue(outbox.box.parts)
+    assert outbox.history[0].parts == (parts.Text("text 1"),) and len(outbox.history) < 250

@@ -65,7 +65,11 @@ class Outbox:
     def _note(self, typed: Parts, sent: bool) -> Unsent:
         """As the history's last entry."""
         entry = Unsent(typed)
-        self.history = [*(old for old in self.history[-_HISTORY:] if old.parts != typed), entry]
+        others = [old for old in self.history if old.parts != typed]
+        # What was sent is in a chat too, so however much there is, it pushes out nothing else.
+        aside = [old.key for old in others if old.key in self._set_aside]
+        staying = {*aside[-_HISTORY:], *(old.key for old in others[-_HISTORY:])}
+        self.history = [*(old for old in others if old.key in staying), entry]
         if not sent:
             self._set_aside.add(entry.key)
         self._recalled = None
