@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from tui import parts, text
 from tui.errors import DeckError
@@ -24,7 +25,14 @@ from tui.store.journal import Place
 from tui.store.message import Message
 from tui.store.tree import Tree
 
+ONE_VERSION = "There is one version so far. Regenerating or editing adds another."
 _TITLE_LENGTH = 60
+
+
+class _Turn(NamedTuple):
+    writer: Writer
+    job: Job[None]
+    following: asyncio.Task[None]
 
 
 def check_size(message: str) -> None:
@@ -57,23 +65,23 @@ class Conversation:
         self._chat = Chat()
         self._window = Window()
         self._written: Stats | None = None
-        self._turn: tuple[Writer, Job[None], asyncio.Task[None]] | None = None
+        self._turn: _Turn | None = None
 
     @property
     def chat(self) -> Chat:
         if self._turn is None:
             return self._chat
-        written = self._turn[0].chat
+        written = self._turn.writer.chat
         return replace(written, title=self._chat.title or written.title)
 
     @property
     def writing(self) -> Writing | None:
-        return self._turn[0].writing if self._turn else None
+        return self._turn.writer.writing if self._turn else None
 
     @property
     def written(self) -> Stats | None:
         """The figures of the latest reply that this run wrote."""
-        return self._turn[0].writing.stats if self._turn else self._written
+        return self._turn.writer.writing.stats if self._turn else self._written
 
     def show(self, chat: Chat) -> None:
         """Make a chat the open one. No reply may be in progress."""
@@ -87,7 +95,7 @@ class Conversation:
         self._opening += 1
         try:
             while self._turn:
-                await asyncio.wait([self._turn[2]])
+                await asyncio.wait([self._turn.following])
         finally:
             self._opening -= 1
         if chat.key != self._chat.key:
@@ -151,7 +159,7 @@ class Conversation:
         elif tree.neighbour(-step):
             self._work.tell(f"This is the {'newest' if step > 0 else 'oldest'} version.")
         else:
-            raise DeckError("There is one version so far. Regenerating or editing adds another.")
+            raise DeckError(ONE_VERSION)
         return key
 
     def choose_version(self, key: str) -> None:
@@ -178,7 +186,7 @@ class Conversation:
         )
         writer = Writer(self._work, self._autosave, chat, settings, self._window, appends)
         job = self._runner.submit(writer.run)
-        self._turn = writer, job, self._work.spawn(self._follow(writer, job))
+        self._turn = _Turn(writer, job, self._work.spawn(self._follow(writer, job)))
         self._preferences.remember_edits()  # they go with the chat that --continue opens
         self._work.changed()
 
@@ -197,7 +205,7 @@ class Conversation:
 
     def stop_reply(self) -> None:
         if self._turn:
-            self._turn[1].cancel()
+            self._turn.job.cancel()
 
     def stop(self) -> None:
         """Stop the reply, and give back what was waiting for it."""

@@ -12,6 +12,7 @@ from tui.library.info import ModelInfo
 from tui.runner.draft import BUILT_IN
 from tui.session.home import Home
 from tui.store.chat import Chat
+from tui.store.state import State
 
 
 @dataclass
@@ -53,11 +54,12 @@ def for_app(
 
         require_compatible(target, draft)
     if resume:
-        launch.edits = _unsaved(home, flags)
+        state = home.state.read()
+        launch.edits = _unsaved(state, flags)
+        if "system" in launch.edits:
+            launch.system_set_in = state.system_set_in
     launch.layer = layers.merge(layers.apply(start, launch.edits), flags)
     launch.own_system = "system" in flags
-    if "system" in launch.edits:
-        launch.system_set_in = home.state.read().system_set_in
     if chat_id is not None:
         launch.chat = home.chats.load(chat_id)
     elif resume:
@@ -70,11 +72,11 @@ def for_app(
     return launch
 
 
-def _unsaved(home: Home, flags: Layer) -> dict[str, Any]:
+def _unsaved(state: State, flags: Layer) -> dict[str, Any]:
     given = layers.flatten(flags)
-    edits = {key: value for key, value in home.state.read().unsaved.items() if key not in given}
+    edits = {key: value for key, value in state.unsaved.items() if key not in given}
     with contextlib.suppress(DeckError):
-        layers.check(layers.nest(edits), str(home.paths.state))
+        layers.check(layers.nest(edits), "the unsaved settings")
         return edits
     return {}
 

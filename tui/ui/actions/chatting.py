@@ -6,7 +6,7 @@ import time
 from tui import files, parts, text
 from tui.errors import DeckError
 from tui.parts import Attachment, Text
-from tui.session.conversation import check_size
+from tui.session.conversation import ONE_VERSION, check_size
 from tui.session.work import background
 from tui.settings import MAX_MESSAGE_BYTES
 from tui.store.chat import Chat
@@ -123,7 +123,7 @@ class Chatting(Actions):
                 note = f"turn {index // 2 + 1} ‹ {number}/{len(versions)} ›"
                 choices.append(_version_choice(tree.messages[key], note, key == shown.key))
         if not choices:
-            raise DeckError("There is one version so far. Regenerating or editing adds another.")
+            raise DeckError(ONE_VERSION)
         start = [choice.value for choice in choices if choice.value in tree.path][-1]
         if picked := await self.host.ask(Picker("Versions", choices, "show", start=start)):
             self._conversation.choose_version(picked[1])
