@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
-from textual.geometry import Region
+from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
@@ -59,6 +59,7 @@ class Lines(Widget):
         super().__init__(id=id)
         self._base: Style | None = None  # this and the size are slow to work out
         self._columns = self._rows = 0
+        self._measured: Size | None = None
         self._shown: list[Strip] = []
         self._drawn: Sequence[Text | Strip] = ()
 
@@ -88,20 +89,24 @@ class Lines(Widget):
             self.refresh(Region(0, len(lines), width, len(before) - len(lines)))
 
     def on_resize(self) -> None:
-        self._columns, self._rows = self.size
+        self._measured, (self._columns, self._rows) = self.outer_size, self.size
         self.redraw()
 
     def on_show(self) -> None:
         self.on_resize()
 
     def on_hide(self) -> None:
-        self._columns = 0
+        self._measured, self._columns = None, 0
+        self.refresh()
 
     def notify_style_update(self) -> None:
         super().notify_style_update()
         self._base = None
 
     def render_line(self, y: int) -> Strip:
+        # Textual sends no Show or Resize if anyone has asked for a size before its layout ran.
+        if self._measured != self.outer_size:
+            self.on_resize()
         base = self._base = self._base or self.rich_style
         line = self._shown[y] if y < len(self._shown) else Strip([])
         return line.apply_style(base).adjust_cell_length(self._columns, base)
