@@ -14,7 +14,7 @@ from benchmarks.common import Choices, smol
 _TABLES = {
     **dict.fromkeys(("greedy", "unaided", "sampled", "f16", "q4", "prompts"), "speed"),
     **dict.fromkeys(("server", "tuned", "long", "plain", "reading"), "peers"),
-    **{name: name for name in ("costs", "quality", "startup", "workers")},
+    **{name: name for name in ("costs", "quality", "startup", "workers", "heads")},
     **{name: name for name in ("overhead", "memory", "scan", "screen")},
 }
 _LONG_RUNS = {"soak": "soak", "fuzz": "fuzz"}

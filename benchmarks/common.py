@@ -3,9 +3,12 @@
 import contextlib
 import shutil
 import socket
+import subprocess
 import sys
 import tempfile
 import time
+import urllib.error
+import urllib.request
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +27,7 @@ from tui.settings import Load, Settings
 from tui.store.paths import Paths
 
 COMMAND = (sys.executable, "-m", "tui")
+direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @dataclass(frozen=True)
@@ -109,3 +113,13 @@ def wait_for_port(port: int) -> None:
             return
         time.sleep(0.1)
     raise TimeoutError(f"nothing listens on port {port}")
+
+
+def wait_for_server(process: "subprocess.Popen[bytes]", port: int) -> str:
+    """Gives a llama-server's address, once it has loaded its model."""
+    url = f"http://127.0.0.1:{port}"
+    while process.poll() is None:
+        with contextlib.suppress(urllib.error.URLError), direct.open(f"{url}/health"):
+            return url
+        time.sleep(0.3)
+    raise SystemExit(f"This command failed: {process.args}")

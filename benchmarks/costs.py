@@ -14,7 +14,8 @@ from benchmarks.common import Choices
 from tui.engine.cache import Cache
 from tui.engine.calibration import sample_text
 from tui.monitor.cpu import default_threads
-from tui.native.model import NativeModel, Options
+from tui.native.model import NativeModel
+from tui.native.weights import Options
 
 _WIDTHS = (1, 2, 4, 6, 8, 16)
 _CONTEXT = 32

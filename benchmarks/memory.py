@@ -18,7 +18,8 @@ def _measured(name: str, n_ctx: int) -> int:
     """Growth of the resident set from loading the model and running a full batch."""
     from pathlib import Path
 
-    from tui.native.model import NativeModel, Options
+    from tui.native.model import NativeModel
+    from tui.native.weights import Options
 
     before = psutil.Process().memory_info().rss
     model = NativeModel(Path(name), Options(n_ctx, 2, mmap=False, own_kernels=True))

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks import common
 from benchmarks.common import Choices
-from tui.engine.costs import CostCurve
+from tui.engine.costs import CostCurve, Meter
 from tui.engine.drafters.lookup import Lookup
 from tui.engine.drafters.model import ModelDrafter
 from tui.engine.events import Round
@@ -28,7 +28,7 @@ _DRAFT = {1: 0.1, 2: 0.15, 32: 0.9}
 class _Instant:
     """Random logits with a clear winner, taken from a text. `spent` is the time in here."""
 
-    n_ctx, n_vocab, batch, rewindable = 32768, _VOCABULARY, 128, True
+    n_ctx, n_vocab, batch, rewindable, rollback = 32768, _VOCABULARY, 128, True, 0
     spaces_first_word = False
 
     def __init__(self, text: np.ndarray, costs: dict[int, float], clock: list[float]) -> None:
@@ -44,6 +44,9 @@ class _Instant:
         logits[np.arange(outputs), self._text[end - outputs + 1 : end + 1]] = 20
         self.spent += time.perf_counter() - started
         return logits
+
+    def hidden(self) -> np.ndarray:
+        return np.empty((0, 0), np.float32)
 
     def truncate(self, length: int) -> bool:
         return True
@@ -64,16 +67,15 @@ def _milliseconds(context: int, temperature: float, drafts: bool) -> float:
     target: Any = _Instant(text, _TARGET, clock)
     small: Any = _Instant(np.where(rng.random(len(text)) < 0.75, text, 7), _DRAFT, clock)
     planner = Planner(CostCurve(_TARGET), sorted(_TARGET), Odds())
-    planner.lookup = Lookup()
-    drafter = ModelDrafter(small, _VOCABULARY, CostCurve(_DRAFT), lambda: clock[0])
-    planner.draft = drafter if drafts else None
+    drafter = ModelDrafter(small, _VOCABULARY, Meter(_DRAFT, lambda: 1, lambda: clock[0]))
+    planner.drafters = [Lookup(), drafter] if drafts else [Lookup()]
     decoder = Decoder(target, target, planner, lambda: clock[0])
     sampling = Sampling(temperature=temperature, max_tokens=_TOKENS)
     # The draft skips most of a long prompt, and its script has to skip with it.
     decode = small.decode
 
     def shifted(*arguments: Any) -> np.ndarray:
-        small.offset = drafter._skipped
+        small.offset = drafter.skipped
         return decode(*arguments)
 
     small.decode = shifted

@@ -5,9 +5,6 @@ import itertools
 import json
 import statistics
 import subprocess
-import time
-import urllib.error
-import urllib.request
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -16,7 +13,7 @@ from typing import NamedTuple
 from benchmarks import common
 from benchmarks.common import Choices
 from tui.bench import suite
-from tui.bench.race import Course, race
+from tui.bench.race import Course, Lap, race
 from tui.monitor.cpu import default_threads
 from tui.runner.draft import OFF, Draft, DraftModel
 from tui.runner.engine import Engine
@@ -33,7 +30,6 @@ _TUNED = (
     "--spec-ngram-simple-size-m 7 --spec-draft-p-min 0.5"
 )
 _IK_DRAFTING = "--spec-type draft:n_max=3,p_min=0.0"
-_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Pace(NamedTuple):
@@ -67,6 +63,7 @@ def _ours(runner: Runner, draft: Draft, tokens: int, cold: bool = False) -> Side
     def side(case: suite.Case) -> Pace:
         course = Course([case], [draft], _settings(tokens), cold=cold)
         (lap,) = runner.submit(lambda engine, cancel: list(race(engine, course, cancel))).result()
+        assert isinstance(lap, Lap), lap
         stats = lap.stats
         return Pace(stats.prompt_evaluated / stats.seconds_to_first_token, stats.tokens_per_second)
 
@@ -83,7 +80,7 @@ def _server(
 
     def complete(prompt: list[int], count: int) -> dict[str, float]:
         asked = {"prompt": prompt, "n_predict": count, "temperature": 0, "cache_prompt": not cold}
-        with _direct.open(f"{url}/completion", json.dumps(asked).encode()) as response:
+        with common.direct.open(f"{url}/completion", json.dumps(asked).encode()) as response:
             return dict(json.load(response)["timings"])
 
     def side(case: suite.Case) -> Pace:
@@ -104,12 +101,7 @@ def _server(
         subprocess.Popen([*command, *flags], cwd=folder, stdout=quiet, stderr=quiet) as process,
     ):
         try:
-            while True:
-                if process.poll() is not None:
-                    raise SystemExit(f"This command failed: {' '.join(command)}")
-                with contextlib.suppress(urllib.error.URLError), _direct.open(f"{url}/health"):
-                    break
-                time.sleep(0.3)
+            common.wait_for_server(process, port)
             yield side
         finally:
             process.terminate()

@@ -9,8 +9,9 @@ import numpy as np
 from benchmarks import common
 from benchmarks.common import Choices
 from tui.monitor.cpu import default_threads
-from tui.native.model import NativeModel, Options
+from tui.native.model import NativeModel
 from tui.native.quantize import quantize
+from tui.native.weights import Options
 from tui.settings import MAX_WIDTH
 
 _TOKENS = 1024

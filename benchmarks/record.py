@@ -14,12 +14,30 @@ from tui.engine.cache import Cache
 from tui.engine.sampling import Sampler
 from tui.library.header import read_header
 from tui.monitor.cpu import default_threads
-from tui.native.model import NativeModel, Options
+from tui.native.model import NativeModel
+from tui.native.weights import Options
 from tui.prompt.builder import PromptBuilder
-from tui.prompt.template import ChatTemplate, Sandbox
+from tui.prompt.template import ChatTemplate, Sandbox, Turn
 from tui.settings import Sampling
 
 TOKENS, KEPT, SEED = 128, 48, 1
+_WINDOWS = (16, 32, 64, 128, 256)
+_PAGE_CHARACTERS = 2800
+_ABOUT_PAGES = {
+    "ssh": "Summarise this page.\n\n{}",
+    "drafts": "{}\n\nWhen does speculation pay?",
+    "gpus": "{}\n\nSummarise this page for a beginner.",
+    "troubleshooting": "List the problems that this page covers.\n\n{}",
+    "how-it-works": "{}\n\nWhy is the text the same with any draft?",
+}
+
+
+def _cases() -> list[suite.Case]:
+    cases = suite.built_in(Path(__file__).with_name("tuning.toml"))
+    for page, question in _ABOUT_PAGES.items():
+        text = (Path(__file__).parents[1] / "docs" / f"{page}.md").read_text(encoding="utf-8")
+        cases.append(suite.Case("long", (Turn("user", question.format(text[:_PAGE_CHARACTERS])),)))
+    return cases
 
 
 def _top(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -39,23 +57,29 @@ def _follow(model: NativeModel, prompt: list[int], reply: list[int]) -> list[obj
     return rows
 
 
+def _by_window(model: NativeModel, prompt: list[int], reply: list[int]) -> dict[int, list[object]]:
+    """`_follow`, by how many of the prompt's tokens the draft has read."""
+    windows = [*(window for window in _WINDOWS if window < len(prompt)), len(prompt)]
+    return {n: _follow(model, prompt[:1] + prompt[1 - n :], reply) for n in windows}
+
+
 def main(out: Path, target_path: Path, *draft_paths: Path) -> None:
-    options = Options(2048, default_threads(), own_kernels=True)
+    options = Options(2048, default_threads(), mmap=False, own_kernels=True)
     target = NativeModel(target_path, options)
     drafts = {path.stem: NativeModel(path, options) for path in draft_paths}
     source = read_header(target_path).text("tokenizer.chat_template")
     builder = PromptBuilder(target.vocab, ChatTemplate(source, target.vocab, Sandbox()), 2048)
     cache, traces = Cache(target), []
-    for case in suite.built_in(Path(__file__).with_name("tuning.toml")):
+    for index, case in enumerate(_cases()):
         prompt = builder.build(None, case.turns).tokens
-        for temperature in (0.0, 0.8):
+        for temperature in (0.0,) if index % 2 else (0.0, 0.8):
             sampler = Sampler(Sampling(temperature=temperature), SEED)
             list(cache.read_prompt(prompt))
             tokens = [*prompt, sampler.pick(np.asarray(cache.next_logits), prompt)]
             while len(tokens) < len(prompt) + TOKENS and not target.vocab.ends_turn(tokens[-1]):
                 tokens.append(sampler.pick(cache.feed(tokens[-1:], 1)[0], tokens))
             reply = tokens[len(prompt) :]
-            guesses = {name: _follow(draft, prompt, reply) for name, draft in drafts.items()}
+            guesses = {name: _by_window(draft, prompt, reply) for name, draft in drafts.items()}
             trace = {"prompt": prompt, "reply": reply, "drafts": guesses}
             traces.append({"workload": case.workload, "temperature": temperature, **trace})
             print(case.workload, temperature, len(reply), flush=True)

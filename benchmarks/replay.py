@@ -1,4 +1,4 @@
-"""Run the real loop and planner on recorded traces, with a clock that follows a cost curve.
+"""Run the real loop and planner on recorded traces, with a clock that follows a made-up machine.
 
     python -m benchmarks.replay TRACES.pickle [MODULE.CONSTANT=VALUE ...]
     python -m benchmarks.replay TRACES.pickle fit
@@ -14,68 +14,93 @@ import pickle
 import statistics
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.record import SEED
-from tui.engine.costs import CostCurve
+from benchmarks.record import SEED, TOKENS
+from tests.support.machines import Capturing, Mixture, Steady, TurningBusy
+from tui.engine import odds
+from tui.engine.calibration import WIDTHS
+from tui.engine.costs import CostCurve, Meter
 from tui.engine.drafters.lookup import Lookup
 from tui.engine.drafters.model import ModelDrafter
+from tui.engine.drafters.protocol import DRAFT, Drafter
+from tui.engine.drafters.recall import Recall
 from tui.engine.events import Round
+from tui.engine.hidden import HiddenStates
 from tui.engine.loop import Decoder
-from tui.engine.odds import Odds
 from tui.engine.planner import Planner
 from tui.engine.sampling import Sampler
 from tui.prompt.builder import Prompt
 from tui.settings import Sampling
 
 Trace = dict[str, Any]
+Curve = dict[int, float]
+Timing = Callable[[Sequence[int], float], float]
 VOCABULARY, END = 49152, 2
-_WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16)
+_NOISE = 0.08
 
 
-def _curve(milliseconds: float, *multiples: float) -> dict[int, float]:
-    return {w: milliseconds * m / 1000 for w, m in zip(_WIDTHS, (1, *multiples), strict=False)}
+def _curve(milliseconds: float, *multiples: float, widths: Sequence[int] = WIDTHS) -> Curve:
+    return {w: milliseconds * m / 1000 for w, m in zip(widths, (1, *multiples), strict=True)}
 
 
-_SMALL = {1: 0.0075, 2: 0.0135, 4: 0.017, 32: 0.070}
-MACHINES = {  # the target's costs and the draft's, as `calibrate` measured or, for the GPU, made up
-    "Q8_0": (_curve(85, 1.35, 1.45, 1.65, 2.7, 2.7, 2.9, 2.7, 3.8, 3.8, 4.1, 5.3), _SMALL),
-    "Q8_0, AVX2": (_curve(70, 1.37, 2.09, 2.14, 2.96, 2.96, 3.7, 3.7, 4.4, 4.45, 5.2, 6.9), _SMALL),
-    "F16": (_curve(126, 1.06, 1.25, 1.25, 1.45, 1.65, 1.8, 2.1, 2.2, 2.5, 2.9, 3.6), _SMALL),
-    "Q4_K_M": (_curve(42, 1.65, 2.3), _SMALL),
-    "flat": ({w: 0.02 + w * 2e-4 for w in (*_WIDTHS, 24, 32)}, {1: 0.003, 32: 0.004}),
+class Machine(NamedTuple):
+    calibration: Curve  # what the planner is told
+    target: Callable[[], Timing]
+    draft: Curve
+
+
+# The first two are measured on our kernels, and the rest are made up.
+_Q8 = _curve(80, 1.02, 1.03, 1.07, 1.22, 1.33, 1.48, 1.66, 1.87, 2.0, 2.4, 3.1, 4.5, 6.0)
+_Q4 = _curve(50, 1.08, 1.3, 1.56, 1.88, 2.25, 2.55, 2.9, 3.25, 3.6, 4.3, 5.6, 8.6, 11.0)
+_SMALL = _curve(8.5, 1.08, 1.16, 1.28, 1.54, 1.87, 5.4, widths=(1, 2, 3, 4, 6, 8, 32))
+_FLAT, _FLAT_DRAFT = {w: 0.02 + w * 2e-4 for w in WIDTHS}, {1: 0.003, 32: 0.004}
+_WRONG = {w: seconds * (1, 0.7, 1.3)[(w > 1) + (w > 4)] for w, seconds in _Q4.items()}
+MACHINES = {
+    "Q8_0": Machine(_Q8, lambda: Steady(_Q8, _NOISE), _SMALL),
+    "Q4_K_M": Machine(_Q4, lambda: Steady(_Q4, _NOISE), _SMALL),
+    "30% wrong": Machine(_WRONG, lambda: Steady(_Q4, _NOISE), _SMALL),
+    "busy": Machine(_Q4, lambda: TurningBusy(_Q4, _NOISE, spell=5), _SMALL),
+    "flat": Machine(_FLAT, lambda: Steady(_FLAT, _NOISE), _FLAT_DRAFT),
+    "CUDA": Machine(_FLAT, lambda: Capturing(_FLAT, 0.02, 0.4, 0.6), _FLAT_DRAFT),
+    "experts": Machine(_FLAT, lambda: Mixture(_FLAT, _NOISE), _FLAT_DRAFT),
 }
 
 
 class Replayed:
     """A model and its vocabulary, played back from a trace. Passes advance a shared clock."""
 
-    n_ctx, n_vocab, batch, rewindable = 4096, VOCABULARY, 128, True
+    n_ctx, n_vocab, batch, rewindable, rollback = 4096, VOCABULARY, 128, True, 0
     spaces_first_word = False
 
-    def __init__(self, costs: dict[int, float], clock: list[float], draft: str | None) -> None:
-        self.trace: Trace = {}
-        self._costs, self._clock, self._draft = CostCurve(costs), clock, draft
+    def __init__(self, trace: Trace, timing: Timing, clock: list[float], draft: str | None) -> None:
+        self.skipped: Callable[[], int] = lambda: 0
+        self._trace, self._timing, self._clock, self._draft = trace, timing, clock, draft
         self._noise = np.random.default_rng(0)
 
     def decode(self, tokens: Sequence[int], start: int, outputs: int) -> np.ndarray:
-        self._clock[0] += self._costs(len(tokens)) * self._noise.lognormal(-0.003, 0.08)
+        self._clock[0] += self._timing(tokens, self._clock[0])
+        reply, read = self._trace["reply"], len(self._trace["prompt"]) - self.skipped()
         logits = np.full((outputs, VOCABULARY), -100, np.float32)
-        first = start + len(tokens) - outputs + 1 - len(self.trace["prompt"])
-        for place, row in enumerate(logits, first):
-            place = min(max(place, 0), len(self.trace["reply"]) - 1)
+        for place, row in enumerate(logits, start + len(tokens) - outputs + 1 - read):
+            place = min(max(place, 0), len(reply) - 1)
             if self._draft is None:
-                row[self.trace["reply"][place]] = 0
+                row[reply[place]] = 0
             elif self._draft == "useless":
                 row[self._noise.integers(10, VOCABULARY)] = 0
             else:
-                ids, values = self.trace["drafts"][self._draft][place]
+                windows = self._trace["drafts"][self._draft]
+                window = max((n for n in windows if n <= read), default=min(windows))
+                ids, values = windows[window][place]
                 row[ids] = values
         return logits
+
+    def hidden(self) -> np.ndarray:
+        return np.empty((0, 0), np.float32)
 
     def truncate(self, length: int) -> bool:
         return True
@@ -90,58 +115,89 @@ class Replayed:
         return False
 
 
-def replay(traces: list[Trace], machine: str, draft: str | None) -> dict[str, float]:
-    """The speed-up over plain decoding, by workload."""
-    target_costs, draft_costs = MACHINES[machine]
-    clock = [0.0]
-    target: Any = Replayed(target_costs, clock, None)
-    small: Any = Replayed(draft_costs, clock, draft)
-    planner = Planner(CostCurve(target_costs), sorted(target_costs), Odds())
-    planner.lookup = Lookup()
-    if draft:
-        costs = CostCurve(draft_costs)
-        planner.draft = ModelDrafter(small, VOCABULARY, costs, lambda: clock[0])
-        planner.odds.reassess([draft != "useless"] * 16)
+def _drafter(
+    trace: Trace, machine: Machine, draft: str, clock: list[float], costs: CostCurve
+) -> ModelDrafter:
+    small: Any = Replayed(trace, Steady(machine.draft, _NOISE), clock, draft)
+    meter = Meter(machine.draft, lambda: costs.slowdown, lambda: clock[0])
+    drafter = ModelDrafter(small, VOCABULARY, meter)
+    small.skipped = lambda: drafter.skipped
+    return drafter
+
+
+def _speed(
+    trace: Trace, timing: Timing, planner: Planner, clock: list[float], tokens: int
+) -> float:
+    target: Any = Replayed(trace, timing, clock, None)
+    length = min(len(trace["reply"]), tokens)
+    sampling = Sampling(temperature=trace["temperature"], max_tokens=length)
     decoder = Decoder(target, target, planner, lambda: clock[0])
-    gains = defaultdict(list)
+    *_, last = decoder.generate(Prompt("", trace["prompt"]), sampling, SEED)
+    assert isinstance(last, Round)
+    return last.stats.tokens_per_second
+
+
+def _plain_seconds(timing: Timing, start: float, end: float) -> float:
+    """A token's, had plain decoding run over this stretch of the machine's time."""
+    spells = np.linspace(start, end, 20)
+    return statistics.harmonic_mean(
+        [statistics.fmean(timing([0], now) for _ in range(50)) for now in spells]
+    )
+
+
+def replay(
+    traces: list[Trace],
+    machine: Machine,
+    draft: str | None,
+    tokens: int = TOKENS,
+    recalled: Callable[[Trace], list[list[int]]] = lambda trace: [],
+) -> list[float]:
+    """Each trace's speed-up over plain decoding. Only the costs carry over from one to the next."""
+    costs, timing, clock, gains = CostCurve(machine.calibration), machine.target(), [0.0], []
+    plain = machine.target()
     for trace in traces:
-        target.trace = small.trace = trace
-        sampling = Sampling(temperature=trace["temperature"], max_tokens=len(trace["reply"]))
-        *_, last = decoder.generate(Prompt("", trace["prompt"]), sampling, SEED)
-        assert isinstance(last, Round)
-        gains[trace["workload"]].append(last.stats.tokens_per_second * target_costs[1])
-    return {workload: statistics.geometric_mean(values) for workload, values in gains.items()}
+        planner, recall = Planner(costs, WIDTHS, odds.Odds()), Recall()
+        recall.read(recalled(trace))
+        drafters: list[Drafter] = [Lookup(), recall]
+        if draft:
+            drafters.append(_drafter(trace, machine, draft, clock, costs))
+            planner.odds.reassess(DRAFT, [draft != "useless"] * 16)
+        planner.drafters = drafters
+        speed = _speed(trace, timing, planner, clock, tokens)
+        picks = min(len(trace["reply"]), tokens) - 1
+        gains.append(speed * _plain_seconds(plain, clock[0] - picks / speed, clock[0]))
+    return gains
 
 
 def fit(traces: list[Trace]) -> None:
-    """Print the log-odds of each kind of guess, for the priors in `tui.engine.odds`."""
-    from tui.engine import odds
-
+    """Print the log-odds of each kind of guess, beside its prior."""
     outcomes = defaultdict(list)
     for trace in traces:
         sampler = Sampler(Sampling(temperature=trace["temperature"]), SEED)
-        small: Any = Replayed(_SMALL, [0.0], next(iter(trace["drafts"])))
-        small.trace, tokens = trace, list(trace["prompt"])
-        drafters = Lookup(), ModelDrafter(small, VOCABULARY, CostCurve(_SMALL))
+        tokens, name = list(trace["prompt"]), next(iter(trace["drafts"]))
+        drafters = Lookup(), _drafter(trace, MACHINES["Q8_0"], name, [0.0], CostCurve(_Q8))
         for drafter in drafters:
-            drafter.begin(tokens, sampler)
+            drafter.begin(tokens, sampler, HiddenStates())
         for truth in trace["reply"]:
-            hint, own = (drafter.propose(tokens) for drafter in drafters)
-            assert own
-            judged = [(odds.draft_case(own, hint), own), (odds.ask_case(hint), own)]
+            hint, answer = (drafter.propose(tokens) for drafter in drafters)
+            assert answer
+            judged = [
+                (odds.answer_case(answer, hint), answer),
+                (odds.ask_case(DRAFT, hint), answer),
+            ]
             if hint:
-                judged.append((odds.lookup_case(hint), hint))
-                if hint.token != own.token:
-                    judged.append((odds.contested_case(own, hint), hint))
+                judged.append((odds.hint_case(hint), hint))
+                if hint.token != answer.token:
+                    judged.append((odds.contested_case(answer, hint), hint))
             for case, proposal in judged:
                 outcomes[case.name].append((proposal.token == truth, case.prior))
             tokens.append(truth)
             for drafter in drafters:
                 drafter.commit(tokens)
     for name, seen in sorted(outcomes.items()):
-        hits = sum(hit for hit, _ in seen)
+        hits, prior = sum(hit for hit, _ in seen), statistics.fmean(prior for _, prior in seen)
         found = math.log((hits + 0.5) / (len(seen) - hits + 0.5))
-        print(f"{name:16} {len(seen):5} seen  {found:5.1f}  prior {seen[0][1]:5.1f}")
+        print(f"{name:20} {len(seen):5} seen  {found:5.1f}  prior {prior:5.1f}")
 
 
 def main(path: str, *arguments: str) -> None:
@@ -151,17 +207,14 @@ def main(path: str, *arguments: str) -> None:
         return
     for argument in arguments:
         name, value = argument.split("=")
-        module, constant = name.split(".")
+        module, _, constant = name.rpartition(".")
         setattr(importlib.import_module(f"tui.engine.{module}"), constant, ast.literal_eval(value))
-    for machine in MACHINES:
+    print(f"{'':36}mean (worst) for replies of 20, 64 and {TOKENS} tokens")
+    for name, machine in MACHINES.items():
         for draft in (None, *traces[0]["drafts"], "useless"):
-            for temperature in (0.0, 0.8):
-                gains = replay(
-                    [t for t in traces if t["temperature"] == temperature], machine, draft
-                )
-                cells = " ".join(f"{name} {gain:.2f}" for name, gain in gains.items())
-                mean = statistics.geometric_mean(gains.values())
-                print(f"{machine:11}{draft or 'lookup':11}T={temperature}  {mean:.3f}  {cells}")
+            runs = (replay(traces, machine, draft, tokens) for tokens in (20, 64, TOKENS))
+            cells = (f"{statistics.geometric_mean(gains):.3f} ({min(gains):.2f})" for gains in runs)
+            print(f"{name:11}{(draft or 'lookup')[-24:]:25}{'  '.join(cells)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from benchmarks import common
 from benchmarks.common import Choices
 from tui.bench import suite
-from tui.bench.race import Course, Lap, race, score
+from tui.bench.race import Course, Lap, race
+from tui.bench.score import score
 from tui.runner.draft import OFF, Draft, DraftModel
 from tui.runner.engine import Engine
 from tui.runner.jobs import CancelToken
@@ -28,6 +29,7 @@ def laps(
         for lap in race(
             engine, Course(cases, [OFF, *drafts], settings, choices.runs, cold), cancel
         ):
+            assert isinstance(lap, Lap), lap
             done.append(lap)
             speed = f"{lap.stats.tokens_per_second:.1f} tok/s"
             common.progress(f"{lap.workload}, {lap.draft.label}: {speed}")

@@ -9,7 +9,9 @@ from msgspec import Meta, Struct
 
 OFF = "off"
 LOOKUP = "lookup"
+HEAD = "head"
 MAX_WIDTH = 32
+HIDDEN_ROWS = 2048  # the latest tokens whose hidden states are kept for a head to read
 MIN_CONTEXT = 16
 MAX_MESSAGE_BYTES = 4 << 20
 DEFAULT_CONTEXT = 8192
@@ -226,8 +228,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     draft: Annotated[
         _Name | None,
         _doc(
-            f'a model, "{LOOKUP}" or "{OFF}"',
-            "who guesses ahead; unset is lookup",
+            f'a model, "{HEAD}", "{LOOKUP}" or "{OFF}"',
+            "who guesses ahead; unset is the model's head, or else lookup",
         ),
     ] = None
     system: Annotated[

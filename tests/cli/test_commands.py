@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.support import clockwork, tiny
 from tests.support.chats import store
 from tui.bench import suite
 
@@ -105,3 +106,24 @@ def test_help_imports_nothing_heavy():
     program = "import sys, tui.cli; tui.cli.run(['--help']); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert "click" in loaded and not loaded & {"textual", "numpy", "llama_cpp", "huggingface_hub"}
+
+
+def test_a_built_in_head_is_the_default_and_has_a_name(home, cli, models):
+    clockwork.write(home.paths.models, "inside")
+    for flags, draft in (((), "head"), (("-md", "head"), "head"), (("-md", "lookup"), None)):
+        assert cli("ask", "-m", "otter", "-n", 4, "--json", *flags, "hi").json["draft"] == draft
+    assert cli("drafts", "otter", "--json").json[0]["name"] == "head"
+    results = cli("bench", "-m", "otter", "-n", 8, "--workload", "story", "--json").json["results"]
+    assert [row["draft"] for row in results[:3]] == ["plain", "lookup", "head"]
+    for command in (("ask", "hi"), ("bench",)):
+        refused = cli(*command, "-m", "big", "-md", "head")
+        assert refused.status == 1 and "big has no built-in head" in refused.err
+
+
+def test_bench_goes_on_without_a_draft_that_fails(home, cli, models):
+    tiny.write(home.paths.models / "hollow.gguf", metadata={"llama.block_count": 3})
+    flags = ("-m", "big", "-md", "hollow", "-md", "small", "-n", 8, "--workload", "story")
+    report = cli("bench", *flags, "--json").json
+    assert {row["draft"] for row in report["results"]} == {"plain", "lookup", "small"}
+    assert [row["draft"] for row in report["failed"]] == ["hollow"]
+    assert "can't load hollow" in report["failed"][0]["reason"]

@@ -34,19 +34,20 @@ drafts = st.builds(
     st.lists(st.none() | drafts, min_size=1, max_size=3),
     st.booleans(),
     st.none() | st.integers(1, 9),
-    st.booleans(),
+    st.sampled_from([None, 0, 3]),
     st.sampled_from([24, 512]),
     samplings,
     st.randoms(),
 )
-def test_no_drafter_changes_the_reply(small, lookup, fixed, rewindable, n_ctx, sampling, rng):
-    target = Model(babbler(0), n_ctx, rewindable)
+def test_no_drafter_changes_the_reply(small, lookup, fixed, rollback, n_ctx, sampling, rng):
+    target = Model(babbler(0), n_ctx, rollback is None, rollback=rollback or 0)
     guessing = decoder(target, lookup=lookup, fixed=fixed)
-    drafters = [model and drafter(model, target) for model in small]
+    free = guessing.planner.drafters
+    drafters = [[drafter(model, target, guessing.planner)] if model else [] for model in small]
 
     def switch():
         if rng.random() < 0.3:
-            guessing.planner.draft = rng.choice(drafters)
+            guessing.planner.drafters = free + rng.choice(drafters)
 
     prompt = PROMPT
     for seed in range(3):
@@ -124,10 +125,22 @@ def test_a_drafts_window_does_not_outlive_its_text():
     assert len(draft.held) > 100
 
 
+@pytest.mark.parametrize(("fixed", "copied"), [(3, False), (4, True)])
+def test_a_recurrent_target_is_copied_only_for_passes_that_it_cannot_roll_back(fixed, copied):
+    costs = dict.fromkeys(range(1, 9), 1.0)
+    target = Model(babbler(0), rewindable=False, costs=costs, rollback=3)
+    stats = write(
+        decoder(target, Model(babbler(0, error=0.4)), fixed=fixed), PROMPT, max_tokens=60
+    )[2]
+    assert 0 < stats.accepted < stats.drafted
+    assert bool(target.snapshots) == copied
+
+
+@pytest.mark.parametrize("rollback", [0, 7])
 @pytest.mark.parametrize("cut", range(1, 9))
-def test_a_recurrent_target_cuts_the_next_prompt_alike_with_any_draft(cut):
+def test_a_recurrent_target_cuts_the_next_prompt_alike_with_any_draft(cut, rollback):
     def evaluated(draft):
-        made = decoder(Model(babbler(0), rewindable=False), draft, fixed=5)
+        made = decoder(Model(babbler(0), rewindable=False, rollback=rollback), draft, fixed=5)
         prompt = PROMPT * 9
         reply = write(made, prompt, max_tokens=20 + cut)[0]
         return write(made, [*prompt, *reply[:-2], 11, 11, 11], max_tokens=1)[2].prompt_evaluated

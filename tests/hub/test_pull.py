@@ -8,7 +8,7 @@ import huggingface_hub
 import numpy as np
 import pytest
 
-from tests.support import checkpoint, tiny
+from tests.support import checkpoint, clockwork, tiny
 from tests.support.terminal import DRAFTDECK
 from tui.errors import Cancelled, DeckError
 from tui.hub.client import search
@@ -16,7 +16,8 @@ from tui.hub.pull import offers
 from tui.hub.transfer import Transfer
 from tui.library.refs import HubRef, parse_ref
 from tui.library.stores import hub_cache
-from tui.native.model import NativeModel, Options
+from tui.native.model import NativeModel
+from tui.native.weights import Options
 from tui.session.fetch import fetch
 
 
@@ -196,3 +197,22 @@ def test_a_blob_that_another_tool_has_linked_stays(home, hub, data):
 
 def test_a_link_chooses_by_its_folder_too():
     assert HubRef("a/b", file="Q8_0/m.gguf").choose(["Q4_0/m.gguf", "Q8_0/m.gguf"]) == "Q8_0/m.gguf"
+
+
+@pytest.mark.parametrize("kind", ["file", "assistant"])
+def test_a_models_head_comes_with_it_and_is_its_draft(home, hub, cli, tmp_path, kind):
+    model, head = (path.read_bytes() for path in clockwork.write(tmp_path, kind))
+    hub.repos["org/otter"] = {
+        "otter-Q8_0.gguf": model,
+        "otter-Q4_0.gguf": model + bytes(32),
+        "MTP/mtp-otter-BF16.gguf": head + bytes(32),
+        "MTP/mtp-otter-Q8_0.gguf": head,
+    }
+    paths = [cli("pull", f"org/otter{tag}").out.strip() for tag in ("", ":Q4_0")]
+    fetched = ["MTP/mtp-otter-Q8_0.gguf", "otter-Q8_0.gguf", "otter-Q4_0.gguf"]
+    assert [name for name, _ in hub.downloads] == fetched
+    report = cli("ask", "-m", "org/otter", "-n", 20, "--draft-tokens", 3, "--json", "hi").json
+    assert report["draft"].endswith(fetched[0]) and report["accepted"] == report["drafted"] > 9
+    for path, left in zip(paths, (2, 0), strict=True):
+        home.owned.delete(path)
+        assert len(cli("models", "--json").json) == left

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.support import tiny
+from tests.support import clockwork, tiny
 from tui.hub.starters import best_fit, suggest_draft
 from tui.library import pairing
 from tui.library.describe import describe
@@ -39,7 +39,7 @@ def test_verdicts_follow_the_tokenizer_and_not_the_name(model, options, compatib
 @pytest.mark.parametrize(("target", "good", "large"), [(7, 1, 2), (14, 3, 7), (32, 7, 14)])
 def test_advice_on_size(model, target, good, large):
     briefs = [pairing.judge(model("t", target), model("d", size)).brief for size in (good, large)]
-    assert briefs == ["", "too large"]
+    assert briefs == ["", "unlikely to pay"]
 
 
 def test_best_first_and_a_measurement_overrides_the_advice(model):
@@ -68,3 +68,34 @@ def test_a_relative_is_suggested_by_vocabulary(model):
     assert suggest_draft(target) is None
     qwen = replace(target, family="qwen2", vocabulary=replace(target.vocabulary, size=152064))
     assert "Qwen2.5-0.5B" in suggest_draft(qwen).sources[0]
+
+
+def test_a_measured_draft_ranks_above_one_larger_than_the_target(tmp_path):
+    target, small = (describe(tiny.write(tmp_path / f"{n}.gguf", quantized=True)) for n in "ab")
+    large = describe(tiny.write(tmp_path / "large.gguf"))
+    verdicts = pairing.candidates(target, [large, small], {small.key: 0.9})
+    assert [verdict.model for verdict in verdicts] == [small, large]
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "words"),
+    [
+        ("file", {"family": "qwen35moe"}, "it is for qwen35moe models"),
+        ("file", {"width": 128}, "hidden states of 128"),
+        ("file", {"layout": (24,)}, "follows 24 layers"),
+        ("assistant", {"layout": (2, 1, 32, 32)}, "a cache of another shape"),
+    ],
+)
+def test_a_head_pairs_only_with_its_own_model(tmp_path, kind, change, words):
+    target, head = map(describe, clockwork.write(tmp_path, kind))
+    assert pairing.head_file_for(target, [head]) == head and not head.usable
+    other = replace(head, coupling=replace(head.coupling, **change))
+    assert words in pairing.judge(target, other).reason
+    assert pairing.head_file_for(target, [other]) is None
+
+
+@pytest.mark.parametrize("family", ["eagle3", "dflash"])
+def test_other_kinds_of_head_are_recognised_and_refused(tmp_path, family):
+    target = describe(tiny.write(tmp_path / "target.gguf"))
+    verdict = pairing.judge(target, describe(tiny.write(tmp_path / "head.gguf", family=family)))
+    assert not verdict.compatible and "EAGLE-3 or DFlash" in verdict.reason

@@ -8,7 +8,8 @@ from tui.engine.cache import Cache
 from tui.engine.calibration import calibrate
 from tui.engine.probe import Probe
 from tui.errors import Cancelled
-from tui.native.model import NativeModel, Options
+from tui.native.model import NativeModel
+from tui.native.weights import Options
 
 TEXT = list(range(100, 130))
 COSTS = dict.fromkeys((1, 2, 3, 4, 16), 1.0)

@@ -3,7 +3,8 @@ import time
 import pytest
 
 from tests.support import tiny
-from tui.native.model import NativeModel, Options
+from tui.native.model import NativeModel
+from tui.native.weights import Options
 from tui.parts import Notation
 from tui.prompt import reasoning
 from tui.prompt.builder import Prompt, PromptBuilder, TooLong

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from tests.support import tiny
 from tests.support.runs import as_draft, ask, asking, on_target, running, settings, switch
 from tui.bench import suite
-from tui.bench.race import Course, race, score
+from tui.bench.race import Course, race
+from tui.bench.score import score
 from tui.errors import Cancelled, DeckError, OutOfMemory
 from tui.library.placement import Placement
 from tui.prompt.template import Turn
@@ -147,7 +148,7 @@ def test_a_failed_load_leaves_the_runner_usable(home, models, tmp_path):
         assert ask(runner, "hi").text
 
 
-def test_a_failed_allocation_is_retried_with_less_on_the_gpu(home, models, monkeypatch):
+def test_a_failed_allocation_is_retried_with_less_on_the_gpu(home, models):
     class Card:
         buffers = {("CUDA0", "weights"): 5}
         kernels = KernelChoice(home.paths.kernel_speeds)
@@ -163,10 +164,9 @@ def test_a_failed_allocation_is_retried_with_less_on_the_gpu(home, models, monke
     def place(layers):
         return Placement(64, 33, {"CUDA0": layers or 33}, on_gpu=True)
 
-    monkeypatch.setattr("tui.native.model.NativeModel", Card)
     heard = []
     loader = Loader(Card, heard.append)
-    resident = loader.model(home.catalog.find("big"), place, Load(), "f16", CancelToken())
+    resident = loader._load(home.catalog.find("big"), Card, place, Load(), CancelToken())
     said = [event.text for event in heard if isinstance(event, Notice)]
     assert resident.loaded.where == "18 layers on CUDA0, 15 layers on CPU"
     assert len(said) == 2 and "didn't fit on the GPU" in said[0]
@@ -193,6 +193,6 @@ def test_a_target_can_draft_for_itself_after_a_run_on_lookup(home, models):
 def test_a_losing_streak_does_not_bench_a_good_draft_in_the_next_run(home, models):
     with running(home, models["big"], models["big"]) as runner:
         odds(runner)["draft"] = -3
-        on_target(runner, lambda target: target.remember())
+        runner.submit(lambda engine, _: engine.guessing.remember()).result()
     with running(home, models["big"], models["big"]) as runner:
         assert odds(runner)["draft"] == -0.5

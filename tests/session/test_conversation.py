@@ -226,3 +226,22 @@ async def test_a_chat_keeps_its_system_prompt_unless_another_was_meant_for_it(ho
         user.session.set("system", "for this chat")
     async with driving(resume=True) as user:
         assert user.now.asked.settings.system == "for this chat"
+
+
+async def test_other_versions_and_other_chats_are_recalled_until_they_are_deleted():
+    async def lookups_hits():
+        await user.say("Tell me about a harbour.")
+        return user.now.last_stats.accepted
+
+    always = {"speculation": {"draft_tokens": 4}, "sampling": {"max_tokens": 60}}
+    async with driving(target="big", **always) as user:
+        unaided = await lookups_hits()
+        user.conversation.regenerate()
+        await user.rest()
+        assert user.now.last_stats.accepted > unaided + 15
+        chats = [await user.session.archive.open_chat()]
+        await user.conversation.open(Chat())
+        assert await lookups_hits() > unaided + 15
+        for chat in (*chats, await user.session.archive.open_chat()):
+            await user.session.archive.delete(chat)
+        assert await lookups_hits() < unaided + 5

@@ -33,7 +33,7 @@ def on_target(runner, look):
 
 def switch(runner, draft, speculation):
     """Gives the job. From within a reply, it must not be waited for."""
-    if draft.model and not runner.pairing.holds(draft):
+    if draft.model and not draft.model.is_head and not runner.pairing.holds(draft):
         runner.preload(draft.model).result()
     return runner.submit(
         lambda engine, cancel: engine.switch_draft(draft, speculation, cancel), between_rounds=True

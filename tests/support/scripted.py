@@ -4,18 +4,21 @@ import zlib
 
 import numpy as np
 
-from tui.engine.costs import CostCurve
+from tests.support.machines import Steady
+from tui.engine.costs import CostCurve, Meter
 from tui.engine.drafters.lookup import Lookup
 from tui.engine.drafters.model import ModelDrafter
 from tui.engine.events import Round
 from tui.engine.loop import Decoder
 from tui.engine.odds import Odds
 from tui.engine.planner import Planner
+from tui.engine.worth import Snapshots
 from tui.prompt.builder import Prompt
 from tui.settings import Sampling
 
 END = 0
 CPU = {1: 1.0, 2: 1.2, 3: 1.6, 4: 1.6, 6: 2.3, 8: 2.9, 16: 5.1}
+SMALL = {1: 0.1, 2: 0.11, 4: 0.13, 32: 0.6}
 
 
 class Vocab:
@@ -59,49 +62,56 @@ class Model:
 
     batch = 32
 
-    def __init__(self, script, n_ctx=512, rewindable=True, costs=CPU, clock=None):
+    def __init__(self, script, n_ctx=512, rewindable=True, costs=CPU, clock=None, rollback=0):
         self.script, self.n_ctx, self.rewindable = script, n_ctx, rewindable
-        self.n_vocab = len(script([1]))
-        self.costs, self.clock = costs, clock or [0.0]
-        self.held, self.passes = [], []
+        self.n_vocab, self.rollback = len(script([1])), rollback
+        self.costs, self.timing, self.clock = costs, Steady(costs), clock or [0.0]
+        self.held, self.passes, self.snapshots = [], [], 0
+        self._undoable = 0
 
     def decode(self, tokens, start, outputs):
         assert start == len(self.held) and 0 < len(tokens) <= self.batch
         assert start + len(tokens) <= self.n_ctx and max(tokens) < self.n_vocab
         self.held = self.held + list(tokens)
         self.passes.append(len(tokens))
-        self.clock[0] += CostCurve(self.costs)(len(tokens))
+        self._undoable = len(tokens) - 1 if len(tokens) <= self.rollback + 1 else 0
+        self.clock[0] += self.timing(tokens, self.clock[0])
         ends = range(len(self.held) - outputs + 1, len(self.held) + 1)
         return np.array([self.script(self.held[:end]) for end in ends], np.float32)
 
+    def hidden(self):
+        return np.empty((0, 0), np.float32)
+
     def truncate(self, length):
-        assert self.rewindable or length == 0
-        self.held = self.held[:length]
+        assert self.rewindable or length == 0 or len(self.held) - length <= self._undoable
+        self.held, self._undoable = self.held[:length], 0
         return True
 
     def snapshot(self):
+        self.snapshots += 1
         return list(self.held)
 
     def restore(self, snapshot, length):
         assert len(snapshot) == length
-        self.held = list(snapshot)
+        self.held, self._undoable = list(snapshot), 0
         return True
 
 
 def decoder(target, draft=None, lookup=False, fixed=None, vocab=None):
     planner = Planner(CostCurve(target.costs), sorted(target.costs), Odds())
-    planner.fixed, planner.lookup = fixed, Lookup() if lookup else None
-    planner.snapshot_seconds = None if target.rewindable else 0.01
+    planner.fixed, planner.drafters = fixed, [Lookup()] if lookup else []
+    planner.snapshots = None if target.rewindable else Snapshots(0.01, target.rollback)
     if draft:
-        planner.draft = drafter(draft, target)
+        planner.drafters.append(drafter(draft, target, planner))
     made = Decoder(target, vocab or Vocab(), planner, lambda: target.clock[0])
     made.exact_widths = planner.widths
     return made
 
 
-def drafter(draft, target):
-    draft.clock, draft.costs = target.clock, {1: 0.1, 2: 0.15, 32: 0.9}
-    return ModelDrafter(draft, target.n_vocab, CostCurve(draft.costs), lambda: target.clock[0])
+def drafter(draft, target, planner):
+    draft.clock, draft.timing = target.clock, Steady(SMALL)
+    meter = Meter(SMALL, lambda: planner.costs.slowdown, lambda: target.clock[0])
+    return ModelDrafter(draft, target.n_vocab, meter)
 
 
 def write(made, prompt, seed=0, each_round=lambda: None, **sampling):

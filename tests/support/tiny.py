@@ -34,13 +34,13 @@ def foreign_vocabulary():
     return [*CONTROLS, *vocabulary()[: len(CONTROLS) - 1 : -1]]
 
 
-def _attention(queries=1, norms=False):
+def attention(queries=1, norms=False):
     square = dict.fromkeys(("attn_k", "attn_v", "attn_output"), (WIDTH, WIDTH))
     extra = {"attn_q_norm": (HEAD,), "attn_k_norm": (HEAD,)} if norms else {}
     return {"attn_q": (queries * WIDTH, WIDTH), **square, **extra}
 
 
-def _layer(kind, index):
+def layer_shapes(kind, index):
     forward = {"ffn_gate": (WIDE, WIDTH), "ffn_up": (WIDE, WIDTH), "ffn_down": (WIDTH, WIDE)}
     norm = (WIDTH,)
     if kind == "recurrent":
@@ -67,8 +67,8 @@ def _layer(kind, index):
             "ssm_norm": (HEAD,),
             "ssm_out": (WIDTH, WIDTH),
         }
-        return {**(_attention(2, True) if index else mixer), "post_attention_norm": norm, **forward}
-    mixer = _attention(norms=kind in ("sliding", "hybrid"))
+        return {**(attention(2, True) if index else mixer), "post_attention_norm": norm, **forward}
+    mixer = attention(norms=kind in ("sliding", "hybrid"))
     if kind == "hybrid" and index == 0:
         mixer = {
             "shortconv.conv": (WIDTH, 3),
@@ -83,7 +83,7 @@ def _layer(kind, index):
     return {**mixer, "ffn_norm": norm, **forward}
 
 
-def _metadata(kind, context):
+def facts_of(kind, context):
     own = {
         "sliding": {"attention.sliding_window": 8},
         "recurrent": {
@@ -118,7 +118,7 @@ def _metadata(kind, context):
     }
 
 
-def _values(name, shape, seed, noise):
+def random_values(name, shape, seed, noise):
     def draw(salt):
         return np.random.default_rng([seed, salt, zlib.crc32(name.encode())]).normal(size=shape)
 
@@ -134,11 +134,11 @@ def _tensors(kind, size, seed, noise, spoken):
     final = "token_embd_norm" if kind == "hybrid" else "output_norm"
     shapes = {"token_embd": (size, WIDTH), final: (WIDTH,), "output": (size, WIDTH)}
     for index in range(LAYERS):
-        layer = {"attn_norm": (WIDTH,), **_layer(kind, index)}
+        layer = {"attn_norm": (WIDTH,), **layer_shapes(kind, index)}
         shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
     for name, shape in shapes.items():
         name = name.rstrip(".") if name.endswith((".", ".bias")) else f"{name}.weight"
-        values = _values(name, shape, seed, noise).astype(np.float32)
+        values = random_values(name, shape, seed, noise).astype(np.float32)
         if name == "output.weight" and spoken:  # it writes only these, and never ends its turn
             values *= 4 * np.isin(np.arange(size) - len(CONTROLS), list(spoken))[:, None]
         yield name, values
@@ -161,13 +161,15 @@ def write(
     tensors_a_file=0,
 ):
     """Models of one kind and seed agree less as `noise` grows. Gives the first file's path."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     family, tokens = family or _FAMILIES.get(kind, "llama"), tokens or vocabulary()
-    writer = gguf.GGUFWriter(path, family, split_max_tensors=tensors_a_file)
-    facts = {f"{family}.{key}": value for key, value in _metadata(kind, context).items()}
-    adders = {int: writer.add_uint32, float: writer.add_float32, list: writer.add_array}
-    adders |= {str: writer.add_string, bool: writer.add_bool}
-    facts |= {
+    facts = {f"{family}.{key}": value for key, value in facts_of(kind, context).items()}
+    facts |= tokenizer(tokens, template) | (metadata or {})
+    tensors = _tensors(kind, len(tokens), seed, noise, spoken) if weights else ()
+    return save(path, family, facts, tensors, quantized, tensors_a_file)
+
+
+def tokenizer(tokens, template=CHATML):
+    return {
         "tokenizer.ggml.model": "gpt2",
         "tokenizer.ggml.pre": "gpt-2",
         "tokenizer.ggml.tokens": tokens,
@@ -177,9 +179,16 @@ def write(
         "tokenizer.ggml.eos_token_id": 2,
         "tokenizer.chat_template": template or "",
     }
-    for key, value in (facts | (metadata or {})).items():
+
+
+def save(path, family, facts, tensors, quantized=False, tensors_a_file=0):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    writer = gguf.GGUFWriter(path, family, split_max_tensors=tensors_a_file)
+    adders = {int: writer.add_uint32, float: writer.add_float32, list: writer.add_array}
+    adders |= {str: writer.add_string, bool: writer.add_bool}
+    for key, value in facts.items():
         adders[type(value)](key, value)
-    for name, values in _tensors(kind, len(tokens), seed, noise, spoken) if weights else ():
+    for name, values in tensors:
         if quantized and values.ndim > 1 and values.shape[-1] % 32 == 0:
             q8 = gguf.GGMLQuantizationType.Q8_0
             writer.add_tensor(name, gguf.quantize(values, q8), raw_dtype=q8)

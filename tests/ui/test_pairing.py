@@ -1,4 +1,4 @@
-from tests.support import checkpoint, tiny
+from tests.support import checkpoint, clockwork, tiny
 from tui.hub.starters import Source, starters
 from tui.monitor.readings import Memory
 
@@ -52,19 +52,39 @@ async def test_cycling_keeps_a_draft_from_elsewhere_and_passes_a_broken_one(
             await in_use(user, label)
 
 
-async def test_a_race_leaves_its_results_and_its_winner(models, start):
+async def test_a_race_leaves_its_results_and_says_which_draft_failed(home, models, start):
+    tiny.write(home.paths.models / "hollow.gguf", quantized=True, metadata={"llama.block_count": 3})
     async with start(target="big") as user:
+        digits = user.now.library.choices
         await user.press("f6")
-        winner = await user.until("Winner: ") or user.screen.split("Winner: ")[1].split(",")[0]
-        assert "All gave the same text" in user.screen
+        await user.until("Enter adopt")
+        await user.until(r"✗ hollow Q8_0.*\n.*llama.cpp can't load hollow")
+        await user.until("same text")
+        choice = user.now.race.outcome.choice
         await user.press("enter")
-        await in_use(user, winner)
+        await in_use(user, choice.label)
+        assert user.now.library.choices == digits
         await user.until(r"small Q8_0 +\d\.\d\d×")
         await user.press("f6", "w", *"story", "enter")
         await user.until("Find my best draft: story")
         await user.press("escape")
         await user.say("still working")
         assert len(user.messages) == 2
+
+
+async def test_a_built_in_head_is_a_draft_like_any_other(home, start):
+    clockwork.write(home.paths.models, "inside")
+    async with start(target="otter", speculation={"draft_tokens": 3}) as user:
+        await in_use(user, "built-in head")
+        await user.until(r"2 ● built-in head")
+        await user.until(r"━ draft +2\d\dK")
+        await user.say("hello")
+        await user.until(r"(?s)Accepted +100%.*100% accepted|100% accepted.*Accepted +100%")
+        for label in ("off", "lookup only", "built-in head"):
+            await user.press("f9")
+            await in_use(user, label)
+        await user.say("/save p")
+    assert home.profiles.load("p")["draft"] == "head"
 
 
 async def test_profiles(home, models, start):

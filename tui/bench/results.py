@@ -3,7 +3,8 @@
 import statistics
 from collections.abc import Sequence
 
-from tui.bench.race import Lap, score
+from tui.bench.race import Lap
+from tui.bench.score import score
 from tui.library import pairing
 from tui.library.info import ModelInfo
 from tui.runner.draft import LOOKUP, OFF

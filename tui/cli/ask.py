@@ -78,8 +78,10 @@ async def _answer(headless: "Headless", message: str, as_json: bool) -> None:
 
 
 def _report(reply: "Reply", pairing: "Pairing", warnings: list[str]) -> dict[str, object]:
+    from tui.runner.draft import has_weights
+
     assert pairing.target
-    stats, draft = reply.stats, pairing.draft.model
+    stats, draft = reply.stats, pairing.draft
     return {
         "text": reply.text,
         "tokens": reply.tokens,
@@ -88,7 +90,7 @@ def _report(reply: "Reply", pairing: "Pairing", warnings: list[str]) -> dict[str
         "stop_reason": stats.stop_reason,
         "seed": reply.seed,
         "model": pairing.target.model.path,
-        "draft": draft.path if draft else None,
+        "draft": draft.setting if has_weights(draft) else None,
         "drafted": stats.drafted,
         "accepted": stats.accepted,
         "by_drafter": {

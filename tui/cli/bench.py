@@ -11,10 +11,11 @@ from tui.cli import options, output, streams
 from tui.errors import DeckError, UsageError
 
 if TYPE_CHECKING:
-    from tui.bench.race import Lap
+    from tui.bench.score import Outcome
     from tui.bench.suite import Case
     from tui.cli.headless import Headless
     from tui.runner.draft import Draft
+    from tui.session.snapshot import Race
 
 _DEFAULTS = {"sampling": {"temperature": 0.0, "max_tokens": 128}}
 _ALL = "all"
@@ -60,8 +61,8 @@ async def _bench(
     settings = layers.build(_DEFAULTS, session.home.config_layer, session.preferences.layer)
     largest = max(drafts[1:], key=size_of)  # placement has to leave room for it
     await headless.load(target, largest, probed=True)
-    laps = await headless.race(Course(cases, drafts, settings, runs))
-    _report(laps, drafts, target.path, headless.warnings, as_json)
+    race = await headless.race(Course(cases, sorted(drafts, key=size_of), settings, runs))
+    _report(race, drafts, target.path, headless.warnings, as_json)
 
 
 def _name(draft: "Draft") -> str:
@@ -70,19 +71,30 @@ def _name(draft: "Draft") -> str:
     return "plain" if draft.setting == "off" else draft.setting
 
 
-def _report(
-    laps: list["Lap"], drafts: list["Draft"], target: str, warnings: list[str], as_json: bool
-) -> None:
-    from tui.bench.race import score, winner
+def _advice(outcome: "Outcome") -> str:
     from tui.runner.draft import LOOKUP, OFF
 
-    best = winner(laps, drafts)
-    if best is None:
-        raise DeckError("No reply was long enough to time. Use other prompts, or a larger -n.")
+    best = outcome.choice
     advice = "Use plain decoding (--no-speculation): nothing was clearly faster."
-    if best[0] != OFF:
-        flag = "lookup alone, the default" if best[0] == LOOKUP else f"-md {_name(best[0])}"
-        advice = f"Use {flag}: {best[1].speedup:.2f}× the speed of plain decoding."
+    if best != OFF:
+        flag = "lookup alone (-md lookup)" if best == LOOKUP else f"-md {_name(best)}"
+        advice = f"Use {flag}: {outcome.speedup:.2f}× the speed of plain decoding."
+    if not outcome.is_clear:
+        level = " and ".join(map(_name, outcome.level))
+        advice += f" No winner: {level} are within the noise. More --runs may tell them apart."
+    return advice
+
+
+def _report(
+    race: "Race", drafts: list["Draft"], target: str, warnings: list[str], as_json: bool
+) -> None:
+    from tui.bench.score import score
+    from tui.runner.draft import OFF
+
+    laps, outcome = race.laps, race.outcome
+    if outcome is None:
+        raise DeckError("No reply was long enough to time. Use other prompts, or a larger -n.")
+    advice = _advice(outcome)
     rows = [
         (workload or _ALL, draft, result)
         for workload in (*dict.fromkeys(lap.workload for lap in laps), None)
@@ -97,7 +109,9 @@ def _report(
                     {"workload": workload, "draft": _name(draft), **asdict(result)}
                     for workload, draft, result in rows
                 ],
-                "best": best[0].setting,
+                "failed": [{"draft": _name(d.draft), "reason": d.reason} for d in race.dropouts],
+                "best": outcome.choice.setting,
+                "level": [draft.setting for draft in outcome.level],
                 "recommendation": advice,
                 "warnings": warnings,
             }
@@ -118,4 +132,6 @@ def _report(
             for workload, draft, result in rows
         ),
     )
+    for dropout in race.dropouts:
+        print(text.one_line(f"{_name(dropout.draft)} failed: {dropout.reason}"))
     print(f"\n{text.one_line(advice)}")

@@ -1,11 +1,21 @@
 """draftdeck drafts"""
 
 import sys
+from typing import NamedTuple
 
 import click
 
 from tui import text
 from tui.cli import options, output
+
+
+class _Row(NamedTuple):
+    name: str
+    path: str  # what -md takes
+    size: int
+    compatible: bool
+    reason: str
+    key: str
 
 
 @click.command("drafts")
@@ -15,6 +25,8 @@ def command(target: str, as_json: bool) -> None:
     """Judge every model as a draft for TARGET, best first."""
     from tui.bench import results
     from tui.hub.starters import suggest_draft
+    from tui.library.pairing import OWN_HEAD
+    from tui.settings import HEAD
 
     home = options.open_home()
     model = home.catalog.find(target)
@@ -23,28 +35,31 @@ def command(target: str, as_json: bool) -> None:
     models = home.catalog.models()
     measured = results.measured(home.state, model, models)
     verdicts = results.verdicts(model, models, measured)
+    rows = [
+        _Row(v.model.name, v.model.path, v.model.size_bytes, v.compatible, v.reason, v.model.key)
+        for v in verdicts
+    ]
+    if model.head and model.has_head:
+        rows.insert(0, _Row(HEAD, HEAD, model.head.size_bytes, True, OWN_HEAD, HEAD))
     if as_json:
         output.print_json(
             [
                 {
-                    "name": verdict.model.name,
-                    "path": verdict.model.path,
-                    "compatible": verdict.compatible,
-                    "reason": verdict.reason,
-                    "speedups": measured.get(verdict.model.key, {}),
+                    "name": row.name,
+                    "path": row.path,
+                    "compatible": row.compatible,
+                    "reason": row.reason,
+                    "speedups": measured.get(row.key, {}),
                 }
-                for verdict in verdicts
+                for row in rows
             ]
         )
         return
     output.print_table(
         ("name", ">size", "pairs", "reason"),
-        (
-            (v.model.name, text.size(v.model.size_bytes), "yes" if v.compatible else "no", v.reason)
-            for v in verdicts
-        ),
+        ((r.name, text.size(r.size), "yes" if r.compatible else "no", r.reason) for r in rows),
     )
-    if not any(verdict.compatible for verdict in verdicts):
+    if not any(row.compatible for row in rows):
         source = suggest_draft(model)
         advice = f"Try `draftdeck pull {source.sources[0]}`." if source else "Lookup needs none."
         print(f"No draft on this machine fits. {advice}", file=sys.stderr)

@@ -6,15 +6,14 @@ import sys
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
-from tui.bench.race import Course, Lap
+from tui.bench.race import Course
 from tui.cli import options
 from tui.cli.output import Status
 from tui.errors import UsageError, explain
 from tui.library import placement
 from tui.library.info import ModelInfo
-from tui.library.pairing import require_compatible
 from tui.prompt.template import Turn
-from tui.runner.draft import LOOKUP, OFF, Draft
+from tui.runner.draft import OFF, Draft, require_fit
 from tui.runner.engine import Listener
 from tui.runner.events import Failed, Finished, Notice, Progress
 from tui.runner.reply import Reply
@@ -97,10 +96,10 @@ class Headless:
         return target
 
     async def find_draft(self, target: ModelInfo, name: str | None) -> Draft:
-        stored = "draft" not in self._flags
-        draft = await self.session.library.find_draft(name or LOOKUP.setting, stored)
-        if draft.model:
-            require_compatible(target, draft.model)
+        if name is None:
+            return await self.session.library.usual_draft(target)
+        draft = await self.session.library.find_draft(name, stored="draft" not in self._flags)
+        require_fit(target, draft)
         return draft
 
     async def load(self, target: ModelInfo, draft: Draft, probed: bool = False) -> None:
@@ -118,12 +117,12 @@ class Headless:
         self._on_interrupt = job.cancel
         return await asyncio.wrap_future(job.future)
 
-    async def race(self, course: Course) -> list[Lap]:
-        self._laps = course.runs * course.laps_a_run
+    async def race(self, course: Course) -> Race:
+        self._laps = course.runs * len(course.cases) * len(course.drafts)
         self.status.show("Measuring", 0.0)
-        laps = await self.session.racing.run(Race("", course))
+        finished = await self.session.racing.run(Race("", course))
         self.status.clear()
-        return laps
+        return finished
 
     async def prepare_next_run(self) -> None:
         """Once the reply is out, do the slow check that lets later ones guess. Ctrl+C skips it."""

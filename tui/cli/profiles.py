@@ -74,7 +74,7 @@ def save(name: str, **values: Any) -> None:
     values = options.given(values)
     flags, home = options.flags_layer(values), options.open_home()
     for key in ("target", "draft"):
-        if flags.get(key, settings.OFF) not in (settings.OFF, settings.LOOKUP):
+        if flags.get(key, settings.OFF) not in (settings.OFF, settings.LOOKUP, settings.HEAD):
             try:
                 flags[key] = home.catalog.find(flags[key]).path
             except NotOnDisk:
@@ -121,7 +121,9 @@ def use(name: str) -> None:
     layer = home.profiles.load(name)
     with home.state.change() as state:
         state.profile, state.target = name, layer["target"]
-        state.drafts[layer["target"]] = layer.get("draft", "lookup")
+        state.drafts.pop(layer["target"], None)
+        if "draft" in layer:
+            state.drafts[layer["target"]] = layer["draft"]
     if state.default_profile not in (None, name) or "target" in home.config_layer:
         first = "the default profile" if state.default_profile else "the config's target"
         print(f"warning: {first} still comes first. See `profiles default`.", file=sys.stderr)

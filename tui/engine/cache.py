@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from tui.engine.hidden import HiddenStates
 from tui.engine.model import Logits, Model
 
 _CHECKPOINTS = 4
@@ -23,6 +24,7 @@ class Cache:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.tokens: list[int] = []
+        self.hidden = HiddenStates()
         self.next_logits: Logits | None = None
         self._prompt: list[int] = []
         self._checkpoints: list[tuple[int, object]] = []
@@ -38,6 +40,7 @@ class Cache:
             self._go_back(len(self.tokens))  # a pass that was cut short may have left a part
             raise
         self.tokens += tokens
+        self.hidden.add(len(self.tokens), self.model.hidden())
         return logits
 
     def mark(self) -> None:
@@ -49,7 +52,19 @@ class Cache:
     def unmark(self) -> None:
         self._mark = None
 
+    def rolls_back(self, width: int) -> bool:
+        """Whether a pass this wide can be taken back in part, with no mark before it."""
+        return self.model.rewindable or width <= self.model.rollback + 1
+
+    def take_back(self, length: int, width: int) -> None:
+        """`rewind`, into the pass of this width that was just made."""
+        in_place = not self.model.rewindable and self.rolls_back(width)
+        if in_place and length < len(self.tokens) and self.model.truncate(length):
+            del self.tokens[length:]
+        self.rewind(length)
+
     def rewind(self, length: int) -> None:
+        self.hidden.truncate(length)
         if length < len(self.tokens):
             self._go_back(length)
 

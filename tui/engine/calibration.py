@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from tui.engine.cache import Cache
 from tui.engine.costs import CostCurve
-from tui.engine.model import Model
+from tui.engine.model import Head, Model
 from tui.prompt.vocab import Vocab
 from tui.settings import MAX_WIDTH
 
@@ -31,6 +31,7 @@ class Calibration(Struct, frozen=True):
     rewinds: bool
     text: tuple[int, ...]
     picks: tuple[int, ...]  # the model's choices along the end of `text`, to try drafts against
+    rolls_back: bool = False  # whether a recurrent model's own rollback leaves no trace
 
 
 class Audition(Struct, frozen=True):
@@ -88,12 +89,24 @@ def calibrate(model: Model, vocab: Vocab) -> Calibration:
             time_widths(at_least=1)[0], logits[:1], atol=0.02, equal_nan=True
         )
         time_widths(at_least=0)  # a third timing, if the budget allows
+        rolls_back = bool(rewinds and model.rollback) and _rolls_back(cache, text)
     finally:
         model.truncate(0)
     widths = [width for width in WIDTHS if width <= min(model.batch, model.n_ctx - 1)]
     picks = tuple(map(int, logits[-_PICKS:].argmax(axis=1)))
     heard = tuple(text[: 1 + len(logits)])
-    return Calibration(_filled(best, widths), None, snapshot_seconds, rewinds, heard, picks)
+    seconds = _filled(best, widths)
+    return Calibration(seconds, None, snapshot_seconds, rewinds, heard, picks, rolls_back)
+
+
+def _rolls_back(cache: Cache, text: list[int]) -> bool:
+    start = len(cache)
+    expected = cache.feed(text[start : start + 3], 2)[0].copy()
+    cache.take_back(start + 1, 3)
+    if len(cache) != start + 1:
+        return False
+    again = cache.feed(text[start + 1 : start + 2], 1)[0]
+    return np.allclose(again, expected, atol=0.02, equal_nan=True)
 
 
 def _filled(timings: dict[int, float], widths: Sequence[int]) -> dict[int, float]:
@@ -131,3 +144,18 @@ def audition(draft: Model, target: Calibration) -> tuple[dict[int, float], list[
     finally:
         draft.truncate(0)
     return seconds, agreement
+
+
+def time_head(head: Head, target_length: int) -> dict[int, float]:
+    """A head's cost by width. One that shares the target's cache only ever guesses at its end."""
+    seconds: dict[int, float] = {}
+    start, more = (target_length, ()) if head.shares_cache else (0, (4, min(32, head.batch)))
+    try:
+        for width in (1, 1, 1, *more):
+            head.truncate(0)
+            started = time.perf_counter()
+            head.decode([0] * width, np.ones((width, head.width), np.float32), start, width <= 4)
+            seconds[width] = min(seconds.get(width, 1e9), time.perf_counter() - started)
+    finally:
+        head.truncate(0)
+    return seconds

@@ -29,3 +29,4 @@ class Round:
     tokens: tuple[Token, ...]
     stats: Stats
     notation: Notation = field(default_factory=Notation)  # as far as it has been written
+    resting: bool = False  # the draft isn't being asked

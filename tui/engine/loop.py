@@ -1,5 +1,6 @@
 """The decoding loop: guess, check every guess in one pass, keep what the target agrees with."""
 
+import itertools
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,8 +9,9 @@ from tui.engine.cache import Cache, shared_prefix
 from tui.engine.drafters.protocol import TARGET
 from tui.engine.events import Reading, Round, Token
 from tui.engine.model import Logits, Model
-from tui.engine.planner import Guess, Planner
+from tui.engine.planner import Planner
 from tui.engine.sampling import Sampler
+from tui.engine.search import Guess
 from tui.engine.tally import Tally
 from tui.errors import Cancelled
 from tui.prompt.builder import Prompt
@@ -106,7 +108,7 @@ class Decoder:
             if stopping():
                 raise Cancelled
             yield Reading(held - cached, len(prompt) - cached)
-        self.planner.begin()
+        self.planner.begin(reply.sampler, cache.hidden)
         assert cache.next_logits is not None
         yield self._accept(reply, cache.next_logits[None], [])
 
@@ -117,12 +119,13 @@ class Decoder:
             self._catch_up(tokens, length - 1)
         pending = tokens[len(cache) :]
         room = reply.limit - length - 1
-        guesses = planner.plan(tokens, len(pending), room, reply.sampler, self._vocab.ends_turn)
-        if guesses:
+        guesses = planner.plan(tokens, len(pending), room, self._vocab.ends_turn)
+        width = len(pending) + len(guesses)
+        if guesses and not cache.rolls_back(width):
             cache.mark()
         logits = self._pass(pending + [guess.token for guess in guesses], len(guesses) + 1)
         result = self._accept(reply, logits, guesses)
-        cache.rewind(len(tokens) - 1)
+        cache.take_back(len(tokens) - 1, width)
         planner.learn(tokens, len(tokens) - length, self._clock() - started)
         return result
 
@@ -155,7 +158,8 @@ class Decoder:
                 shown.append(Token(token, text, guesses[accepted].source))
                 accepted += 1
             else:
-                missed = b"".join(self._vocab.piece(guess.token) for guess in guesses[accepted:])
+                public = itertools.takewhile(lambda guess: not guess.private, guesses[accepted:])
+                missed = b"".join(self._vocab.piece(guess.token) for guess in public)
                 shown.append(Token(token, text, TARGET, missed.decode(errors="replace")))
             if reply.text.stopped:
                 reply.stop_reason = "stop_string"
@@ -165,7 +169,7 @@ class Decoder:
         sources = [guess.source for guess in guesses]
         reply.tally.round(sources, accepted, len(reply.tokens) - length, self.planner.costs(1))
         stats = reply.tally.stats(self._rounded_from is None, None)
-        return Round(tuple(shown), stats, reply.text.notation)
+        return Round(tuple(shown), stats, reply.text.notation, self.planner.resting)
 
     def _at_limit(self, reply: _Reply) -> bool:
         if len(reply.tokens) >= reply.limit:

@@ -6,6 +6,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from tui.engine.hidden import States
+
 Logits = NDArray[np.float32]
 
 
@@ -14,8 +16,25 @@ class Model(Protocol):
     n_vocab: int
     batch: int
     rewindable: bool
+    rollback: int  # if it isn't: how many guesses a pass may hold and still drop them in place
 
     def decode(self, tokens: Sequence[int], start: int, outputs: int) -> Logits: ...
+    def hidden(self) -> States: ...
     def truncate(self, length: int) -> bool: ...
     def snapshot(self) -> object: ...
     def restore(self, snapshot: object, length: int) -> bool: ...
+
+
+class Head(Protocol):
+    """It reads each token with the hidden state of the place before, and gives the next state."""
+
+    n_vocab: int
+    batch: int
+    width: int
+    shares_cache: bool  # it attends to the target's, and has none of its own
+    chain: int  # above 1: it has this many layers, one for each guess of a round
+
+    def decode(
+        self, tokens: Sequence[int], hidden: States, start: int, guessing: bool, layer: int = 0
+    ) -> tuple[Logits, States]: ...
+    def truncate(self, length: int) -> bool: ...

@@ -1,12 +1,25 @@
-"""What a round is worth: its expected tokens, less its time at the going rate of tokens a second.
+"""What a round is worth. With m unread tokens and guesses of chances p_1, p_2, ..., checking n is
 
-Making that as large as possible in every round makes the rate itself as large as possible.
+    value(n) = sum over i <= n of p_1 * ... * p_i  -  rate * (c(m + n) - c(m) + d(n))
+
+The sum is the tokens that the guesses are expected to gain, c(w) is the time of the target's pass
+over w tokens, d(n) the time spent on guessing, and `rate` the going tokens a second. Making that
+as large as possible in every round makes the rate itself as large as possible (Dinkelbach's
+method). Time that is already spent is the same for every n, so d counts only guesses yet to make.
 """
+
+from typing import NamedTuple
 
 from tui.engine.costs import CostCurve
 
-_MARGIN = 0.03  # tokens that guessing must be expected to gain, as cover for errors in the costs
 _SURE, _UNSURE = 0.95, 0.35  # a draft's answers fall roughly into these two camps
+
+
+class Snapshots(NamedTuple):
+    """What a target that can't rewind pays for a pass of more than `rollback` + 1 tokens."""
+
+    seconds: float
+    rollback: int
 
 
 class Worth:
@@ -16,18 +29,29 @@ class Worth:
         self,
         costs: CostCurve,
         rate: float,
-        snapshot_seconds: float | None,
+        margin: float,
+        snapshots: Snapshots | None,
         pending: int,
         counts: list[int],
     ) -> None:
+        """`rate` is in tokens for each plain pass, and `counts` are the n to choose from.
+
+        Guessing at all must be expected to gain `margin` tokens.
+        """
         self.counts = counts
         self.best = 0.0
         self._a_second = rate / costs(1)
-        fixed = (snapshot_seconds or 0.0) - costs(pending)
-        self._prices = {n: self.price(costs(pending + n) + fixed) + _MARGIN for n in counts}
-        # After a miss, a target that can't rewind reads the round's good tokens a second time.
-        a_token = (costs(pending + counts[-1]) - costs(pending)) / counts[-1]
-        self._reread = 0.0 if snapshot_seconds is None else self.price(max(a_token, 0.0))
+        plain, *wider = costs.offers([pending + count for count in (0, *counts)])
+        self._prices = {
+            count: self.price(seconds - plain) + margin
+            for count, seconds in zip(counts, wider, strict=True)
+        }
+        # After a miss, a target that goes back to a snapshot reads the good tokens a second time.
+        self._rereading = dict.fromkeys(counts, 0.0)
+        for count in counts:
+            if snapshots and pending + count > snapshots.rollback + 1:
+                self._prices[count] += self.price(snapshots.seconds)
+                self._rereading[count] = self.price(max(wider[-1] - plain, 0) / counts[-1])
         self._pending = pending
         self._made, self._survival, self._tokens = 0, 1.0, 0.0
 
@@ -36,7 +60,7 @@ class Worth:
 
     def _value(self, count: int, survival: float, tokens: float) -> float:
         reread = (1 - survival) * self._pending + tokens - survival * count
-        return tokens - self._prices[count] - self._reread * reread
+        return tokens - self._prices[count] - self._rereading[count] * reread
 
     def extend(self, chance: float) -> bool:
         """Add a guess. True if checking up to it is the best choice yet."""
@@ -68,7 +92,7 @@ class Worth:
         return best
 
     def of_asking(self, chance: float, onward: list[tuple[float, float]]) -> float:
-        """`ahead` for a draft. Its answer comes with a confidence, and may be left unchecked."""
+        """`ahead` for an answer, which comes with a confidence and may be left unchecked."""
         sure, unsure = max(_SURE, chance), min(_UNSURE, chance)
         share = (chance - unsure) / (sure - unsure)
         if_sure, if_unsure = (max(self.best, self.ahead(c, onward)) for c in (sure, unsure))

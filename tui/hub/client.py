@@ -12,7 +12,8 @@ from huggingface_hub import constants, errors
 
 from tui.errors import DeckError
 from tui.library.describe import shard_paths
-from tui.library.refs import quantization_of
+from tui.library.heads import is_head_file
+from tui.library.refs import HubRef, quantization_of
 
 _TIMEOUT_SECONDS = 60
 
@@ -27,16 +28,29 @@ class Repository:
     commit: str
     sizes: dict[str, int | None]  # by file; some mirrors give no sizes
 
-    def builds(self) -> dict[str, list[str]]:
-        """The files of each GGUF model, by its first file."""
-        builds: dict[str, list[str]] = {}
+    def ggufs(self) -> dict[str, list[str]]:
+        """The files of each GGUF model or head, by its first file."""
+        found: dict[str, list[str]] = {}
         for name in sorted(self.sizes):
             path = PurePosixPath(name)
             extra = any(word in path.name.lower() for word in ("mmproj", "imatrix"))
             if path.suffix.lower() == ".gguf" and not extra:
                 shards = [str(shard) for shard in shard_paths(path)]
-                builds[shards[0]] = shards
-        return builds
+                found[shards[0]] = shards
+        return found
+
+    def builds(self) -> dict[str, list[str]]:
+        """`ggufs` without the heads, unless heads are all that there is."""
+        ggufs = self.ggufs()
+        return {first: names for first, names in ggufs.items() if not is_head_file(first)} or ggufs
+
+    def head_for(self, build: str) -> list[str]:
+        """The files of a model's MTP head, in the same quantization if there is a choice."""
+        heads = {first: names for first, names in self.ggufs().items() if is_head_file(first)}
+        if not heads or build in heads:
+            return []
+        same = HubRef(self.name, quantization_of(build)).choose(list(heads))
+        return heads[same or HubRef(self.name).choose(list(heads)) or min(heads)]
 
     def quantizations(self) -> list[str]:
         return sorted({quantization_of(name) or name for name in self.builds()})

@@ -40,7 +40,7 @@ def offers(name: str) -> list[Offer]:
     repo = client.repository(name)
     found = []
     for first, names in repo.builds().items():
-        size = client.total_size(repo, names)
+        size = client.total_size(repo, names + repo.head_for(first))
         found.append(Offer(HubRef(name, file=first), quantization_of(first) or first, size, size))
     if not found:
         source = _inspect(repo, Transfer())
@@ -52,11 +52,11 @@ def offers(name: str) -> list[Offer]:
 
 
 def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, transfer: Transfer) -> Path:
-    """Fetch the model, and give its path. Conversions are written under `folder`."""
+    """Fetch the model with its head, and give its path. Conversions are written under `folder`."""
     transfer.step("Asking the hub", 0, 0)
     transfer.fetched.clear()
     repo = client.repository(ref.repo)
-    builds = repo.builds()
+    builds = repo.ggufs() if ref.file else repo.builds()
     first, quantization = ref.choose(list(builds)), ref.quantization or DEFAULT_CONVERSION
     if builds and not first:
         raise DeckError(
@@ -68,7 +68,10 @@ def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, transfer: Transf
     sources: list[Path] = []
     try:
         if first:
-            path = download(repo, builds[first], transfer)[0]
+            # The head comes first, since a model that is on disk is never fetched again.
+            head = repo.head_for(first)
+            fetched = download(repo, head + builds[first], transfer)
+            sources, path = fetched[: len(head)], fetched[len(head)]
         else:
             sources = _convert(repo, quantization, path, threads, transfer)
             transfer.fetched.append(path)

@@ -16,7 +16,7 @@ from tui.library.info import ModelInfo
 from tui.library.refs import HubRef, parse_ref
 from tui.library.stores import Found, discover
 
-_CACHE_FORMAT = 3  # raise it when an entry gains a field
+_CACHE_FORMAT = 4  # raise it when an entry gains a field
 
 
 class NotOnDisk(DeckError):
@@ -96,7 +96,7 @@ class Catalog:
             raise
         except DeckError:
             wanted = shard_paths(Path(name))[0].name
-            same = [info for info in self.scan() if Path(info.path).name == wanted and info.usable]
+            same = [m for m in self.scan() if Path(m.path).name == wanted and m.can_draft]
             if len({info.size_bytes for info in same}) != 1:
                 raise
             return same[0]
@@ -137,7 +137,8 @@ def _fetched(ref: HubRef, models: list[ModelInfo]) -> ModelInfo:
     ours = {
         info.path: info
         for info in models
-        if info.usable and (info.repo or "").lower() == ref.repo.lower()
+        if (info.can_draft if ref.file else info.usable)
+        and (info.repo or "").lower() == ref.repo.lower()
     }
     chosen = ref.choose(list(ours))
     if chosen is None:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from tui import files
 from tui.library.header import BadFile, Header, Tensor, read_header, sample_weights
+from tui.library.heads import read_coupling, read_head_layers
 from tui.library.info import QUANTIZATION, SHARD, ModelInfo, Shape, Vocabulary
 
 _AnyPath = TypeVar("_AnyPath", bound=PurePath)
@@ -18,10 +19,11 @@ _WHY_NOT = {
     "projector": "is a vision projector, which only works beside its own model",
     "adapter": "is an adapter (LoRA), which only works on top of its base model",
     "vocabulary": "is a vocabulary only, with no weights",
-    "draft-head": "is a draft head (EAGLE, MTP or DFlash), which can't run as a model of its own",
+    "draft-head": "is a draft head of a kind that draftdeck can't run, such as EAGLE-3 or DFlash",
     "embedding": "is an embedding model, which turns text into vectors and writes none",
     "other": "is not a language model: it has no tokenizer or no layers",
 }
+_ONLY_DRAFTS = "is a draft head (MTP), which only works as the draft of its own model"
 
 
 def shard_paths(path: _AnyPath) -> list[_AnyPath]:
@@ -59,11 +61,13 @@ def describe(path: Path) -> ModelInfo:
     family = header.text("general.architecture")[:64]
     kind = _kind(header, family)
     total = sum(tensor.elements for tensor in header.tensors)
+    head = read_head_layers(header, family)
+    problem = _ONLY_DRAFTS if head and kind == "draft-head" else _WHY_NOT.get(kind)
     return ModelInfo(
         name=name,
         path=str(paths[0]),
         kind=kind,
-        problem=_WHY_NOT.get(kind) or _unknown(family),
+        problem=problem or _unknown(family),
         family=family,
         quantization=_quantization(header, name),
         size_bytes=size,
@@ -79,6 +83,8 @@ def describe(path: Path) -> ModelInfo:
             tuple(header.vocabulary_blocks),
         ),
         shape=_shape(header, family),
+        coupling=read_coupling(header, family),
+        head=head,
     )
 
 
@@ -184,8 +190,8 @@ def _shape(header: Header, family: str) -> Shape:
 
     def cached_values(layer: int) -> int:
         heads = at_layer("attention.head_count", layer)
-        if not heads or "attn_output.weight" not in layers[layer]:
-            return 0
+        if not heads or "attn_output.weight" not in layers[layer] or family.endswith("assistant"):
+            return 0  # an assistant reads its target's cache
         key = at_layer("attention.key_length", layer, embedding // heads)
         latent = f"{family}.attention.key_length_mla" in header.metadata
         value = 0 if latent else at_layer("attention.value_length", layer, embedding // heads)

@@ -35,6 +35,19 @@ class Vocabulary(Struct, frozen=True, array_like=True):
     blocks: tuple[str, ...] = ()
 
 
+class Coupling(Struct, frozen=True, array_like=True):
+    """What a trained head and its target must have in common."""
+
+    family: str
+    width: int  # of a hidden state
+    layout: tuple[int, ...]  # the layers before the head, or the shape of a cache that it shares
+
+
+class HeadLayers(Struct, frozen=True, array_like=True):
+    count: int
+    size_bytes: int
+
+
 class ModelInfo(Struct, frozen=True, kw_only=True):
     name: str
     path: str
@@ -54,10 +67,25 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     sample: str = ""  # a digest of some of every tensor
     vocabulary: Vocabulary = Vocabulary()
     shape: Shape = Shape()
+    coupling: Coupling | None = None
+    head: HeadLayers | None = None
 
     @property
     def usable(self) -> bool:
         return self.problem is None
+
+    @property
+    def is_head(self) -> bool:
+        """Whether it is a head and nothing else, which can draft but not be a target."""
+        return self.head is not None and self.kind == "draft-head"
+
+    @property
+    def can_draft(self) -> bool:
+        return self.usable or self.is_head
+
+    @property
+    def has_head(self) -> bool:
+        return self.head is not None and self.usable
 
     @property
     def label(self) -> str:

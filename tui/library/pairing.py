@@ -9,6 +9,7 @@ import numpy as np
 
 from tui import text
 from tui.errors import DeckError
+from tui.library import heads
 from tui.library.header import TOKEN_TYPES, TOKENS, BadFile, read_header
 from tui.library.info import ModelInfo, Vocabulary
 
@@ -18,6 +19,7 @@ _SPARE_SHARE = 0.02
 # The largest draft that tends to pay, by the target's active parameters, in billions.
 _ADVICE = {1.5: 0.3, 7: 1.0, 14: 3.0, 32: 7.0, 70: 9.0}
 _ABOUT = 1.3
+OWN_HEAD = "The head that was trained with the target, inside its file."
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,10 @@ def largest_useful_draft(target: ModelInfo) -> float:
 
 def judge(target: ModelInfo, draft: ModelInfo, speedup: float | None = None) -> Verdict:
     """`speedup` is a measurement, which overrides the advice on size."""
-    if draft.problem:
+    if not draft.can_draft:
         return Verdict(draft, False, f"It {draft.problem}.", draft.kind.replace("-", " "))
+    if draft.is_head and (why := heads.mismatch(target, draft)):
+        return Verdict(draft, False, f"It is a head for another model: {why}.", "other model")
     difference, clash = _compare(
         _Tokens(target.vocabulary, target.path), _Tokens(draft.vocabulary, draft.path)
     )
@@ -46,16 +50,19 @@ def judge(target: ModelInfo, draft: ModelInfo, speedup: float | None = None) -> 
     same = f"Same tokenizer{f', {difference}' if difference else ''}."
     if speedup is not None:
         return Verdict(draft, True, f"{same} Measured here at {speedup:.2f}× plain.", "", speedup)
+    if draft.is_head:
+        return Verdict(draft, True, "A trained head that fits this target.")
     limit = largest_useful_draft(target)
     if draft.active_parameters > limit * _ABOUT:
-        advice = f"Probably too large to pay: aim for {text.parameters(limit)} or less."
-        return Verdict(draft, True, f"{same} {advice}", "too large")
+        advice = f"Unlikely to pay at this size: aim for {text.parameters(limit)} or less."
+        return Verdict(draft, True, f"{same} {advice}", "unlikely to pay")
     share = draft.active_parameters / max(target.active_parameters, 1)
     return Verdict(draft, True, f"{same} A good size, at {share:.0%} of the target.")
 
 
 def require_compatible(target: ModelInfo, draft: ModelInfo) -> None:
-    draft.require_usable()
+    if not draft.can_draft:
+        draft.require_usable()
     verdict = judge(target, draft)
     if not verdict.compatible:
         raise DeckError(
@@ -70,10 +77,11 @@ def candidates(
     """A verdict on every other model, best first. `speedups` is by model key."""
 
     def rank(verdict: Verdict) -> tuple[object, ...]:
-        expected = verdict.speedup or (0.99 if verdict.brief else 1.02)
         model = verdict.model
+        expected = verdict.speedup or (0.99 if verdict.brief else 1.5 if model.is_head else 1.02)
         return (
             not verdict.compatible,
+            verdict.speedup is None and model.size_bytes > target.size_bytes,
             -expected,
             model.kind != "chat",
             model.size_bytes,
@@ -82,6 +90,13 @@ def candidates(
 
     others = (model for model in models if model.path != target.path)
     return sorted((judge(target, model, speedups.get(model.key)) for model in others), key=rank)
+
+
+def head_file_for(target: ModelInfo, models: Iterable[ModelInfo]) -> ModelInfo | None:
+    """The smallest head that came with the target and fits it."""
+    near = (model for model in models if model.is_head and heads.came_with(target, model))
+    fitting = (head for head in near if judge(target, head).compatible)
+    return min(fitting, key=lambda head: (head.size_bytes, head.path), default=None)
 
 
 class _Tokens:

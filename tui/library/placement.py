@@ -108,7 +108,8 @@ def place_draft(draft: ModelInfo, n_ctx: int, devices: Sequence[Device], load: L
     """On the one local device with the most room: a guess must not wait for a network."""
     local = sorted((d for d in devices if d.kind != "remote"), key=_room, reverse=True)[:1]
     room = {device.name: _room(device) for device in local}
-    n_ctx = min(n_ctx, memory.context_size(draft, None))
+    if not draft.is_head:
+        n_ctx = min(n_ctx, memory.context_size(draft, None))
     return _place(draft, n_ctx, "f16", local, room, load.draft_gpu_layers, ())
 
 

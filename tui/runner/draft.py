@@ -1,9 +1,12 @@
 """Who guesses ahead."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tui import settings
+from tui.errors import DeckError
 from tui.library.info import ModelInfo
+from tui.library.pairing import head_file_for, require_compatible
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,18 @@ class LookupOnly:
 
 
 @dataclass(frozen=True)
+class OwnHead:
+    """The trained head inside the target's file."""
+
+    key = setting = settings.HEAD
+    label = "built-in head"
+    model = None
+
+
+@dataclass(frozen=True)
 class DraftModel:
+    """A small model, or a trained head in a file of its own."""
+
     model: ModelInfo
 
     @property
@@ -40,10 +54,32 @@ class DraftModel:
         return self.model.label
 
 
-Draft = Off | LookupOnly | DraftModel
+Draft = Off | LookupOnly | OwnHead | DraftModel
 
-OFF, LOOKUP = Off(), LookupOnly()
-BUILT_IN: dict[str, Draft] = {draft.setting: draft for draft in (OFF, LOOKUP)}
+OFF, LOOKUP, HEAD = Off(), LookupOnly(), OwnHead()
+BUILT_IN: dict[str, Draft] = {draft.setting: draft for draft in (OFF, LOOKUP, HEAD)}
+
+
+def has_weights(draft: Draft) -> bool:
+    return draft not in (OFF, LOOKUP)
+
+
+def require_fit(target: ModelInfo, draft: Draft) -> None:
+    if draft.model:
+        require_compatible(target, draft.model)
+    elif draft == HEAD and not target.has_head:
+        raise DeckError(
+            f"{target.name} has no built-in head that can run here. "
+            "`draftdeck drafts` lists what can draft for it."
+        )
+
+
+def usual_draft(target: ModelInfo, models: Iterable[ModelInfo]) -> Draft:
+    """What a target gets when none is named. `models` is read only if it may hold a head for it."""
+    if target.has_head:
+        return HEAD
+    head = head_file_for(target, models) if target.coupling else None
+    return DraftModel(head) if head else LOOKUP
 
 
 def size_of(draft: Draft) -> int:

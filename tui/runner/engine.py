@@ -1,7 +1,7 @@
 """The models in memory and all that is done with them. Only the engine's thread has it."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tui.engine.events import Reading, Round
@@ -9,10 +9,11 @@ from tui.errors import Cancelled, DeckError
 from tui.library.info import ModelInfo
 from tui.prompt.builder import Prompt
 from tui.prompt.template import Sandbox
-from tui.runner.draft import LOOKUP, OFF, Draft
+from tui.runner.draft import LOOKUP, OFF, Draft, has_weights
 from tui.runner.events import DraftFailed, Event, Notice, Pairing
+from tui.runner.guessing import Guessing
 from tui.runner.jobs import CancelToken, reporting
-from tui.runner.loading import Loader, Resident
+from tui.runner.loading import Loader, ResidentDraft
 from tui.runner.reply import Reply, Request, build_prompt, write_reply
 from tui.runner.shelf import Shelf
 from tui.runner.target import Target
@@ -44,6 +45,7 @@ class Engine:
         self._sandbox = Sandbox()
         self._shelf = Shelf()
         self._target: Target | None = None
+        self._guessing: Guessing | None = None
         self._load = Load()
         self._draft: Draft = OFF
         self._speculation = Speculation()
@@ -54,6 +56,12 @@ class Engine:
         if self._target is None:
             raise NoModel
         return self._target
+
+    @property
+    def guessing(self) -> Guessing:
+        if self._guessing is None:
+            raise NoModel
+        return self._guessing
 
     def survey(self, workers: tuple[str, ...] = ()) -> None:
         self._loader.hardware.survey(workers)
@@ -67,6 +75,7 @@ class Engine:
         self._load, self._speculation = settings.load, settings.speculation
         loaded = self._loader.target(model, draft.model, settings.load, cancel)
         self._target = Target(*loaded, self._cache, self._sandbox)
+        self._guessing = Guessing(self._target)
         self._draft = OFF if draft == OFF else LOOKUP
         self._publish()
         try:
@@ -77,13 +86,15 @@ class Engine:
         except Exception as error:
             self._emit(DraftFailed(draft, error))
         self._loader.hardware.survey(settings.load.rpc, connected=True)
-        if draft != OFF:
+        if draft != OFF and self._target.calibration is None:
             self.calibrate(cancel)
-        self._set_drafters()
+        else:
+            self._set_drafters()
         cancel.check()
 
     def unload(self) -> None:
-        target, self._target, self._template_warning = self._target, None, None
+        target, self._target, self._guessing = self._target, None, None
+        self._template_warning = None
         self._shelf.trim(0, keep=set())
         if target:
             target.close()
@@ -93,9 +104,9 @@ class Engine:
         self.unload()
         self._sandbox.close()
 
-    def shelve(self, draft: Resident, loaded_for: Pairing) -> None:
+    def shelve(self, draft: ResidentDraft, loaded_for: Pairing) -> None:
         """Take over a draft that another thread has loaded."""
-        key = draft.loaded.model.key
+        key = draft.loaded.key
         if loaded_for.target is self.pairing.target and not self._shelf.has(key):
             self._shelf.put(draft)
             self._publish()
@@ -103,8 +114,12 @@ class Engine:
             draft.native.close()
 
     def _have_loaded(self, draft: Draft, cancel: CancelToken) -> None:
-        if draft.model and not self._shelf.has(draft.key):
+        if not has_weights(draft) or self._shelf.has(draft.key):
+            return
+        if draft.model and not draft.model.is_head:
             self._shelf.put(self._loader.draft(draft.model, self.pairing, cancel))
+        else:
+            self._shelf.put(self._loader.head(draft, self.target.resident, self.pairing, cancel))
 
     def switch_draft(self, draft: Draft, speculation: Speculation, cancel: CancelToken) -> None:
         """It is safe between two rounds. If it fails, the last draft stays."""
@@ -120,8 +135,9 @@ class Engine:
 
     def _try_drafters(self) -> None:
         self._publish()
-        self.target.remember()
-        self.target.use(self._draft != OFF, self._shelf.take_up(self._draft.key), self._speculation)
+        self.guessing.remember()
+        resident = self._shelf.take_up(self._draft.key)
+        self.guessing.use(self._draft != OFF, resident, self._speculation)
         self._make_room(self._draft)
 
     def _set_drafters(self) -> None:
@@ -138,7 +154,7 @@ class Engine:
     def _make_room(self, using: Draft) -> None:
         budget = self._load.draft_memory_mb << 20
         for key in self._shelf.trim(budget, keep={using.key, self._draft.key}):
-            self.target.drop(key)
+            self.guessing.drop(key)
         self._publish()
 
     def _publish(self) -> None:
@@ -196,10 +212,16 @@ class Engine:
         return prompt
 
     def write(
-        self, prompt: Prompt, settings: Settings, listen: Listener, cancel: CancelToken
+        self,
+        prompt: Prompt,
+        settings: Settings,
+        listen: Listener,
+        cancel: CancelToken,
+        recalled: Sequence[str] = (),
     ) -> Reply:
-        """Write a reply, during which the draft may be switched."""
+        """Write a reply, during which the draft may be switched. Lookup may quote `recalled`."""
         target = self.target
+        self.guessing.recall(recalled)
 
         def heard(event: Reading | Round) -> None:
             listen(event)
@@ -210,7 +232,7 @@ class Engine:
         try:
             return write_reply(target, prompt, settings, heard, cancel)
         finally:
-            target.remember()
+            self.guessing.remember()
 
     def reply(self, request: Request, listen: Listener, cancel: CancelToken) -> Reply:
         return self.write(self.prompt(request), request.settings, listen, cancel)
@@ -222,11 +244,11 @@ class Engine:
         def start_trial(draft: Draft, speculation: Speculation) -> None:
             self._have_loaded(draft, cancel)
             self._make_room(draft)
-            self.target.start_trial(self._shelf.take_up(draft.key), draft != OFF, speculation)
+            self.guessing.start_trial(self._shelf.take_up(draft.key), draft != OFF, speculation)
 
         self.calibrate(cancel)
         self.probe(cancel)
-        self.target.remember()
+        self.guessing.remember()
         try:
             yield start_trial
         finally:

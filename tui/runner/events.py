@@ -15,12 +15,14 @@ class Loaded:
     """A model in memory, as llama.cpp really placed it."""
 
     model: ModelInfo
+    key: str  # a draft's is that of its `Draft`
     n_ctx: int
     where: str
     ram: Footprint
     devices: dict[str, int]
     private_bytes: int  # RAM that unloading frees. A mapped file counts as free all along.
     kernels: str  # own or stock
+    borrowed_bytes: int = 0  # of a built-in head: its layers, among the target's weights in RAM
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Pairing:
         return sum((Counter(loaded.devices) for loaded in self.in_memory), Counter())
 
     def holds(self, draft: Draft) -> bool:
-        return any(loaded.model.key == draft.key for loaded in self.drafts)
+        return any(loaded.key == draft.key for loaded in self.drafts)
 
 
 @dataclass(frozen=True)

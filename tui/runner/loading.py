@@ -1,21 +1,25 @@
 """Loading a model where its placement says, with less on the GPU if that fails."""
 
+import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Generic, TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
 from tui.engine.calibration import fingerprint
 from tui.errors import Cancelled, DeckError, OutOfMemory
+from tui.library import heads
 from tui.library.header import BadFile, read_header
 from tui.library.info import ModelInfo
-from tui.library.memory import Footprint
+from tui.library.memory import Footprint, rollback_depth
 from tui.library.pairing import require_compatible
 from tui.library.placement import Device, Placement, choose_devices, place_draft, plan
 from tui.monitor.cpu import default_threads
 from tui.monitor.memory import read_memory
+from tui.runner.draft import HEAD, Draft, require_fit
 from tui.runner.events import Event, Loaded, Notice, Pairing
 from tui.runner.hardware import Hardware
 from tui.runner.jobs import CancelToken, reporting
@@ -23,7 +27,13 @@ from tui.runner.kernels import OWN, STOCK
 from tui.settings import Load
 
 if TYPE_CHECKING:
-    from tui.native.model import NativeModel, Options
+    from tui.native.head import NativeHead
+    from tui.native.model import NativeModel
+    from tui.native.weights import Options
+
+_Native_co = TypeVar("_Native_co", bound="NativeModel | NativeHead", covariant=True)
+_Native = TypeVar("_Native", bound="NativeModel | NativeHead")
+_Open = Callable[[Path, "Options", Callable[[float], bool]], _Native]
 
 # llama.cpp's CPU kernels copy these into another layout, as ours do with every type. A mapped file
 # would then be in RAM twice.
@@ -31,11 +41,14 @@ _REPACKED = ("Q4_0", "Q4_K", "Q2_K", "IQ4_NL", "MXFP4")
 
 
 @dataclass(frozen=True)
-class Resident:
-    native: "NativeModel"
+class Resident(Generic[_Native_co]):
+    native: _Native_co
     loaded: Loaded
     placement: Placement
     threads: int
+
+
+ResidentDraft: TypeAlias = Resident["NativeModel | NativeHead"]
 
 
 class Loader:
@@ -45,9 +58,23 @@ class Loader:
 
     def target(
         self, model: ModelInfo, draft: ModelInfo | None, load: Load, cancel: CancelToken
-    ) -> tuple[Resident, str, str]:
+    ) -> tuple[Resident["NativeModel"], str, str]:
         """The model with room left for the draft, its chat template, and its conditions."""
+        from tui.native.model import NativeModel
         from tui.native.runtime import build_id
+
+        def open_target(
+            path: Path, options: "Options", progress: Callable[[float], bool]
+        ) -> NativeModel:
+            # Whatever the draft, since one may be switched on at any time.
+            ready = dataclasses.replace(
+                options,
+                cache_type=load.cache_type,
+                head_layers=model.has_head,
+                hidden=heads.hidden_states(model),
+                rollback=rollback_depth(model),
+            )
+            return NativeModel(path, ready, progress)
 
         devices, ram = self.hardware.survey(load.rpc), read_memory().free
 
@@ -56,7 +83,7 @@ class Loader:
             return plan(model, draft, devices, ram, chosen).target
 
         template = _template_of(model)  # now, since the file may be gone by the first message
-        resident = self.model(model, place, load, load.cache_type, cancel)
+        resident = self._load(model, open_target, place, load, cancel)
         used = [device for device in devices if device.name in resident.placement.layers]
         conditions = f"{build_id()} {load.cache_type} {[device.description for device in used]}"
         if any(device.kind == "remote" for device in used):
@@ -67,7 +94,37 @@ class Loader:
             self._warn(warning)
         return resident, template, conditions
 
-    def draft(self, model: ModelInfo, beside: Pairing, cancel: CancelToken) -> Resident:
+    def draft(self, model: ModelInfo, beside: Pairing, cancel: CancelToken) -> ResidentDraft:
+        """A model of its own, which any thread may load."""
+        from tui.native.model import NativeModel
+
+        return self._beside(model, NativeModel, beside, cancel)
+
+    def head(
+        self, draft: Draft, target: Resident["NativeModel"], beside: Pairing, cancel: CancelToken
+    ) -> ResidentDraft:
+        """Only on the target's thread."""
+        from tui.native.head import NativeHead
+
+        if draft.model:
+            opening = functools.partial(NativeHead.load, target.native)
+            return self._beside(draft.model, opening, beside, cancel)
+        model, placement = target.loaded.model, target.placement
+        require_fit(model, draft)
+        assert model.head
+        native = NativeHead(target.native)
+        on_cpu = placement.offloaded <= 1  # the last layers leave it first, after the output
+        loaded = dataclasses.replace(
+            _as_loaded(model, native, placement, mapped=False),
+            key=HEAD.key,
+            where="inside the target",
+            borrowed_bytes=model.head.size_bytes if on_cpu else 0,
+        )
+        return Resident(native, loaded, placement, target.threads)
+
+    def _beside(
+        self, model: ModelInfo, opening: _Open[_Native], beside: Pairing, cancel: CancelToken
+    ) -> Resident[_Native]:
         target, load = beside.target, beside.load
         if target is None:  # it has been unloaded meanwhile
             raise Cancelled
@@ -78,19 +135,17 @@ class Loader:
             chosen = load if layers is None else replace(load, draft_gpu_layers=layers)
             return place_draft(model, target.n_ctx, devices, chosen)
 
-        return self.model(model, place, load, "f16", cancel)
+        return self._load(model, opening, place, load, cancel)
 
-    def model(
+    def _load(
         self,
         model: ModelInfo,
+        opening: _Open[_Native],
         place: Callable[[int | None], Placement],
         load: Load,
-        cache_type: str,
         cancel: CancelToken,
-    ) -> Resident:
+    ) -> Resident[_Native]:
         """`place` gives the placement for a number of GPU layers, or for the settings with None."""
-        from tui.native.model import NativeModel
-
         cancel.check()
         placement = place(None)
         with reporting(f"Loading {model.label}", self._emit) as report:
@@ -100,9 +155,9 @@ class Loader:
                 return not cancel.is_cancelled()
 
             while True:
-                options = self._options(model, placement, load, cache_type)
+                options = self._options(model, placement, load)
                 try:
-                    native = NativeModel(Path(model.path), options, progress)
+                    native = opening(Path(model.path), options, progress)
                     break
                 except OutOfMemory:
                     if not placement.offloaded:
@@ -112,10 +167,8 @@ class Loader:
         loaded = _as_loaded(model, native, placement, options.mmap)
         return Resident(native, loaded, placement, options.threads)
 
-    def _options(
-        self, model: ModelInfo, placement: Placement, load: Load, cache_type: str
-    ) -> "Options":
-        from tui.native.model import Options
+    def _options(self, model: ModelInfo, placement: Placement, load: Load) -> "Options":
+        from tui.native.weights import Options
 
         # A model larger than the free RAM can still run from a mapped file.
         fits = placement.host_bytes < read_memory().free
@@ -130,7 +183,6 @@ class Loader:
             gpu_layers=placement.offloaded,
             devices=tuple(self.hardware.handle(name) for name in placement.layers),
             split=tuple(placement.layers.values()),
-            cache_type=cache_type,
             mmap=not (repacked and fits),
             own_kernels=own_kernels,
         )
@@ -164,7 +216,7 @@ def _surprises(
 
 
 def _as_loaded(
-    model: ModelInfo, native: "NativeModel", placement: Placement, mapped: bool
+    model: ModelInfo, native: "NativeModel | NativeHead", placement: Placement, mapped: bool
 ) -> Loaded:
     devices: dict[str, int] = {}
     for (device, _), size in native.buffers.items():
@@ -179,4 +231,4 @@ def _as_loaded(
     ram = Footprint(min(weights, model.size_bytes), cache, compute)
     private = ram.total - ram.weights if mapped else ram.total
     kernels = OWN if native.own_kernels else STOCK
-    return Loaded(model, placement.n_ctx, where, ram, devices, private, kernels)
+    return Loaded(model, model.key, placement.n_ctx, where, ram, devices, private, kernels)

@@ -1,20 +1,20 @@
 """The drafts that are in memory."""
 
 from tui.runner.events import Loaded
-from tui.runner.loading import Resident
+from tui.runner.loading import ResidentDraft
 
 
 class Shelf:
     def __init__(self) -> None:
-        self._drafts: dict[str, Resident] = {}  # least recently used first
+        self._drafts: dict[str, ResidentDraft] = {}  # least recently used first
 
-    def put(self, draft: Resident) -> None:
-        self._drafts[draft.loaded.model.key] = draft
+    def put(self, draft: ResidentDraft) -> None:
+        self._drafts[draft.loaded.key] = draft
 
     def has(self, key: str) -> bool:
         return key in self._drafts
 
-    def take_up(self, key: str) -> Resident | None:
+    def take_up(self, key: str) -> ResidentDraft | None:
         if key in self._drafts:
             self._drafts[key] = self._drafts.pop(key)
         return self._drafts.get(key)
@@ -24,9 +24,9 @@ class Shelf:
 
     def trim(self, budget: int, keep: set[str]) -> list[str]:
         """Free the drafts that have been idle longest, until the rest fit. Gives their keys."""
-        idle = [loaded for loaded in self.listing() if loaded.model.key not in keep]
+        idle = [loaded for loaded in self.listing() if loaded.key not in keep]
         freed = []
         while idle and sum(d.ram.total + sum(d.devices.values()) for d in idle) >= budget:
-            freed.append(idle.pop(0).model.key)
+            freed.append(idle.pop(0).key)
             self._drafts.pop(freed[-1]).native.close()
         return freed

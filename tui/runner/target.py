@@ -11,18 +11,17 @@ from msgspec.structs import replace
 
 from tui import files, text
 from tui.engine import probe
-from tui.engine.calibration import Audition, Calibration, audition, calibrate
+from tui.engine.calibration import Calibration, calibrate
 from tui.engine.costs import CostCurve
-from tui.engine.drafters.lookup import Lookup
-from tui.engine.drafters.model import ModelDrafter
 from tui.engine.loop import Decoder
 from tui.engine.odds import Odds
 from tui.engine.planner import Planner
+from tui.engine.worth import Snapshots
 from tui.errors import OutOfMemory
 from tui.prompt.builder import PromptBuilder
 from tui.prompt.template import ChatTemplate, Sandbox
 from tui.runner.jobs import CancelToken
-from tui.runner.loading import Resident
+from tui.runner.loading import Resident, ResidentDraft
 from tui.settings import MAX_WIDTH, Speculation
 
 if TYPE_CHECKING:
@@ -30,8 +29,6 @@ if TYPE_CHECKING:
 
 _MAX_TEMPLATE_BYTES = 1 << 20
 _QUICK_PROBE_SECONDS = 1.0
-# A draft that was timed on a busy machine would seem too dear to ask, and never be timed again.
-_TIMINGS = 3
 _CORRECTION_KEPT = 0.5  # of what live timings say about the calibration, for the next start
 
 
@@ -39,7 +36,12 @@ class Target:
     """Everything here runs on the engine's thread."""
 
     def __init__(
-        self, resident: Resident, template: str, conditions: str, cache: Path, sandbox: Sandbox
+        self,
+        resident: Resident["NativeModel"],
+        template: str,
+        conditions: str,
+        cache: Path,
+        sandbox: Sandbox,
     ) -> None:
         """`conditions` names whatever else moves speed or rounding: the build, the devices."""
         self.resident = resident
@@ -50,21 +52,20 @@ class Target:
         self._sandbox = sandbox
         self._cache = cache / "measurements"
         self._conditions = (conditions, platform.node(), platform.machine())
-        self._lookup = Lookup()
-        self._drafters: dict[str, ModelDrafter] = {}
-        self._pair: tuple[Path, Audition] | None = None
         self._prompts: tuple[str | None, PromptBuilder] | None = None
         self._probe: tuple[NativeModel, probe.Probe] | None = None
         self.calibration: Calibration | None = None
-        self._adopt(files.read_cache(self._file(), Calibration))
+        self._adopt(files.read_cache(self.file(), Calibration))
 
-    def _file(self, *others: Resident) -> Path:
-        facts: list[object] = [self._conditions]
-        for resident in (self.resident, *others):
+    def file(self, *drafts: ResidentDraft) -> Path:
+        """Where its measurements are kept, alone or with a draft."""
+        options = self.native.options
+        facts: list[object] = [self._conditions, options.hidden, options.rollback]
+        for resident in (self.resident, *drafts):
             placed = resident.placement
             # A context too short for the long probe must not vouch for a longer one.
             facts += (
-                resident.loaded.model.key,
+                resident.loaded.key,
                 placed.layers,
                 resident.threads,
                 resident.loaded.kernels,
@@ -76,9 +77,11 @@ class Target:
         if calibration and 1 in calibration.seconds and min(calibration.seconds.values()) > 0:
             self.calibration = calibration
             self.planner.costs = CostCurve(calibration.seconds)
-            self.planner.snapshot_seconds = calibration.snapshot_seconds
+            if not calibration.rolls_back:
+                self.native.rollback = 0
+            if (snapshot := calibration.snapshot_seconds) is not None:
+                self.planner.snapshots = Snapshots(snapshot, self.native.rollback)
             self.decoder.exact_widths = calibration.exact or (1,)
-            self._pair = None
 
     def calibrate(self, cancel: CancelToken) -> None:
         """Time a few passes. If the exact widths are certain or quickly probed, find them too."""
@@ -90,7 +93,7 @@ class Target:
             self._set_exact(tuple(range(1, min(MAX_WIDTH, self.native.batch) + 1)))
         elif probe.expected_seconds(calibration.seconds) < _QUICK_PROBE_SECONDS:
             self.probe(cancel)
-        files.write_cache(self._file(), self.calibration)
+        files.write_cache(self.file(), self.calibration)
 
     def _set_exact(self, widths: tuple[int, ...]) -> None:
         assert self.calibration
@@ -131,7 +134,7 @@ class Target:
                 self._set_exact(probe.Probe(self.native, self.native.vocab, seconds).run(progress))
             finally:
                 self.native.truncate(0)
-        files.write_cache(self._file(), self.calibration)
+        files.write_cache(self.file(), self.calibration)
 
     def _end_probe(self) -> None:
         if self._probe:
@@ -180,69 +183,7 @@ class Target:
     def is_exact(self, speculation: Speculation) -> bool:
         return set(self.widths(speculation)) <= set(self.decoder.exact_widths)
 
-    def use(self, speculate: bool, draft: Resident | None, speculation: Speculation) -> None:
-        """Set who guesses. It is safe between two rounds."""
-        planner = self.planner
-        speculate = speculate and not self.why_plain(speculation)
-        planner.widths = self.widths(speculation) if speculate else (1,)
-        planner.fixed = speculation.draft_tokens
-        planner.lookup = self._lookup if speculate and (speculation.lookup or not draft) else None
-        planner.draft = None
-        if not speculate or self.calibration is None:
-            return
-        file = self._file(draft) if draft else self._file().with_suffix(".lookup.json")
-        if self._pair is None or self._pair[0] != file:
-            known = files.read_cache(file, Audition)
-            if known is None or (draft and known.times < _TIMINGS):
-                known = self._try_out(draft, self.calibration, known)
-            self._pair, planner.odds = (file, known), Odds(known.learned)
-            planner.odds.forgive(known.first_opinion)
-            self._remember_pair()
-        if draft:
-            key = draft.loaded.model.key
-            if key not in self._drafters:
-                costs = CostCurve(self._pair[1].seconds)
-                self._drafters[key] = ModelDrafter(draft.native, self.native.n_vocab, costs)
-                draft.native.truncate(0)
-            planner.draft = self._drafters[key]
-
-    def _try_out(
-        self, draft: Resident | None, calibration: Calibration, known: Audition | None
-    ) -> Audition:
-        if draft is None:
-            return Audition({}, {}, {})
-        self.drop(draft.loaded.model.key)
-        timed, agreement = audition(draft.native, calibration)
-        seconds = {width: s / self.planner.costs.slowdown for width, s in timed.items()}
-        if known:
-            least = {width: min(s, known.seconds.get(width, s)) for width, s in seconds.items()}
-            return replace(known, seconds=least, times=known.times + 1)
-        odds = Odds()
-        odds.reassess(agreement)
-        return Audition(seconds, odds.learned, odds.learned)
-
-    def drop(self, draft_key: str) -> None:
-        """Forget what a draft has read."""
-        self._drafters.pop(draft_key, None)
-
-    def start_trial(
-        self, draft: Resident | None, speculate: bool, speculation: Speculation
-    ) -> None:
-        """`use`, with drafters that have read and learned nothing, and will keep nothing."""
-        self._drafters.clear()
-        self._lookup = Lookup()
-        self.use(speculate, draft, speculation)
-        if self._pair:
-            self.planner.odds, self._pair = Odds(self._pair[1].first_opinion), None
-
-    def _remember_pair(self) -> None:
-        if self._pair:
-            file, known = self._pair
-            files.write_cache(file, replace(known, learned=self.planner.odds.learned))
-
-    def remember(self) -> None:
-        """Keep what the last reply taught."""
-        self._remember_pair()
-        if self.calibration and self._pair:
+    def remember_costs(self) -> None:
+        if self.calibration:
             seconds = self.planner.costs.corrected(_CORRECTION_KEPT)
-            files.write_cache(self._file(), replace(self.calibration, seconds=seconds))
+            files.write_cache(self.file(), replace(self.calibration, seconds=seconds))

@@ -21,6 +21,7 @@ from tui.session.writer import Window, Writer
 from tui.settings import MAX_MESSAGE_BYTES
 from tui.stats import Stats
 from tui.store.chat import Chat
+from tui.store.chats import Chats
 from tui.store.journal import Place
 from tui.store.message import Message
 from tui.store.tree import Tree
@@ -48,6 +49,7 @@ class Conversation:
         work: Work,
         runner: Runner,
         autosave: Autosave,
+        chats: Chats,
         outbox: Outbox,
         preferences: Preferences,
         target: Callable[[], ModelInfo],
@@ -57,6 +59,7 @@ class Conversation:
         self._work = work
         self._runner = runner
         self._autosave = autosave
+        self._chats = chats
         self._outbox = outbox
         self._preferences = preferences
         self._require_target = target
@@ -184,7 +187,9 @@ class Conversation:
         chat = replace(
             self._chat, title=title, system=settings.system, tree=tree, updated=time.time()
         )
-        writer = Writer(self._work, self._autosave, chat, settings, self._window, appends)
+        writer = Writer(
+            self._work, self._autosave, self._chats, chat, settings, self._window, appends
+        )
         job = self._runner.submit(writer.run)
         self._turn = _Turn(writer, job, self._work.spawn(self._follow(writer, job)))
         self._preferences.remember_edits()  # they go with the chat that --continue opens

@@ -7,8 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from tui.errors import Cancelled, DeckError, explain
 from tui.hub.starters import suggest_draft
 from tui.library.info import ModelInfo
-from tui.library.pairing import require_compatible
-from tui.runner.draft import OFF, Draft, DraftModel
+from tui.runner.draft import OFF, Draft, DraftModel, has_weights, require_fit
 from tui.runner.engine import Engine
 from tui.runner.events import Notice
 from tui.runner.runner import Runner
@@ -45,8 +44,8 @@ class Drafting:
     async def choose(self, draft: Draft) -> None:
         """A reply in progress carries on, and switches between two rounds."""
         target = self._target()
-        if (model := draft.model) and draft not in self._library.listing.choices:
-            await background(lambda: require_compatible(target, model))
+        if draft not in self._library.listing.choices:
+            await background(lambda: require_fit(target, draft))
             self._library.judge(target, draft)
         undo = self._preferences.choose_draft(draft)
         self._undo = self._undo or undo
@@ -93,7 +92,7 @@ class Drafting:
         runner, result, asked = self._runner, self._work.result, self._preferences.asked
         draft, speculation = asked.draft, asked.settings.speculation
         try:
-            if draft.model and not runner.pairing.holds(draft):
+            if draft.model and not draft.model.is_head and not runner.pairing.holds(draft):
                 await result(runner.preload(draft.model))
             await result(
                 runner.submit(
@@ -115,7 +114,7 @@ class Drafting:
 
     def failed(self, draft: Draft | None, error: BaseException) -> None:
         _log.warning("a draft failed", exc_info=error)
-        if draft and draft.model and (loaded := self._runner.pairing.target):
+        if draft and has_weights(draft) and (loaded := self._runner.pairing.target):
             self._failed.add((loaded.model.key, draft.key))
         self._work.emit(Notice(f"The draft is not used. {explain(error)}", "error"))
 

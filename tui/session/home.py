@@ -4,7 +4,7 @@ import contextlib
 import functools
 from pathlib import Path
 
-from tui import layers, settings
+from tui import layers
 from tui.errors import DeckError
 from tui.hub.owned import Owned
 from tui.layers import Layer
@@ -54,7 +54,9 @@ class Home:
             return profile, saved, saved
         if "target" in self.config_layer or state.target is None:
             return None, {}, {}
-        last = {"target": state.target, "draft": state.drafts.get(state.target, settings.LOOKUP)}
+        last = {"target": state.target}
+        if state.target in state.drafts:
+            last["draft"] = state.drafts[state.target]
         if state.profile in self.profiles.names():
             with contextlib.suppress(DeckError):
                 saved = self.profiles.load(state.profile)

@@ -9,7 +9,7 @@ from tui.errors import DeckError
 from tui.layers import Layer
 from tui.library.catalog import NotOnDisk
 from tui.library.info import ModelInfo
-from tui.runner.draft import BUILT_IN
+from tui.runner.draft import BUILT_IN, DraftModel, require_fit
 from tui.session.home import Home
 from tui.store.chat import Chat
 from tui.store.state import State
@@ -48,11 +48,7 @@ def for_app(
         if profile is not None:
             raise
         launch.notices.append(str(error))
-    target, draft = (_check(home, flags.get(key)) for key in ("target", "draft"))
-    if target and draft:
-        from tui.library.pairing import require_compatible
-
-        require_compatible(target, draft)
+    _check_pair(home, flags.get("target"), flags.get("draft"))
     if resume:
         state = home.state.read()
         launch.edits = _unsaved(state, flags)
@@ -81,12 +77,21 @@ def _unsaved(state: State, flags: Layer) -> dict[str, Any]:
     return {}
 
 
-def _check(home: Home, name: str | None) -> ModelInfo | None:
+def _check_pair(home: Home, target_name: str | None, draft_name: str | None) -> None:
+    if target := _on_disk(home, target_name):
+        target.require_usable()
+    model = _on_disk(home, draft_name)
+    if model and not model.can_draft:
+        model.require_usable()
+    draft = DraftModel(model) if model else BUILT_IN.get(draft_name or "")
+    if target and draft:
+        require_fit(target, draft)
+
+
+def _on_disk(home: Home, name: str | None) -> ModelInfo | None:
     if name is None or name in BUILT_IN:
         return None
     try:
-        model = home.catalog.find(name)
+        return home.catalog.find(name)
     except NotOnDisk:
         return None  # the app fetches it
-    model.require_usable()
-    return model

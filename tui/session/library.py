@@ -12,7 +12,8 @@ from tui.bench import results
 from tui.errors import DeckError
 from tui.hub.transfer import Transfer
 from tui.library.info import ModelInfo
-from tui.runner.draft import BUILT_IN, Draft, DraftModel
+from tui.library.pairing import Verdict
+from tui.runner.draft import BUILT_IN, LOOKUP, Draft, DraftModel, usual_draft
 from tui.runner.events import Finished, Progress
 from tui.session.fetch import fetch, find_model
 from tui.session.home import Home
@@ -32,6 +33,8 @@ class Library:
         self._listed = listed
         self._target: ModelInfo | None = None
         self._outsiders: dict[str, ModelInfo] = {}  # drafts that were named by path, by key
+        self._scanned = False
+        self._places: dict[str, int] = {}  # of this target's drafts in the list, by path
         self._scanning, self._judging = Latest(work), Latest(work)
         self._transfers: list[Transfer] = []
 
@@ -62,6 +65,7 @@ class Library:
             models = await background(read)
         finally:
             self._show(replace(self.listing, scanning=False))
+        self._scanned = True
         self._show(replace(self.listing, models=models))
         self.judge(self._target)
 
@@ -70,21 +74,24 @@ class Library:
         if draft and draft.model:
             self._outsiders[draft.key] = draft.model
         if target != self._target:
-            self._target = target
-            self._show(replace(self.listing, verdicts=(), speedups={}))
+            self._target, self._places = target, {}
+            has_head = bool(target and target.has_head)
+            self._show(replace(self.listing, has_head=has_head, verdicts=(), speedups={}))
         if self._listed:
             self._judging.run(self._judge)
 
     async def _judge(self) -> None:
         target, models, state = self._target, self.listing.models, self._home.state
-        outsiders = dict(self._outsiders)
+        outsiders, complete = dict(self._outsiders), self._scanned
 
         def compare() -> Listing:
             listed = {model.key for model in models}
             others = [m for key, m in outsiders.items() if key not in listed]
             known = [*models, *(m for m in others if files.exists(Path(m.path)))]
-            drafts = BUILT_IN | {m.path: DraftModel(m) for m in known if m.usable}
-            last = {
+            drafts = BUILT_IN | {m.path: DraftModel(m) for m in known if m.can_draft}
+            heads = [model for model in known if model.is_head]
+            usual = {model.path: usual_draft(model, heads) for model in known if model.coupling}
+            last = usual | {
                 path: drafts[name] for path, name in state.read().drafts.items() if name in drafts
             }
             if target is None:
@@ -94,7 +101,21 @@ class Library:
             return Listing(verdicts=verdicts, speedups=speedups, last_drafts=last)
 
         judged = await background(compare)
-        self._show(replace(judged, models=self.listing.models, scanning=self.listing.scanning))
+        verdicts = self._in_their_places(judged.verdicts) if complete else judged.verdicts
+        self._show(
+            replace(
+                self.listing,
+                verdicts=verdicts,
+                speedups=judged.speedups,
+                last_drafts=judged.last_drafts,
+            )
+        )
+
+    def _in_their_places(self, verdicts: Sequence[Verdict]) -> tuple[Verdict, ...]:
+        """A draft keeps its digit while the target stays, whatever a race or a download brings."""
+        for verdict in verdicts:
+            self._places.setdefault(verdict.model.path, len(self._places))
+        return tuple(sorted(verdicts, key=lambda v: (not v.compatible, self._places[v.model.path])))
 
     async def find(self, name: str, stored: bool = False) -> ModelInfo:
         """It is fetched if need be. A `stored` name's file may have moved since."""
@@ -102,6 +123,11 @@ class Library:
 
     async def find_draft(self, name: str, stored: bool = False) -> Draft:
         return BUILT_IN.get(name) or DraftModel(await self.find(name, stored))
+
+    async def usual_draft(self, target: ModelInfo) -> Draft:
+        if target.coupling is None:
+            return LOOKUP
+        return await background(lambda: usual_draft(target, self._home.catalog.scan()))
 
     async def on_disk(self, name: str) -> Draft | None:
         """What a stored name stands for, if that takes no download."""

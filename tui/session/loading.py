@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, Literal
 
-from tui import layers, settings
+from tui import layers
 from tui.errors import Cancelled, DeckError
 from tui.hub.starters import Starter
 from tui.layers import Layer
@@ -112,15 +112,16 @@ class Loading:
                 f"draftdeck stopped unexpectedly with {model.label} last time, so it was not "
                 f"loaded. Choose it in the library to try again. The log is {self._home.paths.log}"
             )
-        usual = settings.LOOKUP if profile else state.drafts.get(model.path, settings.LOOKUP)
-        draft = await self._optional(self._library.find_draft(named.draft or usual, stored=True))
+        usual = await self._library.usual_draft(model)
+        name = named.draft or (None if profile else state.drafts.get(model.path))
+        draft = await self._optional(self._library.find_draft(name, stored=True)) if name else usual
         if profile:
-            profile = Profile(profile.name, profile.saved, await self._found(profile.saved))
+            profile = Profile(profile.name, profile.saved, await self._found(profile.saved, usual))
         await self._load(model, draft, layer, profile, switching)
 
-    async def _found(self, saved: Layer) -> dict[str, str]:
+    async def _found(self, saved: Layer, usual: Draft) -> dict[str, str]:
         named = layers.build(self._home.config_layer, saved)
-        names = {"target": named.target or "", "draft": named.draft or settings.LOOKUP}
+        names = {"target": named.target or "", "draft": named.draft or usual.setting}
         found = {key: await self._library.on_disk(name) for key, name in names.items()}
         return {key: model.setting for key, model in found.items() if model}
 
@@ -150,8 +151,10 @@ class Loading:
     async def _choose(self, model: ModelInfo, draft: Draft | None) -> None:
         if draft is None:
             state = await background(self._home.state.read)
-            draft = await self._library.on_disk(state.drafts.get(model.path, settings.LOOKUP))
-        await self._load(model, draft or LOOKUP, self._layer_at_request, self._preferences.profile)
+            last = state.drafts.get(model.path)
+            draft = await self._library.on_disk(last) if last else None
+        draft = draft or await self._library.usual_draft(model)
+        await self._load(model, draft, self._layer_at_request, self._preferences.profile)
 
     def start_with(self, pair: Starter) -> asyncio.Task[None]:
         async def fetch_draft() -> Draft:

@@ -1,8 +1,6 @@
 """Finding the best draft by a race."""
 
 import asyncio
-import contextlib
-import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -25,7 +23,8 @@ from tui.stats import Stats
 from tui.store.state import StateFile
 
 _TOKENS = 64
-_MOST_RUNS, _ENOUGH_SECONDS = 5, 10  # one run of short replies would measure only noise
+_QUICK_RUNS, _QUICK_SECONDS = 5, 10  # short replies are so noisy that they get these in any case
+_MOST_RUNS, _MOST_SECONDS = 12, 60  # while it is unclear
 
 
 class Racing:
@@ -48,8 +47,8 @@ class Racing:
     def workloads(self) -> dict[str, list[suite.Case]]:
         return suite.workloads(as_turns(self._snapshot().chat.messages))
 
-    def find_best(self, workload: str = "") -> asyncio.Task[list[Lap]]:
-        """Race every draft that is no larger than the target, for some seconds."""
+    def find_best(self, workload: str = "") -> asyncio.Task[Race]:
+        """Race every draft that is no larger than the target, until one leads or time is up."""
         now = self._snapshot()
         if now.writing or now.preparing or now.target is None:
             raise DeckError("The model is busy. Race when it has finished, or stop it first.")
@@ -67,10 +66,12 @@ class Racing:
             _MOST_RUNS,
             cold=False,
         )
-        return self.run(Race(workload, course), _ENOUGH_SECONDS)
+        return self.run(Race(workload, course), _is_decided)
 
-    def run(self, start: Race, enough_seconds: float = math.inf) -> asyncio.Task[list[Lap]]:
-        """No further run begins after `enough_seconds`. The results are kept beside each draft."""
+    def run(
+        self, start: Race, is_decided: Callable[[Race, float], bool] = lambda race, seconds: False
+    ) -> asyncio.Task[Race]:
+        """The results are kept beside each draft."""
         course = start.course
 
         def show(now: Race) -> None:
@@ -78,27 +79,27 @@ class Racing:
                 self.race = now
                 self._work.next_frame()
 
-        def measure(engine: Engine, cancel: CancelToken) -> list[Lap]:
-            laps: list[Lap] = []
-            deadline = time.monotonic() + enough_seconds
+        def measure(engine: Engine, cancel: CancelToken) -> Race:
+            now, started = start, time.monotonic()
 
             def live(draft: Draft, stats: Stats) -> None:
-                self._work.call(show, replace(start, laps=tuple(laps), live=(draft, stats)))
+                self._work.call(show, replace(now, live=(draft, stats)))
 
-            with contextlib.closing(race(engine, course, cancel, live)) as running:
-                for lap in running:
-                    laps.append(lap)
-                    self._work.call(self._work.emit, Lapped(lap))
-                    if len(laps) % course.laps_a_run == 0 and time.monotonic() > deadline:
-                        break
-            results.keep(self._state, engine.target.resident.loaded.model, laps)
-            return laps
+            def decided() -> bool:
+                return is_decided(now, time.monotonic() - started)
 
-        async def follow() -> list[Lap]:
-            laps = await self._work.result(self._runner.submit(measure))
-            show(replace(start, laps=tuple(laps), finished=True))
+            for event in race(engine, course, cancel, live, decided):
+                now = now.after(event)
+                if isinstance(event, Lap):
+                    self._work.call(self._work.emit, Lapped(event))
+            results.keep(self._state, engine.target.resident.loaded.model, now.laps)
+            return replace(now, finished=True)
+
+        async def follow() -> Race:
+            finished = await self._work.result(self._runner.submit(measure))
+            show(finished)
             self._library.judge(self._snapshot().target)
-            return laps
+            return finished
 
         self.race = start
         return self._running.run(follow)
@@ -107,3 +108,10 @@ class Racing:
         self.race = None
         self._running.cancel()
         self._work.changed()
+
+
+def _is_decided(race: Race, seconds: float) -> bool:
+    runs, outcome = len(race.laps) // race.laps_a_run, race.outcome
+    if runs < _QUICK_RUNS and seconds < _QUICK_SECONDS:
+        return False
+    return outcome is None or outcome.is_clear or seconds > _MOST_SECONDS

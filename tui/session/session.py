@@ -58,6 +58,7 @@ class Session:
             work,
             runner,
             self._autosave,
+            self.home.chats,
             self.outbox,
             self.preferences,
             self.target,

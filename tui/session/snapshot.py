@@ -1,16 +1,17 @@
 """Everything that a front end may show, as values that never change."""
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from tui.bench.race import Course, Lap
+from tui.bench.race import Course, Dropout, Lap
 from tui.bench.results import Speedups
+from tui.bench.score import Outcome, outcome
 from tui.engine.events import Reading
 from tui.library.info import ModelInfo
 from tui.library.pairing import Verdict
 from tui.library.placement import Device
 from tui.monitor.readings import Readings
-from tui.runner.draft import LOOKUP, OFF, Draft, DraftModel
+from tui.runner.draft import HEAD, LOOKUP, OFF, Draft, DraftModel
 from tui.runner.events import Pairing, Progress
 from tui.runner.room import Room
 from tui.settings import Config
@@ -37,6 +38,7 @@ class Listing:
 
     models: tuple[ModelInfo, ...] = ()
     scanning: bool = False
+    has_head: bool = False  # the target does, in its own file
     verdicts: tuple[Verdict, ...] = ()
     speedups: Speedups = field(default_factory=dict)
     last_drafts: dict[str, Draft] = field(default_factory=dict)  # by a target's path
@@ -44,7 +46,8 @@ class Listing:
     @functools.cached_property
     def choices(self) -> tuple[Draft, ...]:
         """The drafts in the order of their digits."""
-        return (OFF, LOOKUP, *(DraftModel(v.model) for v in self.verdicts if v.compatible))
+        built_in = (OFF, LOOKUP, HEAD) if self.has_head else (OFF, LOOKUP)
+        return (*built_in, *(DraftModel(v.model) for v in self.verdicts if v.compatible))
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Writing:
 
     reading: Reading | None = None
     stats: Stats | None = None  # from the first token on
+    resting: bool = False  # the draft isn't being asked
 
 
 @dataclass(frozen=True)
@@ -60,14 +64,29 @@ class Race:
     workload: str
     course: Course
     laps: tuple[Lap, ...] = ()
+    dropouts: tuple[Dropout, ...] = ()  # their laps are left out
     live: tuple[Draft, Stats] | None = None
     finished: bool = False
+
+    @property
+    def laps_a_run(self) -> int:
+        return len(self.course.cases) * (len(self.course.drafts) - len(self.dropouts))
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return outcome(self.laps, self.course.drafts)
+
+    def after(self, event: Lap | Dropout) -> "Race":
+        if isinstance(event, Lap):
+            return replace(self, laps=(*self.laps, event))
+        laps = tuple(lap for lap in self.laps if lap.draft != event.draft)
+        return replace(self, laps=laps, dropouts=(*self.dropouts, event))
 
 
 @dataclass(frozen=True)
 class Sample:
     speed: float
-    acceptance: float | None
+    acceptance: float | None  # since the sample before
     switched: bool  # the draft differs from the sample before
 
 

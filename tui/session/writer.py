@@ -16,10 +16,12 @@ from tui.runner.events import Notice
 from tui.runner.jobs import CancelToken
 from tui.runner.reply import Request, seeded
 from tui.session.autosave import Autosave
+from tui.session.recall import recalled
 from tui.session.snapshot import Writing
 from tui.session.work import Work
 from tui.settings import Settings
 from tui.store.chat import Chat
+from tui.store.chats import Chats
 from tui.store.message import Details, Message, Span, new_key
 
 
@@ -51,6 +53,7 @@ class Writer:
         self,
         work: Work,
         autosave: Autosave,
+        chats: Chats,
         chat: Chat,
         settings: Settings,
         window: Window,
@@ -63,6 +66,7 @@ class Writer:
         self.kept = False
         self._work = work
         self._autosave = autosave
+        self._chats = chats
         self._appends = appends
         self._last = chat.messages[-1]
         self._earlier = self._last if self._last.role == "assistant" else Message("assistant", ())
@@ -91,10 +95,10 @@ class Writer:
                 self.writing = Writing(reading=event)
             elif self.writing.stats or event.stats.stop_reason != "cancelled":
                 self._extend(event, loaded.model.label, engine.pairing.draft.label)
-                self.writing = Writing(stats=self._reply.details.stats)
+                self.writing = Writing(stats=self._reply.details.stats, resting=event.resting)
             self._work.next_frame()
 
-        engine.write(prompt, self._settings, listen, cancel)
+        engine.write(prompt, self._settings, listen, cancel, recalled(self._chats, self.chat))
 
     def _keep(self, *changed: Message) -> None:
         if not self.kept and self._last.role == "user":

@@ -94,6 +94,13 @@ class Chats:
                 WHERE role = 'user' AND length(content) < 20000 ORDER BY id DESC LIMIT ?"""
             return [_from_row(*row) for row in db.execute(query, (count,))][::-1]
 
+    def recent_replies(self, outside: str, count: int, length: int) -> list[str]:
+        """How the latest replies begin, newest first, but for those of the chat with this key."""
+        with self._transaction() as db:
+            query = """SELECT substr(content, 1, ?) FROM messages WHERE role = 'assistant'
+                AND chat NOT IN (SELECT id FROM chats WHERE key = ?) ORDER BY id DESC LIMIT ?"""
+            return [row[0] for row in db.execute(query, (length, outside, count))]
+
     def rename(self, chat_id: int, title: str) -> None:
         if not title.strip():
             raise DeckError("A chat's title can't be empty.")

@@ -1,114 +1,136 @@
 """Guessing with a small model."""
 
-import bisect
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tui.engine.cache import Cache, shared_prefix
-from tui.engine.costs import CostCurve
-from tui.engine.drafters.protocol import Proposal
+from tui.engine.costs import Meter
+from tui.engine.drafters.protocol import DRAFT, Cost, Drafter, Proposal, graded
+from tui.engine.hidden import HiddenStates
 from tui.engine.model import Logits, Model
 from tui.engine.sampling import Sampler
 from tui.settings import MAX_WIDTH, Sampling
 
-_CONFIDENCE_GRADES = (0.15, 0.25, 0.35, 0.45, 0.6, 0.75, 0.88, 0.96, 0.99)
-_SMALLEST_WINDOW = 64
+_SMALLEST_WINDOW = 16
+_NEAR = 8  # this many unread tokens ride along with a guess, and are no backlog
+_GROWTH = 3  # a window is read anew once one this many times as long can be had, or the whole text
 
 
-class ModelDrafter:
-    """The draft reads the text's first token and then everything from `_skipped` tokens later.
+class ModelDrafter(Drafter):
+    """The draft reads the text's first token and then everything from `skipped` tokens later.
 
     That window lets a draft join a long chat at once, or one that is longer than its own context.
     """
 
-    def __init__(
-        self,
-        model: Model,
-        target_vocabulary: int,
-        costs: CostCurve,
-        clock: Callable[[], float] = time.perf_counter,
-    ) -> None:
-        self.costs = costs
-        self.slowdown = 1.0  # the target's, which sees the machine's load even while we rest
+    source = DRAFT
+
+    def __init__(self, model: Model, target_vocabulary: int, meter: Meter) -> None:
+        self.skipped = 0
+        self._meter = meter
         self._cache = Cache(model)
         self._vocabulary = min(model.n_vocab, target_vocabulary)
-        self._clock = clock
         self._sampler = Sampler(Sampling(temperature=0), 0)
-        self._skipped = 0
-        self._settled = 0  # tokens of the cache that can't be this round's guesses
+        self._tokens: list[int] = []
+        self._settled = 0  # the text's length without this round's guesses
+        self._rows: Logits | None = None  # the logits after the cache's last tokens
 
-    def begin(self, tokens: list[int], sampler: Sampler) -> None:
+    def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
         self._sampler = sampler
         self._cache.unmark()
         self._settled = 0
-        if self._skipped >= len(tokens) - 1:
-            self._skipped = 0
+        if self.skipped >= len(tokens) - 1:
+            self._restart(0)
         self.commit(tokens)
-        if self._skipped and len(self._cache) < _SMALLEST_WINDOW:  # it was another text's window
-            self._cache.rewind(0)
-            self._skipped, self._settled = 0, len(tokens)
+        if self.skipped and len(self._cache) < _SMALLEST_WINDOW:  # it was another text's window
+            self._restart(0)
 
     def commit(self, tokens: list[int]) -> None:
-        cache, start = self._cache, min(self._settled, len(self._cache))
-        held = shared_prefix(cache.tokens[start:], self._view(tokens, start, len(cache)))
-        cache.rewind(min(start + held, len(tokens) - self._skipped - 1))
-        self._settled = len(tokens) - self._skipped
+        self._cache.rewind(min(self._held(tokens), len(tokens) - self.skipped - 1))
+        self._tokens, self._settled, self._rows = tokens, len(tokens), None
 
-    def backlog(self, tokens: list[int]) -> int:
-        """How many tokens the draft has to read before it can guess."""
-        return len(tokens) - self._skipped - len(self._cache)
+    def _held(self, tokens: list[int]) -> int:
+        """How much of the cache agrees with this text."""
+        cache = self._cache
+        start = min(max(self._settled - self.skipped, 0), len(cache))
+        return start + shared_prefix(cache.tokens[start:], self._view(tokens, start, len(cache)))
 
-    def cost(self, width: int) -> float:
-        return self.costs(width) * self.slowdown
+    def _restart(self, skipped: int) -> None:
+        self._cache.rewind(0)
+        self.skipped, self._rows = skipped, None
 
-    def skip_ahead(self, tokens: list[int], window: int) -> None:
-        """Start afresh near the end if more than `window` tokens are unread, or they won't fit."""
-        n_ctx = self._cache.model.n_ctx
-        if self.backlog(tokens) > window or len(tokens) - self._skipped >= n_ctx:
-            self._cache.rewind(0)
-            self._skipped = max(len(tokens) - min(window, n_ctx // 2), 0)
-            self._settled = len(tokens) - self._skipped
+    def _window(self, allowance: float) -> int:
+        """How many tokens to skip, if reading may take this long."""
+        length, n_ctx = self._settled, self._cache.model.n_ctx
+        affordable = max(self._meter.tokens_in(allowance), _SMALLEST_WINDOW)
+        fresh = min(affordable, length if length < n_ctx * 3 // 4 else n_ctx // 2)
+        window = length - self.skipped
+        too_much = window - len(self._cache) > affordable + _NEAR or window >= n_ctx
+        outgrown = self.skipped and (fresh == length or fresh >= _GROWTH * window)
+        return max(length - fresh, 0) if too_much or outgrown else self.skipped
 
-    def read(self, tokens: list[int], count: int) -> None:
-        """Work off `count` tokens of the backlog."""
-        end = len(self._cache) + count
-        while (start := len(self._cache)) < end:
-            self._feed(self._view(tokens, start, min(end, start + self._cache.model.batch)), 0)
+    def backlog(self, allowance: float) -> float:
+        skipped = self._window(allowance)
+        unread = self._settled - skipped - (len(self._cache) if skipped == self.skipped else 0)
+        return self._meter.reading(unread) if unread > _NEAR else 0.0
 
-    def propose(self, tokens: list[int]) -> Proposal | None:
-        cache, length = self._cache, len(tokens) - self._skipped
+    def catch_up(self, allowance: float, seconds: float) -> bool:
+        if (skipped := self._window(allowance)) != self.skipped:
+            self._restart(skipped)
+        cache, whole = self._cache, self._settled - self.skipped
+        if whole - len(cache) <= _NEAR:
+            return True
+        end = min(whole - 1, len(cache) + max(self._meter.tokens_in(seconds), _SMALLEST_WINDOW))
+        while (start := len(cache)) < end:
+            self._feed(self._view(self._tokens, start, min(end, start + cache.model.batch)), 0)
+        return whole - end <= _NEAR
+
+    def cost(self, tokens: list[int]) -> Cost:
+        costs, length = self._meter.costs, len(tokens) - self.skipped
+        # A recurrent draft would pay for tokens that it has to take back with a snapshot.
+        extra = (costs(4) - costs(1)) / 3 if self._cache.model.rewindable else costs(1)
+        if self._row(tokens) is not None:
+            return Cost(0.0, costs(1), extra)
+        unread = self._settled - self.skipped - len(self._cache)
+        width = length - self._held(tokens) - (unread - 1 if unread > _NEAR else 0)
+        return Cost(costs(max(width, 1)), costs(1), extra)
+
+    def _row(self, tokens: list[int]) -> Logits | None:
+        """The logits after this text, if the last pass has looked that far ahead."""
+        length = len(tokens) - self.skipped
+        back = len(self._cache) - length
+        if self._rows is None or not 0 <= back < len(self._rows) or self._held(tokens) < length:
+            return None
+        return self._rows[-1 - back]  # type: ignore[no-any-return]
+
+    def propose(self, tokens: list[int], ahead: Sequence[int] = ()) -> Proposal | None:
+        cache, length = self._cache, len(tokens) - self.skipped
         if length > cache.model.n_ctx:
             return None
-        cache.rewind(length - 1)
-        self.read(tokens, max(self.backlog(tokens) - cache.model.batch, 0))
-        if len(cache) <= self._settled < length:
-            cache.mark()
-        return self._proposal(self._feed(self._view(tokens, len(cache), length), 1)[0], tokens)
-
-    def audition(self, tokens: list[int], count: int) -> list[Proposal]:
-        """What the draft would have guessed for each of the last `count` tokens, in one pass."""
-        count = min(count, MAX_WIDTH, self._cache.model.batch, self.backlog(tokens) - 1)
-        if count <= 0:
-            return []
-        self.read(tokens, self.backlog(tokens) - count - 1)
-        start = len(self._cache)
-        rows = self._feed(self._view(tokens, start, start + count), count)
-        first = len(tokens) - count
-        return [self._proposal(row, tokens[: first + index]) for index, row in enumerate(rows)]
-
-    def _proposal(self, logits: Logits, tokens: list[int]) -> Proposal:
-        token, confidence = self._sampler.guess(logits[: self._vocabulary], tokens)
-        return Proposal(token, bisect.bisect(_CONFIDENCE_GRADES, confidence))
+        if (row := self._row(tokens)) is None:
+            cache.rewind(min(self._held(tokens), length - 1))
+            while (start := len(cache)) < length - cache.model.batch:
+                end = min(start + cache.model.batch, length - 1)
+                self._feed(self._view(tokens, start, end), 0)
+            if len(cache) <= self._settled - self.skipped < length:
+                cache.mark()
+            unread = self._view(tokens, len(cache), length)
+            room = min(cache.model.n_ctx - length, cache.model.batch - len(unread), MAX_WIDTH - 1)
+            more = self._known(ahead[:room])
+            row = self._feed(unread + more, 1 + len(more))[0]
+        return graded(*self._sampler.guess(row[: self._vocabulary], tokens))
 
     def _feed(self, tokens: Sequence[int], outputs: int) -> Logits:
-        started = self._clock()
-        logits = self._cache.feed(tokens, outputs)
-        self.costs.observe(len(tokens), (self._clock() - started) / self.slowdown)
-        return logits
+        self._rows = None
+        with self._meter.timing(len(tokens)):
+            self._rows = self._cache.feed(tokens, outputs)
+        return self._rows
 
     def _view(self, tokens: list[int], start: int, end: int) -> list[int]:
-        """A stretch of the text as the draft sees it. An id that it lacks becomes id 0."""
-        seen = tokens[start + self._skipped : end + self._skipped]
+        """A stretch of the text as the draft sees it."""
+        seen = tokens[start + self.skipped : end + self.skipped]
         if start == 0 and seen:
             seen[0] = tokens[0]  # many models lean on their first token, BOS
-        return [token if token < self._cache.model.n_vocab else 0 for token in seen]
+        return self._known(seen)
+
+    def _known(self, tokens: Sequence[int]) -> list[int]:
+        """An id that the draft lacks becomes id 0."""
+        return [token if token < self._cache.model.n_vocab else 0 for token in tokens]

@@ -1,7 +1,6 @@
 """Choosing the target and the draft."""
 
 from tui import files
-from tui.bench.race import winner
 from tui.library import placement
 from tui.library.info import ModelInfo
 from tui.session.events import ShortOfMemory
@@ -73,6 +72,6 @@ class Choosing(Actions):
         answer = await self.host.ask(screen)
         racing.stop()
         race = screen.race
-        if answer == "adopt" and (best := winner(race.laps, race.course.drafts)):
-            await self.session.drafting.choose(best[0])
+        if answer == "adopt" and race.outcome:
+            await self.session.drafting.choose(race.outcome.choice)
         return race.workload if answer == "other" else None

@@ -74,7 +74,10 @@ class ChatPane(Pane):
                 share = [(reading.done / reading.total, "━", palette["accent"])]
                 count = f" {reading.done}/{reading.total} tokens"
                 return Text.assemble("Reading ", bar(share, 12, palette["border"]), count)
-            return Text(" · ".join(stats.summary()) if stats else "Reading…", palette["accent"])
+            parts = stats.summary() if stats else ["Reading…"]
+            if now.writing.resting:
+                parts.insert(1, "draft resting")
+            return Text(" · ".join(parts), palette["accent"])
         if now.problem:
             return Text(one_line(now.problem), palette["error"])
         pairing = now.pairing

@@ -13,7 +13,8 @@ from tui.bench import results
 from tui.errors import DeckError
 from tui.hub.starters import suggest_draft
 from tui.library.info import ModelInfo
-from tui.runner.draft import LOOKUP, OFF, Draft, DraftModel
+from tui.library.pairing import OWN_HEAD
+from tui.runner.draft import HEAD, LOOKUP, OFF, Draft, DraftModel
 from tui.session.snapshot import Snapshot
 from tui.ui.keys import Keymap, bindings
 from tui.ui.panes.pane import Pane
@@ -68,7 +69,8 @@ class DraftsPane(Pane):
             _Entry(DraftModel(v.model), v.reason, v.brief, v.compatible)
             for v in now.library.verdicts
         )
-        entries = [*_BUILT_IN, *judged] if now.target else []
+        head = [_Entry(HEAD, OWN_HEAD)] if now.library.has_head else []
+        entries = [*_BUILT_IN, *head, *judged] if now.target else []
         cursor = None
         if (followed := (entries, now.asked.draft.key)) != self._followed:
             self._followed = followed
@@ -129,9 +131,7 @@ class DraftsPane(Pane):
         if model and model.usable and not (pairing.target and pairing.target.model == model):
             return self._plan(model)
         lines = [f"Target: {pairing.target.where}"] if pairing.target else []
-        return lines + [
-            f"Draft: {d.where}" for d in pairing.drafts if d.model == pairing.draft.model
-        ]
+        return lines + [f"Draft: {d.where}" for d in pairing.drafts if d.key == pairing.draft.key]
 
     def _plan(self, model: ModelInfo) -> list[str]:
         now, lines = self.now, []

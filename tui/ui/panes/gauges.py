@@ -8,6 +8,7 @@ from textual.app import ComposeResult
 from tui.monitor.readings import Gpu, Memory
 from tui.runner.events import Pairing
 from tui.session.snapshot import Snapshot
+from tui.stats import Stats
 from tui.text import one_line, size
 from tui.ui.keys import Keymap
 from tui.ui.panes.pane import Pane, View
@@ -39,7 +40,13 @@ class Gauges(View):
 
     def subject(self, snapshot: Snapshot) -> object:
         settled = None if snapshot.writing else snapshot.last_stats  # else by the second
-        return snapshot.machine, snapshot.pairing, settled
+        stats = self._stats(snapshot)
+        accepted = stats and stats.acceptance and f"{stats.acceptance:.0%}"
+        return snapshot.machine, snapshot.pairing, settled, accepted
+
+    @staticmethod
+    def _stats(snapshot: Snapshot) -> Stats | None:
+        return snapshot.writing.stats if snapshot.writing else snapshot.last_stats
 
     def draw(self, width: int, height: int) -> list[Text]:
         readings, self._width = self.now.machine.readings, width
@@ -86,13 +93,15 @@ class Gauges(View):
             return
         pairing = self.now.pairing
         parts = []
-        for name, role, models in (
-            ("target", "accent", [pairing.target] if pairing.target else []),
-            ("draft", "draft", pairing.drafts),
+        head = sum(loaded.borrowed_bytes for loaded in pairing.drafts)
+        for name, role, models, moved in (
+            ("target", "accent", [pairing.target] if pairing.target else [], -head),
+            ("draft", "draft", pairing.drafts, head),
         ):
             if models:
                 caches = sum(loaded.ram.cache + loaded.ram.working for loaded in models)
-                parts.append((name, sum(loaded.ram.weights for loaded in models), "━", role))
+                weights = sum(loaded.ram.weights for loaded in models) + moved
+                parts.append((name, weights, "━", role))
                 parts.append((f"{name} cache", caches, "═", role))
         used = ram_used(memory, pairing)
         yield self._line(
@@ -143,7 +152,8 @@ class Gauges(View):
         samples = self.now.machine.samples[-self._width :]
         speeds = [sample.speed for sample in samples]
         hits = [sample.acceptance for sample in samples]
-        latest = next((hit for hit in reversed(hits) if hit is not None), None)
+        stats = self._stats(self.now)
+        latest = stats.acceptance if stats else None  # the whole reply's, as in the status line
         marks = "".join("↑" if sample.switched else "─" for sample in samples)
         axis = Text(marks.rjust(self._width, "─"), self.palette["border"])
         axis.highlight_words(["↑"], self.palette["warning"])

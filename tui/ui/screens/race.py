@@ -1,9 +1,10 @@
-"""Find my best draft: live bars, then a winner."""
+"""Find my best draft: live bars, then a winner if there is one."""
 
 from rich.text import Text
 from textual.binding import Binding
 
-from tui.bench.race import score, winner
+from tui.bench.score import Outcome, score
+from tui.runner.draft import Draft
 from tui.session.snapshot import Race
 from tui.text import one_line
 from tui.ui.screens.dialog import Dialog
@@ -25,7 +26,8 @@ class RaceScreen(Dialog[str]):
     def show(self, race: Race) -> None:
         self.race = race
         if race.finished:
-            self.set_titles(self._heading, "Enter adopt the winner · w other workload · Esc close")
+            adopt = "Enter adopt ● · " if race.outcome else ""
+            self.set_titles(self._heading, f"{adopt}w other workload · Esc close")
         self._note.redraw()
 
     def race_ended(self, race: Race | None) -> None:
@@ -37,33 +39,52 @@ class RaceScreen(Dialog[str]):
             self.action_answer("adopt")
 
     def _text(self, width: int) -> list[Text]:
-        palette, laps, live = self.palette, self.race.laps, self.race.live
-        drafts, per_run = self.race.course.drafts, self.race.course.laps_a_run
-        best = winner(laps, drafts) if self.race.finished else None
-        scores = {draft.key: score(laps, draft) for draft in drafts}
-        speeds = {lap.draft.key: lap.stats.tokens_per_second for lap in laps}
+        palette, race, live = self.palette, self.race, self.race.live
+        outcome = race.outcome if race.finished else None
+        scores = {draft.key: score(race.laps, draft) for draft in race.course.drafts}
+        speeds = {lap.draft.key: lap.stats.tokens_per_second for lap in race.laps}
         speeds |= {key: result.tokens_per_second for key, result in scores.items() if result}
         if live and live[1].tokens > 4:
             speeds[live[0].key] = live[1].tokens_per_second
+        reasons = {dropout.draft.key: dropout.reason for dropout in race.dropouts}
         fastest, lines = max([*speeds.values(), 1e-9]), []
-        for draft in drafts:
+        for draft in race.course.drafts:
+            if draft.key in reasons:
+                lines.append(Text.assemble(("✗ ", palette["error"]), _name(draft)))
+                lines.append(Text(f"  {one_line(reasons[draft.key])}", palette["muted"]))
+                continue
             speed, result = speeds.get(draft.key, 0), scores[draft.key]
-            running, won = bool(live and live[0] == draft), bool(best and best[0] == draft)
-            style = palette["success" if won else "accent" if running else "muted"]
-            name = f"{draft.label} {draft.model.quantization}" if draft.model else draft.label
-            right = bar([(speed / fastest, "━", style)], width // 3, palette["border"])
+            mark, role = "  ", "muted"
+            if outcome and draft in outcome.level:
+                mark = "● " if draft == outcome.choice else "  "
+                role = "success" if outcome.is_clear else "foreground"
+            elif live and live[0] == draft:
+                mark, role = "▸ ", "accent"
+            right = bar([(speed / fastest, "━", palette[role])], width // 3, palette["border"])
             right.append(f" {speed:6.1f} tok/s" if speed else " " * 13)
-            right.append(f" {result.speedup:5.2f}×" if result else " " * 7, style)
-            mark = "● " if won else "▸ " if running else "  "
-            lines.append(spread(Text.assemble((mark, style), one_line(name)), right, width))
-        run, done = divmod(len(laps), per_run)
-        words = f"Reply {done + 1} of {per_run}"
-        if run:
-            words += f", run {run + 1}"
+            right.append(f" {result.speedup:5.2f}×" if result else " " * 7, palette[role])
+            lines.append(spread(Text.assemble((mark, palette[role]), _name(draft)), right, width))
+        if outcome is None:
+            return [*lines, Text(), Text(self._progress(), palette["muted"])]
+        words = _verdict(outcome)
+        if all(result.same_text for result in scores.values() if result):
+            words += " All gave the same text."
+        return [*lines, Text(), Text(words, palette["success" if outcome.is_clear else "warning"])]
+
+    def _progress(self) -> str:
         if self.race.finished:
-            words = "The replies were too short to time. Try another workload."
-        if best:
-            words = f"Winner: {one_line(best[0].label)}, at {best[1].speedup:.2f}× plain."
-            if all(s and s.same_text for s in scores.values()):
-                words += " All gave the same text."
-        return [*lines, Text(), Text(words, palette["success" if best else "muted"])]
+            return "The replies were too short to time. Try another workload."
+        run, done = divmod(len(self.race.laps), self.race.laps_a_run)
+        words = f"Reply {done + 1} of {self.race.laps_a_run}"
+        return f"{words}, run {run + 1}. It runs on until a lead is clear." if run else words
+
+
+def _name(draft: Draft) -> str:
+    return one_line(f"{draft.label} {draft.model.quantization}" if draft.model else draft.label)
+
+
+def _verdict(outcome: Outcome) -> str:
+    if outcome.is_clear:
+        return f"Winner: {_name(outcome.choice)}, at {outcome.speedup:.2f}× plain."
+    *others, last = map(_name, outcome.level)
+    return f"No winner: {', '.join(others)} and {last} are within the noise."

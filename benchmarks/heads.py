@@ -1,0 +1,83 @@
+"""Our MTP guesses beside those of llama.cpp's own driver, on the tests' tiny models."""
+
+import json
+import re
+import subprocess
+import urllib.request
+from pathlib import Path
+
+from benchmarks import common
+from benchmarks.common import Choices
+from tests.support import clockwork
+from tui.engine.search import Guess
+from tui.prompt.builder import Prompt
+from tui.runner.draft import HEAD, DraftModel
+from tui.runner.engine import Engine
+from tui.runner.jobs import CancelToken
+from tui.settings import Load, Sampling, Settings, Speculation
+
+_GUESSES, _TOKENS = 3, 240
+_COMPARED = 170  # of the guesses: the two cut their last rounds differently
+_STIRS = (0.3, 1.0)  # some guesses are right; all hang on the cache and on every position
+_PROMPT = list(range(70, 110))
+_FIRST_CHOICE = re.compile(r"draft candidate +0, pos +\d+: +(\d+)")
+
+Run = tuple[list[int], list[int]]  # the reply, and every guess that was made for it
+
+
+def _ours(target: Path, head: Path | None) -> Run:
+    draft = DraftModel(common.model(str(head))) if head else HEAD
+    speculation = Speculation(lookup=False, draft_tokens=_GUESSES, exact=False)
+    guessed: list[int] = []
+
+    def write(engine: Engine, cancel: CancelToken) -> list[int]:
+        engine.switch_draft(draft, speculation, cancel)
+        planner = engine.target.planner
+        plan = planner.plan
+
+        def noting(*arguments: object) -> list[Guess]:
+            guesses = plan(*arguments)
+            guessed.extend(guess.token for guess in guesses)
+            return guesses
+
+        planner.plan = noting
+        settings = Settings(sampling=Sampling(temperature=0, max_tokens=_TOKENS))
+        return engine.write(Prompt("", _PROMPT), settings, lambda event: None, cancel).tokens
+
+    load = Load(kernels="stock", threads=1)
+    with common.running(common.model(str(target)), load=load) as runner:
+        return runner.submit(write).result(), guessed
+
+
+def _theirs(server: Path, target: Path, head: Path | None) -> Run:
+    port, log = common.free_port(), target.with_suffix(".log")
+    flags = f"--host 127.0.0.1 --port {port} -c 1024 -np 1 -t 1 -v --spec-type draft-mtp"
+    flags += f" --spec-draft-n-max {_GUESSES} --spec-draft-p-min 0"
+    command = [server, "-m", target, *(("-md", head) if head else ()), *flags.split()]
+    asked = {"prompt": _PROMPT, "n_predict": _TOKENS, "temperature": 0, "return_tokens": True}
+    with log.open("wb") as out, subprocess.Popen(command, stdout=out, stderr=out) as process:
+        try:
+            url = common.wait_for_server(process, port)
+            request = urllib.request.Request(f"{url}/completion", json.dumps(asked).encode())
+            with common.direct.open(request) as response:
+                tokens = json.load(response)["tokens"]
+        finally:
+            process.terminate()
+    return tokens, [int(token) for token in _FIRST_CHOICE.findall(log.read_text(errors="replace"))]
+
+
+def heads(choices: Choices) -> None:
+    if choices.server is None:
+        common.progress("skipping heads: see --server")
+        return
+    rows = []
+    for kind in clockwork.KINDS:
+        for stir in _STIRS:
+            with common.scratch() as folder:
+                files = clockwork.write(folder, kind, stir=stir)
+                (reply, ours), (expected, theirs) = _ours(*files), _theirs(choices.server, *files)
+            same = sum(a == b for a, b in zip(ours[:_COMPARED], theirs[:_COMPARED], strict=True))
+            figures = (f"{same} of {_COMPARED}", len(set(ours[:_COMPARED])))
+            rows.append((kind, stir, "yes" if reply == expected else "no", *figures))
+    head = ("Head", "stir", "same reply", "same guesses", "distinct tokens")
+    common.table("Guesses against llama.cpp's driver", head, rows)

@@ -1,0 +1,90 @@
+"""Trained multi-token prediction (MTP) heads: which files hold one, and which target it fits."""
+
+from pathlib import PurePath
+
+from tui.library.header import Header
+from tui.library.info import Coupling, HeadLayers, ModelInfo
+
+# Those that the pinned llama.cpp has an MTP graph for. It exports no list. Others may carry such
+# layers, but it would build their usual graph over an empty cache.
+_WITH_MTP_LAYERS = (
+    *("qwen35", "qwen35moe", "qwen3next", "qwen4exp", "glm4moe", "glm-dsa", "glm5-next"),
+    *("deepseek2", "deepseek32", "deepseek4", "deepseek41", "bailingmoe3", "cohere2moe"),
+    *("hy_v3", "mellum", "mimo2", "nemotron_h_moe", "step35", "xing4_0"),
+)
+_GEMMA, _ASSISTANT = "gemma4", "gemma4-assistant"
+
+
+def read_coupling(header: Header, family: str) -> Coupling | None:
+    """None for a family that has no heads."""
+
+    def number(key: str, layer: int = -1) -> int:
+        value = header.metadata.get(f"{family}.{key}")
+        if isinstance(value, list):
+            value = value[layer] if -len(value) <= layer < len(value) else 0
+        return value if isinstance(value, int) else 0
+
+    width = number("embedding_length_out") or number("embedding_length")
+    if family in _WITH_MTP_LAYERS:
+        return Coupling(family, width, (number("block_count") - number("nextn_predict_layers"),))
+    if family not in (_GEMMA, _ASSISTANT):
+        return None
+    # The assistant reads the cache of the target's last two layers: a sliding one and a full one.
+    heads = (number("attention.head_count_kv", layer) for layer in (-2, -1))
+    sizes = (number("attention.key_length_swa"), number("attention.key_length"))
+    return Coupling(_GEMMA, width, (*heads, *sizes))
+
+
+def read_head_layers(header: Header, family: str) -> HeadLayers | None:
+    """The file's MTP layers, if it has any that can run."""
+    count = header.number(f"{family}.nextn_predict_layers")
+    if family == _ASSISTANT and count:
+        return HeadLayers(count, sum(tensor.size for tensor in header.tensors))
+    blocks = header.number(f"{family}.block_count")
+    if family not in _WITH_MTP_LAYERS or not 0 < count < min(blocks, 64) + 1:
+        return None
+    prefixes = tuple(f"blk.{layer}." for layer in range(blocks - count, blocks))
+    tensors = [tensor for tensor in header.tensors if tensor.name.startswith(prefixes)]
+    if not any(".nextn." in tensor.name for tensor in tensors):
+        return None  # it was converted without them
+    return HeadLayers(count, sum(tensor.size for tensor in tensors))
+
+
+def hidden_states(target: ModelInfo) -> str:
+    """Which of a pass's hidden states a head for this target would need.
+
+    They are kept whatever the draft: a head may be switched on at any time, and keeping them
+    changes the last layer's sums, which must not depend on the draft.
+    """
+    if target.coupling is None:
+        return ""
+    return "outputs" if target.coupling.family == _GEMMA else "all"
+
+
+def mismatch(target: ModelInfo, head: ModelInfo) -> str | None:
+    """Why this head isn't one for this target, as a clause."""
+    ours, theirs = target.coupling, head.coupling
+    assert theirs
+    if ours is None or ours.family != theirs.family:
+        return f"it is for {theirs.family} models, and the target is of type {target.family}"
+    if ours.width != theirs.width:
+        return f"it reads hidden states of {theirs.width:,}, and the target's are of {ours.width:,}"
+    if ours.layout == theirs.layout:
+        return None
+    if theirs.family == _GEMMA:
+        return "it expects a cache of another shape than the target's"
+    return f"it follows {theirs.layout[0]} layers, and the target has {ours.layout[0]}"
+
+
+def is_head_file(name: str) -> bool:
+    """By its place in a repository, as llama.cpp tells them."""
+    path = PurePath(name.lower())
+    return path.name.startswith("mtp-") or path.parent.name == "mtp"
+
+
+def came_with(target: ModelInfo, head: ModelInfo) -> bool:
+    """Whether the two are from one repository, or else lie together."""
+    if target.repo and head.repo:
+        return target.repo == head.repo
+    place = PurePath(head.path).parent
+    return PurePath(target.path).parent == (place.parent if place.name.lower() == "mtp" else place)

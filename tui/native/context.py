@@ -1,0 +1,112 @@
+"""A llama.cpp context: one cache over some weights, and the results of its last pass."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tui.errors import Cancelled, DeckError, OutOfMemory
+from tui.native import kernel_library
+from tui.native.runtime import api, listen
+from tui.native.weights import Options, Weights, buffers_in
+from tui.settings import MAX_WIDTH
+
+_CACHE_TYPES = {"f16": 1, "q4_0": 2, "q8_0": 8}
+_FLASH_ATTENTION_AUTO = -1
+_MTP = 1
+_ABORTED, _NO_ROOM, _NO_MEMORY = 2, 1, -2
+
+# llama.cpp asks "should I stop?" after every operation. A Python callback would wait for the
+# interpreter's lock each time, so the C library's strlen answers from a one-character string.
+_STRLEN = ctypes.cast(ctypes.CDLL(None).strlen, api.ggml_abort_callback)
+
+
+class Context:
+    def __init__(self, weights: Weights, options: Options, target: "Context | None" = None) -> None:
+        """With a `target`, it runs the weights' MTP layers, as that context's head."""
+        self.name = weights.name
+        self.n_vocab: int = api.llama_vocab_n_tokens(api.llama_model_get_vocab(weights.handle))
+        self.width: int = api.llama_model_n_embd_out(weights.handle)  # of a hidden state
+        self._stop = ctypes.create_string_buffer(2)
+        params = self._parameters(options)
+        if target:
+            params.ctx_type, params.ctx_other = _MTP, target.handle
+        with listen() as heard, kernel_library.enabled(weights.own_kernels):
+            self.handle: Any = api.llama_init_from_model(weights.handle, params)
+        if not self.handle:
+            raise weights.failure(heard, f"make a context of {options.n_ctx} tokens for")
+        self.memory = api.llama_get_memory(self.handle)
+        if not self.memory:
+            self.close()
+            raise DeckError(f"{self.name} keeps no cache, so it is not a model that writes text.")
+        self.buffers = buffers_in(heard)
+        # llama.cpp cuts the batch down to the context, and asserts on a longer one.
+        self.batch: int = api.llama_n_batch(self.handle)
+        if options.hidden:
+            api.llama_set_embeddings_nextn(self.handle, True, options.hidden == "outputs")
+
+    def _parameters(self, options: Options) -> Any:
+        params = api.llama_context_default_params()
+        params.n_ctx = options.n_ctx
+        params.n_batch = params.n_ubatch = options.batch
+        params.n_outputs_max = params.n_outputs_max_per_seq = MAX_WIDTH
+        params.n_threads = params.n_threads_batch = options.threads
+        params.type_k = params.type_v = _CACHE_TYPES[options.cache_type]
+        params.n_rs_seq = options.rollback
+        # Flash attention on a unified cache sums in the same order at every width, which is
+        # what makes a wide pass equal to single passes bit for bit.
+        params.flash_attn_type = _FLASH_ATTENTION_AUTO
+        params.kv_unified = True
+        # A sliding window's ring buffer drops what a rewind needs, and reorders those sums.
+        params.swa_full = True
+        params.no_perf = True
+        params.abort_callback = _STRLEN
+        params.abort_callback_data = ctypes.addressof(self._stop)
+        return params
+
+    def require_room(self, tokens: int, outputs: int) -> None:
+        if not (0 < tokens <= self.batch and outputs <= min(tokens, MAX_WIDTH)):
+            raise ValueError(f"a pass can't hold {tokens} tokens with {outputs} outputs")
+
+    def logits(self, status: int, outputs: int) -> NDArray[np.float32]:
+        """Those of the pass that ended with `status`, as a view that the next one overwrites."""
+        if status == _ABORTED:
+            raise Cancelled
+        if status == _NO_MEMORY:
+            raise OutOfMemory(f"Out of memory while running {self.name}. Try a smaller context.")
+        if status != 0:
+            reason = "its cache is full" if status == _NO_ROOM else f"error {status}"
+            raise DeckError(f"llama.cpp can't run {self.name}: {reason}. The log has the details.")
+        if not outputs:
+            api.llama_synchronize(self.handle)
+            return np.empty((0, self.n_vocab), np.float32)
+        logits = api.llama_get_logits(self.handle)
+        if not logits:
+            raise DeckError(f"{self.name} gives no logits, so it is not a model that writes text.")
+        return _view(logits, outputs, self.n_vocab)
+
+    def hidden(self, rows: int) -> NDArray[np.float32]:
+        """The hidden states that the last pass kept, as a view too."""
+        states = api.llama_get_embeddings_nextn(self.handle) if rows else None
+        return _view(states, rows, self.width) if states else np.empty((0, self.width), np.float32)
+
+    def truncate(self, length: int) -> bool:
+        if length == 0:
+            api.llama_memory_clear(self.memory, False)
+            return True
+        return bool(api.llama_memory_seq_rm(self.memory, 0, length, -1))
+
+    def interrupt(self, stop: bool) -> None:
+        self._stop.value = b"x" if stop else b""
+
+    def close(self) -> None:
+        if self.handle:
+            api.llama_free(self.handle)
+        self.handle = None
+
+
+def _view(pointer: Any, rows: int, columns: int) -> NDArray[np.float32]:
+    # A pointer-to-array type for each shape would be cached by ctypes for ever; this isn't.
+    raw = (ctypes.c_float * (rows * columns)).from_address(ctypes.addressof(pointer.contents))
+    return np.frombuffer(memoryview(raw), np.float32).reshape(rows, columns)

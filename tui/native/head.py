@@ -1,0 +1,92 @@
+"""A trained MTP head, run on a context of its own beside its target's."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tui.errors import DeckError
+from tui.native import kernel_library
+from tui.native.context import Context
+from tui.native.model import NativeModel
+from tui.native.runtime import api
+from tui.native.weights import Options, Weights
+
+_DECODE = 1
+
+
+class NativeHead:
+    """It works on its target's memory, so it belongs to that one's thread and is closed first."""
+
+    def __init__(self, target: NativeModel, own: Weights | None = None) -> None:
+        """Without weights of its `own`, it is the head inside the target's file."""
+        weights = own or target.weights
+        self._own = own
+        self.name = weights.name
+        self.own_kernels, self.gpu_layers = weights.own_kernels, weights.gpu_layers
+        # A head that shares the target's cache must agree with it on that cache's type and size.
+        options = replace(target.options, hidden="outputs", rollback=0)
+        self._context = context = Context(weights, options, target.context)
+        self._batch = api.llama_batch_ext_init(context.handle)
+        self.n_ctx, self.batch = target.n_ctx, context.batch
+        self.n_vocab, self.width = context.n_vocab, context.width
+        self.buffers = own.buffers + context.buffers if own else context.buffers
+        self.shares_cache: bool = api.llama_get_ctx_other(context.handle) == target.context.handle
+        self.chain: int = 1 if self.shares_cache else api.llama_model_n_layer_nextn(weights.handle)
+        if context.width != target.context.width:
+            self.close()
+            raise DeckError(f"{self.name} reads hidden states of another size than the target's.")
+
+    @classmethod
+    def load(
+        cls, target: NativeModel, path: Path, options: Options, progress: Callable[[float], bool]
+    ) -> "NativeHead":
+        weights = Weights(path, replace(options, head_layers=True), progress)
+        try:
+            return cls(target, weights)
+        except BaseException:
+            weights.close()
+            raise
+
+    def decode(
+        self,
+        tokens: Sequence[int],
+        hidden: NDArray[np.float32],
+        start: int,
+        guessing: bool,
+        layer: int = 0,
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Read each token with its row of `hidden`. If `guessing`, gives their logits and states.
+
+        It is all or none, since Qwen's head gives its first tokens' states whichever are asked for.
+        """
+        context, batch = self._context, self._batch
+        outputs = len(tokens) if guessing else 0
+        context.require_room(len(tokens), outputs)
+        rows = np.ascontiguousarray(hidden, np.float32).reshape(len(tokens), self.width)
+        api.llama_batch_ext_clear(batch)
+        for index, (token, row) in enumerate(zip(tokens, rows, strict=True)):
+            state = api.llama_embd(row.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), 1, len(row))
+            api.llama_batch_ext_add_token(batch, 0, token)
+            api.llama_batch_ext_set_pos(batch, index, ctypes.byref(api.llama_pos(start + index)))
+            api.llama_batch_ext_set_output_logits(batch, index, guessing)
+            if not api.llama_batch_ext_set_embd_state(batch, index, state):
+                raise DeckError(f"llama.cpp can't give {self.name} the target's hidden states.")
+        api.llama_set_nextn_layer_offset(context.handle, layer)
+        with kernel_library.enabled(self.own_kernels):
+            status = api.llama_process(context.handle, _DECODE, batch)
+        return context.logits(status, outputs), context.hidden(outputs)
+
+    def truncate(self, length: int) -> bool:
+        """Keep what it has read of the first `length` positions. A shared cache is the target's."""
+        return self.shares_cache or self._context.truncate(length)
+
+    def close(self) -> None:
+        if self._context.handle:
+            api.llama_batch_ext_free(self._batch)
+        self._context.close()
+        if self._own:
+            self._own.close()
