@@ -12,13 +12,14 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command does, befor
 from benchmarks.common import Choices, smol
 
 _TABLES = {
-    **dict.fromkeys(("greedy", "unaided", "sampled", "f16", "q4", "prompts"), "speed"),
+    **dict.fromkeys(("greedy", "unaided", "sampled", "f16", "q4", "prompts", "worst"), "speed"),
     **dict.fromkeys(("server", "tuned", "long", "plain", "reading"), "peers"),
     **{name: name for name in ("costs", "quality", "startup", "workers", "heads")},
-    **{name: name for name in ("overhead", "memory", "scan", "screen")},
+    **{name: name for name in ("overhead", "memory", "scan", "screen", "app", "races")},
 }
 _LONG_RUNS = {"soak": "soak", "fuzz": "fuzz"}
 _PROGRAM = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
+_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
 
 @click.command()
@@ -29,6 +30,7 @@ _PROGRAM = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=
 @click.option("--tokens", default=128, help="The longest reply.")
 @click.option("--server", type=_PROGRAM, help="A llama-server to compare with.")
 @click.option("--ik-server", type=_PROGRAM, help="ik_llama.cpp's llama-server, to compare with.")
+@click.option("--earlier", type=_FOLDER, help="Another checkout of draftdeck, to compare with.")
 @click.option("--prompts", type=Path, help="More prompts, as `draftdeck bench` takes them.")
 @click.option("--minutes", default=10.0, help="How long to fuzz each reader.")
 def main(names: tuple[str, ...], **choices: Any) -> None:

@@ -38,6 +38,7 @@ class Choices:
     tokens: int = 128
     server: Path | None = None
     ik_server: Path | None = None
+    earlier: Path | None = None
     prompts: Path | None = None
     minutes: float = 10
 

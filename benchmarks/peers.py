@@ -5,9 +5,11 @@ import itertools
 import json
 import statistics
 import subprocess
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import common
@@ -29,6 +31,7 @@ _TUNED = (
     "--spec-type ngram-simple,draft-simple --spec-ngram-simple-size-n 4 "
     "--spec-ngram-simple-size-m 7 --spec-draft-p-min 0.5"
 )
+_EARLIER = "the earlier checkout"
 _IK_DRAFTING = "--spec-type draft:n_max=3,p_min=0.0"
 
 
@@ -108,6 +111,23 @@ def _server(
 
 
 @contextlib.contextmanager
+def _earlier(choices: Choices) -> Iterator[Side]:
+    script = Path(__file__).with_name("earlier.py").read_text(encoding="utf-8")
+    shared = {name: getattr(choices, name) for name in ("target", "draft", "runs", "tokens")}
+    command, pipe = (sys.executable, "-c", script, json.dumps(shared)), subprocess.PIPE
+
+    def side(case: suite.Case) -> Pace:
+        print(json.dumps([case.system, case.turns[0].content]), file=process.stdin, flush=True)
+        return Pace(*json.loads(process.stdout.readline()))
+
+    with subprocess.Popen(
+        command, cwd=choices.earlier, stdin=pipe, stdout=pipe, text=True
+    ) as process:
+        process.stdout.readline()  # it has loaded
+        yield side
+
+
+@contextlib.contextmanager
 def _sides(
     choices: Choices, names: Sequence[str], context: int = 2048, cold: bool = False
 ) -> Iterator[tuple[Runner, dict[str, Side]]]:
@@ -127,7 +147,10 @@ def _sides(
         for name in names:
             plain = name.endswith("plain")
             tokens = _PLAIN_REPLY if plain else choices.tokens
-            if name not in commands:
+            if name == _EARLIER:
+                if choices.earlier:
+                    sides[name] = stack.enter_context(_earlier(choices))
+            elif name not in commands:
                 sides[name] = _ours(runner, OFF if plain else DraftModel(draft), tokens, cold)
             elif commands[name][0]:
                 server = _server(runner, list(map(str, commands[name])), tokens, context, cold)
@@ -161,10 +184,17 @@ def _compare(
         ]
         typical = statistics.geometric_mean(map(statistics.median, own))
         spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-        return [name, f"{typical:.1f}", f"{statistics.geometric_mean(ratios):.2f}", spread]
+        by_workload = (
+            [ratio for ratio, case in zip(ratios, cases, strict=True) if case.workload == workload]
+            for workload in workloads
+        )
+        means = (f"{statistics.geometric_mean(some):.2f}" for some in (ratios, *by_workload))
+        return [name, f"{typical:.1f}", spread, *means]
 
+    workloads = list(dict.fromkeys(case.workload for case in cases))
     title = f"{title}: {choices.target} (prompts: {len(cases)}, runs: {choices.runs})"
-    common.table(title, ["Side", "tok/s", f"{names[0]} over it", "by prompt"], map(row, names))
+    head = ["Side", "tok/s", f"{names[0]} over it, by prompt", "all", *workloads]
+    common.table(title, head, map(row, names))
 
 
 def _suites(choices: Choices) -> dict[str, list[suite.Case]]:
@@ -172,11 +202,11 @@ def _suites(choices: Choices) -> dict[str, list[suite.Case]]:
     return {"The built-in suite": suite.built_in(), **given}
 
 
-_RIVALS = ("draftdeck", "llama-server, plain", "ik_llama.cpp")
+_RIVALS = ("draftdeck", "llama-server, plain", "ik_llama.cpp", _EARLIER)
 
 
 def server(choices: Choices) -> None:
-    with _sides(choices, _RIVALS) as (_, sides):
+    with _sides(choices, (*_RIVALS, "draftdeck, plain")) as (_, sides):
         for name, cases in _suites(choices).items():
             _compare(name, sides, cases, choices)
 

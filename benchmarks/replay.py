@@ -4,7 +4,8 @@
     python -m benchmarks.replay TRACES.pickle fit
 
 A trace holds a draft's logits along the true reply only. After a wrong guess those stand in for
-the logits off that path, which can only sway how much more is guessed in vain.
+the logits off that path, which can only sway how much more is guessed in vain. It holds none of
+the target's logits off that path either, so `Recycling` is left out.
 """
 
 import ast

@@ -1,6 +1,5 @@
 """The app as a terminal sees it, at 120×36 in 256 colours."""
 
-import json
 import random
 import statistics
 import subprocess
@@ -16,23 +15,22 @@ from benchmarks.common import Choices
 from tests.support import tiny
 from tests.support.chats import store
 from tests.support.terminal import ESCAPE, F9, Terminal
-from tui.bench import suite
 from tui.store.chats import Chats
 
 Row = tuple[str, str]
 _F8 = "\x1b[19~"
 
 
-def _env(home: Path) -> dict[str, str]:
+def environment(home: Path) -> dict[str, str]:
     return {"DRAFTDECK_HOME": str(home), "SSH_TTY": "pty", "COLORTERM": ""}
 
 
-def _open(home: Path, *flags: object, pace: int = 0) -> Terminal:
+def open_app(home: Path, *flags: object, pace: int = 0) -> Terminal:
     command = (sys.executable, "-m", "benchmarks.paced", pace) if pace else common.COMMAND
-    return Terminal(*command, *flags, size=(120, 36), env=_env(home))
+    return Terminal(*command, *flags, size=(120, 36), env=environment(home))
 
 
-def _until(app: Terminal, text: str, keys: str = "") -> float:
+def until(app: Terminal, text: str, keys: str = "") -> float:
     """Seconds from pressing keys until the terminal receives some text."""
     started, seen = time.perf_counter(), len(app.output)
     app.send(keys)
@@ -69,8 +67,8 @@ def _lag(app: Terminal, seconds: float) -> float:
 def _starts(home: Path, model: Path) -> Iterator[Row]:
     frames, helps = [], []
     for _ in range(7):
-        with _open(home, "-m", model) as app:
-            frames.append(_until(app, "for commands"))
+        with open_app(home, "-m", model) as app:
+            frames.append(until(app, "for commands"))
         started = time.perf_counter()
         subprocess.run([*common.COMMAND, "--help"], capture_output=True, check=True)
         helps.append(time.perf_counter() - started)
@@ -82,9 +80,9 @@ def _streams(home: Path, model: Path) -> Iterator[Row]:
     for count, pace in ((20, 20), (20, 300), (2000, 300)):
         common.progress(f"{count} messages at {pace} tokens a second")
         store(Chats(home / "chats.db"), *("Show me.", paced.TEXT) * (count // 2), title="long")
-        with _open(home, "-m", model, "--continue", pace=pace) as app:
+        with open_app(home, "-m", model, "--continue", pace=pace) as app:
             app.wait_for("draft: lookup only")
-            _until(app, " T", "go\r")
+            until(app, " T", "go\r")
             app.drain(2)
             if pace == 20:
                 cpu, sent = _load(app, 20)
@@ -93,8 +91,8 @@ def _streams(home: Path, model: Path) -> Iterator[Row]:
                 yield f"Lag at 300 tokens a second, {count} messages", f"{_lag(app, 10):.0f} ms"
     opens = []
     for _ in range(5):
-        with _open(home, "-m", model, "--continue") as app:
-            opens.append(_until(app, "Chat · long"))
+        with open_app(home, "-m", model, "--continue") as app:
+            opens.append(until(app, "Chat · long"))
     yield "Start with a chat of 2,000 messages open", f"{statistics.median(opens):.2f} s"
 
 
@@ -103,44 +101,30 @@ def _real(home: Path, choices: Choices) -> Iterator[Row]:
     (home / "models").mkdir()
     (home / "models" / Path(draft.path).name).symlink_to(draft.path)
     flags = ("-m", target.path, "-md", draft.path, "--temp", "0", "-n", "128")
-    chats, rng = Chats(home / "chats.db"), random.Random(0)
-    with _open(home, *flags) as app:
+    rng = random.Random(0)
+    with open_app(home, *flags) as app:
         app.wait_for(f"draft: {draft.label}", 300)
         app.drain(3)
         cpu, sent = _load(app, 20)
         yield "Idle", f"{sent:.2f} kB/s, {cpu:.1f}% of a core"
         switches = []
         for _ in range(10):
-            _until(app, "draft: lookup only", _F8)
+            until(app, "draft: lookup only", _F8)
             app.drain(0.2)
-            switches.append(1000 * _until(app, f"draft: {draft.label}", F9))
+            switches.append(1000 * until(app, f"draft: {draft.label}", F9))
             app.drain(0.2)
         yield "Switch to a loaded draft", f"{statistics.median(switches):.0f} ms"
-        _until(app, "tok/s", "Write a long story about a whale.\r")
+        until(app, "tok/s", "Write a long story about a whale.\r")
         echoes = []
         for number in range(60):
             app.drain(rng.uniform(0.02, 0.1))
-            echoes.append(1000 * _until(app, chr(0x430 + number), chr(0x430 + number)))
+            echoes.append(1000 * until(app, chr(0x430 + number), chr(0x430 + number)))
         yield "Key to screen while generating", f"{_percentile(echoes):.0f} ms"
         app.send("\x15\x0e")  # clear the box, and start a new chat
         app.drain(1)
-        _until(app, "Reading ", f"\x1b[200~{paced.TEXT * 20}\x1b[201~\r")
+        until(app, "Reading ", f"\x1b[200~{paced.TEXT * 20}\x1b[201~\r")
         app.drain(1)
-        yield "Esc in a long prompt", f"{1000 * _until(app, 'draft: ', ESCAPE):.0f} ms"
-        ratios = []
-        cases = [case for case in suite.built_in() if "\n" not in case.turns[0].content]
-        for case in cases:
-            common.progress(f"the app against ask: {case.workload}")
-            command = [*common.COMMAND, "ask", *flags, "--json", case.turns[0].content]
-            asked = subprocess.run(command, env=_env(home), capture_output=True, check=True)
-            app.send("\x0e")
-            app.drain(0.5)
-            _until(app, "tok/s", f"{case.turns[0].content}\r")
-            _until(app, "· draft: ")
-            app.drain(1)
-            stats = chats.load(chats.summaries()[0].id).messages[1].details.stats
-            ratios.append(stats.tokens_per_second / json.loads(asked.stdout)["tokens_per_second"])
-        yield f"The app against `ask`, {len(ratios)} prompts", f"{statistics.median(ratios):.2f}×"
+        yield "Esc in a long prompt", f"{1000 * until(app, 'draft: ', ESCAPE):.0f} ms"
 
 
 def screen(choices: Choices) -> None:

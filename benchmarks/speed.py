@@ -1,6 +1,9 @@
 """Speed over plain decoding, by the wall clock."""
 
+import subprocess
+import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
 from benchmarks import common
 from benchmarks.common import Choices
@@ -45,17 +48,21 @@ def report(title: str, done: Sequence[Lap], drafts: Sequence[Draft], cold: bool 
         whole, plain = score(done, draft), score(done, OFF)
         assert whole and plain
         parts = (score(done, draft, workload) for workload in workloads)
+        cases = {lap.case for lap in done}
+        each = (score([lap for lap in done if lap.case == case], draft) for case in cases)
         rows.append(
             [
                 draft.label,
                 *(f"{part.speedup:.2f}" if part else "-" for part in parts),
                 f"**{whole.speedup:.2f}**",
+                f"{min(result.speedup for result in each if result):.2f}",
                 f"{plain.tokens_per_second:.1f}",
                 "yes" if whole.same_text else "no",
                 *[f"{whole.first_token_ratio:.2f}"] * cold,
             ]
         )
-    head = ["Draft", *workloads, "all", "plain tok/s", "same text", *["first token"] * cold]
+    head = ["Draft", *workloads, "all", "worst prompt", "plain tok/s", "same text"]
+    head += ["first token"] * cold
     common.table(title, head, rows)
 
 
@@ -97,6 +104,18 @@ def f16(choices: Choices) -> None:
 
 def q4(choices: Choices) -> None:
     _scenario("Q4_K_M target", choices, common.requantized(choices, "Q4_K_M"), ("model", "useless"))
+
+
+def worst(choices: Choices) -> None:
+    """Where guessing is likeliest to lose."""
+    both = ("model", "useless")
+    _scenario("Replies of 20 tokens", replace(choices, tokens=20), choices.target, both)
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as rival:
+        try:
+            short, cases = replace(choices, tokens=32), suite.built_in()[::2]
+            _scenario("With a core taken, 32 tokens", short, choices.target, cases=cases)
+        finally:
+            rival.kill()
 
 
 def prompts(choices: Choices) -> None:

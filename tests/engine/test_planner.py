@@ -10,6 +10,7 @@ from tests.support.scripted import CPU, Model, babbler, decoder, reciter, write
 from tui.engine.costs import CostCurve
 from tui.engine.drafters.lookup import Lookup
 from tui.engine.drafters.recall import Recall
+from tui.engine.drafters.recycling import Recycling
 from tui.prompt.builder import Prompt
 from tui.settings import Sampling
 
@@ -129,6 +130,16 @@ def test_other_replies_are_quoted_but_their_rejected_words_never_show():
     assert not any(token.rejected for event in events for token in getattr(event, "tokens", ()))
     recall.read([])
     assert write(made, [1, 2])[2].drafted == 0
+
+
+def test_what_followed_a_wrong_guess_is_guessed_after_its_correction():
+    recycling, tokens = Recycling(), [1, 2]
+    recycling.begin(tokens, None, None)
+    recycling.observe([2, 3, 4], np.eye(9)[[3, 5, 6]])  # 3 was right, and 4 should have been 5
+    tokens += [3, 5]
+    recycling.commit(tokens)
+    assert recycling.propose(tokens).token == 6
+    assert recycling.propose([*tokens, 4]).token == 6 and recycling.propose([*tokens, 7]) is None
 
 
 def test_it_gains_what_the_machine_allows():

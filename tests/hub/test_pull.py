@@ -216,3 +216,23 @@ def test_a_models_head_comes_with_it_and_is_its_draft(home, hub, cli, tmp_path, 
     for path, left in zip(paths, (2, 0), strict=True):
         home.owned.delete(path)
         assert len(cli("models", "--json").json) == left
+
+
+def test_each_model_of_a_repository_gets_its_own_head_also_afterwards(hub, cli, tmp_path):
+    model, head = (path.read_bytes() for path in clockwork.write(tmp_path, "file"))
+    files = hub.repos["org/two"] = {"a-Q8_0.gguf": model, "MTP/b-Q4_0.gguf": model + bytes(32)}
+    assert cli("pull", "org/two:Q4_0").out.strip().endswith("MTP/b-Q4_0.gguf")
+    files |= {"mtp-a-Q4_0.gguf": head, "mtp-b-Q8_0.gguf": head + bytes(32)}
+    assert cli("pull", "org/two:Q4_0").status == 0
+    assert [name for name, _ in hub.downloads] == ["MTP/b-Q4_0.gguf", "mtp-b-Q8_0.gguf"]
+
+
+def test_a_repository_of_heads_names_a_draft(home, hub, cli, tmp_path):
+    target, head = clockwork.write(tmp_path, "assistant")
+    hub.repos["org/head"] = {"mtp-otter.gguf": head.read_bytes()}
+    assert cli("pull", "org/head").status == 0
+    hub.repos.clear()
+    assert (
+        "org--head"
+        in cli("ask", "-m", target, "-md", "org/head", "-n", 2, "--json", "hi").json["draft"]
+    )

@@ -96,6 +96,40 @@ def test_a_head_joins_in_mid_reply_and_leaves_and_joins_again(home, tmp_path, ki
 
 
 @every_kind
+@pytest.mark.parametrize("cache_type", ["f16", "q8_0"])
+def test_loading_a_head_leaves_the_targets_cache_as_it_was(home, tmp_path, kind, cache_type):
+    target, head = pair(home, tmp_path, kind, stir=0.3)
+    with running(home, target, cache_type=cache_type) as runner:
+        plain = [reply.tokens for reply in chat(runner, temperature=3)]
+    with running(home, target, LOOKUP, cache_type=cache_type) as runner:
+        events = []
+
+        def listen(event):
+            events.append(event)
+            if len(events) == 12:
+                switch(runner, head, ALWAYS)
+
+        replies = chat(runner, temperature=3, listen=listen)
+    assert [reply.tokens for reply in replies] == plain and "draft" in replies[0].stats.by_source
+
+
+def test_a_cache_that_was_emptied_behind_our_back_is_read_again(home, models):
+    with running(home, models["big"]) as runner:
+        first = ask(runner, "hello")
+        on_target(runner, lambda target: target.native.context.truncate(0))
+        assert ask(runner, "hello").tokens == first.tokens
+
+
+def test_more_layers_than_llama_cpp_can_run_are_no_head(home, tmp_path):
+    facts = {"qwen35.block_count": 4, "qwen35.nextn_predict_layers": 2}
+    tensors = [(f"blk.{n}.nextn.enorm.weight", np.ones(64, "f4")) for n in range(4)]
+    path = tiny.save(
+        tmp_path / "two.gguf", "qwen35", facts | tiny.tokenizer(tiny.vocabulary()), tensors
+    )
+    assert home.catalog.find(str(path)).head is None
+
+
+@every_kind
 def test_a_head_guesses_on_from_lookups_guesses(home, tmp_path, kind):
     with running(
         home, *pair(home, tmp_path, kind), Speculation(draft_tokens=3, exact=False)

@@ -1,8 +1,10 @@
 """What was asked for, what is in effect, and what is saved."""
 
+import asyncio
+
 import pytest
 
-from tests.support import tiny
+from tests.support import clockwork, tiny
 from tests.support.sessions import ENDLESS, driving, engine_held
 from tui.errors import OutOfMemory
 from tui.runner.draft import LOOKUP, OFF
@@ -121,6 +123,7 @@ async def test_the_last_of_several_requests_wins_and_a_stopped_one_gives_message
             await user.until(lambda: user.now.asked.target.name == "big")
             user.enter("early")
             user.session.stop()
+            await asyncio.sleep(0.05)  # for the stop to reach the job before the engine does
         await user.rest()
         assert (user.now.target.name, user.box, user.told) == ("small", "early", [])
         assert user.now.asked.target == user.now.target
@@ -137,3 +140,18 @@ async def test_a_stopped_switch_goes_back_to_what_was_asked_for(home, monkeypatc
         await user.rest()
         assert user.now.asked.draft == LOOKUP
     assert list(home.state.read().drafts.values()) == ["lookup"]
+
+
+async def test_a_head_takes_over_from_lookup_unless_lookup_was_chosen_over_it(home, tmp_path):
+    target, head = clockwork.write(tmp_path / "elsewhere", "assistant")
+    head.rename(hidden := tmp_path / "hidden")
+    async with driving(target=str(target)) as user:
+        assert user.now.pairing.draft == LOOKUP
+    hidden.rename(head)
+    async with driving() as user:
+        assert user.now.pairing.draft.setting == str(head)
+        await user.session.drafting.choose(LOOKUP)
+        await user.rest()
+    for flags in ({}, {"target": str(target)}):
+        async with driving(**flags) as user:
+            assert user.now.pairing.draft == LOOKUP

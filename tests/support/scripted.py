@@ -8,6 +8,7 @@ from tests.support.machines import Steady
 from tui.engine.costs import CostCurve, Meter
 from tui.engine.drafters.lookup import Lookup
 from tui.engine.drafters.model import ModelDrafter
+from tui.engine.drafters.recycling import Recycling
 from tui.engine.events import Round
 from tui.engine.loop import Decoder
 from tui.engine.odds import Odds
@@ -99,7 +100,7 @@ class Model:
 
 def decoder(target, draft=None, lookup=False, fixed=None, vocab=None):
     planner = Planner(CostCurve(target.costs), sorted(target.costs), Odds())
-    planner.fixed, planner.drafters = fixed, [Lookup()] if lookup else []
+    planner.fixed, planner.drafters = fixed, [Lookup(), Recycling()] if lookup else []
     planner.snapshots = None if target.rewindable else Snapshots(0.01, target.rollback)
     if draft:
         planner.drafters.append(drafter(draft, target, planner))

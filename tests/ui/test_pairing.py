@@ -57,13 +57,14 @@ async def test_a_race_leaves_its_results_and_says_which_draft_failed(home, model
     async with start(target="big") as user:
         digits = user.now.library.choices
         await user.press("f6")
-        await user.until("Enter adopt")
+        await user.until("Esc close")
         await user.until(r"✗ hollow Q8_0.*\n.*llama.cpp can't load hollow")
         await user.until("same text")
-        choice = user.now.race.outcome.choice
+        choice = user.now.race.advice or user.now.pairing.draft
         await user.press("enter")
         await in_use(user, choice.label)
         assert user.now.library.choices == digits
+        await user.until(r"hollow Q8_0 +failed")
         await user.until(r"small Q8_0 +\d\.\d\d×")
         await user.press("f6", "w", *"story", "enter")
         await user.until("Find my best draft: story")

@@ -30,7 +30,7 @@ _ALL = "all"
 def command(
     prompts: Path | None, only: tuple[str, ...], runs: int, as_json: bool, **values: Any
 ) -> None:
-    """Measure the speed-up of lookup and of each draft (-md may repeat).
+    """Measure the speed-up of lookup, and of each -md or else the model's head.
 
     Unless set otherwise, replies are greedy and at most 128 tokens long.
     """
@@ -81,7 +81,7 @@ def _advice(outcome: "Outcome") -> str:
         advice = f"Use {flag}: {outcome.speedup:.2f}× the speed of plain decoding."
     if not outcome.is_clear:
         level = " and ".join(map(_name, outcome.level))
-        advice += f" No winner: {level} are within the noise. More --runs may tell them apart."
+        advice += f" There is no winner: it takes more --runs to tell {level} apart."
     return advice
 
 

@@ -40,7 +40,9 @@ def command(target: str, as_json: bool) -> None:
         for v in verdicts
     ]
     if model.head and model.has_head:
-        rows.insert(0, _Row(HEAD, HEAD, model.head.size_bytes, True, OWN_HEAD, HEAD))
+        speedup = results.overall(measured.get(HEAD, {}))
+        reason = f"{OWN_HEAD} Measured here at {speedup:.2f}× plain." if speedup else OWN_HEAD
+        rows.insert(0, _Row(HEAD, HEAD, model.head.size_bytes, True, reason, HEAD))
     if as_json:
         output.print_json(
             [

@@ -76,7 +76,7 @@ def save(name: str, **values: Any) -> None:
     for key in ("target", "draft"):
         if flags.get(key, settings.OFF) not in (settings.OFF, settings.LOOKUP, settings.HEAD):
             try:
-                flags[key] = home.catalog.find(flags[key]).path
+                flags[key] = home.catalog.find(flags[key], as_draft=key == "draft").path
             except NotOnDisk:
                 continue  # it is fetched when the profile is first used
     stored = home.profiles.load(name) if files.exists(home.profiles.path(name)) else None
@@ -123,7 +123,7 @@ def use(name: str) -> None:
         state.profile, state.target = name, layer["target"]
         state.drafts.pop(layer["target"], None)
         if "draft" in layer:
-            state.drafts[layer["target"]] = layer["draft"]
+            state.set_draft(layer["target"], layer["draft"], over_a_head=True)
     if state.default_profile not in (None, name) or "target" in home.config_layer:
         first = "the default profile" if state.default_profile else "the config's target"
         print(f"warning: {first} still comes first. See `profiles default`.", file=sys.stderr)

@@ -17,7 +17,7 @@ def command(ref: str, as_json: bool) -> None:
     A repository with only safetensors is converted, to Q8_0, Q4_K_M, Q4_0 or F16.
     """
     from tui.hub.transfer import Transfer
-    from tui.session.fetch import fetch, hub_ref
+    from tui.session.fetch import fetch, fetch_missing_head, hub_ref
 
     try:
         hub_ref(ref)
@@ -26,7 +26,12 @@ def command(ref: str, as_json: bool) -> None:
     status = output.Status()
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # half-made files are removed
     try:
-        model = fetch(options.open_home(), [ref], Transfer(status.transfer))
+        home = options.open_home()
+        model = fetch(home, [ref], Transfer(status.transfer))
+        try:
+            fetch_missing_head(home, model, Transfer(status.transfer))
+        except DeckError as error:
+            status.say(f"warning: The model is here, but no head could be fetched. {error}")
     finally:
         signal.signal(signal.SIGINT, usual)
         status.clear()

@@ -123,7 +123,9 @@ class Decoder:
         width = len(pending) + len(guesses)
         if guesses and not cache.rolls_back(width):
             cache.mark()
-        logits = self._pass(pending + [guess.token for guess in guesses], len(guesses) + 1)
+        read = pending + [guess.token for guess in guesses]
+        logits = self._pass(read, len(guesses) + 1)
+        planner.observe(read[-len(logits) :], logits)
         result = self._accept(reply, logits, guesses)
         cache.take_back(len(tokens) - 1, width)
         planner.learn(tokens, len(tokens) - length, self._clock() - started)

@@ -7,6 +7,7 @@ from tui.engine.costs import CostCurve
 from tui.engine.drafters.protocol import Drafter
 from tui.engine.form import Form
 from tui.engine.hidden import HiddenStates
+from tui.engine.model import Logits
 from tui.engine.odds import Odds
 from tui.engine.sampling import Sampler
 from tui.engine.search import Guess, Paid, Search
@@ -122,6 +123,10 @@ class Planner:
             if worth.extend(guess.chance) or (self.fixed and len(made) in worth.counts):
                 best = len(made)
         return made[:best]
+
+    def observe(self, checked: Sequence[int], logits: Logits) -> None:
+        for drafter in self._joined:
+            drafter.observe(checked, logits)
 
     def take_failure(self) -> DeckError | None:
         """Why a drafter was dropped, once."""

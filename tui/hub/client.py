@@ -12,7 +12,7 @@ from huggingface_hub import constants, errors
 
 from tui.errors import DeckError
 from tui.library.describe import shard_paths
-from tui.library.heads import is_head_file
+from tui.library.heads import heads_among, named_after
 from tui.library.refs import HubRef, quantization_of
 
 _TIMEOUT_SECONDS = 60
@@ -39,18 +39,27 @@ class Repository:
                 found[shards[0]] = shards
         return found
 
+    def _heads(self) -> list[str]:
+        sizes = {
+            first: sum(self.sizes.get(name) or 0 for name in names)
+            for first, names in self.ggufs().items()
+        }
+        return heads_among(sizes)
+
     def builds(self) -> dict[str, list[str]]:
         """`ggufs` without the heads, unless heads are all that there is."""
-        ggufs = self.ggufs()
-        return {first: names for first, names in ggufs.items() if not is_head_file(first)} or ggufs
+        ggufs, heads = self.ggufs(), self._heads()
+        return {first: names for first, names in ggufs.items() if first not in heads} or ggufs
 
     def head_for(self, build: str) -> list[str]:
         """The files of a model's MTP head, in the same quantization if there is a choice."""
-        heads = {first: names for first, names in self.ggufs().items() if is_head_file(first)}
-        if not heads or build in heads:
+        heads = self._heads()
+        if build in heads:
             return []
-        same = HubRef(self.name, quantization_of(build)).choose(list(heads))
-        return heads[same or HubRef(self.name).choose(list(heads)) or min(heads)]
+        others = {head for other in self.builds() for head in named_after(other, heads)}
+        heads = named_after(build, heads) or [head for head in heads if head not in others]
+        same = HubRef(self.name, quantization_of(build)).choose(heads)
+        return self.ggufs().get(same or HubRef(self.name).choose(heads) or "", [])
 
     def quantizations(self) -> list[str]:
         return sorted({quantization_of(name) or name for name in self.builds()})

@@ -83,6 +83,18 @@ def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, transfer: Transf
     return path
 
 
+def pull_head(name: str, build: str, owned: Owned, transfer: Transfer) -> None:
+    """Fetch the head of a model that is on disk without it, if its repository has one."""
+    transfer.step("Asking the hub", 0, 0)
+    repo = client.repository(name)
+    if files := repo.head_for(build):
+        try:
+            download(repo, files, transfer)
+        finally:
+            if transfer.fetched:
+                owned.add(cached_path(repo, files[0]), transfer.fetched, [])
+
+
 def _refusal(repo: client.Repository, why: Unconvertible) -> DeckError:
     stem = repo.name.split("/")[1]
     return DeckError(

@@ -61,7 +61,7 @@ class Catalog:
     def models(self) -> list[ModelInfo]:
         return sorted(self.scan(), key=lambda info: info.name.lower())
 
-    def find(self, name: str) -> ModelInfo:
+    def find(self, name: str, as_draft: bool = False) -> ModelInfo:
         """The model that a path, a library name or owner/repo[:QUANT] stands for."""
         path = files.expand(name)
         if files.exists(path) and not os.path.isdir(path):  # noqa: PTH112
@@ -71,12 +71,14 @@ class Catalog:
         wanted = model_name(Path(name)).lower() if "/" not in name else name.lower()
         matches = [info for info in models if info.name.lower() == wanted]
         if not matches and ref:
-            return _fetched(ref, models)
+            return _fetched(ref, models, heads_too=as_draft)
         if not matches and files.exists(path):
             raise DeckError(f"{name} is a folder. Name a GGUF file in it.")
         if not matches and ("/" in name or name.lower().endswith(".gguf")):
             raise DeckError(f"No such file: {name}. `draftdeck models` lists what is here.")
         matches = matches or [info for info in models if wanted and wanted in info.name.lower()]
+        # A head's name holds its model's.
+        matches = [info for info in matches if as_draft or not info.is_head] or matches
         if not matches:
             hint = text.suggestion(name, (info.name for info in models))
             raise DeckError(f"No model is named {name}.{hint} `draftdeck models` lists them.")
@@ -88,10 +90,10 @@ class Catalog:
     def fetched(self, ref: HubRef) -> ModelInfo:
         return _fetched(ref, self.models())
 
-    def find_moved(self, name: str) -> ModelInfo:
+    def find_moved(self, name: str, as_draft: bool = False) -> ModelInfo:
         """Like `find`, but a file that has left its place is looked for by name."""
         try:
-            return self.find(name)
+            return self.find(name, as_draft)
         except NotOnDisk:
             raise
         except DeckError:
@@ -133,13 +135,12 @@ def _placed(info: ModelInfo, found: Found) -> ModelInfo:
     )
 
 
-def _fetched(ref: HubRef, models: list[ModelInfo]) -> ModelInfo:
-    ours = {
-        info.path: info
-        for info in models
-        if (info.can_draft if ref.file else info.usable)
-        and (info.repo or "").lower() == ref.repo.lower()
-    }
+def _fetched(ref: HubRef, models: list[ModelInfo], heads_too: bool = False) -> ModelInfo:
+    here = [info for info in models if (info.repo or "").lower() == ref.repo.lower()]
+    # A head must not be taken for a model whose download is yet to finish.
+    ours = {info.path: info for info in here if info.usable}
+    if ref.file or (heads_too and not ours):
+        ours |= {info.path: info for info in here if info.is_head}
     chosen = ref.choose(list(ours))
     if chosen is None:
         raise NotOnDisk(ref)

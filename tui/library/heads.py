@@ -1,9 +1,11 @@
 """Trained multi-token prediction (MTP) heads: which files hold one, and which target it fits."""
 
-from pathlib import PurePath
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath
 
 from tui.library.header import Header
-from tui.library.info import Coupling, HeadLayers, ModelInfo
+from tui.library.info import QUANTIZATION, SHARD, Coupling, HeadLayers, ModelInfo
 
 # Those that the pinned llama.cpp has an MTP graph for. It exports no list. Others may carry such
 # layers, but it would build their usual graph over an empty cache.
@@ -12,6 +14,8 @@ _WITH_MTP_LAYERS = (
     *("deepseek2", "deepseek32", "deepseek4", "deepseek41", "bailingmoe3", "cohere2moe"),
     *("hy_v3", "mellum", "mimo2", "nemotron_h_moe", "step35", "xing4_0"),
 )
+_WITH_CHAINS = ("hy_v3", "mimo2", "step35")  # it aborts on a second layer in any other
+_LONGEST_CHAIN = 64
 _GEMMA, _ASSISTANT = "gemma4", "gemma4-assistant"
 
 
@@ -41,7 +45,8 @@ def read_head_layers(header: Header, family: str) -> HeadLayers | None:
     if family == _ASSISTANT and count:
         return HeadLayers(count, sum(tensor.size for tensor in header.tensors))
     blocks = header.number(f"{family}.block_count")
-    if family not in _WITH_MTP_LAYERS or not 0 < count < min(blocks, 64) + 1:
+    most = min(blocks, _LONGEST_CHAIN if family in _WITH_CHAINS else 1)
+    if family not in _WITH_MTP_LAYERS or not 0 < count <= most:
         return None
     prefixes = tuple(f"blk.{layer}." for layer in range(blocks - count, blocks))
     tensors = [tensor for tensor in header.tensors if tensor.name.startswith(prefixes)]
@@ -76,10 +81,29 @@ def mismatch(target: ModelInfo, head: ModelInfo) -> str | None:
     return f"it follows {theirs.layout[0]} layers, and the target has {ours.layout[0]}"
 
 
-def is_head_file(name: str) -> bool:
-    """By its place in a repository, as llama.cpp tells them."""
-    path = PurePath(name.lower())
-    return path.name.startswith("mtp-") or path.parent.name == "mtp"
+def heads_among(sizes: Mapping[str, int]) -> list[str]:
+    """Of a repository's GGUF files. Whole models with their heads inside may lie in MTP/ too."""
+    paths = {name: PurePath(name.lower()) for name in sizes}
+    named = [name for name, path in paths.items() if path.name.startswith("mtp-")]
+    placed = [name for name, path in paths.items() if path.parent.name == "mtp"]
+    largest = max((sizes[name] for name in sizes if name not in named + placed), default=0)
+    return sorted({*named, *(name for name in placed if sizes[name] < largest / 2)})
+
+
+def named_after(build: str, heads: Sequence[str]) -> list[str]:
+    """Those heads whose names are this file's, but for MTP and the quantization."""
+
+    def words(name: str) -> list[str]:
+        stem = QUANTIZATION.sub("", SHARD.sub("", PurePath(name).name)).lower()
+        return [word for word in re.findall(r"[a-z0-9]+", stem) if word != "mtp"]
+
+    return [head for head in heads if words(head) == words(build)]
+
+
+def files_beside(target: ModelInfo) -> list[Path]:
+    """Where a head may lie, if no scan covers the target's folder."""
+    folder = Path(target.path).parent
+    return [*folder.glob("mtp-*.gguf"), *folder.glob("MTP/*.gguf")]
 
 
 def came_with(target: ModelInfo, head: ModelInfo) -> bool:

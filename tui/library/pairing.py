@@ -41,17 +41,19 @@ def judge(target: ModelInfo, draft: ModelInfo, speedup: float | None = None) -> 
     if not draft.can_draft:
         return Verdict(draft, False, f"It {draft.problem}.", draft.kind.replace("-", " "))
     if draft.is_head and (why := heads.mismatch(target, draft)):
-        return Verdict(draft, False, f"It is a head for another model: {why}.", "other model")
+        return Verdict(draft, False, f"It is another model's head, since {why}.", "other model")
     difference, clash = _compare(
         _Tokens(target.vocabulary, target.path), _Tokens(draft.vocabulary, draft.path)
     )
     if clash:
         return Verdict(draft, False, f"It has another tokenizer: {difference}.", "tokenizer")
     same = f"Same tokenizer{f', {difference}' if difference else ''}."
+    if draft.is_head:
+        same = "A trained head that fits this target."
     if speedup is not None:
         return Verdict(draft, True, f"{same} Measured here at {speedup:.2f}× plain.", "", speedup)
     if draft.is_head:
-        return Verdict(draft, True, "A trained head that fits this target.")
+        return Verdict(draft, True, same)
     limit = largest_useful_draft(target)
     if draft.active_parameters > limit * _ABOUT:
         advice = f"Unlikely to pay at this size: aim for {text.parameters(limit)} or less."
@@ -93,10 +95,14 @@ def candidates(
 
 
 def head_file_for(target: ModelInfo, models: Iterable[ModelInfo]) -> ModelInfo | None:
-    """The smallest head that came with the target and fits it."""
+    """A head that came with the target and fits it: one named after it, and then the smallest."""
     near = (model for model in models if model.is_head and heads.came_with(target, model))
     fitting = (head for head in near if judge(target, head).compatible)
-    return min(fitting, key=lambda head: (head.size_bytes, head.path), default=None)
+
+    def rank(head: ModelInfo) -> tuple[bool, int, str]:
+        return not heads.named_after(target.path, [head.path]), head.size_bytes, head.path
+
+    return min(fitting, key=rank, default=None)
 
 
 class _Tokens:

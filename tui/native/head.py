@@ -1,5 +1,6 @@
 """A trained MTP head, run on a context of its own beside its target's."""
 
+import contextlib
 import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -29,7 +30,10 @@ class NativeHead:
         self.own_kernels, self.gpu_layers = weights.own_kernels, weights.gpu_layers
         # A head that shares the target's cache must agree with it on that cache's type and size.
         options = replace(target.options, hidden="outputs", rollback=0)
-        self._context = context = Context(weights, options, target.context)
+        # llama.cpp also empties the cells that it shares. Such a head reads only outputs' states.
+        may_share = target.options.hidden == "outputs"
+        with target.cache_kept() if may_share else contextlib.nullcontext():
+            self._context = context = Context(weights, options, target.context)
         self._batch = api.llama_batch_ext_init(context.handle)
         self.n_ctx, self.batch = target.n_ctx, context.batch
         self.n_vocab, self.width = context.n_vocab, context.width

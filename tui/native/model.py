@@ -1,8 +1,9 @@
 """A model and its cache, loaded through llama.cpp's low-level interface."""
 
+import contextlib
 import copy
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from tui.native.vocab import NativeVocab
 from tui.native.weights import Options, Weights
 
 _PARTIAL_STATE = 1
+_ALL_SEQUENCES = -1
 
 
 class NativeModel:
@@ -74,6 +76,8 @@ class NativeModel:
         """
         count = len(tokens)
         self.context.require_room(count, outputs)
+        if start != self._held():  # llama.cpp would carry on from an empty cache without a word
+            raise DeckError(f"{self.name} has lost its cache. Try again.")
         self._tokens[:count] = tokens
         self._positions[:count] = np.arange(start, start + count)
         self._wanted[:count] = 0
@@ -91,7 +95,24 @@ class NativeModel:
 
     def truncate(self, length: int) -> bool:
         """Keep the first `length` tokens. False if the cache can't go back there."""
-        return self.context.truncate(length)
+        return length <= self._held() and self.context.truncate(length)
+
+    def _held(self) -> int:
+        return int(api.llama_memory_seq_pos_max(self.context.memory, 0)) + 1
+
+    @contextlib.contextmanager
+    def cache_kept(self) -> Iterator[None]:
+        """Whatever happens to the cache in the block, it is put back, cell for cell."""
+        context = self.context.handle
+        # Saving one sequence would drop what has left a sliding window, and restoring them all
+        # would have the next tokens overwrite that.
+        state = (ctypes.c_uint8 * api.llama_state_seq_get_size(context, _ALL_SEQUENCES))()
+        size = api.llama_state_seq_get_data(context, state, len(state), _ALL_SEQUENCES)
+        try:
+            yield
+        finally:
+            self.truncate(0)
+            api.llama_state_seq_set_data(context, state, size, 0)
 
     def snapshot(self) -> object:
         """The part of the state that can't be rewound."""

@@ -70,7 +70,7 @@ def require_fit(target: ModelInfo, draft: Draft) -> None:
     elif draft == HEAD and not target.has_head:
         raise DeckError(
             f"{target.name} has no built-in head that can run here. "
-            "`draftdeck drafts` lists what can draft for it."
+            "With no draft named, it gets any head that came with it."
         )
 
 

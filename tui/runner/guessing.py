@@ -13,6 +13,7 @@ from tui.engine.drafters.lookup import Lookup
 from tui.engine.drafters.model import ModelDrafter
 from tui.engine.drafters.protocol import DRAFT, Drafter
 from tui.engine.drafters.recall import Recall
+from tui.engine.drafters.recycling import Recycling
 from tui.engine.odds import Odds
 from tui.runner.loading import ResidentDraft
 from tui.runner.target import Target
@@ -27,7 +28,7 @@ class Guessing:
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._lookup, self._recall = Lookup(), Recall()
+        self._lookup, self._recall, self._recycling = Lookup(), Recall(), Recycling()
         self._recalled: dict[str, list[int]] = {}
         self._drafters: dict[str, Drafter] = {}
         self._pair: tuple[Path, Audition] | None = None
@@ -39,7 +40,7 @@ class Guessing:
         planner.widths = target.widths(speculation) if speculate else (1,)
         planner.fixed = speculation.draft_tokens
         looks_up = speculate and (speculation.lookup or not draft)
-        planner.drafters = [self._lookup, self._recall] if looks_up else []
+        planner.drafters = [self._lookup, self._recall, self._recycling] if looks_up else []
         if not speculate:
             return
         file = target.file(draft) if draft else target.file().with_suffix(".lookup.json")

@@ -35,11 +35,22 @@ class Drafting:
         self._target = target
         self._switch = Latest(work)
         self._undo: Undo | None = None  # back to the last choice that took effect
-        self._failed: set[tuple[str, str]] = set()  # a target's key and a draft's
+        self._failed: dict[str, dict[str, str]] = {}  # reasons, by target's key and then draft's
 
     @property
     def switching(self) -> bool:
         return self._switch.busy
+
+    @property
+    def failures(self) -> dict[str, str]:
+        loaded = self._runner.pairing.target
+        return self._failed.get(loaded.model.key, {}) if loaded else {}
+
+    def note_failure(self, draft: Draft, reason: str | None) -> None:
+        """None takes the note away."""
+        if has_weights(draft) and (loaded := self._runner.pairing.target):
+            others = {key: why for key, why in self.failures.items() if key != draft.key}
+            self._failed[loaded.model.key] = others | ({draft.key: reason} if reason else {})
 
     async def choose(self, draft: Draft) -> None:
         """A reply in progress carries on, and switches between two rounds."""
@@ -63,10 +74,8 @@ class Drafting:
 
     async def cycle(self, step: int) -> None:
         """Drafts that have failed for this target are passed by."""
-        target = self._target()
-        choices = [
-            d for d in self._library.listing.choices if (target.key, d.key) not in self._failed
-        ]
+        failed = self._failed.get(self._target().key, {})
+        choices = [draft for draft in self._library.listing.choices if draft.key not in failed]
         keys = [draft.key for draft in choices]
         starts = (self._preferences.asked.draft.key, self._runner.pairing.draft.key, OFF.key)
         start = next(keys.index(key) for key in starts if key in keys)
@@ -107,15 +116,15 @@ class Drafting:
             self._take_back()
             return
         self._undo = None
-        self._failed.discard((self._target().key, draft.key))
+        self.note_failure(draft, None)
         self._preferences.remember_pairing()
         if draft != OFF and not runner.pairing.calibrated:
             await result(runner.submit(Engine.calibrate))
 
     def failed(self, draft: Draft | None, error: BaseException) -> None:
         _log.warning("a draft failed", exc_info=error)
-        if draft and has_weights(draft) and (loaded := self._runner.pairing.target):
-            self._failed.add((loaded.model.key, draft.key))
+        if draft:
+            self.note_failure(draft, explain(error))
         self._work.emit(Notice(f"The draft is not used. {explain(error)}", "error"))
 
     def stop(self) -> None:

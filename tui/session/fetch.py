@@ -1,6 +1,7 @@
 """From a model's name to a model on disk, fetching it if need be."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from tui.errors import DeckError
 from tui.hub.transfer import Transfer
@@ -8,6 +9,7 @@ from tui.library.catalog import NotOnDisk
 from tui.library.info import ModelInfo
 from tui.library.refs import HubRef, parse_ref
 from tui.monitor.cpu import default_threads
+from tui.runner.draft import LOOKUP
 from tui.session.home import Home
 
 
@@ -39,9 +41,19 @@ def fetch(home: Home, names: Sequence[str], transfer: Transfer) -> ModelInfo:
     raise DeckError(" ".join(dict.fromkeys(map(str, errors))))
 
 
-def find_model(home: Home, name: str, stored: bool, transfer: Transfer) -> ModelInfo:
+def fetch_missing_head(home: Home, model: ModelInfo, transfer: Transfer) -> None:
+    """For a model that another tool fetched, or whose head was published later."""
+    if model.repo and model.usable and model.coupling and home.usual_draft(model) == LOOKUP:
+        from tui.hub.pull import pull_head
+
+        pull_head(model.repo, Path(model.path).name, home.owned, transfer)
+
+
+def find_model(
+    home: Home, name: str, stored: bool, transfer: Transfer, as_draft: bool = False
+) -> ModelInfo:
     """`stored` names come from a profile or the last run, and their files may have moved since."""
     try:
-        return home.catalog.find_moved(name) if stored else home.catalog.find(name)
+        return (home.catalog.find_moved if stored else home.catalog.find)(name, as_draft)
     except NotOnDisk as missing:
         return fetch(home, [str(missing.ref)], transfer)

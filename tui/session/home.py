@@ -2,19 +2,26 @@
 
 import contextlib
 import functools
+import itertools
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tui import layers
 from tui.errors import DeckError
 from tui.hub.owned import Owned
 from tui.layers import Layer
 from tui.library.catalog import Catalog
+from tui.library.heads import files_beside
+from tui.library.info import ModelInfo
 from tui.settings import Config
 from tui.store import documents
 from tui.store.chats import Chats
 from tui.store.paths import Paths
 from tui.store.profiles import Profiles
 from tui.store.state import StateFile
+
+if TYPE_CHECKING:
+    from tui.runner.draft import Draft
 
 
 class Home:
@@ -54,14 +61,20 @@ class Home:
             return profile, saved, saved
         if "target" in self.config_layer or state.target is None:
             return None, {}, {}
-        last = {"target": state.target}
-        if state.target in state.drafts:
-            last["draft"] = state.drafts[state.target]
+        saved = {}
         if state.profile in self.profiles.names():
             with contextlib.suppress(DeckError):
                 saved = self.profiles.load(state.profile)
-                return state.profile, saved, saved | last
-        return None, {}, last
+        overrides = "draft" in saved or "draft" in self.config_layer
+        draft = state.drafts.get(state.target) if overrides else state.last_draft(state.target)
+        last = {"target": state.target, **({"draft": draft} if draft else {})}
+        return state.profile if saved else None, saved, saved | last
+
+    def usual_draft(self, target: ModelInfo) -> "Draft":
+        from tui.runner.draft import usual_draft
+
+        beside = (self.catalog.find(str(path)) for path in files_beside(target))
+        return usual_draft(target, itertools.chain(self.catalog.scan(), beside))
 
     def suspect(self, model: str, suspected: bool) -> None:
         """A model that is suspected when the process dies isn't loaded unasked the next time."""

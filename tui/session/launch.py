@@ -80,7 +80,7 @@ def _unsaved(state: State, flags: Layer) -> dict[str, Any]:
 def _check_pair(home: Home, target_name: str | None, draft_name: str | None) -> None:
     if target := _on_disk(home, target_name):
         target.require_usable()
-    model = _on_disk(home, draft_name)
+    model = _on_disk(home, draft_name, as_draft=True)
     if model and not model.can_draft:
         model.require_usable()
     draft = DraftModel(model) if model else BUILT_IN.get(draft_name or "")
@@ -88,10 +88,10 @@ def _check_pair(home: Home, target_name: str | None, draft_name: str | None) -> 
         require_fit(target, draft)
 
 
-def _on_disk(home: Home, name: str | None) -> ModelInfo | None:
+def _on_disk(home: Home, name: str | None, as_draft: bool = False) -> ModelInfo | None:
     if name is None or name in BUILT_IN:
         return None
     try:
-        return home.catalog.find(name)
+        return home.catalog.find(name, as_draft)
     except NotOnDisk:
         return None  # the app fetches it

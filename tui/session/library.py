@@ -91,9 +91,9 @@ class Library:
             drafts = BUILT_IN | {m.path: DraftModel(m) for m in known if m.can_draft}
             heads = [model for model in known if model.is_head]
             usual = {model.path: usual_draft(model, heads) for model in known if model.coupling}
-            last = usual | {
-                path: drafts[name] for path, name in state.read().drafts.items() if name in drafts
-            }
+            stored = state.read()
+            names = ((path, stored.last_draft(path)) for path in stored.drafts)
+            last = usual | {path: drafts[name] for path, name in names if name and name in drafts}
             if target is None:
                 return Listing(last_drafts=last)
             speedups = results.measured(state, target, known)
@@ -117,24 +117,27 @@ class Library:
             self._places.setdefault(verdict.model.path, len(self._places))
         return tuple(sorted(verdicts, key=lambda v: (not v.compatible, self._places[v.model.path])))
 
-    async def find(self, name: str, stored: bool = False) -> ModelInfo:
+    async def find(self, name: str, stored: bool = False, as_draft: bool = False) -> ModelInfo:
         """It is fetched if need be. A `stored` name's file may have moved since."""
-        return await self.transfer(name, lambda t: find_model(self._home, name, stored, t))
+        return await self.transfer(
+            name, lambda t: find_model(self._home, name, stored, t, as_draft)
+        )
 
     async def find_draft(self, name: str, stored: bool = False) -> Draft:
-        return BUILT_IN.get(name) or DraftModel(await self.find(name, stored))
+        return BUILT_IN.get(name) or DraftModel(await self.find(name, stored, as_draft=True))
 
     async def usual_draft(self, target: ModelInfo) -> Draft:
         if target.coupling is None:
             return LOOKUP
-        return await background(lambda: usual_draft(target, self._home.catalog.scan()))
+        return await background(lambda: self._home.usual_draft(target))
 
-    async def on_disk(self, name: str) -> Draft | None:
+    async def on_disk(self, name: str, as_draft: bool = True) -> Draft | None:
         """What a stored name stands for, if that takes no download."""
         if name in BUILT_IN:
             return BUILT_IN[name]
         try:
-            return DraftModel(await background(lambda: self._home.catalog.find_moved(name)))
+            find = self._home.catalog.find_moved
+            return DraftModel(await background(lambda: find(name, as_draft)))
         except DeckError:
             return None
 

@@ -113,7 +113,7 @@ class Loading:
                 f"loaded. Choose it in the library to try again. The log is {self._home.paths.log}"
             )
         usual = await self._library.usual_draft(model)
-        name = named.draft or (None if profile else state.drafts.get(model.path))
+        name = named.draft or (None if profile else state.last_draft(model.path))
         draft = await self._optional(self._library.find_draft(name, stored=True)) if name else usual
         if profile:
             profile = Profile(profile.name, profile.saved, await self._found(profile.saved, usual))
@@ -122,7 +122,9 @@ class Loading:
     async def _found(self, saved: Layer, usual: Draft) -> dict[str, str]:
         named = layers.build(self._home.config_layer, saved)
         names = {"target": named.target or "", "draft": named.draft or usual.setting}
-        found = {key: await self._library.on_disk(name) for key, name in names.items()}
+        found = {
+            key: await self._library.on_disk(name, key == "draft") for key, name in names.items()
+        }
         return {key: model.setting for key, model in found.items() if model}
 
     async def _optional(self, finding: Coroutine[Any, Any, Draft]) -> Draft | None:
@@ -151,7 +153,7 @@ class Loading:
     async def _choose(self, model: ModelInfo, draft: Draft | None) -> None:
         if draft is None:
             state = await background(self._home.state.read)
-            last = state.drafts.get(model.path)
+            last = state.last_draft(model.path)
             draft = await self._library.on_disk(last) if last else None
         draft = draft or await self._library.usual_draft(model)
         await self._load(model, draft, self._layer_at_request, self._preferences.profile)
@@ -197,9 +199,11 @@ class Loading:
         """When `switching` to a profile, its system prompt replaces the open chat's."""
         model.require_usable()
         smaller = await self._smaller_context(model, draft or LOOKUP, layer)
+        has_head = await self._library.usual_draft(model) != LOOKUP
         meanwhile = layers.changes(self._layer_at_request, self._preferences.layer)
         meanwhile.pop("draft", None)  # it was chosen for the last target
-        undo = self._preferences.take_up(layers.apply(layer, meanwhile), profile, model, draft)
+        layer = layers.apply(layer, meanwhile)
+        undo = self._preferences.take_up(layer, profile, model, draft, has_head)
         if switching:
             self._preferences.override_chat_system()
         before = self._runner.pairing.target

@@ -37,6 +37,7 @@ class Preferences:
         self._edits = dict(launch.edits)  # made in the app and not saved, by dotted key
         self._target: ModelInfo | None = None
         self._draft: Draft = LOOKUP
+        self._with_heads: set[str] = set()  # targets' paths
         self._chat_system: str | None = None  # a reopened chat's own, which no profile gets
         self._chat_key: str | None = None
         self._system_set_in: str | None = None  # the chat that the layer's own was meant for
@@ -80,7 +81,12 @@ class Preferences:
         self._changed()
 
     def take_up(
-        self, layer: Layer, profile: Profile | None, target: ModelInfo, draft: Draft | None
+        self,
+        layer: Layer,
+        profile: Profile | None,
+        target: ModelInfo,
+        draft: Draft | None,
+        has_head: bool,
     ) -> Undo:
         """With no `draft`, the one that the layer names wasn't found. It stays named."""
         before = self.layer, self.profile, self._target, self._draft, self._edits, self._chat_system
@@ -92,6 +98,8 @@ class Preferences:
             self._changed()
 
         self.layer, self.profile, self._target = layer, profile, target
+        if has_head:
+            self._with_heads.add(target.path)
         flat = layers.flatten(layer)
         kept = {key: value for key, value in self._edits.items() if flat.get(key) == value}
         if kept != self._edits:
@@ -151,7 +159,8 @@ class Preferences:
         asked = self.asked
         if asked.target:
             state.target, state.profile = asked.target.path, asked.profile
-            state.drafts[asked.target.path] = asked.settings.draft or LOOKUP.setting
+            draft = asked.settings.draft or LOOKUP.setting
+            state.set_draft(state.target, draft, over_a_head=state.target in self._with_heads)
 
     def _write_edits(self, state: State) -> None:
         state.unsaved, state.system_set_in = self._edits, self._system_set_in

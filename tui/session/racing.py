@@ -22,9 +22,9 @@ from tui.session.writer import as_turns
 from tui.stats import Stats
 from tui.store.state import StateFile
 
-_TOKENS = 64
+TOKENS = 64
 _QUICK_RUNS, _QUICK_SECONDS = 5, 10  # short replies are so noisy that they get these in any case
-_MOST_RUNS, _MOST_SECONDS = 12, 60  # while it is unclear
+MOST_RUNS, _MOST_SECONDS = 12, 60  # while it is unclear
 
 
 class Racing:
@@ -35,6 +35,7 @@ class Racing:
         state: StateFile,
         library: Library,
         snapshot: Callable[[], Snapshot],
+        failed: Callable[[Draft, str], None],
     ) -> None:
         self.race: Race | None = None
         self._work = work
@@ -42,6 +43,7 @@ class Racing:
         self._state = state
         self._library = library
         self._snapshot = snapshot
+        self._failed = failed
         self._running = Latest(work)
 
     def workloads(self) -> dict[str, list[suite.Case]]:
@@ -58,18 +60,18 @@ class Racing:
             raise DeckError(f"There is no workload {workload}. There are: {', '.join(known)}.")
         drafts = [d for d in now.library.choices if size_of(d) <= now.target.size_bytes]
         settings = now.asked.settings
-        short = structs.replace(settings.sampling, max_tokens=_TOKENS)
+        short = structs.replace(settings.sampling, max_tokens=TOKENS)
         course = Course(
             known[workload],
             sorted(drafts, key=size_of),
             structs.replace(settings, sampling=short),
-            _MOST_RUNS,
+            MOST_RUNS,
             cold=False,
         )
-        return self.run(Race(workload, course), _is_decided)
+        return self.run(Race(workload, course), is_decided)
 
     def run(
-        self, start: Race, is_decided: Callable[[Race, float], bool] = lambda race, seconds: False
+        self, start: Race, may_end: Callable[[Race, float], bool] = lambda race, seconds: False
     ) -> asyncio.Task[Race]:
         """The results are kept beside each draft."""
         course = start.course
@@ -86,12 +88,14 @@ class Racing:
                 self._work.call(show, replace(now, live=(draft, stats)))
 
             def decided() -> bool:
-                return is_decided(now, time.monotonic() - started)
+                return may_end(now, time.monotonic() - started)
 
             for event in race(engine, course, cancel, live, decided):
                 now = now.after(event)
                 if isinstance(event, Lap):
                     self._work.call(self._work.emit, Lapped(event))
+                else:
+                    self._work.call(self._failed, event.draft, event.reason)
             results.keep(self._state, engine.target.resident.loaded.model, now.laps)
             return replace(now, finished=True)
 
@@ -110,7 +114,7 @@ class Racing:
         self._work.changed()
 
 
-def _is_decided(race: Race, seconds: float) -> bool:
+def is_decided(race: Race, seconds: float) -> bool:
     runs, outcome = len(race.laps) // race.laps_a_run, race.outcome
     if runs < _QUICK_RUNS and seconds < _QUICK_SECONDS:
         return False

@@ -75,7 +75,14 @@ class Session:
             self.conversation.send_next,
         )
         self.archive = Archive(home.chats, self._autosave, self.conversation)
-        self.racing = Racing(work, runner, home.state, self.library, lambda: self.snapshot)
+        self.racing = Racing(
+            work,
+            runner,
+            home.state,
+            self.library,
+            lambda: self.snapshot,
+            self.drafting.note_failure,
+        )
 
     @property
     def snapshot(self) -> Snapshot:
@@ -85,6 +92,7 @@ class Session:
             target=self.loading.target,
             preparing=self.loading.preparing,
             switching=self.drafting.switching,
+            failures=self.drafting.failures,
             problem=self.loading.problem,
             library=self.library.listing,
             chat=self.conversation.chat,

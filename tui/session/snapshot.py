@@ -1,6 +1,7 @@
 """Everything that a front end may show, as values that never change."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from tui.bench.race import Course, Dropout, Lap
@@ -76,6 +77,12 @@ class Race:
     def outcome(self) -> Outcome | None:
         return outcome(self.laps, self.course.drafts)
 
+    @property
+    def advice(self) -> Draft | None:
+        """The draft to adopt. A race that shows nothing is no reason to stop guessing."""
+        result = self.outcome
+        return result.choice if result and (result.is_clear or result.choice != OFF) else None
+
     def after(self, event: Lap | Dropout) -> "Race":
         if isinstance(event, Lap):
             return replace(self, laps=(*self.laps, event))
@@ -105,6 +112,7 @@ class Snapshot:
     target: ModelInfo | None  # that a message would go to: loaded, or on its way
     preparing: bool  # a pairing is being found, fetched or loaded
     switching: bool  # to the draft that was asked for
+    failures: Mapping[str, str]  # why drafts have failed for this target, by their keys
     problem: str | None  # why the last load failed
     library: Listing
     chat: Chat

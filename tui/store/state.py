@@ -12,6 +12,7 @@ import msgspec
 
 from tui import files
 from tui.errors import DeckError
+from tui.settings import LOOKUP
 
 _log = logging.getLogger("draftdeck.state")
 _VERSION = 1
@@ -31,6 +32,18 @@ class State(msgspec.Struct, kw_only=True):
     # Speed-ups by target key, then by draft key or "lookup", then by workload.
     races: dict[str, dict[str, dict[str, float]]] = {}
     suspects: list[str] = []  # targets that were loading or running when the process died
+    heads_declined: list[str] = []  # targets for which lookup was chosen over a head
+
+    def set_draft(self, target: str, name: str, over_a_head: bool) -> None:
+        self.drafts[target] = name
+        self.heads_declined = [other for other in self.heads_declined if other != target]
+        if name == LOOKUP and over_a_head:
+            self.heads_declined.append(target)
+
+    def last_draft(self, target: str) -> str | None:
+        """None also where lookup was merely all that there was, so that a head takes over."""
+        name = self.drafts.get(target)
+        return None if name == LOOKUP and target not in self.heads_declined else name
 
 
 class StateFile:

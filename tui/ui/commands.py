@@ -65,7 +65,7 @@ GROUPS = {
     "Drafts": (
         Command("next", "Next draft", "f9,ctrl+t"),
         Command("previous", "Previous draft", "f8"),
-        Command("draft", "Use a draft: a name, a digit, lookup or off", argument="[NAME]"),
+        Command("draft", "Use a draft: a name, a digit, head, lookup or off", argument="[NAME]"),
         Command("race", "Find my best draft", "f6", "[WORKLOAD]"),
         Command("suggest", "Fetch a draft of the same family", "g", scope="drafts"),
     ),

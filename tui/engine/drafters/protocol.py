@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from tui.engine.hidden import HiddenStates
+from tui.engine.model import Logits
 from tui.engine.sampling import Sampler
 
 TARGET, DRAFT, LOOKUP = "target", "draft", "lookup"
@@ -60,6 +61,10 @@ class Drafter(Protocol):
 
     def propose(self, tokens: list[int], ahead: Sequence[int] = ()) -> Proposal | None:
         """Guess the next token. `ahead` is how the text may well go on."""
+
+    def observe(self, checked: Sequence[int], logits: Logits) -> None:
+        """The target's logits after the text's last token, and after each guess that it checked."""
+        return
 
     def commit(self, tokens: list[int]) -> None:
         """The round is over, and `tokens` is what stands."""

@@ -72,6 +72,6 @@ class Choosing(Actions):
         answer = await self.host.ask(screen)
         racing.stop()
         race = screen.race
-        if answer == "adopt" and race.outcome:
-            await self.session.drafting.choose(race.outcome.choice)
+        if answer == "adopt" and race.advice:
+            await self.session.drafting.choose(race.advice)
         return race.workload if answer == "other" else None

@@ -3,7 +3,7 @@
 import functools
 import re
 
-from tui import files, layers, settings, text
+from tui import files, layers, text
 from tui.errors import DeckError
 from tui.session.work import background
 from tui.settings import PROFILE_FIELDS, Field
@@ -35,7 +35,7 @@ class Configuring(Actions):
         for listed in self.session.home.profiles.listing():
             marks = {"in use": self.session.snapshot.asked.profile, "default": default}
             note = ", ".join(mark for mark, name in marks.items() if name == listed.name)
-            names = {key: listed.layer.get(key, settings.LOOKUP) for key in ("target", "draft")}
+            names = {key: listed.layer.get(key, "the usual") for key in ("target", "draft")}
             pair = "\n".join(f"{key}: {name.rpartition('/')[2]}" for key, name in names.items())
             if listed.problem:
                 choices.append(Choice(listed.name, listed.name, "broken", listed.problem, "error"))
@@ -115,7 +115,8 @@ class Configuring(Actions):
         if field.key == "target":
             self.host.perform("model", typed)
         elif field.key == "draft":
-            self.host.perform("draft", typed or settings.LOOKUP)
+            usual = await self.session.library.usual_draft(self.session.target())
+            self.host.perform("draft", typed or usual.setting)
         else:
             self.session.set(field.key, layers.parse(field.key, typed))
 

@@ -61,7 +61,8 @@ class DraftsPane(Pane):
     def show(self, snapshot: Snapshot) -> None:
         self.now = now = snapshot
         pending = now.switching and now.asked.draft != now.pairing.draft
-        subject = (now.target, now.library, now.pairing, now.asked, now.preparing, pending)
+        state = (now.target, now.library, now.pairing, now.asked, now.preparing, pending)
+        subject = (*state, now.failures)
         if subject == self._subject:
             return
         self._subject = subject
@@ -98,6 +99,8 @@ class DraftsPane(Pane):
             mark, name.style = "●", palette["strong"]
         elif draft.key == now.asked.draft.key and (now.switching or now.preparing):
             mark, right = "◌", Text("loading", palette["warning"])
+        elif draft.key in now.failures:
+            right = Text("failed", palette["error"])
         elif draft.key == now.asked.draft.key and now.pairing.target:
             right = Text("not in use", palette["warning"])
         if draft.model:
@@ -110,7 +113,7 @@ class DraftsPane(Pane):
         now, palette, entry = self.now, self.palette, self.rows.current
         lines = []
         if entry and now.target:
-            lines.append(Text(text.one_line(entry.reason)))
+            lines.append(Text(text.one_line(now.failures.get(entry.draft.key, entry.reason))))
             if measured := now.library.speedups.get(entry.draft.key):
                 figures = (
                     f"{name}\N{NO-BREAK SPACE}{gain:.2f}×" for name, gain in measured.items()

@@ -113,6 +113,9 @@ class LibraryPane(Pane):
     def _row(self, model: ModelInfo, width: int) -> Text:
         palette, target = self.palette, self.now.target
         name = text.one_line(model.label)
+        if model.is_head:
+            size = Text(f"head {text.size(model.size_bytes):>4}", palette["muted"])
+            return spread(Text(f"  {name}", palette["muted"]), size, width)
         if not model.usable:
             kind = "unknown" if model.kind in ("chat", "base") else model.kind
             left = Text.assemble(("✗ ", palette["error"]), (name, palette["muted"]))
@@ -135,10 +138,12 @@ class LibraryPane(Pane):
         if model is None:
             return []
         if not model.usable:
-            return [Text(text.one_line(f"It {model.problem}."), palette["error"])]
+            role = "muted" if model.is_head else "error"
+            return [Text(text.one_line(f"It {model.problem}."), palette[role])]
         facts = (model.family, text.parameters(model.parameters), f"{context_label(model)} context")
         lines = [Text(text.one_line(" · ".join(facts)), palette["muted"])]
-        lines.append(Text(f"{model.source} · {model.kind}", palette["muted"]))
+        kind = f"{model.kind}, with a head" if model.has_head else model.kind
+        lines.append(Text(f"{model.source} · {kind}", palette["muted"]))
         if plan := self.plan(model):
             verdict = "fits" if plan.fits else "too large"
             style = palette["success" if plan.fits else "warning"]

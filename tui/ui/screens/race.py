@@ -4,11 +4,11 @@ from rich.text import Text
 from textual.binding import Binding
 
 from tui.bench.score import Outcome, score
-from tui.runner.draft import Draft
+from tui.runner.draft import OFF, Draft
 from tui.session.snapshot import Race
 from tui.text import one_line
 from tui.ui.screens.dialog import Dialog
-from tui.ui.widgets.lines import bar, spread
+from tui.ui.widgets.lines import bar, spread, wrap
 from tui.ui.widgets.note import Note
 
 
@@ -26,7 +26,7 @@ class RaceScreen(Dialog[str]):
     def show(self, race: Race) -> None:
         self.race = race
         if race.finished:
-            adopt = "Enter adopt ● · " if race.outcome else ""
+            adopt = f"Enter use {one_line(race.advice.label)} · " if race.advice else ""
             self.set_titles(self._heading, f"{adopt}w other workload · Esc close")
         self._note.redraw()
 
@@ -43,7 +43,8 @@ class RaceScreen(Dialog[str]):
         outcome = race.outcome if race.finished else None
         scores = {draft.key: score(race.laps, draft) for draft in race.course.drafts}
         speeds = {lap.draft.key: lap.stats.tokens_per_second for lap in race.laps}
-        speeds |= {key: result.tokens_per_second for key, result in scores.items() if result}
+        if plain := scores.get(OFF.key):  # so that the bars agree with the speed-ups
+            speeds |= {key: s.speedup * plain.tokens_per_second for key, s in scores.items() if s}
         if live and live[1].tokens > 4:
             speeds[live[0].key] = live[1].tokens_per_second
         reasons = {dropout.draft.key: dropout.reason for dropout in race.dropouts}
@@ -51,12 +52,13 @@ class RaceScreen(Dialog[str]):
         for draft in race.course.drafts:
             if draft.key in reasons:
                 lines.append(Text.assemble(("✗ ", palette["error"]), _name(draft)))
-                lines.append(Text(f"  {one_line(reasons[draft.key])}", palette["muted"]))
+                reason = Text(one_line(reasons[draft.key]), palette["muted"])
+                lines += (Text("  ") + line for line in wrap(reason, width - 2))
                 continue
             speed, result = speeds.get(draft.key, 0), scores[draft.key]
             mark, role = "  ", "muted"
             if outcome and draft in outcome.level:
-                mark = "● " if draft == outcome.choice else "  "
+                mark = "● " if draft == race.advice else "  "
                 role = "success" if outcome.is_clear else "foreground"
             elif live and live[0] == draft:
                 mark, role = "▸ ", "accent"
@@ -87,4 +89,4 @@ def _verdict(outcome: Outcome) -> str:
     if outcome.is_clear:
         return f"Winner: {_name(outcome.choice)}, at {outcome.speedup:.2f}× plain."
     *others, last = map(_name, outcome.level)
-    return f"No winner: {', '.join(others)} and {last} are within the noise."
+    return f"No winner: {', '.join(others)} and {last} can't be told apart."

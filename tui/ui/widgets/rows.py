@@ -70,6 +70,9 @@ class Rows(OptionList, Generic[_Item]):
         self.refresh()
         self.post_message(self.Moved())
 
+    def on_resize(self) -> None:
+        self.call_after_refresh(self.scroll_to_highlight)
+
     def render_line(self, y: int) -> Strip:
         if y < len(self._empty):
             line = strip(Text(f" {self._empty[y]}", palette_of(self)["muted"]))

@@ -1,0 +1,41 @@
+"""How often a race between equal sides names a winner. The draft is the target, to be quick."""
+
+import time
+
+from benchmarks import common
+from benchmarks.common import Choices
+from tui.bench import suite
+from tui.bench.race import Course, race
+from tui.bench.score import score
+from tui.runner.draft import LOOKUP, OFF
+from tui.runner.engine import Engine
+from tui.runner.jobs import CancelToken
+from tui.session.racing import MOST_RUNS, TOKENS, is_decided
+from tui.session.snapshot import Race
+from tui.settings import Sampling, Settings
+
+_RACES = 20
+
+
+def _race(engine: Engine, cancel: CancelToken) -> Race:
+    engine.target.planner.plan = lambda *_: []  # so that lookup is plain decoding too
+    settings = Settings(sampling=Sampling(max_tokens=TOKENS))
+    course = Course(suite.built_in()[-1:], (OFF, LOOKUP), settings, MOST_RUNS, cold=False)
+    now, started = Race("", course), time.monotonic()
+
+    def decided() -> bool:
+        return is_decided(now, time.monotonic() - started)
+
+    for event in race(engine, course, cancel, decided=decided):
+        now = now.after(event)
+    return now
+
+
+def races(choices: Choices) -> None:
+    with common.running(common.model(choices.draft)) as runner:
+        done = [runner.submit(_race).result() for _ in range(_RACES)]
+    winners = sum(race.outcome.is_clear for race in done)
+    # As the other tables measure a prompt: the median of its first runs.
+    ratios = [score(race.laps[: 2 * choices.runs], LOOKUP).speedup for race in done]
+    row = (_RACES, winners, f"{min(ratios):.2f} to {max(ratios):.2f}")
+    common.table("Equal sides", ("Races", "winners", f"ratio in {choices.runs} runs"), [row])
