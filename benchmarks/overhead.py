@@ -13,6 +13,8 @@ from benchmarks.common import Choices
 from tui.engine.costs import CostCurve, Meter
 from tui.engine.drafters.lookup import Lookup
 from tui.engine.drafters.model import ModelDrafter
+from tui.engine.drafters.recall import Recall
+from tui.engine.drafters.recycling import Recycling
 from tui.engine.events import Round
 from tui.engine.loop import Decoder
 from tui.engine.odds import Odds
@@ -68,7 +70,7 @@ def _milliseconds(context: int, temperature: float, drafts: bool) -> float:
     small: Any = _Instant(np.where(rng.random(len(text)) < 0.75, text, 7), _DRAFT, clock)
     planner = Planner(CostCurve(_TARGET), sorted(_TARGET), Odds())
     drafter = ModelDrafter(small, _VOCABULARY, Meter(_DRAFT, lambda: 1, lambda: clock[0]))
-    planner.drafters = [Lookup(), drafter] if drafts else [Lookup()]
+    planner.drafters = [Lookup(), Recall(), Recycling(), *([drafter] if drafts else [])]
     decoder = Decoder(target, target, planner, lambda: clock[0])
     sampling = Sampling(temperature=temperature, max_tokens=_TOKENS)
     # The draft skips most of a long prompt, and its script has to skip with it.
