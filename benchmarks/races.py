@@ -4,6 +4,7 @@ import time
 
 from benchmarks import common
 from benchmarks.common import Choices
+from benchmarks.speed import silence_lookup_alone
 from tui.bench import suite
 from tui.bench.race import Course, race
 from tui.bench.score import score
@@ -18,7 +19,6 @@ _RACES = 20
 
 
 def _race(engine: Engine, cancel: CancelToken) -> Race:
-    engine.target.planner.plan = lambda *_: []  # so that lookup is plain decoding too
     settings = Settings(sampling=Sampling(max_tokens=TOKENS))
     course = Course(suite.built_in()[-1:], (OFF, LOOKUP), settings, MOST_RUNS, cold=False)
     now, started = Race("", course), time.monotonic()
@@ -33,6 +33,7 @@ def _race(engine: Engine, cancel: CancelToken) -> Race:
 
 def races(choices: Choices) -> None:
     with common.running(common.model(choices.draft)) as runner:
+        runner.submit(lambda engine, _: silence_lookup_alone(engine)).result()
         done = [runner.submit(_race).result() for _ in range(_RACES)]
     winners = sum(race.outcome.is_clear for race in done)
     # As the other tables measure a prompt: the median of its first runs.

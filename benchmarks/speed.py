@@ -10,11 +10,27 @@ from benchmarks.common import Choices
 from tui.bench import suite
 from tui.bench.race import Course, Lap, race
 from tui.bench.score import score
-from tui.runner.draft import OFF, Draft, DraftModel
+from tui.engine.drafters.protocol import DRAFT
+from tui.engine.search import Guess
+from tui.runner.draft import LOOKUP, OFF, Draft, DraftModel
 from tui.runner.engine import Engine
 from tui.runner.jobs import CancelToken
 from tui.runner.runner import Runner
 from tui.settings import Sampling, Settings
+
+_CONTROL = LOOKUP
+
+
+def silence_lookup_alone(engine: Engine) -> None:
+    """Make "lookup only" a second side of plain decoding, which shows the machine's noise."""
+    planner = engine.target.planner
+    plan = planner.plan
+
+    def only_with_a_draft(*arguments: object) -> list[Guess]:
+        has_draft = any(drafter.source == DRAFT for drafter in planner.drafters)
+        return plan(*arguments) if has_draft else []
+
+    planner.plan = only_with_a_draft
 
 
 def laps(
@@ -52,7 +68,7 @@ def report(title: str, done: Sequence[Lap], drafts: Sequence[Draft], cold: bool 
         each = (score([lap for lap in done if lap.case == case], draft) for case in cases)
         rows.append(
             [
-                draft.label,
+                "plain again" if draft == _CONTROL else draft.label,
                 *(f"{part.speedup:.2f}" if part else "-" for part in parts),
                 f"**{whole.speedup:.2f}**",
                 f"{min(result.speedup for result in each if result):.2f}",
@@ -77,11 +93,14 @@ def _scenario(
 ) -> None:
     small = common.model(choices.draft)
     with common.scratch() as folder:
-        drafts = [
-            DraftModel(small if k == "model" else common.useless_draft(small, folder))
-            for k in kinds
-        ]
+        known = {
+            "model": lambda: DraftModel(small),
+            "useless": lambda: DraftModel(common.useless_draft(small, folder)),
+            "control": lambda: _CONTROL,
+        }
+        drafts = [known[kind]() for kind in kinds]
         with common.running(common.model(target)) as runner:
+            runner.submit(lambda engine, _: silence_lookup_alone(engine)).result()
             done = laps(runner, cases or suite.built_in(), drafts, choices, temperature, cold)
     report(f"{title} (runs: {choices.runs})", done, drafts, cold)
 
@@ -108,12 +127,15 @@ def q4(choices: Choices) -> None:
 
 def worst(choices: Choices) -> None:
     """Where guessing is likeliest to lose."""
-    both = ("model", "useless")
-    _scenario("Replies of 20 tokens", replace(choices, tokens=20), choices.target, both)
+    kinds, cases = ("model", "useless", "control"), suite.built_in()[::2]
+    _scenario("Replies of 20 tokens", replace(choices, tokens=20), choices.target, kinds)
+    _scenario("A useless draft", choices, choices.target, kinds[1:], cases=cases)
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as rival:
         try:
-            short, cases = replace(choices, tokens=32), suite.built_in()[::2]
-            _scenario("With a core taken, 32 tokens", short, choices.target, cases=cases)
+            short = replace(choices, tokens=24)
+            _scenario(
+                "With a core taken, 24 tokens", short, choices.target, kinds[::2], cases=cases
+            )
         finally:
             rival.kill()
 
