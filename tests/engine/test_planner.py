@@ -97,7 +97,8 @@ def test_a_short_reply_does_not_pay_for_the_drafts_reading_of_a_long_prompt():
         ]
         return stats.tokens_per_second, len(draft.held)
 
-    assert run(8)[0] > 0.97
+    assert run(4) == (pytest.approx(1), 0)
+    assert run(20)[0] > 0.97
     assert run(900)[1] > 1040  # a long one earns it the whole text
 
 

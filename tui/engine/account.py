@@ -4,8 +4,8 @@
 _OPENING_CREDIT, _MOST_CREDIT = 2.0, 5.0
 _INTEREST = 0.008  # granted in each round, so that a debt is forgiven in time
 _MARGIN, _DEBT_MARGIN = 0.02, 0.15
-_FIRST_READING, _READING_SHARE, _MOST_READING = 1.5, 0.08, 12.0
-_SHORT_REPLY = 50  # tokens
+_FIRST_READING, _MOST_READING = 1.5, 16.0
+_READING_GAIN = 0.1  # for each token that is left to write
 
 
 class Account:
@@ -25,6 +25,5 @@ class Account:
 
     def allowance(self, room: int) -> float:
         """How long a drafter may read. A reply's length can't be known, so it has to earn that."""
-        earned = _READING_SHARE * min(max(self._saved, 0), room / 2)
-        first = _FIRST_READING * min(room / _SHORT_REPLY, 1)
-        return min(first + earned, _MOST_READING) if self._credit > 0 else 0.0
+        earned = _FIRST_READING + self._saved if self._credit > 0 else 0.0
+        return max(min(earned, _READING_GAIN * room, _MOST_READING), 0.0)

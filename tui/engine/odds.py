@@ -11,6 +11,8 @@ from tui.engine.drafters.protocol import Proposal
 _ASK_PRIOR = (1.0, 1.2, 1.8, 2.3)  # by the strength of the hint
 _AGREEMENT_PRIOR = 0.3
 _NO_HINT = -3.0
+_PARTIAL_PRIOR = -0.5  # for an answer that rests on part of the text, and for each step of strength
+_UNSEEN_PRIOR = 2.0
 
 _CASE_RATE = 0.04
 _SOURCE_RATE = 0.02
@@ -49,13 +51,18 @@ def answer_case(answer: Proposal, hint: Proposal | None) -> Case:
         name, shift = f"{answer.kind} with {strength}", _AGREEMENT_PRIOR
     else:
         name, shift = f"{answer.kind} against {strength}", -0.1 * strength
+    if answer.partial and not (hint and hint.token == answer.token):
+        shift += _PARTIAL_PRIOR * (1 + strength)
     return Case(answer.source, name, answer.prior + shift)
 
 
 def contested_case(answer: Proposal, hint: Proposal) -> Case:
     """The hint, where the answer says otherwise."""
+    name = f"contested {_strength(answer)} {_strength(hint)}"
     prior = 0.7 * hint.prior - 2.7 - 0.55 * answer.prior
-    return Case(hint.source, f"contested {_strength(answer)} {_strength(hint)}", prior, False)
+    if answer.partial:  # the hint may quote text that it hasn't read
+        name, prior = f"{name} unseen", prior + _UNSEEN_PRIOR
+    return Case(hint.source, name, prior, telling=False)
 
 
 class Odds:

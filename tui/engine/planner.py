@@ -18,6 +18,7 @@ from tui.errors import DeckError
 _RATE_MEMORY = 0.97
 _OPENING = 6.0, 4.0  # tokens and plain passes, from which the rate starts
 _HORIZON = 30  # asks over which reading a backlog is paid off
+_PATIENCE = 4  # tokens, before a drafter makes do with the end of a long prompt
 _PIECE = 4  # plain passes' worth of a backlog, between two rounds
 _FIXED_READING = 12  # and all of it, with a fixed number of guesses
 
@@ -31,7 +32,7 @@ class Planner:
         self.fixed: int | None = None  # always guess up to this many
         self.snapshots: Snapshots | None = None
         self._tokens, self._passes = _OPENING
-        self._account = Account()
+        self._account, self._written = Account(), 0
         self._form = Form()
         self._failure: DeckError | None = None
         self._made: list[Guess] = []
@@ -45,7 +46,7 @@ class Planner:
         self._sampler, self._hidden = sampler, hidden
         self._joined, self._paid = [], None
         self._tokens, self._passes = _OPENING
-        self._account = Account()
+        self._account, self._written = Account(), 0
         self._form.begin()
         self.odds.fade(100)
 
@@ -108,6 +109,8 @@ class Planner:
             drafter.backlog(0) * slowdown,
         )
         allowance = 0 if on_retrial else self._account.allowance(room) * plain
+        if self._written < _PATIENCE and drafter.backlog(None) > allowance:
+            return None  # the reply may be a word or two, or lookup may soon earn it the whole text
         horizon = max(min(_HORIZON, room / 3), 1)
         return Paid(drafter, slowdown, allowance, _PIECE * plain, horizon, on_retrial)
 
@@ -147,6 +150,7 @@ class Planner:
         self.odds.fade(gained)
         for drafter in self._joined:
             drafter.commit(tokens)
+        self._written += gained
         tried = self._made or (self._terms and self._terms.asked)
         self._account.enter(gained - (seconds + self.costs.luck) / self.costs(1) if tried else 0)
         self._tokens = _RATE_MEMORY * self._tokens + gained

@@ -1,25 +1,29 @@
 """The replies outside the prompt that lookup may quote."""
 
-import contextlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from tui.errors import DeckError
 from tui.store.chat import Chat
 from tui.store.chats import Chats
+from tui.store.database import SetAside
 
 _CHARACTERS = 32_000  # of other chats, and as many of this one: indexing delays the first token
 _REPLIES, _REPLY_CHARACTERS = 100, 4_000
 
 
-def recalled(chats: Chats, chat: Chat) -> list[str]:
+def recalled(chats: Chats, chat: Chat, warn: Callable[[str], None]) -> list[str]:
     """Other chats' latest replies, and then this chat's other versions, which match more often.
 
     They are read anew for each reply and kept nowhere, so a deleted chat leaves no trace.
     """
     earlier: list[str] = []
-    with contextlib.suppress(DeckError):  # the autosave reports a database that can't be read
+    try:
         earlier = chats.recent_replies(chat.key, _REPLIES, _REPLY_CHARACTERS)
+    except SetAside as notice:  # only whoever finds the damage hears of it
+        warn(str(notice))
+    except DeckError:
+        pass  # the autosave reports a database that can't be used
     shown = set(chat.tree.path)
     versions = (
         message.content[:_CHARACTERS]

@@ -86,7 +86,7 @@ class Writer:
                 f"The chat has outgrown the context of {loaded.n_ctx} tokens, so the model no "
                 f"longer sees its first {prompt.dropped} messages. They stay in the chat."
             )
-            self._work.call(self._work.emit, Notice(outgrown))
+            self._warn(outgrown)
         if self._appends:
             self._keep()
 
@@ -98,7 +98,11 @@ class Writer:
                 self.writing = Writing(stats=self._reply.details.stats, resting=event.resting)
             self._work.next_frame()
 
-        engine.write(prompt, self._settings, listen, cancel, recalled(self._chats, self.chat))
+        others = recalled(self._chats, self.chat, self._warn)
+        engine.write(prompt, self._settings, listen, cancel, others)
+
+    def _warn(self, text: str) -> None:
+        self._work.call(self._work.emit, Notice(text))
 
     def _keep(self, *changed: Message) -> None:
         if not self.kept and self._last.role == "user":

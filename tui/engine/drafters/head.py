@@ -57,8 +57,8 @@ class HeadDrafter(Drafter):
         oldest = self._hidden.first + 1 if self._hidden.first else 0
         return min(max(self._read, oldest, self._last - affordable), self._last)
 
-    def backlog(self, allowance: float) -> float:
-        unread = self._last - self._start(allowance)
+    def backlog(self, allowance: float | None) -> float:
+        unread = self._last - self._start(np.inf if allowance is None else allowance)
         return self._head.chain * self._meter.reading(unread) if unread > _NEAR else 0.0
 
     def catch_up(self, allowance: float, seconds: float) -> bool:

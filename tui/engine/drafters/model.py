@@ -12,7 +12,7 @@ from tui.settings import MAX_WIDTH, Sampling
 
 _SMALLEST_WINDOW = 16
 _NEAR = 8  # this many unread tokens ride along with a guess, and are no backlog
-_GROWTH = 3  # a window is read anew once one this many times as long can be had, or the whole text
+_LEAST_EXTRA = 0.6  # of a token in a long pass. One timing at a bad moment can make it seem free.
 
 
 class ModelDrafter(Drafter):
@@ -64,11 +64,10 @@ class ModelDrafter(Drafter):
         fresh = min(affordable, length if length < n_ctx * 3 // 4 else n_ctx // 2)
         window = length - self.skipped
         too_much = window - len(self._cache) > affordable + _NEAR or window >= n_ctx
-        outgrown = self.skipped and (fresh == length or fresh >= _GROWTH * window)
-        return max(length - fresh, 0) if too_much or outgrown else self.skipped
+        return max(length - fresh, 0) if too_much or fresh == length else self.skipped
 
-    def backlog(self, allowance: float) -> float:
-        skipped = self._window(allowance)
+    def backlog(self, allowance: float | None) -> float:
+        skipped = self.skipped if allowance is None else self._window(allowance)
         unread = self._settled - skipped - (len(self._cache) if skipped == self.skipped else 0)
         return self._meter.reading(unread) if unread > _NEAR else 0.0
 
@@ -85,8 +84,9 @@ class ModelDrafter(Drafter):
 
     def cost(self, tokens: list[int]) -> Cost:
         costs, length = self._meter.costs, len(tokens) - self.skipped
-        # A recurrent draft would pay for tokens that it has to take back with a snapshot.
-        extra = (costs(4) - costs(1)) / 3 if self._cache.model.rewindable else costs(1)
+        extra = max((costs(4) - costs(1)) / 3, _LEAST_EXTRA * self._meter.reading(1))
+        if not self._cache.model.rewindable:  # taking a token back would need a snapshot
+            extra = costs(1)
         if self._row(tokens) is not None:
             return Cost(0.0, costs(1), extra)
         unread = self._settled - self.skipped - len(self._cache)
@@ -116,7 +116,7 @@ class ModelDrafter(Drafter):
             room = min(cache.model.n_ctx - length, cache.model.batch - len(unread), MAX_WIDTH - 1)
             more = self._known(ahead[:room])
             row = self._feed(unread + more, 1 + len(more))[0]
-        return graded(*self._sampler.guess(row[: self._vocabulary], tokens))
+        return graded(*self._sampler.guess(row[: self._vocabulary], tokens), bool(self.skipped))
 
     def _feed(self, tokens: Sequence[int], outputs: int) -> Logits:
         self._rows = None

@@ -19,13 +19,15 @@ class Proposal(NamedTuple):
     source: str  # who gets the credit
     kind: str  # proposals of one kind are about equally safe. `Odds` learns how safe.
     prior: float  # the log-odds to start from, fitted by `python -m benchmarks.replay fit`
+    partial: bool = False  # it was made without having read all of the text
     private: bool = False  # it quotes another chat, so it mustn't be shown unless it is right
 
 
-def graded(token: int, confidence: float) -> Proposal:
+def graded(token: int, confidence: float, partial: bool = False) -> Proposal:
     """A neural drafter's proposal, by how clearly that token won."""
     grade = bisect.bisect(_CONFIDENCE_GRADES, confidence)
-    return Proposal(token, DRAFT, f"draft {grade}", _CONFIDENCE_PRIORS[grade])
+    kind = f"partial draft {grade}" if partial else f"draft {grade}"
+    return Proposal(token, DRAFT, kind, _CONFIDENCE_PRIORS[grade], partial)
 
 
 class Cost(NamedTuple):
@@ -51,8 +53,11 @@ class Drafter(Protocol):
         """The price of asking, once there is no backlog."""
         return Cost()
 
-    def backlog(self, allowance: float) -> float:
-        """Seconds of reading that it wants to do first. Past `allowance`, it skips some text."""
+    def backlog(self, allowance: float | None) -> float:
+        """Seconds of reading that it wants to do first. Past `allowance`, it skips some text.
+
+        With None, the seconds of simply reading on from where it is.
+        """
         return 0.0
 
     def catch_up(self, allowance: float, seconds: float) -> bool:
