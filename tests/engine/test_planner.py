@@ -177,6 +177,17 @@ def test_costs_follow_live_timings():
     assert (costs(1), costs(4)) == pytest.approx((2, 7), rel=0.05)
 
 
+@pytest.mark.parametrize("stall", [0, 30, 300])
+def test_a_stall_doesnt_inflate_the_estimated_speed_up(stall):
+    target = Model(babbler(0, 200, 9))
+    steady = target.timing
+    target.timing = lambda tokens, now: steady(tokens, now) + stall * (len(target.passes) == 5)
+    made = decoder(target, Model(babbler(0, 200, 9)))
+    stats = write(made, [1, 2, 3], temperature=0, max_tokens=60)[2]
+    over_unstalled_plain = stats.tokens_per_second * CPU[1]
+    assert stats.speedup == pytest.approx(over_unstalled_plain, rel=0.15)
+
+
 def test_widths_that_were_timed_at_a_bad_moment_are_tried_and_learned():
     made = decoder(Model(babbler(0), costs=FLAT), Model(babbler(0)))
     made.planner.costs = CostCurve({1: 1.0, 2: 1.1, 4: 9.0, 8: 20.0, 16: 40.0})

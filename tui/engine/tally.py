@@ -21,12 +21,12 @@ class Tally:
 
     def round(self, sources: Sequence[str], accepted: int, picks: int, plain: float) -> None:
         """`sources` are those of the checked guesses. `plain` is what one pick costs unaided."""
-        before, self._last = self._last, self._clock()
+        self._last = self._clock()
         if self._first is None:
             self._first = self._last
             return
         self._timed += picks
-        self._plain_seconds += picks * min(plain, self._last - before)  # no round beats a plain one
+        self._plain_seconds += picks * plain
         self._by_position += [(0, 0)] * (len(sources) - len(self._by_position))
         for index, source in enumerate(sources):
             checked, hits = self._by_position[index]

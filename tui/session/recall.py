@@ -15,7 +15,7 @@ _REPLIES, _REPLY_CHARACTERS = 100, 4_000
 def recalled(chats: Chats, chat: Chat, warn: Callable[[str], None]) -> list[str]:
     """Other chats' latest replies, and then this chat's other versions, which match more often.
 
-    They are read anew for each reply and kept nowhere, so a deleted chat leaves no trace.
+    They are read anew for each reply and stored nowhere, so a deleted chat is never quoted.
     """
     earlier: list[str] = []
     try:

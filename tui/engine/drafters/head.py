@@ -11,14 +11,19 @@ import numpy as np
 
 from tui.engine.cache import shared_prefix
 from tui.engine.costs import Meter
-from tui.engine.drafters.protocol import DRAFT, Cost, Drafter, Proposal, graded
+from tui.engine.drafters.protocol import (
+    DRAFT,
+    NEAR,
+    SMALLEST_WINDOW,
+    Cost,
+    Drafter,
+    Proposal,
+    graded,
+)
 from tui.engine.hidden import HiddenStates, States
 from tui.engine.model import Head, Logits
 from tui.engine.sampling import Sampler
 from tui.settings import Sampling
-
-_SMALLEST_WINDOW = 16
-_NEAR = 8  # this many unread tokens ride along with a guess, and are no backlog
 
 
 class HeadDrafter(Drafter):
@@ -53,13 +58,13 @@ class HeadDrafter(Drafter):
         """The position to read on from. It can't read a token whose state is no longer kept."""
         if self._head.shares_cache:
             return self._last
-        affordable = max(self._meter.tokens_in(allowance / self._head.chain), _SMALLEST_WINDOW)
+        affordable = max(self._meter.tokens_in(allowance / self._head.chain), SMALLEST_WINDOW)
         oldest = self._hidden.first + 1 if self._hidden.first else 0
         return min(max(self._read, oldest, self._last - affordable), self._last)
 
     def backlog(self, allowance: float | None) -> float:
         unread = self._last - self._start(np.inf if allowance is None else allowance)
-        return self._head.chain * self._meter.reading(unread) if unread > _NEAR else 0.0
+        return self._head.chain * self._meter.reading(unread) if unread > NEAR else 0.0
 
     def catch_up(self, allowance: float, seconds: float) -> bool:
         if not self._hidden.first < self._last <= self._hidden.end:
@@ -68,10 +73,10 @@ class HeadDrafter(Drafter):
         if start != self._read or start <= self._first:
             self._head.truncate(0)
             self._first = self._read = start
-        if self._last - start > _NEAR:
-            piece = max(self._meter.tokens_in(seconds / self._head.chain), _SMALLEST_WINDOW)
+        if self._last - start > NEAR:
+            piece = max(self._meter.tokens_in(seconds / self._head.chain), SMALLEST_WINDOW)
             self._read_to(min(self._last, start + piece))
-        return self._last - self._read <= _NEAR
+        return self._last - self._read <= NEAR
 
     def _read_to(self, end: int) -> None:
         while (start := self._read) < end:
@@ -114,7 +119,7 @@ class HeadDrafter(Drafter):
         elif depth:
             logits, state = self._pass(tokens[end - 1 : end], self._states[-1], end - 1, True)
         else:
-            self._read_to(last - _NEAR)
+            self._read_to(last - NEAR)
             start = min(self._read, last)
             logits, state = self._pass(tokens[start:end], self._inputs(start, end), start, True)
             self._read = end

@@ -4,14 +4,20 @@ from collections.abc import Sequence
 
 from tui.engine.cache import Cache, shared_prefix
 from tui.engine.costs import Meter
-from tui.engine.drafters.protocol import DRAFT, Cost, Drafter, Proposal, graded
+from tui.engine.drafters.protocol import (
+    DRAFT,
+    NEAR,
+    SMALLEST_WINDOW,
+    Cost,
+    Drafter,
+    Proposal,
+    graded,
+)
 from tui.engine.hidden import HiddenStates
 from tui.engine.model import Logits, Model
 from tui.engine.sampling import Sampler
 from tui.settings import MAX_WIDTH, Sampling
 
-_SMALLEST_WINDOW = 16
-_NEAR = 8  # this many unread tokens ride along with a guess, and are no backlog
 _LEAST_EXTRA = 0.6  # of a token in a long pass. One timing at a bad moment can make it seem free.
 
 
@@ -40,7 +46,7 @@ class ModelDrafter(Drafter):
         if self.skipped >= len(tokens) - 1:
             self._restart(0)
         self.commit(tokens)
-        if self.skipped and len(self._cache) < _SMALLEST_WINDOW:  # it was another text's window
+        if self.skipped and len(self._cache) < SMALLEST_WINDOW:  # it was another text's window
             self._restart(0)
 
     def commit(self, tokens: list[int]) -> None:
@@ -60,27 +66,27 @@ class ModelDrafter(Drafter):
     def _window(self, allowance: float) -> int:
         """How many tokens to skip, if reading may take this long."""
         length, n_ctx = self._settled, self._cache.model.n_ctx
-        affordable = max(self._meter.tokens_in(allowance), _SMALLEST_WINDOW)
+        affordable = max(self._meter.tokens_in(allowance), SMALLEST_WINDOW)
         fresh = min(affordable, length if length < n_ctx * 3 // 4 else n_ctx // 2)
         window = length - self.skipped
-        too_much = window - len(self._cache) > affordable + _NEAR or window >= n_ctx
+        too_much = window - len(self._cache) > affordable + NEAR or window >= n_ctx
         return max(length - fresh, 0) if too_much or fresh == length else self.skipped
 
     def backlog(self, allowance: float | None) -> float:
         skipped = self.skipped if allowance is None else self._window(allowance)
         unread = self._settled - skipped - (len(self._cache) if skipped == self.skipped else 0)
-        return self._meter.reading(unread) if unread > _NEAR else 0.0
+        return self._meter.reading(unread) if unread > NEAR else 0.0
 
     def catch_up(self, allowance: float, seconds: float) -> bool:
         if (skipped := self._window(allowance)) != self.skipped:
             self._restart(skipped)
         cache, whole = self._cache, self._settled - self.skipped
-        if whole - len(cache) <= _NEAR:
+        if whole - len(cache) <= NEAR:
             return True
-        end = min(whole - 1, len(cache) + max(self._meter.tokens_in(seconds), _SMALLEST_WINDOW))
+        end = min(whole - 1, len(cache) + max(self._meter.tokens_in(seconds), SMALLEST_WINDOW))
         while (start := len(cache)) < end:
             self._feed(self._view(self._tokens, start, min(end, start + cache.model.batch)), 0)
-        return whole - end <= _NEAR
+        return whole - end <= NEAR
 
     def cost(self, tokens: list[int]) -> Cost:
         costs, length = self._meter.costs, len(tokens) - self.skipped
@@ -90,7 +96,7 @@ class ModelDrafter(Drafter):
         if self._row(tokens) is not None:
             return Cost(0.0, costs(1), extra)
         unread = self._settled - self.skipped - len(self._cache)
-        width = length - self._held(tokens) - (unread - 1 if unread > _NEAR else 0)
+        width = length - self._held(tokens) - (unread - 1 if unread > NEAR else 0)
         return Cost(costs(max(width, 1)), costs(1), extra)
 
     def _row(self, tokens: list[int]) -> Logits | None:

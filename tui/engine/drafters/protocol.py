@@ -9,6 +9,8 @@ from tui.engine.model import Logits
 from tui.engine.sampling import Sampler
 
 TARGET, DRAFT, LOOKUP = "target", "draft", "lookup"
+SMALLEST_WINDOW = 16  # tokens that a neural drafter reads at the least, however short of time
+NEAR = 8  # this many unread tokens ride along with its guess, and are no backlog
 
 _CONFIDENCE_GRADES = (0.15, 0.25, 0.35, 0.45, 0.6, 0.75, 0.88, 0.96, 0.99)
 _CONFIDENCE_PRIORS = (-1.6, -1.3, -0.5, -0.3, 0.2, 0.7, 1.3, 2.1, 3.4, 4.0)
