@@ -15,6 +15,7 @@ class Notation(Struct, frozen=True):
 
     opening: str | None = None
     closing: str | None = None
+    spelt: int = 0  # how often the reasoning holds the letters of CLOSE without ending there
 
 
 class Text(Struct, frozen=True, tag="text"):
@@ -63,8 +64,11 @@ def of_reply(text: str, notation: Notation | None = None) -> Parts:
     space, opened, rest = text.partition(OPEN)
     if not opened or space.strip():
         return (Text(text),)
-    thought, closed, after = rest.partition(CLOSE)
-    parts = (Text(space), Reasoning(thought, bool(closed), notation or Notation()), Text(after))
+    notation = notation or Notation()
+    pieces = rest.split(CLOSE, notation.spelt + 1)
+    closed = len(pieces) > notation.spelt + 1
+    after = pieces.pop() if closed else ""
+    parts = (Text(space), Reasoning(CLOSE.join(pieces), closed, notation), Text(after))
     return tuple(part for part in parts if part != Text(""))
 
 

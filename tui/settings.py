@@ -24,6 +24,7 @@ class Flag:
     repeats: bool = False  # once for each item of a list
     verbatim: bool = False  # white space and emptiness count
     synonyms: Mapping[str, str | None] = field(default_factory=dict)
+    shorthand: tuple[str, str, str] | None = None  # a switch: its names, its value and its help
 
 
 def _doc(expects: str, meaning: str, flag: Flag | None = None) -> Meta:
@@ -140,6 +141,23 @@ class Prompting(Struct, frozen=True, kw_only=True):
     thinking: Annotated[
         bool | None, _doc(_SWITCH, "for models that can reason first", Flag("--think/--no-think"))
     ] = None
+    reasoning_effort: Annotated[
+        Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None,
+        _doc(
+            "none, minimal, low, medium, high, xhigh or max",
+            "how hard to reason, where the template reads it",
+            Flag("--reasoning-effort", "LEVEL"),
+        ),
+    ] = None
+    reasoning_budget: Annotated[
+        int,
+        Meta(ge=-1, le=1 << 30),
+        _doc(
+            "a whole number, or -1",
+            "tokens of reasoning before it is closed; -1 sets no limit",
+            Flag("--reasoning-budget", "N"),
+        ),
+    ] = -1
 
 
 class Load(Struct, frozen=True, kw_only=True):
@@ -164,6 +182,19 @@ class Load(Struct, frozen=True, kw_only=True):
     ] = None
     draft_gpu_layers: Annotated[
         _Layers | None, _layers_doc("draft", "-ngld --gpu-layers-draft")
+    ] = None
+    n_cpu_moe: Annotated[
+        _Layers | None,
+        _doc(
+            "a whole number, or -1 for all",
+            "first layers whose experts stay in RAM; unset is as few as need be",
+            Flag(
+                "-ncmoe --n-cpu-moe",
+                "N",
+                synonyms={"all": "-1", "auto": None},
+                shorthand=("-cmoe --cpu-moe", "all", "Keep all experts in RAM."),
+            ),
+        ),
     ] = None
     devices: Annotated[
         tuple[_Name, ...],
@@ -190,6 +221,14 @@ class Load(Struct, frozen=True, kw_only=True):
             Flag("-ctk --cache-type", "f16|q8_0|q4_0"),
         ),
     ] = "f16"
+    swa_full: Annotated[
+        bool | None,
+        _doc(
+            _SWITCH,
+            "a full cache for sliding windows, or a ring; unset is full if it fits",
+            Flag("--swa-full/--no-swa-full"),
+        ),
+    ] = None
     kernels: Annotated[
         Literal["auto", "own", "stock"],
         _doc(

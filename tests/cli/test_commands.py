@@ -120,10 +120,11 @@ def test_a_built_in_head_is_the_default_and_has_a_name(home, cli, models):
         assert refused.status == 1 and "big has no built-in head" in refused.err
 
 
-def test_bench_goes_on_without_a_draft_that_fails(home, cli, models):
-    tiny.write(home.paths.models / "hollow.gguf", metadata={"llama.block_count": 3})
+@pytest.mark.parametrize("fault", [tiny.FAILS_LATE, {"llama.block_count": 3}])
+def test_bench_goes_on_without_a_draft_that_fails(home, cli, models, fault):
+    tiny.write(home.paths.models / "hollow.gguf", metadata=fault)
     flags = ("-m", "big", "-md", "hollow", "-md", "small", "-n", 8, "--workload", "story")
     report = cli("bench", *flags, "--json").json
     assert {row["draft"] for row in report["results"]} == {"plain", "lookup", "small"}
     assert [row["draft"] for row in report["failed"]] == ["hollow"]
-    assert "can't load hollow" in report["failed"][0]["reason"]
+    assert "llama.cpp" in report["failed"][0]["reason"]

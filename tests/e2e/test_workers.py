@@ -10,6 +10,7 @@ import time
 
 import pytest
 
+from tests.support import tiny
 from tests.support.runs import on_target, running
 from tests.support.terminal import DRAFTDECK, Terminal
 from tui.native import devices
@@ -76,6 +77,32 @@ def test_a_worker_on_our_kernels_gives_the_local_logits(
     local = logits()
     # The second load is sent to memory that the first had packed.
     assert [logits(rpc=tuple(workers)) == local for _ in range(2)] == [same, same]
+
+
+@pytest.mark.parametrize("workers", ["own", "stock"], indirect=True)
+@pytest.mark.parametrize(("flags", "in_ram"), [(["--cpu-moe"], 2), (["--n-cpu-moe", "1"], 1)])
+def test_a_mixture_with_its_experts_in_ram_and_the_rest_on_a_worker(
+    home, tmp_path, workers, flags, in_ram
+):
+    worker = next(iter(workers))
+    target = tiny.write(tmp_path / "mixture.gguf", "experts", quantized=True)
+    draft = tiny.write(tmp_path / "near.gguf", "experts", noise=0.15)
+    split = ("-m", str(target), "--rpc", worker, *flags)
+    plain = json.loads(ask(*split, "--no-speculation").stdout)
+    ask(*split)
+    drafted = json.loads(ask(*split, "-md", str(draft), "--draft-tokens", "3").stdout)
+    assert plain["tokens"] == drafted["tokens"] and drafted["accepted"] > 0
+
+    def loaded(count):
+        with running(home, target, rpc=(worker,), n_cpu_moe=count) as runner:
+            return runner.pairing.target
+
+    whole, parted = loaded(0), loaded(in_ram)
+    (device,) = parted.devices
+    assert parted.where.startswith(f"dense parts on {device}, experts of {in_ram} layer")
+    moved = whole.devices[device] - parted.devices[device]
+    assert parted.expert_bytes == sum(parted.model.shape.expert_bytes[:in_ram]) and moved > 0
+    assert parted.ram.weights - whole.ram.weights == pytest.approx(parted.expert_bytes, rel=0.2)
 
 
 def test_a_worker_that_dies_in_mid_reply_loses_no_chat(endless, workers, stored_reply):

@@ -4,27 +4,42 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tui.errors import DeckError
-from tui.library.info import ModelInfo, Shape, Vocabulary
-from tui.library.placement import Device, plan, smaller_context
+from tui.library.devices import Device
+from tui.library.info import CacheNeed, ModelInfo, Needs, Shape, Vocabulary
+from tui.library.memory import Footprint
+from tui.library.placement import plan, smaller_context, yielding
+from tui.monitor.readings import Memory
+from tui.runner.draft import LOOKUP
+from tui.runner.events import Loaded, Pairing
+from tui.runner.room import Room
 from tui.settings import Load
 
 GB = 1 << 30
 
 
-def model(gigabytes, layers, cache):
-    shape = Shape(
-        (int(gigabytes * 0.9 * GB / layers),) * layers,
-        (cache,) * layers,
-        input_bytes=int(gigabytes * 0.05 * GB),
-        output_bytes=int(gigabytes * 0.05 * GB),
-        embedding=4096,
-        feed_forward=14336,
+def model(gigabytes, layers, cache, experts=0.0, sliding=0):
+    """`cache` is a layer's values for a token, and `sliding` counts layers."""
+    each = int(gigabytes * 0.9 * GB / layers)
+    ends = int(gigabytes * 0.05 * GB)
+    shape = Shape((each,) * layers, (int(experts * each),) * layers, ends, ends)
+    caches = tuple(
+        CacheNeed(tuple(span), 2 * cache * len(span), slides)
+        for span, slides in ((range(sliding), True), (range(sliding, layers), False))
+        if span
     )
+    scratch = tuple(megabytes << 20 for megabytes in (30, 38, 118, 150))
+    needs = Needs(caches, scratch, scratch, 1024)
     return ModelInfo(
-        name="m", path="m", context=32768, shape=shape, vocabulary=Vocabulary("", 152064)
+        name="m",
+        path="m",
+        context=32768,
+        shape=shape,
+        needs=needs,
+        vocabulary=Vocabulary("", 152064),
     )
 
 
+MIXTURE, SLIDING = model(17, 48, 1024, experts=0.94), model(15, 30, 4096, sliding=25)
 DRAFT, MEDIUM, LARGE, HUGE = (
     model(0.5, 24, 256),
     model(8.4, 48, 2048),
@@ -41,7 +56,7 @@ def test_one_8_gb_card_takes_the_draft_and_as_many_layers_as_fit():
     made = plan(MEDIUM, DRAFT, [card(0, 7.6, 8)], 32 * GB, Load())
     used = made.target.device_bytes["CUDA0"] + made.draft.device_bytes["CUDA0"]
     assert str(made.draft) == "all on CUDA0" and 0 < made.target.offloaded < 49
-    assert 6.85 * GB < used <= 7.1 * GB
+    assert 6.35 * GB < used <= 6.6 * GB
 
 
 def test_two_24_gb_cards_are_both_used_only_when_needed():
@@ -97,7 +112,9 @@ def test_an_unknown_device_lists_the_real_ones():
         plan(MEDIUM, None, [card(0, 8, 8)], 0, Load(devices=("CUDA7",)))
 
 
-@given(st.lists(st.floats(0, 24), max_size=4), st.sampled_from([MEDIUM, LARGE, HUGE]))
+@given(
+    st.lists(st.floats(0, 24), max_size=4), st.sampled_from([MEDIUM, LARGE, HUGE, MIXTURE, SLIDING])
+)
 def test_no_device_is_ever_overfilled(free, target):
     cards = [card(index, gigabytes, 24) for index, gigabytes in enumerate(free)]
     made = plan(target, DRAFT, cards, 0, Load())
@@ -108,3 +125,72 @@ def test_no_device_is_ever_overfilled(free, target):
 def test_learned_positions_end_at_the_trained_context():
     old = replace(DRAFT, context=1024, shape=replace(DRAFT.shape, learned_positions=True))
     assert plan(old, None, [], 0, Load(ctx_size=4096)).target.n_ctx == 1024
+
+
+def placed(target, gigabytes, ram=64, **load):
+    cards = [card(0, gigabytes, 24)] if gigabytes else []
+    return plan(target, None, cards, ram * GB, Load(**load)).target
+
+
+def test_a_mixture_leaves_as_few_experts_in_ram_as_need_be():
+    made = placed(MIXTURE, 7.6)
+    assert str(made) == "dense parts on CUDA0, experts of 36 layers in RAM"
+    assert made.offloaded == 49 and 6.3 * GB < made.device_bytes["CUDA0"] <= 6.6 * GB
+    assert made.host_bytes > 36 * MIXTURE.shape.expert_bytes[0]
+    assert str(placed(MIXTURE, 23.6)) == "all on CUDA0"
+
+
+def test_dense_parts_leave_only_after_all_experts():
+    made = placed(MIXTURE, 3.5)
+    assert made.cpu_experts == 48 and 0 < made.offloaded < 49
+
+
+@pytest.mark.parametrize(
+    ("load", "layers", "experts"),
+    [({"n_cpu_moe": -1}, 49, 48), ({"n_cpu_moe": 5}, 49, 5), ({"gpu_layers": 20}, 20, 0)],
+)
+def test_overrides_for_experts(load, layers, experts):
+    made = placed(MIXTURE, 23.6, **load)
+    assert (made.offloaded, made.cpu_experts) == (layers, experts)
+    assert placed(MEDIUM, 23.6, **load).cpu_experts == 0
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "ram", "load", "ring"),
+    [
+        (23.6, 64, {"ctx_size": 8192}, False),
+        (20, 64, {"ctx_size": 32768}, True),
+        (20, 64, {"ctx_size": 32768, "swa_full": True}, False),
+        (23.6, 64, {"ctx_size": 8192, "swa_full": False}, True),
+        (0, 64, {"ctx_size": 32768}, False),
+        (0, 20, {"ctx_size": 32768}, True),
+        (0, 1, {"ctx_size": 512}, False),
+    ],
+)
+def test_a_ring_is_used_only_where_a_full_cache_costs_layers_or_does_not_fit(
+    gigabytes, ram, load, ring
+):
+    assert placed(SLIDING, gigabytes, ram, **load).ring == ring
+
+
+@pytest.mark.parametrize("target", [MEDIUM, MIXTURE, SLIDING])
+def test_each_retry_puts_less_on_the_card_until_nothing_is_left(target):
+    made, cards = placed(target, 23.6), [card(0, 23.6, 24)]
+    while made.offloaded:
+        before, made = made, plan(target, None, cards, 0, yielding(Load(), made, target)).target
+        assert sum(made.device_bytes.values()) < sum(before.device_bytes.values())
+
+
+def test_a_card_under_two_backends_is_one_card():
+    twins = [Device(name, "gpu", 8 * GB, 8 * GB, bus="0000:01:00.0") for name in ("CUDA0", "Vk0")]
+    assert list(plan(HUGE, None, twins, 0, Load()).target.layers) == ["CUDA0"]
+    assert list(plan(HUGE, None, twins, 0, Load(devices=("vk0",))).target.layers) == ["Vk0"]
+    assert Room(tuple(twins), GB).ram_and_vram() == (GB, 8 * GB)
+
+
+def test_a_model_in_unified_memory_does_not_count_against_its_replacement():
+    loaded = Loaded(LARGE, "k", 8192, "", Footprint(), {"MTL0": 21 * GB}, 0, "stock")
+    busy = (Device("MTL0", "unified", 6 * GB, 27 * GB),)
+    room = Room.without(Pairing(loaded), busy, Memory(27 * GB, 36 * GB))
+    made = room.plan(LARGE, LOOKUP, Load())
+    assert made.fits and str(made.target) == "all on MTL0"

@@ -3,35 +3,11 @@ import time
 import pytest
 
 from tests.support import tiny
-from tui.native.model import NativeModel
-from tui.native.weights import Options
-from tui.parts import Notation
-from tui.prompt import reasoning
-from tui.prompt.builder import Prompt, PromptBuilder, TooLong
-from tui.prompt.detokenizer import Detokenizer
-from tui.prompt.template import ChatTemplate, Sandbox, Turn
+from tui.prompt.builder import TooLong
+from tui.prompt.template import Turn
 
-HARMONY = ("<|start|>", "<|channel|>", "<|message|>", "<|end|>", "<|return|>", "<|call|>")
 EACH = "{% for m in messages %}BODY{% endfor %}"
 HELLO = [Turn("user", "hello")]
-
-
-@pytest.fixture
-def build(tmp_path):
-    sandbox, opened = Sandbox(), []
-
-    def builder(template=tiny.CHATML, n_ctx=256, **model):
-        path = tiny.write(tmp_path / f"{len(opened)}.gguf", **model)
-        opened.append(NativeModel(path, Options(64, 1)))
-        vocab = opened[-1].vocab
-        made = PromptBuilder(vocab, ChatTemplate(template, vocab, sandbox), n_ctx)
-        made.vocab = vocab
-        return made
-
-    yield builder
-    sandbox.close()
-    for model in opened:
-        model.close()
 
 
 @pytest.mark.parametrize(
@@ -50,14 +26,6 @@ def build(tmp_path):
 def test_what_published_templates_use(build, body, text):
     builder = build(EACH.replace("BODY", body))
     assert (builder.build(None, HELLO).text, builder.template.warning) == (text, None)
-
-
-@pytest.mark.parametrize(
-    ("thinking", "text"), [(None, "hello"), (True, "helloTrue"), (False, "helloFalse")]
-)
-def test_thinking_is_switched(build, thinking, text):
-    builder = build("{{ messages[0].content }}{{ enable_thinking }}")
-    assert builder.build(None, HELLO, thinking).text == text
 
 
 @pytest.mark.parametrize("refusal", ["{{ raise_exception('no system role') }}", ""])
@@ -115,62 +83,10 @@ def test_a_message_that_is_too_long_is_refused_with_both_sizes(build):
         build().build(None, [Turn("user", "x" * 300)])
 
 
-def shown(vocab, prompt, pieces):
-    text = Detokenizer(vocab, Prompt(prompt, [], in_reasoning=reasoning.opened_by(prompt)), ())
-    tokens = [
-        t for p in pieces for t in ([vocab.specials[p]] if p in vocab.specials else vocab.encode(p))
-    ]
-    return "".join(map(text.push, tokens)) + text.finish()
-
-
-def test_channel_markers_become_reasoning(build):
-    vocab = build(tokens=tiny.vocabulary(HARMONY)).vocab
-    pieces = ["<|channel|>", "analysis", "<|message|>", "hmm", "<|end|>", "<|start|>", "assistant"]
-    pieces += ["<|channel|>", "final", "<|message|>", "yes"]
-    assert shown(vocab, "<|start|>assistant", pieces) == "<think>hmm</think>yes"
-
-
-def test_reasoning_that_the_template_opens(build):
-    text = shown(build().vocab, "assistant\n<think>\n", ["hmm</think>\n\nyes"])
-    assert text == "<think>hmm</think>\n\nyes"
-
-
-@pytest.mark.parametrize(
-    ("markers", "prefill", "notation", "expected"),
-    [
-        ((), "", None, "<think> a </think>b"),
-        ((), "<think>", None, "<think> a </think>b"),
-        (("[THINK]", "[/THINK]"), "", None, "[THINK] a [/THINK]b"),
-        ((), "", Notation("[THINK]", "[/THINK]"), "<think> a </think>b"),
-        (
-            HARMONY,
-            "",
-            Notation("<|channel|>analysis x<|message|>", "!"),
-            "analysis x<|message|> a !b",
-        ),
-    ],
-    ids=["plain", "opened by the template", "not recorded", "another model's", "its own"],
-)
-def test_a_partial_reply_is_given_back_as_this_model_writes(
-    build, markers, prefill, notation, expected
-):
-    builder = build(tiny.CHATML + prefill, tokens=tiny.vocabulary(markers))
-    reply = Turn("assistant", "<think> a </think>b", notation)
-    continued = builder.build(None, [*HELLO, reply]).text
-    assert continued.endswith(expected) and continued.count("<think>") <= 1
-    assert "assistant\nb<|im_end|>" in builder.build(None, [*HELLO, reply, *HELLO]).text
-
-
 def test_every_end_of_turn_token_ends_it(build):
     ends = ("<|eot_id|>", "<|eom_id|>", "<|end|>")
     vocab = build(tokens=tiny.vocabulary(ends)).vocab
     assert all(vocab.ends_turn(vocab.specials[name]) for name in (*ends, "<|im_end|>"))
-
-
-def test_indentation_at_the_start_of_a_reply_stays(build):
-    vocab = build().vocab
-    assert shown(vocab, "assistant\n", ["    x"]) == "    x"
-    assert shown(vocab, "Assistant:", [" x"]) == "x"
 
 
 def test_a_template_that_refuses_one_chat_is_used_for_the_next(build):

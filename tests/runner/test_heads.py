@@ -179,3 +179,13 @@ def test_hidden_states_are_kept_in_a_ring_that_can_be_cut():
     assert states.rows(2, 5).ravel().tolist() == [2, 3, 10]
     states.add(9, rows[8:9])  # only a pass's last token had its state kept
     assert (states.first, states.end) == (8, 9)
+
+
+def test_an_assistant_guesses_from_a_ring_cache(home, tmp_path):
+    target, head = pair(home, tmp_path, "assistant")
+    with running(home, target) as runner:
+        plain = [reply.tokens for reply in chat(runner, max_tokens=300)]
+    with running(home, target, head, ALWAYS, swa_full=False) as runner:
+        replies = chat(runner, max_tokens=300)
+        assert "ring" in runner.pairing.target.where
+    assert [reply.tokens for reply in replies] == plain and min(map(share, replies)) == 1

@@ -88,3 +88,35 @@ def test_a_draft_with_a_short_context_is_windowed(home, tmp_path):
 def test_a_long_trained_context_is_not_allocated_by_default(home, tmp_path):
     with running(home, tiny.write(tmp_path / "a.gguf", context=131072)) as runner:
         assert runner.pairing.target.n_ctx == 8192
+
+
+def test_a_ring_cache_is_edited_by_checkpoints_and_is_not_called_exact(home, tmp_path):
+    target = tiny.write(tmp_path / "target.gguf", "sliding", context=4096)
+    draft = tiny.write(tmp_path / "near.gguf", "sliding", noise=0.15)
+    opening, greedy = "Tell me a story about a harbour. " * 12, {"temperature": 0}
+
+    def edited(runner):
+        first = ask(runner, opening, max_tokens=400, **greedy)
+        later = [
+            ask(runner, opening, first.text, text, **greedy) for text in ("Go on. " * 60, "No.")
+        ]
+        return [first, *later, ask(runner, opening, **greedy), ask(runner, "Tell me", **greedy)]
+
+    with running(home, target) as runner:
+        full, full_size = edited(runner), runner.pairing.target.ram.cache
+    with running(home, target, draft, ALWAYS, swa_full=False) as runner:
+        ring = edited(runner)
+        assert runner.pairing.target.ram.cache * 15 < full_size and not runner.pairing.exact
+    assert [reply.tokens for reply in ring] == [reply.tokens for reply in full]
+    assert all(reply.stats.accepted and not reply.stats.exact for reply in ring)
+    assert ring[2].stats.prompt_evaluated < len(ring[2].prompt.tokens) / 1.5
+    with running(home, target, draft, Speculation(exact=True), swa_full=False) as runner:
+        assert "ring cache" in runner.pairing.why_plain
+
+
+def test_suppressed_tokens_are_never_written(home, tmp_path):
+    letters = [tiny.vocabulary().index(letter) for letter in "abcdefghijklm"]
+    metadata = {"tokenizer.ggml.suppress_tokens": letters}
+    for name, facts in (("plain", None), ("suppressing", metadata)):
+        with running(home, tiny.write(tmp_path / f"{name}.gguf", metadata=facts)) as runner:
+            assert bool(set(ask(runner, "hello").tokens) & set(letters)) == (facts is None)

@@ -16,7 +16,6 @@ from tui.runner.events import Notice, Progress
 from tui.runner.jobs import CancelToken
 from tui.runner.kernels import KernelChoice
 from tui.runner.loading import Loader
-from tui.session import diagnosis
 from tui.settings import Load, Speculation
 
 ALWAYS = Speculation(lookup=False, draft_tokens=3)
@@ -142,7 +141,7 @@ def test_a_failed_load_leaves_the_runner_usable(home, models, tmp_path):
             model = home.catalog.find(str(name))
             runner.submit(lambda engine, c: engine.load(model, OFF, settings(), c)).result()
 
-        with pytest.raises(DeckError, match=r"can't load hollow\.gguf: .*blk\.2"):
+        with pytest.raises(DeckError, match=r"hollow\.gguf can't be loaded .*: tensor 'blk\.2"):
             load(hollow)
         load("small")
         assert ask(runner, "hi").text
@@ -158,11 +157,16 @@ def test_a_failed_allocation_is_retried_with_less_on_the_gpu(home, models):
             if options.gpu_layers > 20:
                 raise OutOfMemory("cudaMalloc failed")
 
+        def owner(name):
+            return name
+
         def handle(name):
             return 1
 
-    def place(layers):
-        return Placement(64, 33, {"CUDA0": layers or 33}, on_gpu=True)
+    def place(failed):
+        return Placement(
+            64, 33, {"CUDA0": failed.offloaded * 3 // 4 if failed else 33}, on_gpu=True
+        )
 
     heard = []
     loader = Loader(Card, heard.append)
@@ -170,17 +174,6 @@ def test_a_failed_allocation_is_retried_with_less_on_the_gpu(home, models):
     said = [event.text for event in heard if isinstance(event, Notice)]
     assert resident.loaded.where == "18 layers on CUDA0, 15 layers on CPU"
     assert len(said) == 2 and "didn't fit on the GPU" in said[0]
-
-
-@pytest.mark.parametrize(
-    ("vendor", "flag"),
-    [("nvidia", "CUDA"), ("amd", "HIP"), ("apple", "METAL"), ("intel", "VULKAN")],
-)
-def test_a_gpu_that_the_build_lacks_gets_a_pinned_command(monkeypatch, vendor, flag):
-    monkeypatch.setattr("shutil.which", lambda name: name)
-    (problem,) = diagnosis.unused_gpus([vendor], ["CPU"], "0.3.38")
-    assert f"-DGGML_{flag}=on" in problem and problem.endswith("llama-cpp-python==0.3.38")
-    assert not diagnosis.unused_gpus([vendor], ["CUDA", "ROCm", "MTL", "Vulkan"], "0.3.38")
 
 
 def test_a_target_can_draft_for_itself_after_a_run_on_lookup(home, models):

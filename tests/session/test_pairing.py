@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("models")
 @pytest.fixture
 def hollow(home):
     """A draft that passes for compatible, and can't be loaded."""
-    return tiny.write(home.paths.models / "hollow.gguf", metadata={"llama.block_count": 3})
+    return tiny.write(home.paths.models / "hollow.gguf", metadata=tiny.FAILS_LATE)
 
 
 @pytest.mark.parametrize("draft", ["hollow", "gone", "foreign", "small"])

@@ -14,6 +14,7 @@ from tui.errors import DeckError
 from tui.hub.safetensors import read_index
 from tui.library import pairing, placement
 from tui.library.describe import describe
+from tui.library.devices import Device
 from tui.library.stores import read_manifest
 from tui.store import documents
 
@@ -25,7 +26,7 @@ _WORDS += ["[" * 3000, '"\\ud800"', "[[1]]", '"~x/y"', "{a=1}", "1979-05-27", '"
 def _header(path):
     model = describe(path)
     model.require_usable()
-    card = placement.Device("G", "gpu", 1 << 30, 1 << 30)
+    card = Device("G", "gpu", 1 << 30, 1 << 30)
     placement.plan(model, model, [card], 0, settings.Load())
     pairing.judge(describe(path.with_name("original")), model)
 

@@ -61,7 +61,7 @@ def reciter(text, size=64):
 class Model:
     """It fails the test when it is used as a real cache can't be."""
 
-    batch = 32
+    batch, ring = 32, False
 
     def __init__(self, script, n_ctx=512, rewindable=True, costs=CPU, clock=None, rollback=0):
         self.script, self.n_ctx, self.rewindable = script, n_ctx, rewindable

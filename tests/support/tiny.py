@@ -17,6 +17,9 @@ CONTROLS = ("<|endoftext|>", "<|im_start|>", "<|im_end|>")
 MERGES = ("t h", "th e", "i n", "e r")
 _CONTROL = re.compile(r"<\|.*|<.*\|>|\[/?THINK\]")
 
+# Metadata that passes the library's check, which skips the tokenizer, and fails a real load.
+FAILS_LATE = {"tokenizer.ggml.pre": "unheard-of"}
+
 
 def byte_tokens():
     """GPT-2's spelling of the 256 bytes."""

@@ -41,7 +41,7 @@ async def test_cycling_keeps_a_draft_from_elsewhere_and_passes_a_broken_one(
     home, models, start, tmp_path
 ):
     elsewhere = models["small"].rename(tmp_path / "small.gguf")
-    tiny.write(home.paths.models / "hollow.gguf", metadata={"llama.block_count": 3})
+    tiny.write(home.paths.models / "hollow.gguf", metadata=tiny.FAILS_LATE)
     async with start(target="big", draft=str(elsewhere)) as user:
         await user.until("hollow")
         await user.press("f9")
@@ -53,7 +53,7 @@ async def test_cycling_keeps_a_draft_from_elsewhere_and_passes_a_broken_one(
 
 
 async def test_a_race_leaves_its_results_and_says_which_draft_failed(home, models, start):
-    tiny.write(home.paths.models / "hollow.gguf", quantized=True, metadata={"llama.block_count": 3})
+    tiny.write(home.paths.models / "hollow.gguf", quantized=True, metadata=tiny.FAILS_LATE)
     async with start(target="big") as user:
         digits = user.now.library.choices
         await user.press("f6")
@@ -190,7 +190,7 @@ async def test_short_memory_offers_a_smaller_context(models, start, monkeypatch)
 
 
 async def test_a_failed_load_leaves_a_usable_app(home, models, start):
-    tiny.write(home.paths.models / "hollow.gguf", metadata={"llama.block_count": 3})
+    tiny.write(home.paths.models / "hollow.gguf", metadata=tiny.FAILS_LATE)
     async with start(target="hollow") as user:
         await user.until("can't load hollow.gguf")
         await user.enter("anyone?")

@@ -56,10 +56,14 @@ async def _bench(
     from tui.runner.draft import LOOKUP, OFF, size_of
 
     session, target = headless.session, await headless.find_target()
-    named = [await headless.find_draft(target, name) for name in names or [headless.settings.draft]]
+    named = [
+        await headless.find_draft(target, name, may_fail=True)
+        for name in names or [headless.settings.draft]
+    ]
     drafts: list[Draft] = list(dict.fromkeys([OFF, LOOKUP, *named]))
     settings = layers.build(_DEFAULTS, session.home.config_layer, session.preferences.layer)
-    largest = max(drafts[1:], key=size_of)  # placement has to leave room for it
+    loadable = (draft for draft in drafts[1:] if not draft.model or draft.model.can_draft)
+    largest = max(loadable, key=size_of)  # placement has to leave room for it
     await headless.load(target, largest, probed=True)
     race = await headless.race(Course(cases, sorted(drafts, key=size_of), settings, runs))
     _report(race, drafts, target.path, headless.warnings, as_json)

@@ -22,6 +22,8 @@ def command(as_json: bool) -> None:
         ("draftdeck", f"{found['version']}, llama-cpp-python {found.get('llama_cpp_python')}"),
         ("backends", ", ".join(found["backends"])),
         ("instructions", " ".join(found["instructions"])),
+        *(("lacks", lack) for lack in found.get("lacks", ())),
+        *([("to compile", found["compile"])] if "compile" in found else []),
         ("kernels", f"{found['kernels']} ({found['kernels_reason']})"),
         ("threads", str(found["threads"])),
         *(

@@ -95,11 +95,13 @@ class Headless:
         target.require_usable()
         return target
 
-    async def find_draft(self, target: ModelInfo, name: str | None) -> Draft:
+    async def find_draft(self, target: ModelInfo, name: str | None, may_fail: bool = False) -> Draft:
+        """With `may_fail`, one that llama.cpp refuses is left to fail when it is used."""
         if name is None:
             return await self.session.library.usual_draft(target)
         draft = await self.session.library.find_draft(name, stored="draft" not in self._flags)
-        require_fit(target, draft)
+        if not (may_fail and draft.model and draft.model.is_refused):
+            require_fit(target, draft)
         return draft
 
     async def load(self, target: ModelInfo, draft: Draft, probed: bool = False) -> None:

@@ -1,6 +1,6 @@
 """The flags that the app, `ask` and `bench` share, and how they become settings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -32,18 +32,23 @@ def _help(field: Field, flag: Flag) -> str:
     return field.sentence
 
 
-def model_options(command: _Command) -> _Command:
-    model, *others = (
-        click.option(
-            *flag.names.split(),
-            _variable(field),
-            metavar=flag.metavar,
-            multiple=flag.repeats,
-            default=None,
-            help=_help(field, flag),
-        )
-        for field, flag in _FLAGGED
+def _options(field: Field, flag: Flag) -> Iterator[Callable[[Any], Any]]:
+    yield click.option(
+        *flag.names.split(),
+        _variable(field),
+        metavar=flag.metavar,
+        multiple=flag.repeats,
+        default=None,
+        help=_help(field, flag),
     )
+    if flag.shorthand:
+        names, value, meaning = flag.shorthand
+        variable = f"{_variable(field)}_shorthand"
+        yield click.option(*names.split(), variable, flag_value=value, default=None, help=meaning)
+
+
+def model_options(command: _Command) -> _Command:
+    model, *others = (option for field, flag in _FLAGGED for option in _options(field, flag))
     draft_help = _help(PROFILE_FIELDS["draft"], Flag("-md", "MODEL"))
     pairing = (
         model,
@@ -90,7 +95,8 @@ def flags_layer(values: dict[str, Any]) -> "Layer":
     flat: dict[str, Any] = {}
     labels = {"draft": "--model-draft"}
     for field, flag in _FLAGGED:
-        flat[field.key] = _value(field, flag, values[_variable(field)])
+        typed = values.get(f"{_variable(field)}_shorthand") or values[_variable(field)]
+        flat[field.key] = _value(field, flag, typed)
         labels[field.key] = next(name for name in flag.names.split() if name.startswith("--"))
     if values["no_speculation"]:
         flat["draft"] = OFF

@@ -47,14 +47,17 @@ def command(
 
     import socket
 
+    from tui.library.devices import choose_devices
     from tui.monitor.cpu import default_threads
     from tui.native import devices, kernel_library
+    from tui.runner.hardware import as_device
     from tui.runner.kernels import OWN, KernelChoice
 
     if not devices.has_rpc():
         raise DeckError(devices.NO_RPC)
     known = {device.name.lower(): device for device in devices.local()}
-    chosen = [device for device in known.values() if device.kind != "cpu"] or [*known.values()]
+    gpus = choose_devices([as_device(d) for d in known.values() if d.kind != "cpu"], ())
+    chosen = [known[gpu.name.lower()] for gpu in gpus] or [*known.values()]
     if names:
         wanted = dict.fromkeys(name.strip().lower() for name in names.split(","))
         if not wanted.keys() <= known.keys():

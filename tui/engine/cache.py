@@ -18,6 +18,7 @@ def shared_prefix(left: Sequence[int], right: Sequence[int]) -> int:
 class Cache:
     """A recurrent model can't drop tokens, so it goes back to a snapshot and reads on again.
 
+    So does a model whose sliding window has dropped what a deep rewind needs.
     That is why `rewind` may leave fewer tokens than were asked for. Callers feed what is missing.
     """
 
@@ -77,9 +78,8 @@ class Cache:
         self._checkpoints = [point for point in self._checkpoints if point[0] <= length]
         if self._mark and self._mark[0] > length:
             self._mark = None
-        if self.model.rewindable:
-            reached = self.model.truncate(length)
-        else:
+        reached = self.model.rewindable and self.model.truncate(length)
+        if not reached:
             points = [*self._checkpoints, self._mark or (0, None)]
             length, snapshot = max(points, key=lambda point: point[0])
             reached = length > 0 and self.model.restore(snapshot, length)
@@ -87,6 +87,10 @@ class Cache:
             length, self._checkpoints, self._mark = 0, [], None
             self.model.truncate(0)
         del self.tokens[length:]
+
+    @property
+    def _needs_checkpoints(self) -> bool:
+        return self.model.ring or not self.model.rewindable
 
     def read_prompt(self, prompt: list[int]) -> Iterator[int]:
         """Evaluate what the cache lacks, yielding how much is held. Sets `next_logits`.
@@ -100,12 +104,12 @@ class Cache:
         while (start := len(self.tokens)) < len(prompt):
             self._prompt = []
             end = min(start + self.model.batch, len(prompt))
-            if not self.model.rewindable and start < len(prompt) - _TAIL:
+            if self._needs_checkpoints and start < len(prompt) - _TAIL:
                 end = min(end, len(prompt) - _TAIL)
             logits = self.feed(prompt[start:end], int(end == len(prompt)))
             if end == len(prompt):
                 self.next_logits, self._prompt = logits[0].copy(), list(prompt)
-            elif not self.model.rewindable:
+            elif self._needs_checkpoints:
                 self._checkpoints = self._checkpoints[1 - _CHECKPOINTS :]
                 self._checkpoints.append((end, self.model.snapshot()))
             yield end

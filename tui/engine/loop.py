@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tui.engine.cache import Cache, shared_prefix
 from tui.engine.drafters.protocol import TARGET
@@ -27,7 +27,15 @@ class _Reply:
     sampler: Sampler
     text: Detokenizer
     tally: Tally
+    reasoning_budget: int
     stop_reason: str | None = None
+    forced: list[int] = field(default_factory=list)
+
+    def pick(self, logits: Logits) -> int:
+        """The sampler's token, unless the reasoning has had its budget and is being closed."""
+        if self.reasoning_budget >= 0 and not self.forced:
+            self.forced = self.text.closing_due(self.reasoning_budget)
+        return self.forced.pop(0) if self.forced else self.sampler.pick(logits, self.tokens)
 
 
 class Decoder:
@@ -49,6 +57,7 @@ class Decoder:
         self._vocab = vocab
         self._clock = clock
         self._unread: list[int] = []
+        self._plain_seconds = 0.0  # what a plain pass would have taken in place of the last one
         self._rounded_from: int | None = None  # where the cache may differ from plain decoding's
 
     def forget(self) -> None:
@@ -62,6 +71,7 @@ class Decoder:
         sampling: Sampling,
         seed: int,
         stopping: Callable[[], bool] = lambda: False,
+        reasoning_budget: int = -1,
     ) -> Iterator[Reading | Round]:
         n_ctx, length = self.cache.model.n_ctx, len(prompt.tokens)
         reply = _Reply(
@@ -70,6 +80,7 @@ class Decoder:
             Sampler(sampling, seed),
             Detokenizer(self._vocab, prompt, sampling.stop),
             Tally(length, self._clock),
+            reasoning_budget,
         )
         try:
             if not self._at_limit(reply):
@@ -100,7 +111,8 @@ class Decoder:
             cache.back_to_checkpoint()
         steps = cache.read_prompt(prompt)
         cached = next(steps)
-        if self._rounded_from is not None and cached <= self._rounded_from:
+        # Guesses also move the cells of a ring, and no rewind moves them back.
+        if cached <= (0 if cache.model.ring else self._rounded_from or 0):
             self._rounded_from = None
         reply.tally.prompt_evaluated = len(prompt) - cached
         yield Reading(0, len(prompt) - cached)
@@ -134,9 +146,13 @@ class Decoder:
     def _pass(self, tokens: Sequence[int], outputs: int) -> Logits:
         if len(tokens) not in self.exact_widths and self._rounded_from is None:
             self._rounded_from = len(self.cache)
-        started = self._clock()
+        costs, started = self.planner.costs, self._clock()
         logits = self.cache.feed(tokens, outputs)
-        self.planner.costs.observe(len(tokens), self._clock() - started)
+        seconds = self._clock() - started
+        # A stall would have held up one plain pass and not several, and it inflates the costs
+        # for some passes after it. Taking the lesser keeps both out of the estimated speed-up.
+        self._plain_seconds = costs(1) * min(seconds / costs(len(tokens)), 1)
+        costs.observe(len(tokens), seconds)
         return logits
 
     def _catch_up(self, tokens: list[int], end: int) -> None:
@@ -149,7 +165,7 @@ class Decoder:
         shown: list[Token] = []
         accepted, length = 0, len(reply.tokens)
         for row in logits:
-            token = reply.sampler.pick(row, reply.tokens)
+            token = reply.pick(row)
             reply.tokens.append(token)
             if self._vocab.ends_turn(token):
                 reply.stop_reason = "end"
@@ -169,7 +185,7 @@ class Decoder:
                 break
         reply.tally.tokens += len(shown)
         sources = [guess.source for guess in guesses]
-        reply.tally.round(sources, accepted, len(reply.tokens) - length, self.planner.costs(1))
+        reply.tally.round(sources, accepted, len(reply.tokens) - length, self._plain_seconds)
         stats = reply.tally.stats(self._rounded_from is None, None)
         return Round(tuple(shown), stats, reply.text.notation, self.planner.resting)
 

@@ -15,6 +15,7 @@ class Model(Protocol):
     n_ctx: int
     n_vocab: int
     batch: int
+    ring: bool  # its cache drops old tokens, so that a deep `truncate` may be refused
     rewindable: bool
     rollback: int  # if it isn't: how many guesses a pass may hold and still drop them in place
 

@@ -16,7 +16,7 @@ from tui.library.info import ModelInfo
 from tui.library.refs import HubRef, parse_ref
 from tui.library.stores import Found, discover
 
-_CACHE_FORMAT = 4  # raise it when an entry gains a field
+_CACHE_FORMAT = 5  # raise it when an entry gains a field
 
 
 class NotOnDisk(DeckError):
@@ -31,7 +31,7 @@ class Catalog:
     def __init__(self, own: Path, folders: Sequence[Path], cache: Path) -> None:
         self._own = own
         self._folders = folders
-        # Which architectures are known depends on the build of llama.cpp.
+        # What can be loaded, and what it needs, depends on the build of llama.cpp.
         build = importlib.metadata.version("llama-cpp-python")
         self._cache_file = cache / f"library-{_CACHE_FORMAT}-{__version__}-{build}.json"
         self._known: dict[str, ModelInfo] | None = None

@@ -1,14 +1,18 @@
 """From a file to a library entry."""
 
+import contextlib
 import re
 from collections import Counter
 from pathlib import Path, PurePath
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from tui import files
+from tui.library import needs
 from tui.library.header import BadFile, Header, Tensor, read_header, sample_weights
 from tui.library.heads import read_coupling, read_head_layers
-from tui.library.info import QUANTIZATION, SHARD, ModelInfo, Shape, Vocabulary
+from tui.library.info import EXPERTS, QUANTIZATION, SHARD, ModelInfo, Shape, Vocabulary
 
 _AnyPath = TypeVar("_AnyPath", bound=PurePath)
 _MAX_LAYERS = 4096
@@ -63,11 +67,11 @@ def describe(path: Path) -> ModelInfo:
     total = sum(tensor.elements for tensor in header.tensors)
     head = read_head_layers(header, family)
     problem = _ONLY_DRAFTS if head and kind == "draft-head" else _WHY_NOT.get(kind)
-    return ModelInfo(
+    info = ModelInfo(
         name=name,
         path=str(paths[0]),
         kind=kind,
-        problem=problem or _unknown(family),
+        problem=problem,
         family=family,
         quantization=_quantization(header, name),
         size_bytes=size,
@@ -86,6 +90,21 @@ def describe(path: Path) -> ModelInfo:
         coupling=read_coupling(header, family),
         head=head,
     )
+    return _tried(info, header)
+
+
+def _tried(info: ModelInfo, header: Header) -> ModelInfo:
+    """With what llama.cpp says of it."""
+    if info.usable:
+        try:
+            info = replace(info, needs=needs.measure(info))
+        except needs.Refusal as refusal:
+            return replace(info, problem=_refused(info, header, str(refusal)))
+    if info.head:
+        with contextlib.suppress(needs.Refusal):  # one that shares its target's cache has none
+            of_head = needs.measure(info, as_head=True)
+            return replace(info, **{"needs" if info.is_head else "head_needs": of_head})
+    return info
 
 
 def _read_all(paths: list[Path]) -> tuple[Header, str]:
@@ -107,12 +126,11 @@ def _read_all(paths: list[Path]) -> tuple[Header, str]:
     return header, sample
 
 
-def _unknown(family: str) -> str | None:
-    from tui.native.architectures import is_known
-
-    if is_known(family):
-        return None
-    return f"is of an unknown architecture ({family or 'unnamed'}). It may need a newer llama.cpp"
+def _refused(info: ModelInfo, header: Header, reason: str) -> str:
+    if "unknown model architecture" in reason:
+        family = info.family or "unnamed"
+        return f"is of an unknown architecture ({family}). It may need a newer llama.cpp"
+    return f"can't be loaded by llama.cpp: {reason}"
 
 
 def _kind(header: Header, family: str) -> str:
@@ -168,12 +186,6 @@ def _idle_parameters(header: Header, family: str) -> int:
 
 
 def _shape(header: Header, family: str) -> Shape:
-    def at_layer(key: str, layer: int, default: int = 0) -> int:
-        value = header.metadata.get(f"{family}.{key}")
-        if isinstance(value, list) and value:
-            value = value[min(layer, len(value) - 1)]
-        return value if isinstance(value, int) and 0 <= value < 1 << 24 else default
-
     layers: list[dict[str, Tensor]] = [
         {} for _ in range(min(header.number(f"{family}.block_count"), _MAX_LAYERS))
     ]
@@ -186,28 +198,14 @@ def _shape(header: Header, family: str) -> Shape:
         else:
             input_bytes += tensor.size
 
-    embedding = at_layer("embedding_length", 0)
-
-    def cached_values(layer: int) -> int:
-        heads = at_layer("attention.head_count", layer)
-        if not heads or "attn_output.weight" not in layers[layer] or family.endswith("assistant"):
-            return 0  # an assistant reads its target's cache
-        key = at_layer("attention.key_length", layer, embedding // heads)
-        latent = f"{family}.attention.key_length_mla" in header.metadata
-        value = 0 if latent else at_layer("attention.value_length", layer, embedding // heads)
-        return at_layer("attention.head_count_kv", layer, heads) * (key + value)
-
-    state = at_layer("ssm.inner_size", 0) * (
-        at_layer("ssm.state_size", 0) + at_layer("ssm.conv_kernel", 0)
-    )
     return Shape(
         layer_bytes=tuple(sum(tensor.size for tensor in layer.values()) for layer in layers),
-        layer_cache=tuple(cached_values(layer) for layer in range(len(layers))),
-        state_bytes=4 * state * sum("ssm_out.weight" in layer for layer in layers),
+        expert_bytes=tuple(
+            sum(tensor.size for name, tensor in layer.items() if re.match(EXPERTS, name))
+            for layer in layers
+        ),
         input_bytes=input_bytes,
         output_bytes=output_bytes,
-        embedding=embedding,
-        feed_forward=at_layer("feed_forward_length", 0) or 4 * embedding,
         learned_positions=any(t.name == "position_embd.weight" for t in header.tensors),
         main_type=_main_type(header),
     )

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from tui.errors import DeckError
 
+EXPERTS = r"ffn_(up|down|gate|gate_up)_(ch|)exps"  # the tensors of routed experts
 SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 QUANTIZATION = re.compile(
     r"(?<![a-z0-9])(?:UD-)?(?:I?Q\d(?:_[a-z0-9]{1,3}){1,3}|TQ\d_\d|BF16|FP?16|FP?32|MXFP4(?:_MOE)?)"
@@ -16,17 +17,33 @@ QUANTIZATION = re.compile(
 
 
 class Shape(Struct, frozen=True, array_like=True):
-    """What memory use follows from."""
+    """The sizes of the weights."""
 
     layer_bytes: tuple[int, ...] = ()
-    layer_cache: tuple[int, ...] = ()  # cached values a token; 0 for a recurrent layer
-    state_bytes: int = 0  # of all recurrent layers, whatever the context
+    expert_bytes: tuple[int, ...] = ()  # the part of each layer's that is routed experts
     input_bytes: int = 0
     output_bytes: int = 0  # 0 where the output layer is the input layer again
-    embedding: int = 0
-    feed_forward: int = 0
     learned_positions: bool = False  # so there are none past the trained context
     main_type: str = ""  # the type that holds most of the weights
+
+
+class CacheNeed(Struct, frozen=True, array_like=True):
+    """The bytes of one of a model's caches, which its layers share evenly."""
+
+    layers: tuple[int, ...]
+    each_token: float = 0  # at f16
+    slides: bool = False
+    state: int = 0  # of recurrent layers, whatever the context
+    each_rollback: int = 0
+
+
+class Needs(Struct, frozen=True, array_like=True):
+    """What llama.cpp allocates for a context, beside the weights."""
+
+    caches: tuple[CacheNeed, ...] = ()
+    scratch: tuple[int, ...] = ()  # for each batch and context of the dry run
+    ring_scratch: tuple[int, ...] = ()
+    window: int = 0
 
 
 class Vocabulary(Struct, frozen=True, array_like=True):
@@ -67,12 +84,19 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     sample: str = ""  # a digest of some of every tensor
     vocabulary: Vocabulary = Vocabulary()
     shape: Shape = Shape()
+    needs: Needs = Needs()
+    head_needs: Needs = Needs()  # of a head inside a whole model
     coupling: Coupling | None = None
     head: HeadLayers | None = None
 
     @property
     def usable(self) -> bool:
         return self.problem is None
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether it is a language model, but one that llama.cpp can't load."""
+        return self.kind in ("chat", "base") and not self.usable
 
     @property
     def is_head(self) -> bool:

@@ -1,11 +1,13 @@
-"""How much memory a model will take, from its header alone."""
+"""How much memory a model will take, from its tensors and what llama.cpp said of its needs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tui.library.info import ModelInfo
+from tui.library.info import ModelInfo, Needs
+from tui.library.needs import BATCHES, CONTEXTS
 from tui.settings import DEFAULT_CONTEXT, HIDDEN_ROWS, MAX_WIDTH, MIN_CONTEXT
 
-_BYTES_A_VALUE = {"f16": 2.0, "q8_0": 34 / 32, "q4_0": 18 / 32}
+_OF_F16 = {"f16": 1.0, "q8_0": 34 / 64, "q4_0": 18 / 64}
 _CACHE_PADDING = 256
 _TOKENIZER_BYTES = 330  # for each token: llama.cpp's tables of texts, pieces and merges
 _CONTEXT_BYTES = 6 << 20
@@ -25,6 +27,16 @@ class Footprint:
         return self.weights + self.cache + self.working
 
 
+@dataclass(frozen=True)
+class Setup:
+    """What a context's memory depends on."""
+
+    n_ctx: int
+    cache_type: str = "f16"
+    batch: int = BATCHES[0]
+    ring: bool = False  # a sliding window keeps only what it still looks at
+
+
 def context_size(model: ModelInfo, chosen: int | None) -> int:
     """A model trained for 128k tokens would spend gigabytes on a cache that few chats fill."""
     if chosen and model.shape.learned_positions:
@@ -32,34 +44,68 @@ def context_size(model: ModelInfo, chosen: int | None) -> int:
     return chosen or max(min(model.context or DEFAULT_CONTEXT, DEFAULT_CONTEXT), MIN_CONTEXT)
 
 
+def _state_bytes(model: ModelInfo) -> int:
+    return sum(cache.state for cache in model.needs.caches)
+
+
 def rollback_depth(model: ModelInfo) -> int:
     """How many guesses a recurrent target can drop in place. Each takes a copy of its state."""
-    affordable = int(_ROLLBACK_SHARE * model.size_bytes / max(model.shape.state_bytes, 1))
+    affordable = int(_ROLLBACK_SHARE * model.size_bytes / max(_state_bytes(model), 1))
     return min(max(affordable, _SHALLOWEST), _DEEPEST)
 
 
-def layer_caches(model: ModelInfo, n_ctx: int, cache_type: str) -> list[int]:
-    cells = n_ctx + -n_ctx % _CACHE_PADDING
-    recurrent = max(model.shape.layer_cache.count(0), 1)
-    states = model.shape.state_bytes * (1 + rollback_depth(model))
-    return [
-        int(values * cells * _BYTES_A_VALUE[cache_type]) or states // recurrent
-        for values in model.shape.layer_cache
-    ]
+def _cells(tokens: int) -> int:
+    return tokens + -tokens % _CACHE_PADDING
 
 
-def compute_bytes(model: ModelInfo, n_ctx: int, batch: int) -> int:
-    """A device's scratch space for one pass."""
-    shape = model.shape
-    activations = 4 * batch * (3 * shape.feed_forward + 4 * shape.embedding) + 2 * batch * n_ctx
-    return max(activations, 4 * MAX_WIDTH * model.vocabulary.size)
+def layer_caches(model: ModelInfo, setup: Setup) -> list[int]:
+    """With the cache of a head inside the file, since that is its usual draft."""
+    sizes = [0] * len(model.shape.layer_bytes)
+    depth = rollback_depth(model)
+    for needs in (model.needs, model.head_needs):
+        for cache in needs.caches:
+            kept = needs.window + setup.batch if setup.ring and cache.slides else setup.n_ctx
+            size = cache.each_token * _cells(min(kept, setup.n_ctx)) * _OF_F16[setup.cache_type]
+            size += cache.state + depth * cache.each_rollback
+            for layer in cache.layers:
+                sizes[min(layer, len(sizes) - 1)] += int(size / len(cache.layers))
+    return sizes
 
 
-def estimate(model: ModelInfo, n_ctx: int, cache_type: str = "f16", batch: int = 128) -> Footprint:
-    shape = model.shape
-    working = compute_bytes(model, n_ctx, batch) + _CONTEXT_BYTES + _SNAPSHOTS * shape.state_bytes
-    working += (4 * MAX_WIDTH + _TOKENIZER_BYTES) * model.vocabulary.size
+def _scratch(needs: Needs, setup: Setup) -> int:
+    measured = needs.ring_scratch if setup.ring else needs.scratch
+    if not measured:
+        return 0
+
+    def between(sizes: Sequence[float], ends: tuple[int, int], at: int) -> float:
+        return sizes[0] + (sizes[1] - sizes[0]) * (at - ends[0]) / (ends[1] - ends[0])
+
+    by_batch = [between(row, CONTEXTS, _cells(setup.n_ctx)) for row in (measured[:2], measured[2:])]
+    return max(int(between(by_batch, BATCHES, setup.batch)), 0)
+
+
+def scratch_bytes(model: ModelInfo, setup: Setup) -> int:
+    """A device's space for one pass."""
+    return _scratch(model.needs, setup) + _scratch(model.head_needs, setup)
+
+
+def _own_bytes(model: ModelInfo, setup: Setup) -> int:
+    """What is in RAM beside llama.cpp's buffers: logits, tokenizer, checkpoints, hidden states."""
+    checkpoint = _state_bytes(model)
+    if setup.ring:
+        each_token = sum(cache.each_token for cache in model.needs.caches if cache.slides)
+        checkpoint += int(each_token * model.needs.window * _OF_F16[setup.cache_type])
+    size = _CONTEXT_BYTES + _SNAPSHOTS * checkpoint
+    size += (4 * MAX_WIDTH + _TOKENIZER_BYTES) * model.vocabulary.size
     if model.coupling and not model.is_head:
-        working += 4 * model.coupling.width * min(n_ctx, HIDDEN_ROWS)
-    weights = sum(shape.layer_bytes) + shape.input_bytes + shape.output_bytes
-    return Footprint(weights, sum(layer_caches(model, n_ctx, cache_type)), working)
+        size += 4 * model.coupling.width * min(setup.n_ctx, HIDDEN_ROWS)
+    return size
+
+
+def estimate(model: ModelInfo, setup: Setup) -> Footprint:
+    shape = model.shape
+    return Footprint(
+        sum(shape.layer_bytes) + shape.input_bytes + shape.output_bytes,
+        sum(layer_caches(model, setup)),
+        scratch_bytes(model, setup) + _own_bytes(model, setup),
+    )

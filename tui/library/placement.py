@@ -1,7 +1,8 @@
 """Which layers of which model go on which device. Pure arithmetic: nothing here loads anything."""
 
+import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -9,22 +10,14 @@ from msgspec.structs import replace
 from tui import text
 from tui.errors import DeckError
 from tui.library import memory
+from tui.library.devices import Device, choose_devices
 from tui.library.info import ModelInfo
+from tui.library.memory import Setup
 from tui.settings import Load
 
 CPU_BATCH = 128  # as fast as any larger batch on a CPU, and progress shows more often
 GPU_BATCH = 512
-_DRIVER_RESERVE = {"gpu": 512 << 20, "unified": 1 << 30, "remote": 128 << 20}
 _SMALLEST_OFFER = 512
-
-
-@dataclass(frozen=True)
-class Device:
-    name: str
-    kind: str  # gpu, unified (it shares the machine's RAM) or remote
-    free: int
-    total: int
-    description: str = ""
 
 
 @dataclass(frozen=True)
@@ -37,6 +30,8 @@ class Placement:
     device_bytes: dict[str, int] = field(default_factory=dict)
     host_bytes: int = 0
     on_gpu: bool = False  # with any layer on a GPU of this machine
+    cpu_experts: int = 0  # the first layers, whose experts are in RAM wherever the rest of them is
+    ring: bool = False
 
     @property
     def batch(self) -> int:
@@ -46,14 +41,23 @@ class Placement:
     def offloaded(self) -> int:
         return sum(self.layers.values())
 
+    @property
+    def experts_left_behind(self) -> int:
+        """How many of the layers on a device have their experts in RAM."""
+        return max(self.cpu_experts - (self.total_layers - self.offloaded), 0)
+
+    def is_faster_than(self, other: "Placement") -> bool:
+        return (self.offloaded, -self.cpu_experts) > (other.offloaded, -other.cpu_experts)
+
     def __str__(self) -> str:
         places = {**self.layers, "CPU": self.total_layers - self.offloaded}
         used = {name: count for name, count in places.items() if count}
+        said = [f"{text.counted(count, 'layer')} on {name}" for name, count in used.items()]
         if len(used) == 1:
-            return f"all on {next(iter(used))}"
-        return ", ".join(
-            f"{text.counted(count, 'layer')} on {name}" for name, count in used.items()
-        )
+            said = [f"{'dense parts' if self.experts_left_behind else 'all'} on {next(iter(used))}"]
+        if self.experts_left_behind:
+            said.append(f"experts of {text.counted(self.experts_left_behind, 'layer')} in RAM")
+        return ", ".join([*said, "ring cache"] if self.ring else said)
 
 
 @dataclass(frozen=True)
@@ -68,21 +72,6 @@ class Plan:
         return self.ram_needed <= self.ram_free
 
 
-def choose_devices(devices: Sequence[Device], names: Sequence[str]) -> list[Device]:
-    if [name.lower() for name in names] in (["none"], ["cpu"]):
-        return []
-    known = {device.name.lower(): device for device in devices}
-    for name in names:
-        if name.lower() not in known:
-            have = ", ".join([*(device.name for device in devices), "none"])
-            raise DeckError(f"There is no device named {name}. The choices are: {have}.")
-    if names:
-        return [known[name] for name in dict.fromkeys(name.lower() for name in names)]
-    # Beside a real card, a built-in GPU only slows things down.
-    discrete = any(device.kind == "gpu" for device in devices)
-    return [device for device in devices if not (discrete and device.kind == "unified")]
-
-
 def plan(
     target: ModelInfo, draft: ModelInfo | None, devices: Sequence[Device], ram_free: int, load: Load
 ) -> Plan:
@@ -91,26 +80,36 @@ def plan(
     n_ctx = memory.context_size(target, load.ctx_size)
     small = place_draft(draft, n_ctx, devices, load) if draft else None
     taken = small.device_bytes if small else {}
-    room = {device.name: _room(device) - taken.get(device.name, 0) for device in devices}
-    large = _place(
-        target, n_ctx, load.cache_type, devices, room, load.gpu_layers, load.tensor_split
-    )
+    room = {device.name: device.room - taken.get(device.name, 0) for device in devices}
     shared = [device.name for device in devices if device.kind == "unified"]
-    needed = sum(
-        placed.host_bytes + sum(placed.device_bytes.get(name, 0) for name in shared)
-        for placed in (large, small)
-        if placed
-    )
-    return Plan(large, small, needed, ram_free)
+
+    def planned(ring: bool) -> Plan:
+        large = _place(target, Setup(n_ctx, load.cache_type, GPU_BATCH, ring), devices, room, load)
+        needed = sum(
+            placed.host_bytes + sum(placed.device_bytes.get(name, 0) for name in shared)
+            for placed in (large, small)
+            if placed
+        )
+        return Plan(large, small, needed, ram_free)
+
+    # A full cache keeps guesses exact and edits cheap, so a ring has to gain something.
+    full = planned(ring=False)
+    if load.swa_full or not any(cache.slides for cache in target.needs.caches):
+        return full
+    ring = planned(ring=True)
+    gains = ring.target.is_faster_than(full.target)
+    gains = gains or (not full.fits and ring.ram_needed < full.ram_needed)
+    return ring if gains or load.swa_full is False else full
 
 
 def place_draft(draft: ModelInfo, n_ctx: int, devices: Sequence[Device], load: Load) -> Placement:
     """On the one local device with the most room: a guess must not wait for a network."""
-    local = sorted((d for d in devices if d.kind != "remote"), key=_room, reverse=True)[:1]
-    room = {device.name: _room(device) for device in local}
+    local = sorted((d for d in devices if d.kind != "remote"), key=lambda d: -d.room)[:1]
+    room = {device.name: device.room for device in local}
     if not draft.is_head:
         n_ctx = min(n_ctx, memory.context_size(draft, None))
-    return _place(draft, n_ctx, "f16", local, room, load.draft_gpu_layers, ())
+    wishes = Load(gpu_layers=load.draft_gpu_layers)
+    return _place(draft, Setup(n_ctx, batch=GPU_BATCH), local, room, wishes)
 
 
 def smaller_context(
@@ -131,47 +130,70 @@ def shortfall(plan: Plan) -> str:
     )
 
 
-def _room(device: Device) -> int:
-    return device.free - _DRIVER_RESERVE[device.kind]
+def _candidates(experts: Sequence[int], load: Load) -> Iterator[tuple[int, int]]:
+    """Layers on devices and layers with their experts in RAM, from the fastest choice down.
+
+    A token uses few of the experts and all of the rest, so experts are the first to leave.
+    """
+    total, wanted = len(experts) + 1, load.gpu_layers
+    last = max((layer + 1 for layer, size in enumerate(experts) if size), default=0)
+    asked = last if load.n_cpu_moe == -1 else min(load.n_cpu_moe or 0, last)
+    if wanted is not None:
+        yield (total if wanted < 0 else min(wanted, total)), asked
+        return
+    if load.n_cpu_moe is None:
+        yield from ((total, count) for count in range(last))
+        asked = last
+    yield from ((count, asked) for count in range(total, 0, -1))
 
 
 def _place(
-    model: ModelInfo,
-    n_ctx: int,
-    cache_type: str,
-    devices: Sequence[Device],
-    room: dict[str, int],
-    wanted: int | None,
-    split: Sequence[float],
+    model: ModelInfo, setup: Setup, devices: Sequence[Device], room: dict[str, int], load: Load
 ) -> Placement:
+    shape, split = model.shape, load.tensor_split
     if len(split) > max(len(devices), 1):
         raise DeckError(
             f"The tensor split has {len(split)} shares, and there are {len(devices)} devices."
         )
-    shape = model.shape
-    caches = memory.layer_caches(model, n_ctx, cache_type)
-    sizes = [weights + cache for weights, cache in zip(shape.layer_bytes, caches, strict=True)]
-    sizes.append(shape.output_bytes or shape.input_bytes)
-    scratch = memory.compute_bytes(model, n_ctx, GPU_BATCH)
-    space = [max(room[device.name] - scratch, 0) for device in devices]
-    most = len(sizes) if wanted is None or wanted < 0 else min(wanted, len(sizes))
-    counts: list[int] = []
-    for count in range(most if devices else 0, 0, -1):
-        tail = sizes[len(sizes) - count :]
+    caches = memory.layer_caches(model, setup)
+    whole = [weights + cache for weights, cache in zip(shape.layer_bytes, caches, strict=True)]
+    whole.append(shape.output_bytes or shape.input_bytes)
+    experts = shape.expert_bytes or (0,) * len(caches)
+    dense = [size - routed for size, routed in zip(whole, (*experts, 0), strict=True)]
+    for count, cpu_experts in _candidates(experts, load) if devices else ():
+        tail = (dense[:cpu_experts] + whole[cpu_experts:])[len(whole) - count :]
+        # To read a prompt, a GPU takes the experts from RAM one layer at a time.
+        scratch = memory.scratch_bytes(model, setup) + max(experts[:cpu_experts], default=0)
+        space = [max(room[device.name] - scratch, 0) for device in devices]
         counts = _by_shares(count, split) if split else _by_space(tail, space, devices)
-        if wanted is not None or _within(tail, counts, space):
+        if count and (load.gpu_layers is not None or _within(tail, counts, space)):
             break
-        counts = []
+    else:
+        tail, counts, cpu_experts, scratch = [], [], 0, 0
     layers = {device.name: n for device, n in zip(devices, counts, strict=False) if n}
-    tail = sizes[len(sizes) - sum(counts) :]
     used = dict(zip(layers, _totals(tail, list(layers.values())), strict=True))
     local = any(device.kind != "remote" for device in devices if device.name in layers)
-    batch = GPU_BATCH if local else CPU_BATCH
     # An output layer that is the input layer again is copied to the device, not moved.
     moved = sum(tail) - (0 if shape.output_bytes or not tail else shape.input_bytes)
-    host = memory.estimate(model, n_ctx, cache_type, batch).total - moved
+    in_all = memory.estimate(model, setup if local else dataclasses.replace(setup, batch=CPU_BATCH))
     device_bytes = {name: size + scratch for name, size in used.items()}
-    return Placement(n_ctx, len(sizes), layers, device_bytes, host, local)
+    host = in_all.total - moved
+    return Placement(
+        setup.n_ctx, len(whole), layers, device_bytes, host, local, cpu_experts, setup.ring
+    )
+
+
+def yielding(load: Load, failed: Placement, model: ModelInfo) -> Load:
+    """Settings that put less on the devices than a placement that didn't fit on them."""
+    held = replace(load, gpu_layers=failed.offloaded, n_cpu_moe=failed.cpu_experts)
+    slides = any(cache.slides for cache in model.needs.caches)
+    if slides and not failed.ring and load.swa_full is None:
+        return replace(held, swa_full=False)
+    held = replace(held, swa_full=not failed.ring)
+    routed = sum(1 for size in model.shape.expert_bytes[failed.cpu_experts :] if size)
+    if routed:
+        return replace(held, n_cpu_moe=failed.cpu_experts + max(routed // 3, min(routed, 4)))
+    return replace(held, gpu_layers=failed.offloaded * 3 // 4)
 
 
 def _totals(sizes: list[int], counts: list[int]) -> list[int]:

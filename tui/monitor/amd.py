@@ -8,6 +8,7 @@ from tui.monitor.cgroup import read_number
 from tui.monitor.readings import Gpu
 
 _VENDOR = "0x1002"
+_LARGEST_CARVE_OUT = 2 << 30
 
 
 def _text(path: Path) -> str:
@@ -17,10 +18,20 @@ def _text(path: Path) -> str:
         return ""
 
 
-def read_gpus(root: Path = Path("/")) -> list[Gpu]:
+def devices(root: Path = Path("/")) -> list[Path]:
     cards = [path for path in root.glob("sys/class/drm/card*") if path.name[4:].isdigit()]
-    devices = (card / "device" for card in sorted(cards, key=lambda card: int(card.name[4:])))
-    return [_read(device, root) for device in devices if _text(device / "vendor") == _VENDOR]
+    found = (card / "device" for card in sorted(cards, key=lambda card: int(card.name[4:])))
+    return [device for device in found if _text(device / "vendor") == _VENDOR]
+
+
+def is_built_in(device: Path) -> bool:
+    """Only a processor's graphics report a northbridge voltage, or have next to no memory."""
+    vram = read_number(device / "mem_info_vram_total") or 0
+    return any(device.glob("hwmon/hwmon*/in1_input")) or vram <= _LARGEST_CARVE_OUT
+
+
+def read_gpus(root: Path = Path("/")) -> list[Gpu]:
+    return [_read(device, root) for device in devices(root)]
 
 
 def _read(device: Path, root: Path) -> Gpu:

@@ -23,15 +23,21 @@ _STRLEN = ctypes.cast(ctypes.CDLL(None).strlen, api.ggml_abort_callback)
 
 
 class Context:
-    def __init__(self, weights: Weights, options: Options, target: "Context | None" = None) -> None:
-        """With a `target`, it runs the weights' MTP layers, as that context's head."""
+    def __init__(
+        self,
+        weights: Weights,
+        options: Options,
+        as_head: bool = False,
+        target: "Context | None" = None,
+    ) -> None:
+        """`as_head`, it runs the weights' MTP layers for the context `target`."""
         self.name = weights.name
         self.n_vocab: int = api.llama_vocab_n_tokens(api.llama_model_get_vocab(weights.handle))
         self.width: int = api.llama_model_n_embd_out(weights.handle)  # of a hidden state
         self._stop = ctypes.create_string_buffer(2)
         params = self._parameters(options)
-        if target:
-            params.ctx_type, params.ctx_other = _MTP, target.handle
+        if as_head:
+            params.ctx_type, params.ctx_other = _MTP, target and target.handle
         with listen() as heard, kernel_library.enabled(weights.own_kernels):
             self.handle: Any = api.llama_init_from_model(weights.handle, params)
         if not self.handle:
@@ -40,7 +46,7 @@ class Context:
         if not self.memory:
             self.close()
             raise DeckError(f"{self.name} keeps no cache, so it is not a model that writes text.")
-        self.buffers = buffers_in(heard)
+        self.heard, self.buffers = heard, buffers_in(heard)
         # llama.cpp cuts the batch down to the context, and asserts on a longer one.
         self.batch: int = api.llama_n_batch(self.handle)
         if options.hidden:
@@ -58,8 +64,8 @@ class Context:
         # what makes a wide pass equal to single passes bit for bit.
         params.flash_attn_type = _FLASH_ATTENTION_AUTO
         params.kv_unified = True
-        # A sliding window's ring buffer drops what a rewind needs, and reorders those sums.
-        params.swa_full = True
+        # A sliding window's ring buffer reorders those sums, and drops what a deep rewind needs.
+        params.swa_full = not options.ring
         params.no_perf = True
         params.abort_callback = _STRLEN
         params.abort_callback_data = ctypes.addressof(self._stop)

@@ -1,7 +1,7 @@
 """The devices that ggml can compute on, local and remote."""
 
 import socket
-from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
+from ctypes import POINTER, Structure, byref, c_bool, c_char_p, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
 
 from tui.errors import DeckError
@@ -10,11 +10,19 @@ from tui.native.runtime import VERSION, ggml, listen
 _CPU, _GPU, _INTEGRATED_GPU = 0, 1, 2
 _CONNECT_SECONDS = 5
 
-NO_RPC = (
-    "This build of llama.cpp has no RPC backend. Get it with: "
-    'CMAKE_ARGS="-DGGML_RPC=on" pip install --force-reinstall --no-cache-dir --no-deps '
-    f"llama-cpp-python=={VERSION}"
-)
+NO_RPC = "This build of llama.cpp has no RPC backend. `draftdeck doctor` says how to get it."
+
+
+class _Properties(Structure):
+    """ggml_backend_dev_props"""
+
+    _fields_ = [
+        *((name, c_char_p) for name in ("name", "description")),
+        *((name, c_size_t) for name in ("free", "total")),
+        ("type", c_int),
+        ("device_id", c_char_p),
+        ("capabilities", c_bool * 16),
+    ]
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,14 @@ class NativeDevice:
         read = ggml("ggml_backend_dev_memory", None, c_void_p, *[POINTER(c_size_t)] * 2)
         read(self.handle, byref(free), byref(total))
         return free.value, total.value
+
+    def bus(self) -> str:
+        """Its PCI address, if its backend knows one."""
+        properties = _Properties()
+        read = ggml("ggml_backend_dev_get_props", None, c_void_p, POINTER(_Properties))
+        read(self.handle, byref(properties))
+        address: bytes = properties.device_id or b""
+        return address.decode(errors="replace")
 
 
 def _string(function: str, handle: int) -> str:
@@ -59,6 +75,13 @@ def local() -> list[NativeDevice]:
     count = ggml("ggml_backend_dev_count", c_size_t)()
     handles = (ggml("ggml_backend_dev_get", c_void_p, c_size_t)(index) for index in range(count))
     return [device for handle in handles if (device := _describe(handle))]
+
+
+def backends() -> list[str]:
+    """All that were built in, whether or not they found a device."""
+    get = ggml("ggml_backend_reg_get", c_void_p, c_size_t)
+    count = ggml("ggml_backend_reg_count", c_size_t)()
+    return [_string("ggml_backend_reg_name", get(index)) for index in range(count)]
 
 
 def has_rpc() -> bool:

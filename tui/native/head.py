@@ -33,7 +33,7 @@ class NativeHead:
         # llama.cpp also empties the cells that it shares. Such a head reads only outputs' states.
         may_share = target.options.hidden == "outputs"
         with target.cache_kept() if may_share else contextlib.nullcontext():
-            self._context = context = Context(weights, options, target.context)
+            self._context = context = Context(weights, options, True, target.context)
         self._batch = api.llama_batch_ext_init(context.handle)
         self.n_ctx, self.batch = target.n_ctx, context.batch
         self.n_vocab, self.width = context.n_vocab, context.width

@@ -42,7 +42,8 @@ class NativeModel:
         self.buffers = self.weights.buffers + self.context.buffers
         # Whether every pass so far was made of operations that give a token the same logits
         # at any width. Other devices' operations can't be seen from here.
-        self.invariant = self.own_kernels and not options.gpu_layers
+        self.invariant = self.own_kernels and not options.gpu_layers and not options.ring
+        self.ring = options.ring
         self.rewindable = not (
             api.llama_model_is_recurrent(self.weights.handle)
             or api.llama_model_is_hybrid(self.weights.handle)
@@ -60,6 +61,7 @@ class NativeModel:
         self.context = Context(self.weights, options)
         self.options, self.n_ctx, self.batch = options, options.n_ctx, self.context.batch
         self._hidden_rows = 0
+        self._intact_from = 0  # a ring holds all that any token from here on looks at
         self._batch = api.llama_batch_init(self.batch, 0, 1)
         for index in range(self.batch):
             self._batch.n_seq_id[index] = 1
@@ -78,6 +80,7 @@ class NativeModel:
         self.context.require_room(count, outputs)
         if start != self._held():  # llama.cpp would carry on from an empty cache without a word
             raise DeckError(f"{self.name} has lost its cache. Try again.")
+        self._intact_from = start
         self._tokens[:count] = tokens
         self._positions[:count] = np.arange(start, start + count)
         self._wanted[:count] = 0
@@ -87,7 +90,10 @@ class NativeModel:
             status = api.llama_decode(self.context.handle, self._batch)
             self.invariant = self.invariant and not kernel_library.uncovered()
         self._hidden_rows = {"all": count, "outputs": outputs, "": 0}[self.options.hidden]
-        return self.context.logits(status, outputs)
+        logits = self.context.logits(status, outputs)
+        if self.vocab.suppressed:
+            logits[:, self.vocab.suppressed] = -np.inf
+        return logits
 
     def hidden(self) -> NDArray[np.float32]:
         """The hidden states of the last pass's last tokens. There are none unless asked for."""
@@ -95,7 +101,16 @@ class NativeModel:
 
     def truncate(self, length: int) -> bool:
         """Keep the first `length` tokens. False if the cache can't go back there."""
-        return length <= self._held() and self.context.truncate(length)
+        if length > self._held() or (self.ring and not self._window_is_held(length)):
+            return False
+        self._intact_from = min(self._intact_from, length)
+        return self.context.truncate(length)
+
+    def _window_is_held(self, length: int) -> bool:
+        """llama.cpp would cut a ring back anywhere, and carry on without what it has dropped."""
+        first_needed = max(length - api.llama_model_n_swa(self.weights.handle) + 1, 0)
+        first_held: int = api.llama_memory_seq_pos_min(self.context.memory, 0)
+        return length == 0 or length >= self._intact_from or first_held <= first_needed
 
     def _held(self) -> int:
         return int(api.llama_memory_seq_pos_max(self.context.memory, 0)) + 1
@@ -103,7 +118,7 @@ class NativeModel:
     @contextlib.contextmanager
     def cache_kept(self) -> Iterator[None]:
         """Whatever happens to the cache in the block, it is put back, cell for cell."""
-        context = self.context.handle
+        context, intact_from = self.context.handle, self._intact_from
         # Saving one sequence would drop what has left a sliding window, and restoring them all
         # would have the next tokens overwrite that.
         state = (ctypes.c_uint8 * api.llama_state_seq_get_size(context, _ALL_SEQUENCES))()
@@ -113,6 +128,7 @@ class NativeModel:
         finally:
             self.truncate(0)
             api.llama_state_seq_set_data(context, state, size, 0)
+            self._intact_from = intact_from
 
     def snapshot(self) -> object:
         """The part of the state that can't be rewound."""
@@ -128,6 +144,7 @@ class NativeModel:
         restored = api.llama_state_seq_set_data_ext(
             self.context.handle, snapshot, len(snapshot), 0, _PARTIAL_STATE
         )
+        self._intact_from = length
         return bool(restored) and self.truncate(length)
 
     def interrupt(self, stop: bool = True) -> None:

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import logging
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,9 +38,11 @@ class Transcript:
 
     @property
     def reason(self) -> str:
-        """The most telling error, without the function name that opens it."""
+        """The most telling error, without the function names that open it."""
         lines = [line for line in self.errors if "error loading model" in line] or self.errors
-        return lines[0].split(": ", 1)[-1].rstrip(".")[:300] if lines else "it gave no reason"
+        if not lines:
+            return "it gave no reason"
+        return re.sub(r"^(\w+_\w+: |error loading model: )+", "", lines[0]).rstrip(".")[:300]
 
     @property
     def out_of_memory(self) -> bool:
@@ -64,9 +67,10 @@ def listen() -> Iterator[Transcript]:
 
 def _on_log(level: int, message: bytes | None, _data: object) -> None:
     line = (message or b"").decode(errors="replace").strip()
-    if len(line) < 2 or level == _DEBUG:
+    if len(line) < 2:
         return
-    _log.log(logging.ERROR if level == _ERROR else logging.INFO, "%s", line)
+    if level != _DEBUG:
+        _log.log(logging.ERROR if level == _ERROR else logging.INFO, "%s", line)
     if transcript := getattr(_listening, "transcript", None):
         (transcript.errors if level == _ERROR else transcript.lines).append(line)
 

@@ -29,6 +29,13 @@ class NativeVocab:
         self._by_regex = api.llama_vocab_type(self._handle) == api.LLAMA_VOCAB_TYPE_BPE
         self.spaces_first_word = b"".join(map(self.piece, self.encode("a"))).startswith(b" ")
 
+    @functools.cached_property
+    def suppressed(self) -> list[int]:
+        """Tokens that the model's makers say must never be written."""
+        count = ctypes.c_int32()
+        tokens = api.llama_vocab_get_suppress_tokens(self._handle, ctypes.byref(count))
+        return [tokens[index] for index in range(count.value) if 0 <= tokens[index] < self.size]
+
     def _optional(self, token: int) -> int | None:
         return token if 0 <= token < self.size else None
 

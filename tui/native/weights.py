@@ -11,9 +11,10 @@ from typing import Any
 
 from tui.errors import Cancelled, DeckError, OutOfMemory
 from tui.native import kernel_library
-from tui.native.runtime import Transcript, api, listen
+from tui.native.runtime import Transcript, api, ggml, listen
 
-_NO_MMAP, _MMAP = 0, 1
+_NO_MMAP, _MMAP_WHERE_USABLE = 0, -1
+_INTEGER, _STRING = 0, 3
 _BUFFER = re.compile(r"(\S+)\s+(model|KV|RS|compute) buffer size =\s*([0-9.]+) MiB")
 _OFFLOADED = re.compile(r"offloaded (\d+)/\d+ layers")
 
@@ -34,6 +35,24 @@ class Options:
     head_layers: bool = False  # load the file's MTP layers too
     hidden: str = ""  # whose hidden states a pass keeps: "all" its tokens', or its "outputs'"
     rollback: int = 0  # earlier recurrent states to keep, where llama.cpp can
+    ring: bool = False  # sliding windows drop what they have left behind
+    in_ram: str = ""  # a pattern for tensors that stay in RAM, wherever their layer is
+    dry: bool = False  # allocate nothing
+    bare_vocabulary: tuple[str, int] | None = None  # a family and a size, in place of the tokenizer
+
+
+class Refused(DeckError):
+    """llama.cpp won't have the file."""
+
+    def __init__(self, message: str, reason: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class _Placing(ctypes.Structure):
+    """llama_model_tensor_buft_override"""
+
+    _fields_ = [("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p)]
 
 
 class Weights:
@@ -71,8 +90,15 @@ class Weights:
         params.devices = ctypes.cast(self._devices, ctypes.c_void_p)
         params.tensor_split = self._split
         params.n_gpu_layers = options.gpu_layers
-        params.load_mode = _MMAP if options.mmap else _NO_MMAP
+        params.load_mode = _MMAP_WHERE_USABLE if options.mmap else _NO_MMAP
         params.load_mtp = options.head_layers
+        params.no_alloc = options.dry
+        if options.in_ram:
+            ram = ggml("ggml_backend_cpu_buffer_type", ctypes.c_void_p)()
+            self._placings = (_Placing * 2)(_Placing(options.in_ram.encode(), ram))
+            params.tensor_buft_overrides = ctypes.addressof(self._placings)
+        if options.bare_vocabulary:
+            params.kv_overrides = self._overrides = _without_tokenizer(*options.bare_vocabulary)
         params.progress_callback = self._report
         self.handle = api.llama_model_load_from_file(os.fsencode(path), params)
         if cancelled:
@@ -88,12 +114,7 @@ class Weights:
                 f"Out of memory: can't {action} {self.name}. "
                 "Choose a smaller context with -c, or a smaller quantization."
             )
-        if "unknown model architecture" in heard.reason:
-            return DeckError(
-                f"{self.name} is of an unknown architecture ({heard.reason.split(': ')[-1]}). "
-                "It may need a newer llama.cpp."
-            )
-        return DeckError(f"llama.cpp can't {action} {self.name}: {heard.reason}.")
+        return Refused(f"llama.cpp can't {action} {self.name}: {heard.reason}.", heard.reason)
 
     def close(self) -> None:
         if self.handle:
@@ -104,6 +125,18 @@ class Weights:
             trim(0)
 
 
+def _without_tokenizer(family: str, size: int) -> Any:
+    overrides = (api.llama_model_kv_override * 3)()
+    scheme, count, _end = overrides
+    scheme.tag, scheme.key, scheme.value.val_str = _STRING, b"tokenizer.ggml.model", b"no_vocab"
+    count.tag, count.key, count.value.val_i64 = (
+        _INTEGER,
+        f"{family}.vocab_size".encode()[:127],
+        size,
+    )
+    return overrides
+
+
 def buffers_in(heard: Transcript) -> Buffers:
     """What llama.cpp says that it has allocated."""
     parts = {"model": "weights", "KV": "cache", "RS": "cache", "compute": "compute"}
@@ -112,6 +145,6 @@ def buffers_in(heard: Transcript) -> Buffers:
         if found := _BUFFER.search(line):
             name = found[1].split("[")[0]
             host = name.startswith(("CPU", "AMX", "BLAS")) or name.endswith("_Host")
-            device = "CPU" if host else found[1].split("_")[0]
+            device = "CPU" if host else found[1] if "[" in found[1] else name.split("_")[0]
             buffers[device, parts[found[2]]] += int(float(found[3]) * (1 << 20))
     return buffers

@@ -3,13 +3,15 @@
 import bisect
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tui import parts
 from tui.errors import DeckError
 from tui.prompt import reasoning
+from tui.prompt.markup import TAGS, Dialect, Markup
 from tui.prompt.template import ChatTemplate, Turn
 from tui.prompt.vocab import Vocab
+from tui.settings import Prompting
 
 # Unicode sets these aside for a program's own use.
 _NONCHARACTERS = [chr(code) for code in range(0xFDD0, 0xFDF0)]
@@ -18,6 +20,7 @@ _REPLY_ROOM = 1024
 # After dropping turns, this much of the room is used, so that the next turns reuse the cache.
 _REFILL = 0.6
 _MOST_CHARACTERS_A_TOKEN = 64
+_AS_IT_COMES = Prompting()
 
 
 class TooLong(DeckError):
@@ -30,7 +33,10 @@ class Prompt:
     tokens: list[int]
     dropped: int = 0  # leading messages that were left out
     continues: bool = False  # it ends in a partial reply
-    in_reasoning: bool = False
+    dialect: Dialect = field(default_factory=Dialect)
+    inside: Markup | None = None  # it ends in reasoning of this notation
+    reasoned: int = 0  # tokens of that reasoning
+    warning: str | None = None
 
 
 def _any_of(names: Iterable[str]) -> str:
@@ -54,6 +60,7 @@ class PromptBuilder:
                 vocab.is_control(token)
                 or vocab.ends_turn(token)
                 or _LOOKS_STRUCTURAL.fullmatch(name)
+                or name in TAGS
             )
         }
         self._split = re.compile(f"({_any_of(self._markers)})").split
@@ -62,12 +69,17 @@ class PromptBuilder:
         self._stubborn = tuple(
             name for name, token in self._markers.items() if not vocab.is_control(token)
         )
+        self._dialect = Dialect.of(
+            template.wording(),
+            tokens=(tag for tag in TAGS if tag in vocab.specials or len(vocab.encode(tag)) == 1),
+            controls=(tag for tag in TAGS if tag in self._markers and tag not in self._stubborn),
+        )
 
     def build(
         self,
         system: str | None,
         turns: Sequence[Turn],
-        thinking: bool | None = None,
+        wanted: Prompting = _AS_IT_COMES,
         dropped: int = 0,
     ) -> Prompt:
         """A last turn by the assistant is continued. `dropped` is the last prompt's value."""
@@ -78,7 +90,7 @@ class PromptBuilder:
         def attempt(start: int, limit: float) -> Prompt | None:
             if sum(len(turn.content) for turn in turns[start:]) > limit * _MOST_CHARACTERS_A_TOKEN:
                 return None
-            prompt = self._build(system, turns[start:], thinking, start)
+            prompt = self._build(system, turns[start:], wanted, start)
             return prompt if len(prompt.tokens) <= limit else None
 
         if len(starts) > 1:
@@ -99,12 +111,12 @@ class PromptBuilder:
         """Tokenizing megabytes takes seconds, so a huge message is measured by a sample."""
         whole, sample = sum(len(turn.content) for turn in turns), 200_000
         if whole <= sample:
-            return str(len(self._build(system, turns, None, 0).tokens))
+            return str(len(self._build(system, turns, _AS_IT_COMES, 0).tokens))
         longest = max((turn.content for turn in turns), key=len)[:sample]
         return f"about {len(self._vocab.encode(longest)) * whole // len(longest)}"
 
     def _build(
-        self, system: str | None, turns: Sequence[Turn], thinking: bool | None, dropped: int
+        self, system: str | None, turns: Sequence[Turn], wanted: Prompting, dropped: int
     ) -> Prompt:
         everything = (system or "") + "".join(turn.content for turn in turns)
         guard = next((c for c in _NONCHARACTERS if c not in everything), _NONCHARACTERS[0])
@@ -117,19 +129,31 @@ class PromptBuilder:
         for turn in turns[:-1] if continues else turns:
             content = turn.content
             if turn.role == "assistant":  # models are trained without their earlier reasoning
-                content = parts.answer(parts.of_reply(content))
+                content = parts.answer(parts.of_reply(content, turn.notation))
             if shown and shown[-1].role == turn.role:  # many templates insist on taking turns
                 content = f"{shown.pop().content}\n\n{content}"
             shown.append(Turn(turn.role, defuse(content)))
-        text = self.template.render(shown, thinking)
-        in_reasoning = reasoning.opened_by(text)
+        text = self.template.render(shown, wanted)
+        inside, reasoned = self._dialect.opened_by(text), 0
+        warning = self.template.switches(wanted).warning
+        if inside and wanted.thinking is False and not warning:  # the template has no switch
+            text, inside = text + inside.closing, None
         if continues:
             partial = parts.of_reply(turns[-1].content, turns[-1].notation)
-            text += reasoning.as_written(partial, text, self._vocab.specials, defuse)
-            thought = parts.reasoning(partial)
-            in_reasoning = thought is not None and not thought.closed
-        tokens = self._tokenize(text, guard)
-        return Prompt(text.replace(guard, ""), tokens, dropped, continues, in_reasoning)
+            written, inside = reasoning.as_written(partial, inside, self._dialect, defuse)
+            text += written
+            if inside and (thought := parts.reasoning(partial)):
+                reasoned = len(self._vocab.encode(thought.text))
+        return Prompt(
+            text.replace(guard, ""),
+            self._tokenize(text, guard),
+            dropped,
+            continues,
+            self._dialect,
+            inside,
+            reasoned,
+            self.template.warning or warning,
+        )
 
     def _tokenize(self, text: str, guard: str) -> list[int]:
         vocab, pieces = self._vocab, self._split(text)  # text, marker, text, ...

@@ -1,52 +1,38 @@
 """From tokens to the text that a reader should see."""
 
 import codecs
+import re
 from collections.abc import Sequence
 
 from tui.parts import OPEN, Notation
 from tui.prompt.builder import Prompt
+from tui.prompt.markup import CODES, split_tags
 from tui.prompt.reasoning import Channels
 from tui.prompt.vocab import Vocab
 
+_TAG_CODES = {tag.encode(): code for tag, code in CODES.items()}
+_FIRST_SPARE_CODE = 0xDC00
 
-class Detokenizer:
-    """Holds back half a character, and whatever may turn out to be the start of a stop string."""
 
-    def __init__(self, vocab: Vocab, prompt: Prompt, stops: Sequence[str]) -> None:
-        self.stopped = False
-        self._vocab = vocab
+class _Stops:
+    """Passes text on up to a stop string, and holds back what may be the start of one."""
+
+    def __init__(self, stops: Sequence[str]) -> None:
+        self.found = False
         self._stops = stops
-        self._channels = Channels(prompt.in_reasoning)
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        fresh = not prompt.continues
-        self._held = OPEN if fresh and prompt.in_reasoning else ""
-        # SentencePiece writes a word's space before it, the first word's too. So does a transcript.
-        self._strip_space = fresh and (vocab.spaces_first_word or prompt.text.endswith(":"))
+        self._held = ""
 
-    @property
-    def notation(self) -> Notation:
-        return self._channels.notation
-
-    def push(self, token: int) -> str:
-        piece = self._vocab.piece(token)
-        text = self._channels.translate(
-            piece.decode(errors="replace"), self._vocab.is_control(token)
-        )
-        if text is None:
-            text = self._decoder.decode(piece)
-        if self._strip_space and text:
-            text, self._strip_space = text.removeprefix(" "), False
+    def push(self, text: str) -> str:
         text = self._held + text
         found = [at for stop in self._stops if (at := text.find(stop)) >= 0]
         if found:
-            self.stopped, self._held = True, ""
+            self.found, self._held = True, ""
             return text[: min(found)]
         keep = max((_overlap(text, stop) for stop in self._stops), default=0)
         self._held = text[len(text) - keep :]
         return text[: len(text) - keep]
 
     def finish(self) -> str:
-        """What was held back. Half a character is dropped."""
         held, self._held = self._held, ""
         return held
 
@@ -55,3 +41,92 @@ def _overlap(text: str, stop: str) -> int:
     """The length of the longest end of `text` that `stop` starts with."""
     lengths = range(min(len(text), len(stop) - 1), 0, -1)
     return next((length for length in lengths if text.endswith(stop[:length])), 0)
+
+
+class Detokenizer:
+    """Holds back half a character, and whatever may turn out to be a marker or a stop string.
+
+    A stop string is looked for in the text as it is shown. One that names a control token or a
+    marker is also looked for in what the model wrote, where such a token stands as one code.
+    """
+
+    def __init__(self, vocab: Vocab, prompt: Prompt, stops: Sequence[str]) -> None:
+        self._vocab = vocab
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        answering = prompt.continues and prompt.inside is None
+        self._channels = Channels(prompt.dialect, prompt.inside, answering)
+        self._codes = dict(_TAG_CODES)
+        self._unshown: dict[int, None] = {}
+        self._written_stops = _Stops(self._in_codes(stops))
+        self._shown_stops = _Stops(stops)
+        self._reasoned = prompt.reasoned
+        fresh = not prompt.continues
+        self._opening = OPEN if fresh and prompt.inside else ""
+        # SentencePiece writes a word's space before it, the first word's too. So does a transcript.
+        self._strip_space = fresh and (vocab.spaces_first_word or prompt.text.endswith(":"))
+
+    def _in_codes(self, stops: Sequence[str]) -> list[str]:
+        """The stop strings that name special tokens, with each such token as its code."""
+        specials = self._vocab.specials if stops else {}
+        names = [
+            name
+            for name, token in specials.items()
+            if any(name in stop for stop in stops)
+            and (name in CODES or self._vocab.is_control(token))
+        ]
+        if not names:
+            return []
+        for name in names:
+            if name not in CODES:
+                spare = _FIRST_SPARE_CODE + len(self._unshown)
+                self._codes[name.encode()], self._unshown[spare] = chr(spare), None
+        named = re.compile("|".join(map(re.escape, sorted(names, key=len, reverse=True))))
+        coded = (named.sub(lambda name: self._codes[name[0].encode()], stop) for stop in stops)
+        return [stop for stop in coded if stop not in stops]
+
+    @property
+    def stopped(self) -> bool:
+        return self._written_stops.found or self._shown_stops.found
+
+    @property
+    def notation(self) -> Notation:
+        return self._channels.notation
+
+    def push(self, token: int) -> str:
+        self._reasoned += self._channels.reasoning
+        piece = self._vocab.piece(token)
+        stream = self._codes.get(piece)
+        if stream is None:
+            stream = "" if self._vocab.is_control(token) else self._decoder.decode(piece)
+        return self._show(self._translate(self._written_stops.push(stream)))
+
+    def _translate(self, stream: str) -> str:
+        return self._channels.push(stream.translate(self._unshown))
+
+    def _show(self, text: str) -> str:
+        if self._strip_space and text:
+            text, self._strip_space = text.removeprefix(" "), False
+        opening, self._opening = self._opening, ""
+        return self._shown_stops.push(opening + text)
+
+    def closing_due(self, budget: int) -> list[int]:
+        """The tokens that close the reasoning, once it has had `budget` and they can come next."""
+        channels, vocab = self._channels, self._vocab
+        if not channels.reasoning or self._reasoned < budget:
+            return []
+        if channels.amid_markers or self._decoder.getstate()[0]:
+            return []
+        return [
+            token
+            for piece in split_tags(channels.markup.closing)
+            for token in (
+                [vocab.specials[piece]] if piece in vocab.specials else vocab.encode(piece)
+            )
+        ]
+
+    def finish(self) -> str:
+        """What was held back. Half a character is dropped."""
+        if self._shown_stops.found:
+            return ""
+        rest = self._translate(self._written_stops.finish()) + self._channels.finish()
+        return self._show(rest) + self._shown_stops.finish()

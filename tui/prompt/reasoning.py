@@ -1,100 +1,185 @@
 """Between the markers that models write around their reasoning and our one notation."""
 
-from collections.abc import Callable, Container
+import re
+from collections.abc import Callable, Iterator
+from enum import Enum, auto
 
 from msgspec.structs import replace
 
 from tui import parts
 from tui.parts import CLOSE, OPEN, Notation, Parts
+from tui.prompt.markup import NAMES, THINKING_CHANNELS, Dialect, Markup, Spelling
 
-_HARMONY_ANSWER = "<|channel|>final<|message|>"
-# By a token that only the models which write that notation have.
-_NOTATIONS = {
-    "<|channel|>": (
-        "<|channel|>analysis<|message|>",
-        f"<|end|><|start|>assistant{_HARMONY_ANSWER}",
-    ),
-    "<|channel>": ("<|channel>thought\n", "<channel|>"),
-    "[THINK]": ("[THINK]", "[/THINK]"),
-    "<seed:think>": ("<seed:think>", "</seed:think>"),
-    "<|START_THINKING|>": ("<|START_THINKING|>", "<|END_THINKING|>"),
-}
-_OPENINGS = (OPEN, "[THINK]", "<seed:think>", "<|START_THINKING|>")
-_CLOSINGS = (CLOSE, "[/THINK]", "</seed:think>", "<|END_THINKING|>", "<channel|>")
-_HEADER_ENDS = {"<|channel|>": "<|message|>", "<|start|>": "<|message|>", "<|channel>": "\n"}
-_SILENT = ("<|end|>", "<|message|>", "<|constrain|>")
 _LONGEST_HEADER = 200
+_IN_LETTERS = str.maketrans(NAMES)
 
 
-def opened_by(prompt: str) -> bool:
-    """Some templates open the reasoning themselves, and the model only ever closes it."""
-    return prompt[-64:].rstrip().endswith(_OPENINGS)
+class _Role(Enum):
+    OPENS = auto()
+    CLOSES = auto()
+    HEADER = auto()
+    SILENT = auto()
 
 
 class Channels:
-    """Rewrites a reply's tokens so that reasoning stands between OPEN and CLOSE.
+    """Rewrites a reply's stream so that its reasoning stands between OPEN and CLOSE.
 
-    gpt-oss writes `<|channel|>analysis<|message|>…<|end|><|start|>assistant<|channel|>final
-    <|message|>…`. Gemma 4 writes `<|channel>thought`, a newline, and `<channel|>` at the end.
+    What may be the start of a marker is held back until that is known.
     """
 
-    def __init__(self, reasoning: bool) -> None:
-        """`reasoning` says whether the reply starts inside it."""
+    def __init__(self, dialect: Dialect, inside: Markup | None, answering: bool = False) -> None:
+        """The reply starts `inside` reasoning, or is `answering` already, or is yet to choose."""
         self.notation = Notation()
-        self._reasoning = reasoning
-        self._header: str | None = None
-        self._header_end = ""
-        self._markers = ""  # written since the last text
+        self.reasoning = inside is not None
+        self._dialect = dialect
+        self._spelling = dialect.spelling(inside or dialect.own[0])
+        self._fresh = not self.reasoning and not answering
+        self._answering = answering
+        self._held = ""
+        self._header_end: str | None = None
+        self._header = ""
+        self._written = ""  # markers since the last text
+        self._tail = ""  # of the reasoning
+        self._listen()
 
-    def translate(self, piece: str, is_control: bool) -> str | None:
-        """What to show for a token, or None if it is ordinary text."""
-        shown = self._translate(piece, is_control)
-        self._markers = "" if shown is None else self._markers + piece
-        if shown == OPEN and self.notation.opening is None:
-            self.notation = replace(self.notation, opening=self._markers)
-        if shown == CLOSE and self.notation.closing is None:
-            self.notation = replace(self.notation, closing=self._markers)
-        if shown:
-            self._markers = ""
+    @property
+    def markup(self) -> Markup:
+        return self._spelling.markup
+
+    @property
+    def amid_markers(self) -> bool:
+        return bool(self._written or self._held)
+
+    def push(self, stream: str) -> str:
+        self._held += stream
+        shown = ""
+        while self._held and (step := self._step()) is not None:
+            shown += step
         return shown
 
-    def _translate(self, piece: str, is_control: bool) -> str | None:
-        if self._header is not None:
-            self._header += piece
-            if self._header_end not in piece and len(self._header) < _LONGEST_HEADER:
-                return ""
-            header, self._header = self._header, None
-            reasoning = "analysis" in header or "thought" in header
-            return "" if reasoning == self._reasoning else self._turn(reasoning)
-        if piece in _HEADER_ENDS:
-            self._header, self._header_end = "", _HEADER_ENDS[piece]
+    def finish(self) -> str:
+        """What was held back, unless it is the answer's wrapper or a marker cut short."""
+        held, self._held = self._held, ""
+        return (
+            ""
+            if not held or held[0] in NAMES or held.rstrip() in self._last
+            else self._as_text(held)
+        )
+
+    def _expected(self) -> Iterator[tuple[str, _Role, Spelling]]:
+        own = self._spelling
+        for spelling in self._dialect.spellings if self._fresh else (own,):
+            openers = [(start, _Role.HEADER) for start, _ in spelling.headers]
+            for marker, role in openers or [(spelling.opening, _Role.OPENS)]:
+                if self._fresh or NAMES.get(marker[0]) in self._dialect.hidden:
+                    yield marker, role, spelling
+        if self.reasoning:
+            yield from ((marker, _Role.CLOSES, own) for marker in own.ends)
+        yield from ((marker, _Role.SILENT, own) for marker in own.silent)
+        if not self.reasoning and not self._answering:
+            yield from ((start, _Role.SILENT, own) for start, _ in self._wrappers())
+
+    def _wrappers(self) -> Iterator[tuple[str, str]]:
+        for markup in self._dialect.own:
+            yield from self._dialect.spelling(markup).wrappers
+
+    def _listen(self) -> None:
+        """Work out which markers mean something from here on."""
+        self._markers = list(self._expected())
+        self._last = [] if self.reasoning else [end for _, end in self._wrappers()]
+        starts = {marker[0] for marker in (*self._last, *(entry[0] for entry in self._markers))}
+        self._plain = re.compile(f"[^{re.escape(''.join(starts))}\ud800-\udfff]+").match
+
+    def _step(self) -> str | None:
+        """Take a marker or some text from what is held. None if more must come first."""
+        if self._header_end is not None:
+            return self._read_header(self._header_end)
+        held = self._held
+        if plain := self._plain(held):
+            return self._as_text(self._take(plain.end()))
+        for marker, role, spelling in self._markers:
+            if held.startswith(marker):
+                self._written += self._take(len(marker))
+                return self._obey(marker, role, spelling)
+        if any(marker.startswith(held) for marker, _, _ in self._markers):
+            return None
+        if any(end.startswith(held) or end == held.rstrip() for end in self._last):
+            return None
+        if NAMES.get(held[0]) in self._dialect.hidden:
+            self._written += self._take(1)
             return ""
-        if piece in _OPENINGS or piece in _CLOSINGS:
-            return self._turn(piece in _OPENINGS)
-        return "" if is_control or piece in _SILENT else None
+        return self._as_text(self._take(1))
+
+    def _take(self, length: int) -> str:
+        taken, self._held = self._held[:length], self._held[length:]
+        return taken
+
+    def _obey(self, marker: str, role: _Role, spelling: Spelling) -> str:
+        self._spelling = spelling
+        if role is _Role.HEADER:
+            self._header, self._header_end = marker, dict(spelling.headers)[marker]
+            return ""
+        return self._turn(self.reasoning if role is _Role.SILENT else role is _Role.OPENS)
+
+    def _read_header(self, end: str) -> str:
+        character = self._take(1)
+        self._written += character
+        self._header += character
+        if not self._header.endswith(end) and len(self._header) < _LONGEST_HEADER:
+            return ""
+        self._header_end = None
+        return self._turn(any(name in self._header for name in THINKING_CHANNELS))
 
     def _turn(self, reasoning: bool) -> str:
-        self._reasoning = reasoning
+        turns, self.reasoning, self._fresh = reasoning != self.reasoning, reasoning, False
+        self._listen()
+        if not turns:
+            return ""
+        written, self._written = self._written.translate(_IN_LETTERS), ""
+        if reasoning and self.notation.opening is None:
+            self.notation = replace(self.notation, opening=written)
+        if not reasoning and self.notation.closing is None:
+            self.notation = replace(self.notation, closing=written)
         return OPEN if reasoning else CLOSE
+
+    def _as_text(self, stream: str) -> str:
+        text, opening = stream.translate(_IN_LETTERS), ""
+        self._written = ""
+        if self._fresh and self.markup.implied and text.strip():
+            opening = self._turn(True)
+        if self.reasoning:
+            self._count_spelt(text)
+        elif not self._answering and text.strip():
+            self._fresh, self._answering = False, True
+            self._listen()
+        return opening + text
+
+    def _count_spelt(self, text: str) -> None:
+        recent = self._tail + text
+        if CLOSE in recent and self.notation.closing is None:
+            self.notation = replace(self.notation, spelt=self.notation.spelt + recent.count(CLOSE))
+        self._tail = recent[1 - len(CLOSE) :]
 
 
 def as_written(
-    reply: Parts, prompt: str, specials: Container[str], defuse: Callable[[str], str]
-) -> str:
+    reply: Parts, opened: Markup | None, dialect: Dialect, defuse: Callable[[str], str]
+) -> tuple[str, Markup | None]:
     """Undo `Channels` on a partial reply, so that the model can carry on from it.
 
-    `defuse` keeps text from being taken for markers.
+    The prompt may have `opened` the reasoning. `defuse` keeps text from being taken for markers.
+    Also gives the notation that the reply is still reasoning in, if it is.
     """
     thought = parts.reasoning(reply)
     if thought is None:
-        header = _HARMONY_ANSWER if "<|channel|>" in specials else ""
-        return header + defuse(parts.content(reply))
-    sign = next((token for token in _NOTATIONS if token in specials), OPEN)
-    opening, closing = _NOTATIONS.get(sign, (OPEN, CLOSE))
+        start = opened.closing if opened else dialect.own[0].direct
+        return start + defuse(parts.content(reply)), None
     own = thought.notation
-    if own.opening and sign in own.opening:  # or else the template or another model wrote it
+    markup = opened or next((m for m in dialect.own if m.opening == own.opening), dialect.own[0])
+    opening, closing = markup.opening, markup.closing
+    if markup.headers and own.opening and markup.sign in own.opening:  # a header's words vary
         opening, closing = own.opening, own.closing or closing
-    if opened_by(prompt):
+    if opened or (markup.implied and not own.opening):
         opening = ""
     written = f"{opening}{defuse(thought.text)}{closing if thought.closed else ''}"
-    return "".join(written if part is thought else defuse(part.text) for part in reply)
+    text = "".join(written if part is thought else defuse(part.text) for part in reply)
+    return text, None if thought.closed else markup

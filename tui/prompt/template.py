@@ -1,17 +1,18 @@
 """A model's chat template, with its habits found out by trying it."""
 
 import contextlib
-import json
-import subprocess
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tui.errors import DeckError
+from tui.helper import Helper
 from tui.parts import Notation
+from tui.prompt import switches
+from tui.prompt.switches import Switches, Variables
 from tui.prompt.vocab import Vocab
+from tui.settings import Prompting
 
 _CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -37,45 +38,19 @@ class TemplateError(Exception):
         self.fatal = fatal  # it broke a limit, so other input won't help
 
 
-class Sandbox:
-    """Talks to the process in `sandbox.py`, and starts it again if a template ended it."""
+class Sandbox(Helper):
+    """The process in `sandbox.py`."""
 
     def __init__(self) -> None:
-        self._process: subprocess.Popen[str] | None = None
+        super().__init__([str(Path(__file__).with_name("sandbox.py"))])
 
-    def start(self) -> subprocess.Popen[str]:
-        if self._process is None or self._process.poll() is not None:
-            self.close()
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", str(Path(__file__).with_name("sandbox.py"))],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                text=True,
-                start_new_session=True,  # Ctrl+C is for us. It ends when its input closes.
-            )
-        return self._process
-
-    def render(self, source: str, variables: dict[str, Any]) -> str:
-        process, line = self.start(), ""
-        if process.stdin and process.stdout:
-            with contextlib.suppress(BrokenPipeError):
-                process.stdin.write(json.dumps({"source": source, "variables": variables}) + "\n")
-                process.stdin.flush()
-                line = process.stdout.readline()
-        if not line.endswith("\n"):
-            self.close()
+    def render(self, source: str, variables: Variables) -> str:
+        answer = self.ask({"source": source, "variables": variables})
+        if answer is None:
             raise TemplateError("it takes too long or too much memory", fatal=True)
-        answer = json.loads(line)
         if "error" in answer:
             raise TemplateError(answer["error"], fatal="fatal" in answer)
         return str(answer["text"])
-
-    def close(self) -> None:
-        if self._process is not None:
-            with contextlib.suppress(BrokenPipeError), self._process:
-                self._process.kill()
-            self._process = None
 
 
 class ChatTemplate:
@@ -90,6 +65,7 @@ class ChatTemplate:
         self._as_parts = False
         self._has_system = True
         self._set_aside: tuple[str, bool, bool] | None = None
+        self._switches: dict[tuple[str, Prompting], Switches] = {}
         if not source:
             self._fall_back("The model has no chat template")
             return
@@ -98,24 +74,39 @@ class ChatTemplate:
         except TemplateError as error:
             self._fall_back(f"The chat template is broken ({error})")
 
-    def render(self, turns: Sequence[Turn], thinking: bool | None = None) -> str:
+    def _trial(self, variables: Variables) -> str | None:
+        with contextlib.suppress(TemplateError):
+            return self._render([Turn("user", _PROBES["user"])], variables)
+        return None
+
+    def wording(self) -> str:
+        """Its source and a prompt of its making, since some markers are put together in parts."""
+        return self._source + (self._trial({}) or "")
+
+    def switches(self, wanted: Prompting) -> Switches:
+        key = (self._source, wanted)
+        if key not in self._switches:
+            self._switches[key] = switches.choose(self._source, wanted, self._trial)
+        return self._switches[key]
+
+    def render(self, turns: Sequence[Turn], wanted: Prompting) -> str:
         if self._set_aside:
             self._source, self._as_parts, self._has_system = self._set_aside
             self._set_aside, self.stops, self.warning = None, (), None
         if not self._has_system and len(turns) > 1 and turns[0].role == "system":
             turns = [Turn("user", f"{turns[0].content}\n\n{turns[1].content}"), *turns[2:]]
         try:
-            return self._render(turns, thinking)
+            return self._render(turns, self.switches(wanted).variables)
         except TemplateError as error:
             if not error.fatal:  # it may only dislike this chat
                 self._set_aside = (self._source, self._as_parts, self._has_system)
             self._fall_back(f"The chat template failed ({error})")
         try:
-            return self._render(turns, thinking)
+            return self._render(turns, self.switches(wanted).variables)
         except TemplateError as error:
             raise DeckError(f"No chat template could be rendered: {error}.") from error
 
-    def _render(self, turns: Sequence[Turn], thinking: bool | None = None) -> str:
+    def _render(self, turns: Sequence[Turn], switched: Variables) -> str:
         messages = [
             {
                 "role": turn.role,
@@ -125,13 +116,11 @@ class ChatTemplate:
             }
             for turn in turns
         ]
-        variables: dict[str, Any] = {"messages": messages, "add_generation_prompt": True}
+        variables: Variables = {"messages": messages, "add_generation_prompt": True, **switched}
         for name, token in (("bos_token", self._vocab.bos), ("eos_token", self._vocab.eos)):
             variables[name] = (
                 "" if token is None else self._vocab.piece(token).decode(errors="replace")
             )
-        if thinking is not None:  # publishers have not agreed on a name
-            variables |= {"enable_thinking": thinking, "thinking": thinking}
         # Most templates test for tools with `if`. The others want them defined, as none or empty.
         attempts: list[dict[str, Any]] = [{}, {"tools": None}, {"tools": []}]
         # A few insist on the reasoning behind each earlier reply, however empty.
@@ -147,7 +136,7 @@ class ChatTemplate:
     def _objection(self, *roles: str) -> TemplateError | None:
         """Why the template doesn't show one message of each role, if it doesn't."""
         try:
-            text = self._render([Turn(role, _PROBES[role]) for role in roles])
+            text = self._render([Turn(role, _PROBES[role]) for role in roles], {})
         except TemplateError as error:
             if error.fatal:
                 raise

@@ -159,6 +159,7 @@ class Engine:
 
     def _publish(self) -> None:
         target, speculation = self._target, self._speculation
+        held = self.pairing.device_bytes
         if target is None:
             self.pairing = Pairing()
         else:
@@ -173,6 +174,8 @@ class Engine:
                 exact=not guessing or target.is_exact(speculation),
                 why_plain=why_plain,
             )
+        if held != self.pairing.device_bytes:
+            self._loader.hardware.refresh(released=held - self.pairing.device_bytes)
         self._publish_to(self.pairing)
 
     def calibrate(self, cancel: CancelToken) -> None:
@@ -205,10 +208,9 @@ class Engine:
 
     def prompt(self, request: Request) -> Prompt:
         prompt = build_prompt(self.target, request)
-        warning = self.target.prompts(request.settings.prompt.template).template.warning
-        if warning and warning != self._template_warning:
-            self._emit(Notice(warning))
-        self._template_warning = warning
+        if prompt.warning and prompt.warning != self._template_warning:
+            self._emit(Notice(prompt.warning))
+        self._template_warning = prompt.warning
         return prompt
 
     def write(

@@ -22,6 +22,7 @@ class Loaded:
     devices: dict[str, int]
     private_bytes: int  # RAM that unloading frees. A mapped file counts as free all along.
     kernels: str  # own or stock
+    expert_bytes: int = 0  # of its weights in RAM: experts whose layers are on a device
     borrowed_bytes: int = 0  # of a built-in head: its layers, among the target's weights in RAM
 
 

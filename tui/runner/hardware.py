@@ -1,10 +1,11 @@
 """The devices that models can go on, and what is free on them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tui.library.placement import Device
+from tui.library.devices import Device, distinct
 from tui.monitor.readings import Gpu
 from tui.monitor.watcher import vendor_gpus
 from tui.runner.kernels import KernelChoice
@@ -30,7 +31,7 @@ class Hardware:
         found = [d for worker in dict.fromkeys(workers) for d in devices.remote(worker, connected)]
         found += [d for d in devices.local() if d.kind in ("gpu", "unified")]
         self._native = {device.name: device for device in found}
-        self.devices = tuple(Device(d.name, d.kind, *d.memory(), d.description) for d in found)
+        self.devices = tuple(map(as_device, found))
         return self.devices
 
     def now(self) -> list[Device]:
@@ -40,13 +41,29 @@ class Hardware:
             for d in self.devices
         ]
 
+    def refresh(self, released: Mapping[str, int]) -> None:
+        """After loading or unloading. A worker isn't asked: it may have died."""
+        self.devices = tuple(
+            replace(d, free=min(d.free + released.get(d.name, 0), d.total))
+            if d.kind == "remote"
+            else d
+            for d in self.now()
+        )
+
+    def owner(self, buffers: str) -> str:
+        """A device's name, from that of its buffers. A worker's are RPC0[HOST:PORT], and so on."""
+        if found := re.fullmatch(r"RPC(\d+)\[(.+)\]", buffers):
+            return [d.name for d in self.devices if d.description == found[2]][int(found[1])]
+        return buffers
+
     def handle(self, name: str) -> int:
         return self._native[name].handle
 
     def gauges(self, ours: Mapping[str, int]) -> list[Gpu]:
         """A reading of every GPU: the vendor's where there is one, and else ggml's."""
         gpus, native = vendor_gpus(), self._native
-        for device in (device for device in self.devices if device.name in native):
+        cards = distinct(sorted(self.devices, key=lambda d: not ours.get(d.name)))
+        for device in (d for d in self.devices if d in cards and d.name in native):
             backend = native[device.name].backend
             if device.kind == "remote":
                 # Asking a worker that has died would abort the process, so this isn't live.
@@ -71,6 +88,11 @@ class Hardware:
                 )
             )
         return gpus
+
+
+def as_device(native: "NativeDevice") -> Device:
+    bus = native.bus() if native.kind == "gpu" else ""
+    return Device(native.name, native.kind, *native.memory(), native.description, bus)
 
 
 def _same_card(gpu: Gpu, backend: str, description: str) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +13,12 @@ from msgspec.structs import replace
 from tui.engine.calibration import fingerprint
 from tui.errors import Cancelled, DeckError, OutOfMemory
 from tui.library import heads
+from tui.library.devices import Device, choose_devices
 from tui.library.header import BadFile, read_header
-from tui.library.info import ModelInfo
+from tui.library.info import EXPERTS, ModelInfo
 from tui.library.memory import Footprint, rollback_depth
 from tui.library.pairing import require_compatible
-from tui.library.placement import Device, Placement, choose_devices, place_draft, plan
+from tui.library.placement import Placement, place_draft, plan, yielding
 from tui.monitor.cpu import default_threads
 from tui.monitor.memory import read_memory
 from tui.runner.draft import HEAD, Draft, require_fit
@@ -78,8 +80,8 @@ class Loader:
 
         devices, ram = self.hardware.survey(load.rpc), read_memory().free
 
-        def place(layers: int | None) -> Placement:
-            chosen = load if layers is None else replace(load, gpu_layers=layers)
+        def place(failed: Placement | None) -> Placement:
+            chosen = yielding(load, failed, model) if failed else load
             return plan(model, draft, devices, ram, chosen).target
 
         template = _template_of(model)  # now, since the file may be gone by the first message
@@ -89,8 +91,9 @@ class Loader:
         if any(device.kind == "remote" for device in used):
             # A worker can come back on other kernels, which only its logits tell.
             conditions += f" {fingerprint(resident.native, resident.native.vocab)}"
-        displaced = plan(model, None, devices, ram, load).target.offloaded - place(None).offloaded
-        for warning in _surprises(resident.loaded, load, devices, used, displaced):
+        alone, paired = plan(model, None, devices, ram, load).target, place(None)
+        displaced = alone.is_faster_than(paired) or alone.ring != paired.ring
+        for warning in _surprises(resident, load, devices, used, displaced):
             self._warn(warning)
         return resident, template, conditions
 
@@ -115,9 +118,10 @@ class Loader:
         native = NativeHead(target.native)
         on_cpu = placement.offloaded <= 1  # the last layers leave it first, after the output
         loaded = dataclasses.replace(
-            _as_loaded(model, native, placement, mapped=False),
+            _as_loaded(model, native, placement, False, self.hardware),
             key=HEAD.key,
             where="inside the target",
+            expert_bytes=0,
             borrowed_bytes=model.head.size_bytes if on_cpu else 0,
         )
         return Resident(native, loaded, placement, target.threads)
@@ -131,8 +135,8 @@ class Loader:
         require_compatible(target.model, model)
         devices = choose_devices(self.hardware.now(), load.devices)
 
-        def place(layers: int | None) -> Placement:
-            chosen = load if layers is None else replace(load, draft_gpu_layers=layers)
+        def place(failed: Placement | None) -> Placement:
+            chosen = replace(load, draft_gpu_layers=failed.offloaded * 3 // 4) if failed else load
             return place_draft(model, target.n_ctx, devices, chosen)
 
         return self._load(model, opening, place, load, cancel)
@@ -141,11 +145,11 @@ class Loader:
         self,
         model: ModelInfo,
         opening: _Open[_Native],
-        place: Callable[[int | None], Placement],
+        place: Callable[[Placement | None], Placement],
         load: Load,
         cancel: CancelToken,
     ) -> Resident[_Native]:
-        """`place` gives the placement for a number of GPU layers, or for the settings with None."""
+        """`place` gives the placement to try after one that failed, or the first with None."""
         cancel.check()
         placement = place(None)
         with reporting(f"Loading {model.label}", self._emit) as report:
@@ -162,9 +166,9 @@ class Loader:
                 except OutOfMemory:
                     if not placement.offloaded:
                         raise
-                placement = place(placement.offloaded * 3 // 4)
+                placement = place(placement)
                 self._warn(f"{model.label} didn't fit on the GPU as planned. Trying {placement}.")
-        loaded = _as_loaded(model, native, placement, options.mmap)
+        loaded = _as_loaded(model, native, placement, options.mmap, self.hardware)
         return Resident(native, loaded, placement, options.threads)
 
     def _options(self, model: ModelInfo, placement: Placement, load: Load) -> "Options":
@@ -185,6 +189,8 @@ class Loader:
             split=tuple(placement.layers.values()),
             mmap=not (repacked and fits),
             own_kernels=own_kernels,
+            ring=placement.ring,
+            in_ram="|".join(rf"blk\.{n}\.{EXPERTS}" for n in range(placement.cpu_experts)),
         )
 
     def _warn(self, text: str) -> None:
@@ -199,15 +205,24 @@ def _template_of(model: ModelInfo) -> str:
 
 
 def _surprises(
-    target: Loaded, load: Load, devices: Sequence[Device], used: Sequence[Device], displaced: int
+    resident: Resident["NativeModel"],
+    load: Load,
+    devices: Sequence[Device],
+    used: Sequence[Device],
+    displaced: bool,
 ) -> Iterator[str]:
-    model = target.model
+    target, model = resident.loaded, resident.loaded.model
     if model.context and target.n_ctx > model.context:
         yield f"{model.label} was trained for {model.context} tokens; past that it may ramble."
-    if displaced > 0:
+    if displaced:
         yield (
-            f"The draft takes the room of {displaced} target layers, so rounding may differ "
-            "from a run without it. -ngl fixes their number."
+            "The draft takes room from the target, so rounding may differ from a run without it. "
+            "-ngl, --n-cpu-moe and --swa-full fix the target's placement."
+        )
+    if resident.placement.ring and load.swa_full is None:
+        yield (
+            f"{model.label} keeps a ring cache to save memory, so a draft may change its rounding. "
+            "--swa-full or a smaller context keeps it exact."
         )
     if not devices and (load.gpu_layers or load.draft_gpu_layers):
         yield "This build has no GPU to use, so all runs on the CPU. See `draftdeck doctor`."
@@ -216,19 +231,39 @@ def _surprises(
 
 
 def _as_loaded(
-    model: ModelInfo, native: "NativeModel | NativeHead", placement: Placement, mapped: bool
+    model: ModelInfo,
+    native: "NativeModel | NativeHead",
+    placement: Placement,
+    mapped: bool,
+    hardware: Hardware,
 ) -> Loaded:
-    devices: dict[str, int] = {}
-    for (device, _), size in native.buffers.items():
+    devices: Counter[str] = Counter()
+    moved = 0
+    for (device, part), size in native.buffers.items():
         if device != "CPU":
-            devices[device] = devices.get(device, 0) + size
+            devices[hardware.owner(device)] += size
+            moved += size * (part == "weights")
     weights, cache, compute = (
         native.buffers.get(("CPU", part), 0) for part in ("weights", "cache", "compute")
     )
     where = str(placement)
     if native.gpu_layers != placement.offloaded:
         where = f"{native.gpu_layers} of {placement.total_layers} layers on {', '.join(devices)}"
-    ram = Footprint(min(weights, model.size_bytes), cache, compute)
+    # A mapped file is reported from its first tensor in RAM to its last, with all between.
+    copied = 0 if model.shape.output_bytes else model.shape.input_bytes
+    weights = min(weights, model.size_bytes - max(moved - copied, 0))
+    ram = Footprint(weights, cache, compute)
+    experts = sum(model.shape.expert_bytes[: placement.cpu_experts])
     private = ram.total - ram.weights if mapped else ram.total
     kernels = OWN if native.own_kernels else STOCK
-    return Loaded(model, model.key, placement.n_ctx, where, ram, devices, private, kernels)
+    return Loaded(
+        model,
+        model.key,
+        placement.n_ctx,
+        where,
+        ram,
+        devices,
+        private,
+        kernels,
+        min(experts, weights),
+    )

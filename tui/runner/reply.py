@@ -45,7 +45,7 @@ def build_prompt(target: Target, request: Request) -> Prompt:
     settings = request.settings
     system = settings.system and text.wellformed(settings.system)
     builder = target.prompts(settings.prompt.template)
-    prompt = builder.build(system, request.turns, settings.prompt.thinking, request.dropped)
+    prompt = builder.build(system, request.turns, settings.prompt, request.dropped)
     if not prompt.tokens:
         raise DeckError("The prompt has no tokens. Check the chat template.")
     return prompt
@@ -65,7 +65,10 @@ def write_reply(
     tokens: list[int] = []
     stats = Stats()
     with cancel.interrupting(target.native.interrupt):
-        for event in target.decoder.generate(prompt, sampling, sampling.seed, cancel.is_cancelled):
+        budget = settings.prompt.reasoning_budget
+        for event in target.decoder.generate(
+            prompt, sampling, sampling.seed, cancel.is_cancelled, budget
+        ):
             if isinstance(event, Round):
                 pieces += (token.text for token in event.tokens)
                 tokens += (token.id for token in event.tokens if token.id is not None)

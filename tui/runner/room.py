@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 
 from tui.library import placement
+from tui.library.devices import Device, distinct
 from tui.library.info import ModelInfo
-from tui.library.placement import Device, Plan
+from tui.library.placement import Plan
 from tui.monitor.readings import Memory
 from tui.runner.draft import Draft
 from tui.runner.events import Pairing
@@ -20,8 +21,14 @@ class Room:
     def without(cls, pairing: Pairing, devices: tuple[Device, ...], memory: Memory) -> "Room":
         """As it would be with this pairing unloaded."""
         ours = pairing.device_bytes
-        freed = (replace(d, free=min(d.free + ours[d.name], d.total)) for d in devices)
+        # A card that two backends offer gets its memory back under both names.
+        back = {
+            d.name: sum(ours[other.name] for other in devices if len(distinct((d, other))) == 1)
+            for d in devices
+        }
+        freed = (replace(d, free=min(d.free + back[d.name], d.total)) for d in devices)
         private = sum(loaded.private_bytes for loaded in pairing.in_memory)
+        private += sum(ours[device.name] for device in devices if device.kind == "unified")
         return cls(tuple(freed), min(memory.free + private, memory.total))
 
     def plan(self, target: ModelInfo, draft: Draft, load: Load) -> Plan:
@@ -32,6 +39,6 @@ class Room:
 
     def ram_and_vram(self) -> tuple[int, int]:
         """Unified memory is the GPU's, and counted once."""
-        shared = sum(device.free for device in self.devices if device.kind == "unified")
-        own = sum(device.free for device in self.devices if device.kind != "unified")
+        shared = sum(device.free for device in distinct(self.devices) if device.kind == "unified")
+        own = sum(device.free for device in distinct(self.devices) if device.kind != "unified")
         return (self.ram, own) if own else (max(self.ram - shared, 0), min(shared, self.ram))

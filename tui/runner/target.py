@@ -67,6 +67,8 @@ class Target:
             facts += (
                 resident.loaded.key,
                 placed.layers,
+                placed.cpu_experts,
+                placed.ring,
                 resident.threads,
                 resident.loaded.kernels,
                 min(placed.n_ctx, probe.CONTEXT),
@@ -91,6 +93,8 @@ class Target:
         self._adopt(calibration)
         if self.native.invariant:
             self._set_exact(tuple(range(1, min(MAX_WIDTH, self.native.batch) + 1)))
+        elif self.native.ring:  # its cells' order depends on the guesses, which no probe shows
+            self._set_exact((1,))
         elif probe.expected_seconds(calibration.seconds) < _QUICK_PROBE_SECONDS:
             self.probe(cancel)
         files.write_cache(self.file(), self.calibration)
@@ -166,7 +170,8 @@ class Target:
         if self.needs_probe and speculation.exact is not False:
             return "exactness is yet to be checked"
         if speculation.exact and len(self.decoder.exact_widths) == 1:
-            return "no wider pass is exact on this machine, and exact is insisted on"
+            where = "on a ring cache" if self.native.ring else "on this machine"
+            return f"no wider pass is exact {where}, and exact is insisted on"
         return None
 
     def widths(self, speculation: Speculation) -> tuple[int, ...]:

@@ -2,84 +2,20 @@
 
 import os
 import platform
-import shlex
 import shutil
 import sys
-from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tui import __version__, files
 from tui.errors import DeckError
 from tui.library.stores import hub_cache
-from tui.monitor.cpu import default_threads
+from tui.monitor.cpu import default_threads, has_avx2
 from tui.monitor.memory import read_memory
-from tui.monitor.watcher import vendor_gpus
 from tui.runner.kernels import STOCK, KernelChoice
+from tui.session import builds
 from tui.session.home import Home
 from tui.settings import Load
-
-
-@dataclass(frozen=True)
-class _Toolkit:
-    name: str
-    flag: str
-    backends: tuple[str, ...]  # any of these can drive the GPU
-
-
-_TOOLKITS = {
-    "nvidia": _Toolkit("CUDA", "GGML_CUDA", ("CUDA", "Vulkan")),
-    "amd": _Toolkit("ROCm", "GGML_HIP", ("ROCm", "Vulkan")),
-    "apple": _Toolkit("Metal", "GGML_METAL", ("Metal", "MTL")),
-    "intel": _Toolkit("Vulkan", "GGML_VULKAN", ("Vulkan", "SYCL")),
-}
-_VULKAN = _TOOLKITS["intel"]
-
-
-def gpu_vendors(root: Path = Path("/")) -> set[str]:
-    vendors = {gpu.vendor for gpu in vendor_gpus()}
-    if (platform.system(), platform.machine()) == ("Darwin", "arm64"):
-        vendors.add("apple")
-    if any(root.glob("sys/class/drm/card*/lmem_total_bytes")):  # a card with memory of its own
-        vendors.add("intel")
-    return vendors
-
-
-def reinstall_command(flag: str, version: str) -> str:
-    python = shlex.quote(sys.executable)
-    has_pip = (Path(sys.executable).parent / "pip").exists() or not shutil.which("uv")
-    installer = (
-        f"{python} -m pip install --force-reinstall --no-cache-dir"
-        if has_pip
-        else f"uv pip install --python {python} --reinstall --no-cache"
-    )
-    return (
-        f'CMAKE_ARGS="-D{flag}=on -DGGML_RPC=on" {installer} --no-deps '
-        f"--no-binary llama-cpp-python llama-cpp-python=={version}"
-    )
-
-
-def unused_gpus(vendors: Collection[str], backends: Collection[str], version: str) -> list[str]:
-    """A sentence, ending in a command, for each kind of GPU that the build can't use."""
-    problems = []
-    for vendor in sorted(vendors):
-        toolkit = _TOOLKITS[vendor]
-        if not set(toolkit.backends) & set(backends):
-            if vendor == "amd" and not shutil.which("hipcc"):
-                toolkit = _VULKAN
-            problems.append(
-                f"This build can't use the {vendor.upper()} GPU. With the {toolkit.name} toolkit "
-                f"installed, run: {reinstall_command(toolkit.flag, version)}"
-            )
-    return problems
-
-
-def build_problems() -> list[str]:
-    from tui.native import devices, runtime
-
-    backends = {device.backend for device in devices.local()}
-    return unused_gpus(gpu_vendors(), backends, runtime.VERSION)
 
 
 def _kernels(home: Home, setting: str) -> tuple[str, str, list[str]]:
@@ -159,7 +95,11 @@ def report(home: Home) -> dict[str, Any]:
                 for d in found
             ],
         }
-        problems += build_problems() + kernel_problems
+        ours = builds.this_build()
+        if lacking := builds.lacks(ours, runtime.features(), has_avx2()):
+            command = builds.reinstall_command(ours.built_in, ours.version)
+            build |= {"lacks": lacking, "compile": command}
+        problems += builds.build_problems() + kernel_problems
     except DeckError as error:
         problems.append(str(error))
     ram = read_memory()

@@ -18,8 +18,8 @@ from tui.runner.reply import Reply, Request
 from tui.runner.runner import Runner
 from tui.session.archive import Archive
 from tui.session.autosave import Autosave
+from tui.session.builds import build_problems
 from tui.session.conversation import Conversation
-from tui.session.diagnosis import build_problems
 from tui.session.drafting import Drafting
 from tui.session.events import Event
 from tui.session.launch import Launch

@@ -8,9 +8,9 @@ from tui.bench.race import Course, Dropout, Lap
 from tui.bench.results import Speedups
 from tui.bench.score import Outcome, outcome
 from tui.engine.events import Reading
+from tui.library.devices import Device
 from tui.library.info import ModelInfo
 from tui.library.pairing import Verdict
-from tui.library.placement import Device
 from tui.monitor.readings import Readings
 from tui.runner.draft import HEAD, LOOKUP, OFF, Draft, DraftModel
 from tui.runner.events import Pairing, Progress

@@ -113,7 +113,9 @@ class Writer:
     def _extend(self, event: Round, model: str, draft: str) -> None:
         before, markers = self._earlier.details, _notation(self._earlier)
         notation = Notation(
-            markers.opening or event.notation.opening, markers.closing or event.notation.closing
+            markers.opening or event.notation.opening,
+            markers.closing or event.notation.closing,
+            markers.spelt + (0 if markers.closing else event.notation.spelt),
         )
         self._text += "".join(token.text for token in event.tokens)
         details = Details(

@@ -101,7 +101,10 @@ class Gauges(View):
             if models:
                 caches = sum(loaded.ram.cache + loaded.ram.working for loaded in models)
                 weights = sum(loaded.ram.weights for loaded in models) + moved
-                parts.append((name, weights, "━", role))
+                experts = sum(loaded.expert_bytes for loaded in models)
+                parts.append((name, weights - experts, "━", role))
+                if experts:
+                    parts.append((f"{name} experts", experts, "┅", role))
                 parts.append((f"{name} cache", caches, "═", role))
         used = ram_used(memory, pairing)
         yield self._line(

@@ -117,7 +117,7 @@ class LibraryPane(Pane):
             size = Text(f"head {text.size(model.size_bytes):>4}", palette["muted"])
             return spread(Text(f"  {name}", palette["muted"]), size, width)
         if not model.usable:
-            kind = "unknown" if model.kind in ("chat", "base") else model.kind
+            kind = "can't load" if model.is_refused else model.kind
             left = Text.assemble(("✗ ", palette["error"]), (name, palette["muted"]))
             return spread(left, Text(kind, palette["muted"]), width)
         plan, mark = self.plan(model), Text("  ")

@@ -1,0 +1,66 @@
+"""Estimates against what llama.cpp really allocates."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support import clockwork, tiny
+from tui.library import heads, memory
+from tui.library.describe import describe
+from tui.native.head import NativeHead
+from tui.native.model import NativeModel
+from tui.native.weights import Options
+
+
+def compare(info, setup):
+    options = Options(
+        setup.n_ctx,
+        1,
+        setup.batch,
+        cache_type=setup.cache_type,
+        mmap=False,
+        head_layers=info.has_head,
+        hidden=heads.hidden_states(info),
+        rollback=memory.rollback_depth(info),
+        ring=setup.ring,
+    )
+    model = NativeModel(Path(info.path), options)
+    buffers = model.buffers
+    if info.has_head:
+        head = NativeHead(model)
+        buffers = buffers + head.buffers
+        head.close()
+    model.close()
+    estimate = memory.estimate(info, setup)
+    total = estimate.weights + estimate.cache + memory.scratch_bytes(info, setup)
+    assert total == pytest.approx(buffers.total(), rel=0.1)
+    # llama.cpp's log gives sizes to 0.01 MiB.
+    assert estimate.cache == pytest.approx(buffers["CPU", "cache"], rel=0.02, abs=20_000)
+
+
+@pytest.mark.parametrize("kind", tiny.KINDS)
+@pytest.mark.parametrize("n_ctx", [2000, 16384])
+@pytest.mark.parametrize("cache_type", ["f16", "q8_0"])
+def test_estimates_for_each_kind(tmp_path, kind, n_ctx, cache_type):
+    info = describe(tiny.write(tmp_path / "a.gguf", kind))
+    for ring in (False, True):
+        for batch in (128, 512):
+            compare(info, memory.Setup(n_ctx, cache_type, batch, ring))
+
+
+def test_a_ring_is_smaller(tmp_path):
+    info = describe(tiny.write(tmp_path / "a.gguf", "sliding"))
+    full, ring = (memory.estimate(info, memory.Setup(8192, ring=r)).cache for r in (False, True))
+    assert ring * 8192 == full * 256
+
+
+def test_a_file_that_cannot_load_is_listed_with_the_cause(tmp_path):
+    wrong = {"llama.feed_forward_length": 96}
+    problem = describe(tiny.write(tmp_path / "a.gguf", metadata=wrong)).problem
+    assert "ffn_gate.weight' has wrong shape" in problem
+
+
+@pytest.mark.parametrize("kind", ["inside", "chain", "assistant"])
+def test_estimates_for_targets_with_heads(tmp_path, kind):
+    target, _ = clockwork.write(tmp_path, kind)
+    compare(describe(target), memory.Setup(4096))

@@ -1,0 +1,25 @@
+import pytest
+
+from tests.support import tiny
+from tui.native.model import NativeModel
+from tui.native.weights import Options
+from tui.prompt.builder import PromptBuilder
+from tui.prompt.template import ChatTemplate, Sandbox
+
+
+@pytest.fixture
+def build(tmp_path):
+    sandbox, opened = Sandbox(), []
+
+    def builder(template=tiny.CHATML, n_ctx=256, **model):
+        path = tiny.write(tmp_path / f"{len(opened)}.gguf", **model)
+        opened.append(NativeModel(path, Options(64, 1)))
+        vocab = opened[-1].vocab
+        made = PromptBuilder(vocab, ChatTemplate(template, vocab, sandbox), n_ctx)
+        made.vocab = vocab
+        return made
+
+    yield builder
+    sandbox.close()
+    for model in opened:
+        model.close()

@@ -1,0 +1,95 @@
+"""Asking llama.cpp whether it can load a file, and what its caches and scratch space will take.
+
+No formula here knows an architecture, so a new one is right as soon as llama.cpp runs it.
+"""
+
+import atexit
+import threading
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tui.helper import Helper
+from tui.library import heads
+from tui.library.info import CacheNeed, ModelInfo, Needs
+
+# Scratch space is measured at these, and taken to be linear between and beyond them.
+CONTEXTS = (1024, 32768)
+BATCHES = (128, 512)
+_ROLLBACK = 7
+
+_helper = Helper(
+    ["-m", "tui.native.dry_run"],
+    {
+        "PYTHONPATH": str(Path(__file__).parents[2]),
+        # It needs no GPU, and merely opening one takes some of its memory.
+        **dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), "-1"),
+        "GGML_VK_VISIBLE_DEVICES": "",
+    },
+)
+_asking = threading.Lock()
+atexit.register(_helper.close)
+
+
+class Refusal(Exception):
+    """llama.cpp's reason for not loading the file."""
+
+
+@dataclass(frozen=True)
+class _Trial:
+    n_ctx: int
+    batch: int
+    ring: bool = False
+    rollback: int = 0
+
+
+_GRID = [_Trial(n_ctx, batch) for batch in BATCHES for n_ctx in CONTEXTS]
+_SPARING = _Trial(CONTEXTS[-1], BATCHES[0], ring=True, rollback=_ROLLBACK)
+
+
+def _dry_run(model: ModelInfo, trials: list[_Trial], as_head: bool) -> dict[str, Any]:
+    """Empty if there is no answer. A tokenizer is slow to read, so the first try is without."""
+    answer = None
+    for bare_vocabulary in (model.vocabulary.size, 0):
+        request = {
+            "path": model.path,
+            "model": {
+                "head_layers": model.head is not None,
+                "hidden": "outputs" if as_head else heads.hidden_states(model),
+                "bare_vocabulary": bare_vocabulary and (model.family, bare_vocabulary),
+            },
+            "trials": [{"options": asdict(trial), "as_head": as_head} for trial in trials],
+        }
+        with _asking:
+            answer = _helper.ask(request)  # it also ends when it has been idle
+        if answer is not None and "refusal" not in answer:
+            break
+    if answer and "refusal" in answer:
+        raise Refusal(answer["refusal"])
+    return answer or {}
+
+
+def measure(model: ModelInfo, as_head: bool = False) -> Needs:
+    """Those of the model, or of its head. Raises `Refusal`."""
+    answer = _dry_run(model, [*_GRID, _SPARING], as_head)
+    if not answer:
+        return Needs()
+    *grid, sparing = answer["contexts"]
+    caches = []
+    for full, spare in zip(grid[-1]["caches"], sparing["caches"], strict=False):
+        layers = tuple(full["layers"])
+        if full["state"]:
+            each_rollback = (spare["size"] - full["size"]) // _ROLLBACK
+            caches.append(CacheNeed(layers, state=full["size"], each_rollback=each_rollback))
+        else:
+            each_token = full["size"] / CONTEXTS[-1]
+            caches.append(CacheNeed(layers, each_token, slides=spare["size"] < full["size"]))
+    on_ring = grid
+    if any(cache.slides for cache in caches):
+        rings = [replace(trial, ring=True) for trial in _GRID]
+        on_ring = _dry_run(model, rings, as_head).get("contexts", grid)
+    return Needs(tuple(caches), _scratch(grid), _scratch(on_ring), answer["window"])
+
+
+def _scratch(contexts: list[dict[str, Any]]) -> tuple[int, ...]:
+    return tuple(context["scratch"] for context in contexts)

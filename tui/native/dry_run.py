@@ -1,0 +1,75 @@
+"""The process that has llama.cpp set a model up without allocating it, and reports the sizes.
+
+It is a process of its own because llama.cpp aborts on some damaged files.
+"""
+
+import json
+import re
+import signal
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tui.errors import DeckError
+from tui.native.context import Context
+from tui.native.runtime import Transcript, api
+from tui.native.weights import Options, Refused, Weights
+
+_MAX_SECONDS = 30
+_IDLE_SECONDS = 5
+_LAYER = re.compile(r"layer\s+(\d+): dev =")
+_CACHE = re.compile(r"(?<!buffer) size =\s*([0-9.]+) MiB")
+
+
+def _caches(heard: Transcript) -> list[dict[str, Any]]:
+    """Each cache logs the layers that it serves, and then its size."""
+    caches: list[dict[str, Any]] = []
+    layers: list[int] = []
+    for line in heard.lines:
+        if layer := _LAYER.search(line):
+            layers.append(int(layer[1]))
+        elif layers and (size := _CACHE.search(line)):
+            size_bytes = int(float(size[1]) * (1 << 20))
+            caches.append({"layers": layers, "size": size_bytes, "state": "rs_seq" in line})
+            layers = []
+    return caches
+
+
+def _measure(weights: Weights, options: Options, as_head: bool) -> dict[str, Any]:
+    context = Context(weights, options, as_head=as_head)
+    context.close()
+    return {"caches": _caches(context.heard), "scratch": context.buffers["CPU", "compute"]}
+
+
+def _answer(request: dict[str, Any]) -> dict[str, Any]:
+    options = Options(0, 1, mmap=False, dry=True, **request["model"])
+    weights = Weights(Path(request["path"]), options, lambda _: True)
+    try:
+        return {
+            "window": api.llama_model_n_swa(weights.handle),
+            "contexts": [
+                _measure(weights, replace(options, **trial["options"]), trial["as_head"])
+                for trial in request["trials"]
+            ],
+        }
+    finally:
+        weights.close()
+
+
+def _serve() -> None:
+    signal.alarm(_IDLE_SECONDS)  # its default action ends the process, even inside C code
+    for line in sys.stdin:
+        signal.alarm(_MAX_SECONDS)
+        try:
+            answer = _answer(json.loads(line))
+        except Refused as error:
+            answer = {"refusal": error.reason}
+        except DeckError:
+            answer = {}  # loading it will say why
+        print(json.dumps(answer), flush=True)
+        signal.alarm(_IDLE_SECONDS)
+
+
+if __name__ == "__main__":
+    _serve()
