@@ -15,6 +15,7 @@ HIDDEN_ROWS = 2048  # the latest tokens whose hidden states are kept for a head 
 MIN_CONTEXT = 16
 MAX_MESSAGE_BYTES = 4 << 20
 DEFAULT_CONTEXT = 8192
+MAX_LOOKBACK = 65536  # of the penalties
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,11 @@ class Sampling(Struct, frozen=True, kw_only=True):
     ] = 0.0
     repeat_last_n: Annotated[
         int,
-        Meta(ge=0, le=65536),
+        Meta(ge=0, le=MAX_LOOKBACK),
         _doc(
-            "a whole number up to 65536", "tokens the penalties see", Flag("--repeat-last-n", "N")
+            f"a whole number up to {MAX_LOOKBACK}",
+            "tokens the penalties see",
+            Flag("--repeat-last-n", "N"),
         ),
     ] = 64
     seed: Annotated[

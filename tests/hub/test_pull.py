@@ -14,7 +14,7 @@ from tui.errors import Cancelled, DeckError
 from tui.hub.client import search
 from tui.hub.pull import offers
 from tui.hub.transfer import Transfer
-from tui.library.refs import HubRef, parse_ref
+from tui.library.refs import HubRef
 from tui.library.stores import hub_cache
 from tui.native.model import NativeModel
 from tui.native.weights import Options
@@ -59,7 +59,7 @@ def test_a_cancelled_download_resumes(home, hub, data):
 def test_split_files_come_together(home, hub, tmp_path):
     tiny.write(tmp_path / "big-Q4_0.gguf", tensors_a_file=8)
     hub.repos["org/big"] = {f"Q4_0/{p.name}": p.read_bytes() for p in tmp_path.glob("big-*")}
-    assert [offer.label for offer in offers("org/big")] == ["Q4_0"]
+    assert [offer.label for offer in offers(HubRef("org/big"), Transfer())] == ["Q4_0"]
     model = fetch(home, ["org/big:Q4_0"], Transfer())
     assert model.usable and model.shards == 3
 
@@ -74,15 +74,17 @@ def test_a_gated_repository_needs_its_token(hub, data, cli, monkeypatch):
 @pytest.mark.parametrize(
     ("ref", "fault", "words"),
     [
-        ("org/none", None, "was not found"),
-        ("org/m-GGUF:Q2_K", None, "It has Q4_0, Q8_0"),
-        ("org/m-GGUF", "limited", "in 42 seconds"),
-        ("org/m-GGUF", "corrupt", "arrived damaged"),
+        ("org/none", {}, "was not found"),
+        ("org/m-GGUF:Q2_K", {}, "It has Q4_0, Q8_0"),
+        ("org/m-GGUF:UD-Q8_0", {}, "has no UD-Q8_0"),
+        ("hf.co/org/m-GGUF/tree/abcdef1", {}, "no such revision"),
+        ("org/m-GGUF", {"limited": {"Retry_After": 42}}, "in 42 seconds"),
+        ("org/m-GGUF", {"limited": {"RateLimit": '"api";r=0;t=55', "Retry_After": 1}}, "in 55 s"),
+        ("org/m-GGUF", {"corrupt": True}, "arrived damaged"),
     ],
 )
 def test_refusals(hub, data, cli, ref, fault, words):
-    if fault:
-        setattr(hub, fault, True)
+    vars(hub).update(fault)
     failed = cli("pull", ref)
     assert failed.status == 1 and words in failed.err
 
@@ -105,27 +107,10 @@ def test_disk_space_is_checked_first(hub, data, cli, monkeypatch):
 
 def test_search_and_offers(hub, data):
     assert [hit.repo for hit in search("M-gguf")] == ["org/m-GGUF"]
-    assert [(o.label, o.size - len(data)) for o in offers("org/m-GGUF")] == [
+    assert [(o.label, o.size - len(data)) for o in offers(HubRef("org/m-GGUF"), Transfer())] == [
         ("Q8_0", 0),
         ("Q4_0", 32),
     ]
-
-
-@pytest.mark.parametrize(
-    ("name", "ref"),
-    [
-        ("a/b:q4_k_m", HubRef("a/b", "Q4_K_M")),
-        ("https://huggingface.co/a/b/tree/main", HubRef("a/b")),
-        (
-            "https://huggingface.co/a/b/resolve/main/x%20y.gguf?download=true",
-            HubRef("a/b", None, "x y.gguf"),
-        ),
-        ("models/b.gguf", None),
-        ("../b", None),
-    ],
-)
-def test_references(name, ref):
-    assert parse_ref(name) == ref
 
 
 def test_only_what_was_fetched_can_be_deleted(home, hub, data, models):
@@ -193,10 +178,6 @@ def test_a_blob_that_another_tool_has_linked_stays(home, hub, data):
     theirs.symlink_to(path.resolve())
     home.owned.delete(str(path))
     assert theirs.read_bytes() == data and not path.is_symlink()
-
-
-def test_a_link_chooses_by_its_folder_too():
-    assert HubRef("a/b", file="Q8_0/m.gguf").choose(["Q4_0/m.gguf", "Q8_0/m.gguf"]) == "Q8_0/m.gguf"
 
 
 @pytest.mark.parametrize("kind", ["file", "assistant"])

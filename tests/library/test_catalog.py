@@ -141,3 +141,25 @@ def test_fine_tunes_of_one_size_and_time_differ_and_a_moved_file_does_not(home, 
     first, second = (home.catalog.find(str(path)) for path in paths)
     assert first.size_bytes == second.size_bytes and first.key != second.key
     assert home.catalog.find(str(paths[0].rename(tmp_path / "moved.gguf"))).key == first.key
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_lm_studios_downloads_folder_is_searched(home, tmp_path, encoding):
+    tiny.write(tmp_path / "dépôt/pub/name/Q4_0/studio.gguf")
+    (Path.home() / ".lmstudio").mkdir()
+    settings = json.dumps({"downloadsFolder": str(tmp_path / "dépôt")}, ensure_ascii=False)
+    (Path.home() / ".lmstudio/settings.json").write_text(settings, encoding=encoding)
+    assert home.catalog.find("pub/name:Q4_0").source == "lmstudio"
+
+
+def test_a_file_that_cannot_chat_does_not_compete_for_a_name(home):
+    folder = home.paths.models
+    model = tiny.write(folder / "otter-Q8_0.gguf")
+    tiny.write(folder / "mmproj-otter-F16.gguf", family="clip")
+    tiny.write(folder / "otter-lora.gguf", metadata={"general.type": "adapter"})
+    tiny.write(folder / "otter-next.gguf", family="novel")
+    (folder / "old").mkdir()
+    (folder / "old/otter-Q8_0.gguf").write_bytes(model.read_bytes()[:-900])
+    for name in ("otter", "otter-Q8_0"):
+        assert home.catalog.find(name).path == home.catalog.find(name, True).path == str(model)
+    assert "vision projector" in home.catalog.find("mmproj").problem

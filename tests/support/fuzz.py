@@ -15,7 +15,7 @@ from tui.hub.safetensors import read_index
 from tui.library import pairing, placement
 from tui.library.describe import describe
 from tui.library.devices import Device
-from tui.library.stores import read_manifest
+from tui.library.ollama import read_manifest
 from tui.store import documents
 
 _BYTES = [bytes(8), b"\xff" * 8, b"\xff\xff\xff\x7f", b"\x01\0\0\0", b"\x09\0\0\0", b"\x08\0\0\0"]

@@ -21,8 +21,10 @@ class Hub:
     def reset(self):
         self.repos = {}  # files by name, by repository
         self.gated = {}  # the token that opens a repository
+        self.revisions = {}  # earlier files, by repository and commit
         self.downloads = []  # (file, first byte)
-        self.limited = False
+        self.looks = []  # files of which only the start was asked for
+        self.limited = {}  # the headers of a refusal
         self.cut_at = None  # no file is served past this byte
         self.corrupt = False
         self.pause = 0.0  # after each 4 kB
@@ -50,29 +52,39 @@ class _Handler(BaseHTTPRequestHandler):
         hub, url = self.hub, urlsplit(self.path)
         parts = unquote(url.path).strip("/").split("/")
         if hub.limited:
-            return self._json({"error": "rate limit"}, 429, Retry_After=42)
+            return self._json({"error": "rate limit"}, 429, **hub.limited)
         if parts == ["api", "models"]:
             words = parse_qs(url.query)["search"][0].lower()
             return self._json([{"id": r, "downloads": 7} for r in hub.repos if words in r.lower()])
         repo = "/".join(parts[2:4] if parts[0] == "api" else parts[:2])
         if repo not in hub.repos:
             return self._json({"error": "not found"}, 401, X_Error_Code="RepoNotFound")
+        revision = (parts[5:] or ["main"])[0] if parts[0] == "api" else parts[3]
+        known = {COMMIT: hub.repos[repo], **hub.revisions.get(repo, {})}
+        commit = next((c for c in known if c.startswith(revision.replace("main", COMMIT))), None)
+        if commit is None:
+            return self._json({"error": "no revision"}, 404, X_Error_Code="RevisionNotFound")
         if parts[0] == "api":
-            files = [{"rfilename": n, "size": len(data)} for n, data in hub.repos[repo].items()]
-            return self._json({"id": repo, "sha": COMMIT, "siblings": files})
+            files = [{"rfilename": n, "size": len(data)} for n, data in known[commit].items()]
+            return self._json({"id": repo, "sha": commit, "siblings": files})
         if repo in hub.gated and self.headers["Authorization"] != f"Bearer {hub.gated[repo]}":
             return self._json({"error": "gated"}, 401, X_Error_Code="GatedRepo")
         name = "/".join(parts[4:])
-        if name not in hub.repos[repo]:
+        if name not in known[commit]:
             return self._json({"error": "no file"}, 404, X_Error_Code="EntryNotFound")
-        return self._file(name, hub.repos[repo][name])
+        return self._file(name, known[commit][name], commit)
 
     do_HEAD = do_GET
 
-    def _file(self, name, data):
-        start = int(self.headers.get("Range", "bytes=0-")[6:].split("-")[0])
-        etag = f'"{hashlib.sha256(data).hexdigest()}"'
-        self._head(206 if start else 200, len(data) - start, ETag=etag, X_Repo_Commit=COMMIT)
+    def _file(self, name, data, commit):
+        first, last = self.headers.get("Range", "bytes=0-")[6:].split("-")
+        if last:
+            self.hub.looks.append(name)
+            self._head(206, len(part := data[int(first) : int(last) + 1]))
+            self.wfile.write(part)
+            return
+        start, etag = int(first), f'"{hashlib.sha256(data).hexdigest()}"'
+        self._head(206 if start else 200, len(data) - start, ETag=etag, X_Repo_Commit=commit)
         if self.command == "GET":
             self.hub.downloads.append((name, start))
             body = (data[::-1] if self.hub.corrupt else data)[start : self.hub.cut_at]

@@ -133,7 +133,7 @@ def random_values(name, shape, seed, noise):
     return values if name == "token_embd.weight" else values / np.sqrt(shape[-1])
 
 
-def _tensors(kind, size, seed, noise, spoken):
+def tensors_of(kind, size, seed=0, noise=0.0, spoken=b""):
     final = "token_embd_norm" if kind == "hybrid" else "output_norm"
     shapes = {"token_embd": (size, WIDTH), final: (WIDTH,), "output": (size, WIDTH)}
     for index in range(LAYERS):
@@ -167,7 +167,7 @@ def write(
     family, tokens = family or _FAMILIES.get(kind, "llama"), tokens or vocabulary()
     facts = {f"{family}.{key}": value for key, value in facts_of(kind, context).items()}
     facts |= tokenizer(tokens, template) | (metadata or {})
-    tensors = _tensors(kind, len(tokens), seed, noise, spoken) if weights else ()
+    tensors = tensors_of(kind, len(tokens), seed, noise, spoken) if weights else ()
     return save(path, family, facts, tensors, quantized, tensors_a_file)
 
 

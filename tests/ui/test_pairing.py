@@ -1,4 +1,4 @@
-from tests.support import checkpoint, clockwork, tiny
+from tests.support import checkpoint, clockwork, ollama, tiny
 from tui.hub.starters import Source, starters
 from tui.monitor.readings import Memory
 
@@ -137,8 +137,9 @@ async def test_the_library_filters_sorts_rescans_and_explains(home, models, star
 
 
 async def test_the_first_run_fetches_a_pair_with_one_key(hub, start, monkeypatch):
-    monkeypatch.setattr("tui.ui.screens.first_run.best_fit", lambda *_: starters()[0])
-    for source in (starters()[0].target, starters()[0].draft):
+    smallest = min(starters(), key=lambda pair: pair.memory)
+    monkeypatch.setattr("tui.ui.screens.first_run.best_fit", lambda *_: smallest)
+    for source in (smallest.target, smallest.draft):
         hub.repos[source.sources[-1].split(":")[0]] = checkpoint.repository()
     async with start(size=(80, 24)) as user:
         await user.until("Welcome to draftdeck")
@@ -199,3 +200,72 @@ async def test_a_failed_load_leaves_a_usable_app(home, models, start):
         await in_use(user, "lookup only")
         await user.say("")
         assert len(user.messages) == 2
+
+
+async def test_the_settings_say_where_each_value_comes_from(home, start):
+    names = {"temp": 0.6, "top_k": 20, "top_p": 0.7, "min_p": 0.2, "penalty_last_n": 9}
+    defaults = {f"general.sampling.{name}": value for name, value in names.items()}
+    tiny.write(home.paths.models / "otter.gguf", metadata=defaults)
+    home.paths.config.write_text("[sampling]\ntop_k = 5\ntop_p = 0.5\nmin_p = 0.5")
+    home.profiles.save("p", {"target": "otter", "sampling": {"top_p": 0.4, "min_p": 0.4}}, None)
+    async with start(profile="p", sampling={"min_p": 0.3}) as user:
+        await user.until("otter · draft")
+        user.session.set("sampling.repeat_last_n", 7)
+        await user.press("ctrl+g")
+        for row in (
+            *("temperature +0.6  model", "top_k +5  config", "top_p +0.4  profile"),
+            *("min_p .* 0.3  flag", "repeat_penalty +1.0  default", "last_n .* 7  set here"),
+        ):
+            await user.until(row)
+
+
+async def test_an_ollama_name_keeps_its_defaults_from_run_to_run(home, models, start):
+    ollama.create("rook:1b", models["big"])
+    ollama.create("pirate:latest", models["big"], system="Arr.")
+    async with start(target="rook:1b") as user:
+        await user.until("rook:1b · draft")
+        user.app.perform("model", "pirate")
+        await user.until("pirate:latest · draft")
+    async with start() as user:
+        await user.until("pirate:latest · draft")
+        assert user.now.asked.settings.system == "Arr."
+
+
+async def test_enter_on_a_blob_that_only_ollama_can_load_looks_for_its_gguf(hub, start, tmp_path):
+    ollama.create("rook:latest", tiny.write(tmp_path / "m.gguf", family="gptoss"))
+    hub.repos["org/rook-GGUF"] = {}
+    async with start() as user:
+        await user.until("rook:latest +can't load")
+        await user.press("escape", "f2", "enter")
+        await user.until("org/rook-GGUF +7 downloads")
+
+
+async def test_a_folder_is_added_on_the_first_run_and_remembered_until_forgotten(start, tmp_path):
+    tiny.write(tmp_path / "my models/deep/otter.gguf")
+    async with start() as user:
+        await user.until("Welcome to draftdeck")
+        await user.press("a")
+        await user.until("Add a folder")
+        await user.paste(str(tmp_path / "my models"))
+        await user.press("enter")
+        await user.notice("with 1 model")
+    async with start() as user:
+        await user.until("otter")
+        user.app.perform("folder", str(tmp_path / "none"))
+        await user.notice("no such file or directory")
+        await user.press("f2", "a")
+        await user.until("Folders of models")
+        await user.press("down", "ctrl+d")
+        await user.until(lambda: not user.now.library.models)
+
+
+async def test_a_starter_comes_with_its_head(hub, start, monkeypatch, tmp_path):
+    gemma = next(pair for pair in starters() if pair.name.startswith("Gemma"))
+    monkeypatch.setattr("tui.ui.screens.first_run.best_fit", lambda *_: gemma)
+    model, head = (path.read_bytes() for path in clockwork.write(tmp_path, "assistant"))
+    repo, tag = gemma.target.sources[0].split(":")
+    hub.repos[repo] = {f"gem-{tag}.gguf": model, "mtp-gem.gguf": head}
+    async with start(size=(80, 24)) as user:
+        await user.until("Welcome to draftdeck")
+        await user.press("enter")
+        await user.until("gem · draft: mtp gem")

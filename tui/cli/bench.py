@@ -61,7 +61,9 @@ async def _bench(
         for name in names or [headless.settings.draft]
     ]
     drafts: list[Draft] = list(dict.fromkeys([OFF, LOOKUP, *named]))
-    settings = layers.build(_DEFAULTS, session.home.config_layer, session.preferences.layer)
+    settings = layers.build(
+        target.default_layer, _DEFAULTS, session.home.config_layer, session.preferences.layer
+    )
     loadable = (draft for draft in drafts[1:] if not draft.model or draft.model.can_draft)
     largest = max(loadable, key=size_of)  # placement has to leave room for it
     await headless.load(target, largest, probed=True)

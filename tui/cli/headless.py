@@ -95,7 +95,9 @@ class Headless:
         target.require_usable()
         return target
 
-    async def find_draft(self, target: ModelInfo, name: str | None, may_fail: bool = False) -> Draft:
+    async def find_draft(
+        self, target: ModelInfo, name: str | None, may_fail: bool = False
+    ) -> Draft:
         """With `may_fail`, one that llama.cpp refuses is left to fail when it is used."""
         if name is None:
             return await self.session.library.usual_draft(target)

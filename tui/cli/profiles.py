@@ -76,7 +76,8 @@ def save(name: str, **values: Any) -> None:
     for key in ("target", "draft"):
         if flags.get(key, settings.OFF) not in (settings.OFF, settings.LOOKUP, settings.HEAD):
             try:
-                flags[key] = home.catalog.find(flags[key], as_draft=key == "draft").path
+                model = home.catalog.find(flags[key], as_draft=key == "draft")
+                flags[key] = model.setting if key == "target" else model.path
             except NotOnDisk:
                 continue  # it is fetched when the profile is first used
     stored = home.profiles.load(name) if files.exists(home.profiles.path(name)) else None

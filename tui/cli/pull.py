@@ -20,7 +20,7 @@ def command(ref: str, as_json: bool) -> None:
     from tui.session.fetch import fetch, fetch_missing_head, hub_ref
 
     try:
-        hub_ref(ref)
+        parsed = hub_ref(ref)
     except DeckError as error:
         raise UsageError(str(error)) from None
     status = output.Status()
@@ -29,7 +29,7 @@ def command(ref: str, as_json: bool) -> None:
         home = options.open_home()
         model = fetch(home, [ref], Transfer(status.transfer))
         try:
-            fetch_missing_head(home, model, Transfer(status.transfer))
+            fetch_missing_head(home, parsed, model, Transfer(status.transfer))
         except DeckError as error:
             status.say(f"warning: The model is here, but no head could be fetched. {error}")
     finally:

@@ -9,11 +9,14 @@ from pathlib import PurePosixPath
 import httpx2
 import huggingface_hub
 from huggingface_hub import constants, errors
+from huggingface_hub.utils import (  # type: ignore[attr-defined]
+    build_hf_headers,
+    hf_raise_for_status,
+    parse_ratelimit_headers,
+)
 
 from tui.errors import DeckError
-from tui.library.describe import shard_paths
-from tui.library.heads import heads_among, named_after
-from tui.library.refs import HubRef, quantization_of
+from tui.library.refs import MAIN
 
 _TIMEOUT_SECONDS = 60
 
@@ -27,42 +30,7 @@ class Repository:
     name: str
     commit: str
     sizes: dict[str, int | None]  # by file; some mirrors give no sizes
-
-    def ggufs(self) -> dict[str, list[str]]:
-        """The files of each GGUF model or head, by its first file."""
-        found: dict[str, list[str]] = {}
-        for name in sorted(self.sizes):
-            path = PurePosixPath(name)
-            extra = any(word in path.name.lower() for word in ("mmproj", "imatrix"))
-            if path.suffix.lower() == ".gguf" and not extra:
-                shards = [str(shard) for shard in shard_paths(path)]
-                found[shards[0]] = shards
-        return found
-
-    def _heads(self) -> list[str]:
-        sizes = {
-            first: sum(self.sizes.get(name) or 0 for name in names)
-            for first, names in self.ggufs().items()
-        }
-        return heads_among(sizes)
-
-    def builds(self) -> dict[str, list[str]]:
-        """`ggufs` without the heads, unless heads are all that there is."""
-        ggufs, heads = self.ggufs(), self._heads()
-        return {first: names for first, names in ggufs.items() if first not in heads} or ggufs
-
-    def head_for(self, build: str) -> list[str]:
-        """The files of a model's MTP head, in the same quantization if there is a choice."""
-        heads = self._heads()
-        if build in heads:
-            return []
-        others = {head for other in self.builds() for head in named_after(other, heads)}
-        heads = named_after(build, heads) or [head for head in heads if head not in others]
-        same = HubRef(self.name, quantization_of(build)).choose(heads)
-        return self.ggufs().get(same or HubRef(self.name).choose(heads) or "", [])
-
-    def quantizations(self) -> list[str]:
-        return sorted({quantization_of(name) or name for name in self.builds()})
+    revision: str = MAIN  # as it was asked for
 
 
 @dataclass(frozen=True)
@@ -84,6 +52,8 @@ def explained(subject: str) -> Iterator[None]:
         raise DeckError(
             f"{subject} is gated. Accept its licence at huggingface.co, then set HF_TOKEN."
         ) from None
+    except errors.RevisionNotFoundError:
+        raise DeckError(f"{subject} has no such revision. Check the link.") from None
     except errors.RepositoryNotFoundError:
         raise DeckError(
             f"{subject} was not found on the hub. Check the name, or set HF_TOKEN if it is private."
@@ -108,7 +78,8 @@ def explained(subject: str) -> Iterator[None]:
 def _refusal(subject: str, response: httpx2.Response) -> str:
     status = response.status_code
     if status == 429:
-        wait = response.headers.get("Retry-After", "")
+        limit = parse_ratelimit_headers(response.headers)
+        wait = str(limit.reset_in_seconds) if limit else response.headers.get("Retry-After", "")
         when = f"in {wait} seconds" if wait.isdigit() else "in a few minutes"
         return f"The hub's rate limit was reached. Try again {when}, or set HF_TOKEN."
     if status in (401, 403):
@@ -118,15 +89,20 @@ def _refusal(subject: str, response: httpx2.Response) -> str:
     return f"The hub answered {status} for {subject}. Try again later."
 
 
-def repository(name: str, timeout: float = _TIMEOUT_SECONDS) -> Repository:
+def repository(name: str, revision: str = MAIN, timeout: float = _TIMEOUT_SECONDS) -> Repository:
     with explained(name):
-        info = huggingface_hub.model_info(name, files_metadata=True, timeout=timeout)
+        info = huggingface_hub.model_info(
+            name,
+            revision=None if revision == MAIN else revision,
+            files_metadata=True,
+            timeout=timeout,
+        )
         sizes = {
             file.rfilename: file.size
             for file in info.siblings or ()
             if not {"..", "/"} & set(PurePosixPath(file.rfilename).parts)
         }
-        return Repository(name, info.sha or "main", sizes)
+        return Repository(name, info.sha or revision, sizes, revision)
 
 
 def total_size(repo: Repository, names: list[str]) -> int:
@@ -138,6 +114,20 @@ def metadata(repo: Repository, name: str) -> huggingface_hub.HfFileMetadata:
         url = huggingface_hub.hf_hub_url(repo.name, name, revision=repo.commit)
         timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT + _TIMEOUT_SECONDS
         return huggingface_hub.get_hf_file_metadata(url, timeout=timeout)
+
+
+@contextlib.contextmanager
+def stream(url: str, byte_range: str = "") -> Iterator[httpx2.Response]:
+    """The client drops the token when a redirect leaves the hub's host."""
+    headers = {**build_hf_headers(), "Accept-Encoding": "identity"}
+    if byte_range:
+        headers["Range"] = f"bytes={byte_range}"
+    timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
+    with huggingface_hub.get_session().stream(
+        "GET", url, headers=headers, follow_redirects=True, timeout=timeout
+    ) as response:
+        hf_raise_for_status(response)
+        yield response
 
 
 def search(words: str, limit: int = 30) -> list[Hit]:

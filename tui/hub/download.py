@@ -13,14 +13,12 @@ from pathlib import Path
 
 import httpx2
 import huggingface_hub
-from huggingface_hub import constants
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
 from tui import files, text
 from tui.errors import DeckError, os_reason
 from tui.hub import client
 from tui.hub.transfer import Transfer
-from tui.library.stores import hub_cache
+from tui.library import revisions
 
 _CHUNK = 1 << 18
 _STALLS_ALLOWED = 3
@@ -53,28 +51,23 @@ class _Remote:
         return next((path.stat().st_size for path in (self.blob, self.partial) if path.exists()), 0)
 
 
-def _root(repo: client.Repository) -> Path:
-    return hub_cache() / f"models--{repo.name.replace('/', '--')}"
-
-
 def cached_path(repo: client.Repository, name: str) -> Path:
-    return _root(repo) / "snapshots" / repo.commit / name
+    return revisions.cache_folder(repo.name) / "snapshots" / repo.commit / name
 
 
 def download(repo: client.Repository, names: list[str], transfer: Transfer) -> list[Path]:
     """Fetch files, carrying on from any earlier attempt. Gives their paths in the cache."""
-    root = _root(repo)
+    root = revisions.cache_folder(repo.name)
     try:
         remotes = [_locate(repo, name, root) for name in names]
         total = sum(remote.size for remote in remotes)
         require_room(root, total - sum(remote.received for remote in remotes), repo.name)
+        revisions.note(repo.name, repo.revision, repo.commit)
         done = 0
         for remote in remotes:
             if not remote.link.exists():
                 _fetch(repo, remote, transfer, done, total)
             done += remote.size
-        if repo.commit != "main" and not (root / "refs/main").exists():
-            files.write_atomic(root / "refs/main", repo.commit.encode())
     except OSError as error:
         raise DeckError(
             f"Can't download into {root}: {os_reason(error)}. What has arrived is kept."
@@ -127,18 +120,7 @@ def _receive(remote: _Remote, transfer: Transfer, done: int, total: int) -> None
 def _stream(remote: _Remote, transfer: Transfer, done: int, total: int) -> None:
     received = remote.received
     transfer.step("Downloading", done + received, total)
-    headers = {**build_hf_headers(), "Accept-Encoding": "identity"}
-    if received:
-        headers["Range"] = f"bytes={received}-"
-    # The client drops the token when a redirect leaves the hub's host.
-    with huggingface_hub.get_session().stream(
-        "GET",
-        remote.url,
-        headers=headers,
-        follow_redirects=True,
-        timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
-    ) as response:
-        hf_raise_for_status(response)
+    with client.stream(remote.url, f"{received}-" if received else "") as response:
         received *= response.status_code == 206  # a server may ignore the range
         with remote.partial.open("ab" if received else "wb") as partial:
             for chunk in response.iter_bytes():

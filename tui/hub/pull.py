@@ -1,17 +1,19 @@
 """Getting a model from the hub: a published GGUF, or else a conversion of its safetensors."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tui.errors import DeckError
 from tui.hub import checkpoint, client
 from tui.hub.checkpoint import Unconvertible
+from tui.hub.contents import Contents
 from tui.hub.convert import BITS_A_WEIGHT, convert, parameter_count
 from tui.hub.download import cached_path, download, require_room
 from tui.hub.owned import Owned
 from tui.hub.transfer import Transfer
 from tui.library.describe import describe
-from tui.library.refs import HubRef, quantization_of
+from tui.library.refs import MAIN, HubRef, quantization_of
 
 DEFAULT_CONVERSION = "Q8_0"
 
@@ -35,44 +37,50 @@ class _Source:
     small_files: list[Path]
 
 
-def offers(name: str) -> list[Offer]:
+def offers(ref: HubRef, transfer: Transfer) -> list[Offer]:
     """What can be had from a repository, smallest first."""
-    repo = client.repository(name)
-    found = []
-    for first, names in repo.builds().items():
-        size = client.total_size(repo, names + repo.head_for(first))
-        found.append(Offer(HubRef(name, file=first), quantization_of(first) or first, size, size))
+    repo = _repository(ref, transfer)
+    contents, found = Contents(repo, transfer), []
+    quantizations = [quantization_of(first) for first in contents.builds()]
+    for first, quantization in zip(contents.builds(), quantizations, strict=True):
+        size = client.total_size(repo, contents.files[first] + contents.head_for(first))
+        label = quantization if quantization and quantizations.count(quantization) == 1 else first
+        found.append(Offer(replace(ref, file=first), label, size, size))
     if not found:
         source = _inspect(repo, Transfer())
         fetched = client.total_size(repo, source.weights)
         for label, bits in BITS_A_WEIGHT.items():
             size = int(parameter_count(source.model) * bits / 8)
-            found.append(Offer(HubRef(name, label), label, size, fetched, converted=True))
+            found.append(Offer(replace(ref, tag=label), label, size, fetched, converted=True))
     return sorted(found, key=lambda offer: offer.size)
+
+
+def _repository(ref: HubRef, transfer: Transfer) -> client.Repository:
+    transfer.step("Asking the hub", 0, 0)
+    return client.repository(ref.repo, ref.revision)
+
+
+def resolve(ref: HubRef, transfer: Transfer) -> HubRef:
+    """With the very file that is meant, if the repository has GGUFs."""
+    first = Contents(_repository(ref, transfer), transfer).choose(ref)
+    return replace(ref, tag=None, file=first) if first else ref
 
 
 def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, transfer: Transfer) -> Path:
     """Fetch the model with its head, and give its path. Conversions are written under `folder`."""
-    transfer.step("Asking the hub", 0, 0)
     transfer.fetched.clear()
-    repo = client.repository(ref.repo)
-    builds = repo.ggufs() if ref.file else repo.builds()
-    first, quantization = ref.choose(list(builds)), ref.quantization or DEFAULT_CONVERSION
-    if builds and not first:
-        raise DeckError(
-            f"{ref.repo} has no {ref.file or ref.quantization}. "
-            f"It has {', '.join(repo.quantizations())}."
-        )
-    path = folder / ref.repo.replace("/", "--") / f"{ref.repo.split('/')[1]}-{quantization}.gguf"
-    path = cached_path(repo, first) if first else path
+    repo = _repository(ref, transfer)
+    contents = Contents(repo, transfer)
+    first, quantization = contents.choose(ref), ref.tag or DEFAULT_CONVERSION
+    path = cached_path(repo, first) if first else _conversion_path(repo, quantization, folder)
     sources: list[Path] = []
     try:
         if first:
             # The head comes first, since a model that is on disk is never fetched again.
-            head = repo.head_for(first)
-            fetched = download(repo, head + builds[first], transfer)
+            head = contents.head_for(first)
+            fetched = download(repo, head + contents.files[first], transfer)
             sources, path = fetched[: len(head)], fetched[len(head)]
-        else:
+        elif not (path.exists() and describe(path).usable):
             sources = _convert(repo, quantization, path, threads, transfer)
             transfer.fetched.append(path)
     finally:
@@ -83,11 +91,20 @@ def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, transfer: Transf
     return path
 
 
-def pull_head(name: str, build: str, owned: Owned, transfer: Transfer) -> None:
+def _conversion_path(repo: client.Repository, quantization: str, folder: Path) -> Path:
+    """Another revision's lies deeper, where it isn't taken for the repository's model."""
+    folder /= repo.name.replace("/", "--")
+    stem = repo.name.split("/")[1]
+    if repo.revision != MAIN:
+        short = re.sub(r"\W", "", repo.commit)[:8]
+        folder, stem = folder / short, f"{stem}-{short}"
+    return folder / f"{stem}-{quantization}.gguf"
+
+
+def pull_head(ref: HubRef, build: str, owned: Owned, transfer: Transfer) -> None:
     """Fetch the head of a model that is on disk without it, if its repository has one."""
-    transfer.step("Asking the hub", 0, 0)
-    repo = client.repository(name)
-    if files := repo.head_for(build):
+    repo = _repository(ref, transfer)
+    if files := Contents(repo, transfer).head_for(build):
         try:
             download(repo, files, transfer)
         finally:

@@ -4,31 +4,34 @@ import hashlib
 import importlib.metadata
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from tui import __version__, files, text
 from tui.errors import DeckError
+from tui.library import ollama, revisions
 from tui.library.describe import describe, model_name, shard_paths
 from tui.library.info import ModelInfo
 from tui.library.refs import HubRef, parse_ref
 from tui.library.stores import Found, discover
 
-_CACHE_FORMAT = 5  # raise it when an entry gains a field
+_CACHE_FORMAT = 6  # raise it when an entry gains a field
 
 
 class NotOnDisk(DeckError):
     """The name is a hub reference that hasn't been fetched."""
 
-    def __init__(self, ref: HubRef) -> None:
+    def __init__(self, ref: HubRef, near: ModelInfo | None = None) -> None:
+        """`near` is what it stands for unless the repository has a better match."""
         super().__init__(f"{ref} is not on this machine. Fetch it with `draftdeck pull {ref}`.")
         self.ref = ref
+        self.near = near
 
 
 class Catalog:
-    def __init__(self, own: Path, folders: Sequence[Path], cache: Path) -> None:
+    def __init__(self, own: Path, folders: Callable[[], Sequence[Path]], cache: Path) -> None:
         self._own = own
         self._folders = folders
         # What can be loaded, and what it needs, depends on the build of llama.cpp.
@@ -37,20 +40,26 @@ class Catalog:
         self._known: dict[str, ModelInfo] | None = None
         self._lock = threading.Lock()
 
-    def scan(self) -> Iterator[ModelInfo]:
-        """Yield each model as soon as it is read."""
+    def _remembered(self) -> dict[str, ModelInfo]:
         with self._lock:
             if self._known is None:
                 self._known = files.read_cache(self._cache_file, dict[str, ModelInfo]) or {}
-            known = self._known
+            return self._known
+
+    def _discover(self) -> Iterator[Found]:
+        return discover(self._own, self._folders())
+
+    def scan(self) -> Iterator[ModelInfo]:
+        """Yield each model as soon as it is read. Each of Ollama's names is an entry."""
+        known = self._remembered()
         current: dict[str, ModelInfo] = {}
-        seen: set[str] = set()
-        for found in discover(self._own, self._folders):
+        seen: set[tuple[str, str | None]] = set()
+        for found in self._discover():
             identity = _identity(found.path)
-            if identity in seen:
+            if (entry := (identity, found.tag.name if found.tag else None)) in seen:
                 continue
-            seen.add(identity)
-            info = known.get(identity) or describe(found.path)
+            seen.add(entry)
+            info = current.get(identity) or known.get(identity) or describe(found.path)
             if info.kind != "damaged":  # its problem may pass without the file changing
                 current[identity] = replace(info, name="", path="")
             yield _placed(info, found)
@@ -62,33 +71,45 @@ class Catalog:
         return sorted(self.scan(), key=lambda info: info.name.lower())
 
     def find(self, name: str, as_draft: bool = False) -> ModelInfo:
-        """The model that a path, a library name or owner/repo[:QUANT] stands for."""
+        """The model that a path, a library name or owner/repo[:TAG] stands for."""
         path = files.expand(name)
         if files.exists(path) and not os.path.isdir(path):  # noqa: PTH112
             return self._at(path.absolute())
-        models = self.models()
-        ref = parse_ref(name)
+        models, ref = self.models(), parse_ref(name)
         wanted = model_name(Path(name)).lower() if "/" not in name else name.lower()
-        matches = [info for info in models if info.name.lower() == wanted]
-        if not matches and ref:
-            return _fetched(ref, models, heads_too=as_draft)
+        named = [info for info in models if info.name.lower() == wanted]
+        tagged = [info for info in models if ollama.is_named(info, name)]
+        matches = _fit(named, as_draft) or _fit(tagged, as_draft)
+        if not matches and ref and (not tagged or "/" in name.partition("/")[2]):
+            return self.fetched(ref, as_draft)  # for a link, also in place of Ollama's copy
+        matches = matches or named or tagged
         if not matches and files.exists(path):
             raise DeckError(f"{name} is a folder. Name a GGUF file in it.")
         if not matches and ("/" in name or name.lower().endswith(".gguf")):
             raise DeckError(f"No such file: {name}. `draftdeck models` lists what is here.")
-        matches = matches or [info for info in models if wanted and wanted in info.name.lower()]
-        # A head's name holds its model's.
-        matches = [info for info in matches if as_draft or not info.is_head] or matches
+        if not matches and wanted and ":" not in wanted:  # a longer tag is another model
+            holding = [info for info in models if wanted in info.name.lower()]
+            matches = _fit(holding, as_draft) or [m for m in holding if m.is_refused] or holding
         if not matches:
             hint = text.suggestion(name, (info.name for info in models))
             raise DeckError(f"No model is named {name}.{hint} `draftdeck models` lists them.")
-        if len({(info.name, info.size_bytes) for info in matches}) > 1:
-            choices = ", ".join(info.path for info in matches[:5])
-            raise DeckError(f"{name} fits {len(matches)} models. Name one by its path: {choices}")
-        return matches[0]
+        return _only(name, matches)
 
-    def fetched(self, ref: HubRef) -> ModelInfo:
-        return _fetched(ref, self.models())
+    def fetched(self, ref: HubRef, as_draft: bool = False) -> ModelInfo:
+        """Raises `NotOnDisk`, also where only the hub can tell whether a file here is meant."""
+        ours = [f for f in self._discover() if (f.repo or "").lower() == ref.repo.lower()]
+        here = {
+            path: self._entry(found)
+            for path, found in revisions.of_revision(ours, ref.revision).items()
+        }
+        # A head must not be taken for a model whose download is yet to finish.
+        fit = [path for path, info in here.items() if info.usable]
+        if ref.file or (as_draft and not fit):
+            fit += [path for path, info in here.items() if info.is_head]
+        if chosen := ref.certain(fit):
+            return here[chosen]
+        near = ref.choose(fit) or ref.choose(p for p, info in here.items() if info.is_refused)
+        raise NotOnDisk(ref, here[near] if near else None)
 
     def find_moved(self, name: str, as_draft: bool = False) -> ModelInfo:
         """Like `find`, but a file that has left its place is looked for by name."""
@@ -104,13 +125,23 @@ class Catalog:
             return same[0]
 
     def _at(self, path: Path) -> ModelInfo:
-        """One file's entry, with the name and source that a scan would give it."""
+        """One file's entry, as a scan would give it. Of Ollama's names it takes the plainest."""
         identity = _identity(path)
-        found = next(
-            (f for f in discover(self._own, self._folders) if _identity(f.path) == identity),
-            Found(path, "folder"),
-        )
-        return _placed((self._known or {}).get(identity) or describe(found.path), found)
+        places = [found for found in self._discover() if _identity(found.path) == identity]
+
+        def rank(found: Found) -> tuple[bool, bool, int]:
+            tag = found.tag
+            return (
+                found.path != path,
+                bool(tag and tag.has_adapter),
+                len(tag.defaults if tag else ()),
+            )
+
+        return self._entry(min(places, key=rank, default=Found(path, "folder")))
+
+    def _entry(self, found: Found) -> ModelInfo:
+        known = self._remembered().get(_identity(found.path))
+        return _placed(known or describe(found.path), found)
 
 
 def _identity(path: Path) -> str:
@@ -126,22 +157,26 @@ def _identity(path: Path) -> str:
 
 
 def _placed(info: ModelInfo, found: Found) -> ModelInfo:
-    return replace(
+    info = replace(
         info,
-        name=text.wellformed(found.name or model_name(found.path)),
+        name=text.wellformed(model_name(found.path)),
         path=str(found.path if info.kind == "damaged" else shard_paths(found.path)[0]),
         source=found.source,
         repo=found.repo,
     )
+    return ollama.under_tag(info, found.tag) if found.tag else info
 
 
-def _fetched(ref: HubRef, models: list[ModelInfo], heads_too: bool = False) -> ModelInfo:
-    here = [info for info in models if (info.repo or "").lower() == ref.repo.lower()]
-    # A head must not be taken for a model whose download is yet to finish.
-    ours = {info.path: info for info in here if info.usable}
-    if ref.file or (heads_too and not ours):
-        ours |= {info.path: info for info in here if info.is_head}
-    chosen = ref.choose(list(ours))
-    if chosen is None:
-        raise NotOnDisk(ref)
-    return ours[chosen]
+def _fit(models: list[ModelInfo], as_draft: bool) -> list[ModelInfo]:
+    """Those that can do the job. No other file competes with them for a name."""
+    return [info for info in models if (info.can_draft if as_draft else info.usable)]
+
+
+def _only(name: str, matches: list[ModelInfo]) -> ModelInfo:
+    """Copies of a model count as one, and so do Ollama's names for one file."""
+    plainest = sorted(matches, key=lambda info: len(info.defaults))
+    files_matched = {info.key: info for info in reversed(plainest)}.values()
+    if len({(info.name, info.size_bytes) for info in files_matched}) > 1:
+        choices = ", ".join(info.setting for info in matches[:5])
+        raise DeckError(f"{name} fits {len(matches)} models. Name one of them: {choices}")
+    return plainest[0]

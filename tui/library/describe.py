@@ -9,7 +9,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from tui import files
-from tui.library import needs
+from tui.library import defaults, needs
 from tui.library.header import BadFile, Header, Tensor, read_header, sample_weights
 from tui.library.heads import read_coupling, read_head_layers
 from tui.library.info import EXPERTS, QUANTIZATION, SHARD, ModelInfo, Shape, Vocabulary
@@ -27,6 +27,11 @@ _WHY_NOT = {
     "embedding": "is an embedding model, which turns text into vectors and writes none",
     "other": "is not a language model: it has no tokenizer or no layers",
 }
+ONLY_OLLAMA = "is in a layout that only Ollama can load"
+_EMBEDDED_BY_OLLAMA = ("v.", "mm.", "a.", "mtp.")  # llama.cpp has these in files of their own
+_NAMED_BY_OLLAMA = (
+    *("gptoss", "qwen25vl", "olmo3", "glm4moelite", "glmocr", "deepseekocr", "nemotron_h_omni"),
+)
 _ONLY_DRAFTS = "is a draft head (MTP), which only works as the draft of its own model"
 
 
@@ -39,7 +44,7 @@ def shard_paths(path: _AnyPath) -> list[_AnyPath]:
     return [path.with_name(name) for name in names]
 
 
-def model_name(path: Path) -> str:
+def model_name(path: PurePath) -> str:
     return re.sub(r"(?i)\.gguf$", "", SHARD.sub("", path.name)) or path.name
 
 
@@ -63,10 +68,12 @@ def describe(path: Path) -> ModelInfo:
     except BadFile as error:
         return ModelInfo(name=name, path=str(path), problem=str(error), size_bytes=size)
     family = header.text("general.architecture")[:64]
-    kind = _kind(header, family)
+    kind = kind_of(header)
     total = sum(tensor.elements for tensor in header.tensors)
     head = read_head_layers(header, family)
     problem = _ONLY_DRAFTS if head and kind == "draft-head" else _WHY_NOT.get(kind)
+    if header.text("general.type") == "imatrix":
+        problem = "is an importance matrix, which is only of use in quantizing its model"
     info = ModelInfo(
         name=name,
         path=str(paths[0]),
@@ -89,6 +96,7 @@ def describe(path: Path) -> ModelInfo:
         shape=_shape(header, family),
         coupling=read_coupling(header, family),
         head=head,
+        defaults=defaults.of_gguf(header.metadata),
     )
     return _tried(info, header)
 
@@ -127,13 +135,17 @@ def _read_all(paths: list[Path]) -> tuple[Header, str]:
 
 
 def _refused(info: ModelInfo, header: Header, reason: str) -> str:
+    foreign = any(tensor.name.startswith(_EMBEDDED_BY_OLLAMA) for tensor in header.tensors)
+    if info.family in _NAMED_BY_OLLAMA or (foreign and "number of tensors" in reason):
+        return ONLY_OLLAMA
     if "unknown model architecture" in reason:
         family = info.family or "unnamed"
         return f"is of an unknown architecture ({family}). It may need a newer llama.cpp"
     return f"can't be loaded by llama.cpp: {reason}"
 
 
-def _kind(header: Header, family: str) -> str:
+def kind_of(header: Header) -> str:
+    family = header.text("general.architecture")
     names = [tensor.name for tensor in header.tensors]
     declared = header.text("general.type")
     if family == "clip" or declared in ("mmproj", "projector"):

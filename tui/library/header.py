@@ -5,9 +5,10 @@ import math
 import os
 import stat
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from tui.errors import DeckError, os_reason
 
@@ -67,9 +68,14 @@ def read_header(path: Path, with_tokens: bool = False) -> Header:
         if not stat.S_ISREG(path.stat().st_mode):
             raise BadFile("is unreadable: it is not a regular file")
         with path.open("rb") as handle:
-            return _Reader(handle, with_tokens).read()
+            return _Reader(handle.read, os.fstat(handle.fileno()).st_size, with_tokens).read()
     except OSError as error:
         raise BadFile(f"is unreadable: {os_reason(error)}") from error
+
+
+def read_start(read: Callable[[int], bytes], file_size: int) -> Header:
+    """The header of a file that is elsewhere. `read` gives so many more bytes or above."""
+    return _Reader(read, file_size, with_tokens=False).read()
 
 
 def sample_weights(path: Path, header: Header) -> str:
@@ -104,13 +110,13 @@ def _what_else(start: bytes) -> str:
 
 
 class _Reader:
-    def __init__(self, handle: BinaryIO, with_tokens: bool) -> None:
-        self._handle = handle
+    def __init__(self, read: Callable[[int], bytes], file_size: int, with_tokens: bool) -> None:
+        self._read = read
         self._with_tokens = with_tokens
-        self._data = bytearray(handle.read(1 << 16))
+        self._data = bytearray(read(1 << 16))
         self._at = 0
         self._items_left = MAX_ITEMS
-        self._header = Header(file_size=os.fstat(handle.fileno()).st_size)
+        self._header = Header(file_size=file_size)
 
     def read(self) -> Header:
         if self._data[:4] != b"GGUF":
@@ -134,7 +140,7 @@ class _Reader:
             return
         if end <= self._header.file_size:
             _within(end, MAX_HEADER_BYTES, "header bytes")
-            self._data += self._handle.read(end - len(self._data) + (1 << 20))
+            self._data += self._read(end - len(self._data) + (1 << 20))
         if end > len(self._data):
             raise BadFile("is incomplete: it is cut short in the header. Download it again")
 

@@ -1,7 +1,7 @@
 """Trained multi-token prediction (MTP) heads: which files hold one, and which target it fits."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 from tui.library.header import Header
@@ -81,21 +81,16 @@ def mismatch(target: ModelInfo, head: ModelInfo) -> str | None:
     return f"it follows {theirs.layout[0]} layers, and the target has {ours.layout[0]}"
 
 
-def heads_among(sizes: Mapping[str, int]) -> list[str]:
-    """Of a repository's GGUF files. Whole models with their heads inside may lie in MTP/ too."""
-    paths = {name: PurePath(name.lower()) for name in sizes}
-    named = [name for name, path in paths.items() if path.name.startswith("mtp-")]
-    placed = [name for name, path in paths.items() if path.parent.name == "mtp"]
-    largest = max((sizes[name] for name in sizes if name not in named + placed), default=0)
-    return sorted({*named, *(name for name in placed if sizes[name] < largest / 2)})
+def name_words(name: str) -> list[str]:
+    """What a file's name says, apart from its quantization and its shard."""
+    return re.findall(r"[a-z0-9]+", QUANTIZATION.sub("", SHARD.sub("", name)).lower())
 
 
 def named_after(build: str, heads: Sequence[str]) -> list[str]:
     """Those heads whose names are this file's, but for MTP and the quantization."""
 
     def words(name: str) -> list[str]:
-        stem = QUANTIZATION.sub("", SHARD.sub("", PurePath(name).name)).lower()
-        return [word for word in re.findall(r"[a-z0-9]+", stem) if word != "mtp"]
+        return [word for word in name_words(PurePath(name).name) if word != "mtp"]
 
     return [head for head in heads if words(head) == words(build)]
 

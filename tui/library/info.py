@@ -5,6 +5,7 @@ import re
 
 from msgspec import Struct
 
+from tui import layers
 from tui.errors import DeckError
 
 EXPERTS = r"ffn_(up|down|gate|gate_up)_(ch|)exps"  # the tensors of routed experts
@@ -65,6 +66,13 @@ class HeadLayers(Struct, frozen=True, array_like=True):
     size_bytes: int
 
 
+class Default(Struct, frozen=True, array_like=True):
+    """A setting as the model's makers would have it."""
+
+    key: str
+    value: int | float | str | tuple[str, ...]
+
+
 class ModelInfo(Struct, frozen=True, kw_only=True):
     name: str
     path: str
@@ -88,6 +96,17 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     head_needs: Needs = Needs()  # of a head inside a whole model
     coupling: Coupling | None = None
     head: HeadLayers | None = None
+    defaults: tuple[Default, ...] = ()
+    instead: str | None = None  # of a file that only Ollama can load: a hub name, or words to seek
+
+    @property
+    def setting(self) -> str:
+        """As a profile names it. Ollama's tags may share a file, and differ in their defaults."""
+        return self.name if self.source == "ollama" else self.path
+
+    @property
+    def default_layer(self) -> layers.Layer:
+        return layers.nest({default.key: default.value for default in self.defaults})
 
     @property
     def usable(self) -> bool:
@@ -131,4 +150,12 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
 
     def require_usable(self) -> None:
         if self.problem:
-            raise DeckError(f"{self.path} {self.problem}.")
+            raise DeckError(f"{self.setting} {self.problem}.{self._remedy()}")
+
+    def _remedy(self) -> str:
+        if self.instead is None:
+            return ""
+        if "/" not in self.instead:
+            search = f'Search huggingface.co for "{self.instead} GGUF"'
+            return f" {search}, and fetch that with `draftdeck pull`."
+        return f" Fetch its GGUF with `draftdeck pull {self.instead}`."

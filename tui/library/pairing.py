@@ -90,7 +90,9 @@ def candidates(
             model.name,
         )
 
-    others = (model for model in models if model.path != target.path)
+    # Ollama's names for one file are one draft.
+    by_path = {model.path: model for model in sorted(models, key=lambda model: model.can_draft)}
+    others = (model for path, model in by_path.items() if path != target.path)
     return sorted((judge(target, model, speedups.get(model.key)) for model in others), key=rank)
 
 

@@ -1,48 +1,90 @@
 """Names of models on the hub."""
 
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
-from tui.library.describe import shard_paths
+from tui.library.describe import model_name, shard_paths
 from tui.library.info import QUANTIZATION
 
 _PART = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}"
 _REF = re.compile(
     rf"(?P<site>(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/)?(?P<repo>{_PART}/{_PART})"
-    r"(?::(?P<quant>[A-Za-z0-9_.-]+))?(?P<rest>[/?#].*)?"
+    r"(?::(?P<tag>[^:?#]+?\.(?i:gguf)|[\w.+-]+))?(?P<rest>[/?#].*)?"
 )
-_FILE = re.compile(r"(?:/(?:blob|resolve)/[^/]+/|.*show_file_info=)([^?#&]+\.gguf)", re.IGNORECASE)
+_PLACE = re.compile(
+    r"/(?P<view>blob|resolve|raw|tree|commit)/(?P<revision>refs/\w+/[^/?#]+|[^/?#]+)"
+    r"/?(?P<path>[^?#]*)"
+)
+_SHOWN_FILE = re.compile(r"[?&]show_file_info=([^?#&]+)")
+_REVISION = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*")
 _PREFERRED = ("Q8_0", "Q4_K_M", "Q4_0")
+MAIN = "main"
 
 
 @dataclass(frozen=True)
 class HubRef:
     repo: str
-    quantization: str | None = None
+    tag: str | None = None  # a quantization, or another word of a file's name
     file: str | None = None
+    revision: str = MAIN
 
     def __str__(self) -> str:
+        revision = quote(self.revision, safe="")
         if self.file:
-            return f"huggingface.co/{self.repo}/blob/main/{self.file}"
-        return f"{self.repo}:{self.quantization}" if self.quantization else self.repo
+            return f"huggingface.co/{self.repo}/blob/{revision}/{quote(self.file)}"
+        name = f"{self.repo}:{self.tag}" if self.tag else self.repo
+        return name if self.revision == MAIN else f"huggingface.co/{name}/tree/{revision}"
 
-    def choose(self, paths: list[str]) -> str | None:
-        """Which of a repository's GGUF files this stands for."""
+    def certain(self, paths: Iterable[str]) -> str | None:
+        """Which of these files it stands for, whatever else the repository may hold."""
+        paths = sorted(paths, key=lambda path: (path.count("/"), path))
         if self.file:
-            first = shard_paths(PurePosixPath(self.file))[0]
-            matches = (path for path in paths if f"/{path}".endswith(f"/{first}"))
-            return min(matches, key=len, default=None)
-        for wanted in [self.quantization] if self.quantization else _PREFERRED:
-            for path in paths:
-                if _plain(quantization_of(path)) == _plain(wanted):
-                    return path
-        return paths[0] if paths and not self.quantization else None
+            return _first(paths, _first_shard(self.file).__eq__)
+        if self.tag:
+            return _first(paths, lambda path: _usual(quantization_of(path)) == _usual(self.tag))
+        return _preferred(paths)
+
+    def choose(self, paths: Iterable[str]) -> str | None:
+        """Which file it stands for, if these are all that the repository holds."""
+        paths = sorted(paths, key=lambda path: (path.count("/"), len(path), path))
+        if found := self.certain(paths):
+            return found
+        if self.file:
+            ending = f"/{_first_shard(self.file)}".lower()
+            return _first(paths, lambda path: f"/{path}".lower().endswith(ending))
+        if QUANTIZATION.fullmatch(self.tag or ""):
+            return HubRef(self.repo, f"UD-{self.tag}").certain(paths)
+        word = re.compile(rf"(?i)(?<![^-_. /]){re.escape(self.tag or '')}(?![^-. /])")
+        stems = {path: str(PurePosixPath(path).with_name(_stem(path))) for path in paths}
+        holding = [path for path in paths if word.search(stems[path])]
+        ending_in_it = (p for p in holding if stems[p].lower().endswith((self.tag or "").lower()))
+        return next(ending_in_it, None) or _preferred(holding)
 
 
-def _plain(quantization: str) -> str:
-    return quantization.upper().removeprefix("UD-").replace("FP", "F")
+def _first(paths: list[str], fits: Callable[[str], bool]) -> str | None:
+    return next(filter(fits, paths), None)
+
+
+def _first_shard(path: str) -> str:
+    return str(shard_paths(PurePosixPath(path))[0])
+
+
+def _stem(path: str) -> str:
+    return model_name(PurePosixPath(path))
+
+
+def _preferred(paths: list[str]) -> str | None:
+    ranks = [name for plain in _PREFERRED for name in (plain, f"UD-{plain}")]
+    known = [path for path in paths if quantization_of(path) in ranks]
+    first = paths[0] if paths else None
+    return min(known, key=lambda path: ranks.index(quantization_of(path)), default=first)
+
+
+def _usual(quantization: str | None) -> str:
+    return (quantization or "").upper().replace("FP", "F")
 
 
 def quantization_of(path: str) -> str:
@@ -51,12 +93,21 @@ def quantization_of(path: str) -> str:
 
 
 def parse_ref(name: str) -> HubRef | None:
-    """Read owner/repo[:QUANT] or a huggingface.co link. None for anything else."""
+    """Read owner/repo[:TAG] or a huggingface.co link. None for anything else."""
     found = _REF.fullmatch(name.strip())
     if not found or "--" in found["repo"] or ".." in found["repo"]:
         return None
     if not found["site"] and (found["rest"] or found["repo"].endswith(".gguf")):
         return None  # a relative path
-    file = _FILE.match(found["rest"] or "")
-    quantization = found["quant"].upper() if found["quant"] else None
-    return HubRef(found["repo"], quantization, unquote(file[1]) if file else None)
+    place, shown = _PLACE.match(found["rest"] or ""), _SHOWN_FILE.search(found["rest"] or "")
+    revision = unquote(place["revision"]) if place else MAIN
+    if not _REVISION.fullmatch(revision):
+        return None
+    path = unquote(shown[1] if shown else place["path"] if place else "").strip("/")
+    for named in (path, found["tag"] or ""):
+        if named.lower().endswith(".gguf"):
+            return HubRef(found["repo"], None, named, revision)
+    folder = PurePosixPath(path).name if place and place["view"] == "tree" else ""
+    tag = found["tag"] or (folder if re.fullmatch(r"[\w.+-]+", folder) else "")
+    tag = tag.upper() if QUANTIZATION.fullmatch(tag) else tag
+    return HubRef(found["repo"], None if tag.lower() in ("", "latest") else tag, None, revision)

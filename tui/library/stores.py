@@ -1,7 +1,6 @@
 """Where models lie: our own folder, the user's, and those of other tools."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +9,9 @@ import platformdirs
 
 from tui import files
 from tui.errors import DeckError
+from tui.library import ollama
 
-_OLLAMA_MODEL = "application/vnd.ollama.image.model"
-_MAX_MANIFEST_BYTES = 1 << 20
+_MAX_SETTINGS_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,7 @@ class Found:
     path: Path
     source: str
     repo: str | None = None
-    name: str | None = None
+    tag: ollama.Tag | None = None
 
 
 def _from_environment(name: str) -> Path | None:
@@ -58,8 +57,8 @@ def discover(own: Path, folders: Iterable[Path]) -> Iterator[Found]:
             yield Found(path, "lmstudio", "/".join(parts[:2]) if len(parts) > 2 else None)
     for root in _ollama_roots():
         for manifest in _walk(root / "manifests"):
-            if found := read_manifest(root, manifest):
-                yield found
+            if tag := ollama.read_manifest(root, manifest):
+                yield Found(tag.blob, "ollama", tag=tag)
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
@@ -78,7 +77,7 @@ def _walk(root: Path) -> Iterator[Path]:
         folder = folders.pop()
         try:
             status = folder.stat()
-        except OSError:
+        except (OSError, ValueError):
             continue
         if (status.st_dev, status.st_ino) in seen:
             continue
@@ -105,25 +104,19 @@ def _lm_studio_roots() -> list[Path]:
         pointer = b""
     if pointer and b"\0" not in pointer:
         homes.insert(0, files.expand(os.fsdecode(pointer)))
-    return [home / "models" for home in homes]
+    chosen = [folder for home in homes if (folder := _lm_studio_downloads(home))]
+    return [*chosen, *(home / "models" for home in homes)]
+
+
+def _lm_studio_downloads(home: Path) -> Path | None:
+    try:
+        folder = files.read_json(home / "settings.json", _MAX_SETTINGS_BYTES)["downloadsFolder"]
+    except (DeckError, KeyError, TypeError):
+        return None
+    return home / files.expand(folder) if folder and isinstance(folder, str) else None
 
 
 def _ollama_roots() -> list[Path]:
     if chosen := _from_environment("OLLAMA_MODELS"):
         return [chosen]
     return [Path.home() / ".ollama/models", Path("/usr/share/ollama/.ollama/models")]
-
-
-def read_manifest(root: Path, manifest: Path) -> Found | None:
-    """The model that an Ollama manifest names, if it names one."""
-    try:
-        layers = files.read_json(manifest, _MAX_MANIFEST_BYTES)["layers"]
-        digest = next(layer["digest"] for layer in layers if layer["mediaType"] == _OLLAMA_MODEL)
-    except (DeckError, KeyError, TypeError, StopIteration):
-        return None
-    if not isinstance(digest, str) or not re.fullmatch(r"sha256[:-][0-9a-fA-F]{1,128}", digest):
-        return None
-    namespace = manifest.parent.parent.name
-    prefix = "" if namespace == "library" else f"{namespace}/"
-    name = f"{prefix}{manifest.parent.name}:{manifest.name}"
-    return Found(root / "blobs" / digest.replace(":", "-"), "ollama", name=name)

@@ -56,12 +56,14 @@ def _terminal() -> dict[str, Any]:
     }
 
 
+_PUBLIC_REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
 def _hub() -> tuple[str, bool]:
     from tui.hub import client
-    from tui.hub.starters import starters
 
     try:
-        client.repository(starters()[0].draft.sources[-1].partition(":")[0], timeout=10)
+        client.repository(_PUBLIC_REPOSITORY, timeout=10)
     except DeckError as error:
         return str(error), False
     return "reachable", True

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tui.errors import DeckError
+from tui.errors import Cancelled, DeckError
 from tui.hub.transfer import Transfer
 from tui.library.catalog import NotOnDisk
 from tui.library.info import ModelInfo
@@ -20,14 +20,32 @@ def hub_ref(name: str) -> HubRef:
     return ref
 
 
+def _on_disk(home: Home, ref: HubRef, transfer: Transfer) -> ModelInfo | None:
+    """A file that only nearly fits the name is used if the hub has no better, or doesn't answer."""
+    try:
+        return home.catalog.fetched(ref)
+    except NotOnDisk as missing:
+        near = missing.near
+    if near is None:
+        return None
+    from tui.hub.pull import resolve
+
+    try:
+        return home.catalog.fetched(resolve(ref, transfer))
+    except NotOnDisk:
+        return None
+    except Cancelled:
+        raise
+    except DeckError:
+        return near
+
+
 def fetch(home: Home, names: Sequence[str], transfer: Transfer) -> ModelInfo:
     """The first of these hub references that is on disk, or else the first that can be had."""
     refs = [hub_ref(name) for name in names]
     for ref in refs:
-        try:
-            return home.catalog.fetched(ref)
-        except NotOnDisk:
-            continue
+        if found := _on_disk(home, ref, transfer):
+            return found
     from tui.hub.pull import pull
 
     errors: list[DeckError] = []
@@ -41,12 +59,12 @@ def fetch(home: Home, names: Sequence[str], transfer: Transfer) -> ModelInfo:
     raise DeckError(" ".join(dict.fromkeys(map(str, errors))))
 
 
-def fetch_missing_head(home: Home, model: ModelInfo, transfer: Transfer) -> None:
+def fetch_missing_head(home: Home, ref: HubRef, model: ModelInfo, transfer: Transfer) -> None:
     """For a model that another tool fetched, or whose head was published later."""
     if model.repo and model.usable and model.coupling and home.usual_draft(model) == LOOKUP:
         from tui.hub.pull import pull_head
 
-        pull_head(model.repo, Path(model.path).name, home.owned, transfer)
+        pull_head(ref, Path(model.path).name, home.owned, transfer)
 
 
 def find_model(

@@ -3,11 +3,12 @@
 import contextlib
 import functools
 import itertools
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tui import layers
-from tui.errors import DeckError
+from tui import files, layers
+from tui.errors import DeckError, os_reason
 from tui.hub.owned import Owned
 from tui.layers import Layer
 from tui.library.catalog import Catalog
@@ -42,8 +43,33 @@ class Home:
 
     @functools.cached_property
     def catalog(self) -> Catalog:
-        folders = [Path(folder) for folder in self.config.model_dirs]
-        return Catalog(self.paths.models, folders, self.paths.cache)
+        return Catalog(self.paths.models, self.model_folders, self.paths.cache)
+
+    def model_folders(self) -> list[Path]:
+        """The config's, and those that were added in the app."""
+        return [Path(name) for name in (*self.config.model_dirs, *self.state.read().model_dirs)]
+
+    def add_folder(self, name: str) -> Path:
+        folder = Path(os.path.abspath(files.expand(name)))  # noqa: PTH100 (links stay as named)
+        try:
+            os.scandir(folder).close()
+        except (OSError, ValueError) as error:
+            reason = os_reason(error) if isinstance(error, OSError) else "the name is not valid"
+            raise DeckError(f"Can't search {folder}: {reason}.") from None
+        if folder not in self.model_folders():
+            with self.state.change() as state:
+                state.model_dirs.append(str(folder))
+        return folder
+
+    def forget_folder(self, folder: Path) -> None:
+        if str(folder) not in self.state.read().model_dirs:
+            raise DeckError(f"{folder} is named by model_dirs in {self.paths.config}.")
+        with self.state.change() as state:
+            state.model_dirs = [name for name in state.model_dirs if name != str(folder)]
+
+    def settings(self, model: ModelInfo | None, layer: Layer) -> Config:
+        """What is in force for a model, with `layer` over the config."""
+        return layers.build(model.default_layer if model else {}, self.config_layer, layer)
 
     def starting_point(self, flags: Layer, profile: str | None) -> tuple[str | None, Layer, Layer]:
         """A profile's name, its content, and the settings to lay the flags over.
@@ -67,7 +93,7 @@ class Home:
                 saved = self.profiles.load(state.profile)
         overrides = "draft" in saved or "draft" in self.config_layer
         draft = state.drafts.get(state.target) if overrides else state.last_draft(state.target)
-        last = {"target": state.target, **({"draft": draft} if draft else {})}
+        last = {"target": state.target_name or state.target, **({"draft": draft} if draft else {})}
         return state.profile if saved else None, saved, saved | last
 
     def usual_draft(self, target: ModelInfo) -> "Draft":

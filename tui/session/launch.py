@@ -20,6 +20,7 @@ class Launch:
     home: Home
     interactive: bool = True  # if not, nothing is recovered, and no choice is remembered
     layer: Layer = field(default_factory=dict)  # the profile or the last pairing, and the flags
+    flags: Layer = field(default_factory=dict)
     profile: str | None = None
     saved: Layer = field(default_factory=dict)  # that profile, as it is stored
     edits: dict[str, Any] = field(default_factory=dict)  # unsaved, from the run that is continued
@@ -40,7 +41,7 @@ def for_app(
     home: Home, flags: Layer, profile: str | None, resume: bool = False, chat_id: int | None = None
 ) -> Launch:
     home.config  # noqa: B018 (a broken config is an error now, not on the screen)
-    launch = Launch(home, chosen=profile is not None or "target" in flags)
+    launch = Launch(home, flags=flags, chosen=profile is not None or "target" in flags)
     start: Layer = {}
     try:
         launch.profile, launch.saved, start = home.starting_point(flags, profile)

@@ -182,6 +182,16 @@ class Library:
             transfer.cancel.set()
         return bool(transfers)
 
+    async def add_folder(self, name: str) -> int:
+        """Gives the number of models in it."""
+        folder = await background(lambda: self._home.add_folder(name))
+        await asyncio.wait([self.rescan()])
+        return sum(Path(model.path).is_relative_to(folder) for model in self.listing.models)
+
+    async def forget_folder(self, folder: Path) -> None:
+        await background(lambda: self._home.forget_folder(folder))
+        self.rescan()
+
     async def delete(self, model: ModelInfo) -> None:
         await background(lambda: self._home.owned.delete(model.path))
         self.rescan()

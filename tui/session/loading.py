@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from tui import layers
 from tui.errors import Cancelled, DeckError
-from tui.hub.starters import Starter
+from tui.hub.starters import Source, Starter
 from tui.layers import Layer
 from tui.library.info import ModelInfo
 from tui.monitor.memory import read_memory
@@ -121,11 +121,10 @@ class Loading:
 
     async def _found(self, saved: Layer, usual: Draft) -> dict[str, str]:
         named = layers.build(self._home.config_layer, saved)
-        names = {"target": named.target or "", "draft": named.draft or usual.setting}
-        found = {
-            key: await self._library.on_disk(name, key == "draft") for key, name in names.items()
-        }
-        return {key: model.setting for key, model in found.items() if model}
+        target = await self._library.on_disk(named.target or "", as_draft=False)
+        draft = await self._library.on_disk(named.draft or usual.setting)
+        found = {"target": target.model.setting} if target and target.model else {}
+        return found | ({"draft": draft.setting} if draft else {})
 
     async def _optional(self, finding: Coroutine[Any, Any, Draft]) -> Draft | None:
         try:
@@ -159,13 +158,14 @@ class Loading:
         await self._load(model, draft, self._layer_at_request, self._preferences.profile)
 
     def start_with(self, pair: Starter) -> asyncio.Task[None]:
-        async def fetch_draft() -> Draft:
-            return DraftModel(await self._library.fetch(pair.draft.sources))
+        async def fetch_draft(source: Source) -> Draft:
+            return DraftModel(await self._library.fetch(source.sources))
 
         async def fetch_and_load() -> None:
             target = await self._library.fetch(pair.target.sources)
-            draft = await self._optional(fetch_draft())
-            await self._load(target, draft or LOOKUP, self._layer_at_request, None)
+            draft = await self._optional(fetch_draft(pair.draft)) if pair.draft else None
+            draft = draft or await self._library.usual_draft(target)
+            await self._load(target, draft, self._layer_at_request, None)
 
         return self._prepare(fetch_and_load)
 
@@ -238,7 +238,7 @@ class Loading:
 
     async def _smaller_context(self, model: ModelInfo, draft: Draft, layer: Layer) -> int | None:
         """If memory is short the front end is asked. Gives the context that it settles for."""
-        runner, load = self._runner, layers.build(self._home.config_layer, layer).load
+        runner, load = self._runner, self._home.settings(model, layer).load
         if runner.pairing.target is None:  # a worker answers one client at a time
             await self._work.result(runner.submit(lambda engine, _: engine.survey(load.rpc)))
         elif load.rpc != runner.pairing.load.rpc:

@@ -23,7 +23,7 @@ Undo = Callable[[], None]
 class Profile:
     name: str
     saved: Layer  # as it was read
-    # The paths that its target and draft stand for. While those are in use, it keeps its names.
+    # What its target and draft stand for. While those are in use, it keeps its names.
     found: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -33,6 +33,7 @@ class Preferences:
         self._home = home
         self._remembers = launch.interactive
         self.layer = launch.layer  # the settings that a profile would hold
+        self._flags = layers.flatten(launch.flags)
         self.profile = Profile(launch.profile, launch.saved) if launch.profile else None
         self._edits = dict(launch.edits)  # made in the app and not saved, by dotted key
         self._target: ModelInfo | None = None
@@ -46,7 +47,7 @@ class Preferences:
         self.asked = self._describe()
 
     def _describe(self) -> Asked:
-        settings = layers.build(self._home.config_layer, self.layer)
+        settings = self._home.settings(self._target, self.layer)
         if self._chat_system is not None:
             settings = replace(settings, system=self._chat_system)
         unsaved = layers.changes(self.profile.saved, self.layer) if self.profile else self._edits
@@ -55,9 +56,27 @@ class Preferences:
             self._target,
             self._draft,
             self.profile.name if self.profile else None,
-            frozenset(layers.flatten(self.layer)),
+            self._sources(),
             tuple(unsaved),
         )
+
+    def _sources(self) -> dict[str, str]:
+        model = self._target.default_layer if self._target else {}
+        sources = dict.fromkeys(layers.flatten(model), "model")
+        sources |= dict.fromkeys(layers.flatten(self._home.config_layer), "config")
+        saved = layers.flatten(self.profile.saved if self.profile else {})
+        for key, value in layers.flatten(self.layer).items():
+            if saved.get(key) == value:
+                sources[key] = "profile"
+            elif key in ("target", "draft"):
+                sources[key] = "in use"
+            elif key not in self._edits and self._flags.get(key) == value:
+                sources[key] = "flag"
+            else:
+                sources[key] = "set here"
+        if self._chat_system is not None:
+            sources["system"] = "this chat"
+        return sources
 
     def _changed(self) -> None:
         self.asked = self._describe()
@@ -105,7 +124,7 @@ class Preferences:
         if kept != self._edits:
             self._edits = kept
             self.remember_edits()
-        self._name("target", target.path)
+        self._name("target", target.setting)
         self._draft = LOOKUP
         if draft:
             self.choose_draft(draft)
@@ -159,6 +178,7 @@ class Preferences:
         asked = self.asked
         if asked.target:
             state.target, state.profile = asked.target.path, asked.profile
+            state.target_name = asked.target.name if asked.target.source == "ollama" else None
             draft = asked.settings.draft or LOOKUP.setting
             state.set_draft(state.target, draft, over_a_head=state.target in self._with_heads)
 

@@ -29,7 +29,7 @@ class Asked:
     target: ModelInfo | None = None
     draft: Draft = LOOKUP
     profile: str | None = None
-    own: frozenset[str] = frozenset()  # the settings that are set over the config's, by dotted key
+    sources: Mapping[str, str] = field(default_factory=dict)  # of what is set, by dotted key
     unsaved: tuple[str, ...] = ()
 
 

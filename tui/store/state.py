@@ -22,6 +22,7 @@ _MAX_BYTES = 64 << 20
 class State(msgspec.Struct, kw_only=True):
     version: int = _VERSION
     target: str | None = None
+    target_name: str | None = None  # where several names share that file, as Ollama's do
     profile: str | None = None  # in use with that target
     default_profile: str | None = None
     theme: str | None = None
@@ -33,6 +34,7 @@ class State(msgspec.Struct, kw_only=True):
     races: dict[str, dict[str, dict[str, float]]] = {}
     suspects: list[str] = []  # targets that were loading or running when the process died
     heads_declined: list[str] = []  # targets for which lookup was chosen over a head
+    model_dirs: list[str] = []  # added in the app
 
     def set_draft(self, target: str, name: str, over_a_head: bool) -> None:
         self.drafts[target] = name

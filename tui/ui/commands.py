@@ -72,7 +72,8 @@ GROUPS = {
     "Library": (
         Command("model", "Load a model", argument="[NAME]"),
         Command("pull", "Search the hub, or fetch a name or a link", "h", "[WORDS]", "library"),
-        Command("starters", "Choose a starter pair", "p", scope="library"),
+        Command("starters", "Choose a starter model", "p", scope="library"),
+        Command("folder", "Add a folder of models, or forget one", "a", "[FOLDER]", "library"),
         Command("filter", "Filter the library", "slash", "[WORDS]", "library"),
         Command("sort", "Sort by name, size, family or date", "s", scope="library"),
         Command("rescan", "Look for models again", "r", scope="library"),

@@ -1,16 +1,47 @@
 """Looking through the library."""
 
+from pathlib import Path
+
 from tui import text
 from tui.errors import DeckError
 from tui.library.info import ModelInfo
+from tui.session.work import background
 from tui.ui.actions.base import Actions
 from tui.ui.screens.dialog import Page, Prompt, Question
 from tui.ui.screens.pages import model_page
+from tui.ui.screens.picker import Choice, Picker
 
 
 class Browsing(Actions):
     def do_rescan(self, _: str) -> None:
         self.session.library.rescan()
+
+    async def do_folder(self, name: str) -> None:
+        choices = await background(self._folders)
+        if not name and len(choices) > 1:
+            keys = {"ctrl+d": "forget"}
+            picked = await self.host.ask(Picker("Folders of models", choices, "add", keys))
+            if picked is None:
+                return
+            if picked[0] in keys and picked[1]:
+                await self.session.library.forget_folder(Path(picked[1]))
+                self.host.tell(f"{picked[1]} is no longer searched. Its files are untouched.")
+                return
+        asked = Prompt("Add a folder", "It is searched for GGUF files, subfolders included.", "")
+        if name := (name or await self.host.ask(asked) or "").strip():
+            self.main.go_to("library")
+            count = await self.session.library.add_folder(name)
+            self.host.tell(f"Added {name}, with {text.counted(count, 'model')}.")
+
+    def _folders(self) -> list[Choice]:
+        home = self.session.home
+        return [
+            Choice("", "Add a folder…"),
+            *(
+                Choice(name, name, "from the config" if name in home.config.model_dirs else "")
+                for name in map(str, home.model_folders())
+            ),
+        ]
 
     async def do_filter(self, words: str) -> None:
         library = self.main.library

@@ -15,6 +15,9 @@ _ANSWERS: dict[str | None, Answer] = {"s": "smaller", "y": "anyway", None: "canc
 
 class Choosing(Actions):
     def load(self, model: ModelInfo) -> None:
+        if model.instead:
+            self.host.perform("pull", model.instead)
+            return
         if model != self.session.snapshot.target:
             self.session.loading.choose(model)
         self.main.go_to("chat")

@@ -83,8 +83,9 @@ class Configuring(Actions):
     def _choice(self, field: Field) -> Choice:
         asked, key = self.session.snapshot.asked, field.key
         label = f"{key} (unsaved)" if key in asked.unsaved else key
-        role = "accent" if key in asked.own else "muted"
-        return Choice(key, label, self._value(key) or "unset", _help(field), role)
+        source = asked.sources.get(key, "default")
+        role = "muted" if source == "default" else "accent"
+        return Choice(key, label, self._value(key) or "unset", _help(field), role, source)
 
     async def do_set(self, argument: str) -> None:
         if argument:

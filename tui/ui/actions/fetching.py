@@ -28,7 +28,7 @@ class Fetching(Actions):
             self.main.go_to("chat")
             self.session.loading.start_with(answer)
         elif answer:
-            await self.do_pull("")
+            self.host.perform(answer)
 
     async def do_pull(self, words: str) -> None:
         ref = parse_ref(words)
@@ -40,7 +40,7 @@ class Fetching(Actions):
             if picked is None:
                 return
             ref = picked[1]
-        if not (ref.quantization or ref.file):
+        if not (ref.tag or ref.file):
             ref = await self._choose_build(ref)
         if ref:
             model = await self.session.library.fetch([str(ref)])
@@ -48,10 +48,9 @@ class Fetching(Actions):
 
     async def _choose_build(self, ref: HubRef) -> HubRef | None:
         def ask(transfer: Transfer) -> "list[Offer]":
-            transfer.step("Asking the hub", 0, 0)
             from tui.hub.pull import offers
 
-            found = offers(ref.repo)
+            found = offers(ref, transfer)
             transfer.step("Asking the hub", 0, 0)  # it may have been cancelled meanwhile
             return found
 

@@ -78,7 +78,7 @@ class LibraryPane(Pane):
         shown.sort(key=lambda model: not model.usable)
         self._following = self._following and self.rows.current == self._placed
         wanted = self.now.target if self._following else self.rows.current
-        places = (i for i, model in enumerate(shown) if wanted and model.path == wanted.path)
+        places = (i for i, model in enumerate(shown) if wanted and model.setting == wanted.setting)
         self.rows.show(shown, next(places, 0 if self._following else None), self._empty())
         self._placed = self.rows.current
         notes = {
@@ -108,7 +108,8 @@ class LibraryPane(Pane):
             return "Looking for models…"
         if self.words:
             return "Nothing matches."
-        return f"No models yet.\n{hint('starters')}  starter pairs\n{hint('pull')}  search the hub"
+        ways = {"starters": "starter models", "pull": "search the hub", "folder": "add a folder"}
+        return "\n".join(["No models yet.", *(f"{hint(way)}  {ways[way]}" for way in ways)])
 
     def _row(self, model: ModelInfo, width: int) -> Text:
         palette, target = self.palette, self.now.target
@@ -121,7 +122,7 @@ class LibraryPane(Pane):
             left = Text.assemble(("✗ ", palette["error"]), (name, palette["muted"]))
             return spread(left, Text(kind, palette["muted"]), width)
         plan, mark = self.plan(model), Text("  ")
-        if target and target.path == model.path:
+        if target and target.setting == model.setting:
             mark = Text("● ", palette["accent"])
         elif plan and not plan.fits:
             mark = Text("! ", palette["warning"])
@@ -139,7 +140,8 @@ class LibraryPane(Pane):
             return []
         if not model.usable:
             role = "muted" if model.is_head else "error"
-            return [Text(text.one_line(f"It {model.problem}."), palette[role])]
+            offer = " Enter looks for its GGUF." if model.instead else ""
+            return [Text(text.one_line(f"It {model.problem}.{offer}"), palette[role])]
         facts = (model.family, text.parameters(model.parameters), f"{context_label(model)} context")
         lines = [Text(text.one_line(" · ".join(facts)), palette["muted"])]
         kind = f"{model.kind}, with a head" if model.has_head else model.kind

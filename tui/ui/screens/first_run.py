@@ -1,4 +1,4 @@
-"""The starter pairs."""
+"""The starter models."""
 
 from rich.text import Text
 from textual.binding import Binding
@@ -11,24 +11,24 @@ from tui.ui.widgets.note import Note
 from tui.ui.widgets.rows import Rows
 
 _WELCOME = (
-    "A small draft model guesses ahead and a large one checks the guesses in one pass. "
-    "You get the large model's own reply, sooner. Choose a pair to begin."
+    "A small drafter guesses ahead and the large model checks the guesses in one pass. "
+    "You get the large model's own reply, sooner. Choose a model to begin."
 )
 _FITS = {"good": ("runs well", "success"), "slow": ("slow here", "warning")}
 _FITS["too large"] = ("too large", "error")
 
 
 class FirstRun(Dialog[Starter | str]):
-    """Gives a pair, or "hub" to look for something else."""
+    """Gives a pair, or the name of a command that looks for something else."""
 
-    BINDINGS = [Binding("h", "answer('hub')")]
+    BINDINGS = [Binding("h", "answer('pull')"), Binding("a", "answer('folder')")]
 
     def __init__(self, ram: int, vram: int, threads: int) -> None:
         self._machine = (ram, vram, threads)
         self._rows = Rows(self._row)
         self._rows.styles.height = len(starters())
         self._detail = Note(self._describe, "detail", fit=False)
-        hints = "Enter fetch and chat · h search the hub · Esc skip"
+        hints = "Enter fetch · h search the hub · a add a folder · Esc skip"
         intro = Note(lambda width: [Text(_WELCOME), Text()])
         super().__init__("Welcome to draftdeck", hints, intro, self._rows, self._detail)
 

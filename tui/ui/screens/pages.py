@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
-from tui import text
+from tui import layers, text
 from tui.library.info import ModelInfo
 from tui.library.placement import Plan
 from tui.stats import Stats
@@ -55,6 +55,10 @@ def model_page(model: ModelInfo, plan: Plan | None, width: int, palette: Palette
         "tokenizer": f"{vocabulary.scheme}, {vocabulary.size:,} tokens" if vocabulary.size else "",
         "source": ", ".join(filter(None, (model.source, model.repo))),
         "path": model.path,
+        "defaults": ", ".join(
+            f"{default.key.rpartition('.')[2]} {layers.spell(default.value)[:60]}"
+            for default in model.defaults
+        ),
     }
     if plan:
         needs = f"{text.size(plan.ram_needed)} of {text.size(plan.ram_free)} free"

@@ -25,10 +25,12 @@ class Choice:
     note: str = ""  # at the row's right edge
     detail: str = ""  # under the list, while it is highlighted
     role: str = "muted"  # the note's colour
+    aside: str = ""  # a column after the note
 
 
 _MOVES = {"up": "cursor_up", "down": "cursor_down", "pageup": "page_up", "pagedown": "page_down"}
 _SEARCH_SECONDS = 2
+_ASIDE_WIDTH = 9
 _PICKS = ("enter", "ctrl+d", "ctrl+e", "ctrl+f", "ctrl+r")
 
 Search = Callable[[str], Awaitable[Sequence[Choice]]]
@@ -67,7 +69,9 @@ class Picker(Dialog[tuple[str, Any]]):
 
     def _row(self, choice: Choice, width: int) -> Text:
         note = Text(one_line(choice.note), self.palette[choice.role])
-        note.truncate(width // 2, overflow="ellipsis")
+        aside = f"  {choice.aside:{_ASIDE_WIDTH}}" if choice.aside else ""
+        note.truncate(width // 2 - len(aside) // 2, overflow="ellipsis")
+        note.append(aside, self.palette["muted"])
         return spread(Text(one_line(choice.label)), note, width)
 
     def _describe(self, width: int) -> list[Text]:
@@ -93,7 +97,9 @@ class Picker(Dialog[tuple[str, Any]]):
             return
         wanted = words.casefold().split()
         found = [
-            c for c in self._choices if all(w in f"{c.label} {c.note}".casefold() for w in wanted)
+            c
+            for c in self._choices
+            if all(w in f"{c.label} {c.note} {c.aside}".casefold() for w in wanted)
         ]
         self._show(sorted(found, key=lambda c: words.casefold() not in ("", c.value)))
 

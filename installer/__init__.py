@@ -1,0 +1,1 @@
+"""Putting llama-cpp-python into the checkout's environment. It uses the standard library only."""

@@ -1,0 +1,35 @@
+# Shortens llama.cpp's build. CMake reads this just after llama.cpp's project().
+# ggml, which does the arithmetic, is compiled as its makers have it.
+
+# That library is for llama.cpp's own programs. The bindings force it on, and this hides theirs.
+set(LLAMA_BUILD_COMMON OFF)
+
+# Compiles the sources that match the patterns as one, so that their headers are parsed once.
+function(draftdeck_join name level)
+    list(TRANSFORM ARGN PREPEND "${PROJECT_SOURCE_DIR}/src/")
+    file(GLOB sources ${ARGN})
+    set_source_files_properties(${sources} TARGET_DIRECTORY llama PROPERTIES HEADER_FILE_ONLY ON)
+    list(TRANSFORM sources REPLACE "^.+$" "#include \"\\0\"\n")
+    set(joined "${PROJECT_BINARY_DIR}/joined/${name}.cpp")
+    file(WRITE "${joined}" ${sources})
+    target_sources(llama PRIVATE "${joined}")
+    set_source_files_properties("${joined}" TARGET_DIRECTORY llama
+        PROPERTIES COMPILE_OPTIONS ${level})
+endfunction()
+
+function(draftdeck_shorten)
+    # What runs on every pass, and the tokenizer.
+    draftdeck_join(passes -O2 llama-batch.cpp llama-context.cpp llama-graph.cpp llama-memory*.cpp
+        llama-kv-cache.cpp llama-kv-cache-iswa.cpp llama-kv-cache-?sa*.cpp)
+    draftdeck_join(text -O2 llama-vocab.cpp unicode.cpp)
+    # What runs as a model loads.
+    draftdeck_join(loading -O1 llama.cpp llama-arch.cpp llama-model.cpp llama-model-loader.cpp)
+    # Tables, and what draftdeck doesn't call or calls once.
+    draftdeck_join(rare -O0 unicode-data.cpp llama-adapter.cpp llama-chat.cpp llama-grammar.cpp
+        llama-model-saver.cpp llama-quant.cpp llama-sampler.cpp)
+    # The rest is mostly each architecture's graph, which is built when a pass changes shape.
+    target_compile_options(llama PRIVATE -O1)
+    set_target_properties(llama PROPERTIES UNITY_BUILD_BATCH_SIZE 48)
+endfunction()
+
+cmake_language(DEFER CALL draftdeck_shorten)

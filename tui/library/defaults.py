@@ -1,0 +1,60 @@
+"""The settings that a model comes with. They lie under the config, the profile and the flags."""
+
+import contextlib
+from collections.abc import Mapping
+
+from tui import layers
+from tui.errors import DeckError
+from tui.library.info import Default
+from tui.settings import MAX_LOOKBACK
+
+_IN_GGUF = {
+    "general.sampling.temp": "sampling.temperature",
+    "general.sampling.top_k": "sampling.top_k",
+    "general.sampling.top_p": "sampling.top_p",
+    "general.sampling.min_p": "sampling.min_p",
+    "general.sampling.penalty_repeat": "sampling.repeat_penalty",
+    "general.sampling.penalty_last_n": "sampling.repeat_last_n",
+}
+_NAMED_AS_OURS = (
+    *("temperature", "top_k", "top_p", "min_p", "seed", "stop"),
+    *("repeat_penalty", "repeat_last_n", "presence_penalty", "frequency_penalty"),
+)
+_IN_OLLAMA = {
+    **{name: f"sampling.{name}" for name in _NAMED_AS_OURS},
+    "num_predict": "sampling.max_tokens",
+    "num_ctx": "load.ctx_size",
+    "system": "system",
+}
+# What a negative number means to llama.cpp and Ollama, as our settings say it.
+_IF_NEGATIVE = {
+    "sampling.top_k": 0,
+    "sampling.repeat_last_n": MAX_LOOKBACK,
+    "sampling.max_tokens": -1,
+}
+
+
+def of_gguf(metadata: Mapping[str, object]) -> tuple[Default, ...]:
+    return _translated(metadata, _IN_GGUF)
+
+
+def of_ollama(parameters: Mapping[str, object]) -> tuple[Default, ...]:
+    return _translated(parameters, _IN_OLLAMA)
+
+
+def _translated(given: Mapping[str, object], keys: Mapping[str, str]) -> tuple[Default, ...]:
+    """A value that the setting can't take is left out, and the model still runs."""
+    found = []
+    for name, key in keys.items():
+        value = given.get(name)
+        if isinstance(value, list):
+            value = tuple(value)
+        elif isinstance(value, float):
+            value = float(f"{value:.6g}")  # in single precision, 0.6 is 0.60000002
+        elif isinstance(value, int) and value < 0:
+            value = _IF_NEGATIVE.get(key, value)
+        if isinstance(value, int | float | str | tuple):
+            with contextlib.suppress(DeckError):
+                layers.check_value(key, value, key)
+                found.append(Default(key, value))
+    return tuple(found)
