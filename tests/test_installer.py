@@ -22,8 +22,9 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the made-up whe
 def write_wheel(folder, name, version, files):
     folder.mkdir(parents=True, exist_ok=True)
     stem = f"{name.replace('-', '_')}-{version}"
+    readme = files.pop("", "")
     described = {
-        "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n\n{files.pop('', '')}",
+        "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n\n{readme}",
         "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-any\n",
         "RECORD": "",
     }

@@ -58,9 +58,9 @@ def test_best_first_and_a_measurement_overrides_the_advice(model):
 @pytest.mark.parametrize(
     ("ram", "vram", "threads", "name"),
     [
-        (4, 0, 2, "SmolLM2"),
-        (8, 0, 8, "Qwen 3.5 9B"),
-        (6, 8, 8, "Qwen 3.5 9B"),
+        (24, 0, 2, "SmolLM2"),
+        (7, 0, 8, "Qwen 3.5 9B"),
+        (4, 8, 8, "Qwen 3.5 9B"),
         (12, 8, 8, "Gemma 4 26B"),
         (32, 8, 8, "Qwen 3.6 35B"),  # its experts stay in RAM
         (32, 24, 8, "Qwen 3.8 27B"),

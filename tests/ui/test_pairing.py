@@ -137,7 +137,7 @@ async def test_the_library_filters_sorts_rescans_and_explains(home, models, star
 
 
 async def test_the_first_run_fetches_a_pair_with_one_key(hub, start, monkeypatch):
-    smallest = min(starters(), key=lambda pair: pair.memory)
+    smallest = min(starters(), key=lambda pair: pair.download)
     monkeypatch.setattr("tui.ui.screens.first_run.best_fit", lambda *_: smallest)
     for source in (smallest.target, smallest.draft):
         hub.repos[source.sources[-1].split(":")[0]] = checkpoint.repository()
@@ -235,8 +235,9 @@ async def test_enter_on_a_blob_that_only_ollama_can_load_looks_for_its_gguf(hub,
     ollama.create("rook:latest", tiny.write(tmp_path / "m.gguf", family="gptoss"))
     hub.repos["org/rook-GGUF"] = {}
     async with start() as user:
+        await user.press("escape")
         await user.until("rook:latest +can't load")
-        await user.press("escape", "f2", "enter")
+        await user.press("f2", "enter")
         await user.until("org/rook-GGUF +7 downloads")
 
 

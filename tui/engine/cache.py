@@ -100,7 +100,8 @@ class Cache:
         shared = shared_prefix(self.tokens, prompt)
         again = shared == len(prompt) and prompt == self._prompt and self.model.rewindable
         self.rewind(shared if again else min(shared, len(prompt) - 1))
-        yield len(self.tokens)
+        begun = len(self.tokens)
+        yield begun
         while (start := len(self.tokens)) < len(prompt):
             self._prompt = []
             end = min(start + self.model.batch, len(prompt))
@@ -110,6 +111,12 @@ class Cache:
             if end == len(prompt):
                 self.next_logits, self._prompt = logits[0].copy(), list(prompt)
             elif self._needs_checkpoints:
-                self._checkpoints = self._checkpoints[1 - _CHECKPOINTS :]
-                self._checkpoints.append((end, self.model.snapshot()))
+                self._add_checkpoint(begun)
             yield end
+
+    def _add_checkpoint(self, begun: int) -> None:
+        """The oldest makes room, but not the one that an edit of the new message would need."""
+        if len(self._checkpoints) == _CHECKPOINTS:
+            earlier = sum(length <= begun for length, _ in self._checkpoints)
+            del self._checkpoints[1 if earlier == 1 else 0]
+        self._checkpoints.append((len(self.tokens), self.model.snapshot()))

@@ -41,7 +41,8 @@ class Contents:
         """The quantizations of one thing need only one look. The largest of each comes first."""
         groups: dict[object, list[str]] = defaultdict(list)
         for first in sorted(self.files, key=self._size, reverse=True):
-            name = (*name_words(first), bool(quantization_of(first)))
+            words = ("-".join(name_words(part)) for part in first.split("/"))
+            name = (*filter(None, words), bool(quantization_of(first)))
             apart = name in groups and self._size(groups[name][0]) > _WIDEST_SPREAD * self._size(
                 first
             )

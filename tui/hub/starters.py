@@ -67,7 +67,7 @@ def best_fit(ram: int, vram: int, threads: int) -> Starter:
     good = [pair for pair in starters() if pair.fit(ram, vram, threads) == "good"]
     current = [pair for pair in good if pair.recommended]
     on_gpu = [p for p in current if p.memory - p.expert_gigabytes * 1e9 <= vram - MARGIN]
-    smallest = min(starters(), key=lambda pair: pair.memory)
+    smallest = min(starters(), key=lambda pair: pair.download)
     return (on_gpu or current or [smallest])[-1]
 
 
