@@ -28,7 +28,7 @@ clean:
 
 # PREBUILT is 1 or a kind of wheel, or 0 to compile: see docs/gpus.md. A new choice replaces the last.
 ifneq ($(PREBUILT),)
-ifneq ($(PREBUILT),$(shell cat .venv/.llama 2>/dev/null))
+ifeq ($(filter $(PREBUILT),$(or $(shell cat .venv/.llama 2>/dev/null),0)),)
 .PHONY: .venv/.llama
 endif
 endif
@@ -36,9 +36,7 @@ endif
 .venv/.llama:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "draftdeck needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	@rm -f $@
 	@CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(BIN)/python -m installer $(PREBUILT)
-	@echo '$(PREBUILT)' > $@
 
 # Installing the package compiles its kernels.
 .venv/.app: pyproject.toml .venv/.llama $(KERNELS) tui/native/kernels/build.py

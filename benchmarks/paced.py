@@ -55,5 +55,5 @@ def _played(pace: float, stopping: Any) -> Iterator[Round]:
 
 if __name__ == "__main__":
     pace = float(sys.argv.pop(1))
-    Decoder.generate = lambda self, prompt, sampling, seed, stopping: _played(pace, stopping)
+    Decoder.generate = lambda self, prompt, sampling, seed, stopping, _: _played(pace, stopping)
     cli.main()

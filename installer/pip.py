@@ -2,11 +2,14 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 PACKAGE = "llama-cpp-python"
 INSTALL = (sys.executable, "-m", "pip", "install")
 # Its dependencies come with draftdeck's. The cache could hand back a build with other flags.
 REPLACE = ("--force-reinstall", "--no-deps", "--no-cache-dir")
+# The Makefile's record of a working install: the values of PREBUILT that it answers to.
+STAMP = Path(sys.prefix, ".llama")
 
 
 class Failure(Exception):

@@ -88,9 +88,11 @@ def install(requirement: str, kinds: list[str]) -> None:
             pip.install(*pip.REPLACE, "--only-binary", ":all:", *page, requirement)
         except Failure:
             continue
+        pip.STAMP.unlink(missing_ok=True)
         if cuda := _CUDA_KIND.fullmatch(kind):
             _add_cuda_libraries(int(cuda[1]), int(cuda[2]))
         _require_loadable(kind)
+        pip.STAMP.write_text(f"1 {kind}", "utf-8")
         print(f"The {kind} wheel is installed. {_lacks(kind)}")
         return
     raise Failure(

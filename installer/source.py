@@ -65,3 +65,4 @@ def install(requirement: str, flags: str) -> None:
             + f"\nllama.cpp could not be compiled. All of the output is in {log}."
             + "\n`make run PREBUILT=1` needs no compiler."
         )
+    pip.STAMP.write_text("0", "utf-8")

@@ -121,6 +121,12 @@ def test_a_chosen_wheel_is_never_replaced_by_compiling(machine, install, kind, w
     assert status == 1 and words in said and "Nothing was compiled" in said
 
 
+def test_a_failed_choice_leaves_a_working_install_as_it_was(machine, install, tmp_path):
+    assert (install("cpu")[0], install("cu125")[0]) == (0, 1)
+    assert (tmp_path / "venv/.llama").read_text() == "1 cpu"
+    assert install("vulkan")[0] == 1 and not (tmp_path / "venv/.llama").exists()
+
+
 def test_a_fall_back_to_the_cpu_is_announced_and_a_failed_build_names_its_log(machine, install):
     machine("11.2")
     status, said = install()

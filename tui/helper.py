@@ -3,10 +3,13 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+_CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGFPE, signal.SIGBUS, signal.SIGILL)
 
 
 class Helper:
@@ -18,6 +21,7 @@ class Helper:
         """`arguments` are Python's, and `variables` are added to its environment."""
         self._command = [sys.executable, "-P", *arguments]
         self._variables = variables or {}
+        self.crashed = False  # the last time that it gave no answer
         self._process: subprocess.Popen[str] | None = None
 
     def start(self) -> subprocess.Popen[str]:
@@ -42,9 +46,10 @@ class Helper:
                 process.stdin.write(json.dumps(request) + "\n")
                 process.stdin.flush()
                 line = process.stdout.readline()
-        if line.endswith("\n"):
+        with contextlib.suppress(ValueError):
             return json.loads(line)
         self.close()
+        self.crashed = -process.returncode in _CRASHES
         return None
 
     def close(self) -> None:

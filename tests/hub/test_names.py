@@ -39,7 +39,10 @@ def distinct(data, *names):
         ("a/b:Quality", HubRef("a/b", "Quality")),
         ("a/b:MTP/x y.GGUF", HubRef("a/b", file="MTP/x y.GGUF")),
         ("https://huggingface.co/a/b/tree/main", HubRef("a/b")),
-        ("https://huggingface.co/a/b/tree/v1.2/q4_0", HubRef("a/b", "Q4_0", None, "v1.2")),
+        (
+            "https://huggingface.co/a/b/tree/v1.2/x/q4_0",
+            HubRef("a/b", None, None, "v1.2", "x/q4_0"),
+        ),
         ("hf.co/a/b/resolve/main/x%20y%23.gguf?download=true", HubRef("a/b", file="x y#.gguf")),
         ("hf.co/a/b/blob/refs%2Fpr%2F3/x.gguf", HubRef("a/b", None, "x.gguf", "refs/pr/3")),
         ("hf.co/a/b/blob/refs/pr/3/d/x.gguf", HubRef("a/b", None, "d/x.gguf", "refs/pr/3")),
@@ -86,6 +89,24 @@ def test_a_tag_gives_its_file_whatever_is_on_disk_already(hub, data, pulled, ord
 @pytest.mark.parametrize("tag", ["Q4", "Q4_K", "ality", "UD-Q4_0", "x.gguf"])
 def test_a_tag_that_only_resembles_a_name_is_refused(tag):
     assert parse_ref(f"a/b:{tag}").choose(FILES) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "paths"),
+    [
+        ("a/b:Q4_K_M", ["big-Q4_K_M.gguf", "big-Q4_K_M-abliterated.gguf", "big-MTP-Q4_K_M.gguf"]),
+        ("hf.co/a/b/tree/main/v2/Q8_0", ["v2/Q8_0/m.gguf", "v1/Q8_0/m.gguf", "m-Q8_0.gguf"]),
+    ],
+)
+def test_the_first_of_these_is_meant(name, paths):
+    assert parse_ref(name).choose(sorted(paths)) == paths[0]
+
+
+def test_a_file_that_only_nearly_fits_is_not_used_without_a_word(hub, data, pulled, cli):
+    hub.repos["org/m"] = distinct(data, "m-UD-Q4_K_M.gguf", "m-Q4_K_M.gguf")
+    pulled("org/m:UD-Q4_K_M")
+    hub.limited = {"Retry_After": 1}
+    assert "m-UD-Q4_K_M is used" in cli("pull", "org/m:Q4_K_M").err
 
 
 @pytest.mark.parametrize("revision", [OLD, OLD[:7]])

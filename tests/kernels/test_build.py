@@ -28,6 +28,7 @@ def runtime_library(name):
     return subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip()
 
 
+@pytest.mark.timeout(1800)
 def test_the_kernels_tests_pass_under_address_sanitizer(tmp_path):
     preloaded = [runtime_library(name) for name in ("libasan.so", "libstdc++.so")]
     if not all(map(os.path.isabs, preloaded)):

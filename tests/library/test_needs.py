@@ -64,3 +64,16 @@ def test_a_file_that_cannot_load_is_listed_with_the_cause(tmp_path):
 def test_estimates_for_targets_with_heads(tmp_path, kind):
     target, _ = clockwork.write(tmp_path, kind)
     compare(describe(target), memory.Setup(4096))
+
+
+def test_a_file_that_aborts_llama_cpp_is_refused_and_harms_no_other(home, models):
+    tiny.write(home.paths.models / "a.gguf", "experts", metadata={"llama.expert_used_count": 9})
+    bad, *others = home.catalog.models()
+    assert "aborts" in bad.problem and all(model.needs.scratch for model in others)
+
+
+def test_a_dry_run_with_no_answer_is_tried_again_at_the_next_scan(home, models, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("tui.library.needs._dry_run", lambda *_: {})
+        assert all(model.usable for model in home.catalog.models())
+    assert all(model.needs.scratch for model in home.catalog.models())

@@ -97,7 +97,7 @@ def with_tensor(path, name):
 def test_a_blob_that_only_ollama_can_load_says_so_before_loading(cli, tmp_path, write):
     ollama.create("rook:4b-it", write(tmp_path / "m.gguf"))
     ollama.create("rook:4b-it-q8", tiny.write(tmp_path / "other.gguf"))
-    assert cli("models", "--json").json[0]["problem"] == ONLY_OLLAMA
+    assert cli("models", "--json").json[0]["problem"].startswith(ONLY_OLLAMA)
     refused = cli("ask", "-m", "rook:4b-it", "hi")
     assert refused.status == 1 and '"rook 4b GGUF"' in refused.err and ONLY_OLLAMA in refused.err
 
@@ -107,8 +107,17 @@ def test_other_faults_are_not_blamed_on_ollama(home, tmp_path):
     ollama.create("extra:1b", with_tensor(tmp_path / "b.gguf", "extra.weight"))
     ollama.create("tuned:1b", tiny.write(tmp_path / "c.gguf"), adapter="lora")
     causes = {"novel": "unknown architecture", "extra": "number of tensors", "tuned": "adapter"}
-    for name, words in causes.items():
-        assert words in home.catalog.find(name).problem
+    ollama.create("me/m:Q8_0", tiny.write(tmp_path / "d.gguf", family="gemma3n"), host="hf.co")
+    for name, words in (causes | {"hf.co/me/m:Q8_0": "by llama.cpp"}).items():
+        problem = home.catalog.find(name).problem
+        assert words in problem and ONLY_OLLAMA not in problem
+
+
+def test_names_with_other_defaults_are_other_models(home, tmp_path):
+    for language in ("en", "fr"):
+        ollama.create(f"pirate-{language}:latest", tiny.write(tmp_path / "m.gguf"), system=language)
+    with pytest.raises(DeckError, match="fits 2 models"):
+        home.catalog.find("pirate")
 
 
 @pytest.mark.parametrize(

@@ -252,3 +252,40 @@ def test_reasoning_settings_reach_the_variable_that_the_template_reads(
     prompt = builder.build(None, HELLO, Prompting(**wanted))
     assert prompt.text == "hello" + text
     assert warning in prompt.warning if warning else prompt.warning is None
+
+
+@pytest.mark.parametrize(
+    ("family", "reply", "shown"),
+    [
+        ("gemma", "<|channel>thought<channel|>Yes.", "Yes."),
+        ("gemma", "<|channel><channel|>Yes.\nMore.", "Yes.\nMore."),
+        ("gemma", "Yes.<|channel>thought\n<channel|>", "Yes."),
+        ("minimax", "</mm:think>Yes.", "Yes."),
+    ],
+)
+def test_empty_reasoning_leaves_no_trace(build, family, reply, shown):
+    builder = model_of(build, *FAMILIES[family])
+    assert read(builder, written(builder.vocab, reply))[0] == shown
+
+
+def test_reasoning_that_the_prompt_has_closed_is_not_implied_again(build):
+    builder = model_of(build, *FAMILIES["apriel 1.6"])
+    reader = Detokenizer(builder.vocab, builder.build(None, HELLO, Prompting(thinking=False)), ())
+    assert "".join(map(reader.push, written(builder.vocab, "Yes."))) == "Yes."
+
+
+def test_a_stop_string_does_not_match_a_marker_that_the_model_never_wrote(build):
+    builder = model_of(build, *FAMILIES["deepseek"])
+    assert read(builder, written(builder.vocab, "Hm think"), ["think"])[0] == "<think>Hm "
+
+
+def test_a_template_without_a_switch_says_so_only_if_it_reasons(build):
+    off = Prompting(thinking=False)
+    assert "budget of 0" in model_of(build, *FAMILIES["mistral"]).build(None, HELLO, off).warning
+    assert build().build(None, HELLO, off).warning is None
+
+
+def test_an_effort_turns_on_the_reasoning_that_it_depends_on(build):
+    builder = build(tiny.CHATML + "{% if thinking %}effort: {{ reasoning_effort }}{% endif %}")
+    prompt = builder.build(None, HELLO, Prompting(reasoning_effort="max"))
+    assert prompt.text.endswith("effort: max") and prompt.warning is None

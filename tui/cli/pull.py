@@ -27,7 +27,8 @@ def command(ref: str, as_json: bool) -> None:
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # half-made files are removed
     try:
         home = options.open_home()
-        model = fetch(home, [ref], Transfer(status.transfer))
+        transfer = Transfer(status.transfer, warn=lambda words: status.say(f"warning: {words}"))
+        model = fetch(home, [ref], transfer)
         try:
             fetch_missing_head(home, parsed, model, Transfer(status.transfer))
         except DeckError as error:

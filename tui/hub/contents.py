@@ -111,7 +111,8 @@ class Contents:
         first = ref.choose(self.files if ref.file else self.builds())
         if first is None and self.builds():
             known = sorted({quantization_of(name) or name for name in self.builds()})
-            raise DeckError(f"{ref.repo} has no {ref.file or ref.tag}. It has {', '.join(known)}.")
+            wanted = ref.file or ref.tag or f"model in {ref.folder}"
+            raise DeckError(f"{ref.repo} has no {wanted}. It has {', '.join(known)}.")
         return first
 
     def head_for(self, build: str) -> list[str]:

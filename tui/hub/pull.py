@@ -45,7 +45,7 @@ def offers(ref: HubRef, transfer: Transfer) -> list[Offer]:
     for first, quantization in zip(contents.builds(), quantizations, strict=True):
         size = client.total_size(repo, contents.files[first] + contents.head_for(first))
         label = quantization if quantization and quantizations.count(quantization) == 1 else first
-        found.append(Offer(replace(ref, file=first), label, size, size))
+        found.append(Offer(HubRef(ref.repo, None, first, ref.revision), label, size, size))
     if not found:
         source = _inspect(repo, Transfer())
         fetched = client.total_size(repo, source.weights)
@@ -63,7 +63,7 @@ def _repository(ref: HubRef, transfer: Transfer) -> client.Repository:
 def resolve(ref: HubRef, transfer: Transfer) -> HubRef:
     """With the very file that is meant, if the repository has GGUFs."""
     first = Contents(_repository(ref, transfer), transfer).choose(ref)
-    return replace(ref, tag=None, file=first) if first else ref
+    return HubRef(ref.repo, None, first, ref.revision) if first else ref
 
 
 def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, transfer: Transfer) -> Path:

@@ -13,6 +13,7 @@ class Transfer:
     report: Callable[[str, int, int], None] = lambda stage, done, total: None
     cancel: threading.Event = field(default_factory=threading.Event)
     fetched: list[Path] = field(default_factory=list)  # files that weren't in the cache before
+    warn: Callable[[str], None] = lambda warning: None
 
     def step(self, stage: str, done: int, total: int) -> None:
         if self.cancel.is_set():

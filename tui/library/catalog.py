@@ -60,7 +60,8 @@ class Catalog:
                 continue
             seen.add(entry)
             info = current.get(identity) or known.get(identity) or describe(found.path)
-            if info.kind != "damaged":  # its problem may pass without the file changing
+            # A fault in reading it or in asking llama.cpp may pass without the file changing.
+            if info.kind != "damaged" and (info.needs.scratch or not info.usable):
                 current[identity] = replace(info, name="", path="")
             yield _placed(info, found)
         if current.keys() != known.keys():
@@ -80,9 +81,10 @@ class Catalog:
         named = [info for info in models if info.name.lower() == wanted]
         tagged = [info for info in models if ollama.is_named(info, name)]
         matches = _fit(named, as_draft) or _fit(tagged, as_draft)
-        if not matches and ref and (not tagged or "/" in name.partition("/")[2]):
-            return self.fetched(ref, as_draft)  # for a link, also in place of Ollama's copy
-        matches = matches or named or tagged
+        matches = matches or named
+        if not matches and ref and not tagged:
+            return self.fetched(ref, as_draft)
+        matches = matches or tagged
         if not matches and files.exists(path):
             raise DeckError(f"{name} is a folder. Name a GGUF file in it.")
         if not matches and ("/" in name or name.lower().endswith(".gguf")):
@@ -173,10 +175,9 @@ def _fit(models: list[ModelInfo], as_draft: bool) -> list[ModelInfo]:
 
 
 def _only(name: str, matches: list[ModelInfo]) -> ModelInfo:
-    """Copies of a model count as one, and so do Ollama's names for one file."""
-    plainest = sorted(matches, key=lambda info: len(info.defaults))
-    files_matched = {info.key: info for info in reversed(plainest)}.values()
-    if len({(info.name, info.size_bytes) for info in files_matched}) > 1:
+    """Copies of a model count as one, and so do Ollama's names for one file and one set of defaults."""
+    distinct = {(info.key, info.defaults): info for info in matches}.values()
+    if len({(info.name, info.size_bytes) for info in distinct}) > 1:
         choices = ", ".join(info.setting for info in matches[:5])
         raise DeckError(f"{name} fits {len(matches)} models. Name one of them: {choices}")
-    return plainest[0]
+    return matches[0]

@@ -25,6 +25,7 @@ _helper = Helper(
         # It needs no GPU, and merely opening one takes some of its memory.
         **dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), "-1"),
         "GGML_VK_VISIBLE_DEVICES": "",
+        "GGML_NO_BACKTRACE": "1",  # or an abort starts a debugger
     },
 )
 _asking = threading.Lock()
@@ -62,6 +63,8 @@ def _dry_run(model: ModelInfo, trials: list[_Trial], as_head: bool) -> dict[str,
         }
         with _asking:
             answer = _helper.ask(request)  # it also ends when it has been idle
+            if answer is None and _helper.crashed:
+                answer = {"refusal": "it aborts on this file's metadata"}
         if answer is not None and "refusal" not in answer:
             break
     if answer and "refusal" in answer:

@@ -96,8 +96,12 @@ def under_tag(model: ModelInfo, tag: Tag) -> ModelInfo:
     model = replace(model, name=text.wellformed(tag.name), defaults=tuple(given.values()))
     if tag.has_adapter and model.usable:
         return replace(model, problem="needs an adapter (LoRA), which draftdeck can't apply")
-    if model.problem == ONLY_OLLAMA or (model.is_refused and model.family in _PATCHED):
-        return replace(model, problem=ONLY_OLLAMA, instead=_instead(model))
+    if model.problem == ONLY_OLLAMA:
+        return replace(model, instead=_instead(model))
+    is_ollamas_own = tag.name.count("/") < 2  # what it took from another registry is as published
+    if model.is_refused and model.family in _PATCHED and is_ollamas_own:
+        problem = f"{ONLY_OLLAMA}. It {model.problem}"
+        return replace(model, problem=problem, instead=_instead(model))
     return model
 
 

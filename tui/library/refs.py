@@ -30,17 +30,24 @@ class HubRef:
     tag: str | None = None  # a quantization, or another word of a file's name
     file: str | None = None
     revision: str = MAIN
+    folder: str = ""  # that it is chosen from
 
     def __str__(self) -> str:
         revision = quote(self.revision, safe="")
         if self.file:
             return f"huggingface.co/{self.repo}/blob/{revision}/{quote(self.file)}"
         name = f"{self.repo}:{self.tag}" if self.tag else self.repo
-        return name if self.revision == MAIN else f"huggingface.co/{name}/tree/{revision}"
+        if self.revision == MAIN and not self.folder:
+            return name
+        return f"huggingface.co/{name}/tree/{revision}/{quote(self.folder)}".rstrip("/")
+
+    def _plainest_first(self, paths: Iterable[str]) -> list[str]:
+        inside = (path for path in paths if not self.folder or path.startswith(f"{self.folder}/"))
+        return sorted(inside, key=lambda path: (path.count("/"), len(_stem(path)), path))
 
     def certain(self, paths: Iterable[str]) -> str | None:
         """Which of these files it stands for, whatever else the repository may hold."""
-        paths = sorted(paths, key=lambda path: (path.count("/"), path))
+        paths = self._plainest_first(paths)
         if self.file:
             return _first(paths, _first_shard(self.file).__eq__)
         if self.tag:
@@ -49,18 +56,18 @@ class HubRef:
 
     def choose(self, paths: Iterable[str]) -> str | None:
         """Which file it stands for, if these are all that the repository holds."""
-        paths = sorted(paths, key=lambda path: (path.count("/"), len(path), path))
+        paths = self._plainest_first(paths)
         if found := self.certain(paths):
             return found
         if self.file:
             ending = f"/{_first_shard(self.file)}".lower()
             return _first(paths, lambda path: f"/{path}".lower().endswith(ending))
-        if QUANTIZATION.fullmatch(self.tag or ""):
+        if not self.tag or QUANTIZATION.fullmatch(self.tag):
             return HubRef(self.repo, f"UD-{self.tag}").certain(paths)
-        word = re.compile(rf"(?i)(?<![^-_. /]){re.escape(self.tag or '')}(?![^-. /])")
+        word = re.compile(rf"(?i)(?<![^-_. /]){re.escape(self.tag)}(?![^-. /])")
         stems = {path: str(PurePosixPath(path).with_name(_stem(path))) for path in paths}
         holding = [path for path in paths if word.search(stems[path])]
-        ending_in_it = (p for p in holding if stems[p].lower().endswith((self.tag or "").lower()))
+        ending_in_it = (p for p in holding if stems[p].lower().endswith(self.tag.lower()))
         return next(ending_in_it, None) or _preferred(holding)
 
 
@@ -107,7 +114,7 @@ def parse_ref(name: str) -> HubRef | None:
     for named in (path, found["tag"] or ""):
         if named.lower().endswith(".gguf"):
             return HubRef(found["repo"], None, named, revision)
-    folder = PurePosixPath(path).name if place and place["view"] == "tree" else ""
-    tag = found["tag"] or (folder if re.fullmatch(r"[\w.+-]+", folder) else "")
+    folder, tag = path if place and place["view"] == "tree" else "", found["tag"] or ""
     tag = tag.upper() if QUANTIZATION.fullmatch(tag) else tag
-    return HubRef(found["repo"], None if tag.lower() in ("", "latest") else tag, None, revision)
+    named_tag = None if tag.lower() in ("", "latest") else tag
+    return HubRef(found["repo"], named_tag, None, revision, folder)

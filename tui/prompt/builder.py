@@ -21,6 +21,7 @@ _REPLY_ROOM = 1024
 _REFILL = 0.6
 _MOST_CHARACTERS_A_TOKEN = 64
 _AS_IT_COMES = Prompting()
+_NO_SWITCH = "The chat template can't turn reasoning off. A reasoning budget of 0 cuts it out."
 
 
 class TooLong(DeckError):
@@ -37,6 +38,7 @@ class Prompt:
     inside: Markup | None = None  # it ends in reasoning of this notation
     reasoned: int = 0  # tokens of that reasoning
     warning: str | None = None
+    answering: bool = False  # it ends past any reasoning
 
 
 def _any_of(names: Iterable[str]) -> str:
@@ -135,9 +137,12 @@ class PromptBuilder:
             shown.append(Turn(turn.role, defuse(content)))
         text = self.template.render(shown, wanted)
         inside, reasoned = self._dialect.opened_by(text), 0
-        warning = self.template.switches(wanted).warning
+        switches, answering = self.template.switches(wanted), False
+        warning = switches.warning
         if inside and wanted.thinking is False and not warning:  # the template has no switch
-            text, inside = text + inside.closing, None
+            text, inside, answering = text + inside.closing, None, inside.implied
+        elif switches.idle and self._may_reason(text):
+            warning = _NO_SWITCH
         if continues:
             partial = parts.of_reply(turns[-1].content, turns[-1].notation)
             written, inside = reasoning.as_written(partial, inside, self._dialect, defuse)
@@ -153,7 +158,12 @@ class PromptBuilder:
             inside,
             reasoned,
             self.template.warning or warning,
+            answering or (continues and inside is None),
         )
+
+    def _may_reason(self, prompt: str) -> bool:
+        known = [markup for markup in self._dialect.own if markup.sign in self.template.wording()]
+        return bool(known) and not prompt.rstrip().endswith(tuple(m.closing for m in known))
 
     def _tokenize(self, text: str, guard: str) -> list[int]:
         vocab, pieces = self._vocab, self._split(text)  # text, marker, text, ...

@@ -53,8 +53,7 @@ class Detokenizer:
     def __init__(self, vocab: Vocab, prompt: Prompt, stops: Sequence[str]) -> None:
         self._vocab = vocab
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        answering = prompt.continues and prompt.inside is None
-        self._channels = Channels(prompt.dialect, prompt.inside, answering)
+        self._channels = Channels(prompt.dialect, prompt.inside, prompt.answering)
         self._codes = dict(_TAG_CODES)
         self._unshown: dict[int, None] = {}
         self._written_stops = _Stops(self._in_codes(stops))
@@ -107,7 +106,7 @@ class Detokenizer:
         if self._strip_space and text:
             text, self._strip_space = text.removeprefix(" "), False
         opening, self._opening = self._opening, ""
-        return self._shown_stops.push(opening + text)
+        return opening + self._shown_stops.push(text)
 
     def closing_due(self, budget: int) -> list[int]:
         """The tokens that close the reasoning, once it has had `budget` and they can come next."""

@@ -39,6 +39,7 @@ class Channels:
         self._header_end: str | None = None
         self._header = ""
         self._written = ""  # markers since the last text
+        self._opening_due = False  # amid the answer, reasoning that stays empty isn't shown
         self._tail = ""  # of the reasoning
         self._listen()
 
@@ -75,6 +76,8 @@ class Channels:
                     yield marker, role, spelling
         if self.reasoning:
             yield from ((marker, _Role.CLOSES, own) for marker in own.ends)
+        elif self._fresh:  # some start a plain answer with the token that would end their reasoning
+            yield from ((marker, _Role.SILENT, own) for marker in own.ends if marker[0] in NAMES)
         yield from ((marker, _Role.SILENT, own) for marker in own.silent)
         if not self.reasoning and not self._answering:
             yield from ((start, _Role.SILENT, own) for start, _ in self._wrappers())
@@ -125,6 +128,9 @@ class Channels:
         character = self._take(1)
         self._written += character
         self._header += character
+        if character in self._spelling.ends:  # the channel is empty
+            self._header_end = None
+            return self._turn(False)
         if not self._header.endswith(end) and len(self._header) < _LONGEST_HEADER:
             return ""
         self._header_end = None
@@ -140,12 +146,17 @@ class Channels:
             self.notation = replace(self.notation, opening=written)
         if not reasoning and self.notation.closing is None:
             self.notation = replace(self.notation, closing=written)
+        if self._opening_due or (reasoning and self._answering):
+            self._opening_due = reasoning
+            return ""
         return OPEN if reasoning else CLOSE
 
     def _as_text(self, stream: str) -> str:
         text, opening = stream.translate(_IN_LETTERS), ""
         self._written = ""
-        if self._fresh and self.markup.implied and text.strip():
+        if self._opening_due:
+            opening, self._opening_due = OPEN, False
+        elif self._fresh and self.markup.implied and text.strip():
             opening = self._turn(True)
         if self.reasoning:
             self._count_spelt(text)

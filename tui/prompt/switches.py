@@ -19,6 +19,7 @@ _NO_EFFORT = ("none", "no_think", "minimal")
 class Switches:
     variables: Variables
     warning: str | None = None
+    idle: bool = False  # reasoning is to be off, and no variable does that
 
 
 def _thinking(on: bool) -> Variables:
@@ -50,10 +51,16 @@ def choose(source: str, wanted: Prompting, render: Callable[[Variables], str | N
             variables["thinking_mode"] = "enabled"
     if effort is None or thinking is False:
         return Switches(variables)
+
+    def reads_effort(given: Variables) -> bool:
+        return len({render(given | _effort(level)) for level in (effort, "low", "high", "max")}) > 1
+
+    if thinking is None and not reads_effort(variables) and reads_effort(_thinking(True)):
+        variables |= _thinking(True)
     if render(variables | _effort(effort)) is None:
         why = f'The chat template has no reasoning effort "{effort}", so its default is used.'
         return Switches(variables, why)
-    if len({render(variables | _effort(level)) for level in (effort, "low", "high", "max")}) == 1:
+    if not reads_effort(variables):
         why = "The chat template reads no reasoning effort. A reasoning budget limits any model."
         return Switches(variables, why)
     return Switches(variables | _effort(effort))
@@ -70,7 +77,7 @@ def _least_thinking(
         if render(variables | _effort("high") | way) not in (None, at_full_effort):
             return Switches(variables | way)
     if render(variables | _effort("low")) in (None, at_full_effort):
-        return Switches(variables)
+        return Switches(variables, idle=True)
     why = (
         "This model can't turn its reasoning off, so it runs at low effort. "
         "A reasoning budget of 0 cuts the reasoning out."

@@ -36,7 +36,8 @@ def _on_disk(home: Home, ref: HubRef, transfer: Transfer) -> ModelInfo | None:
         return None
     except Cancelled:
         raise
-    except DeckError:
+    except DeckError as error:
+        transfer.warn(f"{near.name} is used, as the nearest to {ref} on this machine. {error}")
         return near
 
 

@@ -14,7 +14,7 @@ from tui.hub.transfer import Transfer
 from tui.library.info import ModelInfo
 from tui.library.pairing import Verdict
 from tui.runner.draft import BUILT_IN, LOOKUP, Draft, DraftModel, usual_draft
-from tui.runner.events import Finished, Progress
+from tui.runner.events import Finished, Notice, Progress
 from tui.session.fetch import fetch, find_model
 from tui.session.home import Home
 from tui.session.snapshot import Listing
@@ -161,7 +161,9 @@ class Library:
             fraction, detail = done / total if total else None, meter.describe(stage, done, total)
             self._work.call(show, Progress(f"{stage}: {short}", fraction, detail))
 
-        transfer = Transfer(report)
+        transfer = Transfer(
+            report, warn=lambda words: self._work.call(self._work.emit, Notice(words))
+        )
         self._transfers.append(transfer)
         outcome = background(lambda: steps(transfer))
         try:

@@ -40,7 +40,7 @@ class Fetching(Actions):
             if picked is None:
                 return
             ref = picked[1]
-        if not (ref.tag or ref.file):
+        if not (ref.tag or ref.file or ref.folder):
             ref = await self._choose_build(ref)
         if ref:
             model = await self.session.library.fetch([str(ref)])
