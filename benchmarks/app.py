@@ -16,7 +16,7 @@ def _in_the_app(home: Path, flags: tuple[str, ...], draft: str, prompt: str) -> 
     """In a new process, as `ask` is.
 
     A virtual machine's host takes back what an ended process has freed, on the same cores and for
-    half a minute. That slows a process that was already running, and not one that reuses the memory.
+    half a minute. That slows a process that was running, and not one that reuses the memory.
     """
     with open_app(home, *flags) as terminal:
         terminal.wait_for(f"draft: {draft}", 300)

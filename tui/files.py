@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import stat
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -53,13 +52,16 @@ def read_json(path: Path, limit: int) -> Any:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch file that takes the place of `path` only if the block succeeds."""
+def replacing(path: Path, mode: int = 0o600) -> Iterator[Path]:
+    """Yield a scratch file that takes the place of `path` only if the block succeeds.
+
+    The umask is taken from `mode`.
+    """
     try:
         real = Path(os.path.realpath(path))
         real.parent.mkdir(parents=True, exist_ok=True)
-        descriptor, name = tempfile.mkstemp(dir=real.parent, prefix=".", suffix=".part")
-        scratch = Path(name)
+        scratch = real.with_name(f".{os.urandom(6).hex()}.part")
+        descriptor = os.open(scratch, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
         try:
             yield scratch
             os.fsync(descriptor)
@@ -80,7 +82,19 @@ def write_new(path: Path, content: str) -> None:
     """Save text for the user, under a name that isn't taken."""
     if exists(path):
         raise DeckError(f"{path} already exists. Choose another name.")
-    write_atomic(path, text.wellformed(content).encode())
+    with replacing(path, 0o666) as scratch:
+        scratch.write_bytes(text.wellformed(content).encode())
+
+
+def overwrite(path: Path, old: bytes, content: str) -> None:
+    """Replace a file that the user has seen as `old`. Its mode and its line ends stay."""
+    if not os.access(path, os.W_OK):
+        raise DeckError(f"Can't write {path}: permission denied.")
+    if read_limited(path, len(old) + (1 << 20)) != old:
+        raise DeckError(f"{path} has changed since it was compared. Nothing was written.")
+    with replacing(path) as scratch:
+        scratch.write_bytes(text.encode_like(old, content))
+        scratch.chmod(stat.S_IMODE(path.stat().st_mode))
 
 
 def lock_file(path: Path) -> Path:

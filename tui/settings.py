@@ -289,6 +289,11 @@ class Config(Settings, frozen=True, kw_only=True):
     model_dirs: Annotated[tuple[_Name, ...], _doc("a list of folders", "searched for models")] = ()
     theme: Annotated[_Name, _doc("a theme's name", "used until one is chosen in the app")] = "dark"
     ascii: Annotated[bool | None, _doc(_SWITCH, "draw with ASCII only")] = None
+    chat_cache_mb: Annotated[
+        int,
+        Meta(ge=0, le=1 << 24),
+        _doc("a whole number, 0 or more", "on disk, so that reopened chats aren't read again"),
+    ] = 4096
     keys: Annotated[dict[str, str], _doc("a table of strings", "action = keys")] = {}
 
 

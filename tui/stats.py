@@ -28,6 +28,7 @@ class Stats:
     by_position: tuple[Counts, ...] = ()  # in the round
     by_source: dict[str, Counts] = field(default_factory=dict)
     stop_reason: str | None = None  # end, stop_string, max_tokens, context_full or cancelled
+    seconds: tuple[float, ...] = ()  # spent guessing, in the target's passes, and on all else
 
     @property
     def acceptance(self) -> float | None:
@@ -55,6 +56,7 @@ class Stats:
                 for source in self.by_source | more.by_source
             },
             stop_reason=more.stop_reason,
+            seconds=tuple(map(sum, itertools.zip_longest(self.seconds, more.seconds, fillvalue=0))),
         )
 
     def summary(self) -> list[str]:

@@ -14,13 +14,24 @@ _VISIBLE = {
 }
 
 
-def decode(data: bytes, errors: str = "replace") -> str:
-    """Text from a file in Unicode or Windows-1252, with its line ends as LF."""
+def _encoding(data: bytes) -> str:
     import chardet  # slow to import
 
     found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
-    encoding = found["encoding"] or "utf-8"  # None stands for binary data
-    return data.decode(encoding, errors).replace("\r\n", "\n").replace("\r", "\n")
+    return found["encoding"] or "utf-8"  # None stands for binary data
+
+
+def decode(data: bytes, errors: str = "replace") -> str:
+    """Text from a file in Unicode or Windows-1252, with its line ends as LF."""
+    return data.decode(_encoding(data), errors).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def encode_like(old: bytes, text: str) -> bytes:
+    """In a file's own line ends, and its encoding if that is Unicode."""
+    encoding = _encoding(old).lower()
+    if "\r\n" in old.decode(encoding, "replace"):
+        text = text.replace("\r\n", "\n").replace("\n", "\r\n")
+    return wellformed(text).encode(encoding if encoding.startswith("utf") else "utf-8")
 
 
 def wellformed(text: str) -> str:

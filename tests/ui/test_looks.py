@@ -2,8 +2,6 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.support.chats import store
 from tui.monitor.readings import Gpu, Memory, Readings
@@ -12,7 +10,6 @@ from tui.stats import Stats
 from tui.ui import themes
 from tui.ui.commands import COMMANDS
 from tui.ui.keys import Keymap
-from tui.ui.widgets.markdown import Markdown
 
 GB = 1 << 30
 CARDS = (
@@ -177,31 +174,3 @@ def test_the_history_marks_a_draft_switch():
         history.look(Stats(tokens, drafted, accepted, 9.0), draft)
     marks = [(sample.acceptance, sample.switched) for sample in history.samples]
     assert marks == [(0.75, False), (0.25, True), (None, False)]
-
-
-PIECES = [
-    "\n",
-    "\n\n",
-    "- ",
-    "1. ",
-    "> ",
-    "```",
-    "# ",
-    "a b",
-    "**",
-    "|a|b|\n",
-    "|-|-|\n",
-    "    ",
-    "---",
-    "語",
-]
-
-
-@given(st.lists(st.sampled_from(PIECES), max_size=40))
-def test_streamed_markdown_ends_as_if_drawn_at_once(pieces):
-    palette = themes.load(Path("/nowhere"))[0]["dark"]
-    streamed, source = Markdown(30, palette), "".join(pieces)
-    for end in range(len(source)):
-        streamed.render(source[:end], growing=True)
-    lines = [[s.text for s in made.render(source)] for made in (streamed, Markdown(30, palette))]
-    assert lines[0] == lines[1]

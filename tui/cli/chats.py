@@ -78,4 +78,4 @@ def rename(chat_id: int, title: str) -> None:
 @_chat_id
 def delete(chat_id: int) -> None:
     """Delete a chat."""
-    options.open_home().chats.delete(chat_id)
+    options.open_home().delete_chat(chat_id)

@@ -28,11 +28,16 @@ class Cache:
         self.hidden = HiddenStates()
         self.next_logits: Logits | None = None
         self._prompt: list[int] = []
-        self._checkpoints: list[tuple[int, object]] = []
+        self.checkpoints: list[tuple[int, object]] = []
         self._mark: tuple[int, object] | None = None
 
     def __len__(self) -> int:
         return len(self.tokens)
+
+    def adopt(self, tokens: list[int], checkpoints: list[tuple[int, object]]) -> None:
+        """The model has been given these tokens' cache. Their hidden states aren't part of it."""
+        self.tokens, self.checkpoints = list(tokens), checkpoints
+        self._prompt, self._mark = [], None
 
     def feed(self, tokens: Sequence[int], outputs: int) -> Logits:
         try:
@@ -75,16 +80,16 @@ class Cache:
         self._go_back(len(self.tokens))
 
     def _go_back(self, length: int) -> None:
-        self._checkpoints = [point for point in self._checkpoints if point[0] <= length]
+        self.checkpoints = [point for point in self.checkpoints if point[0] <= length]
         if self._mark and self._mark[0] > length:
             self._mark = None
         reached = self.model.rewindable and self.model.truncate(length)
         if not reached:
-            points = [*self._checkpoints, self._mark or (0, None)]
+            points = [*self.checkpoints, self._mark or (0, None)]
             length, snapshot = max(points, key=lambda point: point[0])
             reached = length > 0 and self.model.restore(snapshot, length)
         if not reached:
-            length, self._checkpoints, self._mark = 0, [], None
+            length, self.checkpoints, self._mark = 0, [], None
             self.model.truncate(0)
         del self.tokens[length:]
 
@@ -116,7 +121,7 @@ class Cache:
 
     def _add_checkpoint(self, begun: int) -> None:
         """The oldest makes room, but not the one that an edit of the new message would need."""
-        if len(self._checkpoints) == _CHECKPOINTS:
-            earlier = sum(length <= begun for length, _ in self._checkpoints)
-            del self._checkpoints[1 if earlier == 1 else 0]
-        self._checkpoints.append((len(self.tokens), self.model.snapshot()))
+        if len(self.checkpoints) == _CHECKPOINTS:
+            earlier = sum(length <= begun for length, _ in self.checkpoints)
+            del self.checkpoints[1 if earlier == 1 else 0]
+        self.checkpoints.append((len(self.tokens), self.model.snapshot()))

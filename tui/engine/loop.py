@@ -58,7 +58,7 @@ class Decoder:
         self._clock = clock
         self._unread: list[int] = []
         self._plain_seconds = 0.0  # what a plain pass would have taken in place of the last one
-        self._rounded_from: int | None = None  # where the cache may differ from plain decoding's
+        self.rounded_from: int | None = None  # where the cache may differ from plain decoding's
 
     def forget(self) -> None:
         """Empty the cache, so that the next prompt is read whole."""
@@ -96,7 +96,7 @@ class Decoder:
             self.cache.unmark()
             self._unread = reply.tokens[len(self.cache) : -1]
         held = reply.text.finish()
-        stats = reply.tally.stats(self._rounded_from is None, reply.stop_reason)
+        stats = reply.tally.stats(self.rounded_from is None, reply.stop_reason)
         yield Round((Token(None, held, TARGET),) if held else (), stats, reply.text.notation)
 
     def _read(self, reply: _Reply, stopping: Callable[[], bool]) -> Iterator[Reading | Round]:
@@ -112,8 +112,8 @@ class Decoder:
         steps = cache.read_prompt(prompt)
         cached = next(steps)
         # Guesses also move the cells of a ring, and no rewind moves them back.
-        if cached <= (0 if cache.model.ring else self._rounded_from or 0):
-            self._rounded_from = None
+        if cached <= (0 if cache.model.ring else self.rounded_from or 0):
+            self.rounded_from = None
         reply.tally.prompt_evaluated = len(prompt) - cached
         yield Reading(0, len(prompt) - cached)
         for held in steps:
@@ -131,12 +131,16 @@ class Decoder:
             self._catch_up(tokens, length - 1)
         pending = tokens[len(cache) :]
         room = reply.limit - length - 1
+        caught_up = self._clock()
         guesses = planner.plan(tokens, len(pending), room, self._vocab.ends_turn)
+        guessed = self._clock()
         width = len(pending) + len(guesses)
         if guesses and not cache.rolls_back(width):
             cache.mark()
         read = pending + [guess.token for guess in guesses]
         logits = self._pass(read, len(guesses) + 1)
+        reply.tally.guessing_seconds += guessed - caught_up
+        reply.tally.checking_seconds += (caught_up - started) + (self._clock() - guessed)
         planner.observe(read[-len(logits) :], logits)
         result = self._accept(reply, logits, guesses)
         cache.take_back(len(tokens) - 1, width)
@@ -144,8 +148,8 @@ class Decoder:
         return result
 
     def _pass(self, tokens: Sequence[int], outputs: int) -> Logits:
-        if len(tokens) not in self.exact_widths and self._rounded_from is None:
-            self._rounded_from = len(self.cache)
+        if len(tokens) not in self.exact_widths and self.rounded_from is None:
+            self.rounded_from = len(self.cache)
         costs, started = self.planner.costs, self._clock()
         logits = self.cache.feed(tokens, outputs)
         seconds = self._clock() - started
@@ -186,7 +190,7 @@ class Decoder:
         reply.tally.tokens += len(shown)
         sources = [guess.source for guess in guesses]
         reply.tally.round(sources, accepted, len(reply.tokens) - length, self._plain_seconds)
-        stats = reply.tally.stats(self._rounded_from is None, None)
+        stats = reply.tally.stats(self.rounded_from is None, None)
         return Round(tuple(shown), stats, reply.text.notation, self.planner.resting)
 
     def _at_limit(self, reply: _Reply) -> bool:

@@ -9,6 +9,7 @@ class Tally:
     def __init__(self, prompt_tokens: int, clock: Callable[[], float]) -> None:
         self.prompt_evaluated = 0
         self.tokens = 0
+        self.guessing_seconds = self.checking_seconds = 0.0
         self._prompt_tokens = prompt_tokens
         self._clock = clock
         self._started = clock()
@@ -37,6 +38,7 @@ class Tally:
     def stats(self, exact: bool, stop_reason: str | None) -> Stats:
         seconds = self._last - self._first if self._first is not None else 0.0
         drafted = sum(checked for checked, _ in self._by_position)
+        spent = (self.guessing_seconds, self.checking_seconds)
         return Stats(
             tokens=self.tokens,
             drafted=drafted,
@@ -50,4 +52,5 @@ class Tally:
             by_position=tuple(self._by_position),
             by_source=dict(self._by_source),
             stop_reason=stop_reason,
+            seconds=(*spent, max(seconds - sum(spent), 0)) if seconds else (),
         )

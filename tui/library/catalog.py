@@ -175,7 +175,7 @@ def _fit(models: list[ModelInfo], as_draft: bool) -> list[ModelInfo]:
 
 
 def _only(name: str, matches: list[ModelInfo]) -> ModelInfo:
-    """Copies of a model count as one, and so do Ollama's names for one file and one set of defaults."""
+    """Copies of a model count as one, and so do Ollama's names that differ in nothing else."""
     distinct = {(info.key, info.defaults): info for info in matches}.values()
     if len({(info.name, info.size_bytes) for info in distinct}) > 1:
         choices = ", ".join(info.setting for info in matches[:5])

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import ctypes
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -129,6 +130,34 @@ class NativeModel:
             self.truncate(0)
             api.llama_state_seq_set_data(context, state, size, 0)
             self._intact_from = intact_from
+
+    def cache_bytes(self) -> int:
+        return int(api.llama_state_seq_get_size(self.context.handle, _ALL_SEQUENCES))
+
+    def save_cache(self, path: Path) -> bool:
+        """All of it, as `cache_kept` does, and for the same reason."""
+        none = (api.llama_token * 1)()
+        handle, name = self.context.handle, os.fsencode(path)
+        return bool(api.llama_state_seq_save_file(handle, name, _ALL_SEQUENCES, none, 0))
+
+    def load_cache(self, path: Path, length: int) -> bool:
+        """In place of the present one. If it fails, the cache is empty."""
+        none, count = (api.llama_token * 1)(), ctypes.c_size_t()
+        handle, name = self.context.handle, os.fsencode(path)
+        read = api.llama_state_seq_load_file(handle, name, 0, none, 1, ctypes.byref(count))
+        self._intact_from = length
+        if read and self._held() == length:
+            return True
+        self.truncate(0)
+        return False
+
+    @staticmethod
+    def to_bytes(snapshot: Any) -> bytes:
+        return bytes(snapshot)
+
+    @staticmethod
+    def from_bytes(data: bytes) -> object:
+        return (ctypes.c_uint8 * len(data)).from_buffer_copy(data)
 
     def snapshot(self) -> object:
         """The part of the state that can't be rewound."""

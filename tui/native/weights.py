@@ -112,7 +112,7 @@ class Weights:
         if heard.out_of_memory:
             return OutOfMemory(
                 f"Out of memory: can't {action} {self.name}. "
-                "Choose a smaller context with -c, or a smaller quantization."
+                "Choose a smaller context with `-c`, or a smaller quantization."
             )
         return Refused(f"llama.cpp can't {action} {self.name}: {heard.reason}.", heard.reason)
 

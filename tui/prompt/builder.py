@@ -20,6 +20,7 @@ _REPLY_ROOM = 1024
 # After dropping turns, this much of the room is used, so that the next turns reuse the cache.
 _REFILL = 0.6
 _MOST_CHARACTERS_A_TOKEN = 64
+_SAMPLE = 200_000
 _AS_IT_COMES = Prompting()
 _NO_SWITCH = "The chat template can't turn reasoning off. A reasoning budget of 0 cuts it out."
 
@@ -39,6 +40,12 @@ class Prompt:
     reasoned: int = 0  # tokens of that reasoning
     warning: str | None = None
     answering: bool = False  # it ends past any reasoning
+
+
+def count_tokens(vocab: Vocab, text: str) -> int:
+    """Tokenizing megabytes takes seconds, so a huge text is measured by a sample."""
+    sample = text[:_SAMPLE]
+    return len(vocab.encode(sample)) * len(text) // max(len(sample), 1)
 
 
 def _any_of(names: Iterable[str]) -> str:
@@ -106,16 +113,14 @@ class PromptBuilder:
             return prompt
         raise TooLong(
             f"The message is too long: it takes {self._count(system, turns[starts[0] :])} tokens "
-            f"and the context holds {self._n_ctx}. Shorten it, or raise the context size with -c."
+            f"and the context holds {self._n_ctx}. Shorten it, or raise the context with `-c`."
         )
 
     def _count(self, system: str | None, turns: Sequence[Turn]) -> str:
-        """Tokenizing megabytes takes seconds, so a huge message is measured by a sample."""
-        whole, sample = sum(len(turn.content) for turn in turns), 200_000
-        if whole <= sample:
+        whole = "".join(turn.content for turn in turns)
+        if len(whole) <= _SAMPLE:
             return str(len(self._build(system, turns, _AS_IT_COMES, 0).tokens))
-        longest = max((turn.content for turn in turns), key=len)[:sample]
-        return f"about {len(self._vocab.encode(longest)) * whole // len(longest)}"
+        return f"about {count_tokens(self._vocab, whole)}"
 
     def _build(
         self, system: str | None, turns: Sequence[Turn], wanted: Prompting, dropped: int
@@ -140,7 +145,7 @@ class PromptBuilder:
         switches, answering = self.template.switches(wanted), False
         warning = switches.warning
         if inside and wanted.thinking is False and not warning:  # the template has no switch
-            text, inside, answering = text + inside.closing, None, inside.implied
+            text, answering, inside = text + inside.closing, inside.implied, None
         elif switches.idle and self._may_reason(text):
             warning = _NO_SWITCH
         if continues:

@@ -158,4 +158,4 @@ class ChatTemplate:
         self.stops = () if chatml else ("\nUser:",)
         self._as_parts, self._has_system = False, True
         name = "ChatML" if chatml else "a plain transcript"
-        self.warning = f"{why}, so {name} is used. A profile can set prompt.template."
+        self.warning = f"{why}, so {name} is used. `--chat-template` sets another."

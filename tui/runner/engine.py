@@ -7,8 +7,9 @@ from pathlib import Path
 from tui.engine.events import Reading, Round
 from tui.errors import Cancelled, DeckError
 from tui.library.info import ModelInfo
-from tui.prompt.builder import Prompt
+from tui.prompt.builder import Prompt, count_tokens
 from tui.prompt.template import Sandbox
+from tui.runner import keeping
 from tui.runner.draft import LOOKUP, OFF, Draft, has_weights
 from tui.runner.events import DraftFailed, Event, Notice, Pairing
 from tui.runner.guessing import Guessing
@@ -18,6 +19,7 @@ from tui.runner.reply import Reply, Request, build_prompt, write_reply
 from tui.runner.shelf import Shelf
 from tui.runner.target import Target
 from tui.settings import Load, Settings, Speculation
+from tui.store.caches import ChatCaches
 
 Listener = Callable[[Reading | Round], None]
 
@@ -212,6 +214,16 @@ class Engine:
             self._emit(Notice(prompt.warning))
         self._template_warning = prompt.warning
         return prompt
+
+    def count(self, text: str) -> int:
+        return count_tokens(self.target.native.vocab, text)
+
+    def save_cache(self, caches: ChatCaches, chat: str) -> Callable[[], None] | None:
+        """Call it after a reply in that chat. Gives work that any thread can finish."""
+        return keeping.save(self._target, caches, chat) if self._target else None
+
+    def restore_cache(self, caches: ChatCaches, chat: str, prompt: Prompt) -> None:
+        keeping.restore(self.target, caches, chat, prompt.tokens)
 
     def write(
         self,

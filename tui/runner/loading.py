@@ -217,17 +217,17 @@ def _surprises(
     if displaced:
         yield (
             "The draft takes room from the target, so rounding may differ from a run without it. "
-            "-ngl, --n-cpu-moe and --swa-full fix the target's placement."
+            "`-ngl`, `--n-cpu-moe` and `--swa-full` fix the target's placement."
         )
     if resident.placement.ring and load.swa_full is None:
         yield (
             f"{model.label} keeps a ring cache to save memory, so a draft may change its rounding. "
-            "--swa-full or a smaller context keeps it exact."
+            "`--swa-full` or a smaller context keeps it exact."
         )
     if not devices and (load.gpu_layers or load.draft_gpu_layers):
         yield "This build has no GPU to use, so all runs on the CPU. See `draftdeck doctor`."
     elif load.rpc and not any(device.kind == "remote" for device in used):
-        yield "The workers are idle: no layers were placed on them. See --tensor-split."
+        yield "The workers are idle: no layers were placed on them. See `--tensor-split`."
 
 
 def _as_loaded(

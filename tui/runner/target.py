@@ -57,6 +57,12 @@ class Target:
         self.calibration: Calibration | None = None
         self._adopt(files.read_cache(self.file(), Calibration))
 
+    @property
+    def conditions(self) -> str:
+        """Changes with anything that the content of its cache depends on, but for the tokens."""
+        options = self.native.options
+        return f"{self.file().stem} {options.cache_type} {options.n_ctx} {options.batch}"
+
     def file(self, *drafts: ResidentDraft) -> Path:
         """Where its measurements are kept, alone or with a draft."""
         options = self.native.options

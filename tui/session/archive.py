@@ -3,20 +3,23 @@
 from tui.errors import DeckError
 from tui.session.autosave import Autosave
 from tui.session.conversation import Conversation
+from tui.session.home import Home
 from tui.session.work import background
 from tui.store.chat import Chat
-from tui.store.chats import Chats, Summary
+from tui.store.search import ChatSearch
 
 
 class Archive:
-    def __init__(self, chats: Chats, autosave: Autosave, conversation: Conversation) -> None:
-        self._chats = chats
+    def __init__(self, home: Home, autosave: Autosave, conversation: Conversation) -> None:
+        self._home, self._chats = home, home.chats
         self._autosave = autosave
         self._conversation = conversation
 
-    async def search(self, words: str) -> list[Summary]:
-        await background(self._autosave.flush)
-        return await background(lambda: self._chats.summaries(words))
+    def search(self) -> ChatSearch:
+        """Close it when it is done with."""
+        search = ChatSearch(self._chats, self._autosave.flush)
+        background(search.prepare).add_done_callback(lambda done: done.exception())  # find tells
+        return search
 
     async def load(self, chat_id: int) -> Chat:
         return await background(lambda: self._autosave.current(self._chats.load(chat_id)))
@@ -39,7 +42,7 @@ class Archive:
         if chat.key == self._conversation.chat.key:
             await self._conversation.open(Chat())
         await background(lambda: self._autosave.forget(chat))
-        await background(lambda: self._chats.delete(chat_id))
+        await background(lambda: self._home.delete_chat(chat_id))
 
     def _id_of(self, chat: Chat) -> int:
         if chat.id is None:

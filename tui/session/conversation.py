@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,11 +16,12 @@ from tui.session.autosave import Autosave
 from tui.session.outbox import Outbox
 from tui.session.preferences import Preferences
 from tui.session.snapshot import Writing
-from tui.session.work import Work
+from tui.session.work import Work, background
 from tui.session.writer import Window, Writer
 from tui.settings import MAX_MESSAGE_BYTES
 from tui.stats import Stats
-from tui.store.chat import Chat
+from tui.store.caches import ChatCaches
+from tui.store.chat import UNTITLED, Chat
 from tui.store.chats import Chats
 from tui.store.journal import Place
 from tui.store.message import Message
@@ -50,6 +51,7 @@ class Conversation:
         runner: Runner,
         autosave: Autosave,
         chats: Chats,
+        caches: ChatCaches,
         outbox: Outbox,
         preferences: Preferences,
         target: Callable[[], ModelInfo],
@@ -60,6 +62,7 @@ class Conversation:
         self._runner = runner
         self._autosave = autosave
         self._chats = chats
+        self._caches = caches
         self._outbox = outbox
         self._preferences = preferences
         self._require_target = target
@@ -75,7 +78,7 @@ class Conversation:
         if self._turn is None:
             return self._chat
         written = self._turn.writer.chat
-        return replace(written, title=self._chat.title or written.title)
+        return replace(written, title=_own_title(self._chat) or written.title)
 
     @property
     def writing(self) -> Writing | None:
@@ -136,12 +139,14 @@ class Conversation:
         """Put a message in the box. Sending it from there adds a version."""
         self._outbox.begin_edit(Place(self.chat.key, message.key), message.parts)
 
-    def regenerate(self) -> None:
+    def regenerate(self, message: Message | None = None) -> None:
+        """Answer a question again: this one, the one that this answers, or else the last."""
         self._require_ready()
-        asked = [message for message in self._chat.messages if message.role == "user"]
+        tree = self._chat.tree.up_to(message.key) if message else self._chat.tree
+        asked = [message for message in tree.branch if message.role == "user"]
         if not asked:
             raise DeckError("There is no message to answer yet.")
-        self._begin(self._chat.tree.up_to(asked[-1].key))
+        self._begin(tree.up_to(asked[-1].key))
 
     def carry_on(self) -> None:
         """Continue the last reply from where it stopped."""
@@ -150,16 +155,16 @@ class Conversation:
             raise DeckError("There is no reply to continue yet.")
         self._begin(self._chat.tree)
 
-    def step_version(self, step: int) -> str | None:
-        """To the next version (1) or the previous (-1), of the last message that has one.
+    def step_version(self, step: int, message: Message | None = None) -> str | None:
+        """To the next version (1) or the previous (-1), of a message or the last that has one.
 
         Gives its key.
         """
         self._require_idle()
         tree = self._chat.tree
-        if key := tree.neighbour(step):
+        if key := tree.neighbour(step, message):
             self.choose_version(key)
-        elif tree.neighbour(-step):
+        elif tree.neighbour(-step, message):
             self._work.tell(f"This is the {'newest' if step > 0 else 'oldest'} version.")
         else:
             raise DeckError(ONE_VERSION)
@@ -183,12 +188,19 @@ class Conversation:
 
     def _begin(self, tree: Tree, appends: bool = False) -> None:
         settings = self._preferences.asked.settings
-        title = self._chat.title or _title(tree.branch[0].parts)
+        title = _own_title(self._chat) or _title(tree.branch)
         chat = replace(
             self._chat, title=title, system=settings.system, tree=tree, updated=time.time()
         )
         writer = Writer(
-            self._work, self._autosave, self._chats, chat, settings, self._window, appends
+            self._work,
+            self._autosave,
+            self._chats,
+            self._caches,
+            chat,
+            settings,
+            self._window,
+            appends,
         )
         job = self._runner.submit(writer.run)
         self._turn = _Turn(writer, job, self._work.spawn(self._follow(writer, job)))
@@ -207,6 +219,18 @@ class Conversation:
             self._turn, self._written = None, writer.writing.stats
             self._outbox.finish_sending(writer.kept)
         self.send_next()
+        if writer.kept and not (self._turn or self.halted):
+            self._keep_cache(writer.chat)
+
+    def _keep_cache(self, chat: Chat) -> None:
+        """The job is submitted at once, since the next one may fill the cache with another chat."""
+        job = self._runner.submit(lambda engine, _: engine.save_cache(self._caches, chat.key))
+
+        async def keep() -> None:
+            if finish := await self._work.result(job):
+                await background(finish)
+
+        self._work.spawn(keep())
 
     def stop_reply(self) -> None:
         if self._turn:
@@ -218,10 +242,16 @@ class Conversation:
         self.stop_reply()
 
 
-def _title(message: Parts) -> str:
-    """From the user's own words, if there are any."""
-    typed = " ".join(part.text for part in message if isinstance(part, parts.Text)).strip()
-    line = " ".join((typed or parts.content(message))[: 4 * _TITLE_LENGTH].split())
+def _own_title(chat: Chat) -> str:
+    return "" if chat.title == UNTITLED else chat.title
+
+
+def _title(messages: Iterable[Message]) -> str:
+    """From the first words that the user typed, and never from a file or a paste."""
+    questions = (message.parts for message in messages if message.role == "user")
+    typed = (" ".join(p.text for p in asked if isinstance(p, parts.Text)) for asked in questions)
+    first = next((words.strip() for words in typed if words.strip()), UNTITLED)
+    line = " ".join(first[: 4 * _TITLE_LENGTH].split())
     if len(line) <= _TITLE_LENGTH:
         return line
     return (line[:_TITLE_LENGTH].rpartition(" ")[0] or line[: _TITLE_LENGTH - 1]) + "…"

@@ -16,6 +16,7 @@ from tui.library.heads import files_beside
 from tui.library.info import ModelInfo
 from tui.settings import Config
 from tui.store import documents
+from tui.store.caches import ChatCaches
 from tui.store.chats import Chats
 from tui.store.paths import Paths
 from tui.store.profiles import Profiles
@@ -31,6 +32,9 @@ class Home:
         self.profiles = Profiles(self.paths.profiles)
         self.state = StateFile(self.paths.state)
         self.chats = Chats(self.paths.chats)
+        self.caches = ChatCaches(
+            self.paths.cache / "chats", lambda: self.config.chat_cache_mb << 20
+        )
         self.owned = Owned(self.paths.owned)
 
     @functools.cached_property
@@ -108,6 +112,9 @@ class Home:
             state.suspects = [path for path in state.suspects if path != model]
             if suspected:
                 state.suspects.append(model)
+
+    def delete_chat(self, chat_id: int) -> None:
+        self.caches.forget(self.chats.delete(chat_id))
 
     def rename_profile(self, name: str, new_name: str | None) -> None:
         """Rename a profile, or delete it if `new_name` is None."""

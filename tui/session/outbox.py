@@ -81,6 +81,13 @@ class Outbox:
         self.box = Unsent(edits=self.box.edits)
         self._changed()
 
+    def discard(self) -> None:
+        """Empty the box. Its text stays in the history."""
+        if self.box.parts:
+            self._note(self.box.parts, sent=False)
+            self.box = replace(self.box, parts=())
+            self._changed()
+
     def queue(self, message: Parts) -> None:
         """Empty the box, and line up the message that it held."""
         entry = self._note(self.box.parts, sent=True)

@@ -25,6 +25,7 @@ from tui.session.events import Event
 from tui.session.launch import Launch
 from tui.session.library import Library
 from tui.session.loading import Loading
+from tui.session.meter import Meter
 from tui.session.outbox import Outbox
 from tui.session.preferences import Preferences
 from tui.session.racing import Racing
@@ -58,7 +59,8 @@ class Session:
             work,
             runner,
             self._autosave,
-            self.home.chats,
+            home.chats,
+            home.caches,
             self.outbox,
             self.preferences,
             self.target,
@@ -74,7 +76,8 @@ class Session:
             self._free_engine,
             self.conversation.send_next,
         )
-        self.archive = Archive(home.chats, self._autosave, self.conversation)
+        self.meter = Meter(work, runner)
+        self.archive = Archive(home, self._autosave, self.conversation)
         self.racing = Racing(
             work,
             runner,
@@ -98,6 +101,7 @@ class Session:
             chat=self.conversation.chat,
             writing=self.conversation.writing,
             box=self.outbox.box,
+            box_size=self.meter.size,
             waiting=self.outbox.waiting,
             held=self.outbox.held,
             race=self.racing.race,

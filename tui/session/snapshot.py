@@ -61,6 +61,14 @@ class Writing:
 
 
 @dataclass(frozen=True)
+class BoxSize:
+    """Of the message that is being typed."""
+
+    tokens: int
+    files: int
+
+
+@dataclass(frozen=True)
 class Race:
     workload: str
     course: Course
@@ -118,6 +126,7 @@ class Snapshot:
     chat: Chat
     writing: Writing | None
     box: Unsent
+    box_size: BoxSize | None
     waiting: tuple[Unsent, ...]  # queued, to be sent by itself
     held: tuple[Unsent, ...]  # to go back to the box when there is room
     race: Race | None

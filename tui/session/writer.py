@@ -20,6 +20,7 @@ from tui.session.recall import recalled
 from tui.session.snapshot import Writing
 from tui.session.work import Work
 from tui.settings import Settings
+from tui.store.caches import ChatCaches
 from tui.store.chat import Chat
 from tui.store.chats import Chats
 from tui.store.message import Details, Message, Span, new_key
@@ -54,6 +55,7 @@ class Writer:
         work: Work,
         autosave: Autosave,
         chats: Chats,
+        caches: ChatCaches,
         chat: Chat,
         settings: Settings,
         window: Window,
@@ -67,6 +69,7 @@ class Writer:
         self._work = work
         self._autosave = autosave
         self._chats = chats
+        self._caches = caches
         self._appends = appends
         self._last = chat.messages[-1]
         self._earlier = self._last if self._last.role == "assistant" else Message("assistant", ())
@@ -98,6 +101,7 @@ class Writer:
                 self.writing = Writing(stats=self._reply.details.stats, resting=event.resting)
             self._work.next_frame()
 
+        engine.restore_cache(self._caches, self.chat.key, prompt)
         others = recalled(self._chats, self.chat, self._warn)
         engine.write(prompt, self._settings, listen, cancel, others)
 

@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 from tui.store.message import Message, new_key
 from tui.store.tree import Tree
 
+UNTITLED = "Untitled"  # until the user has typed some words
+
 
 @dataclass(frozen=True, eq=False)
 class Chat:
@@ -39,12 +41,15 @@ def as_markdown(chat: Chat) -> str:
 
 def _exported(message: Message) -> dict[str, object]:
     details = message.details
+    stats = dataclasses.asdict(details.stats) if details.stats else None
+    if stats and not stats["seconds"]:
+        del stats["seconds"]
     fields = {
         "role": message.role,
         "content": message.content,
         "model": details.model,
         "draft": details.draft,
-        "stats": details.stats and dataclasses.asdict(details.stats),
+        "stats": stats,
         "seed": details.seed,
     }
     return {name: value for name, value in fields.items() if value is not None}

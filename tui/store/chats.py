@@ -11,7 +11,7 @@ import msgspec
 from tui import text
 from tui.errors import DeckError
 from tui.parts import Parts, Text
-from tui.store.chat import Chat
+from tui.store.chat import UNTITLED, Chat
 from tui.store.database import Database
 from tui.store.message import Details, Message
 from tui.store.tree import Tree
@@ -47,6 +47,8 @@ class Chats:
             else:
                 update = "UPDATE chats SET system = ?, updated = ?, length = ? WHERE id = ?"
                 db.execute(update, (*facts, chat_id))
+                naming = "UPDATE chats SET title = ? WHERE id = ? AND title = ?"
+                db.execute(naming, (text.wellformed(chat.title), chat_id, UNTITLED))
             # A reply only grows, so a shorter one is a stale copy's.
             db.executemany(
                 f"""INSERT INTO messages (chat, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
@@ -87,6 +89,26 @@ class Chats:
             )
             return [Summary(*row) for row in rows]
 
+    def texts(self, ids: Collection[int]) -> dict[int, str]:
+        """Every version of every message, a line apart."""
+        with self._transaction() as db:
+            query = f"""SELECT chat, group_concat(content, char(10)) FROM messages
+                WHERE chat IN ({",".join("?" * len(ids))}) GROUP BY chat"""
+            return dict(db.execute(query, list(ids)))
+
+    def openings(self, ids: Collection[int], length: int) -> dict[int, list[Message]]:
+        """The first two messages of each chat, cut to about `length`."""
+        with self._transaction() as db:
+            query = """SELECT role, substr(content, 1, ?) FROM messages WHERE chat = ?
+                ORDER BY id LIMIT 2"""
+            return {
+                chat: [
+                    Message(role, (Text(start),))
+                    for role, start in db.execute(query, (length, chat))
+                ]
+                for chat in ids
+            }
+
     def recent_inputs(self, count: int) -> list[Message]:
         """What the user has sent lately, oldest first."""
         with self._transaction() as db:
@@ -108,10 +130,12 @@ class Chats:
             _head(db, chat_id)
             db.execute("UPDATE chats SET title = ? WHERE id = ?", (text.wellformed(title), chat_id))
 
-    def delete(self, chat_id: int) -> None:
+    def delete(self, chat_id: int) -> str:
+        """Gives the chat's key."""
         with self._transaction(write=True) as db:
-            _head(db, chat_id)
+            *_, key = _head(db, chat_id)
             db.execute("DELETE FROM chats WHERE id = ?", (chat_id,))
+        return str(key)
 
 
 def _id_of(db: sqlite3.Connection, key: str) -> int | None:

@@ -35,6 +35,7 @@ class State(msgspec.Struct, kw_only=True):
     suspects: list[str] = []  # targets that were loading or running when the process died
     heads_declined: list[str] = []  # targets for which lookup was chosen over a head
     model_dirs: list[str] = []  # added in the app
+    hidden_panes: list[str] = []
 
     def set_draft(self, target: str, name: str, over_a_head: bool) -> None:
         self.drafts[target] = name

@@ -82,9 +82,9 @@ class Tree:
         leaf = self.messages[self._last_shown(key)]
         return self.updating(self._stamped(leaf)).up_to(leaf.key)
 
-    def neighbour(self, step: int) -> str | None:
-        """The next version (1) or the previous (-1) of the last message that has one."""
-        for message in reversed(self.branch):
+    def neighbour(self, step: int, of: Message | None = None) -> str | None:
+        """The next version (1) or the previous (-1) of a message, or of the last that has one."""
+        for message in [of] if of else reversed(self.branch):
             versions = self.versions(message)
             place = versions.index(message.key) + step
             if 0 <= place < len(versions):

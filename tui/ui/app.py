@@ -1,6 +1,9 @@
 """The app. It passes commands to the session, and the session's snapshots to the screen."""
 
 import os
+import re
+import signal
+import subprocess
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
@@ -21,7 +24,9 @@ from tui.ui import terminal, themes
 from tui.ui.actions.browsing import Browsing
 from tui.ui.actions.chatting import Chatting
 from tui.ui.actions.choosing import Choosing
+from tui.ui.actions.composing import Composing
 from tui.ui.actions.configuring import Configuring
+from tui.ui.actions.copying import Copying
 from tui.ui.actions.fetching import Fetching
 from tui.ui.actions.keeping import Keeping
 from tui.ui.actions.viewing import Viewing
@@ -34,6 +39,8 @@ from tui.ui.panes.completion import Completer
 from tui.ui.panes.composer import Composer
 from tui.ui.panes.drafts import DraftsPane
 from tui.ui.panes.library import LibraryPane
+from tui.ui.panes.transcript import Transcript
+from tui.ui.remedies import for_the_app
 from tui.ui.screens.dialog import Dialog
 from tui.ui.screens.race import RaceScreen
 from tui.ui.widgets.lines import Lines
@@ -49,7 +56,8 @@ class DeckApp(App[None], inherit_bindings=False):
     def __init__(self, launch: Launch, theme: str | None = None, ascii_only: bool = False) -> None:
         config = launch.home.config
         self.palettes, problems = themes.load(launch.home.paths.themes)
-        remembered = launch.home.state.read().theme or launch.home.config_layer.get("theme")
+        state = launch.home.state.read()
+        remembered = state.theme or launch.home.config_layer.get("theme")
         self.palette = themes.starting(self.palettes, theme, remembered, problems)
         super().__init__(ansi_color=True if os.environ.get("NO_COLOR") else None)
         self.guard: Callable[[], None] = lambda: None  # against native crashes, once it can load
@@ -58,10 +66,10 @@ class DeckApp(App[None], inherit_bindings=False):
         launch.notices += filter(None, ("\n".join(problems), "\n".join(self.keys.problems)))
         self.session = Session(launch, self._hear)
         completer = Completer(launch.home.profiles.names, list(self.palettes))
-        self.main = MainScreen(self.session.snapshot, self.keys, completer)
+        self.main = MainScreen(self.session.snapshot, self.keys, completer, state.hidden_panes)
         self.input = OrderedInput(self, super().on_event)
         self._choosing = Choosing(self)
-        others = (Chatting, Keeping, Browsing, Fetching, Configuring, Viewing)
+        others = (Chatting, Composing, Copying, Keeping, Browsing, Fetching, Configuring, Viewing)
         self.actions = (self._choosing, *(actions(self) for actions in others))
         plain = terminal.lacks_unicode() if config.ascii is None else config.ascii
         self._plain = terminal.Plain(ascii_only or plain)
@@ -119,11 +127,16 @@ class DeckApp(App[None], inherit_bindings=False):
             outbox.type(composer.parts)
             if outbox.take_back():
                 composer.parts = outbox.box.parts
+        self._measure_box()
         snapshot = self.session.snapshot
         self.main.show(snapshot)
         for screen in self.screen_stack:
             if isinstance(screen, RaceScreen) and snapshot.race:
                 screen.show(snapshot.race)
+
+    def _measure_box(self) -> None:
+        is_command = re.match(r"/[A-Za-z]*(\s|$)", self.main.chat.composer.document[0])
+        self.session.meter.measure(() if is_command else self.session.outbox.box.parts)
 
     def action_command(self, name: str) -> None:
         self.perform(name)
@@ -134,6 +147,13 @@ class DeckApp(App[None], inherit_bindings=False):
     def on_text_area_changed(self, changed: Composer.Changed) -> None:
         if isinstance(changed.text_area, Composer):
             self.session.outbox.type(changed.text_area.parts)
+            self._measure_box()
+
+    def on_transcript_stepped(self, stepped: Transcript.Stepped) -> None:
+        def step() -> None:
+            self.session.conversation.step_version(stepped.step, stepped.message)
+
+        self._attempt(step)
 
     def on_composer_recall(self, recall: Composer.Recall) -> None:
         outbox, composer = self.session.outbox, self.main.chat.composer
@@ -173,9 +193,17 @@ class DeckApp(App[None], inherit_bindings=False):
         return await self.push_screen(dialog, wait_for_dismiss=True)
 
     def tell(self, message: str, severity: SeverityLevel = "information") -> None:
-        seconds = 3 if severity == "information" else 12
-        shown = text.printable(message[:2000])
-        self.notify(shown, severity=severity, timeout=seconds, markup=False)
+        self.main.notices.add(text.printable(for_the_app(message[:2000], self.keys)), severity)
+
+    def run_outside(self, command: Sequence[str]) -> int:
+        """Give the terminal to another program until it ends. Ctrl+C is that program's."""
+        usual = signal.signal(signal.SIGINT, lambda *_: None)
+        try:
+            with self.suspend():
+                return_code = subprocess.call(command)
+        finally:
+            signal.signal(signal.SIGINT, usual)
+        return return_code
 
     def open_palette(self) -> None:
         self.push_screen(CommandPalette([Commands], placeholder="Search the commands"))

@@ -30,7 +30,9 @@ class Run(Message):
 GROUPS = {
     "Chat": (
         Command("send", "Send the message", "enter", scope="input"),
-        Command("newline", "Start a new line", "ctrl+j,shift+enter", scope="input"),
+        Command("newline", "Start a new line", "ctrl+j,alt+enter,shift+enter", scope="input"),
+        Command("clear", "Clear the box; Ctrl+Z undoes it", "ctrl+u", scope="input"),
+        Command("editor", "Write the message in $EDITOR", "ctrl+x", scope="input"),
         Command("stop", "Stop the reply, load or download", "escape"),
         Command("regenerate", "Answer the last message again", "ctrl+r"),
         Command("continue", "Carry on with the last reply"),
@@ -40,7 +42,7 @@ GROUPS = {
         Command("versions", "Choose among every message's versions"),
         Command("new", "Start a new chat", "ctrl+n"),
         Command("system", "Set the system prompt", argument="[TEXT]"),
-        Command("read", "Add a text file to the message", argument="FILE"),
+        Command("read", "Attach files or globs, as @ does", argument="FILES"),
         Command("copy", "Copy the reply, or its Nth code block", "ctrl+y", "[N]"),
         Command("code", "Choose a code block to copy"),
         Command("write", "Save the reply, or its Nth code block", argument="[N] FILE"),
@@ -49,6 +51,9 @@ GROUPS = {
         Command("export", "Export this chat to a .md or .json file", argument="[FILE]"),
     ),
     "View": (
+        Command("select", "Step through messages and code blocks", "alt+up"),
+        Command("fold", "Fold or unfold the last reply"),
+        Command("find", "Find words in this chat", "ctrl+underscore,ctrl+slash", "[WORDS]"),
         Command("speculation", "Colour tokens by source; again for misses", "f7"),
         Command("stats", "Acceptance by position and by drafter"),
         Command("reasoning", "Fold or unfold reasoning and files", "ctrl+f"),
@@ -60,6 +65,7 @@ GROUPS = {
         Command("drafts", "Go to the drafts", "f3"),
         Command("chat", "Go to the chat", "f4"),
         Command("gauges", "Show or hide the gauges", "f5"),
+        Command("hide", "Hide a pane, or both model panes", "f12", "[PANE]"),
         Command("theme", "Choose a theme", argument="[NAME]"),
     ),
     "Drafts": (
@@ -93,3 +99,4 @@ GROUPS = {
     ),
 }
 COMMANDS = {command.name: command for group in GROUPS.values() for command in group}
+KEYS_ONLY = ("send", "newline", "clear")  # typing them would undo what they are for

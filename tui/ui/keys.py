@@ -15,7 +15,7 @@ _SYNONYMS |= {"pgdn": "pagedown", "/": "slash", "?": "question_mark"}
 _PANES = ("library", "drafts")
 _MODIFIERS = re.compile(r"((?:(?:ctrl|alt|shift|super)\+)*)(.+)")
 _SHOWN = {"escape": "Esc", "slash": "/", "pageup": "PgUp", "pagedown": "PgDn", "delete": "Del"}
-_SHOWN |= {"question_mark": "?"}
+_SHOWN |= {"question_mark": "?", "underscore": "/"}  # a terminal sends Ctrl+/ as Ctrl+_
 
 
 def bindings(scope: str) -> list[BindingType]:
@@ -94,7 +94,7 @@ class Keymap:
                 _SHOWN.get(p) or (p if p == key and len(p) == 1 else p.title()) for p in parts
             )
 
-        return [label(key) for key in self._keys[name]]
+        return list(dict.fromkeys(map(label, self._keys[name])))
 
     def hint(self, name: str) -> str:
         """The shortest way to say how a command is given."""

@@ -15,6 +15,7 @@ from tui.errors import DeckError
 from tui.session import crash
 from tui.session.launch import Launch
 from tui.ui.app import DeckApp
+from tui.ui.terminal import recognise_alt_enter
 
 # Mouse and focus reports, bracketed paste, the keyboard protocol, wrapping, screen and cursor.
 _RESET = b"\x1b[?1000;1003;1006;1015;1004;2004;2048;2026l\x1b[<u\x1b[?7h\x1b[0m\x1b[?1049l\x1b[?25h"
@@ -103,6 +104,7 @@ def _survive_stops(app: DeckApp) -> None:
 def run_app(launch: Launch, theme: str | None, ascii_only: bool) -> None:
     app = DeckApp(launch, theme, ascii_only)
     exits = _Exits(app)
+    recognise_alt_enter()
     app.took_terminal = lambda: _survive_stops(app)
     app.guard = lambda: crash.guard(app.session, exits.restore_terminal)
     for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):

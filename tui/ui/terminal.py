@@ -4,8 +4,11 @@ import contextlib
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
+from typing import Any
 
 from rich.segment import Segment
+from textual._ansi_sequences import ANSI_SEQUENCES_KEYS
 from textual.color import Color
 from textual.filter import LineFilter
 
@@ -13,10 +16,10 @@ _CONTROLS = dict.fromkeys((*range(0x20), *range(0x7F, 0xA0)), "")
 _DRAWN = {
     "+": "╭╮╰╯┌┐└┘├┤┬┴┼✓",
     "-": "─–·",
-    "|": "│┃▌▎",
-    "#": "━█▇▆",
+    "|": "│▌▎",
+    "#": "━█▇▆┃",
     "=": "═▅▄",
-    ":": "╍▃",
+    ":": "╍┅▃",
     ".": "▂▁…",
     "*": "●•",
     "o": "○◌°",
@@ -40,6 +43,12 @@ class Plain(LineFilter):
 
     def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
         return [Segment(text.translate(self._table), style) for text, style, _ in segments]
+
+
+def recognise_alt_enter() -> None:
+    """Textual takes the usual sequence for a bare Enter, which would send the message."""
+    sequences: Any = ANSI_SEQUENCES_KEYS
+    sequences["\x1b\r"] = (SimpleNamespace(value="alt+enter"),)
 
 
 def over_ssh() -> bool:

@@ -1,23 +1,18 @@
-"""Sending, stopping and redoing turns."""
+"""Stopping and redoing turns."""
 
-import re
 import time
 
-from tui import files, parts, text
+from tui import parts, text
 from tui.errors import DeckError
-from tui.parts import Attachment, Text
 from tui.session.conversation import ONE_VERSION, check_size
-from tui.session.work import background
-from tui.settings import MAX_MESSAGE_BYTES
 from tui.store.chat import Chat
 from tui.store.message import Message
 from tui.ui.actions.base import Actions, Host
-from tui.ui.panes.completion import parse
+from tui.ui.panes.scroll import Place
 from tui.ui.screens.dialog import Prompt
 from tui.ui.screens.picker import Choice, Picker
 
 _DOUBLE_PRESS_SECONDS = 2
-_ESCAPED_COMMAND = re.compile(r"//[A-Za-z]+(\s|$)")
 
 
 class Chatting(Actions):
@@ -27,46 +22,31 @@ class Chatting(Actions):
         self._conversation, self._outbox = self.session.conversation, self.session.outbox
         self._interrupted = 0.0
 
+    @property
+    def _selected(self) -> Message | None:
+        return selected.message if (selected := self._transcript.selected) else None
+
     def _sync_box(self) -> None:
         self._composer.parts = self._outbox.box.parts
-
-    def do_send(self, _: str) -> None:
-        composer = self._composer
-        composer.accept_suggestion()
-        message, typed = composer.parts, composer.value
-        if not typed.strip():
-            return
-        composer.require_whole_labels()
-        self._outbox.type(message)
-        if composer.text.startswith("/") and (command := parse(typed)):
-            self._outbox.clear()
-            self._sync_box()
-            self.host.perform(*command)
-            return
-        if _ESCAPED_COMMAND.match(composer.text):
-            message = (Text(message[0].text[1:]), *message[1:])
-        self._conversation.send(message)
-        self._sync_box()
-        self._transcript.go_to(None)
-
-    def do_newline(self, _: str) -> None:
-        self._composer.add(Text("\n"))
 
     def do_stop(self, _: str) -> None:
         self._outbox.type(self._composer.parts)
         box = self._outbox.box
-        if self.session.stop():
+        if self.main.focused_pane == "transcript":
+            self.main.go_to("chat")
+        elif self.session.stop():
             if self._outbox.box is not box:
                 self._sync_box()
         elif self.main.focused_pane == "library" and self.main.library.words:
             self.main.library.filter("")
         else:
-            self.host.clear_notifications()
+            self.main.notices.clear()
             self.main.go_to("chat")
 
     def do_interrupt(self, _: str) -> None:
         """Ctrl+C stops work. Twice in a row with nothing to stop, it quits."""
         if self.session.snapshot.busy:
+            self.main.go_to("chat" if self._selected else self.main.focused_pane)
             self.do_stop("")
             return
         last, self._interrupted = self._interrupted, time.monotonic()
@@ -76,7 +56,8 @@ class Chatting(Actions):
             self.host.tell("Press Ctrl+C again to quit.")
 
     def do_regenerate(self, _: str) -> None:
-        self._conversation.regenerate()
+        self._conversation.regenerate(self._selected)
+        self.main.go_to("chat")
         self._transcript.go_to(None)
 
     def do_continue(self, _: str) -> None:
@@ -89,6 +70,9 @@ class Chatting(Actions):
         if not asked or (number and number not in asked):
             raise DeckError(f"You have sent {text.counted(len(asked), 'message')} in this chat.")
         last = str(len(asked))
+        if (selected := self._selected) and not number:
+            keys = (selected.key, selected.parent)
+            number = next((n for n in reversed(asked) if asked[n].key in keys), "")
         if not number and len(asked) > 1:
             choices = [Choice(n, m.content[:200], n, m.content) for n, m in asked.items()]
             picked = await self.host.ask(Picker("Edit a message", choices, "edit", start=last))
@@ -107,13 +91,16 @@ class Chatting(Actions):
         self._step(1)
 
     def _step(self, step: int) -> None:
-        if key := self._conversation.step_version(step):
+        if key := self._conversation.step_version(step, self._selected):
             self._reveal(key)
 
     def _reveal(self, key: str) -> None:
         now = self.session.snapshot
         self._transcript.show(now)
-        self._transcript.go_to((now.chat.tree.path.index(key), 0))
+        index = now.chat.tree.path.index(key)
+        self._transcript.go_to(Place(index))
+        if self._selected:
+            self._transcript.select(index)
 
     async def do_versions(self, _: str) -> None:
         tree, choices = self._conversation.chat.tree, list[Choice]()
@@ -134,26 +121,16 @@ class Chatting(Actions):
         self.main.go_to("chat")
 
     async def do_system(self, words: str) -> None:
-        asked = "It applies from the next reply. Leave it empty for the model's own."
+        asked = "It applies from the next reply. Leave it empty for none."
         present = self.session.snapshot.asked.settings.system or ""
         answer = words or await self.host.ask(Prompt("System prompt", asked, present, lines=True))
         if answer is not None:
             check_size(answer)
-            none = "" if self.session.home.config.system else None  # "" overrides the config's
+            now = self.session.snapshot
+            inherited = self.session.home.settings(now.asked.target, {}).system
+            none = "" if inherited else None  # "" overrides the config's and the model's
             self.session.set("system", answer.strip() or none)
             self.host.tell("The system prompt is set." if answer.strip() else "No system prompt.")
-
-    async def do_read(self, name: str) -> None:
-        name = name or await self.host.ask(Prompt("Add a file", "The path of a text file.")) or ""
-        if not name:
-            return
-        path = files.expand(name.strip("\"'"))
-        content = await background(lambda: text.decode(files.read_limited(path, MAX_MESSAGE_BYTES)))
-        if "\0" in content:
-            raise DeckError(f"{path} is not a text file.")
-        self._composer.add(Attachment(text.wellformed(path.name), content))
-        self._composer.add(Text(" "))
-        self.main.go_to("chat")
 
 
 def _version_choice(message: Message, note: str, shown: bool) -> Choice:

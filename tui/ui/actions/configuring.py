@@ -101,18 +101,30 @@ class Configuring(Actions):
             Picker("Settings", [*map(self._choice, PROFILE_FIELDS.values())], "change", start=key)
         ):
             key = picked[1]
-            try:
-                await self._edit(PROFILE_FIELDS[key], None)
-            except DeckError as error:
-                self.host.tell(str(error), "error")
+            await self._edit(PROFILE_FIELDS[key], None)
 
     async def _edit(self, field: Field, typed: str | None) -> None:
-        if typed is None:
-            words = f"{_help(field)} Leave it empty for the default."
-            lines = field.key in ("system", "prompt.template")
-            typed = await self.host.ask(Prompt(field.key, words, self._value(field.key), lines))
-        if typed is None:
+        """A value that is asked for is asked for again until it suits."""
+        if typed is not None:
+            await self._apply(field, typed)
             return
+        words = f"{_help(field)} Leave it empty for the default."
+        lines, typed, problem = (
+            field.key in ("system", "prompt.template"),
+            self._value(field.key),
+            "",
+        )
+        while (
+            typed := await self.host.ask(Prompt(field.key, words, typed, lines, problem))
+        ) is not None:
+            try:
+                await self._apply(field, typed)
+            except DeckError as error:
+                problem = str(error)
+            else:
+                return
+
+    async def _apply(self, field: Field, typed: str) -> None:
         if field.key == "target":
             self.host.perform("model", typed)
         elif field.key == "draft":
@@ -120,6 +132,8 @@ class Configuring(Actions):
             self.host.perform("draft", typed or usual.setting)
         else:
             self.session.set(field.key, layers.parse(field.key, typed))
+            value = text.one_line(self._value(field.key))[:60] or "unset"
+            self.host.tell(f"{field.key} is now {value}. {self.main.keys.hint('save')} saves it.")
 
 
 def _help(field: Field) -> str:

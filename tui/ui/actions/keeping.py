@@ -1,40 +1,52 @@
-"""Stored chats, and getting text out of the app."""
+"""Stored chats."""
 
+import contextlib
 import time
 
 from tui import files, parts, text
-from tui.errors import DeckError
 from tui.session.work import background
 from tui.store.chat import Chat, as_json, as_markdown
-from tui.ui import terminal
+from tui.store.search import Hit
 from tui.ui.actions.base import Actions
 from tui.ui.screens.dialog import Prompt, Question
 from tui.ui.screens.picker import Choice, Picker
-from tui.ui.widgets.markdown import code_blocks
 
 _KEYS = {"ctrl+r": "rename", "ctrl+e": "export", "ctrl+d": "delete"}
 
 
-class Keeping(Actions):
-    async def _search(self, words: str) -> list[Choice]:
-        def when(seconds: float) -> str:
-            return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
+def _when(seconds: float) -> str:
+    then, now = time.localtime(seconds), time.localtime()
+    return time.strftime("%H:%M" if then[:3] == now[:3] else "%Y-%m-%d", then)
 
-        return [
-            Choice(
-                c.id,
-                c.title,
-                when(c.updated),
-                f"Chat {c.id}, {text.counted(c.messages, 'message')}",
-            )
-            for c in await self.session.archive.search(words)
-        ]
+
+def _choice(hit: Hit) -> Choice:
+    chat = hit.chat
+    lines = [f"Chat {chat.id} · {text.counted(chat.messages, 'message')}"]
+    if hit.snippet:
+        lines.append(f"match: {hit.snippet[:160]}")
+    for message in hit.opening:
+        words = " ".join(parts.answer(parts.of_reply(message.content)).split())
+        lines.append(f"you: {words[:160]}" if message.role == "user" else f"reply: {words}")
+    return Choice(chat.id, chat.title, _when(chat.updated), "\n".join(lines), snippet=hit.snippet)
+
+
+class Keeping(Actions):
+    async def _pick(self, words: str) -> tuple[str, int] | None:
+        search = self.session.archive.search()
+
+        async def find(words: str) -> list[Choice]:
+            hits, more = await background(lambda: search.find(words))
+            rest = [Choice(None, "… and older ones. Type to narrow the list.")] if more else []
+            return [*map(_choice, hits), *rest]
+
+        empty = "No chats found."
+        picker = Picker("Chats", find, "open", _KEYS, words=words, empty=empty, detail_rows=7)
+        with contextlib.closing(search):
+            return await self.host.ask(picker)
 
     async def do_chats(self, words: str) -> None:
         verbs = {"ctrl+r": self._rename, "ctrl+e": self._export, "ctrl+d": self._delete}
-        while picked := await self.host.ask(
-            Picker("Chats", self._search, "open", _KEYS, words=words, empty="No chats found.")
-        ):
+        while picked := await self._pick(words):
             key, chat = picked[0], await self.session.archive.load(picked[1])
             if key == "enter":
                 await self.session.conversation.open(chat)
@@ -70,38 +82,3 @@ class Keeping(Actions):
         path = files.expand(name).absolute()
         await background(lambda: files.write_new(path, content))
         self.host.tell(f"Saved {path}")
-
-    def _reply(self, block: str = "") -> str:
-        """The last reply without its reasoning, or one of its code blocks, counted from 1."""
-        replies = [m for m in self.session.snapshot.chat.messages if m.role == "assistant"]
-        if not replies:
-            raise DeckError("There is no reply yet.")
-        answer = parts.answer(replies[-1].parts)
-        blocks = {str(n): code for n, (_, code) in enumerate(code_blocks(answer), 1)}
-        if block and block not in blocks:
-            raise DeckError(f"There is no code block {block}. The last reply has {len(blocks)}.")
-        return blocks.get(block, answer)
-
-    async def do_copy(self, block: str) -> None:
-        content = text.printable(self._reply(block))  # it may be pasted into a shell
-        self.host.copy_to_clipboard(content)
-        await background(lambda: terminal.copy_through_tmux(content))
-        self.host.tell(f"Copied {f'code block {block}' if block else 'the reply'}.")
-
-    async def do_code(self, _: str) -> None:
-        choices = [
-            Choice(str(n), f"{n}  {code.strip()[:200].partition(chr(10))[0]}", language, code)
-            for n, (language, code) in enumerate(code_blocks(self._reply()), 1)
-        ]
-        if len(choices) < 2:
-            await self.do_copy("1")
-        elif picked := await self.host.ask(Picker("Code blocks", choices, "copy")):
-            await self.do_copy(picked[1])
-
-    async def do_write(self, argument: str) -> None:
-        block, _, name = argument.partition(" ")
-        if not block.isdigit():
-            block, name = "", argument
-        content = self._reply(block)
-        if name := name.strip() or await self.host.ask(Prompt("Save", "A new file's name.")) or "":
-            await self._write(name, content)

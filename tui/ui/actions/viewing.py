@@ -3,7 +3,9 @@
 from tui.errors import DeckError
 from tui.session.work import background
 from tui.ui.actions.base import Actions
-from tui.ui.screens.dialog import Page
+from tui.ui.main import PANES
+from tui.ui.panes.scroll import Place
+from tui.ui.screens.dialog import Page, Prompt
 from tui.ui.screens.pages import help_page, stats_page
 from tui.ui.screens.picker import Choice, Picker
 
@@ -18,8 +20,42 @@ class Viewing(Actions):
     def do_chat(self, _: str) -> None:
         self.main.go_to("chat")
 
-    def do_gauges(self, _: str) -> None:
-        self.main.toggle_gauges()
+    async def do_gauges(self, _: str) -> None:
+        await self.do_hide("gauges")
+
+    async def do_hide(self, pane: str) -> None:
+        if pane not in ("", *PANES):
+            raise DeckError(f"There is no pane {pane}. There are: {', '.join(PANES)}.")
+        self.main.toggle(*([pane] if pane else ["library", "drafts"]))
+        hidden = sorted(self.main.hidden)
+
+        def remember() -> None:
+            with self.session.home.state.remember() as state:
+                state.hidden_panes = hidden
+
+        await background(remember)
+
+    def do_select(self, _: str) -> None:
+        transcript = self.main.chat.transcript
+        if not self.session.snapshot.chat.messages:
+            raise DeckError("This chat is still empty.")
+        if transcript.selected:
+            transcript.action_step(-1)
+        else:
+            self.main.go_to("transcript")
+
+    def do_fold(self, _: str) -> None:
+        self.main.chat.transcript.fold()
+
+    async def do_find(self, words: str) -> None:
+        transcript = self.main.chat.transcript
+        last = transcript.search.words if transcript.search else ""
+        asked = Prompt("Find in this chat", "It starts from the end, and ignores case.", last)
+        if words := (words or await self.host.ask(asked) or "").strip():
+            if not transcript.find(words):
+                chats = self.main.keys.hint("chats")
+                raise DeckError(f'"{words}" is not in this branch. {chats} searches every chat.')
+            self.main.go_to("transcript")
 
     def do_up(self, _: str) -> None:
         transcript = self.main.chat.transcript
@@ -30,7 +66,7 @@ class Viewing(Actions):
         transcript.scroll_lines(transcript.size.height - 2)
 
     def do_top(self, _: str) -> None:
-        self.main.chat.transcript.go_to((0, 0))
+        self.main.chat.transcript.go_to(Place())
 
     def do_bottom(self, _: str) -> None:
         self.main.chat.transcript.go_to(None)
@@ -42,12 +78,14 @@ class Viewing(Actions):
         self.main.chat.transcript.toggle_folds()
 
     async def do_stats(self, _: str) -> None:
-        replies = (message.details for message in reversed(self.session.snapshot.chat.messages))
+        selected = self.main.chat.transcript.selected
+        messages = [selected.message] if selected else self.session.snapshot.chat.messages
+        replies = (message.details for message in reversed(messages))
         details = next((details for details in replies if details.stats), None)
         if details is None or (stats := details.stats) is None:
-            raise DeckError("There is no reply yet.")
+            raise DeckError("That has no statistics." if selected else "There is no reply yet.")
         palette = self.host.palette
-        page = Page("The last reply", lambda width: stats_page(details, stats, width, palette))
+        page = Page("Statistics", lambda width: stats_page(details, stats, width, palette))
         await self.host.ask(page)
 
     async def do_theme(self, name: str) -> None:
@@ -71,7 +109,7 @@ class Viewing(Actions):
     async def do_help(self, _: str) -> None:
         keys, palette = self.main.keys, self.host.palette
         await self.host.ask(
-            Page("Keys and commands", lambda _: help_page(keys, palette), tall=True)
+            Page("Keys and commands", lambda _: help_page(keys, palette), wide=True)
         )
 
     def do_palette(self, _: str) -> None:

@@ -1,23 +1,38 @@
-"""The lines under the panes: work in progress, and the keys."""
+"""The lines under the panes: notices, work in progress, and the keys."""
+
+from dataclasses import dataclass
 
 from rich.text import Text
+from textual.notifications import SeverityLevel
 
 from tui.session.snapshot import Snapshot
 from tui.text import one_line
 from tui.ui.keys import Keymap
 from tui.ui.panes.pane import View
-from tui.ui.widgets.lines import bar, spread
+from tui.ui.widgets.lines import Lines, bar, spread, wrap
 
 # A command's name, and then its words where they differ.
 _HINTS = {
-    "library": ("pull hub", "filter", "sort", "info", "rescan", "delete", "drafts", "chat"),
+    "library": ("pull hub", "folder", "filter", "sort", "info", "rescan", "delete", "chat"),
     "drafts": ("race find best", "save", "library", "chat", "next"),
     "chat": (
-        *("library", "drafts", "next next draft", "save", "quit", "race find best"),
-        *("speculation guesses", "gauges", "chats", "profile profiles", "set settings", "palette"),
+        *("library", "drafts", "next next draft", "select", "chats", "quit", "race find best"),
+        *("speculation guesses", "find", "editor", "save", "set settings", "palette"),
     ),
+    "transcript": (),
 }
-_ENTER = {"library": [("Enter", "load")], "drafts": [("Enter/0-9", "use")], "chat": []}
+_OWN_KEYS = {
+    "library": [("Enter", "load"), ("x", "hide")],
+    "drafts": [("Enter/0-9", "use"), ("x", "hide")],
+    "chat": [],
+    "transcript": [
+        *(("Esc", "back"), ("↑↓", "step"), ("c", "copy"), ("w", "write"), ("e", "edit")),
+        *(("r", "redo"), ("Space", "fold"), ("←→", "version"), ("/", "find"), ("n/N", "next")),
+    ],
+}
+_SECONDS = {"information": 4, "warning": 12, "error": 12}
+_ROLES = {"information": "accent", "warning": "warning", "error": "error"}
+_NOTICES_SHOWN, _NOTICE_ROWS = 3, 6
 
 
 class Activity(View):
@@ -72,10 +87,64 @@ class Hints(View):
         return self._keys.hint(name).replace("Ctrl+", "^"), words or name
 
     def draw(self, width: int, height: int) -> list[Text]:
-        hints = [self._hint("help"), *_ENTER[self._pane]]
-        hints += map(self._hint, (*self._passing(self.now), *_HINTS[self._pane]))
+        hints = list(_OWN_KEYS[self._pane])
+        if self._pane != "transcript":
+            hints.insert(0, self._hint("help"))
+            hints += map(self._hint, (*self._passing(self.now), *_HINTS[self._pane]))
         palette, line = self.palette, Text()
         for key, words in hints:
             if line.cell_len + len(key) + len(words) < width:
                 line.append(key, palette["strong"]).append(f" {words}  ", palette["muted"])
         return [line]
+
+
+@dataclass(eq=False)
+class _Notice:
+    words: str
+    severity: SeverityLevel
+    seconds: float  # left
+
+
+class Notices(Lines):
+    """They have rows of their own, so they cover nothing. Their time stops behind a dialog."""
+
+    fit_height = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._notices: list[_Notice] = []
+        self._ticking = False
+
+    def add(self, words: str, severity: SeverityLevel) -> None:
+        """It takes the place of mere information."""
+        staying = [n for n in self._notices if n.severity != "information" and n.words != words]
+        self._show([*staying, _Notice(words, severity, _SECONDS[severity])][-_NOTICES_SHOWN:])
+
+    def clear(self) -> None:
+        self._show([])
+
+    def _show(self, notices: list[_Notice]) -> None:
+        self._notices, self.display = notices, bool(notices)
+        self.redraw()
+        if notices and not self._ticking and self.is_attached:
+            self._ticking = True
+            self.set_timer(1, self._tick)
+
+    def on_mount(self) -> None:
+        self._show(self._notices)
+
+    def _tick(self) -> None:
+        self._ticking = False
+        for notice in self._notices if self.screen is self.app.screen else ():
+            notice.seconds -= 1
+        self._show([notice for notice in self._notices if notice.seconds > 0])
+
+    def draw(self, width: int, height: int) -> list[Text]:
+        lines: list[Text] = []
+        for notice in self._notices:
+            style = self.palette[_ROLES[notice.severity]]
+            rows = wrap(Text(notice.words), width - 2)
+            if len(rows) > _NOTICE_ROWS:  # its end holds the remedy
+                rows[_NOTICE_ROWS - 3 : -2] = [Text("…")]
+            lines += (Text.assemble(("▌ ", style), (row.plain, style)) for row in rows)
+        return lines

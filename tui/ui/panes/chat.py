@@ -9,17 +9,20 @@ from textual.app import ComposeResult
 from tui.engine.drafters.protocol import DRAFT, LOOKUP, TARGET
 from tui.session.snapshot import Snapshot
 from tui.stats import exactness
-from tui.text import one_line
+from tui.text import counted, one_line
+from tui.ui import figures
 from tui.ui.keys import Keymap
 from tui.ui.panes.completion import Completer
 from tui.ui.panes.composer import Composer
 from tui.ui.panes.message import MISSES, PLAIN, source_style
 from tui.ui.panes.pane import Pane
 from tui.ui.panes.transcript import Transcript
+from tui.ui.remedies import for_the_app
 from tui.ui.widgets.lines import bar, spread
 from tui.ui.widgets.note import Note
 
 _LONG_PROMPT = 128
+_NEARLY_FULL = 0.85
 _FIGURES_SECONDS = 0.5  # faster, they couldn't be read, and would only fill the link
 
 
@@ -41,7 +44,8 @@ class ChatPane(Pane):
         self.transcript.show(snapshot)
         streaming = all(now.writing and now.writing.stats for now in (last, snapshot))
         due = time.monotonic() > self._figures_drawn + _FIGURES_SECONDS
-        if due or not streaming or last.box.edits != snapshot.box.edits:
+        box_changed = (last.box.edits, last.box_size) != (snapshot.box.edits, snapshot.box_size)
+        if due or not streaming or box_changed:
             self._figures_drawn = time.monotonic()
             self._status.redraw()
 
@@ -54,7 +58,12 @@ class ChatPane(Pane):
 
     def _status_line(self, width: int) -> list[Text]:
         palette, view, right = self.palette, self.transcript.view, Text()
-        if self.transcript.top is not None:
+        if search := self.transcript.search:
+            found = f"{one_line(search.words)[:20]}: {search.at + 1} of {len(search.hits)}"
+            right = Text(found, palette["warning"])
+        elif size := self._box_size():
+            right = size
+        elif self.transcript.top is not None:
             right = Text(f"↓ {self.keys.hint('bottom')}", palette["warning"])
         elif view != PLAIN:
             legend = [Text(name, source_style(name, palette)) for name in (DRAFT, LOOKUP, TARGET)]
@@ -62,6 +71,21 @@ class ChatPane(Pane):
                 legend.append(Text("⟦miss⟧", palette["error"] + Style(strike=True)))
             right = Text(" ").join(legend)
         return [spread(self._state(), right, width)]
+
+    def _box_size(self) -> Text:
+        """The message's tokens, and what the context will hold with them."""
+        size, loaded, stats = self.now.box_size, self.now.pairing.target, self.now.last_stats
+        if not (size and loaded):
+            return Text()
+        held = stats.prompt_tokens + stats.tokens if stats and not self.now.box.edits else 0
+        files = f"{counted(size.files, 'file')} · " if size.files else ""
+        if size.tokens >= loaded.n_ctx:
+            words, role = f"too long: {size.tokens:,} tokens of {loaded.n_ctx:,}", "error"
+        else:
+            total = held + size.tokens
+            words = f"{counted(size.tokens, 'token')} · {total:,}/{loaded.n_ctx:,}"
+            role = "warning" if total >= _NEARLY_FULL * loaded.n_ctx else "muted"
+        return Text(files + words, self.palette[role])
 
     def _state(self) -> Text:
         now, palette = self.now, self.palette
@@ -74,12 +98,11 @@ class ChatPane(Pane):
                 share = [(reading.done / reading.total, "━", palette["accent"])]
                 count = f" {reading.done}/{reading.total} tokens"
                 return Text.assemble("Reading ", bar(share, 12, palette["border"]), count)
-            parts = stats.summary() if stats else ["Reading…"]
-            if now.writing.resting:
-                parts.insert(1, "draft resting")
-            return Text(" · ".join(parts), palette["accent"])
+            if stats:
+                return figures.summary(stats, palette, now.writing.resting)
+            return Text("Reading…", palette["accent"])
         if now.problem:
-            return Text(one_line(now.problem), palette["error"])
+            return Text(one_line(for_the_app(now.problem, self.keys)), palette["error"])
         pairing = now.pairing
         if pairing.target is None or now.preparing:
             return Text("Loading…" if now.preparing else "No model", palette["muted"])

@@ -2,18 +2,26 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from tui import files, text
 from tui.bench import suite
 from tui.errors import DeckError
 from tui.session.snapshot import Snapshot
 from tui.settings import PROFILE_FIELDS
-from tui.ui.commands import COMMANDS
+from tui.ui.commands import COMMANDS, KEYS_ONLY
 
 _COMMAND = re.compile(r"/([A-Za-z]*)(?:\s+(.*))?", re.DOTALL)
+_MENTION = re.compile(r"""(?<![^\s(])@("[^"\n]*|[^\s"`]*)\Z""")
+_LAST_WORD = re.compile(r"""\s("[^"]*|[^\s"]*)\Z""")
+_TAKE_PATHS = ("read", "write", "export", "folder")
+_LONGEST_PATH = 1000
+_MOST_SHOWN = 50
+_MOST_SEARCHED = 3000  # entries under the working folder
+_SKIPPED = (".", "__pycache__", "node_modules")
 
 
 def parse(typed: str) -> tuple[str, str] | None:
@@ -33,6 +41,7 @@ class Completion:
     text: str
     help: str = ""
     takes_more: bool = False
+    kept: int = 0  # characters before it that stay as they are
 
 
 @dataclass(frozen=True)
@@ -41,28 +50,35 @@ class Completer:
     themes: Sequence[str]
 
     def complete(self, typed: str, now: Snapshot) -> list[Completion]:
-        """Ways to finish what is typed."""
+        """Ways to finish what is typed up to the cursor."""
         found = _COMMAND.fullmatch(typed)
-        if not found or "\n" in typed:
+        if not found:
+            mention = _MENTION.search(typed[-_LONGEST_PATH:])
+            return (
+                _path_completions("@", mention[1], len(typed) - len(mention[0])) if mention else []
+            )
+        if "\n" in typed:
             return []
+        if found[1].lower() in _TAKE_PATHS and (last := _LAST_WORD.search(typed)):
+            return _path_completions("", last[1], last.start(1))
         name, argument = found[1].lower(), found[2]
         if argument is None:
-            names = (c for c in COMMANDS if c.startswith(name) and c not in ("send", "newline"))
+            names = (c for c in COMMANDS if c.startswith(name) and c not in KEYS_ONLY)
             exact_first = sorted(names, key=lambda c: c != name)
             return [Completion(f"/{c}", COMMANDS[c].help, takes_more=True) for c in exact_first]
         return [
             Completion(f"/{name} {option}", takes_more=name == "set")
-            for option in self._arguments(name, argument, now)
+            for option in self._arguments(name, now)
             if argument.lower() in option.lower()
         ]
 
-    def _arguments(self, command: str, typed: str, now: Snapshot) -> Iterable[str]:
+    def _arguments(self, command: str, now: Snapshot) -> Iterable[str]:
         sources: dict[str, Callable[[], Iterable[str]]] = {
             "draft": lambda: (d.model.name if d.model else d.setting for d in now.library.choices),
             "model": lambda: (model.name for model in now.library.models if model.usable),
             "profile": self.profiles,
             "race": lambda: suite.workloads(()),
-            "read": lambda: _paths(typed),
+            "hide": lambda: ("library", "drafts", "gauges"),
             "set": lambda: PROFILE_FIELDS,
             "theme": lambda: self.themes,
         }
@@ -78,3 +94,31 @@ def _paths(typed: str) -> list[str]:
             return sorted(f"{folder}{slash}{e.name}{'/' if e.is_dir() else ''}" for e in shown)
     except (OSError, ValueError):
         return []
+
+
+def _deeper(start: str) -> Iterator[str]:
+    """Files further down whose names hold this, nearest first."""
+    folders, seen = deque(name for name in _paths("") if name.endswith("/")), 0
+    while folders and seen < _MOST_SEARCHED:
+        if not os.path.basename(folders[0][:-1]).startswith(_SKIPPED):  # noqa: PTH119
+            names = _paths(folders[0])
+            seen += len(names) + 1
+            folders += (name for name in names if name.endswith("/"))
+            yield from (name for name in names if start.lower() in name.rpartition("/")[2].lower())
+        folders.popleft()
+
+
+def _path_completions(sign: str, typed: str, kept: int) -> list[Completion]:
+    start = typed.removeprefix('"')
+    deeper = _deeper(start) if sign and len(start) > 1 and "/" not in start else ()
+    completions = []
+    for path in islice(chain(_paths(start), deeper), _MOST_SHOWN):
+        is_file = not path.endswith("/")
+        quoted = path
+        if re.search(r"[\s']", path):
+            quoted = f'"{path}"' if is_file else f'"{path}'
+        if text.printable(quoted) == quoted:
+            completions.append(
+                Completion(sign + quoted, takes_more=is_file and bool(sign), kept=kept)
+            )
+    return completions

@@ -27,7 +27,7 @@ class Composer(Editor):
         step: int
 
     def __init__(self, complete: Callable[[str], list[Completion]]) -> None:
-        super().__init__(placeholder="Message, or / for commands")
+        super().__init__(placeholder="Message, @ for a file, or / for commands")
         self.suggestions = Rows(self._suggestion, id="suggestions")
         self.suggestions.can_focus = False
         self._complete = complete
@@ -42,8 +42,18 @@ class Composer(Editor):
         self.parts = parts
         self._recalled = self.text
 
+    @property
+    def _before_cursor(self) -> str:
+        return self.get_text_range((0, 0), self.cursor_location)
+
     def on_text_area_changed(self) -> None:
-        options = [] if self.text == self._recalled else self._complete(self.text)
+        self._suggest([] if self.text == self._recalled else self._complete(self._before_cursor))
+
+    def on_text_area_selection_changed(self) -> None:
+        if self.suggestions.items:
+            self._suggest(self._complete(self._before_cursor))
+
+    def _suggest(self, options: list[Completion]) -> None:
         if options != list(self.suggestions.items):
             self.suggestions.display = bool(options)
             self.suggestions.show(options, cursor=0)
@@ -52,12 +62,18 @@ class Composer(Editor):
         chosen = self.suggestions.current
         if chosen is None:
             raise SkipAction
-        self.value = f"{chosen.text} " if chosen.takes_more else chosen.text
+        row, column = self.cursor_location
+        start = (row, max(column - (len(self._before_cursor) - chosen.kept), 0))
+        finished = f"{chosen.text} " if chosen.takes_more else chosen.text
+        self.replace(finished, start, (row, column), maintain_selection_offset=False)
 
-    def accept_suggestion(self) -> None:
-        """One that the user has moved to."""
-        if self.suggestions.highlighted and self.suggestions.current:
-            self.value = self.suggestions.current.text
+    def accept_suggestion(self) -> bool:
+        """One that the user has moved to. True if it is a file, so that the message goes on."""
+        chosen = self.suggestions.current
+        if not (chosen and self.suggestions.highlighted):
+            return False
+        self.action_complete()
+        return chosen.text.startswith("@")
 
     def action_cursor_up(self, select: bool = False) -> None:
         if not select and self.suggestions.items:

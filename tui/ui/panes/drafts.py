@@ -7,6 +7,7 @@ from rich.text import Text
 from textual import message
 from textual.app import ComposeResult
 from textual.binding import Binding
+from textual.geometry import Size
 
 from tui import text
 from tui.bench import results
@@ -16,8 +17,10 @@ from tui.library.info import ModelInfo
 from tui.library.pairing import OWN_HEAD
 from tui.runner.draft import HEAD, LOOKUP, OFF, Draft, DraftModel
 from tui.session.snapshot import Snapshot
+from tui.ui.figures import gain_role
 from tui.ui.keys import Keymap, bindings
 from tui.ui.panes.pane import Pane
+from tui.ui.remedies import for_the_app
 from tui.ui.widgets.lines import spread
 from tui.ui.widgets.note import Note
 from tui.ui.widgets.rows import Rows
@@ -31,6 +34,8 @@ class _Entry:
     compatible: bool = True
 
 
+_AROUND_A_ROW, _AROUND_THE_ROWS = 20, 8  # the frame, marks and a gain; the frame and the reason
+_UNUSABLE_SHOWN = 2
 _BUILT_IN = (
     _Entry(OFF, "Plain decoding, one token a pass."),
     _Entry(LOOKUP, "Guesses that earlier text repeats. It needs no second model."),
@@ -40,6 +45,7 @@ _BUILT_IN = (
 class DraftsPane(Pane):
     BINDINGS = [
         *bindings("drafts"),
+        Binding("x", "screen.command('hide', 'drafts')"),
         *(Binding(digit, f"screen.command('draft', '{digit}')") for digit in "0123456789"),
     ]
 
@@ -77,6 +83,10 @@ class DraftsPane(Pane):
             self._followed = followed
             cursor = next((i for i, e in enumerate(entries) if e.draft.key == followed[1]), 0)
         self.rows.show(entries, cursor, "Choose a model first.")
+        usable = [entry for entry in entries if entry.compatible]
+        widest = max((len(entry.draft.label) for entry in usable), default=0)
+        rows = min(len(entries), len(usable) + _UNUSABLE_SHOWN)
+        self.wanted = Size(widest + _AROUND_A_ROW, max(rows, 2) + _AROUND_THE_ROWS)
         self.set_titles(f"Drafts for {now.target.label}" if now.target else "Drafts")
 
     def preview(self, model: ModelInfo | None) -> None:
@@ -92,8 +102,7 @@ class DraftsPane(Pane):
             return spread(left, right, width)
         speedup = 1.0 if draft == OFF else results.overall(now.library.speedups.get(draft.key, {}))
         if speedup:
-            role = "success" if speedup > 1.02 else "warning" if speedup < 0.98 else "muted"
-            right = Text(f"{speedup:.2f}×", palette[role])
+            right = Text(f"{speedup:.2f}×", palette[gain_role(speedup)])
         mark = "○" if now.pairing.holds(draft) else " "
         if now.pairing.target and draft.key == now.pairing.draft.key:
             mark, name.style = "●", palette["strong"]
@@ -113,12 +122,17 @@ class DraftsPane(Pane):
         now, palette, entry = self.now, self.palette, self.rows.current
         lines = []
         if entry and now.target:
-            lines.append(Text(text.one_line(now.failures.get(entry.draft.key, entry.reason))))
+            reason = now.failures.get(entry.draft.key, entry.reason)
+            lines.append(Text(text.one_line(for_the_app(reason, self.keys))))
             if measured := now.library.speedups.get(entry.draft.key):
                 figures = (
-                    f"{name}\N{NO-BREAK SPACE}{gain:.2f}×" for name, gain in measured.items()
+                    Text.assemble(
+                        text.one_line(name),
+                        (f"\N{NO-BREAK SPACE}{gain:.2f}×", palette[gain_role(gain)]),
+                    )
+                    for name, gain in measured.items()
                 )
-                lines.append(Text(text.one_line("  ".join(figures)), palette["success"]))
+                lines.append(Text("  ").join(figures))
             if len(now.library.choices) == len(_BUILT_IN) and (source := suggest_draft(now.target)):
                 name = source.sources[0].split("/")[1].split(":")[0].removesuffix("-GGUF")
                 offer = f"{self.keys.hint('suggest')} fetches {name}, {source.gigabytes} GB."

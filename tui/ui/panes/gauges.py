@@ -8,17 +8,18 @@ from textual.app import ComposeResult
 from tui.monitor.readings import Gpu, Memory
 from tui.runner.events import Pairing
 from tui.session.snapshot import Snapshot
-from tui.stats import Stats
 from tui.text import one_line, size
+from tui.ui.figures import SPEED
 from tui.ui.keys import Keymap
+from tui.ui.panes import pace
 from tui.ui.panes.pane import Pane, View
 from tui.ui.themes import Palette
 from tui.ui.widgets.lines import bar, spread
 
-_LEVELS = " ▁▂▃▄▅▆▇█"
 _UNAVAILABLE = "n/a"
 _HOT, _TOO_HOT = 80, 90
-_OTHER_LINES = 18  # the least that everything but the GPUs takes
+_SHORTEST_BAR = 6
+_OTHER_LINES = 16  # the least that everything but the GPUs takes
 
 
 def _role(share: float, usual: str = "foreground") -> str:
@@ -40,13 +41,9 @@ class Gauges(View):
 
     def subject(self, snapshot: Snapshot) -> object:
         settled = None if snapshot.writing else snapshot.last_stats  # else by the second
-        stats = self._stats(snapshot)
+        stats = pace.latest(snapshot)
         accepted = stats and stats.acceptance and f"{stats.acceptance:.0%}"
         return snapshot.machine, snapshot.pairing, settled, accepted
-
-    @staticmethod
-    def _stats(snapshot: Snapshot) -> Stats | None:
-        return snapshot.writing.stats if snapshot.writing else snapshot.last_stats
 
     def draw(self, width: int, height: int) -> list[Text]:
         readings, self._width = self.now.machine.readings, width
@@ -55,12 +52,16 @@ class Gauges(View):
             gpus = [[self._brief_gpu(index, gpu) for index, gpu in enumerate(readings.gpus)]]
         sections = [
             list(self._memory(readings.memory)),
-            self._meter("CPU", readings.cpu, _figure(readings.cpu and 100 * readings.cpu, "%")),
-            *(gpus or [[self._line("GPU", Text("none found", self.palette["muted"]))]]),
+            self._meter(
+                "CPU" if gpus else "CPU, no GPU",
+                readings.cpu,
+                _figure(readings.cpu and 100 * readings.cpu, "%"),
+            ),
+            *gpus,
             self._context_fill(),
         ]
-        spare = height - sum(len(section) + 1 for section in sections)
-        sections += self._histories(max(min((spare - 4) // 2, 3), 1))
+        spare = height - sum(map(len, sections))
+        sections += pace.sections(self.now, self.palette, width, spare, len(sections))
         roomy = sum(len(section) + 1 for section in sections) <= height + 1
         gap = [Text()] if roomy else []
         return [line for section in sections for line in (*section, *gap)][:height]
@@ -71,8 +72,12 @@ class Gauges(View):
     def _meter(
         self, name: str, share: float | None, value: str, role: str = "accent"
     ) -> list[Text]:
-        filled = bar([(share or 0, "━", self.palette[role])], self._width, self.palette["border"])
-        return [self._line(name, Text(value)), filled]
+        """In one row, where the name leaves room for a bar."""
+        room = self._width - len(name) - max(len(value), 4) - 2
+        parts, rest = [(share or 0, "━", self.palette[role])], self.palette["border"]
+        if room < _SHORTEST_BAR:
+            return [self._line(name, Text(value)), bar(parts, self._width, rest)]
+        return [self._line(name, Text.assemble(bar(parts, room, rest), f" {value:>4}"))]
 
     def _shares(
         self, parts: Sequence[tuple[str, int, str, str]], used: int, total: int
@@ -149,30 +154,7 @@ class Gauges(View):
             return self._meter("Context", None, "no model")
         used = stats.prompt_tokens + stats.tokens if stats else 0
         share = used / loaded.n_ctx
-        return self._meter("Context", share, f"{used}/{loaded.n_ctx}", _role(share, "accent"))
-
-    def _histories(self, rows: int) -> list[list[Text]]:
-        samples = self.now.machine.samples[-self._width :]
-        speeds = [sample.speed for sample in samples]
-        hits = [sample.acceptance for sample in samples]
-        stats = self._stats(self.now)
-        latest = stats.acceptance if stats else None  # the whole reply's, as in the status line
-        marks = "".join("↑" if sample.switched else "─" for sample in samples)
-        axis = Text(marks.rjust(self._width, "─"), self.palette["border"])
-        axis.highlight_words(["↑"], self.palette["warning"])
-        speed = self._line("Speed", Text(f"{speeds[-1]:.1f} tok/s" if speeds else ""))
-        accepted = self._line("Accepted", Text("" if latest is None else f"{latest:.0%}"))
-        return [
-            [speed, *self._chart([s / max(speeds) for s in speeds], rows, "accent"), axis],
-            [accepted, *self._chart(hits, rows, "draft"), axis],
-        ]
-
-    def _chart(self, shares: Sequence[float | None], rows: int, role: str) -> Iterator[Text]:
-        """From zero, unlike Textual's Sparkline."""
-        heights = [0 if share is None else max(round(8 * rows * share), 1) for share in shares]
-        for row in reversed(range(rows)):
-            cells = "".join(_LEVELS[max(min(height - 8 * row, 8), 0)] for height in heights)
-            yield Text(cells.rjust(self._width), self.palette[role])
+        return self._meter("Context", share, f"{used:,}/{loaded.n_ctx:,}", _role(share, "accent"))
 
 
 def ram_used(memory: Memory, pairing: Pairing) -> int:
@@ -211,7 +193,7 @@ class GaugeStrip(View):
             load = f"{max(loads)}% " if loads else ""
             parts[1] = Text.assemble(("GPU ", palette["muted"]), load, vram)
         if samples := machine.samples:
-            parts.append(Text(f"{samples[-1].speed:.1f} tok/s"))
+            parts.append(Text(f"{samples[-1].speed:.1f} tok/s", palette[SPEED]))
         draft = one_line(pairing.draft.label)
         right = Text.assemble(("draft ", palette["muted"]), (draft, palette["draft"]))
         return [spread(Text("   ").join(parts), right, width)]

@@ -7,6 +7,8 @@ from typing import Any
 from rich.text import Text
 from textual import message
 from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.geometry import Size
 
 from tui import text
 from tui.errors import DeckError
@@ -16,6 +18,7 @@ from tui.runner.draft import OFF
 from tui.session.snapshot import Snapshot
 from tui.ui.keys import Keymap, bindings
 from tui.ui.panes.pane import Pane
+from tui.ui.remedies import for_the_app
 from tui.ui.widgets.lines import spread
 from tui.ui.widgets.note import Note
 from tui.ui.widgets.rows import Rows
@@ -27,6 +30,7 @@ ORDERS: dict[str, Callable[[ModelInfo], Any]] = {
     "date": lambda model: -model.modified,
 }
 _ROOMY = 70
+_AROUND_A_ROW, _AROUND_THE_ROWS = 12, 6  # the frame, a mark and a size; the frame and the facts
 _RAM_STEP = 256 << 20  # of free memory, by which the verdicts on fit are renewed
 
 
@@ -35,7 +39,7 @@ def context_label(model: ModelInfo) -> str:
 
 
 class LibraryPane(Pane):
-    BINDINGS = bindings("library")
+    BINDINGS = [*bindings("library"), Binding("x", "screen.command('hide', 'library')")]
 
     @dataclass
     class Chosen(message.Message):
@@ -81,6 +85,11 @@ class LibraryPane(Pane):
         places = (i for i, model in enumerate(shown) if wanted and model.setting == wanted.setting)
         self.rows.show(shown, next(places, 0 if self._following else None), self._empty())
         self._placed = self.rows.current
+        models = self.now.library.models
+        widest = max((len(model.label) + len(model.quantization) for model in models), default=0)
+        self.wanted = Size(
+            widest + _AROUND_A_ROW, max(len(models), 2 if models else 4) + _AROUND_THE_ROWS
+        )
         notes = {
             "scanning…": self.now.library.scanning,
             f'"{self.words}"': self.words,
@@ -141,7 +150,12 @@ class LibraryPane(Pane):
         if not model.usable:
             role = "muted" if model.is_head else "error"
             offer = " Enter looks for its GGUF." if model.instead else ""
-            return [Text(text.one_line(f"It {model.problem}.{offer}"), palette[role])]
+            return [
+                Text(
+                    text.one_line(for_the_app(f"It {model.problem}.{offer}", self.keys)),
+                    palette[role],
+                )
+            ]
         facts = (model.family, text.parameters(model.parameters), f"{context_label(model)} context")
         lines = [Text(text.one_line(" · ".join(facts)), palette["muted"])]
         kind = f"{model.kind}, with a head" if model.has_head else model.kind

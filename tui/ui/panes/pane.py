@@ -2,6 +2,7 @@
 
 from textual.containers import Vertical
 from textual.content import Content
+from textual.geometry import Size
 
 from tui.session.snapshot import Snapshot
 from tui.text import one_line
@@ -17,6 +18,7 @@ class Pane(Vertical):
         super().__init__(id=id)
         self.now = snapshot
         self.keys = keys
+        self.wanted = Size()  # to show all that it holds
         self._titles = ("", "")
 
     @property

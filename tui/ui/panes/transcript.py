@@ -1,39 +1,81 @@
-"""The chat's messages. Only those in view are ever drawn, so length costs nothing.
+"""The chat's messages. Only the rows in view are ever drawn, so length costs nothing.
 
 That is also why it scrolls by itself: Textual's scrolling needs the height of everything.
 """
 
+import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
+from rich.style import Style
 from rich.text import Text
-from textual import message
+from textual import events, message
+from textual.binding import Binding
 from textual.strip import Strip
 
 from tui import parts
 from tui.session.snapshot import Snapshot
-from tui.text import one_line, printable
+from tui.store.message import Message
+from tui.text import one_line
 from tui.ui.keys import Keymap
-from tui.ui.panes.message import MISSES, PLAIN, Drawing, Look, Version
+from tui.ui.panes.finding import Search
+from tui.ui.panes.message import MISSES, PLAIN, WHOLE, Item, Look
 from tui.ui.panes.pane import View
-from tui.ui.widgets.lines import strip, wrap
-from tui.ui.widgets.markdown import BLANK
+from tui.ui.panes.scroll import Place, Scroll
+from tui.ui.panes.welcome import welcome
+from tui.ui.widgets.editor import label_of
+from tui.ui.widgets.lines import BLANK, strip
 
-_DRAWINGS_KEPT = 100
+_GUTTERS = 4  # for the selection on the left, and the scroll position on the right
+_WIDEST = 120  # longer lines are hard to read
+_CONTEXT_ROWS = 2  # above what is scrolled to
+_LETTERS = {
+    **{"c": "copy", "w": "write", "e": "edit", "r": "regenerate", "space,enter": "fold"},
+    **{"left,h": "older", "right,l": "newer", "slash": "find", "i": "stats"},
+    **{"pageup": "up", "pagedown": "down"},
+}
 
-Place = tuple[int, int]  # a message's index, and a line in it
+
+class Selected(NamedTuple):
+    message: Message
+    item: Item
 
 
-class Transcript(View):
+class Transcript(View, can_focus=True):
+    """While it has the focus, one item is selected, and commands act on that."""
+
+    FOCUS_ON_CLICK = False  # or the letters of the next message would be commands
+    BINDINGS = [
+        *(Binding(keys, f"screen.command('{name}')") for keys, name in _LETTERS.items()),
+        Binding("up,k", "step(-1)"),
+        Binding("down,j,alt+down", "step(1)"),
+        Binding("home,g", "jump(0)"),
+        Binding("end,G", "jump(-1)"),
+        Binding("n", "next_hit(-1)"),
+        Binding("N", "next_hit(1)"),
+    ]
+
     class Moved(message.Message):
         """The user has scrolled, or changed the view."""
+
+    @dataclass
+    class Stepped(message.Message):
+        """An arrow of a message's version mark was clicked."""
+
+        message: Message
+        step: int
 
     def __init__(self, snapshot: Snapshot, keys: Keymap) -> None:
         super().__init__(snapshot)
         self.view = PLAIN
         self.top: Place | None = None  # None follows the end
+        self.search: Search | None = None
         self._keys = keys
         self._unfolded = False
-        self._drawings: dict[str, Drawing] = {}
+        self._kept: Scroll | None = None
+        self._cursor: tuple[int, str] | None = None  # a message's index, and an item's name
+        self._in_view: list[tuple[Place, Strip]] = []
 
     def subject(self, snapshot: Snapshot) -> object:
         welcome = (snapshot.target, snapshot.preparing, snapshot.problem)
@@ -41,8 +83,16 @@ class Transcript(View):
 
     def show(self, snapshot: Snapshot) -> None:
         if snapshot.chat.key != self.now.chat.key:
-            self.top, self._drawings = None, {}
+            self.top = self._kept = self._cursor = self.search = None
         super().show(snapshot)
+
+    @property
+    def _scroll(self) -> Scroll:
+        width = max(min(self._columns - _GUTTERS, _WIDEST), 8)
+        look = Look(width, self.palette, self.view, self._unfolded)
+        scroll = self._kept = self._kept or Scroll(self.now.chat, look)
+        scroll.chat, scroll.look, scroll.growing = self.now.chat, look, bool(self.now.writing)
+        return scroll
 
     def _moved(self) -> None:
         self.redraw()
@@ -53,82 +103,164 @@ class Transcript(View):
         self._moved()
 
     def scroll_lines(self, by: int) -> None:
-        self.go_to(self._step(self.top or self._last_page(self._rows), by))
+        if self._in_view:
+            self.go_to(self._scroll.moved(self._in_view[0][0], by))
 
     def next_view(self) -> None:
         self.view = PLAIN if self.view == MISSES else self.view + 1
         self._moved()
 
     def toggle_folds(self) -> None:
-        self._unfolded = not self._unfolded
+        self._unfolded, self._scroll.flipped = not self._unfolded, {}
         self._moved()
 
-    def _lines(self, index: int) -> list[Strip]:
-        look = Look(self._columns, self.palette, self.view, self._unfolded)
-        chat = self.now.chat
-        shown = chat.messages[index]
-        drawing = self._drawings.pop(shown.key, None)
-        if drawing is None or drawing.look != look:
-            drawing = Drawing(look)
-        self._drawings[shown.key] = drawing
-        if len(self._drawings) > _DRAWINGS_KEPT:
-            del self._drawings[next(iter(self._drawings))]
-        versions = chat.tree.versions(shown)
-        growing = self.now.writing is not None and index == len(chat.messages) - 1
-        return drawing.lines(shown, Version(versions.index(shown.key) + 1, len(versions)), growing)
+    @property
+    def selected(self) -> Selected | None:
+        messages = self.now.chat.messages
+        if self._cursor is None or not messages:
+            return None
+        index = min(self._cursor[0], len(messages) - 1)
+        items = self._scroll.drawing(index).items()
+        return Selected(
+            messages[index], next((i for i in items if i.name == self._cursor[1]), items[0])
+        )
 
-    def _step(self, place: Place, by: int) -> Place:
-        index, line = place[0], place[1] + by
-        while line < 0 and index > 0:
-            index -= 1
-            line += len(self._lines(index))
-        while index < len(self.now.chat.messages) and line >= (count := len(self._lines(index))):
-            index, line = index + 1, line - count
-        return index, max(line, 0)
+    def select(self, index: int, name: str = WHOLE) -> None:
+        """It is scrolled into view, from its start if it is too long for that."""
+        self._cursor = index, name
+        if (selected := self.selected) and self._in_view:
+            scroll, pieces = self._scroll, selected.item.pieces
+            start, end = Place(index, pieces.start), Place(index, pieces.stop)
+            highest = scroll.moved(start, -_CONTEXT_ROWS)
+            self.top = min(max(self._in_view[0][0], scroll.moved(end, 1 - self._rows)), highest)
+        self._moved()
 
-    def _last_page(self, height: int) -> Place:
-        return self._step((len(self.now.chat.messages), 0), -height)
+    def action_step(self, step: int) -> None:
+        if not (selected := self.selected):
+            return
+        index = self.now.chat.tree.path.index(selected.message.key)
+        names = [item.name for item in self._scroll.drawing(index).items()]
+        place = names.index(selected.item.name) + step
+        if 0 <= place < len(names):
+            self.select(index, names[place])
+        elif 0 <= index + step < len(self.now.chat.messages):
+            items = self._scroll.drawing(index + step).items()
+            self.select(index + step, items[0 if step > 0 else -1].name)
+
+    def action_jump(self, index: int) -> None:
+        if count := len(self.now.chat.messages):
+            self.select(index % count)
+
+    def fold(self) -> None:
+        if (selected := self.selected) and self._cursor:
+            self._scroll.flip(selected.message.key, selected.item.name)
+            self.select(self._cursor[0], selected.item.name)
+        elif messages := self.now.chat.messages:
+            self._scroll.flip(messages[-1].key, WHOLE)
+            self._moved()
+
+    def find(self, words: str) -> bool:
+        """Go to the latest match. False if there is none."""
+        search = Search.of(words, self.now.chat)
+        if search.hits:
+            self.search = search
+            self.action_next_hit(0)
+        return bool(search.hits)
+
+    def action_next_hit(self, step: int) -> None:
+        if search := self.search:
+            search.at = (search.at + step) % len(search.hits)
+            if place := search.reveal(self._scroll):
+                self._select_at(place)
+                self.go_to(self._scroll.moved(place, -self._rows // 3))
+
+    def _item_at(self, place: Place) -> Item:
+        items = self._scroll.drawing(place.message).items()
+        return next((item for item in items[1:] if place.piece in item.pieces), items[0])
+
+    def _select_at(self, place: Place) -> None:
+        self._cursor = place.message, self._item_at(place).name
+
+    def on_focus(self) -> None:
+        if self._cursor is None and self._in_view:
+            self._cursor = self._in_view[-1][0].message, WHOLE
+            self._moved()
+
+    def leave(self) -> None:
+        if self._cursor:
+            self._cursor = self.search = None
+            self._moved()
+
+    def on_click(self, event: events.Click) -> None:
+        """On a version's arrows, or on the first line of what can be folded."""
+        if event.y >= len(self._in_view):
+            return
+        place, row = self._in_view[event.y]
+        clicked, item = self.now.chat.messages[place.message], self._item_at(place)
+        near = row.crop(max(event.x - 3, 0), event.x).text
+        if place.piece == 0 and ("‹" in near or "›" in near):
+            self.post_message(self.Stepped(clicked, 1 if "›" in near else -1))
+        elif item.name != WHOLE and place.piece == item.pieces.start:
+            self._scroll.flip(clicked.key, item.name)
+            self.go_to(self._in_view[0][0])
 
     def draw(self, width: int, height: int) -> Sequence[Text | Strip]:
-        count, unsent = len(self.now.chat.messages), self._unsent(width)[:height]
-        if not count and not unsent:
-            return self._welcome(width, height)
-        last_page = self._last_page(height - len(unsent))
-        if self.top is not None and self.top >= last_page:
+        scroll, unsent = self._scroll, self._unsent(width - _GUTTERS)[:height]
+        if not scroll.chat.messages and not unsent:
+            self._in_view = []
+            return welcome(self.now, self._keys, self.palette, width, height)
+        room = height - len(unsent)
+        rows = list(itertools.islice(scroll.down_from(self.top), room + 1)) if self.top else []
+        if len(rows) <= room:
             self.top = None
-        index, skipped = self.top or last_page
-        lines: list[Strip] = []
-        while index < count and len(lines) < height:
-            lines += self._lines(index)[skipped : skipped + height]
-            index, skipped = index + 1, 0
-        return (lines + unsent)[:height]
+            rows = list(itertools.islice(scroll.up_from(scroll.end), room))[::-1]
+        self._in_view = rows[:room]
+        below = rows[room][0] if len(rows) > room else scroll.end
+        return [*self._framed(width, below), *unsent]
+
+    def _framed(self, width: int, below: Place) -> list[Strip]:
+        palette, selected, rows = self.palette, self.selected, self._in_view
+        plain, chosen = strip(Text("  ")), strip(Text("┃ ", palette["warning"]))
+        thumb = self._thumb(below)
+        bars = strip(Text("│", palette["border"])), strip(Text("┃", palette["muted"]))
+        path, lines = self.now.chat.tree.path, []
+        for y, (place, row) in enumerate(rows):
+            if self.search:
+                row = self.search.marked(row, palette["warning"] + Style(reverse=True))
+            is_chosen = selected and path[place.message] == selected.message.key
+            gutter = (
+                chosen if selected and is_chosen and place.piece in selected.item.pieces else plain
+            )
+            padding = Strip.blank(max(width - 3 - row.cell_length, 0))
+            lines.append(Strip.join([gutter, row, padding, bars[y in thumb] if thumb else BLANK]))
+        return lines
+
+    def _thumb(self, below: Place) -> range:
+        """The rows of the scroll bar that stand for what is in view. None if all of it is."""
+        height, scroll = len(self._in_view), self._scroll
+        if not height or (self._in_view[0][0] == Place() and below == scroll.end):
+            return range(0)
+        above, after = scroll.share(self._in_view[0][0]), 1 - scroll.share(below)
+        size = min(max(round((1 - above - after) * height), 1), max(height - 1, 1))
+        start = round(above / (above + after or 1) * (height - size))
+        return range(start, start + size)
 
     def _unsent(self, width: int) -> list[Strip]:
         lines = []
         for state, texts in (("waiting", self.now.waiting), ("next in the box", self.now.held)):
             for unsent in texts:
-                start = one_line(parts.content(unsent.parts)[:width])
+                numbers = itertools.count(1)
+                start = "".join(
+                    part.text[:width]
+                    if isinstance(part, parts.Text)
+                    else label_of(part, next(numbers))
+                    for part in unsent.parts
+                )
                 edit = " (an edit)" if unsent.edits else ""
-                line = Text(f"▌ {state}{edit}: {start}", self.palette["muted"])
-                line.truncate(width, overflow="ellipsis")
+                line = Text(f"  ▌ {state}{edit}: {one_line(start)}", self.palette["muted"])
+                line.truncate(max(width, 1), overflow="ellipsis")
                 lines.append(strip(line))
         return lines
-
-    def _welcome(self, width: int, height: int) -> list[Text | Strip]:
-        now, palette, hint = self.now, self.palette, self._keys.hint
-        words, tips = "Choose a model in the library to begin.", {"library": "library"}
-        if now.target or now.preparing:
-            words = "A small model guesses and the large one checks.\nSame reply, sooner."
-            tips = {"next": "next draft", "race": "find my best draft"}
-            tips["speculation"] = "see the guesses"
-        paragraphs = [Text("draftdeck", palette["strong"]), Text(), Text(words, palette["muted"])]
-        if now.problem:
-            paragraphs[-1] = Text(printable(now.problem), palette["error"])
-        lines = [line for text in (*paragraphs, Text()) for line in wrap(text, min(width, 64))]
-        for name, tip in (tips | {"help": "keys and commands"}).items():
-            lines.append(Text.assemble((f"{hint(name):>8}  ", palette["accent"]), f"{tip:22}"))
-        centred = [Text.assemble(" " * ((width - line.cell_len) // 2), line) for line in lines]
-        return [*[BLANK] * ((height - len(lines)) // 2), *centred]
 
     def on_mouse_scroll_up(self) -> None:
         self.scroll_lines(-3)

@@ -1,5 +1,6 @@
 """Small dialogs: a page to read, a question and a line to type."""
 
+import difflib
 import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -22,6 +23,7 @@ from tui.ui.widgets.note import Note
 
 _Answer = TypeVar("_Answer")
 _TYPING_PAUSE = 0.5
+_DIFF_LINES, _DIFF_WIDTH = 1000, 1000
 
 
 class Dialog(ModalScreen[_Answer | None]):
@@ -48,25 +50,61 @@ class Dialog(ModalScreen[_Answer | None]):
     def on_mount(self) -> None:
         self.set_focus(next(iter(self.focus_chain), None))
 
+    def on_resize(self) -> None:
+        for scroller in self.query(_Scroller):
+            scroller.fit()
+
     def action_answer(self, value: _Answer | None) -> None:
         if self.app.screen is self:
             self.dismiss(value)
 
 
 class _Scroller(VerticalScroll):
+    """As tall as its content, up to what the screen has room for."""
+
     BINDINGS = [Binding("space", "page_down")]
+
+    def on_mount(self) -> None:
+        self.fit()
+
+    def fit(self) -> None:
+        self.styles.max_height = max(self.app.size.height - 4, 1)
 
 
 class Page(Dialog[None]):
     BINDINGS = [Binding("enter,q,f1", "answer(None)")]
 
     def __init__(
-        self, title: str, text: Callable[[int], Iterable[Text]], tall: bool = False
+        self, title: str, text: Callable[[int], Iterable[Text]], wide: bool = False
     ) -> None:
-        if tall:
-            super().__init__(title, "↑↓ scroll · Esc close", _Scroller(Note(text)), classes="tall")
-        else:
-            super().__init__(title, "Esc close", Note(text))
+        hints = "↑↓ scroll · Esc close" if wide else "Esc close"
+        super().__init__(title, hints, _Scroller(Note(text)), classes="wide" if wide else "")
+
+
+class Changes(Dialog[bool]):
+    """A diff, and whether to go ahead with it."""
+
+    BINDINGS = [Binding("y", "answer(True)"), Binding("n", "answer(False)")]
+
+    def __init__(self, name: str, old: str, new: str) -> None:
+        lines = difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="")
+        self._diff = list(lines)[2:]
+        added, removed = (sum(line[0] == sign for line in self._diff) for sign in "+-")
+        title, hints = (
+            f"Replace {name}?  +{added} -{removed}",
+            "y replace · ↑↓ scroll · Esc keep it",
+        )
+        super().__init__(title, hints, _Scroller(Note(self._text)), classes="wide")
+
+    def _text(self, width: int) -> list[Text]:
+        roles = {"+": "success", "-": "error", "@": "accent", " ": "muted"}
+        shown = self._diff[:_DIFF_LINES]
+        lines = [
+            Text(printable(line[:_DIFF_WIDTH]), self.palette[roles[line[0]]]) for line in shown
+        ]
+        if more := len(self._diff) - len(shown):
+            lines.append(Text(f"… and {more:,} more lines"))
+        return lines or [Text("Only the last line's end differs.")]
 
 
 class Question(Dialog[str]):
@@ -96,16 +134,19 @@ class Question(Dialog[str]):
 class Prompt(Dialog[str]):
     BINDINGS = [
         Binding("enter", "accept", priority=True),
-        Binding("ctrl+j,shift+enter", "newline", priority=True),
+        Binding("ctrl+j,alt+enter,shift+enter", "newline", priority=True),
     ]
 
-    def __init__(self, title: str, words: str, value: str = "", lines: bool = False) -> None:
+    def __init__(
+        self, title: str, words: str, value: str = "", lines: bool = False, problem: str = ""
+    ) -> None:
         self._field, self._lines = Editor(value), lines
         hints = "Enter accept · Ctrl+J new line · Esc cancel"
         if not lines:
             hints = "Enter accept · Esc cancel"
             self._field.select_all()
-        note = Note(lambda width: [Text(printable(words))])
+        said = [(words, "foreground"), (problem, "error")]
+        note = Note(lambda _: [Text(printable(t), self.palette[role]) for t, role in said if t])
         super().__init__(title, hints, note, self._field, classes="prompt")
 
     def action_accept(self) -> None:

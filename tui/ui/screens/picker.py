@@ -13,7 +13,7 @@ from tui.errors import explain
 from tui.text import one_line, printable
 from tui.ui.screens.dialog import Dialog
 from tui.ui.widgets.editor import Editor
-from tui.ui.widgets.lines import spread
+from tui.ui.widgets.lines import spread, wrap
 from tui.ui.widgets.note import Note
 from tui.ui.widgets.rows import Rows
 
@@ -25,12 +25,15 @@ class Choice:
     note: str = ""  # at the row's right edge
     detail: str = ""  # under the list, while it is highlighted
     role: str = "muted"  # the note's colour
+    snippet: str = ""  # after the label
     aside: str = ""  # a column after the note
 
 
 _MOVES = {"up": "cursor_up", "down": "cursor_down", "pageup": "page_up", "pagedown": "page_down"}
-_SEARCH_SECONDS = 2
+_SEARCH_SECONDS = 5
 _ASIDE_WIDTH = 9
+_WIDEST, _MOST_ROWS, _TALLEST_DETAIL = 96, 34, 8
+_AROUND_THE_ROWS, _AROUND_THE_DETAIL = 7, 6
 _PICKS = ("enter", "ctrl+d", "ctrl+e", "ctrl+f", "ctrl+r")
 
 Search = Callable[[str], Awaitable[Sequence[Choice]]]
@@ -54,6 +57,7 @@ class Picker(Dialog[tuple[str, Any]]):
         words: str = "",
         empty: str = "Nothing matches.",
         preview: Callable[[Any], None] = lambda value: None,
+        detail_rows: int = 0,
     ) -> None:
         self._choices, self._keys, self._start = choices, keys or {}, start
         self._empty, self._preview = empty, preview
@@ -65,20 +69,53 @@ class Picker(Dialog[tuple[str, Any]]):
         self._answered = asyncio.Event()
         hints = {"Enter": verb, **{k.title(): v for k, v in self._keys.items()}, "Esc": "close"}
         shown = " · ".join(f"{key} {words}" for key, words in hints.items())
-        super().__init__(title, shown, self._field, self._rows, self._detail, classes="tall")
+        super().__init__(title, shown, self._field, self._rows, self._detail, classes="wide")
+        self._detail_rows = detail_rows
+        self._most_rows = 1 if callable(choices) else len(choices)
+
+    def on_resize(self) -> None:
+        self._fit()
+
+    def _fit(self) -> None:
+        """It grows with its list and never shrinks, so that it holds still under typing."""
+        room, wanted = self.app.size.height - _AROUND_THE_ROWS, self._detail_rows
+        if not wanted:
+            width = min(self.app.size.width, _WIDEST) - _AROUND_THE_DETAIL
+            choices = () if callable(self._choices) else self._choices[:100]
+            heights = (
+                len(wrap(Text(printable(c.detail[:1000])), width)) for c in choices if c.detail
+            )
+            wanted = min(max(heights, default=2 if callable(self._choices) else 0), _TALLEST_DETAIL)
+        detail = min(wanted, room // 2)
+        self._detail.display, self._detail.styles.height = detail > 0, max(detail, 0) + 1
+        self._rows.styles.height = max(min(self._most_rows, room - detail, _MOST_ROWS), 1)
 
     def _row(self, choice: Choice, width: int) -> Text:
         note = Text(one_line(choice.note), self.palette[choice.role])
         aside = f"  {choice.aside:{_ASIDE_WIDTH}}" if choice.aside else ""
         note.truncate(width // 2 - len(aside) // 2, overflow="ellipsis")
         note.append(aside, self.palette["muted"])
-        return spread(Text(one_line(choice.label)), note, width)
+        label = Text(one_line(choice.label))
+        if choice.snippet:
+            label.truncate(width // 3, overflow="ellipsis", pad=True)
+            label.append(f"  {one_line(choice.snippet)}", self.palette["muted"])
+        return spread(self._marked(label), note, width)
+
+    def _marked(self, line: Text) -> Text:
+        if words := (self._searched or "").split():
+            line.highlight_words(words, self.palette["warning"], case_sensitive=False)
+        return line
 
     def _describe(self, width: int) -> list[Text]:
         choice = self._rows.current
-        return [Text(printable(choice.detail[:1000]), self.palette["muted"])] if choice else []
+        return (
+            [self._marked(Text(printable(choice.detail[:1500]), self.palette["muted"]))]
+            if choice
+            else []
+        )
 
     def on_mount(self) -> None:
+        self._fit()
         self._search()
 
     def on_text_area_changed(self, event: Editor.Changed) -> None:
@@ -91,7 +128,8 @@ class Picker(Dialog[tuple[str, Any]]):
             return
         self._searched = words
         if callable(self._choices):
-            self._rows.show([], empty="Searching…")
+            if not self._rows.items:
+                self._rows.show([], empty="Searching…")
             self._answered.clear()
             self.run_worker(self._ask(self._choices, words), exclusive=True)
             return
@@ -113,6 +151,8 @@ class Picker(Dialog[tuple[str, Any]]):
     def _show(self, choices: Sequence[Choice]) -> None:
         places = (i for i, c in enumerate(choices) if c.value == self._start and not self._searched)
         self._rows.show(choices, next(places, 0), self._empty)
+        self._most_rows = max(self._most_rows, len(choices))
+        self._fit()
         self._answered.set()
 
     def on_rows_moved(self) -> None:
@@ -133,5 +173,5 @@ class Picker(Dialog[tuple[str, Any]]):
         """A key that was typed ahead of the results waits a little for them."""
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._answered.wait(), _SEARCH_SECONDS)
-        if self._rows.current and self._rows.current.value is not None:
+        if self._answered.is_set() and self._rows.current and self._rows.current.value is not None:
             self.action_answer((key, self._rows.current.value))

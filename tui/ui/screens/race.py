@@ -7,6 +7,7 @@ from tui.bench.score import Outcome, score
 from tui.runner.draft import OFF, Draft
 from tui.session.snapshot import Race
 from tui.text import one_line
+from tui.ui.figures import SPEED, gain_role
 from tui.ui.screens.dialog import Dialog
 from tui.ui.widgets.lines import bar, spread, wrap
 from tui.ui.widgets.note import Note
@@ -63,8 +64,9 @@ class RaceScreen(Dialog[str]):
             elif live and live[0] == draft:
                 mark, role = "▸ ", "accent"
             right = bar([(speed / fastest, "━", palette[role])], width // 3, palette["border"])
-            right.append(f" {speed:6.1f} tok/s" if speed else " " * 13)
-            right.append(f" {result.speedup:5.2f}×" if result else " " * 7, palette[role])
+            right.append(f" {speed:6.1f} tok/s" if speed else " " * 13, palette[SPEED])
+            gain = palette[gain_role(result.speedup if result else 1)]
+            right.append(f" {result.speedup:5.2f}×" if result else " " * 7, gain)
             lines.append(spread(Text.assemble((mark, palette[role]), _name(draft)), right, width))
         if outcome is None:
             return [*lines, Text(), Text(self._progress(), palette["muted"])]

@@ -10,7 +10,7 @@ from tui.errors import DeckError
 from tui.parts import Attachment, Part, Parts, Paste, Text
 from tui.ui import terminal
 
-_LONGEST_PASTED, _LONGEST_EDITED = 4000, 100_000
+_LONGEST_PASTED, _MOST_PASTED_LINES, _LONGEST_EDITED = 1500, 8, 100_000
 
 
 def _showable(content: str, longest: int) -> bool:
@@ -63,6 +63,14 @@ class Editor(TextArea):
         """Insert at the cursor."""
         self.replace(self._shown(part), *self.selection, maintain_selection_offset=False)
 
+    def rewrite(self, shown: str) -> None:
+        """Replace all, as one step to undo. Labels keep their meaning."""
+        pieces = re.split(f"({self._labels})", shown)
+        new = "".join(p if p in self._labelled else self._shown(Text(p)) for p in pieces)
+        self.history.checkpoint()
+        self.replace(new, (0, 0), self.document.end, maintain_selection_offset=False)
+        self.history.checkpoint()
+
     def _shown(self, part: Part) -> str:
         if isinstance(part, Text) and _showable(part.text, _LONGEST_EDITED):
             return part.text
@@ -103,4 +111,5 @@ class Editor(TextArea):
         event.stop()
         event.prevent_default()
         pasted = text.wellformed(event.text).replace("\r\n", "\n").replace("\r", "\n")
-        self.add(Text(pasted) if _showable(pasted, _LONGEST_PASTED) else Paste(pasted))
+        short = pasted.rstrip("\n").count("\n") < _MOST_PASTED_LINES
+        self.add(Text(pasted) if short and _showable(pasted, _LONGEST_PASTED) else Paste(pasted))

@@ -14,6 +14,7 @@ from textual.widget import Widget
 from tui.ui.themes import DeckTheme, Palette
 
 CONSOLE = Console(width=500, color_system="truecolor", markup=False, emoji=False)
+BLANK = Strip([])
 
 
 def palette_of(widget: Widget) -> Palette:

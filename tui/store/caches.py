@@ -1,0 +1,122 @@
+"""Each chat's attention cache on disk, so that a reopened chat isn't read again.
+
+A cache is a file of llama.cpp's, and a record that is written after it and vouches for it.
+"""
+
+import contextlib
+import os
+import shutil
+import threading
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from tui import files
+from tui.errors import DeckError
+
+_DISK_MARGIN = 1 << 30
+
+
+class Record(msgspec.Struct, frozen=True):
+    conditions: str  # all that the cache depends on, but for its tokens
+    tokens: list[int]
+    rounded_from: int | None = None
+    checkpoints: list[tuple[int, bytes]] = []
+    checksum: int = 0
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb", buffering=0) as handle:
+        while block := handle.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+class ChatCaches:
+    """A cache can be made again, so no failure here is an error. Any thread may call it."""
+
+    def __init__(self, folder: Path, limit: Callable[[], int]) -> None:
+        self._folder = folder
+        self._limit = limit
+        self._deleted: set[str] = set()
+        self._changing = threading.RLock()
+
+    def _path(self, chat: str, suffix: str) -> Path:
+        return self._folder / f"{chat.encode().hex()[:128]}.{suffix}"
+
+    def record(self, chat: str, conditions: str) -> Record | None:
+        """One that was made under other conditions is dropped."""
+        try:
+            record = msgspec.msgpack.decode(self._path(chat, "record").read_bytes(), type=Record)
+        except (OSError, msgspec.MsgspecError, UnicodeError):
+            return None
+        if record.conditions != conditions or not self._limit():
+            self.drop(chat)
+            return None
+        return record
+
+    def load(self, chat: str, record: Record, read: Callable[[Path], bool]) -> bool:
+        """`read` is given the file only if that is whole."""
+        path = self._path(chat, "state")
+        with contextlib.suppress(OSError):
+            if _checksum(path) == record.checksum and read(path):
+                path.touch()
+                return True
+        self.drop(chat)
+        return False
+
+    def save(
+        self, chat: str, record: Record, size: int, write: Callable[[Path], bool]
+    ) -> Callable[[], None] | None:
+        """Gives the rest of the work, which doesn't need the model."""
+        scratch = self._path(chat, f"{os.getpid()}-{len(record.tokens)}.part")
+        size += sum(len(state) for _, state in record.checkpoints)
+        try:
+            with self._changing:
+                if chat in self._deleted or not self._make_room(chat, size):
+                    return None
+                scratch.touch(0o600)
+                if write(scratch):
+                    return lambda: self._finish(chat, record, scratch)
+        except OSError:
+            pass
+        self.drop(chat)
+        return None
+
+    def _finish(self, chat: str, record: Record, scratch: Path) -> None:
+        with contextlib.suppress(OSError, DeckError):
+            record = msgspec.structs.replace(record, checksum=_checksum(scratch))
+            with self._changing:
+                scratch.replace(self._path(chat, "state"))  # it fails if the chat is deleted
+                files.write_atomic(self._path(chat, "record"), msgspec.msgpack.encode(record))
+
+    def _make_room(self, chat: str, size: int) -> bool:
+        """The chats that were used longest ago go first."""
+        fits = size <= self._limit()
+        if fits:
+            self._folder.mkdir(0o700, parents=True, exist_ok=True)
+            self.drop(chat)
+        room = self._limit() - size * fits
+        for path in sorted(self._folder.glob("*.*"), key=lambda p: -p.stat().st_mtime):
+            with contextlib.suppress(FileNotFoundError):
+                room -= path.stat().st_size
+                if room < 0:
+                    self._remove(path.name.partition(".")[0])
+        return fits and shutil.disk_usage(self._folder).free > size + _DISK_MARGIN
+
+    def _remove(self, stem: str) -> None:
+        for path in self._folder.glob(f"{stem}.*") if stem else ():
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+    def drop(self, chat: str) -> None:
+        with self._changing:
+            self._remove(self._path(chat, "state").stem)
+
+    def forget(self, chat: str) -> None:
+        """The chat is deleted, so a save that is still on its way must not bring it back."""
+        self._deleted.add(chat)
+        self.drop(chat)

@@ -1,0 +1,89 @@
+"""Writing a message: the box, its files, and an editor."""
+
+import os
+import re
+import shlex
+import shutil
+import tempfile
+from pathlib import Path
+
+from tui import files, text
+from tui.errors import DeckError
+from tui.parts import Text
+from tui.session import attachments
+from tui.session.work import background
+from tui.settings import MAX_MESSAGE_BYTES
+from tui.ui.actions.base import Actions, Host
+from tui.ui.panes.completion import parse
+from tui.ui.screens.dialog import Prompt
+
+_ESCAPED_COMMAND = re.compile(r"//[A-Za-z]+(\s|$)")
+
+
+class Composing(Actions):
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._composer, self._outbox = self.main.chat.composer, self.session.outbox
+
+    def do_send(self, _: str) -> None:
+        composer = self._composer
+        if composer.accept_suggestion():
+            return
+        message, typed = composer.parts, composer.value
+        if not typed.strip():
+            return
+        composer.require_whole_labels()
+        self._outbox.type(message)
+        if composer.text.startswith("/") and (command := parse(typed)):
+            self._outbox.clear()
+            composer.parts = ()
+            self.host.perform(*command)
+            return
+        if _ESCAPED_COMMAND.match(composer.text):
+            message = (Text(message[0].text[1:]), *message[1:])
+        self.session.conversation.send(attachments.with_mentions(message))
+        composer.parts = self._outbox.box.parts
+        self.main.notices.clear()
+        self.main.chat.transcript.go_to(None)
+
+    def do_newline(self, _: str) -> None:
+        self._composer.add(Text("\n"))
+
+    def do_clear(self, _: str) -> None:
+        self._outbox.type(self._composer.parts)
+        self._outbox.discard()
+        self._composer.rewrite("")
+
+    async def do_read(self, names: str) -> None:
+        asked = Prompt("Attach files", "Paths or globs, with spaces between.")
+        if names := (names or await self.host.ask(asked) or "").strip():
+            for attachment in await background(lambda: attachments.named(names)):
+                self._composer.add(attachment)
+                self._composer.add(Text(" "))
+            self.main.go_to("chat")
+
+    def do_editor(self, _: str) -> None:
+        """Files and pastes stay labels there too."""
+        command, before = _editor(), self._composer.text
+        self.session.home.paths.journals.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.session.home.paths.journals) as folder:
+            path = Path(folder, "message.md")
+            path.write_text(before and f"{before}\n", encoding="utf-8")
+            failed = self.host.run_outside([*command, str(path)])
+            written = text.decode(files.read_limited(path, 4 * MAX_MESSAGE_BYTES))
+        if (written := written.removesuffix("\n")) != before:
+            self._composer.rewrite(written)
+            self._outbox.type(self._composer.parts)
+        elif failed:
+            raise DeckError(f"{command[0]} ended with an error. The message is as it was.")
+
+
+def _editor() -> list[str]:
+    named = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    try:
+        command = shlex.split(named)
+    except ValueError:
+        command = [named]
+    if not command or not shutil.which(command[0]):
+        raise DeckError(f"There is no editor {named}. Set $EDITOR, and start draftdeck again.")
+    return command

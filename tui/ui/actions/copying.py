@@ -1,0 +1,101 @@
+"""Getting a message or a code block out of the app."""
+
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+from tui import files, parts, text
+from tui.errors import DeckError
+from tui.parts import Attachment
+from tui.session.work import background
+from tui.settings import MAX_MESSAGE_BYTES
+from tui.ui import terminal
+from tui.ui.actions.base import Actions
+from tui.ui.markdown.code import file_patterns
+from tui.ui.markdown.document import code_blocks
+from tui.ui.panes.message import REASONING, WHOLE
+from tui.ui.screens.dialog import Changes, Prompt
+from tui.ui.screens.picker import Choice, Picker
+
+
+class _Excerpt(NamedTuple):
+    name: str
+    text: str
+    language: str = ""
+    file: str = ""
+
+
+class Copying(Actions):
+    def _answer(self) -> str:
+        """The selected message, or else the last reply, without its reasoning."""
+        if selected := self.main.chat.transcript.selected:
+            return parts.answer(selected.message.parts)
+        replies = [m for m in self.session.snapshot.chat.messages if m.role == "assistant"]
+        if not replies:
+            raise DeckError("There is no reply yet.")
+        return parts.answer(replies[-1].parts)
+
+    def _excerpt(self, number: str) -> _Excerpt:
+        """A code block by its number, or else what is selected, or else the last reply."""
+        if number:
+            blocks = {str(n): block for n, block in enumerate(code_blocks(self._answer()), 1)}
+            if number not in blocks:
+                raise DeckError(f"There is no code block {number}. The reply has {len(blocks)}.")
+            return _Excerpt(f"code block {number}", blocks[number].code, blocks[number].language)
+        if (selected := self.main.chat.transcript.selected) is None:
+            return _Excerpt("the reply", self._answer())
+        item = selected.item
+        names = {WHOLE: "the message", REASONING: "the reasoning"}
+        name = item.file or names.get(item.name, f"block {item.name}")
+        return _Excerpt(name, item.text(), item.language, item.file)
+
+    async def do_copy(self, number: str) -> None:
+        excerpt = self._excerpt(number)
+        content = text.printable(excerpt.text)  # it may be pasted into a shell
+        self.host.copy_to_clipboard(content)
+        await background(lambda: terminal.copy_through_tmux(content))
+        self.host.tell(f"Copied {excerpt.name}.")
+
+    async def do_code(self, _: str) -> None:
+        choices = [
+            Choice(str(n), f"{n}  {code.strip()[:200].partition(chr(10))[0]}", language, code)
+            for n, (language, code) in enumerate(code_blocks(self._answer()), 1)
+        ]
+        if len(choices) < 2:
+            await self.do_copy("1")
+        elif picked := await self.host.ask(Picker("Code blocks", choices, "copy")):
+            await self.do_copy(picked[1])
+
+    def _likely_file(self, excerpt: _Excerpt) -> str:
+        """Of the attached files in the block's language, the one that shares most lines with it."""
+        messages, patterns = self.session.snapshot.chat.messages, file_patterns(excerpt.language)
+        attached = (p for m in reversed(messages) for p in m.parts if isinstance(p, Attachment))
+        alike = [file for file in attached if any(map(PurePath(file.name).match, patterns))]
+        lines = set(excerpt.text.splitlines()) - {""}
+        best = max(alike, key=lambda file: len(lines & set(file.text.splitlines())), default=None)
+        return excerpt.file or (best.name if best else "")
+
+    async def do_write(self, argument: str) -> None:
+        number, _, name = argument.partition(" ")
+        if not number.isdigit():
+            number, name = "", argument
+        excerpt = self._excerpt(number)
+        if not name.strip():
+            words = "A file's name. If the file exists, you see the changes first."
+            asked = Prompt(f"Write {excerpt.name}", words, self._likely_file(excerpt))
+            name = await self.host.ask(asked) or ""
+        if name := name.strip().strip("\"'"):
+            await self._write(name, files.expand(name).absolute(), excerpt.text)
+
+    async def _write(self, name: str, path: Path, content: str) -> None:
+        if not files.exists(path):
+            await background(lambda: files.write_new(path, content))
+            self.host.tell(f"Saved {name}.")
+            return
+        old = await background(lambda: files.read_limited(path, MAX_MESSAGE_BYTES))
+        if "\0" in (before := text.decode(old)):
+            raise DeckError(f"{name} is not a text file, and is left as it is.")
+        if before == content:
+            self.host.tell(f"{name} holds that already.")
+        elif await self.host.ask(Changes(name, before, content)):
+            await background(lambda: files.overwrite(path, old, content))
+            self.host.tell(f"Saved {name}.")

@@ -1,0 +1,28 @@
+"""A figure has one colour, wherever it stands."""
+
+from rich.style import Style
+from rich.text import Text
+
+from tui.stats import Stats
+from tui.ui.themes import Palette
+
+SPEED, ACCEPTED = "accent", "draft"
+_NOISE = 0.02
+
+
+def gain_role(speedup: float) -> str:
+    return "success" if speedup > 1 + _NOISE else "warning" if speedup < 1 - _NOISE else "muted"
+
+
+def summary(stats: Stats, palette: Palette, resting: bool = False) -> Text:
+    def style(words: str) -> Style:
+        if words.endswith("tok/s"):
+            return palette[SPEED]
+        if words.endswith("×"):
+            return palette[gain_role(round(stats.speedup or 1, 1))]
+        return palette[ACCEPTED if words.endswith("accepted") else "muted"]
+
+    parts = stats.summary()
+    if resting:
+        parts.insert(1, "draft resting")
+    return Text(" · ", palette["muted"]).join(Text(part, style(part)) for part in parts)

@@ -1,0 +1,99 @@
+"""LaTeX as Unicode. A formula that isn't understood in full is left as it was written."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega"
+)
+_SIGNS = (
+    "times × cdot · div ÷ pm ± mp ∓ le ≤ leq ≤ ge ≥ geq ≥ ne ≠ neq ≠ approx ≈ equiv ≡ sim ∼ "
+    "propto ∝ infty ∞ partial ∂ nabla ∇ sum ∑ prod ∏ int ∫ in ∈ notin ∉ subset ⊂ subseteq ⊆ "
+    "cup ∪ cap ∩ emptyset ∅ forall ∀ exists ∃ neg ¬ land ∧ lor ∨ to → rightarrow → leftarrow ← "
+    "Rightarrow ⇒ implies ⇒ iff ⇔ mapsto ↦ dots … ldots … cdots ⋯ mid | circ ∘ hbar ħ angle ∠ "
+    "langle ⟨ rangle ⟩ varepsilon ε varphi φ"
+)
+_FUNCTIONS = re.findall(r"\w+", "sin cos tan cot arcsin arccos arctan log ln exp lim min max det")
+_SYMBOLS: dict[str, str] = {
+    **{
+        spelt: unicodedata.lookup(f"GREEK {case} LETTER {name.replace('mbda', 'mda')}")
+        for name in _GREEK.split()
+        for spelt, case in ((name, "SMALL"), (name.title(), "CAPITAL"))
+    },
+    **dict(re.findall(r"(\w+) (\S)", _SIGNS)),
+    **{name: f" {name}" for name in _FUNCTIONS},
+    **dict.fromkeys((",", ";", ":", " ", "quad", "qquad"), " "),
+    **dict.fromkeys(("!", "left", "right", "displaystyle"), ""),
+    **{sign: sign for sign in "{}%$&#_"},
+}
+_WORDS = ("text", "textbf", "mathrm", "mathbf", "mathit", "operatorname")
+_RAISED = str.maketrans("0123456789+-=()inxkT", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁼⁽⁾ⁱⁿˣᵏᵀ")
+_LOWERED = str.maketrans("0123456789+-=()aeijknmtx", "₀₁₂₃₄₅₆₇₈₉₊₋₌₍₎ₐₑᵢⱼₖₙₘₜₓ")
+_TOKEN = re.compile(r"\\[A-Za-z]+|\\?.", re.DOTALL)
+_SINGLE = re.compile(r"\d+(\.\d+)?|[^\W\d]")
+
+
+class _NotUnderstood(Exception):
+    pass
+
+
+def as_unicode(latex: str) -> str | None:
+    try:
+        return " ".join(_group(iter(_TOKEN.findall(latex)), closed=False).split())
+    except (_NotUnderstood, RecursionError):
+        return None
+
+
+def script(text: str, raised: bool) -> str:
+    """A superscript or a subscript, spelt out where Unicode lacks a character."""
+    table = _RAISED if raised else _LOWERED
+    if all(ord(character) in table for character in text):
+        return text.translate(table)
+    return ("^" if raised else "_") + _bracketed(text)
+
+
+def _bracketed(text: str) -> str:
+    return text.strip() if _SINGLE.fullmatch(text.strip()) else f"({text.strip()})"
+
+
+def _group(tokens: Iterator[str], closed: bool) -> str:
+    written, open_ended = "", False
+    for token in tokens:
+        if token == "}" and closed:
+            return written
+        item, is_fraction = _item(token, tokens), token.endswith("frac")
+        if is_fraction and written[-1:] not in " (=[":
+            item = f"({item})"  # 2½ is not 21/2
+        written += f" {item}" if open_ended and item[:1].isalnum() else item
+        open_ended = is_fraction or token[1:] in _FUNCTIONS or item.startswith(("^", "_", "√"))
+    if closed:
+        raise _NotUnderstood
+    return written
+
+
+def _argument(tokens: Iterator[str]) -> str:
+    token = next((token for token in tokens if not token.isspace()), "}")
+    return _item(token, tokens).strip()
+
+
+def _item(token: str, tokens: Iterator[str]) -> str:
+    if token == "{":
+        return _group(tokens, closed=True)
+    if token in ("}", "&"):
+        raise _NotUnderstood
+    if token in ("^", "_"):
+        return script(_argument(tokens), raised=token == "^")
+    if not token.startswith("\\"):
+        return token
+    name = token[1:]
+    if name in ("frac", "dfrac", "tfrac"):
+        return f"{_bracketed(_argument(tokens))}/{_bracketed(_argument(tokens))}"
+    if name == "sqrt" and (root := _argument(tokens)) != "[":
+        return f"√{_bracketed(root)}"
+    if name in _WORDS:
+        return _item(next(tokens, "}"), tokens)
+    if name not in _SYMBOLS:
+        raise _NotUnderstood
+    return _SYMBOLS[name]

@@ -1,0 +1,114 @@
+"""The marks within a line: emphasis, code, links, formulas and a little HTML."""
+
+import html
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tui.ui.markdown import formulas
+
+
+class Run(NamedTuple):
+    text: str
+    marks: tuple[str, ...] = ()  # strong, em, strike, link, address, code or formula
+
+
+_TAGS = {
+    **dict.fromkeys(("b", "strong", "summary", "mark"), "strong"),
+    **dict.fromkeys(("i", "em"), "em"),
+    **dict.fromkeys(("s", "del"), "strike"),
+    **dict.fromkeys(("u", "ins"), "link"),
+    **dict.fromkeys(("code", "kbd"), "code"),
+}
+_BY_LENGTH = {1: ("em",), 2: ("strong",), 3: ("strong", "em")}
+# Emphasis opens and closes only at a word's edge. Scripts without spaces have one anywhere.
+_UNSPACED = "\u2e80-\ud7ff\uff00-\uffef"
+_OPENS = rf"(?<![^\s(\[\"'“‘«—–>*_~{_UNSPACED}])"
+_CLOSES = rf"(?![^\s)\]\"'”’»—–<*_~.,;:!?/…{_UNSPACED}-])"
+_WORDY = r"(?=[^\W_]|[\[(\"'“‘`$\\_*]+[\w(\\]|[^\x00-\x7f])"
+CODE = r"(?<!`)(?P<ticks>`+)(?!`)(?P<code>.+?)(?<!`)(?P=ticks)(?!`)"
+FORMULA = (
+    r"\\\((?P<round>.+?)\\\)|\\\[(?P<square>.+?)\\\]|\$\$(?P<double>.+?)\$\$"
+    r"|(?<![\w\\$])\$(?P<single>[^\s$`](?:[^$`]*[^\s$`\\])?)\$(?![\w{(])"
+)
+_INSIDE = r"(?:`[^`]*`|[^`]|`(?![^`]*`))+?"  # a mark in a code span closes nothing
+_MARKED = re.compile(
+    "|".join(
+        (
+            CODE,
+            FORMULA,
+            r"(?<![\w\]])!?\[(?P<label>[^\[\]]*)\]\((?P<to>(?:\w+:|[./#])(?:[^\s()]|\([^\s()]*\))+)\)",
+            r"<(?P<bare>https?://[^\s<>]+)>",
+            r"(?P<url>https?://[^\s<>*`]+)",
+            r"<a href=[\"'](?P<href>[^\"'<>]+)[\"']>(?P<anchor>.+?)</a>",
+            rf"<(?P<tag>{'|'.join(_TAGS)}|sub|sup)>(?P<tagged>.+?)</(?P=tag)>",
+            r"(?P<line_break>(?<=\S)<br ?/?>|<br ?/?>(?=\S|$))",
+            r"(?P<entity>&(?:[a-z]{2,8}|#\d{1,7}|#x[0-9a-fA-F]{1,6});)",
+            r"(?P<path>(?<!\S)(?:[A-Za-z]:|\.{1,2}|\\|%\w+%)\\[^\s`]*)",
+            r"(?<=[^\W_])\\(?P<escaped>_)(?=[^\W_])|\\(?P<dollar>\$)(?=\d)",
+            rf"{_OPENS}(?<!\*)(?P<stars>\*{{2,3}})(?![\s*])(?P<strong>{_INSIDE})(?<![\s\\])"
+            rf"(?P=stars)(?!\*)(?:{_CLOSES}|(?<=:\*\*))",
+            rf"{_OPENS}(?<!\*)\*(?!\*){_WORDY}(?P<em>{_INSIDE})(?<![\s\\*])\*(?!\*){_CLOSES}",
+            rf"{_OPENS}(?<!_)(?P<bars>_{{1,2}})(?=[^\W_])(?P<barred>[^_]+)(?<![\s\\])(?P=bars)"
+            rf"(?!_|\.\w){_CLOSES}",
+            rf"{_OPENS}~~(?![\s~])(?P<struck>.+?)(?<!\s)~~{_CLOSES}",
+        )
+    )
+)
+_MAY_BE_MARKED = re.compile(r"[`\\$\[<&*_~]")
+_MATHEMATICAL = re.compile(r"[\\^_=]|^[A-Za-z](\(\w\))?$|\w ?[-+*<>|] ?\w")
+_DEEPEST = 6
+
+
+def runs(source: str, marks: tuple[str, ...] = ()) -> Iterator[Run]:
+    at = 0
+    if _MAY_BE_MARKED.search(source) and len(marks) < _DEEPEST:
+        for found in _MARKED.finditer(source):
+            yield Run(source[at : found.start()], marks)
+            yield from _meaning(found, marks)
+            at = found.end()
+    yield Run(source[at:], marks)
+
+
+def shown(source: str) -> str:
+    return "".join(run.text for run in runs(source))
+
+
+def _meaning(found: re.Match[str], marks: tuple[str, ...]) -> Iterator[Run]:
+    def marked(text: str, *more: str) -> Iterator[Run]:
+        return runs(text, (*marks, *more))
+
+    if code := found["code"]:
+        padded = code.startswith(" ") and code.endswith(" ") and code.strip()
+        yield Run(code[1:-1] if padded else code, (*marks, "code"))
+    elif latex := found["round"] or found["square"] or found["double"] or found["single"]:
+        is_formula = not found["single"] or _MATHEMATICAL.search(latex)
+        readable = formulas.as_unicode(latex) if is_formula else None
+        yield Run(readable or found[0], (*marks, "formula") if is_formula else marks)
+    elif address := found["to"] or found["href"]:
+        label = found["label"] or found["anchor"] or address
+        yield from marked(label, "link")
+        if label != address:
+            yield Run(f" ({address})", ("address",))
+    elif found["bare"]:
+        yield Run(found["bare"], (*marks, "link"))
+    elif found["tag"] in ("sub", "sup"):
+        yield Run(formulas.script(found["tagged"], found["tag"] == "sup"), marks)
+    elif _TAGS.get(found["tag"]) == "code":
+        yield Run(html.unescape(found["tagged"]), (*marks, "code"))
+    elif found["tag"]:
+        yield from marked(found["tagged"], _TAGS[found["tag"]])
+    elif found["stars"]:
+        yield from marked(found["strong"], *_BY_LENGTH[len(found["stars"])])
+    elif found["em"]:
+        yield from marked(found["em"], "em")
+    elif found["bars"] == "_" or (found["bars"] and " " in found["barred"]):  # not __init__
+        yield from marked(found["barred"], *_BY_LENGTH[len(found["bars"])])
+    elif found["struck"]:
+        yield from marked(found["struck"], "strike")
+    elif found["line_break"]:
+        yield Run("\n", marks)
+    elif found["entity"]:
+        yield Run(html.unescape(found[0]) or found[0], marks)
+    else:
+        yield Run(found["escaped"] or found["dollar"] or found[0], marks)

@@ -1,0 +1,234 @@
+"""From lines of Markdown to pieces, each of which can be drawn without the others."""
+
+import re
+from typing import Literal, NamedTuple
+
+from rich.cells import cell_len
+
+from tui.ui.markdown import inline, tables
+
+Kind = Literal["blank", "prose", "heading", "rule", "formula", "fence", "code", "row", "literal"]
+
+
+class Piece(NamedTuple):
+    kind: Kind
+    text: str = ""  # of a fence, its language
+    first: str = ""  # the margin of its first row
+    rest: str = ""
+    head: int = 0  # where its code block or table starts, among the pieces
+    continued: bool = False  # it is more of a long line
+    cells: tuple[str, ...] = ()
+    widths: tuple[int, ...] = ()  # of the table's columns, up to this row
+    alignments: tuple[str, ...] = ()
+
+
+class _Fence(NamedTuple):
+    marker: str  # empty for an indented block
+    indent: int
+    quoted: bool
+    language: str
+
+
+_FENCE = re.compile(r"(`{3,}|~{3,})\s*([^`]*)")
+_QUOTE = re.compile(r" {0,3}(?:>(?: |$))+")
+_ITEM = re.compile(r"(?:[-*+•]|(\d{1,9}[.)])) +(?=\S)")
+_RULE = re.compile(r"([-*_])(?: ?\1){2,}|<hr ?/?>")
+_HEADING = re.compile(r"#{1,6} +(?=\S)")
+_WORD = re.compile(r"[^\W\d]{3}|[^\x00-\u024f]|:\W*$")
+_MARKDOWN = ("markdown", "md", "mdx")
+_MAY_NEST = (*_MARKDOWN, "", "text", "txt", "plaintext")
+_DISPLAYS = {"$$": "$$", "\\[": "\\]"}
+_MEASURED_ROWS = 100  # later ones count with their marks, which is quicker
+
+
+class Scanner:
+    """Its state is immutable values, so a shallow copy can read a line that isn't finished."""
+
+    def __init__(self) -> None:
+        self._count = 0  # of pieces
+        self._last = Piece("blank")
+        self._held: Piece | None = None  # a line that may turn out to be a table's head
+        self._blanks = 0
+        self._lists: tuple[tuple[int, int], ...] = ()  # each open item's indent and margin
+        self._fence: _Fence | None = None
+        self._depth = 0  # of fences within that one
+        self._formula_end: str | None = None
+        self._out: list[Piece] = []
+
+    def read(self, line: str, continued: bool = False, whole: bool = True) -> list[Piece]:
+        """A long line comes in parts: only the last is `whole`, and only the first is new."""
+        self._out = []
+        if continued:
+            last = self._last
+            kind: Kind = last.kind if last.kind in ("code", "formula") else "prose"
+            self._add(Piece(kind, line, last.rest, last.rest, last.head, continued=True))
+        elif not (self._fence and self._in_code(self._fence, line)):
+            self._outside_code(line, whole)
+        return self._out
+
+    def finish(self) -> list[Piece]:
+        return [self._held] if self._held else []
+
+    def _release(self) -> None:
+        if held := self._held:
+            self._held = None
+            self._add(held)
+
+    def _add(self, piece: Piece) -> None:
+        self._release()
+        self._out.append(piece)
+        self._count, self._last = self._count + 1, piece
+
+    def _gap(self, wanted: bool) -> None:
+        """One blank row stands for any number, and sets a block apart."""
+        self._release()
+        if self._last.kind != "blank" and (wanted or self._blanks):
+            self._add(Piece("blank"))
+        self._blanks = 0
+
+    def _in_code(self, fence: _Fence, line: str) -> bool:
+        """False if the block has ended before this line."""
+        quote = _QUOTE.match(line) if fence.quoted else None
+        line = line[quote.end() :] if quote else line
+        body = line.lstrip(" \t")
+        indent = len(line[: len(line) - len(body)].expandtabs(4))
+        if not fence.marker and not body:
+            self._blanks += 1
+            return True
+        if (fence.quoted and not quote) or (not fence.marker and indent < fence.indent):
+            self._fence = None
+            return False
+        if fence.marker and body.startswith(fence.marker) and self._closes(fence, body, indent):
+            self._fence = None
+            return True
+        cut = 1 if fence.indent and line[:1] == "\t" else min(fence.indent, len(line) - len(body))
+        margin, head = self._last.rest, self._last.head
+        for text in (*[""] * self._blanks, line[cut:]):
+            self._add(Piece("code", text, margin, margin, head))
+        self._blanks = 0
+        return True
+
+    def _closes(self, fence: _Fence, body: str, indent: int) -> bool:
+        """Models put fences inside a block of Markdown without making the outer one longer."""
+        found = _FENCE.fullmatch(body.rstrip())
+        if not found or indent > fence.indent + 3:
+            return False
+        announced = fence.language in _MARKDOWN and self._last.text.endswith(":")
+        if found[2] or (announced and not self._depth):
+            self._depth += fence.language in _MAY_NEST
+            return False
+        self._depth -= 1
+        return self._depth < 0
+
+    def _outside_code(self, line: str, whole: bool) -> None:
+        quote = _QUOTE.match(line)
+        line = line[quote.end() :] if quote else line
+        body = line.strip()
+        if body in ("", "<details>", "</details>"):
+            self._blanks, self._formula_end = self._blanks + 1, None
+            return
+        indent = len(line[: line.index(body[0])].expandtabs(4))
+        if self._formula_end and not _FENCE.fullmatch(body):
+            self._in_formula(body)
+        elif not (whole and "|" in body and not self._blanks and self._in_table(body)):
+            self._block(line, body, indent, "▎ " * quote[0].count(">") if quote else "", whole)
+
+    def _in_formula(self, body: str) -> None:
+        end = self._formula_end or ""
+        margin, after = " " * self._margin(), ""
+        if end in body:
+            self._formula_end = None
+            if end in _DISPLAYS.values():
+                body, _, after = body.partition(end)
+        if body.strip():
+            self._add(Piece("formula", body, margin, margin))
+        if after.strip():
+            self._add(Piece("prose", after.strip(), margin, margin))
+
+    def _in_table(self, body: str) -> bool:
+        if (held := self._held) and (alignments := tables.alignments(body)):
+            self._held = None
+            self._gap(not self._lists)
+            widths = (0,) * len(alignments)
+            self._row(held._replace(head=self._count, widths=widths, alignments=alignments))
+        elif self._last.kind == "row" and not held:
+            self._row(self._last._replace(text=body, first=self._last.rest))
+        else:
+            return False
+        return True
+
+    def _row(self, row: Piece) -> None:
+        cells = tables.cells(row.text.strip(), len(row.widths))
+        measured = cells
+        if self._count - row.head < _MEASURED_ROWS:
+            measured = tuple(max(inline.shown(c).split("\n"), key=cell_len) for c in cells)
+        widths = tuple(map(max, row.widths, map(cell_len, measured)))
+        self._add(
+            Piece(
+                "row", row.text, row.first, row.rest, row.head, False, cells, widths, row.alignments
+            )
+        )
+
+    def _margin(self) -> int:
+        return self._lists[-1][1] if self._lists else 0
+
+    def _is_item(self, item: re.Match[str]) -> bool:
+        """Under a line of arithmetic, "- 5" is more of it."""
+        last = self._held or self._last
+        under_text = last.kind == "prose" and not self._blanks and not self._lists
+        return bool(item[1] or not under_text or _WORD.search(last.text))
+
+    def _block(self, line: str, body: str, indent: int, quotes: str, whole: bool) -> None:
+        is_rule = _RULE.fullmatch(body)
+        item = None if is_rule else _ITEM.match(body)
+        item = item if item and self._is_item(item) else None
+        while self._lists and indent < self._lists[-1][0] + (2 if item else 1):
+            self._lists = self._lists[:-1]
+        first = rest = quotes + " " * self._margin()
+        if item:
+            mark = f"{item[1] or ('+' if body[0] == '+' else '•')} "
+            self._lists += ((indent, self._margin() + len(mark)),)
+            first, rest = first + mark, first + " " * len(mark)
+            body, indent = body[item.end() :], indent + item.end()
+        fence, heading = _FENCE.fullmatch(body) if whole else None, _HEADING.match(body)
+        starts_afresh = self._blanks or not self._count
+        indented = indent >= 4 and starts_afresh and not (self._lists or self._held)
+        after_block = self._last.kind in ("fence", "code", "row") and not self._held
+        self._gap(bool(fence or heading or after_block) and not self._lists)
+        self._formula_end = None
+        if fence or indented:
+            language = fence[2] if fence else ""
+            marker, indent = (fence[1], indent) if fence else ("", 4)
+            self._fence, self._depth = _Fence(marker, indent, bool(quotes), language.lower()), 0
+            self._add(Piece("fence", language, first, rest, self._count))
+            if not fence:
+                self._in_code(self._fence._replace(quoted=False), line)
+        elif is_rule:
+            self._add(Piece("rule", "", first, rest))
+        elif heading:
+            self._add(Piece("heading", body[heading.end() :], first, rest))
+        else:
+            self._prose(
+                Piece("prose", body if self._lists else " " * indent + body, first, rest), whole
+            )
+
+    def _prose(self, piece: Piece, whole: bool) -> None:
+        body = piece.text.strip()
+        if "$$" in body or "\\" in body:
+            if body.startswith("\\begin{"):
+                self._formula_end = "\\end{" + body[len("\\begin{") :].partition("}")[0]
+                self._in_formula(body)
+                return
+            for opening, closing in _DISPLAYS.items():
+                before, found, after = body.partition(opening)
+                at_an_edge = not before or (not after and before[-1] in " :")
+                if found and at_an_edge and closing not in after:
+                    if before or piece.first != piece.rest:
+                        self._add(piece._replace(text=before))
+                    self._formula_end = closing
+                    self._in_formula(after)
+                    return
+        if whole and "|" in body:
+            self._held = piece
+        else:
+            self._add(piece)

@@ -1,0 +1,26 @@
+"""A message that names a flag or a command in backticks names the app's own way instead."""
+
+import re
+
+from tui.settings import PROFILE_FIELDS
+from tui.ui.keys import Keymap
+
+_SETTINGS = {
+    name: f"/set {key.rpartition('.')[2]}"
+    for key, field in PROFILE_FIELDS.items()
+    if field.flag
+    for name in field.flag.names.replace("/", " ").split()
+}
+_COMMANDS = {"models": "library", "drafts": "drafts", "profiles": "profile", "chats": "chats"}
+
+
+def for_the_app(message: str, keys: Keymap) -> str:
+    def reworded(found: re.Match[str]) -> str:
+        command = found[1].removeprefix("draftdeck ")
+        if command != found[1] and command in _COMMANDS:
+            return keys.hint(_COMMANDS[command])
+        if command != found[1] and command.startswith("pull"):
+            return f"/{command}"
+        return _SETTINGS.get(found[1], found[0])
+
+    return re.sub(r"`([^`]+)`", reworded, message)
