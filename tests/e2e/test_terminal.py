@@ -61,7 +61,7 @@ def test_typed_and_queued_text_outlasts_a_kill(home, endless):
         terminal.send("in the queue\rhalf typed")
         wait_until(terminal, lambda: "half typed" in journalled(home))
     with Terminal(*DRAFTDECK, "--continue") as terminal:
-        terminal.wait_for(r"│ in the queue +│\n│ half typed")
+        terminal.wait_for(r"│ +in the queue +│\n│ +half typed")
     assert home.chats.summaries()[0].messages == 2
 
 
@@ -149,3 +149,13 @@ def test_it_keeps_to_what_the_terminal_has_and_copies_by_osc_52(
         assert terminal.process.wait(30) == 0
     assert not re.search(unwanted, terminal.output)
     assert b"\x1b]52;c;" + base64.b64encode(stored_reply(18).encode()) in terminal.output
+
+
+def test_the_box_goes_to_an_editor_and_back(models, tmp_path):
+    editor = {"VISUAL": "sed -i s/before/after/"}
+    with Terminal(*DRAFTDECK, "-m", "big", env=editor) as terminal:
+        terminal.wait_for("draft: lookup only")
+        terminal.send("\x1b[200~" + "log\n" * 20 + "\x1b[201~\x1b\rbefore\x18")
+        terminal.wait_for(r"\[text #1: 20 lines\] +│\n│ +after")
+        terminal.send("\r")
+        terminal.wait_for(r"▸ \[text #1: 20 lines\]")

@@ -124,7 +124,10 @@ async def test_a_message_that_is_too_long_stays_in_the_box(home, models, start):
     assert not home.chats.summaries()
 
 
-async def test_slash_commands_complete_and_mistakes_stay_in_the_box(models, start, tmp_path):
+async def test_slash_commands_complete_and_mistakes_stay_in_the_box(
+    models, start, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "notes.md").write_bytes(b"\xef\xbb\xbf```\r\nx\r\n")
     async with start(target="big") as user:
         await user.press("/", "s", "y", "tab")
@@ -157,7 +160,7 @@ async def test_keys_that_arrive_in_one_packet_keep_their_order(home, models, sta
 
 async def test_a_long_paste_is_a_label_that_is_kept_or_dropped_whole(models, start):
     async with start(target="big") as user:
-        await user.paste("short\n" * 20)
+        await user.paste("short\n" * 8)
         await user.press("ctrl+z")
         await user.paste("long\n" * 1000)
         assert user.composer.text == "[text #1: 1000 lines]"
@@ -224,14 +227,14 @@ async def test_reasoning_folds_and_text_leaves_the_app(home, start, tmp_path, mo
 
 async def test_chats_are_searched_renamed_opened_and_deleted(home, models, start):
     store(home.chats, "about owls", title="first")
-    store(home.chats, "about tea", title="second")
+    store(home.chats, "about tea", title="brew")
     async with start(target="big") as user:
         await user.press("ctrl+l", *"owls")
-        await user.until(lambda: "first" in user.screen and "second" not in user.screen)
+        await user.until(lambda: "first" in user.screen and "brew" not in user.screen)
         await user.press("ctrl+r", *"birds", "enter")
-        await user.until("second")
+        await user.until("brew")
         await user.press("ctrl+d", "y")
-        await user.until(lambda: "birds" in user.screen and "second" not in user.screen)
+        await user.until(lambda: "birds" in user.screen and "brew" not in user.screen)
         await user.press("escape")
         for key in ("ctrl+l", *"owls", "enter"):  # ahead of the results
             user.app.post_message(events.Key(key, key if len(key) == 1 else None))
@@ -247,6 +250,6 @@ async def test_markup_and_escape_sequences_stay_text(home, start):
     store(home.chats, nasty, f"{nasty} <b>y</b> &#x202e;", title=nasty)
     async with start(resume=True, size=(200, 40)) as user:
         await user.until(r"\[b\]\^\[\[1m")
-        assert user.screen.count("[red]x[/nope] ^[[2J") == 3 and "<b>y</b> \\u202e" in user.screen
+        assert user.screen.count("[red]x[/nope] ^[[2J") == 3 and "2J y \\u202e" in user.screen
         await user.paste(nasty)
         assert "\x1b" not in user.screen and user.composer.value == nasty

@@ -246,11 +246,15 @@ def _own_title(chat: Chat) -> str:
     return "" if chat.title == UNTITLED else chat.title
 
 
+def _own_words(message: Parts) -> str:
+    typed = "".join(part.text if isinstance(part, parts.Text) else "\0" for part in message)
+    return " … ".join(filter(None, map(str.strip, typed.split("\0"))))
+
+
 def _title(messages: Iterable[Message]) -> str:
     """From the first words that the user typed, and never from a file or a paste."""
     questions = (message.parts for message in messages if message.role == "user")
-    typed = (" ".join(p.text for p in asked if isinstance(p, parts.Text)) for asked in questions)
-    first = next((words.strip() for words in typed if words.strip()), UNTITLED)
+    first = next(filter(None, map(_own_words, questions)), UNTITLED)
     line = " ".join(first[: 4 * _TITLE_LENGTH].split())
     if len(line) <= _TITLE_LENGTH:
         return line

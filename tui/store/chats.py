@@ -97,14 +97,15 @@ class Chats:
             return dict(db.execute(query, list(ids)))
 
     def openings(self, ids: Collection[int], length: int) -> dict[int, list[Message]]:
-        """The first two messages of each chat, cut to about `length`."""
+        """The first two messages of each chat. One that is plain or huge is cut to `length`."""
         with self._transaction() as db:
-            query = """SELECT role, substr(content, 1, ?) FROM messages WHERE chat = ?
-                ORDER BY id LIMIT 2"""
+            query = """SELECT role, substr(content, 1, ?), CASE WHEN length(parts) < 50000
+                THEN parts END
+                FROM messages WHERE chat = ? ORDER BY id LIMIT 2"""
             return {
                 chat: [
-                    Message(role, (Text(start),))
-                    for role, start in db.execute(query, (length, chat))
+                    Message(role, _decode(parts, Parts, (Text(start),)))
+                    for role, start, parts in db.execute(query, (length, chat))
                 ]
                 for chat in ids
             }

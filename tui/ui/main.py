@@ -18,7 +18,7 @@ from tui.ui.panes.drafts import DraftsPane
 from tui.ui.panes.gauges import GaugesPane, GaugeStrip
 from tui.ui.panes.library import LibraryPane
 
-_WIDE = 120
+_WIDE, _TALL = 120, 30
 _SIDE_WIDTHS = (30, 44)  # the least and the most
 _GAUGES_WIDTH, _GAUGES_HEIGHT = 28, 22
 PANES = ("library", "drafts", "gauges")
@@ -64,6 +64,12 @@ class MainScreen(Screen[None]):
 
     def on_mount(self) -> None:
         self.go_to("chat")
+
+    def on_screen_suspend(self) -> None:
+        self.notices.wait(True)
+
+    def on_screen_resume(self) -> None:
+        self.notices.wait(False)
 
     def on_resize(self) -> None:
         self._arrange()
@@ -118,6 +124,7 @@ class MainScreen(Screen[None]):
             return
         self._arranged = facts
         self.set_class(not wide, "narrow")
+        self.set_class(height >= _TALL, "roomy")
         for pane in (self.library, self.drafts, self.gauges):
             pane.display = pane.id in shown
         for pane, size in zip(lists, wanted, strict=True):

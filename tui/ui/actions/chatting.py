@@ -2,7 +2,7 @@
 
 import time
 
-from tui import parts, text
+from tui import text
 from tui.errors import DeckError
 from tui.session.conversation import ONE_VERSION, check_size
 from tui.store.chat import Chat
@@ -11,6 +11,7 @@ from tui.ui.actions.base import Actions, Host
 from tui.ui.panes.scroll import Place
 from tui.ui.screens.dialog import Prompt
 from tui.ui.screens.picker import Choice, Picker
+from tui.ui.widgets.editor import in_brief
 
 _DOUBLE_PRESS_SECONDS = 2
 
@@ -74,7 +75,10 @@ class Chatting(Actions):
             keys = (selected.key, selected.parent)
             number = next((n for n in reversed(asked) if asked[n].key in keys), "")
         if not number and len(asked) > 1:
-            choices = [Choice(n, m.content[:200], n, m.content) for n, m in asked.items()]
+            choices = [
+                Choice(n, in_brief(m.parts, 200), n, in_brief(m.parts, 1000))
+                for n, m in asked.items()
+            ]
             picked = await self.host.ask(Picker("Edit a message", choices, "edit", start=last))
             if picked is None:
                 return
@@ -134,7 +138,7 @@ class Chatting(Actions):
 
 
 def _version_choice(message: Message, note: str, shown: bool) -> Choice:
-    words, details = parts.answer(message.parts), message.details
+    words, details = in_brief(message.parts, 1000), message.details
     who = "you" if message.role == "user" else details.model or "assistant"
     about = f"draft: {details.draft}, seed {details.seed}\n" if details.draft else ""
     role = "accent" if shown else "muted"

@@ -53,6 +53,7 @@ class Composing(Actions):
         self._outbox.type(self._composer.parts)
         self._outbox.discard()
         self._composer.rewrite("")
+        self.main.notices.clear()
 
     async def do_read(self, names: str) -> None:
         asked = Prompt("Attach files", "Paths or globs, with spaces between.")

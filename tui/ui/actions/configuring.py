@@ -85,7 +85,9 @@ class Configuring(Actions):
         label = f"{key} (unsaved)" if key in asked.unsaved else key
         source = asked.sources.get(key, "default")
         role = "muted" if source == "default" else "accent"
-        return Choice(key, label, self._value(key) or "unset", _help(field), role, source)
+        value = self._value(key) or "unset"
+        value = value.rpartition("/")[2] if key in ("target", "draft") else value
+        return Choice(key, label, value, _help(field), role, aside=source)
 
     async def do_set(self, argument: str) -> None:
         if argument:

@@ -3,13 +3,14 @@
 import contextlib
 import time
 
-from tui import files, parts, text
+from tui import files, text
 from tui.session.work import background
 from tui.store.chat import Chat, as_json, as_markdown
 from tui.store.search import Hit
 from tui.ui.actions.base import Actions
 from tui.ui.screens.dialog import Prompt, Question
 from tui.ui.screens.picker import Choice, Picker
+from tui.ui.widgets.editor import in_brief
 
 _KEYS = {"ctrl+r": "rename", "ctrl+e": "export", "ctrl+d": "delete"}
 
@@ -23,10 +24,10 @@ def _choice(hit: Hit) -> Choice:
     chat = hit.chat
     lines = [f"Chat {chat.id} · {text.counted(chat.messages, 'message')}"]
     if hit.snippet:
-        lines.append(f"match: {hit.snippet[:160]}")
+        lines.append(f"match: {hit.snippet[:140]}")
     for message in hit.opening:
-        words = " ".join(parts.answer(parts.of_reply(message.content)).split())
-        lines.append(f"you: {words[:160]}" if message.role == "user" else f"reply: {words}")
+        who, length = ("you", 140) if message.role == "user" else ("reply", 600)
+        lines.append(f"{who}: {in_brief(message.parts, length)}")
     return Choice(chat.id, chat.title, _when(chat.updated), "\n".join(lines), snippet=hit.snippet)
 
 

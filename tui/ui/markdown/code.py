@@ -51,7 +51,7 @@ def _lexed(lines: tuple[str, ...], language: str) -> list[Tokens]:
     code = "\n".join(map(printable, lines))
     lexer = _lexer(language) if len(code) < _LONGEST_LEXED else None
     found: list[list[tuple[str, str | None]]] = [[]]
-    for kind, text in lexer.get_tokens(code) if lexer else ():
+    for kind, text in lexer.get_tokens(f"{code}\n") if lexer else ():
         first, *others = text.split("\n")
         found[-1].append((first, _role(kind)))
         found += ([(other, _role(kind))] for other in others)

@@ -24,7 +24,7 @@ _BY_LENGTH = {1: ("em",), 2: ("strong",), 3: ("strong", "em")}
 # Emphasis opens and closes only at a word's edge. Scripts without spaces have one anywhere.
 _UNSPACED = "\u2e80-\ud7ff\uff00-\uffef"
 _OPENS = rf"(?<![^\s(\[\"'“‘«—–>*_~{_UNSPACED}])"
-_CLOSES = rf"(?![^\s)\]\"'”’»—–<*_~.,;:!?/…{_UNSPACED}-])"
+_CLOSES = rf"(?!(?<=/\*)/|(?<=/\*\*)/)(?![^\s)\]\"'”’»—–<*_~.,;:!?/…{_UNSPACED}-])"
 _WORDY = r"(?=[^\W_]|[\[(\"'“‘`$\\_*]+[\w(\\]|[^\x00-\x7f])"
 CODE = r"(?<!`)(?P<ticks>`+)(?!`)(?P<code>.+?)(?<!`)(?P=ticks)(?!`)"
 FORMULA = (

@@ -31,22 +31,20 @@ class Layout:
         self._document, self._width, self._palette = document, width, palette
         self._kept: dict[int, tuple[object, list[Strip]]] = {}
 
-    def rows(
-        self, index: int, growing: bool = False, title: str = "", note: str = ""
-    ) -> list[Strip]:
-        """`title` and `note` are for the line above a code block."""
+    def rows(self, index: int, growing: bool = False, title: str = "") -> list[Strip]:
+        """`title` is for the line above a code block."""
         document, piece = self._document, self._document[index]
         tokens = code.tokens(document, index, growing) if piece.kind == "code" else ()
         table = document.span(piece.head) if piece.kind == "row" else range(0)
         widths = document[table[-1]].widths if table else ()
         edges = (index in table[:1], index in table[-1:])
-        facts = (piece, tokens, widths, edges, title, note)
+        facts = (piece, tokens, widths, edges, title)
         if index in self._kept and self._kept[index][0] == facts:
             return self._kept[index][1]
         margin = min(len(piece.rest), max(self._width - _NARROWEST, 0))
         width = self._width - margin
         if piece.kind == "fence":
-            lines = [self._code_title(title, note, width)]
+            lines = [self._code_title(title, width)]
         elif piece.kind == "code":
             lines = self._code(tokens, width)
         elif piece.kind == "row":
@@ -84,9 +82,9 @@ class Layout:
         line.style = palette["strong"] if piece.kind == "heading" else ""
         return wrap(line, width)
 
-    def _code_title(self, title: str, note: str, width: int) -> Text:
+    def _code_title(self, title: str, width: int) -> Text:
         palette = self._palette
-        line = spread(Text(f" {one_line(title)}"), Text(f"{note} "), width)
+        line = spread(Text(f" {one_line(title)}"), Text(), width)
         line.style = palette["surface"] + palette["muted"] + Style(bold=True)
         return line
 

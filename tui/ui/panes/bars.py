@@ -106,14 +106,18 @@ class _Notice:
 
 
 class Notices(Lines):
-    """They have rows of their own, so they cover nothing. Their time stops behind a dialog."""
+    """They have rows of their own, so they cover nothing. While a dialog is open, they wait."""
 
     fit_height = True
 
     def __init__(self) -> None:
         super().__init__()
         self._notices: list[_Notice] = []
-        self._ticking = False
+        self._ticking = self._waiting = False
+
+    def wait(self, waiting: bool) -> None:
+        self._waiting = waiting
+        self._show(self._notices)
 
     def add(self, words: str, severity: SeverityLevel) -> None:
         """It takes the place of mere information."""
@@ -124,9 +128,9 @@ class Notices(Lines):
         self._show([])
 
     def _show(self, notices: list[_Notice]) -> None:
-        self._notices, self.display = notices, bool(notices)
+        self._notices, self.display = notices, bool(notices) and not self._waiting
         self.redraw()
-        if notices and not self._ticking and self.is_attached:
+        if self.display and not self._ticking and self.is_attached:
             self._ticking = True
             self.set_timer(1, self._tick)
 
@@ -135,7 +139,7 @@ class Notices(Lines):
 
     def _tick(self) -> None:
         self._ticking = False
-        for notice in self._notices if self.screen is self.app.screen else ():
+        for notice in self._notices:
             notice.seconds -= 1
         self._show([notice for notice in self._notices if notice.seconds > 0])
 

@@ -20,7 +20,7 @@ from tui.ui import figures
 from tui.ui.markdown.document import Document
 from tui.ui.markdown.layout import Layout
 from tui.ui.themes import Palette
-from tui.ui.widgets.editor import label_of
+from tui.ui.widgets.editor import in_brief, label_of
 from tui.ui.widgets.lines import BLANK, strip, wrap
 
 PLAIN, SOURCES, MISSES = range(3)
@@ -176,8 +176,8 @@ class Drawing:
             head.truncate(max(self._look.width - len(mark), 1), overflow="ellipsis")
             head = Text.assemble(head, mark)
         if not self._is_open(WHOLE):
-            start = " ".join(parts.answer(message.parts)[: 2 * self._look.width].split())
-            head = Text.assemble(head, (f"  ▸ {one_line(start)}", palette["muted"]))
+            start = in_brief(message.parts, self._look.width)
+            head = Text.assemble(head, (f"  ▸ {start}", palette["muted"]))
             head.truncate(self._look.width, overflow="ellipsis")
         return head
 
@@ -195,13 +195,13 @@ class Drawing:
         bar = strip(Text("▌ ", look.palette["accent"]))
 
         def rows(index: int) -> list[Strip]:
-            title = note = ""
+            title = ""
             if document[index].kind == "fence":
                 number = bisect.bisect_left(heads, index) + first_number
-                title, note = document[index].text or "text", f"#{number}"
+                title = f"#{number} {document[index].text}"
                 if not self._is_open(str(number)):
                     title = f"▸ {title} · {counted(len(document.span(index)) - 1, 'line')}"
-            drawn = layout.rows(index, self._state.growing, title, note)
+            drawn = layout.rows(index, self._state.growing, title)
             return [Strip.join([bar, row]) for row in drawn] if margin else drawn
 
         def items() -> Iterator[Item]:

@@ -14,17 +14,15 @@ from textual import events, message
 from textual.binding import Binding
 from textual.strip import Strip
 
-from tui import parts
 from tui.session.snapshot import Snapshot
 from tui.store.message import Message
-from tui.text import one_line
 from tui.ui.keys import Keymap
 from tui.ui.panes.finding import Search
 from tui.ui.panes.message import MISSES, PLAIN, WHOLE, Item, Look
 from tui.ui.panes.pane import View
 from tui.ui.panes.scroll import Place, Scroll
 from tui.ui.panes.welcome import welcome
-from tui.ui.widgets.editor import label_of
+from tui.ui.widgets.editor import in_brief
 from tui.ui.widgets.lines import BLANK, strip
 
 _GUTTERS = 4  # for the selection on the left, and the scroll position on the right
@@ -249,15 +247,9 @@ class Transcript(View, can_focus=True):
         lines = []
         for state, texts in (("waiting", self.now.waiting), ("next in the box", self.now.held)):
             for unsent in texts:
-                numbers = itertools.count(1)
-                start = "".join(
-                    part.text[:width]
-                    if isinstance(part, parts.Text)
-                    else label_of(part, next(numbers))
-                    for part in unsent.parts
-                )
+                start = in_brief(unsent.parts, max(width, 0))
                 edit = " (an edit)" if unsent.edits else ""
-                line = Text(f"  ▌ {state}{edit}: {one_line(start)}", self.palette["muted"])
+                line = Text(f"  ▌ {state}{edit}: {start}", self.palette["muted"])
                 line.truncate(max(width, 1), overflow="ellipsis")
                 lines.append(strip(line))
         return lines

@@ -1,5 +1,6 @@
 """A text box that takes any text safely."""
 
+import itertools
 import re
 
 from textual import events
@@ -7,7 +8,7 @@ from textual.widgets import TextArea
 
 from tui import parts, text
 from tui.errors import DeckError
-from tui.parts import Attachment, Part, Parts, Paste, Text
+from tui.parts import Attachment, Part, Parts, Paste, Reasoning, Text
 from tui.ui import terminal
 
 _LONGEST_PASTED, _MOST_PASTED_LINES, _LONGEST_EDITED = 1500, 8, 100_000
@@ -22,6 +23,17 @@ def label_of(part: Part, number: int) -> str:
     name = text.one_line(part.name) if isinstance(part, Attachment) else "text"
     lines = part.text.rstrip("\n").count("\n") + 1
     return f"[{name} #{number}: {text.counted(lines, 'line')}]"
+
+
+def in_brief(message: Parts, length: int) -> str:
+    """A message's start on one line, as the box would show it. Reasoning is left out."""
+    numbers = itertools.count(1)
+    shown = (
+        part.text[:length] if isinstance(part, Text) else label_of(part, next(numbers))
+        for part in message
+        if not isinstance(part, Reasoning)
+    )
+    return text.one_line(" ".join("".join(shown).split())[:length])
 
 
 class Editor(TextArea):

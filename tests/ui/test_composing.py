@@ -1,0 +1,120 @@
+"""Files, pastes and the keys of the box."""
+
+from pathlib import Path
+
+import pytest
+from textual._xterm_parser import XTermParser
+
+from tui.errors import DeckError
+from tui.parts import Attachment, Text
+from tui.session import attachments
+from tui.ui import terminal
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    (tmp_path / "project/src").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "project")
+    for name in ("a.py", "src/b.py", "src/my notes.md", "src/[id].ts"):
+        Path(name).write_text(f"in {name}\n")
+    Path("src/logo.png").write_bytes(bytes(range(256)))
+
+
+def names(message):
+    return [part.name if isinstance(part, Attachment) else part.text for part in message]
+
+
+@pytest.mark.parametrize(
+    ("typed", "found"),
+    [
+        ("fix @a.py, then (@./src/b.py).", ["fix ", "a.py", ", then (", "src/b.py", ")."]),
+        ('@"src/my notes.md" @src/[id].ts', ["src/my notes.md", " ", "src/[id].ts"]),
+        ("@**/*.py?", ["a.py", " ", "src/b.py", "?"]),
+        *((text, [text]) for text in ("me@a.py", "@cache `@a.py` @src @", "```\n@a.py\n```")),
+    ],
+)
+def test_mentions(typed, found):
+    assert names(attachments.with_mentions((Text(typed),))) == found
+
+
+@pytest.mark.parametrize(
+    ("argument", "found"),
+    [
+        ("src/my notes.md", ["src/my notes.md"]),
+        ('a.py "src/my notes.md" a.py', ["a.py", "src/my notes.md"]),
+        ("src/*", ["src/[id].ts", "src/b.py", "src/my notes.md"]),
+    ],
+)
+def test_several_files_and_globs(argument, found):
+    assert names(attachments.named(argument)) == found
+
+
+@pytest.mark.parametrize(
+    ("argument", "words"),
+    [
+        ("a.py no.py", "no.py"),
+        ("*.rs", "no text file"),
+        ("src", "folder"),
+        ("src/logo.png", "not a text"),
+    ],
+)
+def test_what_cannot_be_attached(argument, words):
+    with pytest.raises(DeckError, match=words):
+        attachments.named(argument)
+
+
+async def test_a_mention_is_completed_counted_and_stays_folded(home, models, start):
+    async with start(target="big") as user:
+        await user.press(*"see @not", "tab", *"and @src/b", "tab", *"now")
+        await user.until(r"2 files · \d+ tokens · \d+/4,096")
+        await user.press("enter")
+        await user.rest()
+        assert "in src/b.py" in user.messages[0] and user.now.chat.title == "see … and … now"
+    async with start(resume=True) as user:
+        await user.until(r"▸ \[src/b.py #2: 1 line\]")
+        await user.press("ctrl+up")
+        assert (
+            user.composer.text == "see [src/my notes.md #1: 1 line] and [src/b.py #2: 1 line] now"
+        )
+        assert "in src/b.py" not in user.screen
+
+
+async def test_a_title_waits_for_the_users_own_words(home, models, start):
+    async with start(target="big") as user:
+        await user.say("@a.py ")
+        assert (await user.session.archive.open_chat()).title == "Untitled"
+        await user.say("why?")
+    assert [chat.title for chat in home.chats.summaries()] == ["why?"]
+
+
+async def test_a_paste_leaves_the_question_in_view(models, start):
+    async with start(target="big", size=(80, 24)) as user:
+        await user.paste("log\n" * 40)
+        await user.say("what failed?")
+        await user.until(r"what failed\?.*\n.*▸ \[text #1: 40 lines\]")
+
+
+async def test_clearing_the_box_can_be_undone(models, start):
+    async with start(target="big", load={"ctx_size": 64}) as user:
+        await user.paste("log\n" * 600)
+        await user.until("too long: 2,400 tokens of 64")
+        await user.press("a", "alt+enter", "b", "enter")
+        await user.until(lambda: user.composer.text == "[text #1: 600 lines]a\nb")
+        for back in ("ctrl+z", "up"):
+            await user.press("ctrl+u")
+            assert user.composer.text == ""
+            await user.press(back)
+            assert user.composer.value == "log\n" * 600 + "a\nb"
+
+
+def test_alt_enter_is_not_taken_for_enter():
+    terminal.recognise_alt_enter()
+    assert [event.key for event in XTermParser().feed("\x1b\ra\r")] == ["alt+enter", "a", "enter"]
+
+
+async def test_a_missing_editor_is_named(models, start, monkeypatch):
+    monkeypatch.setenv("VISUAL", "no-such-editor -w")
+    async with start(target="big") as user:
+        await user.press("a", "ctrl+x")
+        await user.notice("no editor no-such-editor")
+        assert user.composer.text == "a"
