@@ -1,10 +1,12 @@
 """The real app, with each reply replaced by a Markdown text played back at a set pace.
 
     python -m benchmarks.paced TOKENS_A_SECOND [FLAGS ...]
+    python -m benchmarks.paced KIND_OF_BLOCK:BYTES [FLAGS ...]
 
 Every tenth token is a time stamp, so that a reader of the terminal can tell how far it lags.
 """
 
+import functools
 import itertools
 import re
 import sys
@@ -34,6 +36,13 @@ def total(orders: list[dict]) -> float:
 ```
 
 """
+BLOCKS = {
+    "paragraph": ("", "Sentence {} has **some emphasis** and `a name`, and then it goes on. "),
+    "table": ("| n | name | note |\n|---|---|---|\n", "| {0} | item {0} | a **short** note |\n"),
+    "list": ("", "- point {} with `a name` in it\n"),
+    "code": ("```python\n", 'total_{0} = price("item", {0}) * 2  # each\n'),
+}
+BLOCK_PACE = 37
 STAMP = re.compile(rb"T(\d{7})")
 
 
@@ -53,7 +62,30 @@ def _played(pace: float, stopping: Any) -> Iterator[Round]:
     yield Round((), Stats(count, stop_reason="cancelled"))
 
 
+def block(kind: str) -> Iterator[str]:
+    """The tokens of one block that never ends."""
+    start, line = BLOCKS[kind]
+    yield start
+    for number in itertools.count():
+        yield from re.findall(r"\s*\S+|\s+", line.format(number))
+
+
+def _grown(kind: str, size: int, stopping: Any) -> Iterator[Round]:
+    """Quickly up to a size, and from there at a model's pace."""
+    written, started = 0, time.monotonic()
+    for count, piece in enumerate(block(kind), 1):
+        if stopping():
+            break
+        written += len(piece)
+        slow = written > size
+        time.sleep(1 / BLOCK_PACE if slow else max(started + count / 4000 - time.monotonic(), 0))
+        stats = Stats(count, tokens_per_second=BLOCK_PACE if slow else 4000)
+        yield Round((Token(0, piece, "target"),), stats)
+    yield Round((), Stats(count, stop_reason="cancelled"))
+
+
 if __name__ == "__main__":
-    pace = float(sys.argv.pop(1))
-    Decoder.generate = lambda self, prompt, sampling, seed, stopping, _: _played(pace, stopping)
+    kind, _, number = sys.argv.pop(1).rpartition(":")
+    play = functools.partial(_grown, kind) if kind else _played
+    Decoder.generate = lambda self, prompt, sampling, seed, stop, _: play(int(number), stop)
     cli.main()

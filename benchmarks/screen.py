@@ -25,7 +25,7 @@ def environment(home: Path) -> dict[str, str]:
     return {"DRAFTDECK_HOME": str(home), "SSH_TTY": "pty", "COLORTERM": ""}
 
 
-def open_app(home: Path, *flags: object, pace: int = 0) -> Terminal:
+def open_app(home: Path, *flags: object, pace: int | str = 0) -> Terminal:
     command = (sys.executable, "-m", "benchmarks.paced", pace) if pace else common.COMMAND
     return Terminal(*command, *flags, size=(120, 36), env=environment(home))
 

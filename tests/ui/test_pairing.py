@@ -91,8 +91,8 @@ async def test_a_built_in_head_is_a_draft_like_any_other(home, start):
 async def test_profiles(home, models, start):
     async with start(target="big", draft="small") as user:
         await user.press("ctrl+g", *"top_k", "enter", *"x", "enter")
-        await user.notice("sampling.top_k must be")
-        await user.press("enter", "7", "enter", "escape")
+        await user.until("sampling.top_k must be")
+        await user.press("7", "enter", "escape")
         await user.say("/set ctx_size 512")
         await user.until("0/512")
         await user.press("ctrl+s", *"work", "enter")
@@ -187,7 +187,7 @@ async def test_short_memory_offers_a_smaller_context(models, start, monkeypatch)
         await user.until("Use a smaller context of 1024")
         await user.pilot.pause(0.6)
         await user.press("s")
-        await user.until("0/1024")
+        await user.until("0/1,024")
 
 
 async def test_a_failed_load_leaves_a_usable_app(home, models, start):

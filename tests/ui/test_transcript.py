@@ -1,5 +1,6 @@
 """Working with any message: selecting, copying, writing, folding and finding."""
 
+import contextvars
 import os
 import re
 from pathlib import Path
@@ -113,6 +114,9 @@ async def test_a_notice_covers_nothing_and_waits_behind_a_dialog(start):
         assert "is now 7" not in user.screen
         await user.press("escape")
         await user.until("is now 7")
+        contextvars.Context().run(user.app.tell, "from the engine's thread")
+        await user.until("from the engine")
+        await user.until(lambda: "from the engine" not in user.screen)
 
 
 async def test_panes_hide_and_stay_hidden(start):

@@ -131,14 +131,18 @@ class NativeModel:
             api.llama_state_seq_set_data(context, state, size, 0)
             self._intact_from = intact_from
 
+    @property
+    def _saved_sequence(self) -> int:
+        """All, for the reason in `cache_kept`. A recurrent state can't be read back that way."""
+        return _ALL_SEQUENCES if self.rewindable else 0
+
     def cache_bytes(self) -> int:
-        return int(api.llama_state_seq_get_size(self.context.handle, _ALL_SEQUENCES))
+        return int(api.llama_state_seq_get_size(self.context.handle, self._saved_sequence))
 
     def save_cache(self, path: Path) -> bool:
-        """All of it, as `cache_kept` does, and for the same reason."""
         none = (api.llama_token * 1)()
         handle, name = self.context.handle, os.fsencode(path)
-        return bool(api.llama_state_seq_save_file(handle, name, _ALL_SEQUENCES, none, 0))
+        return bool(api.llama_state_seq_save_file(handle, name, self._saved_sequence, none, 0))
 
     def load_cache(self, path: Path, length: int) -> bool:
         """In place of the present one. If it fails, the cache is empty."""

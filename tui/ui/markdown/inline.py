@@ -48,7 +48,8 @@ _MARKED = re.compile(
             r"(?<=[^\W_])\\(?P<escaped>_)(?=[^\W_])|\\(?P<dollar>\$)(?=\d)",
             rf"{_OPENS}(?<!\*)(?P<stars>\*{{2,3}})(?![\s*])(?P<strong>{_INSIDE})(?<![\s\\])"
             rf"(?P=stars)(?!\*)(?:{_CLOSES}|(?<=:\*\*))",
-            rf"{_OPENS}(?<!\*)\*(?!\*){_WORDY}(?P<em>{_INSIDE})(?<![\s\\*])\*(?!\*){_CLOSES}",
+            rf"{_OPENS}(?<!\*)(?<!\w\()\*(?!\*){_WORDY}(?P<em>{_INSIDE})(?<![\s\\*])(?<!\\.)\*(?!\*)"
+            rf"{_CLOSES}",
             rf"{_OPENS}(?<!_)(?P<bars>_{{1,2}})(?=[^\W_])(?P<barred>[^_]+)(?<![\s\\])(?P=bars)"
             rf"(?!_|\.\w){_CLOSES}",
             rf"{_OPENS}~~(?![\s~])(?P<struck>.+?)(?<!\s)~~{_CLOSES}",

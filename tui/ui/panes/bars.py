@@ -132,7 +132,7 @@ class Notices(Lines):
         self.redraw()
         if self.display and not self._ticking and self.is_attached:
             self._ticking = True
-            self.set_timer(1, self._tick)
+            self.call_later(self.set_timer, 1, self._tick)  # a timer needs the app's context
 
     def on_mount(self) -> None:
         self._show(self._notices)
