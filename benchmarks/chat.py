@@ -128,7 +128,8 @@ def searching(choices: Choices, count: int = 10_000) -> None:
                 row = (chat, chat, " ".join(rng.choices(words, k=5)), time.time())
                 db.execute("INSERT INTO chats VALUES (?, ?, ?, NULL, ?, 4)", row)
                 db.executemany(
-                    "INSERT INTO messages (key, chat, role, content, details) VALUES (?,?,?,?,'{}')",
+                    "INSERT INTO messages (key, chat, role, content, details) "
+                    "VALUES (?, ?, ?, ?, '{}')",
                     (
                         (f"{chat}.{turn}", chat, role, " ".join(rng.choices(words, k=length)))
                         for turn, (role, length) in enumerate(

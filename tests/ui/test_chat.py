@@ -253,3 +253,12 @@ async def test_markup_and_escape_sequences_stay_text(home, start):
         assert user.screen.count("[red]x[/nope] ^[[2J") == 3 and "2J y \\u202e" in user.screen
         await user.paste(nasty)
         assert "\x1b" not in user.screen and user.composer.value == nasty
+
+
+async def test_a_long_list_of_chats_starts_at_the_newest(home, start, models, monkeypatch):
+    monkeypatch.setattr("tui.store.search.SHOWN", 2)
+    for number in range(3):
+        store(home.chats, f"question {number}", title=f"chat {number}")
+    async with start() as user:
+        await user.press("ctrl+l")
+        await user.until(r"(?s)older ones.*you: question 2")

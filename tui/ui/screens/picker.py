@@ -149,7 +149,8 @@ class Picker(Dialog[tuple[str, Any]]):
         self._show(found)
 
     def _show(self, choices: Sequence[Choice]) -> None:
-        places = (i for i, c in enumerate(choices) if c.value == self._start and not self._searched)
+        starts = self._start is not None and not self._searched
+        places = (i for i, c in enumerate(choices) if starts and c.value == self._start)
         self._rows.show(choices, next(places, 0), self._empty)
         self._most_rows = max(self._most_rows, len(choices))
         self._fit()
