@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct, inspect
 
 from tui.errors import DeckError
-from tui.settings import CONFIG_FIELDS, PROFILE_FIELDS, Config, Settings
+from tui.settings import CONFIG_FIELDS, MIN_CONTEXT, PROFILE_FIELDS, Config, Settings
 from tui.text import suggestion
 
 Layer = dict[str, Any]
@@ -61,6 +61,8 @@ def check_value(key: str, value: object, label: str) -> None:
         checked = msgspec.convert(value, field.type)
     except (msgspec.ValidationError, UnicodeError, OverflowError):
         raise DeckError(f"{label} must be {field.expects}, not {_brief(value)}.") from None
+    if key == "load.ctx_size" and checked and checked < MIN_CONTEXT:
+        raise DeckError(f"{label} must be {field.expects}, not {checked}.")
     if key == "load.rpc" and not all(0 < int(item.split(":")[1]) < 65536 for item in checked):
         raise DeckError(f"{label} must give ports from 1 to 65535.")
     if key == "load.tensor_split" and checked and not any(checked):

@@ -99,7 +99,9 @@ class Sampling(Struct, frozen=True, kw_only=True):
         int,
         Meta(ge=-1, le=1 << 30),
         _doc(
-            "a whole number, or -1", "longest reply; -1 sets no limit", Flag("-n --max-tokens", "N")
+            "a whole number, or -1",
+            "longest reply; -1 sets no limit",
+            Flag("-n --max-tokens --n-predict --predict", "N"),
         ),
     ] = -1
     stop: Annotated[
@@ -123,7 +125,7 @@ class Speculation(Struct, frozen=True, kw_only=True):
         _doc(
             "a whole number from 1 to 1024",
             "always guess up to this many; unset adapts",
-            Flag("--draft-tokens", "N"),
+            Flag("--draft-tokens --draft-max", "N"),
         ),
     ] = None
     exact: Annotated[
@@ -165,10 +167,10 @@ class Prompting(Struct, frozen=True, kw_only=True):
 
 class Load(Struct, frozen=True, kw_only=True):
     ctx_size: Annotated[
-        Annotated[int, Meta(ge=MIN_CONTEXT, le=1 << 24)] | None,
+        Annotated[int, Meta(ge=0, le=1 << 24)] | None,
         _doc(
-            f"a whole number from {MIN_CONTEXT} to 16777216",
-            f"context in tokens; unset is at most {DEFAULT_CONTEXT}",
+            f"0, or a whole number from {MIN_CONTEXT} to 16777216",
+            f"context in tokens; 0 is the model's own, and unset is at most {DEFAULT_CONTEXT}",
             Flag("-c --ctx-size", "N"),
         ),
     ] = None
@@ -221,7 +223,7 @@ class Load(Struct, frozen=True, kw_only=True):
         _doc(
             "f16, q8_0 or q4_0",
             "precision of the target's cache",
-            Flag("-ctk --cache-type", "f16|q8_0|q4_0"),
+            Flag("-ctk --cache-type --cache-type-k", "f16|q8_0|q4_0"),
         ),
     ] = "f16"
     swa_full: Annotated[
@@ -232,6 +234,17 @@ class Load(Struct, frozen=True, kw_only=True):
             Flag("--swa-full/--no-swa-full"),
         ),
     ] = None
+    mmap: Annotated[
+        bool | None,
+        _doc(
+            _SWITCH,
+            "map the file, or read it; unset reads what is repacked",
+            Flag("--mmap/--no-mmap"),
+        ),
+    ] = None
+    mlock: Annotated[
+        bool, _doc(_SWITCH, "keep the weights from being swapped out", Flag("--mlock/--no-mlock"))
+    ] = False
     kernels: Annotated[
         Literal["auto", "own", "stock"],
         _doc(
@@ -264,7 +277,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         _doc(
             "a path, a name or owner/repo[:QUANT]",
             "the model that answers",
-            Flag("-m --model", "MODEL", verbatim=True),
+            Flag("-m --model -hf --hf-repo", "MODEL", verbatim=True),
         ),
     ] = None
     draft: Annotated[
@@ -275,7 +288,12 @@ class Settings(Struct, frozen=True, kw_only=True):
         ),
     ] = None
     system: Annotated[
-        str | None, _doc("a string", "the system prompt", Flag("--system", "TEXT", verbatim=True))
+        str | None,
+        _doc(
+            "a string",
+            "the system prompt",
+            Flag("--system -sys --system-prompt", "TEXT", verbatim=True),
+        ),
     ] = None
     sampling: Sampling = Sampling()
     speculation: Speculation = Speculation()

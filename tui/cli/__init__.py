@@ -6,13 +6,28 @@ import signal
 import sys
 
 import click
+from click.shell_completion import shell_complete
 
 from tui import __version__, text
-from tui.cli import app, ask, bench, chats, doctor, drafts, models, profiles, pull, streams, worker
+from tui.cli import (
+    app,
+    ask,
+    bench,
+    chats,
+    completion,
+    doctor,
+    drafts,
+    models,
+    profiles,
+    pull,
+    spelling,
+    streams,
+    worker,
+)
 from tui.errors import Cancelled, DeckError, explain
 
 cli = click.version_option(__version__, prog_name="draftdeck")(app.command)
-for _module in (ask, bench, pull, models, drafts, profiles, chats, doctor, worker):
+for _module in (ask, bench, pull, models, drafts, profiles, chats, doctor, worker, completion):
     cli.add_command(_module.command)
 
 
@@ -25,7 +40,9 @@ def _fail(message: str, status: int) -> int:
 def run(arguments: list[str]) -> int:
     """Run a command, and give its exit status."""
     try:
-        with cli.make_context("draftdeck", arguments) as context:
+        if asked := os.environ.get(completion.VARIABLE):
+            return shell_complete(cli, {}, "draftdeck", completion.VARIABLE, asked)
+        with cli.make_context("draftdeck", list(spelling.checked(cli, arguments))) as context:
             cli.invoke(context)
         sys.stdout.flush()
     except click.exceptions.Exit as exit_:

@@ -1,6 +1,9 @@
 """draftdeck ask"""
 
+import itertools
 import sys
+from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,69 +15,146 @@ from tui.settings import MAX_MESSAGE_BYTES
 
 if TYPE_CHECKING:
     from tui.cli.headless import Headless
+    from tui.parts import Parts
     from tui.runner.events import Pairing
     from tui.runner.reply import Reply
 
 _LONG_PROMPT = 256
+_UNREAD = 'Input is waiting, and is not read. To add it, end with a dash: ask "PROMPT" -'
 
 
-def _read_prompt(prompt: str) -> str:
-    if prompt == "-":
-        data = sys.stdin.buffer.read(MAX_MESSAGE_BYTES + 1)
-        if len(data) > MAX_MESSAGE_BYTES:
-            raise DeckError(
-                f"The input is larger than the limit of {text.size(MAX_MESSAGE_BYTES)}."
-            )
-        prompt = text.decode(data).rstrip("\n")
-    if not prompt.strip():
+@dataclass(frozen=True)
+class _Manner:
+    carry_on: bool
+    quiet: bool
+    code: bool
+    as_json: bool
+    leaves_input: bool  # as a script's `while read` needs
+
+
+def _read_input() -> str:
+    data = sys.stdin.buffer.read(MAX_MESSAGE_BYTES + 1)
+    if len(data) > MAX_MESSAGE_BYTES:
+        raise DeckError(f"The input is larger than the limit of {text.size(MAX_MESSAGE_BYTES)}.")
+    return text.decode(data).rstrip("\n")
+
+
+def _message(words: tuple[str, ...], paths: tuple[Path, ...]) -> "Parts":
+    """The files, and then the words, with the input where a dash stands among them."""
+    from tui import parts
+    from tui.session import attachments
+
+    message: list[parts.Part] = [attachments.read(path) for path in paths]
+    for is_input, run in itertools.groupby(words, lambda word: word == "-"):
+        content = _read_input() if is_input else text.wellformed(" ".join(run))
+        if content.strip():
+            kind = parts.Paste if is_input and len(words) > 1 else parts.Text
+            message += (parts.Text("\n\n"), kind(content)) if message else (kind(content),)
+    if not message:
         raise UsageError("The prompt is empty.")
-    return text.wellformed(prompt)
+    return tuple(message)
 
 
 @click.command("ask")
-@click.argument("prompt", metavar="PROMPT|-")
+@click.argument("words", metavar="[PROMPT]... [-]", nargs=-1)
+@click.option("-p", "--prompt", metavar="TEXT", help="The prompt, as llama.cpp takes it.")
+@click.option(
+    *("-f", "--file", "paths"),
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FILE",
+    multiple=True,
+    help="Attach a text file. May repeat.",
+)
+@click.option(
+    "--continue", "resume", is_flag=True, help="Carry on the last chat, and store the turn."
+)
+@click.option("-q", "--quiet", is_flag=True, help="Leave out the statistics.")
+@click.option("--code", is_flag=True, help="Print only the reply's code blocks.")
 @options.model_options
 @options.json_option
-def command(prompt: str, as_json: bool, **values: Any) -> None:
-    """Print one reply, and its statistics on stderr."""
+def command(
+    words: tuple[str, ...],
+    prompt: str | None,
+    paths: tuple[Path, ...],
+    quiet: bool,
+    code: bool,
+    as_json: bool,
+    **values: Any,
+) -> None:
+    """Print one reply, and its statistics on stderr.
+
+    A dash stands for the input. With no prompt, piped input is the prompt.
+    """
+    carry_on = values["resume"] or click.get_current_context().find_root().params["resume"]
     values = options.given(values)
     options.require_one_draft(values)
-    message = _read_prompt(prompt)
+    words = words if prompt is None else (prompt, *words)
+    if not words and not sys.stdin.isatty():
+        words = ("-",)
+    message = _message(words, paths)
     streams.require_stdout()
 
     from tui.cli.headless import Headless
 
-    headless = Headless(values)
-    if "\ufffd" in message:
+    headless = Headless(values, quiet)
+    if any("\ufffd" in part.text for part in message):
         headless.warn("The prompt is not all valid text. Bad bytes were replaced.")
-    headless.run(lambda: _answer(headless, message, as_json))
+    manner = _Manner(carry_on, quiet, code, as_json, leaves_input="-" not in words)
+    headless.run(lambda: _answer(headless, message, manner))
 
 
-async def _answer(headless: "Headless", message: str, as_json: bool) -> None:
+async def _answer(headless: "Headless", message: "Parts", manner: _Manner) -> None:
+    from tui import parts
     from tui.engine.events import Reading, Round
     from tui.prompt.template import Turn
 
-    status = headless.status
+    status, streamed = headless.status, not (manner.as_json or manner.code)
+    notation = parts.Notation()
 
     def listen(event: Reading | Round) -> None:
+        nonlocal notation
         if isinstance(event, Reading):
             if event.total > _LONG_PROMPT:
                 status.show("Reading the prompt", event.done / event.total)
-        elif not as_json:
+            return
+        notation = event.notation
+        if streamed:
             status.clear()
             print(output.for_stdout("".join(t.text for t in event.tokens)), end="", flush=True)
 
     target = await headless.find_target()
     await headless.load(target, await headless.find_draft(target, headless.settings.draft))
-    reply = await headless.complete([Turn("user", message)], listen)
+    if manner.leaves_input and streams.input_is_waiting():  # by now, a slow program has written
+        headless.warn(_UNREAD)
+    if manner.carry_on:
+        reply = await headless.carry_on(message, listen)
+    else:
+        reply = await headless.complete([Turn("user", parts.content(message))], listen)
     if reply.stats.stop_reason == "context_full":
         headless.warn("The reply reached the end of the context. Raise it with -c.")
-    if as_json:
-        output.print_json(_report(reply, headless.session.snapshot.pairing, headless.warnings))
+    code = (
+        _code(parts.answer(parts.of_reply(reply.text, notation)), headless) if manner.code else ""
+    )
+    if manner.as_json:
+        report = _report(reply, headless.session.snapshot.pairing, headless.warnings)
+        output.print_json(report | ({"code": code} if manner.code else {}))
     else:
-        print(end="" if reply.text.endswith("\n") else "\n", flush=True)
-        status.say(" · ".join([*reply.stats.summary(), f"seed {reply.seed}"]))
+        status.clear()
+        ending = "" if (code or reply.text).endswith("\n") else "\n"
+        print(output.for_stdout(code), end=ending, flush=True)
+        if not manner.quiet:
+            status.say(" · ".join([*reply.stats.summary(), f"seed {reply.seed}"]))
     await headless.prepare_next_run()
+
+
+def _code(answer: str, headless: "Headless") -> str:
+    """A model that is asked for code alone often gives it bare."""
+    from tui.ui.markdown.document import code_blocks
+
+    if blocks := [block.code for block in code_blocks(answer) if block.fenced]:
+        return "\n".join(blocks)
+    headless.warn("The reply has no code block, so all of it is printed.")
+    return answer
 
 
 def _report(reply: "Reply", pairing: "Pairing", warnings: list[str]) -> dict[str, object]:

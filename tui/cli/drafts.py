@@ -6,7 +6,7 @@ from typing import NamedTuple
 import click
 
 from tui import text
-from tui.cli import options, output
+from tui.cli import completion, options, output
 
 
 class _Row(NamedTuple):
@@ -19,7 +19,7 @@ class _Row(NamedTuple):
 
 
 @click.command("drafts")
-@click.argument("target")
+@click.argument("target", shell_complete=completion.models)
 @options.json_option
 def command(target: str, as_json: bool) -> None:
     """Judge every model as a draft for TARGET, best first."""

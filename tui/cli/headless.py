@@ -12,6 +12,7 @@ from tui.cli.output import Status
 from tui.errors import UsageError, explain
 from tui.library import placement
 from tui.library.info import ModelInfo
+from tui.parts import Parts
 from tui.prompt.template import Turn
 from tui.runner.draft import OFF, Draft, require_fit
 from tui.runner.engine import Listener
@@ -25,9 +26,9 @@ from tui.session.snapshot import Race
 
 
 class Headless:
-    def __init__(self, values: dict[str, Any]) -> None:
+    def __init__(self, values: dict[str, Any], quiet: bool = False) -> None:
         self._flags = options.flags_layer(values)
-        self.status = Status()
+        self.status = Status(quiet)
         self.warnings: list[str] = []
         launch = for_command(options.open_home(), self._flags, values["profile"])
         self.session = Session(launch, self._hear)
@@ -120,6 +121,13 @@ class Headless:
         job = self.session.complete(turns, listen)
         self._on_interrupt = job.cancel
         return await asyncio.wrap_future(job.future)
+
+    async def carry_on(self, message: Parts, listen: Listener) -> Reply:
+        """`complete`, as the next turn of the last chat, where it is stored."""
+        session = self.session
+        await session.open_last_chat(own_system="system" in self._flags)
+        self._on_interrupt = session.conversation.stop_reply
+        return await session.conversation.answer(message, listen)
 
     async def race(self, course: Course) -> Race:
         self._laps = course.runs * len(course.cases) * len(course.drafts)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from tui.cli import completion
 from tui.errors import DeckError, UsageError
 from tui.settings import OFF, PROFILE_FIELDS, Field, Flag
 
@@ -16,6 +17,21 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 _FLAGGED = [(field, field.flag) for field in PROFILE_FIELDS.values() if field.flag]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _require_flash_attention(_context: object, _option: object, value: str | None) -> None:
+    if value in ("off", "0", "false"):
+        raise UsageError("-fa off is not supported: exact replies need flash attention.")
+
+
+# What llama.cpp needs to be told, and we always do.
+_OF_LLAMA_CPP = (
+    click.option("-ctv", "--cache-type-v", hidden=True),
+    click.option("--jinja", is_flag=True, hidden=True, expose_value=False),
+    click.option(
+        *("-fa", "--flash-attn"), hidden=True, expose_value=False, callback=_require_flash_attention
+    ),
+)
 
 
 def _variable(field: Field) -> str:
@@ -40,6 +56,7 @@ def _options(field: Field, flag: Flag) -> Iterator[Callable[[Any], Any]]:
         multiple=flag.repeats,
         default=None,
         help=_help(field, flag),
+        shell_complete=completion.models if flag.metavar == "MODEL" else None,
     )
     if flag.shorthand:
         names, value, meaning = flag.shorthand
@@ -53,12 +70,21 @@ def model_options(command: _Command) -> _Command:
     pairing = (
         model,
         click.option(
-            "-md", "--model-draft", "drafts", metavar="MODEL", multiple=True, help=draft_help
+            *("-md", "--model-draft", "-hfd", "drafts"),
+            metavar="MODEL",
+            multiple=True,
+            help=draft_help,
+            shell_complete=completion.drafts,
         ),
         click.option("--no-speculation", is_flag=True, help="Decode plainly."),
-        click.option("--profile", metavar="NAME", help="Start from a saved profile."),
+        click.option(
+            "--profile",
+            metavar="NAME",
+            help="Start from a saved profile.",
+            shell_complete=completion.profiles,
+        ),
     )
-    for option in reversed([*pairing, *others]):
+    for option in reversed([*pairing, *others, *_OF_LLAMA_CPP]):
         command = option(command)
     return command
 
@@ -98,6 +124,10 @@ def flags_layer(values: dict[str, Any]) -> "Layer":
         typed = values.get(f"{_variable(field)}_shorthand") or values[_variable(field)]
         flat[field.key] = _value(field, flag, typed)
         labels[field.key] = next(name for name in flag.names.split() if name.startswith("--"))
+    if values_type := values["cache_type_v"]:
+        if flat["load.cache_type"] not in (None, values_type):
+            raise UsageError("-ctk and -ctv must agree: keys and values have one precision here.")
+        flat["load.cache_type"], labels["load.cache_type"] = values_type, "--cache-type-v"
     if values["no_speculation"]:
         flat["draft"] = OFF
     elif values["drafts"]:

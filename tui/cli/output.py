@@ -34,7 +34,8 @@ def print_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 class Status:
     """One line of progress on stderr. Off a terminal, each stage is named once."""
 
-    def __init__(self) -> None:
+    def __init__(self, quiet: bool = False) -> None:
+        self._quiet = quiet
         self._live = sys.stderr.isatty()
         self._stage = ""
         self._drawn = 0.0
@@ -43,7 +44,7 @@ class Status:
     def show(self, stage: str, fraction: float | None = None, detail: str = "") -> None:
         changed, self._stage = stage != self._stage, stage
         if not self._live:
-            if changed:
+            if changed and not self._quiet:
                 print(f"{text.one_line(stage)}...", file=sys.stderr)
         elif changed or time.monotonic() - self._drawn > 0.1:
             self._drawn = time.monotonic()

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from tui.cli import options, output
+from tui.cli import completion, options, output
 from tui.errors import UsageError
 
 
@@ -53,7 +53,7 @@ def list_(as_json: bool) -> None:
 
 
 @command.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.profiles)
 def show(name: str) -> None:
     """Print a profile's file."""
     from tui import files, text
@@ -64,7 +64,7 @@ def show(name: str) -> None:
 
 
 @command.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.profiles)
 @options.model_options
 def save(name: str, **values: Any) -> None:
     """Save these flags as a profile, or change the ones given in it."""
@@ -90,7 +90,7 @@ def save(name: str, **values: Any) -> None:
 
 
 @command.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.profiles)
 @click.argument("new_name")
 def rename(name: str, new_name: str) -> None:
     """Rename a profile."""
@@ -98,14 +98,14 @@ def rename(name: str, new_name: str) -> None:
 
 
 @command.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.profiles)
 def delete(name: str) -> None:
     """Delete a profile."""
     options.open_home().rename_profile(name, None)
 
 
 @command.command()
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=completion.profiles)
 @click.option("--clear", is_flag=True, help="Have no default.")
 def default(name: str | None, clear: bool) -> None:
     """Make a profile the one that is used when no model is named."""
@@ -115,7 +115,7 @@ def default(name: str | None, clear: bool) -> None:
 
 
 @command.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.profiles)
 def use(name: str) -> None:
     """Switch to a profile, as if it had been used last in the app."""
     home = options.open_home()

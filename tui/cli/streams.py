@@ -1,9 +1,12 @@
 """The standard streams, any of which may be closed, full or gone."""
 
+import array
 import contextlib
+import fcntl
 import io
 import os
 import sys
+import termios
 
 from tui.errors import DeckError
 
@@ -38,3 +41,12 @@ def finish() -> None:
         except OSError:
             with contextlib.suppress(OSError):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def input_is_waiting() -> bool:
+    """Whether a pipe or a file on stdin holds something. None of it is taken."""
+    with contextlib.suppress(OSError, ValueError):
+        count = array.array("i", [0])
+        fcntl.ioctl(sys.stdin.fileno(), termios.FIONREAD, count)
+        return count[0] > 0 and not sys.stdin.isatty()
+    return False

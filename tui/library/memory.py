@@ -39,6 +39,8 @@ class Setup:
 
 def context_size(model: ModelInfo, chosen: int | None) -> int:
     """A model trained for 128k tokens would spend gigabytes on a cache that few chats fill."""
+    if chosen == 0 and model.context:
+        return max(model.context, MIN_CONTEXT)
     if chosen and model.shape.learned_positions:
         return min(chosen, model.context or chosen)
     return chosen or max(min(model.context or DEFAULT_CONTEXT, DEFAULT_CONTEXT), MIN_CONTEXT)

@@ -13,7 +13,8 @@ from tui.errors import Cancelled, DeckError, OutOfMemory
 from tui.native import kernel_library
 from tui.native.runtime import Transcript, api, ggml, listen
 
-_NO_MMAP, _MMAP_WHERE_USABLE = 0, -1
+# By mmap and mlock. With -1, llama.cpp maps the file where the devices can use that.
+_LOAD_MODES = {(True, False): -1, (False, False): 0, (False, True): 2, (True, True): 3}
 _INTEGER, _STRING = 0, 3
 _BUFFER = re.compile(r"(\S+)\s+(model|KV|RS|compute) buffer size =\s*([0-9.]+) MiB")
 _OFFLOADED = re.compile(r"offloaded (\d+)/\d+ layers")
@@ -31,6 +32,7 @@ class Options:
     split: tuple[float, ...] = ()
     cache_type: str = "f16"
     mmap: bool = True
+    mlock: bool = False
     own_kernels: bool = False
     head_layers: bool = False  # load the file's MTP layers too
     hidden: str = ""  # whose hidden states a pass keeps: "all" its tokens', or its "outputs'"
@@ -90,7 +92,7 @@ class Weights:
         params.devices = ctypes.cast(self._devices, ctypes.c_void_p)
         params.tensor_split = self._split
         params.n_gpu_layers = options.gpu_layers
-        params.load_mode = _MMAP_WHERE_USABLE if options.mmap else _NO_MMAP
+        params.load_mode = _LOAD_MODES[options.mmap, options.mlock]
         params.load_mtp = options.head_layers
         params.no_alloc = options.dry
         if options.in_ram:

@@ -1,6 +1,7 @@
 """The open chat: sending, editing, regenerating, continuing and stepping between versions."""
 
 import asyncio
+import functools
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -10,7 +11,9 @@ from tui import parts, text
 from tui.errors import DeckError
 from tui.library.info import ModelInfo
 from tui.parts import Parts
+from tui.runner.engine import Listener
 from tui.runner.jobs import Job
+from tui.runner.reply import Reply
 from tui.runner.runner import Runner
 from tui.session.autosave import Autosave
 from tui.session.outbox import Outbox
@@ -33,7 +36,7 @@ _TITLE_LENGTH = 60
 
 class _Turn(NamedTuple):
     writer: Writer
-    job: Job[None]
+    job: Job[Reply]
     following: asyncio.Task[None]
 
 
@@ -135,6 +138,14 @@ class Conversation:
             tree = tree.up_to(edited.parent)
         self._begin(tree.adding(Message("user", unsent.parts, key=unsent.key)), appends=not edited)
 
+    async def answer(self, message: Parts, listen: Listener) -> Reply:
+        """For a front end with no box: send a message, and wait for the reply."""
+        self._require_ready()
+        turn = self._begin(self._chat.tree.adding(Message("user", message)), True, listen)
+        await turn.following
+        await self._work.finished()
+        return turn.job.future.result()
+
     def edit(self, message: Message) -> None:
         """Put a message in the box. Sending it from there adds a version."""
         self._outbox.begin_edit(Place(self.chat.key, message.key), message.parts)
@@ -186,7 +197,9 @@ class Conversation:
             raise DeckError("The model is still loading.")
         self._require_target()
 
-    def _begin(self, tree: Tree, appends: bool = False) -> None:
+    def _begin(
+        self, tree: Tree, appends: bool = False, listen: Listener = lambda event: None
+    ) -> _Turn:
         settings = self._preferences.asked.settings
         title = _own_title(self._chat) or _title(tree.branch)
         chat = replace(
@@ -202,12 +215,13 @@ class Conversation:
             self._window,
             appends,
         )
-        job = self._runner.submit(writer.run)
+        job = self._runner.submit(functools.partial(writer.run, also=listen))
         self._turn = _Turn(writer, job, self._work.spawn(self._follow(writer, job)))
         self._preferences.remember_edits()  # they go with the chat that --continue opens
         self._work.changed()
+        return self._turn
 
-    async def _follow(self, writer: Writer, job: Job[None]) -> None:
+    async def _follow(self, writer: Writer, job: Job[Reply]) -> None:
         try:
             await self._work.result(job)
         except Exception:

@@ -213,6 +213,14 @@ class Session:
         request = Request(turns, self.preferences.asked.settings)
         return self._runner.submit(lambda engine, cancel: engine.reply(request, listen, cancel))
 
+    async def open_last_chat(self, own_system: bool) -> None:
+        """With `own_system`, the system prompt that was asked for replaces the chat's."""
+        chats = self.home.chats
+        if latest := (await background(chats.summaries))[:1]:
+            self.conversation.show(await background(lambda: chats.load(latest[0].id)))
+        if own_system:
+            self.preferences.override_chat_system()
+
     async def probe(self) -> None:
         """Find the target's exact widths now, however long that takes."""
         await self._work.result(self._runner.submit(Engine.probe))

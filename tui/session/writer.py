@@ -11,10 +11,10 @@ from tui import parts
 from tui.engine.events import Reading, Round, Token
 from tui.parts import Notation
 from tui.prompt.template import Turn
-from tui.runner.engine import Engine
+from tui.runner.engine import Engine, Listener
 from tui.runner.events import Notice
 from tui.runner.jobs import CancelToken
-from tui.runner.reply import Request, seeded
+from tui.runner.reply import Reply, Request, seeded
 from tui.session.autosave import Autosave
 from tui.session.recall import recalled
 from tui.session.snapshot import Writing
@@ -77,7 +77,7 @@ class Writer:
         self._text = self._earlier.content
         self._settings = seeded(settings, self._earlier.details.seed)
 
-    def run(self, engine: Engine, cancel: CancelToken) -> None:
+    def run(self, engine: Engine, cancel: CancelToken, also: Listener) -> Reply:
         loaded, messages = engine.target.resident.loaded, self.chat.messages
         dropped = self.window.dropped
         if self.window.n_ctx != loaded.n_ctx or dropped >= len(messages) - 1:
@@ -100,10 +100,11 @@ class Writer:
                 self._extend(event, loaded.model.label, engine.pairing.draft.label)
                 self.writing = Writing(stats=self._reply.details.stats, resting=event.resting)
             self._work.next_frame()
+            also(event)
 
         engine.restore_cache(self._caches, self.chat.key, prompt)
         others = recalled(self._chats, self.chat, self._warn)
-        engine.write(prompt, self._settings, listen, cancel, others)
+        return engine.write(prompt, self._settings, listen, cancel, others)
 
     def _warn(self, text: str) -> None:
         self._work.call(self._work.emit, Notice(text))

@@ -58,7 +58,7 @@ class Copying(Actions):
     async def do_code(self, _: str) -> None:
         choices = [
             Choice(str(n), f"{n}  {code.strip()[:200].partition(chr(10))[0]}", language, code)
-            for n, (language, code) in enumerate(code_blocks(self._answer()), 1)
+            for n, (language, code, _) in enumerate(code_blocks(self._answer()), 1)
         ]
         if len(choices) < 2:
             await self.do_copy("1")

@@ -13,6 +13,7 @@ _LONGEST = 2400  # of a piece. A longer line is cut, after a sentence if there i
 class CodeBlock(NamedTuple):
     language: str
     code: str
+    fenced: bool  # and not merely indented
 
 
 def _cut(source: str, start: int) -> int:
@@ -109,7 +110,7 @@ class Document:
         lines = (self._pieces[index] for index in self.span(head)[1:])
         joined = "".join(line.text if line.continued else f"\n{line.text}" for line in lines)
         language = self._pieces[head].text.partition(" ")[0]
-        return CodeBlock(language, joined and f"{joined[1:]}\n")
+        return CodeBlock(language, joined and f"{joined[1:]}\n", self._pieces[head].fenced)
 
 
 def code_blocks(source: str) -> Iterator[CodeBlock]:

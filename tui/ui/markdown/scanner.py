@@ -20,6 +20,7 @@ class Piece(NamedTuple):
     cells: tuple[str, ...] = ()
     widths: tuple[int, ...] = ()  # of the table's columns, up to this row
     alignments: tuple[str, ...] = ()
+    fenced: bool = False
 
 
 class _Fence(NamedTuple):
@@ -200,7 +201,7 @@ class Scanner:
             language = fence[2] if fence else ""
             marker, indent = (fence[1], indent) if fence else ("", 4)
             self._fence, self._depth = _Fence(marker, indent, bool(quotes), language.lower()), 0
-            self._add(Piece("fence", language, first, rest, self._count))
+            self._add(Piece("fence", language, first, rest, self._count, fenced=bool(fence)))
             if not fence:
                 self._in_code(self._fence._replace(quoted=False), line)
         elif is_rule:

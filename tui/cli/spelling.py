@@ -1,0 +1,36 @@
+"""llama.cpp's flags have one dash and several letters, which click would take apart."""
+
+import re
+from collections.abc import Iterator
+
+import click
+
+from tui.errors import UsageError
+
+_FLASH_ATTENTION = ("-fa", "--flash-attn")
+_SWITCH_VALUES = ("on", "off", "auto", "1", "0", "true", "false")
+_LIKE_A_FLAG = re.compile(r"-[a-z][a-z-]+")
+_NOT_MODELS = ("-mg", "-mm", "-mu", "-mli", "-mmdev")  # -mNAME is -m NAME, but these aren't
+
+
+def checked(command: click.Command, arguments: list[str]) -> Iterator[str]:
+    """The arguments, with a value for a bare -fa. A flag that we lack is named as it was typed."""
+    rest = list(arguments)
+    while rest:
+        argument = rest.pop(0)
+        yield argument
+        options = (param for param in command.params if isinstance(param, click.Option))
+        option = next((o for o in options if argument in (*o.opts, *o.secondary_opts)), None)
+        if argument == "--":
+            break
+        if option and argument in _FLASH_ATTENTION:
+            yield rest.pop(0) if rest[:1] and rest[0] in _SWITCH_VALUES else "on"
+        elif option and not option.is_flag and rest:
+            yield rest.pop(0)
+        elif isinstance(command, click.Group) and argument in command.commands:
+            command = command.commands[argument]
+        elif option is None and _LIKE_A_FLAG.fullmatch(argument):
+            attached = argument[1] in "mo" and argument not in _NOT_MODELS
+            if not (attached and any(argument[:2] in param.opts for param in command.params)):
+                raise UsageError(f"No such option: {argument}. See --help.")
+    yield from rest
