@@ -1,9 +1,12 @@
 """A reopened chat's cache comes from disk."""
 
+import os
+
 import pytest
 
 from tests.support import clockwork, tiny
 from tests.support.sessions import driving
+from tui.store.caches import ChatCaches, Record
 
 LONG = "Tell me about the harbour. " * 20
 GREEDY = {"sampling": {"temperature": 0, "max_tokens": 12}}
@@ -73,3 +76,18 @@ async def test_the_oldest_make_room(home, models, limit, kept):
     assert (
         len(stored(home)) == 2 * kept and sum(p.stat().st_size for p in stored(home)) <= limit << 20
     )
+
+
+def test_a_cache_that_was_read_lately_stays(tmp_path):
+    caches, record = ChatCaches(tmp_path / "caches", lambda: 2500), Record("", [1])
+
+    def save(chat):
+        caches.save(chat, record, 1000, lambda path: path.write_bytes(bytes(1000)))()
+        for path in tmp_path.glob("caches/*"):
+            os.utime(path, (0, path.stat().st_mtime - 10))
+
+    save("a")
+    save("b")
+    assert caches.load("a", caches.record("a", ""), lambda path: True)
+    save("c")
+    assert [bool(caches.record(chat, "")) for chat in "abc"] == [True, False, True]

@@ -29,6 +29,7 @@ def names(message):
     [
         ("fix @a.py, then (@./src/b.py).", ["fix ", "a.py", ", then (", "src/b.py", ")."]),
         ('@"src/my notes.md" @src/[id].ts', ["src/my notes.md", " ", "src/[id].ts"]),
+        ("@a.py:12 fails", ["a.py", ":12 fails"]),
         ("@**/*.py?", ["a.py", " ", "src/b.py", "?"]),
         *((text, [text]) for text in ("me@a.py", "@cache `@a.py` @src @", "```\n@a.py\n```")),
     ],
@@ -118,3 +119,12 @@ async def test_a_missing_editor_is_named(models, start, monkeypatch):
         await user.press("a", "ctrl+x")
         await user.notice("no editor no-such-editor")
         assert user.composer.text == "a"
+
+
+async def test_a_mention_that_names_no_file_is_pointed_out(models, start):
+    async with start(target="big") as user:
+        await user.paste("is @app.route('/') in @a.pyy or in @a.py ")
+        await user.until("no file @a.pyy")
+        await user.press("enter")
+        await user.notice("@a.pyy names no file")
+        await user.until("@a.pyy or in a.py")

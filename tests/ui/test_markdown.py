@@ -44,7 +44,9 @@ AS_WRITTEN = (
         'use "*" or "*"',
         "COUNT(*), MAX(*)",
     ),
-    "https://x.org/_a_/b?c=1&d;=2",
+    *("https://x.org/_a_/b?c=1&d;=2", "int *p = (char*) q;", "Takes *args and gives char*."),
+    *("**kwargs and char** argv", r"sed 's/\(foo\)/\1/'", r"grep '\[error\]'", "$$ is the PID"),
+    *("echo $FOO_BAR/$@ ; kill $$ ; echo $$", "Use the <b> and </b> tags"),
 )
 
 
@@ -61,6 +63,8 @@ def test_what_only_looks_like_a_mark_stays(source):
         ("(*a*) and _b c_", "(a) and b c", {"em"}),
         ("***x**2***", "x**2", {"strong", "em"}),
         ("**`a**` b**", "a** b", {"strong", "code"}),
+        ("**a *b* c** [d](docs/e.md)", "a b c d (docs/e.md)", {"strong", "em", "link", "address"}),
+        ('<details><summary>a</summary><span class="x">b</span>', "ab", {"strong"}),
         ("这是**重点**内容", "这是重点内容", {"strong"}),
         ("~~old~~ [a](https://b.c)", "old a (https://b.c)", {"strike", "link", "address"}),
         ("<b>a</b><br><kbd>&lt;</kbd> H<sub>2</sub>O", "a\n< H₂O", {"strong", "code"}),
@@ -77,7 +81,9 @@ def test_marks(source, shown, marks):
     ("latex", "shown"),
     [
         (r"\frac{-b \pm \sqrt{b^2 - 4ac}}{2a}", "(-b ± √(b² - 4ac))/(2a)"),
-        (r"2\frac{1}{2} + \frac12x", "2(1/2) + 1/2 x"),
+        (r"2\frac{1}{2} + \frac12x", "2(1/2) + (1/2)x"),
+        (r"\frac{n}{2} (a + b) = \frac{n}{2}!", "(n/2) (a + b) = (n/2)!"),
+        (r"\left.{n+1}^2\right|", "(n+1)²|"),
         (r"e^{i\pi} \sin x", "e^(iπ) sin x"),
         (r"\text{a b} \le \Omega", "a b ≤ Ω"),
         (r"\sqrt[3]{x}", None),
@@ -113,6 +119,10 @@ def test_a_pipe_in_a_cell_costs_no_cell(first):
             ["# T\n```bash\nls\n```\nend\n", "x\n"],
         ),
         ("```md\nRun:\n```\nls\n```\n```", ["Run:\n```\nls\n```\n"]),
+        ("```md\nRun:\n\n```\nls\n```\n## End:\n```\nafter", ["Run:\n\n```\nls\n```\n## End:\n"]),
+        ('```py\nT = """\n```json\n{}\n```\n"""\n```\nafter', ['T = """\n```json\n{}\n```\n"""\n']),
+        ("1. Do:\n   ```make\nall:\n\tcc a.c\n    b\n   ```", ["all:\n\tcc a.c\n    b\n"]),
+        ("Here: ```py\nx=1```\nText\n```sh\nls\n``` That is all.\nBye", ["x=1\n", "ls\n"]),
         ("````\n```\n````", ["```\n"]),
         ("1. Do\n   ```py\n   if a:\n\n       b\n   ```\n2. Then", ["if a:\n\n    b\n"]),
         ("> ```\n> a\n> ```", ["a\n"]),
@@ -123,6 +133,20 @@ def test_a_pipe_in_a_cell_costs_no_cell(first):
 )
 def test_code_blocks_are_taken_whole(source, blocks):
     assert [block.code for block in code_blocks(source)] == blocks
+
+
+def test_a_blank_line_does_not_end_a_formula():
+    assert rows("$$\na\n\n- c\n$$\nThen **b**") == ["  a", "", "  - c", "Then b"]
+
+
+def test_a_table_keeps_its_heads_columns_a_norm_and_the_sentence_after_it():
+    shown = rows("| a | b | c |\n|---|---|\n| $\\|x\\|$ | 2 | 3 |\nSo a | b holds.")
+    assert shown[3] == r"│ $\|x\|$ │ 2  │ 3  │" and shown[-1] == "So a | b holds."
+
+
+def test_a_users_comments_and_diffs_keep_their_marks():
+    source = "# a comment\n- old\n+ new"
+    assert rows(Document(source, keeps_marks=True)) == source.split("\n")
 
 
 PIECES = (

@@ -141,3 +141,14 @@ def test_a_flag_in_a_message_becomes_the_apps_own_remedy():
     assert (
         for_the_app("`draftdeck models` or `draftdeck pull a/b`", Keymap({})) == "F2 or /pull a/b"
     )
+
+
+async def test_finding_sees_what_is_shown_in_the_version_at_hand(home, start):
+    store(home.chats, "how?", "Use the **main** loop")
+    async with start(resume=True, target="big") as user:
+        await user.say("/regenerate")
+        await user.press("alt+left")
+        await user.enter("/find the main loop")
+        await user.until("loop: 1 of 1")
+        await user.press("right", "n")
+        await user.until("loop: 0 of 0")

@@ -15,6 +15,7 @@ from tui.settings import MAX_MESSAGE_BYTES
 
 MOST_FILES = 200
 _MENTION = re.compile(r"""```.*?```|`[^`\n]*`|(?<![^\s(])@(?:"([^"\n]+)"|([^\s"`]+))""", re.DOTALL)
+_LIKE_A_PATH = re.compile(r"[^(]*(/[^(]*|\.[A-Za-z]{1,4})")
 _PUNCTUATION = ".,;:!?)'"
 
 
@@ -106,12 +107,23 @@ def with_mentions(message: Parts) -> Parts:
     )
 
 
+def unmatched(message: Parts) -> list[str]:
+    """Mentions that look like paths, in a message whose files have been put in."""
+    mentions = (
+        m for part in message if isinstance(part, Text) for m in _MENTION.finditer(part.text)
+    )
+    names = ((mention[1] or mention[2] or "").rstrip(_PUNCTUATION) for mention in mentions)
+    return [name for name in names if _LIKE_A_PATH.fullmatch(name)]
+
+
 def _expanded(typed: str) -> Iterator[Part]:
     at = 0
     for mention in _MENTION.finditer(typed) if "@" in typed else ():
         name, end = mention[1] or mention[2], mention.end()
         if mention[2] and not _is_file(name):
-            name = name.rstrip(_PUNCTUATION)
+            name = re.sub(
+                r":\d[\d:-]*$", "", name.rstrip(_PUNCTUATION)
+            )  # a line's number stays text
             end = mention.start(2) + len(name)
         if not name:
             continue

@@ -262,7 +262,8 @@ def _own_title(chat: Chat) -> str:
 
 def _own_words(message: Parts) -> str:
     typed = "".join(part.text if isinstance(part, parts.Text) else "\0" for part in message)
-    return " … ".join(filter(None, map(str.strip, typed.split("\0"))))
+    words = " … ".join(filter(None, map(str.strip, typed.split("\0"))))
+    return f"{words} …" if words[-1:].isalnum() and typed.rstrip().endswith("\0") else words
 
 
 def _title(messages: Iterable[Message]) -> str:

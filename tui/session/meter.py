@@ -7,7 +7,7 @@ from tui import parts
 from tui.errors import DeckError
 from tui.parts import Attachment, Parts
 from tui.runner.runner import Runner
-from tui.session.attachments import with_mentions
+from tui.session.attachments import unmatched, with_mentions
 from tui.session.snapshot import BoxSize
 from tui.session.work import Work, background
 
@@ -47,6 +47,7 @@ class Meter:
                 job = self._runner.submit(lambda engine, _: engine.count(content), True)
                 tokens = await self._work.result(job)
                 if self._subject is subject:
-                    self.size = BoxSize(tokens, sum(isinstance(p, Attachment) for p in whole))
+                    files = sum(isinstance(part, Attachment) for part in whole)
+                    self.size = BoxSize(tokens, files, tuple(unmatched(whole)))
 
         self._work.spawn(count())

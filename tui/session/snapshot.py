@@ -66,6 +66,7 @@ class BoxSize:
 
     tokens: int
     files: int
+    unmatched: tuple[str, ...] = ()  # @paths that name no file
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import os
 import shutil
 import threading
 import zlib
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -99,12 +100,16 @@ class ChatCaches:
         if fits:
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             self.drop(chat)
-        room = self._limit() - size * fits
-        for path in sorted(self._folder.glob("*.*"), key=lambda p: -p.stat().st_mtime):
-            with contextlib.suppress(FileNotFoundError):
-                room -= path.stat().st_size
-                if room < 0:
-                    self._remove(path.name.partition(".")[0])
+        sizes, used = Counter[str](), dict[str, float]()
+        for path in self._folder.glob("*.*"):
+            stem, status = path.name.partition(".")[0], path.stat()
+            sizes[stem] += status.st_size
+            used[stem] = max(used.get(stem, 0), status.st_mtime)
+        room = self._limit() - (size if fits else 0)
+        for stem in sorted(used, key=used.__getitem__, reverse=True):
+            room -= sizes[stem]
+            if room < 0:
+                self._remove(stem)
         return fits and shutil.disk_usage(self._folder).free > size + _DISK_MARGIN
 
     def _remove(self, stem: str) -> None:

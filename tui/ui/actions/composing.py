@@ -41,10 +41,13 @@ class Composing(Actions):
             return
         if _ESCAPED_COMMAND.match(composer.text):
             message = (Text(message[0].text[1:]), *message[1:])
-        self.session.conversation.send(attachments.with_mentions(message))
+        message = attachments.with_mentions(message)
+        self.session.conversation.send(message)
         composer.parts = self._outbox.box.parts
         self.main.notices.clear()
         self.main.chat.transcript.go_to(None)
+        if missing := attachments.unmatched(message):
+            self.host.tell(f"@{missing[0]} names no file, so it was sent as text.", "warning")
 
     def do_newline(self, _: str) -> None:
         self._composer.add(Text("\n"))

@@ -27,8 +27,8 @@ def _cut(source: str, start: int) -> int:
 class Document:
     """With `literal`, each line is a piece as it stands, and `head` is where it starts."""
 
-    def __init__(self, source: str = "", literal: bool = False) -> None:
-        self._literal = literal
+    def __init__(self, source: str = "", literal: bool = False, keeps_marks: bool = False) -> None:
+        self._literal, self._keeps_marks = literal, keeps_marks
         self._restart()
         self.update(source)
 
@@ -36,7 +36,7 @@ class Document:
         self._source = ""
         self._read = 0  # characters that are settled
         self._continued = False
-        self._scanner = Scanner()
+        self._scanner = Scanner(self._keeps_marks)
         self._pieces: list[Piece] = []
         self._settled = 0  # of those
         self._fences: list[int] = []

@@ -1,5 +1,6 @@
 """LaTeX as Unicode. A formula that isn't understood in full is left as it was written."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -25,13 +26,15 @@ _SYMBOLS: dict[str, str] = {
     **dict(re.findall(r"(\w+) (\S)", _SIGNS)),
     **{name: f" {name}" for name in _FUNCTIONS},
     **dict.fromkeys((",", ";", ":", " ", "quad", "qquad"), " "),
-    **dict.fromkeys(("!", "left", "right", "displaystyle"), ""),
+    **dict.fromkeys(("!", "displaystyle"), ""),
     **{sign: sign for sign in "{}%$&#_"},
 }
 _WORDS = ("text", "textbf", "mathrm", "mathbf", "mathit", "operatorname")
 _RAISED = str.maketrans("0123456789+-=()inxkT", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁼⁽⁾ⁱⁿˣᵏᵀ")
 _LOWERED = str.maketrans("0123456789+-=()aeijknmtx", "₀₁₂₃₄₅₆₇₈₉₊₋₌₍₎ₐₑᵢⱼₖₙₘₜₓ")
 _TOKEN = re.compile(r"\\[A-Za-z]+|\\?.", re.DOTALL)
+_APART = "=+-±<>≤≥≈≠→⇒"
+_NAMED = re.compile(r"\\(?:text|math|operator)\w*\{[^{}]*\}|\\[A-Za-z]+")
 _SINGLE = re.compile(r"\d+(\.\d+)?|[^\W\d]")
 
 
@@ -39,7 +42,14 @@ class _NotUnderstood(Exception):
     pass
 
 
+def has_words(latex: str) -> bool:
+    """Then it may well be a shell's variables or a pattern, and no formula."""
+    return bool(re.search(r"[A-Za-z]{3}", _NAMED.sub(" ", latex)))
+
+
 def as_unicode(latex: str) -> str | None:
+    if has_words(latex):
+        return None
     try:
         return " ".join(_group(iter(_TOKEN.findall(latex)), closed=False).split())
     except (_NotUnderstood, RecursionError):
@@ -59,17 +69,29 @@ def _bracketed(text: str) -> str:
 
 
 def _group(tokens: Iterator[str], closed: bool) -> str:
-    written, open_ended = "", False
+    items: list[tuple[str, str]] = []  # each token, and what it gives
     for token in tokens:
         if token == "}" and closed:
-            return written
-        item, is_fraction = _item(token, tokens), token.endswith("frac")
-        if is_fraction and written[-1:] not in " (=[":
-            item = f"({item})"  # 2½ is not 21/2
-        written += f" {item}" if open_ended and item[:1].isalnum() else item
-        open_ended = is_fraction or token[1:] in _FUNCTIONS or item.startswith(("^", "_", "√"))
+            return _joined(items)
+        items.append((token, _item(token, tokens)))
     if closed:
         raise _NotUnderstood
+    return _joined(items)
+
+
+def _joined(items: list[tuple[str, str]]) -> str:
+    """With brackets or a space wherever a neighbour would change the meaning: 2½ is not 21/2."""
+    written = ""
+    for place, (token, item) in enumerate(items):
+        following = (pair for pair in itertools.islice(items, place + 1, None) if pair[1].strip())
+        next_token, after = next(following, ("", ""))
+        stands_apart = written.rstrip()[-1:] in f"([{_APART}" and after[:1] in f")],.{_APART}"
+        if token.endswith("frac") and not stands_apart:
+            item = f"({item})"
+        elif token == "{" and next_token in ("^", "_") and item:
+            item = _bracketed(item)
+        open_ended = token[1:] in _FUNCTIONS or item.startswith(("^", "_", "√"))
+        written += f"{item} " if open_ended and after[:1].isalnum() else item
     return written
 
 
@@ -92,6 +114,8 @@ def _item(token: str, tokens: Iterator[str]) -> str:
         return f"{_bracketed(_argument(tokens))}/{_bracketed(_argument(tokens))}"
     if name == "sqrt" and (root := _argument(tokens)) != "[":
         return f"√{_bracketed(root)}"
+    if name in ("left", "right"):
+        return _argument(tokens).removeprefix(".")
     if name in _WORDS:
         return _item(next(tokens, "}"), tokens)
     if name not in _SYMBOLS:

@@ -19,6 +19,7 @@ _TAGS = {
     **dict.fromkeys(("s", "del"), "strike"),
     **dict.fromkeys(("u", "ins"), "link"),
     **dict.fromkeys(("code", "kbd"), "code"),
+    **dict.fromkeys(("span", "small", "p"), ""),
 }
 _BY_LENGTH = {1: ("em",), 2: ("strong",), 3: ("strong", "em")}
 # Emphasis opens and closes only at a word's edge. Scripts without spaces have one anywhere.
@@ -31,24 +32,28 @@ FORMULA = (
     r"\\\((?P<round>.+?)\\\)|\\\[(?P<square>.+?)\\\]|\$\$(?P<double>.+?)\$\$"
     r"|(?<![\w\\$])\$(?P<single>[^\s$`](?:[^$`]*[^\s$`\\])?)\$(?![\w{(])"
 )
-_INSIDE = r"(?:`[^`]*`|[^`]|`(?![^`]*`))+?"  # a mark in a code span closes nothing
+# A mark in a code span closes nothing. The bound keeps marks that never close cheap.
+_INSIDE = r"(?:`[^`]*`|(?![\s(]\*[\w(])[^`]|[\s(]\*[^*]*[^\s*(]\*|`(?![^`]*`)){1,600}?"
 _MARKED = re.compile(
     "|".join(
         (
             CODE,
             FORMULA,
-            r"(?<![\w\]])!?\[(?P<label>[^\[\]]*)\]\((?P<to>(?:\w+:|[./#])(?:[^\s()]|\([^\s()]*\))+)\)",
+            r"(?<![\w\]])!?\[(?P<label>[^\[\]]*)\]\((?P<to>(?:\w+:|[\w-]*[./#])"
+            r"(?:[^\s()]|\([^\s()]*\))+(?: \"[^\"]*\")?)\)",
             r"<(?P<bare>https?://[^\s<>]+)>",
             r"(?P<url>https?://[^\s<>*`]+)",
-            r"<a href=[\"'](?P<href>[^\"'<>]+)[\"']>(?P<anchor>.+?)</a>",
-            rf"<(?P<tag>{'|'.join(_TAGS)}|sub|sup)>(?P<tagged>.+?)</(?P=tag)>",
+            r"<a href=[\"'](?P<href>[^\"'<>]+)[\"'][^<>]*>(?P<anchor>.+?)</a>",
+            rf"<(?P<tag>{'|'.join(_TAGS)}|sub|sup)(?: \w+=[^<>]*)?>"
+            rf"(?P<tagged>\S.{{0,600}}?)</(?P=tag)>",
+            r"(?P<wrapper>^<details>(?=<summary>))",
             r"(?P<line_break>(?<=\S)<br ?/?>|<br ?/?>(?=\S|$))",
             r"(?P<entity>&(?:[a-z]{2,8}|#\d{1,7}|#x[0-9a-fA-F]{1,6});)",
             r"(?P<path>(?<!\S)(?:[A-Za-z]:|\.{1,2}|\\|%\w+%)\\[^\s`]*)",
             r"(?<=[^\W_])\\(?P<escaped>_)(?=[^\W_])|\\(?P<dollar>\$)(?=\d)",
-            rf"{_OPENS}(?<!\*)(?P<stars>\*{{2,3}})(?![\s*])(?P<strong>{_INSIDE})(?<![\s\\])"
+            rf"{_OPENS}(?<!\*)(?P<stars>\*{{2,3}})(?![\s*]|kwargs\b(?!\*))(?P<strong>{_INSIDE})(?<![\s\\])"
             rf"(?P=stars)(?!\*)(?:{_CLOSES}|(?<=:\*\*))",
-            rf"{_OPENS}(?<!\*)(?<!\w\()\*(?!\*){_WORDY}(?P<em>{_INSIDE})(?<![\s\\*])(?<!\\.)\*(?!\*)"
+            rf"{_OPENS}(?<!\*)(?<!\w\()\*(?!\*|args\b(?!\*)){_WORDY}(?P<em>{_INSIDE})(?<![\s\\*])(?<!\\.)\*(?!\*)"
             rf"{_CLOSES}",
             rf"{_OPENS}(?<!_)(?P<bars>_{{1,2}})(?=[^\W_])(?P<barred>[^_]+)(?<![\s\\])(?P=bars)"
             rf"(?!_|\.\w){_CLOSES}",
@@ -77,13 +82,15 @@ def shown(source: str) -> str:
 
 def _meaning(found: re.Match[str], marks: tuple[str, ...]) -> Iterator[Run]:
     def marked(text: str, *more: str) -> Iterator[Run]:
-        return runs(text, (*marks, *more))
+        return runs(text, (*marks, *filter(None, more)))
 
     if code := found["code"]:
         padded = code.startswith(" ") and code.endswith(" ") and code.strip()
         yield Run(code[1:-1] if padded else code, (*marks, "code"))
     elif latex := found["round"] or found["square"] or found["double"] or found["single"]:
-        is_formula = not found["single"] or _MATHEMATICAL.search(latex)
+        is_formula = _MATHEMATICAL.search(latex) or not (
+            found["single"] or formulas.has_words(latex)
+        )
         readable = formulas.as_unicode(latex) if is_formula else None
         yield Run(readable or found[0], (*marks, "formula") if is_formula else marks)
     elif address := found["to"] or found["href"]:
@@ -101,12 +108,16 @@ def _meaning(found: re.Match[str], marks: tuple[str, ...]) -> Iterator[Run]:
         yield from marked(found["tagged"], _TAGS[found["tag"]])
     elif found["stars"]:
         yield from marked(found["strong"], *_BY_LENGTH[len(found["stars"])])
+    elif found["em"] and found["em"].count("(") > found["em"].count(")"):  # *p = (char*)
+        yield Run(found[0], marks)
     elif found["em"]:
         yield from marked(found["em"], "em")
     elif found["bars"] == "_" or (found["bars"] and " " in found["barred"]):  # not __init__
         yield from marked(found["barred"], *_BY_LENGTH[len(found["bars"])])
     elif found["struck"]:
         yield from marked(found["struck"], "strike")
+    elif found["wrapper"]:
+        return
     elif found["line_break"]:
         yield Run("\n", marks)
     elif found["entity"]:

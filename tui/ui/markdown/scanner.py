@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from rich.cells import cell_len
 
 from tui.ui.markdown import inline, tables
+from tui.ui.markdown.formulas import has_words
 
 Kind = Literal["blank", "prose", "heading", "rule", "formula", "fence", "code", "row", "literal"]
 
@@ -36,6 +37,9 @@ _ITEM = re.compile(r"(?:[-*+•]|(\d{1,9}[.)])) +(?=\S)")
 _RULE = re.compile(r"([-*_])(?: ?\1){2,}|<hr ?/?>")
 _HEADING = re.compile(r"#{1,6} +(?=\S)")
 _WORD = re.compile(r"[^\W\d]{3}|[^\x00-\u024f]|:\W*$")
+_SENTENCE = re.compile(r" +[A-Z]\S* .*")
+_ANNOUNCES = re.compile(r"[^#].*:")
+_FENCE_AT_END = re.compile(r"([^`]*[:.]) ?(```\w+)")
 _MARKDOWN = ("markdown", "md", "mdx")
 _MAY_NEST = (*_MARKDOWN, "", "text", "txt", "plaintext")
 _DISPLAYS = {"$$": "$$", "\\[": "\\]"}
@@ -45,7 +49,9 @@ _MEASURED_ROWS = 100  # later ones count with their marks, which is quicker
 class Scanner:
     """Its state is immutable values, so a shallow copy can read a line that isn't finished."""
 
-    def __init__(self) -> None:
+    def __init__(self, keeps_marks: bool = False) -> None:
+        """`keeps_marks` is for text in which # may start a comment and - a line of a diff."""
+        self._keeps_marks = keeps_marks
         self._count = 0  # of pieces
         self._last = Piece("blank")
         self._held: Piece | None = None  # a line that may turn out to be a table's head
@@ -53,6 +59,9 @@ class Scanner:
         self._lists: tuple[tuple[int, int], ...] = ()  # each open item's indent and margin
         self._fence: _Fence | None = None
         self._depth = 0  # of fences within that one
+        self._dedent = 0
+        self._last_code = ""  # the block's last line that isn't blank
+        self._in_string = False
         self._formula_end: str | None = None
         self._out: list[Piece] = []
 
@@ -99,38 +108,63 @@ class Scanner:
         if (fence.quoted and not quote) or (not fence.marker and indent < fence.indent):
             self._fence = None
             return False
-        if fence.marker and body.startswith(fence.marker) and self._closes(fence, body, indent):
-            self._fence = None
+        if fence.marker and fence.marker in body and self._ends_code(fence, line, indent):
             return True
-        cut = 1 if fence.indent and line[:1] == "\t" else min(fence.indent, len(line) - len(body))
+        self._code(fence, line)
+        return True
+
+    def _code(self, fence: _Fence, line: str) -> None:
+        spaces = len(line) - len(line.lstrip(" "))
+        if line.strip() and not self._last_code:  # the block may stand left of its fence
+            self._dedent = min(
+                fence.indent, len(line.expandtabs(4)) - len(line.expandtabs(4).lstrip())
+            )
+        cut = 1 if self._dedent >= 4 and line[:1] == "\t" else min(self._dedent, spaces)
         margin, head = self._last.rest, self._last.head
         for text in (*[""] * self._blanks, line[cut:]):
             self._add(Piece("code", text, margin, margin, head))
-        self._blanks = 0
-        return True
+        self._blanks, self._last_code = 0, line.strip() or self._last_code
+        self._in_string ^= bool((line.count('"""') + line.count("'''")) % 2)
 
-    def _closes(self, fence: _Fence, body: str, indent: int) -> bool:
-        """Models put fences inside a block of Markdown without making the outer one longer."""
-        found = _FENCE.fullmatch(body.rstrip())
-        if not found or indent > fence.indent + 3:
+    def _ends_code(self, fence: _Fence, line: str, indent: int) -> bool:
+        """Models nest fences without making the outer one longer, and put text beside one."""
+        is_markdown = fence.language in _MARKDOWN
+        found = _FENCE.fullmatch(line.strip())
+        if not found:
+            before, _, after = line.partition(fence.marker)
+            glued = not after and before[-1:] not in " `" and not (is_markdown or self._in_string)
+            if not glued or self._depth:
+                return False
+            self._code(fence, before)
+        elif indent > fence.indent + 3 or not found[1].startswith(fence.marker):
             return False
-        announced = fence.language in _MARKDOWN and self._last.text.endswith(":")
-        if found[2] or (announced and not self._depth):
-            self._depth += fence.language in _MAY_NEST
+        elif is_sentence := not self._depth and _SENTENCE.match(line.strip(), len(found[1])):
+            self._add(Piece("prose", is_sentence[0].strip()))
+        elif found[2] or (
+            is_markdown and not self._depth and _ANNOUNCES.fullmatch(self._last_code)
+        ):
+            self._depth += fence.language in _MAY_NEST or self._in_string
             return False
-        self._depth -= 1
-        return self._depth < 0
+        elif self._depth:
+            self._depth -= 1
+            return False
+        self._fence = None
+        return True
 
     def _outside_code(self, line: str, whole: bool) -> None:
         quote = _QUOTE.match(line)
         line = line[quote.end() :] if quote else line
         body = line.strip()
         if body in ("", "<details>", "</details>"):
-            self._blanks, self._formula_end = self._blanks + 1, None
+            self._blanks += 1
             return
         indent = len(line[: line.index(body[0])].expandtabs(4))
-        if self._formula_end and not _FENCE.fullmatch(body):
+        if self._formula_end and not (_FENCE.fullmatch(body) or _HEADING.match(body)):
+            self._gap(False)
             self._in_formula(body)
+        elif whole and "```" in body and (split := _FENCE_AT_END.fullmatch(line.rstrip())):
+            for part in (split[1], " " * indent + split[2]):
+                self._outside_code(f"{quote[0] if quote else ''}{part}", whole)
         elif not (whole and "|" in body and not self._blanks and self._in_table(body)):
             self._block(line, body, indent, "▎ " * quote[0].count(">") if quote else "", whole)
 
@@ -150,9 +184,10 @@ class Scanner:
         if (held := self._held) and (alignments := tables.alignments(body)):
             self._held = None
             self._gap(not self._lists)
+            alignments += ("left",) * (tables.spaced_cells(held.text) - len(alignments))
             widths = (0,) * len(alignments)
             self._row(held._replace(head=self._count, widths=widths, alignments=alignments))
-        elif self._last.kind == "row" and not held:
+        elif self._last.kind == "row" and not held and tables.continues(self._last.text, body):
             self._row(self._last._replace(text=body, first=self._last.rest))
         else:
             return False
@@ -187,7 +222,7 @@ class Scanner:
             self._lists = self._lists[:-1]
         first = rest = quotes + " " * self._margin()
         if item:
-            mark = f"{item[1] or ('+' if body[0] == '+' else '•')} "
+            mark = f"{item[1] or (body[0] if body[0] == '+' or self._keeps_marks else '•')} "
             self._lists += ((indent, self._margin() + len(mark)),)
             first, rest = first + mark, first + " " * len(mark)
             body, indent = body[item.end() :], indent + item.end()
@@ -201,13 +236,16 @@ class Scanner:
             language = fence[2] if fence else ""
             marker, indent = (fence[1], indent) if fence else ("", 4)
             self._fence, self._depth = _Fence(marker, indent, bool(quotes), language.lower()), 0
+            self._last_code, self._in_string = "", False
             self._add(Piece("fence", language, first, rest, self._count, fenced=bool(fence)))
             if not fence:
-                self._in_code(self._fence._replace(quoted=False), line)
+                self._code(self._fence, line)
         elif is_rule:
             self._add(Piece("rule", "", first, rest))
         elif heading:
-            self._add(Piece("heading", body[heading.end() :], first, rest))
+            self._add(
+                Piece("heading", body[0 if self._keeps_marks else heading.end() :], first, rest)
+            )
         else:
             self._prose(
                 Piece("prose", body if self._lists else " " * indent + body, first, rest), whole
@@ -222,7 +260,9 @@ class Scanner:
                 return
             for opening, closing in _DISPLAYS.items():
                 before, found, after = body.partition(opening)
-                at_an_edge = not before or (not after and before[-1] in " :")
+                at_an_edge = (
+                    before.rstrip().endswith(":") and not after if before else not has_words(after)
+                )
                 if found and at_an_edge and closing not in after:
                     if before or piece.first != piece.rest:
                         self._add(piece._replace(text=before))

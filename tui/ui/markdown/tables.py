@@ -12,6 +12,7 @@ _READINGS = [
     re.compile(rf"{skipped}|(?P<pipe>\|)")
     for skipped in (_QUOTED, f"{_QUOTED}|{_BRACKETED}", rf"{_QUOTED}|(?<=\S)\|+|\|+(?=\S)", r"\\\|")
 ]
+_ESCAPED = re.compile(rf"{FORMULA}|(?P<bar>\\\|)")  # in a formula it is a norm
 _NEEDS_CARE = re.compile(r"[`\\$]")
 _NARROWEST = 3
 
@@ -26,6 +27,19 @@ def alignments(line: str) -> tuple[str, ...] | None:
     )
 
 
+def spaced_cells(head: str) -> int:
+    """How many columns a head surely has. A model may give the rule under it too few."""
+    padded = f" {head.strip()} "
+    if padded.count("|") != padded.count(" | "):
+        return 0
+    return sum(1 for cell in _split(padded, _READINGS[1]) if cell.strip())
+
+
+def continues(above: str, line: str) -> bool:
+    """Under rows that start with a pipe, a sentence that merely holds one is no row."""
+    return line.startswith("|") or line.endswith("|") or not above.lstrip().startswith("|")
+
+
 def cells(row: str, count: int) -> tuple[str, ...]:
     """Exactly `count` of them. Any that are left over stay in the last."""
     row = row.removeprefix("|")
@@ -35,7 +49,10 @@ def cells(row: str, count: int) -> tuple[str, ...]:
         readings = [_split(row, reading) for reading in _READINGS]
         found = next((split for split in readings if len(split) == count), readings[0])
         found = [*found[: count - 1], "|".join(found[count - 1 :])] + [""] * count
-    return tuple(cell.strip().replace("\\|", "|") for cell in found[:count])
+    return tuple(
+        _ESCAPED.sub(lambda m: m[0].removeprefix("\\") if m["bar"] else m[0], cell.strip())
+        for cell in found[:count]
+    )
 
 
 def _split(row: str, reading: re.Pattern[str]) -> list[str]:

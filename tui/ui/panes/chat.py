@@ -77,6 +77,8 @@ class ChatPane(Pane):
         size, loaded, stats = self.now.box_size, self.now.pairing.target, self.now.last_stats
         if not (size and loaded):
             return Text()
+        if size.unmatched and not self.composer.suggestions.items:
+            return Text(f"no file @{one_line(size.unmatched[0])[-30:]}", self.palette["warning"])
         held = stats.prompt_tokens + stats.tokens if stats and not self.now.box.edits else 0
         files = f"{counted(size.files, 'file')} · " if size.files else ""
         if size.tokens >= loaded.n_ctx:

@@ -2,12 +2,13 @@
 
 import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rich.cells import cell_len
 from rich.style import Style
 from textual.strip import Strip
 
+from tui.parts import Attachment, Part
 from tui.store.chat import Chat
 from tui.ui.panes.message import WHOLE, Drawing
 from tui.ui.panes.scroll import Place, Scroll
@@ -16,24 +17,24 @@ from tui.ui.panes.scroll import Place, Scroll
 @dataclass
 class Search:
     words: str
-    hits: list[tuple[str, int]]  # a message's key, and which of its matches
-    at: int = -1
+    hits: list[tuple[str, int]] = field(default_factory=list)  # a message's key, and which match
+    at: int = 0
 
-    @classmethod
-    def of(cls, words: str, chat: Chat) -> "Search":
-        pattern = _pattern(words)
-        hits = [
+    def look(self, chat: Chat) -> bool:
+        """Bring the hits up to date. The present one stays if it can, and else it is the last."""
+        pattern, present = _pattern(self.words), self.hits[self.at : self.at + 1]
+        self.hits = [
             (message.key, number)
             for message in chat.messages
-            for number in range(sum(len(pattern.findall(part.text)) for part in message.parts))
+            for number in range(sum(len(pattern.findall(_shown(part))) for part in message.parts))
         ]
-        return cls(words, hits, len(hits) - 1)
+        found = (place for place, hit in enumerate(self.hits) if hit in present)
+        self.at = next(found, len(self.hits) - 1)
+        return bool(self.hits)
 
-    def reveal(self, scroll: Scroll) -> Place | None:
+    def reveal(self, scroll: Scroll) -> Place:
         """Where the present hit is, once whatever hides a match in its message is unfolded."""
         (key, number), pattern = self.hits[self.at], _pattern(self.words)
-        if key not in scroll.chat.tree.path:
-            return None
         index = scroll.chat.tree.path.index(key)
         if WHOLE in scroll.flipped.get(key, ()):
             scroll.flip(key, WHOLE)
@@ -58,7 +59,13 @@ class Search:
 
 
 def _pattern(words: str) -> re.Pattern[str]:
-    return re.compile(re.escape(words), re.IGNORECASE)
+    """Marks that aren't shown may stand between the letters."""
+    between = "" if re.search("[*`]", words) else "[*`]{0,4}"
+    return re.compile(between.join(map(re.escape, words)), re.IGNORECASE)
+
+
+def _shown(part: Part) -> str:
+    return f"{part.name}\n{part.text}" if isinstance(part, Attachment) else part.text
 
 
 def _locate(drawing: Drawing, pattern: re.Pattern[str], number: int) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from textual.strip import Strip
 
 from tui import parts
 from tui.engine.drafters.protocol import DRAFT, LOOKUP
-from tui.parts import Attachment, Part
+from tui.parts import Attachment, Part, Paste
 from tui.store.message import Message
 from tui.text import counted, one_line, printable
 from tui.ui import figures
@@ -90,8 +90,12 @@ def _typed(message: Message) -> str:
         (part, "" if isinstance(part, parts.Text) else f"`{_name(part, next(numbers))}`")
         for part in message.parts
     ]
-    worded = [i for i, (part, name) in enumerate(named) if not name and part.text.strip()]
-    inner = named[worded[0] : worded[-1] + 1] if worded else []
+    if not any(part.text.strip() for part, name in named if not name):
+        return ""
+    kept = [
+        i for i, (part, _) in enumerate(named) if not isinstance(part, Paste) and part.text.strip()
+    ]
+    inner = named[kept[0] : kept[-1] + 1]
     return "".join(name or part.text for part, name in inner).strip("\n").removeprefix(" ")
 
 
@@ -105,6 +109,7 @@ class Drawing:
     def __init__(self, message: Message, state: State, look: Look) -> None:
         self._documents: dict[str, Document] = {}
         self._layouts: dict[str, Layout] = {}
+        self._listed: list[Item] = []
         self._message, self._state, self._look = message, state, look
         self._arrange()
 
@@ -134,8 +139,10 @@ class Drawing:
 
     def items(self) -> list[Item]:
         message = self._message
-        whole = Item(WHOLE, range(len(self) - 1), lambda: parts.answer(message.parts))
-        return [whole, *(item for found in self._items for item in found())]
+        if not self._listed:
+            whole = Item(WHOLE, range(len(self) - 1), lambda: parts.answer(message.parts))
+            self._listed = [whole, *(item for found in self._items for item in found())]
+        return self._listed
 
     def _is_open(self, name: str, usually: bool = True) -> bool:
         return usually != (name in self._state.flipped)
@@ -149,6 +156,7 @@ class Drawing:
         self._sections: list[_Section] = []
         self._ends: list[int] = []
         self._items: list[Callable[[], Iterator[Item]]] = []
+        self._listed = []
         message, stats = self._message, self._message.details.stats
         self._add(_fixed(self._head()))
         if not self._is_open(WHOLE):
@@ -183,7 +191,7 @@ class Drawing:
 
     def _document(self, name: str, source: str, literal: bool = True) -> Document:
         if name not in self._documents:
-            self._documents[name] = Document(literal=literal)
+            self._documents[name] = Document("", literal, keeps_marks=self._message.role == "user")
         self._documents[name].update(source)
         return self._documents[name]
 

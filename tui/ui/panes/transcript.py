@@ -82,6 +82,8 @@ class Transcript(View, can_focus=True):
     def show(self, snapshot: Snapshot) -> None:
         if snapshot.chat.key != self.now.chat.key:
             self.top = self._kept = self._cursor = self.search = None
+        elif self.search and snapshot.chat.tree.path != self.now.chat.tree.path:
+            self.search.look(snapshot.chat)
         super().show(snapshot)
 
     @property
@@ -159,18 +161,18 @@ class Transcript(View, can_focus=True):
 
     def find(self, words: str) -> bool:
         """Go to the latest match. False if there is none."""
-        search = Search.of(words, self.now.chat)
-        if search.hits:
+        search = Search(words)
+        if search.look(self.now.chat):
             self.search = search
             self.action_next_hit(0)
         return bool(search.hits)
 
     def action_next_hit(self, step: int) -> None:
-        if search := self.search:
+        if (search := self.search) and search.look(self.now.chat):
             search.at = (search.at + step) % len(search.hits)
-            if place := search.reveal(self._scroll):
-                self._select_at(place)
-                self.go_to(self._scroll.moved(place, -self._rows // 3))
+            place = search.reveal(self._scroll)
+            self._select_at(place)
+            self.go_to(self._scroll.moved(place, -self._rows // 3))
 
     def _item_at(self, place: Place) -> Item:
         items = self._scroll.drawing(place.message).items()
