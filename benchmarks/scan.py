@@ -38,7 +38,7 @@ def scan(choices: Choices) -> None:
             for state in ("cold", "warm"):
                 common.progress(f"{count} models, {state}")
                 started = time.perf_counter()
-                catalog = Catalog(folder / "models", [], folder / str(count))
+                catalog = Catalog(folder / "models", list, folder / str(count))
                 times = [time.perf_counter() - started for _ in catalog.scan()]
                 row += [f"{times[0]:.2f}"] * (state == "cold")
                 row.append(f"{time.perf_counter() - started:.2f}")
