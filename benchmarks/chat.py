@@ -78,19 +78,14 @@ def blocks(choices: Choices) -> None:
 
 
 def _first_token(home: Path, label: str, *flags: object, message: str) -> tuple[float, int]:
-    """Seconds from Enter, and the prompt's tokens."""
+    """Seconds from Enter to the end of a reply of one token, and the prompt's tokens."""
     with open_app(home, *flags) as app:
         app.wait_for(f"draft: {label}", 300)
         app.send(f"\x1b[200~{message}\x1b[201~")
         app.drain(1)
-        chats, started = Chats(home / "chats.db"), time.monotonic()
-        seen = len(app.output)
-        app.send("\r")
-        while b"token limit" not in app.output[seen:] or b"Reading" not in app.output[seen:]:
-            app.read(0.05)
-        seconds = time.monotonic() - started
+        seconds = until(app, "Reading", "\r") + until(app, "· draft: ", patience=600)
         _quit(app)
-    return seconds, chats.load(1).messages[-1].details.stats.prompt_tokens
+    return seconds, Chats(home / "chats.db").load(1).messages[-1].details.stats.prompt_tokens
 
 
 def _quit(app: Terminal) -> None:

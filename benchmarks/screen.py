@@ -30,13 +30,13 @@ def open_app(home: Path, *flags: object, pace: int | str = 0) -> Terminal:
     return Terminal(*command, *flags, size=(120, 36), env=environment(home))
 
 
-def until(app: Terminal, text: str, keys: str = "") -> float:
+def until(app: Terminal, text: str, keys: str = "", patience: float = 60) -> float:
     """Seconds from pressing keys until the terminal receives some text."""
     started, seen = time.perf_counter(), len(app.output)
     app.send(keys)
     while text.encode() not in app.output[seen:]:
         app.read(0.05)
-        if time.perf_counter() - started > 60:
+        if time.perf_counter() - started > patience:
             raise TimeoutError(f"{text} never came:\n{app.text}")
     return time.perf_counter() - started
 

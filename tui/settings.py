@@ -312,6 +312,11 @@ class Config(Settings, frozen=True, kw_only=True):
         Meta(ge=0, le=1 << 24),
         _doc("a whole number, 0 or more", "on disk, so that reopened chats aren't read again"),
     ] = 4096
+    prefix_memory_mb: Annotated[
+        int,
+        Meta(ge=0, le=1 << 24),
+        _doc("a whole number, 0 or more", "while serving, for the caches of other clients"),
+    ] = 2048
     keys: Annotated[dict[str, str], _doc("a table of strings", "action = keys")] = {}
 
 

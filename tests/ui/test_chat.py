@@ -1,5 +1,6 @@
 import json
 
+import httpx2
 from textual import events
 
 from tests.support import tiny
@@ -262,3 +263,19 @@ async def test_a_long_list_of_chats_starts_at_the_newest(home, start, models, mo
     async with start() as user:
         await user.press("ctrl+l")
         await user.until(r"(?s)older ones.*you: question 2")
+
+
+async def test_the_app_serves_its_pair_until_told_to_stop(models, start):
+    async with start(target="big") as user:
+        await user.enter("/serve 0")
+        await user.until("Serving at http://127.0.0.1")
+        async with httpx2.AsyncClient() as http:
+            url = f"{user.now.serving.address}/completions"
+            assert (
+                len((await http.post(url, json={"prompt": "a"})).json()["choices"][0]["text"]) == 24
+            )
+        await user.enter("/serve")
+        await user.until(lambda: "Serving at" not in user.screen)
+        assert not user.messages
+        await user.enter("/serve 0")
+        await user.until("Serving at")

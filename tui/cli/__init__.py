@@ -20,6 +20,7 @@ from tui.cli import (
     models,
     profiles,
     pull,
+    serve,
     spelling,
     streams,
     worker,
@@ -27,7 +28,19 @@ from tui.cli import (
 from tui.errors import Cancelled, DeckError, explain
 
 cli = click.version_option(__version__, prog_name="draftdeck")(app.command)
-for _module in (ask, bench, pull, models, drafts, profiles, chats, doctor, worker, completion):
+for _module in (
+    ask,
+    serve,
+    bench,
+    pull,
+    models,
+    drafts,
+    profiles,
+    chats,
+    doctor,
+    worker,
+    completion,
+):
     cli.add_command(_module.command)
 
 

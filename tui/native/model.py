@@ -149,6 +149,19 @@ class NativeModel:
         none, count = (api.llama_token * 1)(), ctypes.c_size_t()
         handle, name = self.context.handle, os.fsencode(path)
         read = api.llama_state_seq_load_file(handle, name, 0, none, 1, ctypes.byref(count))
+        return self._took_up(bool(read), length)
+
+    def cache_data(self) -> object:
+        data = (ctypes.c_uint8 * self.cache_bytes())()
+        api.llama_state_seq_get_data(self.context.handle, data, len(data), self._saved_sequence)
+        return data
+
+    def set_cache_data(self, data: Any, length: int) -> bool:
+        """As `load_cache`, from memory."""
+        read = api.llama_state_seq_set_data(self.context.handle, data, len(data), 0)
+        return self._took_up(bool(read), length)
+
+    def _took_up(self, read: bool, length: int) -> bool:
         self._intact_from = length
         if read and self._held() == length:
             return True

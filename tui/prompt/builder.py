@@ -48,6 +48,10 @@ def count_tokens(vocab: Vocab, text: str) -> int:
     return len(vocab.encode(sample)) * len(text) // max(len(sample), 1)
 
 
+def _unused_noncharacter(text: str) -> str:
+    return next((c for c in _NONCHARACTERS if c not in text), _NONCHARACTERS[0])
+
+
 def _any_of(names: Iterable[str]) -> str:
     ordered = sorted(names, key=len, reverse=True)
     starts = "".join({re.escape(name[0]) for name in ordered})
@@ -90,6 +94,7 @@ class PromptBuilder:
         turns: Sequence[Turn],
         wanted: Prompting = _AS_IT_COMES,
         dropped: int = 0,
+        may_drop: bool = True,
     ) -> Prompt:
         """A last turn by the assistant is continued. `dropped` is the last prompt's value."""
         starts = [index for index, turn in enumerate(turns) if turn.role == "user"]
@@ -102,7 +107,7 @@ class PromptBuilder:
             prompt = self._build(system, turns[start:], wanted, start)
             return prompt if len(prompt.tokens) <= limit else None
 
-        if len(starts) > 1:
+        if len(starts) > 1 and may_drop:
             if prompt := attempt(starts[0], room):
                 return prompt
             fits = bisect.bisect_left(
@@ -111,9 +116,21 @@ class PromptBuilder:
             starts = starts[fits:]
         if prompt := attempt(starts[0], self._n_ctx - 1):
             return prompt
-        raise TooLong(
-            f"The message is too long: it takes {self._count(system, turns[starts[0] :])} tokens "
-            f"and the context holds {self._n_ctx}. Shorten it, or raise the context with `-c`."
+        raise self._too_long(self._count(system, turns[starts[0] :]))
+
+    def verbatim(self, text: str) -> Prompt:
+        """A text to carry on, with no template. Control tokens' names in it are those tokens."""
+        if len(text) > self._n_ctx * _MOST_CHARACTERS_A_TOKEN:
+            raise self._too_long(f"about {count_tokens(self._vocab, text)}")
+        tokens = self._tokenize(text, _unused_noncharacter(text))
+        if len(tokens) >= self._n_ctx:
+            raise self._too_long(str(len(tokens)))
+        return Prompt(text, tokens, continues=True, answering=True)
+
+    def _too_long(self, count: str) -> TooLong:
+        return TooLong(
+            f"The message is too long: it takes {count} tokens and the context holds "
+            f"{self._n_ctx}. Shorten it, or raise the context with `-c`."
         )
 
     def _count(self, system: str | None, turns: Sequence[Turn]) -> str:
@@ -126,7 +143,7 @@ class PromptBuilder:
         self, system: str | None, turns: Sequence[Turn], wanted: Prompting, dropped: int
     ) -> Prompt:
         everything = (system or "") + "".join(turn.content for turn in turns)
-        guard = next((c for c in _NONCHARACTERS if c not in everything), _NONCHARACTERS[0])
+        guard = _unused_noncharacter(everything)
 
         def defuse(text: str) -> str:
             return self._marker_start.sub(rf"\1{guard}", text)

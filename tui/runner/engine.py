@@ -15,6 +15,7 @@ from tui.runner.events import DraftFailed, Event, Notice, Pairing
 from tui.runner.guessing import Guessing
 from tui.runner.jobs import CancelToken, reporting
 from tui.runner.loading import Loader, ResidentDraft
+from tui.runner.prefixes import Prefixes
 from tui.runner.reply import Reply, Request, build_prompt, write_reply
 from tui.runner.shelf import Shelf
 from tui.runner.target import Target
@@ -39,6 +40,7 @@ class Engine:
         between_rounds: Callable[[], None],
     ) -> None:
         self.pairing = Pairing()
+        self.prefixes = Prefixes()
         self._loader = loader
         self._cache = cache
         self._emit = emit
@@ -97,6 +99,7 @@ class Engine:
     def unload(self) -> None:
         target, self._target, self._guessing = self._target, None, None
         self._template_warning = None
+        self.prefixes.clear()
         self._shelf.trim(0, keep=set())
         if target:
             target.close()
@@ -220,9 +223,12 @@ class Engine:
 
     def save_cache(self, caches: ChatCaches, chat: str) -> Callable[[], None] | None:
         """Call it after a reply in that chat. Gives work that any thread can finish."""
-        return keeping.save(self._target, caches, chat) if self._target else None
+        if self._target is None or not self.prefixes.holds_chat:  # a request came between
+            return None
+        return keeping.save(self._target, caches, chat)
 
     def restore_cache(self, caches: ChatCaches, chat: str, prompt: Prompt) -> None:
+        self.prefixes.prepare(self.target, prompt.tokens, for_chat=True)
         keeping.restore(self.target, caches, chat, prompt.tokens)
 
     def write(

@@ -22,6 +22,7 @@ class Request:
     turns: Sequence[Turn]
     settings: Settings
     dropped: int = 0  # as in the last reply's prompt, so that its cache stays of use
+    may_drop: bool = True  # the oldest turns, if there is no room for all
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,9 @@ def build_prompt(target: Target, request: Request) -> Prompt:
     settings = request.settings
     system = settings.system and text.wellformed(settings.system)
     builder = target.prompts(settings.prompt.template)
-    prompt = builder.build(system, request.turns, settings.prompt, request.dropped)
+    prompt = builder.build(
+        system, request.turns, settings.prompt, request.dropped, request.may_drop
+    )
     if not prompt.tokens:
         raise DeckError("The prompt has no tokens. Check the chat template.")
     return prompt

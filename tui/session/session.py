@@ -29,9 +29,11 @@ from tui.session.meter import Meter
 from tui.session.outbox import Outbox
 from tui.session.preferences import Preferences
 from tui.session.racing import Racing
+from tui.session.requests import Requests
 from tui.session.snapshot import Snapshot
 from tui.session.watching import Watching
 from tui.session.work import Work, background
+from tui.stats import Stats
 from tui.store.journal import Kept, Unsent
 
 _RECENT_INPUTS = 200
@@ -50,7 +52,7 @@ class Session:
         self._work = work = Work(listen, lambda: self.snapshot)
         self._runner = runner = Runner(home.paths, self._from_runner, launch.interactive)
         self._autosave = Autosave(home.paths, lambda why: work.call(listen, Notice(why, "error")))
-        self._watching = Watching(work, runner, lambda: self.conversation.written)
+        self._watching = Watching(work, runner, self._written)
         self.preferences = Preferences(work, home, launch)
         self.library = Library(work, home, launch.interactive)
         self.outbox = Outbox(self._autosave.note_unsent, work.changed)
@@ -76,6 +78,7 @@ class Session:
             self._free_engine,
             self.conversation.send_next,
         )
+        self.requests = Requests(work, home, runner, self.preferences)
         self.meter = Meter(work, runner)
         self.archive = Archive(home, self._autosave, self.conversation)
         self.racing = Racing(
@@ -105,9 +108,16 @@ class Session:
             waiting=self.outbox.waiting,
             held=self.outbox.held,
             race=self.racing.race,
+            serving=self.requests.serving,
             tasks=tuple(self._work.progress.values()),
             machine=self._watching.machine,
         )
+
+    def _written(self) -> Stats | None:
+        serving = self.requests.serving
+        if serving and serving.requests and not self.conversation.writing:
+            return serving.stats
+        return self.conversation.written
 
     def target(self) -> ModelInfo:
         if self.loading.target is None:
@@ -131,6 +141,7 @@ class Session:
     def _free_engine(self) -> None:
         self.conversation.stop_reply()
         self.racing.stop()
+        self.requests.stop()
 
     def start(self) -> None:
         """Join the running loop, and take up the chat and the text that the last run left."""

@@ -70,6 +70,13 @@ class BoxSize:
 
 
 @dataclass(frozen=True)
+class Serving:
+    address: str
+    requests: int = 0  # being answered, or waiting
+    stats: Stats | None = None  # of the latest
+
+
+@dataclass(frozen=True)
 class Race:
     workload: str
     course: Course
@@ -131,6 +138,7 @@ class Snapshot:
     waiting: tuple[Unsent, ...]  # queued, to be sent by itself
     held: tuple[Unsent, ...]  # to go back to the box when there is room
     race: Race | None
+    serving: Serving | None
     tasks: tuple[Progress, ...]
     machine: Machine
 

@@ -29,6 +29,7 @@ from tui.ui.actions.configuring import Configuring
 from tui.ui.actions.copying import Copying
 from tui.ui.actions.fetching import Fetching
 from tui.ui.actions.keeping import Keeping
+from tui.ui.actions.sharing import Sharing
 from tui.ui.actions.viewing import Viewing
 from tui.ui.commands import Run
 from tui.ui.keys import Keymap, bindings
@@ -69,7 +70,17 @@ class DeckApp(App[None], inherit_bindings=False):
         self.main = MainScreen(self.session.snapshot, self.keys, completer, state.hidden_panes)
         self.input = OrderedInput(self, super().on_event)
         self._choosing = Choosing(self)
-        others = (Chatting, Composing, Copying, Keeping, Browsing, Fetching, Configuring, Viewing)
+        others = (
+            Chatting,
+            Composing,
+            Copying,
+            Keeping,
+            Browsing,
+            Fetching,
+            Configuring,
+            Sharing,
+            Viewing,
+        )
         self.actions = (self._choosing, *(actions(self) for actions in others))
         plain = terminal.lacks_unicode() if config.ascii is None else config.ascii
         self._plain = terminal.Plain(ascii_only or plain)

@@ -93,6 +93,7 @@ GROUPS = {
         Command("set", "Change settings", "ctrl+g", "[KEY VALUE]"),
     ),
     "App": (
+        Command("serve", "Let other programs use the pair, or stop", argument="[PORT]"),
         Command("help", "Keys and commands", "f1"),
         Command("palette", "Search the commands", "ctrl+p"),
         Command("quit", "Quit", "ctrl+q", scope="everywhere"),

@@ -6,7 +6,7 @@ from rich.text import Text
 from textual.notifications import SeverityLevel
 
 from tui.session.snapshot import Snapshot
-from tui.text import one_line
+from tui.text import counted, one_line
 from tui.ui.keys import Keymap
 from tui.ui.panes.pane import View
 from tui.ui.widgets.lines import Lines, bar, spread, wrap
@@ -39,11 +39,14 @@ class Activity(View):
     fit_height = True
 
     def subject(self, snapshot: Snapshot) -> object:
-        return snapshot.tasks, snapshot.machine.build_problem
+        serving = snapshot.serving and (snapshot.serving.address, snapshot.serving.requests)
+        return snapshot.tasks, snapshot.machine.build_problem, serving
 
     def show(self, snapshot: Snapshot) -> None:
         if self.subject(snapshot) != self._subject:
-            self.display = bool(snapshot.tasks or snapshot.machine.build_problem)
+            self.display = bool(
+                snapshot.tasks or snapshot.machine.build_problem or snapshot.serving
+            )
         super().show(snapshot)
 
     def draw(self, width: int, height: int) -> list[Text]:
@@ -54,6 +57,13 @@ class Activity(View):
                 right += bar([(task.fraction, "━", palette["accent"])], 16, palette["border"])
                 right.append(f" {task.fraction:4.0%}", palette["foreground"])
             lines.append(spread(Text(one_line(task.what)), right, width))
+        if serving := self.now.serving:
+            busy = Text(
+                counted(serving.requests, "request") if serving.requests else "", palette["accent"]
+            )
+            lines.append(
+                spread(Text(f"Serving at {serving.address}", palette["muted"]), busy, width)
+            )
         if self.now.machine.build_problem:
             notice = "This build can't use your GPU. `draftdeck doctor` gives the fix."
             lines.append(Text(notice, palette["warning"]))

@@ -19,7 +19,9 @@ _PHASES = (("draft", "━", "draft"), ("check", "═", "accent"), ("other", "╍
 
 
 def latest(now: Snapshot) -> Stats | None:
-    return now.writing.stats if now.writing else now.last_stats
+    if now.writing:
+        return now.writing.stats
+    return now.serving.stats if now.serving and now.serving.requests else now.last_stats
 
 
 def sections(

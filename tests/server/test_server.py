@@ -1,0 +1,215 @@
+"""The official client, and plain HTTP, against a real server."""
+
+import asyncio
+import contextlib
+import json
+import re
+import signal
+import subprocess
+
+import httpx2
+import openai
+import pytest
+
+from tests.support import tiny
+from tests.support.sessions import ENDLESS, driving, engine_held
+from tests.support.terminal import DRAFTDECK
+from tui.engine.events import Round, Token
+from tui.server.listening import bind, serve
+from tui.stats import Stats
+
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # as the client calls /completions
+HELLO = [{"role": "user", "content": "hello"}]
+LONG = "Tell me about the harbour. " * 10
+
+
+@pytest.fixture
+def served(models):
+    @contextlib.asynccontextmanager
+    async def running(key=None, **flags):
+        async with driving(**({"target": "big", "draft": "small"} | flags)) as user:
+            address = asyncio.get_running_loop().create_future()
+            task = asyncio.create_task(
+                serve(user.session, bind("127.0.0.1", 0), key, address.set_result)
+            )
+            user.url = await address
+            client = openai.AsyncOpenAI(base_url=user.url, api_key=key or "none", max_retries=0)
+            async with client as user.client, httpx2.AsyncClient(timeout=30) as user.http:
+                user.chat = lambda messages=HELLO, **more: client.chat.completions.create(
+                    model="any", messages=messages, **more
+                )
+                try:
+                    yield user
+                finally:
+                    task.cancel()
+                    await asyncio.wait([task])
+
+    return running
+
+
+async def test_every_route_whole_and_streamed(served):
+    async with served(speculation={"draft_tokens": 3}) as user:
+        assert [model.id async for model in user.client.models.list()] == ["big"]
+        assert (await user.client.models.retrieve("big")).id == "big"
+        assert (await user.http.get(user.url.replace("v1", "health"))).json() == {"status": "ok"}
+        whole = await user.chat(seed=5, max_completion_tokens=30)
+        text = whole.choices[0].message.content
+        assert (len(text), whole.choices[0].finish_reason) == (30, "length")
+        assert whole.usage.completion_tokens == 30 and whole.timings["draft_n_accepted"] > 0
+        parts = [{"role": "user", "content": [{"type": "text", "text": "hello"}]}]
+        options = {"stream": True, "stream_options": {"include_usage": True}}
+        *chunks, last = [c async for c in await user.chat(parts, seed=5, max_tokens=30, **options)]
+        assert "".join(c.choices[0].delta.content or "" for c in chunks) == text
+        assert last.usage.total_tokens == whole.usage.total_tokens
+        stopped = (await user.chat(seed=5, stop=text[9:12])).choices[0]
+        assert (stopped.message.content, stopped.finish_reason) == (
+            text.split(text[9:12])[0],
+            "stop",
+        )
+        prompt = "<|im_start|>user\nhello<|im_end|>\n<|im_start|>assistant\n"
+        raw = {"model": "big", "prompt": prompt, "seed": 5, "max_tokens": 30}
+        assert (await user.client.completions.create(**raw)).choices[0].text == text
+        stream = await user.client.completions.create(**raw, stream=True)
+        assert "".join([chunk.choices[0].text async for chunk in stream]) == text
+
+
+async def test_one_seed_gives_one_text_here_in_the_chat_and_in_ask(served):
+    async with served() as user:
+        await user.say("hello")
+        assert (await user.chat()).choices[0].message.content == user.messages[1]
+    command = [*DRAFTDECK, "ask", "-m", "big", "-t", "1", "-n", "24", "-s", "1", "hello"]
+    assert subprocess.check_output(command, text=True) == f"{user.messages[1]}\n"
+
+
+async def test_reasoning_comes_apart_from_the_answer(served, monkeypatch):
+    rounds = [
+        Round((Token(0, letter, "target"),), Stats(1)) for letter in "<think>a<b</think>\nYes"
+    ]
+    rounds.append(Round((), Stats(1, stop_reason="end")))
+    monkeypatch.setattr("tui.engine.loop.Decoder.generate", lambda *_: rounds)
+    async with served() as user:
+        message = (await user.chat()).choices[0].message
+        deltas = [
+            chunk.choices[0].delta.model_dump() async for chunk in await user.chat(stream=True)
+        ]
+    streamed = [
+        "".join(d.get(name) or "" for d in deltas) for name in ("reasoning_content", "content")
+    ]
+    assert [message.reasoning_content, message.content] == streamed == ["a<b", "Yes"]
+
+
+async def test_what_is_wrong_or_unsupported_is_refused_by_name(served):
+    image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]
+    turns = [{"role": role, "content": "x" * 100} for role in ("user", "assistant", "user")]
+    cases = [
+        ({"tools": [{"type": "function"}]}, "tools is not"),
+        ({"n": 2}, "n above 1"),
+        ({"logprobs": True}, "logprobs"),
+        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"chat_template": "/etc/passwd"}, "chat_template"),
+        ({"messages": image}, "image_url"),
+        ({"messages": []}, "no message"),
+        ({"messages": [{"role": "tool", "content": ""}]}, "Tools"),
+        ({"messages": "hi"}, "messages is missing or wrong"),
+        ({"messages": turns, "stream": True}, "too long"),
+        ({"temperature": "hot"}, "temperature must be"),
+        *((body, "not a JSON object") for body in (b"", b"[]", b"\xff", b'{"a":' * 99999)),
+    ]
+    async with served(load={"ctx_size": 256}) as user:
+        for body, words in cases:
+            data = body if isinstance(body, bytes) else json.dumps({"messages": HELLO} | body)
+            response = await user.http.post(f"{user.url}/chat/completions", content=data)
+            assert response.status_code == 400 and words in response.json()["error"]["message"]
+        large = await user.http.post(f"{user.url}/completions", content=bytes(5 << 20))
+        missing = await user.http.get(f"{user.url}/embeddings")
+        assert (large.status_code, missing.status_code) == (413, 404) and missing.json()["error"]
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({}, 200),
+        ({"Host": "localhost:9000", "Origin": "vscode-webview://a"}, 200),
+        ({"Host": "rebound.example"}, 403),
+        ({"Origin": "https://page.example"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Authorization": "Bearer wrong"}, 401),
+    ],
+)
+async def test_who_may_use_it(served, headers, status):
+    async with served(key="secret") as user:
+        headers = {"Authorization": "Bearer secret"} | headers
+        assert (await user.http.get(f"{user.url}/models", headers=headers)).status_code == status
+
+
+async def test_many_clients_get_their_own_replies_while_some_leave(served):
+    async def client(number):
+        if number % 4 == 0:
+            async with await user.chat(stream=True, max_tokens=-1, temperature=0) as stream:
+                return await anext(stream) and None
+        return (
+            (await user.chat(seed=number, max_tokens=20, temperature=1)).choices[0].message.content
+        )
+
+    async with served(**ENDLESS) as user:
+        together = await asyncio.gather(*map(client, range(20)))
+        assert together == [await client(number) for number in range(20)]
+        assert len(set(together)) > 10
+        await user.until(lambda: user.now.serving.requests == 0)
+
+
+async def test_a_full_queue_refuses(served, monkeypatch):
+    monkeypatch.setattr("tui.session.requests.MOST_REQUESTS", 1)
+    async with served() as user:
+        with engine_held(user.session):
+            first = asyncio.create_task(user.chat())
+            await user.until(lambda: user.now.serving.requests)
+            with pytest.raises(openai.RateLimitError):
+                await user.chat()
+        assert (await first).choices
+
+
+async def test_the_users_escape_spares_a_request_and_unloading_ends_it_clearly(served):
+    async with served(**ENDLESS) as user:
+        stream = await user.chat(stream=True)
+        user.enter("mine")
+        user.session.stop()
+        await user.session.drafting.cycle(1)
+        written = user.now.serving.stats.tokens
+        await user.until(lambda: user.now.serving.stats.tokens > written + 50)
+        user.session.loading.unload()
+        with pytest.raises(openai.APIError, match="unloaded"):
+            async for _ in stream:
+                pass
+
+
+@pytest.mark.parametrize("kind", ["dense", "sliding", "hybrid"])
+async def test_requests_do_not_make_the_chat_be_read_again(home, served, tmp_path, kind):
+    home.paths.config.write_text("chat_cache_mb = 0")
+    target = str(tiny.write(tmp_path / "m.gguf", kind, quantized=True))
+    async with served(target=target, draft="lookup") as user:
+        await user.say(LONG)
+        for number in (*range(6), 4):
+            reply = await user.chat([{"role": "user", "content": f"{number} {LONG}"}])
+        await user.say("Go on.")
+        assert reply.timings["prompt_n"] < 60 and user.now.last_stats.prompt_evaluated < 60
+        whole = [{"role": m.role, "content": m.content} for m in user.now.chat.messages]
+    async with served(target=target, draft="lookup") as user:
+        assert (await user.chat(whole[:-1])).choices[0].message.content == whole[-1]["content"]
+
+
+def test_the_command(models, cli):
+    assert "--api-key" in cli("serve", "-m", "big", "--host", "0.0.0.0").err
+    command = [*DRAFTDECK, "serve", "-m", "big", "-t", "1", "-n", "5", "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            url = next(
+                found for line in process.stderr if (found := re.search(r"http\S+:(\d+)/v1", line))
+            )
+            with openai.OpenAI(base_url=url[0], api_key="none") as client:
+                reply = client.chat.completions.create(model="big", messages=HELLO)
+            assert len(reply.choices[0].message.content) == 5
+            assert "in use" in cli("serve", "-m", "big", "--port", url[1]).err
+        finally:
+            process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130 and "Traceback" not in process.stderr.read()

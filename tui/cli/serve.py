@@ -1,0 +1,54 @@
+"""draftdeck serve"""
+
+from typing import Any
+
+import click
+
+from tui.cli import options
+from tui.errors import UsageError
+from tui.server import DEFAULT_HOST, DEFAULT_PORT, KEY_VARIABLE
+
+
+@click.command("serve")
+@click.option("--host", default=DEFAULT_HOST, help="The address. Any but loopback needs a key.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=DEFAULT_PORT,
+    metavar="N",
+    help=f"Default: {DEFAULT_PORT}.",
+)
+@click.option(
+    "--api-key",
+    "key",
+    envvar=KEY_VARIABLE,
+    metavar="KEY",
+    help=f"What clients must send. Or set {KEY_VARIABLE}.",
+)
+@options.model_options
+def command(host: str, port: int, key: str | None, **values: Any) -> None:
+    """Serve the pair to other programs, by OpenAI's protocol."""
+    from tui.cli.headless import Headless
+    from tui.server.guard import is_loopback
+    from tui.server.listening import bind, serve
+
+    values = options.given(values)
+    options.require_one_draft(values)
+    if not (key or is_loopback(host)):
+        raise UsageError(
+            f"Anyone who reaches {host or 'this machine'} could use the server. "
+            f"Give --api-key or set {KEY_VARIABLE}, or stay on loopback and use an SSH tunnel."
+        )
+
+    def ready(address: str) -> None:
+        headless.status.say(f"Serving at {address}")
+
+    async def steps() -> None:
+        target = await headless.find_target()
+        draft = await headless.find_draft(target, headless.settings.draft)
+        await headless.load(target, draft, probed=True)
+        await serve(headless.session, listener, key, ready)
+
+    with bind(host, port) as listener:  # before the wait for the model
+        headless = Headless(values)
+        headless.run(steps)

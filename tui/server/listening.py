@@ -1,0 +1,57 @@
+"""Listening on a port, on the session's own loop."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Callable, Iterator
+
+import uvicorn
+
+from tui.errors import DeckError, os_reason
+from tui.server.guard import Guard, is_loopback
+from tui.server.routes import application
+from tui.session.session import Session
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """They are the front end's."""
+        yield
+
+
+def bind(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=128)
+    except (OSError, TypeError) as error:
+        reason = os_reason(error).partition(" (while")[0] if isinstance(error, OSError) else error
+        raise DeckError(f"Can't listen on {host}, port {port}: {reason}.") from None
+
+
+async def serve(
+    session: Session, listener: socket.socket, key: str | None, ready: Callable[[str], None]
+) -> None:
+    """Until it is cancelled. `ready` is given the address."""
+    host, port = listener.getsockname()[:2]
+    address = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
+    app = Guard(application(session), key, is_loopback(host))
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        interface="asgi3",
+        proxy_headers=False,
+        timeout_graceful_shutdown=1,
+    )
+    server = _Server(config)
+    with listener, session.requests.served_at(address):
+        running = asyncio.create_task(server.serve([listener]))
+        ready(address)
+        try:
+            await asyncio.shield(running)
+        finally:
+            server.should_exit = True
+            await running

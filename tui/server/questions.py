@@ -1,0 +1,136 @@
+"""From a request's JSON to what the session is asked. Nothing is left out without a word."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from tui import layers
+from tui.errors import DeckError
+from tui.layers import Layer
+from tui.prompt.template import Turn
+from tui.server.errors import Refusal
+
+_SAMPLING = (
+    *("temperature", "top_p", "top_k", "min_p", "seed", "stop", "max_tokens", "repeat_last_n"),
+    *("presence_penalty", "frequency_penalty", "repeat_penalty"),
+)
+_SETTINGS = {
+    **{name: f"sampling.{name}" for name in _SAMPLING},
+    **dict.fromkeys(("max_completion_tokens", "n_predict"), "sampling.max_tokens"),
+    "reasoning_effort": "prompt.reasoning_effort",
+    "reasoning_budget": "prompt.reasoning_budget",
+}
+# These can't change a reply.
+_IGNORED = (
+    *("model", "user", "metadata", "store", "service_tier", "parallel_tool_calls", "prediction"),
+    *("cache_prompt", "prompt_cache_key", "safety_identifier"),
+)
+# Values that ask for no more than is done anyway.
+_USUAL: dict[str, tuple[object, ...]] = {
+    "n": (1,),
+    "best_of": (1,),
+    "tool_choice": ("none", "auto"),
+    "response_format": ({"type": "text"},),
+    "modalities": (["text"],),
+}
+
+
+class _Part(msgspec.Struct):
+    type: str
+    text: str = ""
+
+
+class _Message(msgspec.Struct):
+    role: str
+    content: str | list[_Part] | None = None
+    tool_calls: list[Any] | None = None
+
+
+class _StreamOptions(msgspec.Struct):
+    include_usage: bool | None = False
+
+
+@dataclass(frozen=True)
+class Question:
+    prompt: str | list[Turn]  # a text is carried on as it is, with no template
+    settings: Layer
+    stream: bool
+    stream_usage: bool
+
+
+def _take(body: dict[str, Any], name: str, shape: Any) -> Any:
+    try:
+        return msgspec.convert(body.pop(name, None), shape)
+    except msgspec.ValidationError as error:
+        raise Refusal(f"{name} is missing or wrong: {error}.", param=name) from None
+
+
+def read(data: bytes, chat: bool) -> Question:
+    try:
+        body = msgspec.json.decode(data, type=dict[str, Any])
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+        raise Refusal(f"The body is not a JSON object: {error}.") from None
+    system, prompt = _conversation(body) if chat else (None, _text(body))
+    stream, options = (
+        _take(body, "stream", bool | None),
+        _take(body, "stream_options", _StreamOptions | None),
+    )
+    settings = layers.nest({"system": system, **_settings(body)})
+    for name, value in body.items():
+        if value and name not in _IGNORED and value not in _USUAL.get(name, ()):
+            asked = "n above 1" if name == "n" else name[:80]
+            raise Refusal(
+                f"{asked} is not supported.", param=name[:80], code="unsupported_parameter"
+            )
+    return Question(prompt, settings, bool(stream), bool(options and options.include_usage))
+
+
+def _settings(body: dict[str, Any]) -> dict[str, object]:
+    found = {}
+    for name, key in _SETTINGS.items():
+        if (value := body.pop(name, None)) is not None:
+            found[key] = [value] if name == "stop" and isinstance(value, str) else value
+            try:
+                layers.check_value(key, found[key], name)
+            except DeckError as error:
+                raise Refusal(str(error), param=name) from None
+    return found
+
+
+def _text(body: dict[str, Any]) -> str:
+    prompt = _take(body, "prompt", str | list[str])
+    if isinstance(prompt, list) and len(prompt) != 1:
+        raise Refusal("One prompt a request is supported.", param="prompt")
+    if not (text := "".join(prompt)):
+        raise Refusal("The prompt is empty.", param="prompt")
+    return text
+
+
+def _conversation(body: dict[str, Any]) -> tuple[str | None, list[Turn]]:
+    """The system prompt, if there is one, and the turns."""
+    system, turns = [], []
+    for message in _take(body, "messages", list[_Message]):
+        if message.tool_calls or message.role in ("tool", "function"):
+            raise Refusal("Tools are not supported.", param="messages")
+        if message.role in ("system", "developer"):
+            system.append(_content(message))
+        elif message.role in ("user", "assistant"):
+            turns.append(Turn(message.role, _content(message)))
+        else:
+            raise Refusal(f"There is no role {message.role[:80]}.", param="messages")
+    if not any(turn.role == "user" for turn in turns):
+        raise Refusal("There is no message from the user.", param="messages")
+    if turns[0].role != "user":  # a greeting, which templates don't allow to come first
+        turns.insert(0, Turn("user", ""))
+    return "\n\n".join(system) if system else None, turns
+
+
+def _content(message: _Message) -> str:
+    if not isinstance(message.content, list):
+        return message.content or ""
+    for part in message.content:
+        if part.type != "text":
+            words = f"Content of type {part.type[:80]} is not supported: only text is, not images."
+            raise Refusal(words, param="messages")
+    return "\n".join(part.text for part in message.content)

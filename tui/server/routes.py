@@ -1,0 +1,131 @@
+"""The routes, and the life of one request."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from tui import text
+from tui.engine.events import Round
+from tui.errors import DeckError
+from tui.server import questions
+from tui.server.answers import Answer
+from tui.server.errors import Refusal, as_refusal, error_body, error_response
+from tui.session.session import Session
+from tui.settings import MAX_MESSAGE_BYTES
+
+_EVENT_STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
+
+
+async def _body(request: Request) -> bytes:
+    too_large = Refusal(
+        f"The body is larger than the limit of {text.size(MAX_MESSAGE_BYTES)}.", 413
+    )
+    if int(request.headers.get("content-length", 0)) > MAX_MESSAGE_BYTES:
+        raise too_large
+    data = bytearray()
+    async for piece in request.stream():
+        data += piece
+        if len(data) > MAX_MESSAGE_BYTES:
+            raise too_large
+    return bytes(data)
+
+
+class _Replying(Response):
+    """It is written while the client is watched, so that one that leaves frees the engine.
+
+    Its status waits for the first token, since a prompt may be refused only when it is built.
+    """
+
+    def __init__(
+        self, question: questions.Question, answer: Answer, rounds: AsyncGenerator[Round, None]
+    ) -> None:
+        self._question, self._answer, self._rounds = question, answer, rounds
+        self._started = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        writing = asyncio.create_task(self._write(scope, receive, send))
+        leaving = asyncio.ensure_future(receive())  # after the body, only a disconnect comes
+        try:
+            await asyncio.wait([writing, leaving], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            leaving.cancel()
+            writing.cancel()
+            await asyncio.wait([writing, leaving])
+
+    async def _event(self, send: Send, data: bytes, more: bool = True) -> None:
+        if not self._started:
+            self._started = True
+            await send({"type": "http.response.start", "status": 200, "headers": _EVENT_STREAM})
+        await send(
+            {"type": "http.response.body", "body": b"data: %b\n\n" % data, "more_body": more}
+        )
+
+    async def _write(self, scope: Scope, receive: Receive, send: Send) -> None:
+        question, answer = self._question, self._answer
+        try:
+            async with contextlib.aclosing(self._rounds) as rounds:
+                async for event in rounds:
+                    if (chunk := answer.add(event)) and question.stream:
+                        await self._event(send, msgspec.json.encode(chunk))
+        except Exception as error:
+            if self._started:
+                await self._event(send, msgspec.json.encode(error_body(as_refusal(error))), False)
+            else:
+                await error_response(error)(scope, receive, send)
+            return
+        if not question.stream:
+            await JSONResponse(answer.whole())(scope, receive, send)
+            return
+        for chunk in answer.last_chunks(question.stream_usage):
+            await self._event(send, msgspec.json.encode(chunk))
+        await self._event(send, b"[DONE]", more=False)
+
+
+def application(session: Session) -> Starlette:
+    def described() -> dict[str, object]:
+        target = session.target()
+        created = target.modified // 10**9
+        return {"id": target.name, "object": "model", "created": created, "owned_by": "draftdeck"}
+
+    async def health(_: Request) -> Response:
+        session.requests.require_model()
+        return JSONResponse({"status": "ok"})
+
+    async def models(_: Request) -> Response:
+        return JSONResponse({"object": "list", "data": [described()]})
+
+    async def model(request: Request) -> Response:
+        if request.path_params["name"] != session.target().name:
+            raise Refusal("That model is not loaded.", 404, code="model_not_found")
+        return JSONResponse(described())
+
+    async def complete(request: Request) -> Response:
+        chat = "/chat/" in request.url.path
+        question = questions.read(await _body(request), chat)
+        rounds = session.requests.answer(question.prompt, question.settings)
+        return _Replying(question, Answer(session.target().name, chat), rounds)
+
+    async def failed(_: Request, error: Exception) -> Response:
+        if isinstance(error, HTTPException):
+            error = Refusal(f"{error.detail}.", error.status_code)
+        return error_response(Refusal("It left.") if isinstance(error, ClientDisconnect) else error)
+
+    routes = [
+        Route("/health", health),
+        Route("/v1/models", models),
+        Route("/v1/models/{name:path}", model),
+        *(
+            Route(f"/v1/{path}", complete, methods=["POST"])
+            for path in ("chat/completions", "completions")
+        ),
+    ]
+    handled = (HTTPException, DeckError, ClientDisconnect, Exception)
+    return Starlette(routes=routes, exception_handlers=dict.fromkeys(handled, failed))
