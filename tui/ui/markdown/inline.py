@@ -34,7 +34,7 @@ FORMULA = (
 )
 # A mark in a code span closes nothing. The bound keeps marks that never close cheap.
 _INSIDE = r"(?:`[^`]*`|(?![\s(]\*[\w(])[^`]|[\s(]\*[^*]*[^\s*(]\*|`(?![^`]*`)){1,600}?"
-_MARKED = re.compile(
+_MARKED = (  # compiled when it is first needed, since that would delay the first frame
     "|".join(
         (
             CODE,
@@ -69,7 +69,7 @@ _DEEPEST = 6
 def runs(source: str, marks: tuple[str, ...] = ()) -> Iterator[Run]:
     at = 0
     if _MAY_BE_MARKED.search(source) and len(marks) < _DEEPEST:
-        for found in _MARKED.finditer(source):
+        for found in re.finditer(_MARKED, source):
             yield Run(source[at : found.start()], marks)
             yield from _meaning(found, marks)
             at = found.end()

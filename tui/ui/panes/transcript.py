@@ -22,6 +22,7 @@ from tui.ui.panes.message import MISSES, PLAIN, WHOLE, Item, Look
 from tui.ui.panes.pane import View
 from tui.ui.panes.scroll import Place, Scroll
 from tui.ui.panes.welcome import welcome
+from tui.ui.themes import Palette
 from tui.ui.widgets.editor import in_brief
 from tui.ui.widgets.lines import BLANK, strip
 
@@ -38,6 +39,13 @@ _LETTERS = {
 class Selected(NamedTuple):
     message: Message
     item: Item
+
+
+def _frame(row: Strip, selected: bool, thumb: bool, width: int, palette: Palette) -> Strip:
+    """The scroll bar has no track, which would cost a colour on every row that is sent."""
+    left = strip(Text("┃ ", palette["warning"]) if selected else Text("  "))
+    right = strip(Text("┃", palette["muted"])) if thumb else BLANK
+    return Strip.join([left, row, Strip.blank(max(width - 3 - row.cell_length, 0)), right])
 
 
 class Transcript(View, can_focus=True):
@@ -74,6 +82,8 @@ class Transcript(View, can_focus=True):
         self._kept: Scroll | None = None
         self._cursor: tuple[int, str] | None = None  # a message's index, and an item's name
         self._in_view: list[tuple[Place, Strip]] = []
+        # The last frame's rows with their gutters. Each holds its row, so that its id stays taken.
+        self._frames: dict[tuple[int, bool, bool, int, Palette], tuple[Strip, Strip]] = {}
 
     def subject(self, snapshot: Snapshot) -> object:
         welcome = (snapshot.target, snapshot.preparing, snapshot.problem)
@@ -220,19 +230,21 @@ class Transcript(View, can_focus=True):
 
     def _framed(self, width: int, below: Place) -> list[Strip]:
         palette, selected, rows = self.palette, self.selected, self._in_view
-        plain, chosen = strip(Text("  ")), strip(Text("┃ ", palette["warning"]))
-        thumb = self._thumb(below)
-        bars = strip(Text("│", palette["border"])), strip(Text("┃", palette["muted"]))
-        path, lines = self.now.chat.tree.path, []
+        thumb, path = self._thumb(below), self.now.chat.tree.path
+        before, self._frames, lines = self._frames, {}, []
         for y, (place, row) in enumerate(rows):
             if self.search:
                 row = self.search.marked(row, palette["warning"] + Style(reverse=True))
-            is_chosen = selected and path[place.message] == selected.message.key
-            gutter = (
-                chosen if selected and is_chosen and place.piece in selected.item.pieces else plain
+            here = selected if selected and path[place.message] == selected.message.key else None
+            facts = (
+                id(row),
+                bool(here and place.piece in here.item.pieces),
+                y in thumb,
+                width,
+                palette,
             )
-            padding = Strip.blank(max(width - 3 - row.cell_length, 0))
-            lines.append(Strip.join([gutter, row, padding, bars[y in thumb] if thumb else BLANK]))
+            self._frames[facts] = before.get(facts) or (row, _frame(row, *facts[1:]))
+            lines.append(self._frames[facts][1])
         return lines
 
     def _thumb(self, below: Place) -> range:

@@ -110,7 +110,7 @@ class Lines(Widget):
             self.on_resize()
         base = self._base = self._base or self.rich_style
         line = self._shown[y] if y < len(self._shown) else Strip([])
-        return line.apply_style(base).adjust_cell_length(self._columns, base)
+        return line.apply_style(base).adjust_cell_length(self._columns, base).simplify()
 
 
 def _same(new: Text | Strip, old: Text | Strip) -> bool:
