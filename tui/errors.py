@@ -19,6 +19,10 @@ class OutOfMemory(DeckError):
     """An allocation failed, so a smaller request may succeed."""
 
 
+class BadSchema(DeckError):
+    """A JSON schema can't be read or enforced."""
+
+
 class Cancelled(Exception):
     """The user stopped the work."""
 

@@ -113,6 +113,14 @@ class Sampling(Struct, frozen=True, kw_only=True):
             Flag("--stop", "TEXT", repeats=True),
         ),
     ] = ()
+    json_schema: Annotated[
+        str | None,
+        _doc(
+            "a JSON schema or a file's path",
+            "a JSON schema that the reply must fit",
+            Flag("--json-schema -j -jf --json-schema-file", "FILE"),
+        ),
+    ] = None
 
 
 class Speculation(Struct, frozen=True, kw_only=True):
@@ -347,4 +355,5 @@ def _fields(shape: type[Struct], prefix: str = "") -> Iterator[Field]:
 
 
 PROFILE_FIELDS = {field.key: field for field in _fields(Settings)}
+TEXT_OR_PATH = ("prompt.template", "sampling.json_schema")  # with a brace, it is the text
 CONFIG_FIELDS = {field.key: field for field in _fields(Config)}

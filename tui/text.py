@@ -89,3 +89,9 @@ class Speedometer:
         seconds = time.monotonic() - self._start[1]
         speed = f", {size((done - self._start[2]) / seconds)}/s" if seconds > 0.5 else ""
         return f"{size(done)} of {size(total)}{speed}" if total else ""
+
+
+def overlap(text: str, marker: str) -> int:
+    """How much of the text's end may be the start of the marker."""
+    lengths = range(min(len(text), len(marker) - 1), 0, -1)
+    return next((length for length in lengths if text.endswith(marker[:length])), 0)

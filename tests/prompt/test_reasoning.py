@@ -9,10 +9,12 @@ from hypothesis import strategies as st
 
 from tests.support import scripted, tiny
 from tui import parts
+from tui.engine.constraint import Constraint
 from tui.engine.events import Round
 from tui.parts import Notation
 from tui.prompt.builder import Prompt
 from tui.prompt.detokenizer import Detokenizer
+from tui.prompt.schema import Matchers
 from tui.prompt.template import Turn
 from tui.settings import Prompting, Sampling
 
@@ -133,6 +135,42 @@ def test_a_budget_closes_the_reasoning(build, ending, reply, lookup):
     events = decoder.generate(prompt, Sampling(temperature=0), 0, reasoning_budget=11)
     text = "".join(t.text for event in events if isinstance(event, Round) for t in event.tokens)
     assert text == "<think>aéaéaéaé</think>!"  # the 11th token is half of an é
+
+
+def under_a_schema(builder, wishes, lookup=False):
+    """The reply of a model that writes its `wishes` wherever it may, and then ends its turn."""
+    vocab, prompt = builder.vocab, builder.build(None, HELLO)
+    script = scripted.reciter([*prompt.tokens, *wishes, *[vocab.eos] * 50], vocab.size)
+    second_choice = np.arange(vocab.size) == vocab.encode(">")[0]
+    model = scripted.Model(lambda tokens: script(tokens) + second_choice)
+    decoder = scripted.decoder(model, lookup=lookup, vocab=vocab)
+    constraint = Constraint(Matchers(vocab).matcher('{"const": {"a": "<think>"}}'))
+    events = decoder.generate(prompt, Sampling(temperature=0), 0, constraint=constraint)
+    return "".join(t.text for event in events if isinstance(event, Round) for t in event.tokens)
+
+
+@each_family
+@pytest.mark.parametrize("ends_early", [False, True], ids=["answers", "ends amid reasoning"])
+def test_a_schema_binds_the_answer_alone(build, ending, reply, ends_early):
+    builder = model_of(build, ending, reply)
+    reply = reply.split("Hmm.")[0] + "Hmm." if ends_early else reply
+    if reply.startswith("Hmm.") and not ending:  # its opening, which it may omit, is put in
+        reply = f"Here are my reasoning steps:{reply}"
+    text = under_a_schema(builder, written(builder.vocab, reply), lookup=True)
+    assert text == '<think>Hmm.</think>{"a": "<think>"}'
+
+
+def test_under_a_schema_reasoning_is_the_models_choice(build):
+    builder = model_of(build, *FAMILIES["qwen"])
+    assert under_a_schema(builder, spelt(builder.vocab, "Yes.")) == '{"a": "<think>"}'
+    pausing = written(builder.vocab, "<think>Hmm.</think>\n\nYes.")
+    assert under_a_schema(builder, pausing) == '<think>Hmm.</think>\n{"a": "<think>"}'
+
+
+def test_a_token_cannot_close_the_reasoning_and_slip_past_the_schema(build):
+    builder = build(tiny.CHATML + "<think>", tokens=tiny.vocabulary([">Yes"]))
+    wishes = [*spelt(builder.vocab, "Hmm.</think"), builder.vocab.size - 1]
+    assert parts.answer(parts.of_reply(under_a_schema(builder, wishes))) == '{"a": "<think>"}'
 
 
 @pytest.mark.parametrize("family", ["qwen", "deepseek", "minimax", "gpt-oss"])

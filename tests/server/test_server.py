@@ -6,6 +6,7 @@ import json
 import re
 import signal
 import subprocess
+from typing import Literal
 
 import httpx2
 import openai
@@ -81,6 +82,26 @@ async def test_one_seed_gives_one_text_here_in_the_chat_and_in_ask(served):
     assert subprocess.check_output(command, text=True) == f"{user.messages[1]}\n"
 
 
+async def test_a_response_format_is_enforced(served):
+    class Verdict(openai.BaseModel):
+        kind: Literal["fact", "guess"]
+        sure: bool
+
+    async with served(sampling={"max_tokens": 60, "json_schema": '{"const": 7}'}) as user:
+        asked = {"model": "any", "messages": HELLO, "response_format": Verdict, "seed": 1}
+        whole = (await user.client.chat.completions.parse(**asked)).choices[0]
+        assert isinstance(whole.message.parsed, Verdict) and whole.finish_reason == "stop"
+        async with user.client.chat.completions.stream(**asked) as stream:
+            streamed = (await stream.get_final_completion()).choices[0]
+        assert streamed.message.parsed == whole.message.parsed
+        formats = [openai.omit, {"type": "json_object"}, {"type": "text"}]
+        own, some_object, text = [
+            (await user.chat(response_format=wanted)).choices[0].message.content
+            for wanted in formats
+        ]
+    assert own == "7" and some_object[0] == "{" and len(text) >= 60
+
+
 async def test_reasoning_comes_apart_from_the_answer(served, monkeypatch):
     rounds = [
         Round((Token(0, letter, "target"),), Stats(1)) for letter in "<think>a<b</think>\nYes"
@@ -105,7 +126,10 @@ async def test_what_is_wrong_or_unsupported_is_refused_by_name(served):
         ({"tools": [{"type": "function"}]}, "tools is not"),
         ({"n": 2}, "n above 1"),
         ({"logprobs": True}, "logprobs"),
-        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"response_format": {"type": "yaml"}}, "response_format"),
+        ({"response_format": {"type": "json_schema"}}, "no json_schema"),
+        ({"response_format": {"type": "json_object", "schema": "/etc/hosts"}}, "response_format"),
+        ({"response_format": {"type": "json_object", "schema": {"not": {}}}}, "be enforced"),
         ({"chat_template": "/etc/passwd"}, "chat_template"),
         ({"messages": image}, "image_url"),
         ({"messages": []}, "no message"),

@@ -116,7 +116,8 @@ def _value(field: Field, flag: Flag, typed: Any) -> object:
 
 
 def flags_layer(values: dict[str, Any]) -> "Layer":
-    from tui import files, layers
+    from tui import layers
+    from tui.session.typed import settled
 
     flat: dict[str, Any] = {}
     labels = {"draft": "--model-draft"}
@@ -138,10 +139,7 @@ def flags_layer(values: dict[str, Any]) -> "Layer":
                 layers.check_value(key, value, labels[key])
         except DeckError as error:
             raise UsageError(str(error)) from None
-    template = flat["prompt.template"]
-    if template and "{" not in template:  # a path, which may be saved in a profile elsewhere
-        flat["prompt.template"] = str(files.expand(template).absolute())
-    return layers.nest(flat)
+    return layers.nest({key: settled(key, value) for key, value in flat.items()})
 
 
 def open_home() -> "Home":

@@ -3,12 +3,14 @@
 import itertools
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tui.engine.cache import Cache, shared_prefix
+from tui.engine.constraint import Constraint
 from tui.engine.drafters.protocol import TARGET
 from tui.engine.events import Reading, Round, Token
 from tui.engine.model import Logits, Model
+from tui.engine.picking import Picker
 from tui.engine.planner import Planner
 from tui.engine.sampling import Sampler
 from tui.engine.search import Guess
@@ -27,15 +29,8 @@ class _Reply:
     sampler: Sampler
     text: Detokenizer
     tally: Tally
-    reasoning_budget: int
+    picker: Picker
     stop_reason: str | None = None
-    forced: list[int] = field(default_factory=list)
-
-    def pick(self, logits: Logits) -> int:
-        """The sampler's token, unless the reasoning has had its budget and is being closed."""
-        if self.reasoning_budget >= 0 and not self.forced:
-            self.forced = self.text.closing_due(self.reasoning_budget)
-        return self.forced.pop(0) if self.forced else self.sampler.pick(logits, self.tokens)
 
 
 class Decoder:
@@ -65,6 +60,13 @@ class Decoder:
         self.cache.rewind(0)
         self._unread = []
 
+    def adopt(
+        self, tokens: list[int], checkpoints: list[tuple[int, object]], rounded_from: int | None
+    ) -> None:
+        """The model has been given a cache that was put aside. Call `forget` before giving it."""
+        self.cache.adopt(tokens, list(checkpoints))
+        self.rounded_from = rounded_from
+
     def generate(
         self,
         prompt: Prompt,
@@ -72,15 +74,18 @@ class Decoder:
         seed: int,
         stopping: Callable[[], bool] = lambda: False,
         reasoning_budget: int = -1,
+        constraint: Constraint | None = None,
     ) -> Iterator[Reading | Round]:
         n_ctx, length = self.cache.model.n_ctx, len(prompt.tokens)
+        sampler = Sampler(sampling, seed, constraint)
+        text = Detokenizer(self._vocab, prompt, sampling.stop)
         reply = _Reply(
             list(prompt.tokens),
             n_ctx if sampling.max_tokens < 0 else min(n_ctx, length + sampling.max_tokens),
-            Sampler(sampling, seed),
-            Detokenizer(self._vocab, prompt, sampling.stop),
+            sampler,
+            text,
             Tally(length, self._clock),
-            reasoning_budget,
+            Picker(sampler, text, reasoning_budget),
         )
         try:
             if not self._at_limit(reply):
@@ -169,7 +174,7 @@ class Decoder:
         shown: list[Token] = []
         accepted, length = 0, len(reply.tokens)
         for row in logits:
-            token = reply.pick(row)
+            token = reply.picker.pick(row, reply.tokens)
             reply.tokens.append(token)
             if self._vocab.ends_turn(token):
                 reply.stop_reason = "end"
@@ -185,6 +190,8 @@ class Decoder:
                 shown.append(Token(token, text, TARGET, missed.decode(errors="replace")))
             if reply.text.stopped:
                 reply.stop_reason = "stop_string"
+            elif reply.sampler.constraint and reply.sampler.constraint.complete:
+                reply.stop_reason = "end"  # with no pass for the token that says so
             if reply.stop_reason or self._at_limit(reply) or not hit:
                 break
         reply.tally.tokens += len(shown)

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from tui.engine.constraint import Constraint, Ids
 from tui.engine.model import Logits
 from tui.settings import Sampling
 
-_Ids = NDArray[np.intp]
 _Scores = NDArray[np.float64]
 
 _MASK = (1 << 64) - 1
@@ -32,7 +32,7 @@ def _mix(value: int) -> int:
     return value ^ value >> 31
 
 
-def noise(seed: int, position: int, ids: _Ids) -> _Scores:
+def noise(seed: int, position: int, ids: Ids) -> _Scores:
     stream = _mix(_mix(seed + _GOLDEN & _MASK) + position * _GOLDEN & _MASK)
     bits = ids.astype(np.uint64) * np.uint64(_GOLDEN) + np.uint64(stream)
     bits = (bits ^ bits >> np.uint64(30)) * np.uint64(_MIX_1)
@@ -42,9 +42,10 @@ def noise(seed: int, position: int, ids: _Ids) -> _Scores:
 
 
 class Sampler:
-    """Filters apply in llama.cpp's order: penalties, top-k, top-p, min-p, then temperature."""
+    """Filters apply in llama.cpp's order: schema, penalties, top-k, top-p, min-p, temperature."""
 
-    def __init__(self, settings: Sampling, seed: int) -> None:
+    def __init__(self, settings: Sampling, seed: int, constraint: Constraint | None = None) -> None:
+        self.constraint = constraint
         self._settings = settings
         self._seed = seed
         self._greedy = settings.temperature < _COLDEST or settings.top_k == 1
@@ -53,24 +54,28 @@ class Sampler:
         )
 
     def pick(self, logits: Logits, history: Sequence[int]) -> int:
-        """The token that follows `history`."""
-        logits = self._penalized(logits, history)
+        """The token that follows `history`, which is the text that stands."""
+        allowed = self.constraint.allowed() if self.constraint else None
+        logits, allowed = _among(self._penalized(logits, history), allowed)
         if self._greedy:
-            return int(logits.argmax())
-        ids, scores = self._scores(logits, len(history))
+            return int(_ids(logits.argmax(0, keepdims=True), allowed)[0])
+        ids, scores = self._scores(logits, allowed, len(history))
         return int(ids[scores.argmax()])
 
     def guess(self, logits: Logits, history: Sequence[int]) -> tuple[int, float]:
-        """`pick`, and from 0 to 1 how clearly that token won."""
-        logits = self._penalized(logits, history)
+        """`pick` after any text, and from 0 to 1 how clearly that token won."""
+        allowed = self.constraint.allowed_after(history) if self.constraint else None
+        logits, allowed = _among(self._penalized(logits, history), allowed)
         if self._greedy:
-            best = int(logits.argmax())
+            best = logits.argmax(0, keepdims=True)
             rivals = logits[logits > logits[best] - _RIVAL_GAP] - logits[best]
-            return best, 1 / max(float(np.exp(rivals).sum()), 1)
-        ids, scores = self._scores(logits, len(history))
-        best = int(scores.argmax())
-        gaps = (scores - scores[best]) * min(self._settings.temperature, 1)
-        return int(ids[best]), 1 / max(float(np.exp(gaps).sum()), 1)
+            return int(_ids(best, allowed)[0]), 1 / max(float(np.exp(rivals).sum()), 1)
+        ids, scores = self._scores(logits, allowed, len(history))
+        gaps = (scores - scores.max()) * min(self._settings.temperature, 1)
+        return int(ids[scores.argmax()]), 1 / max(float(np.exp(gaps).sum()), 1)
+
+    def allows(self, history: Sequence[int], token: int) -> bool:
+        return self.constraint is None or self.constraint.allows(history, token)
 
     def _penalized(self, logits: Logits, history: Sequence[int]) -> Logits:
         if not self._penalizes:
@@ -85,14 +90,15 @@ class Sampler:
         logits[ids] = values - counts * settings.frequency_penalty - settings.presence_penalty
         return logits
 
-    def _scores(self, logits: Logits, position: int) -> tuple[_Ids, _Scores]:
-        ids = self.candidates(logits)
+    def _scores(self, logits: Logits, allowed: Ids | None, position: int) -> tuple[Ids, _Scores]:
+        places = self.candidates(logits)
+        ids = _ids(places, allowed)
         if len(ids) == 1:  # often so, and then no noise can change the pick
             return ids, np.zeros(1)
-        scaled = logits[ids].astype(np.float64) / self._settings.temperature
+        scaled = logits[places].astype(np.float64) / self._settings.temperature
         return ids, scaled + noise(self._seed, position, ids)
 
-    def candidates(self, logits: Logits) -> _Ids:
+    def candidates(self, logits: Logits) -> Ids:
         """The ids that survive the filters. Only a few of the logits are ever sorted."""
         settings = self._settings
         few = _contenders(logits, settings.top_k) if 0 < settings.top_k < len(logits) else None
@@ -117,11 +123,22 @@ class Sampler:
         return ids[logits[ids] >= floor]
 
 
-def _ranked(logits: Logits, ids: _Ids) -> _Ids:
+def _among(logits: Logits, allowed: Ids | None) -> tuple[Logits, Ids | None]:
+    """The allowed tokens' logits, and their ids. A draft may lack some of them, or all."""
+    if allowed is None or not len(known := allowed[: allowed.searchsorted(len(logits))]):
+        return logits, None
+    return logits[known], known
+
+
+def _ids(places: Ids, allowed: Ids | None) -> Ids:
+    return places if allowed is None else allowed[places]
+
+
+def _ranked(logits: Logits, ids: Ids) -> Ids:
     return ids[np.argsort(-logits[ids], kind="stable")]
 
 
-def _contenders(logits: Logits, k: int) -> _Ids:
+def _contenders(logits: Logits, k: int) -> Ids:
     """A few ids, in order, that include the k largest. It reads the logits once.
 
     With the logits as a table, the k-th largest of the column maxima is a lower bound, and only

@@ -40,6 +40,7 @@ class Prompt:
     reasoned: int = 0  # tokens of that reasoning
     warning: str | None = None
     answering: bool = False  # it ends past any reasoning
+    answered: str = ""  # the partial reply, without its reasoning
 
 
 def count_tokens(vocab: Vocab, text: str) -> int:
@@ -165,8 +166,8 @@ class PromptBuilder:
             text, answering, inside = text + inside.closing, inside.implied, None
         elif switches.idle and self._may_reason(text):
             warning = _NO_SWITCH
+        partial = parts.of_reply(turns[-1].content, turns[-1].notation) if continues else ()
         if continues:
-            partial = parts.of_reply(turns[-1].content, turns[-1].notation)
             written, inside = reasoning.as_written(partial, inside, self._dialect, defuse)
             text += written
             if inside and (thought := parts.reasoning(partial)):
@@ -181,6 +182,7 @@ class PromptBuilder:
             reasoned,
             self.template.warning or warning,
             answering or (continues and inside is None),
+            parts.answer(partial),
         )
 
     def _may_reason(self, prompt: str) -> bool:

@@ -1,14 +1,16 @@
 """From tokens to the text that a reader should see."""
 
 import codecs
+import copy
 import re
 from collections.abc import Sequence
 
-from tui.parts import OPEN, Notation
+from tui.parts import CLOSE, OPEN, Notation
 from tui.prompt.builder import Prompt
-from tui.prompt.markup import CODES, split_tags
+from tui.prompt.markup import CODES, THINK, split_tags
 from tui.prompt.reasoning import Channels
 from tui.prompt.vocab import Vocab
+from tui.text import overlap
 
 _TAG_CODES = {tag.encode(): code for tag, code in CODES.items()}
 _FIRST_SPARE_CODE = 0xDC00
@@ -28,19 +30,13 @@ class _Stops:
         if found:
             self.found, self._held = True, ""
             return text[: min(found)]
-        keep = max((_overlap(text, stop) for stop in self._stops), default=0)
+        keep = max((overlap(text, stop) for stop in self._stops), default=0)
         self._held = text[len(text) - keep :]
         return text[: len(text) - keep]
 
     def finish(self) -> str:
         held, self._held = self._held, ""
         return held
-
-
-def _overlap(text: str, stop: str) -> int:
-    """The length of the longest end of `text` that `stop` starts with."""
-    lengths = range(min(len(text), len(stop) - 1), 0, -1)
-    return next((length for length in lengths if text.endswith(stop[:length])), 0)
 
 
 class Detokenizer:
@@ -59,6 +55,9 @@ class Detokenizer:
         self._written_stops = _Stops(self._in_codes(stops))
         self._shown_stops = _Stops(stops)
         self._reasoned = prompt.reasoned
+        own = prompt.dialect.own[0]
+        knows_how = own is not THINK or OPEN in prompt.dialect.tokens
+        self._may_open = own if knows_how and not prompt.answering else None
         fresh = not prompt.continues
         self._opening = OPEN if fresh and prompt.inside else ""
         # SentencePiece writes a word's space before it, the first word's too. So does a transcript.
@@ -91,6 +90,10 @@ class Detokenizer:
     def notation(self) -> Notation:
         return self._channels.notation
 
+    @property
+    def reasoning(self) -> bool:
+        return self._channels.reasoning
+
     def push(self, token: int) -> str:
         self._reasoned += self._channels.reasoning
         piece = self._vocab.piece(token)
@@ -108,20 +111,43 @@ class Detokenizer:
         opening, self._opening = self._opening, ""
         return opening + self._shown_stops.push(text)
 
-    def closing_due(self, budget: int) -> list[int]:
-        """The tokens that close the reasoning, once it has had `budget` and they can come next."""
-        channels, vocab = self._channels, self._vocab
-        if not channels.reasoning or self._reasoned < budget:
-            return []
-        if channels.amid_markers or self._decoder.getstate()[0]:
-            return []
+    def _tokens(self, marker: str) -> list[int]:
+        vocab = self._vocab
         return [
             token
-            for piece in split_tags(channels.markup.closing)
+            for piece in split_tags(marker)
             for token in (
                 [vocab.specials[piece]] if piece in vocab.specials else vocab.encode(piece)
             )
         ]
+
+    def opening_with(self, token: int) -> list[int]:
+        """The tokens of the marker that a reply starts with, if this is the first of them."""
+        if (markup := self._may_open) is None:
+            return []
+        markers = map(self._tokens, (markup.opening, markup.direct))
+        return next((some for some in markers if markup.implied or some[:1] == [token]), [])
+
+    def closing_due(self, budget: int) -> list[int]:
+        """The tokens that close the reasoning, once it has had `budget` and they can come next."""
+        channels = self._channels
+        if not channels.reasoning or self._reasoned < budget:
+            return []
+        if channels.amid_markers or self._decoder.getstate()[0]:
+            return []
+        return self._tokens(channels.markup.closing)
+
+    def is_blank(self, token: int) -> bool:
+        piece = self._vocab.piece(token)
+        return bool(piece) and not piece.strip(b" \n")
+
+    def escapes_reasoning(self, token: int) -> bool:
+        """Whether it would end the turn, or both close the reasoning and start on the answer."""
+        if self._vocab.ends_turn(token):
+            return True
+        trial, piece = copy.copy(self._channels), self._vocab.piece(token)
+        shown = trial.push(self._codes.get(piece) or piece.decode(errors="replace"))
+        return not trial.reasoning and bool(shown.rpartition(CLOSE)[2].strip(" \n"))
 
     def finish(self) -> str:
         """What was held back. Half a character is dropped."""

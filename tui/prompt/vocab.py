@@ -4,6 +4,7 @@ from typing import Protocol
 
 
 class Vocab(Protocol):
+    size: int
     bos: int | None
     eos: int | None
     wants_bos: bool

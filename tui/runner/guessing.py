@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tui import files
 from tui.engine.calibration import Audition, audition, time_head
 from tui.engine.costs import Meter
+from tui.engine.drafters.forced import Forced
 from tui.engine.drafters.head import HeadDrafter
 from tui.engine.drafters.lookup import Lookup
 from tui.engine.drafters.model import ModelDrafter
@@ -29,6 +30,7 @@ class Guessing:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._lookup, self._recall, self._recycling = Lookup(), Recall(), Recycling()
+        self._forced = Forced()
         self._recalled: dict[str, list[int]] = {}
         self._drafters: dict[str, Drafter] = {}
         self._pair: tuple[Path, Audition] | None = None
@@ -43,6 +45,7 @@ class Guessing:
         planner.drafters = [self._lookup, self._recall, self._recycling] if looks_up else []
         if not speculate:
             return
+        planner.drafters = [self._forced, *planner.drafters]
         file = target.file(draft) if draft else target.file().with_suffix(".lookup.json")
         if self._pair is None or self._pair[0] != file:
             known = files.read_cache(file, Audition)

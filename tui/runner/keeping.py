@@ -35,5 +35,4 @@ def restore(target: Target, caches: ChatCaches, chat: str, prompt: Sequence[int]
     decoder.forget()
     if caches.load(chat, record, lambda path: native.load_cache(path, len(record.tokens))):
         points = [(at, native.from_bytes(state)) for at, state in record.checkpoints]
-        decoder.cache.adopt(record.tokens, points)
-        decoder.rounded_from = record.rounded_from
+        decoder.adopt(record.tokens, points, record.rounded_from)

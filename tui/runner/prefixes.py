@@ -52,8 +52,7 @@ class Prefixes:
         if best:
             decoder.forget()
             if target.native.set_cache_data(best.data, len(best.tokens)):
-                decoder.cache.adopt(best.tokens, list(best.checkpoints))
-                decoder.rounded_from = best.rounded_from
+                decoder.adopt(best.tokens, best.checkpoints, best.rounded_from)
 
     def _keep(self, target: Target) -> None:
         decoder, native, is_chat = target.decoder, target.native, self.holds_chat

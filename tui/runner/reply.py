@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from tui import text
+from tui.engine.constraint import Constraint
 from tui.engine.events import Reading, Round
 from tui.errors import DeckError
 from tui.prompt.builder import Prompt
@@ -62,15 +63,19 @@ def write_reply(
     cancel: CancelToken,
 ) -> Reply:
     sampling = seeded(settings).sampling
-    template = target.prompts(settings.prompt.template).template
-    sampling = replace(sampling, stop=sampling.stop + template.stops)
+    constraint = None
+    if sampling.json_schema:
+        constraint = Constraint(target.matchers.matcher(sampling.json_schema, prompt.answered))
+    else:  # under a schema, these could only cut a string short
+        stops = target.prompts(settings.prompt.template).template.stops
+        sampling = replace(sampling, stop=sampling.stop + stops)
     pieces: list[str] = []
     tokens: list[int] = []
     stats = Stats()
     with cancel.interrupting(target.native.interrupt):
         budget = settings.prompt.reasoning_budget
         for event in target.decoder.generate(
-            prompt, sampling, sampling.seed, cancel.is_cancelled, budget
+            prompt, sampling, sampling.seed, cancel.is_cancelled, budget, constraint
         ):
             if isinstance(event, Round):
                 pieces += (token.text for token in event.tokens)

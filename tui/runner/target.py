@@ -1,6 +1,7 @@
 """A loaded target with everything that belongs to it: prompts, decoder and measurements."""
 
 import contextlib
+import functools
 import hashlib
 import platform
 from collections.abc import Callable, Iterable
@@ -26,6 +27,7 @@ from tui.settings import MAX_WIDTH, Speculation
 
 if TYPE_CHECKING:
     from tui.native.model import NativeModel
+    from tui.prompt.schema import Matchers
 
 _MAX_TEMPLATE_BYTES = 1 << 20
 _QUICK_PROBE_SECONDS = 1.0
@@ -166,6 +168,12 @@ class Target:
             template = ChatTemplate(source, self.native.vocab, self._sandbox)
             self._prompts = override, PromptBuilder(self.native.vocab, template, self.native.n_ctx)
         return self._prompts[1]
+
+    @functools.cached_property
+    def matchers(self) -> "Matchers":
+        from tui.prompt.schema import Matchers
+
+        return Matchers(self.native.vocab)
 
     def why_plain(self, speculation: Speculation) -> str | None:
         """Why there can be no guessing, if that is so."""

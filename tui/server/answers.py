@@ -6,13 +6,9 @@ import uuid
 from tui import parts
 from tui.engine.events import Round
 from tui.stats import Stats
+from tui.text import overlap
 
 Json = dict[str, object]
-
-
-def _unfinished(text: str, marker: str) -> int:
-    """How much of the text's end may be the start of the marker."""
-    return next((n for n in range(len(marker) - 1, 0, -1) if text.endswith(marker[:n])), 0)
 
 
 class Answer:
@@ -52,7 +48,7 @@ class Answer:
         thought = parts.reasoning(message)
         reasoning = thought.text if thought else ""
         if thought and goes_on and not thought.closed:
-            reasoning = reasoning[: len(reasoning) - _unfinished(reasoning, parts.CLOSE)]
+            reasoning = reasoning[: len(reasoning) - overlap(reasoning, parts.CLOSE)]
         return {"reasoning_content": reasoning, "content": parts.answer(message)}
 
     def _chunk(self, choice: Json, finish_reason: str | None = None) -> Json:

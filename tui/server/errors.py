@@ -4,7 +4,7 @@ import logging
 
 from starlette.responses import JSONResponse
 
-from tui.errors import Cancelled, DeckError, explain
+from tui.errors import BadSchema, Cancelled, DeckError, explain
 from tui.prompt.builder import TooLong
 from tui.runner.engine import NoModel
 from tui.session.requests import Overloaded
@@ -26,6 +26,8 @@ def as_refusal(error: Exception) -> Refusal:
             return error
         case TooLong():
             return Refusal(str(error), code="context_length_exceeded")
+        case BadSchema():
+            return Refusal(str(error), param="response_format")
         case Overloaded():
             return Refusal(str(error), 429)
         case NoModel():

@@ -1,13 +1,14 @@
 """From a request's JSON to what the session is asked. Nothing is left out without a word."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from tui import layers
 from tui.errors import DeckError
 from tui.layers import Layer
+from tui.prompt import schema
 from tui.prompt.template import Turn
 from tui.server.errors import Refusal
 
@@ -31,7 +32,6 @@ _USUAL: dict[str, tuple[object, ...]] = {
     "n": (1,),
     "best_of": (1,),
     "tool_choice": ("none", "auto"),
-    "response_format": ({"type": "text"},),
     "modalities": (["text"],),
 }
 
@@ -49,6 +49,16 @@ class _Message(msgspec.Struct):
 
 class _StreamOptions(msgspec.Struct):
     include_usage: bool | None = False
+
+
+class _Schema(msgspec.Struct):
+    schema: dict[str, Any] = {}
+
+
+class _Format(msgspec.Struct):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: _Schema | None = None
+    schema: dict[str, Any] | None = None  # where llama.cpp's clients put it
 
 
 @dataclass(frozen=True)
@@ -76,7 +86,9 @@ def read(data: bytes, chat: bool) -> Question:
         _take(body, "stream", bool | None),
         _take(body, "stream_options", _StreamOptions | None),
     )
-    settings = layers.nest({"system": system, **_settings(body)})
+    settings = layers.nest(
+        {"system": system, "sampling.json_schema": _schema(body), **_settings(body)}
+    )
     for name, value in body.items():
         if value and name not in _IGNORED and value not in _USUAL.get(name, ()):
             asked = "n above 1" if name == "n" else name[:80]
@@ -96,6 +108,19 @@ def _settings(body: dict[str, Any]) -> dict[str, object]:
             except DeckError as error:
                 raise Refusal(str(error), param=name) from None
     return found
+
+
+def _schema(body: dict[str, Any]) -> str | None:
+    """It is passed on as JSON text, which is never taken for a path. Empty text is no schema."""
+    wanted = _take(body, "response_format", _Format | None)
+    if wanted is None or wanted.type == "text":
+        return None if wanted is None else ""
+    given = wanted.json_schema.schema if wanted.json_schema else wanted.schema
+    if given is None and wanted.type == "json_schema":
+        raise Refusal("response_format has no json_schema.", param="response_format")
+    source = msgspec.json.encode(given or {"type": "object"}).decode()
+    schema.grammar(source)  # refused before it waits its turn
+    return source
 
 
 def _text(body: dict[str, Any]) -> str:

@@ -109,7 +109,8 @@ def application(session: Session) -> Starlette:
 
     async def complete(request: Request) -> Response:
         chat = "/chat/" in request.url.path
-        question = questions.read(await _body(request), chat)
+        body = await _body(request)
+        question = await asyncio.to_thread(questions.read, body, chat)  # a schema may take long
         rounds = session.requests.answer(question.prompt, question.settings)
         return _Replying(question, Answer(session.target().name, chat), rounds)
 

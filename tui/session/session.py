@@ -31,6 +31,7 @@ from tui.session.preferences import Preferences
 from tui.session.racing import Racing
 from tui.session.requests import Requests
 from tui.session.snapshot import Snapshot
+from tui.session.typed import settled
 from tui.session.watching import Watching
 from tui.session.work import Work, background
 from tui.stats import Stats
@@ -215,6 +216,7 @@ class Session:
         """Change a setting; None unsets it. A load setting takes effect at `loading.apply`."""
         if value is not None:
             layers.check_value(key, value, key)
+            value = settled(key, value)
         self.preferences.change({key: value})
         if key.startswith("speculation."):
             self.drafting.apply()

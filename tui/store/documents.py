@@ -74,7 +74,7 @@ def anchored(layer: Layer, folder: Path) -> Layer:
         return os.path.normpath(path) if is_path and not named else value
 
     flat = layers.flatten(layer)
-    for key in ("target", "draft", "prompt.template"):
+    for key in ("target", "draft", *settings.TEXT_OR_PATH):
         if key in flat and "{" not in flat[key] and "\0" not in flat[key]:
             flat[key] = anchor(flat[key])
     if "model_dirs" in flat:

@@ -8,7 +8,7 @@ from tui.engine.hidden import HiddenStates
 from tui.engine.model import Logits
 from tui.engine.sampling import Sampler
 
-TARGET, DRAFT, LOOKUP = "target", "draft", "lookup"
+TARGET, DRAFT, LOOKUP, SCHEMA = "target", "draft", "lookup", "schema"
 SMALLEST_WINDOW = 16  # tokens that a neural drafter reads at the least, however short of time
 NEAR = 8  # this many unread tokens ride along with its guess, and are no backlog
 

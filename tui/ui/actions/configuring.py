@@ -6,7 +6,7 @@ import re
 from tui import files, layers, text
 from tui.errors import DeckError
 from tui.session.work import background
-from tui.settings import PROFILE_FIELDS, Field
+from tui.settings import PROFILE_FIELDS, TEXT_OR_PATH, Field
 from tui.ui.actions.base import Actions
 from tui.ui.screens.dialog import Prompt, Question
 from tui.ui.screens.picker import Choice, Picker
@@ -112,7 +112,7 @@ class Configuring(Actions):
             return
         words = f"{_help(field)} Leave it empty for the default."
         lines, typed, problem = (
-            field.key in ("system", "prompt.template"),
+            field.key in ("system", *TEXT_OR_PATH),
             self._value(field.key),
             "",
         )

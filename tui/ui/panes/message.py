@@ -12,7 +12,7 @@ from rich.text import Text
 from textual.strip import Strip
 
 from tui import parts
-from tui.engine.drafters.protocol import DRAFT, LOOKUP
+from tui.engine.drafters.protocol import DRAFT, LOOKUP, SCHEMA
 from tui.parts import Attachment, Part, Paste
 from tui.store.message import Message
 from tui.text import counted, one_line, printable
@@ -66,6 +66,7 @@ class _Section(NamedTuple):
 
 def source_style(source: str, palette: Palette) -> Style:
     """Each source has a weight as well as a colour, so that the view reads without colour."""
+    source = LOOKUP if source == SCHEMA else source  # both are free, and neither is a model
     marks = {DRAFT: Style(underline=True), LOOKUP: Style(bold=True)}
     return palette[source] + marks[source] if source in marks else Style()
 
