@@ -87,5 +87,5 @@ def _grown(kind: str, size: int, stopping: Any) -> Iterator[Round]:
 if __name__ == "__main__":
     kind, _, number = sys.argv.pop(1).rpartition(":")
     play = functools.partial(_grown, kind) if kind else _played
-    Decoder.generate = lambda self, prompt, sampling, seed, stop, _: play(int(number), stop)
+    Decoder.generate = lambda self, prompt, sampling, seed, stop, *_: play(int(number), stop)
     cli.main()

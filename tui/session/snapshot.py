@@ -148,6 +148,11 @@ class Snapshot:
         return bool(self.writing or self.tasks or self.preparing or self.switching)
 
     @property
+    def context_used(self) -> int:
+        stats = self.last_stats
+        return stats.prompt_tokens + stats.tokens if stats else 0
+
+    @property
     def last_stats(self) -> Stats | None:
         """Those of the branch's last reply, if no more than a question has followed it."""
         stats = (message.details.stats for message in reversed(self.chat.messages[-2:]))

@@ -74,12 +74,12 @@ class ChatPane(Pane):
 
     def _box_size(self) -> Text:
         """The message's tokens, and what the context will hold with them."""
-        size, loaded, stats = self.now.box_size, self.now.pairing.target, self.now.last_stats
+        size, loaded = self.now.box_size, self.now.pairing.target
         if not (size and loaded):
             return Text()
         if size.unmatched and not self.composer.suggestions.items:
             return Text(f"no file @{one_line(size.unmatched[0])[-30:]}", self.palette["warning"])
-        held = stats.prompt_tokens + stats.tokens if stats and not self.now.box.edits else 0
+        held = 0 if self.now.box.edits else self.now.context_used
         files = f"{counted(size.files, 'file')} · " if size.files else ""
         if size.tokens >= loaded.n_ctx:
             words, role = f"too long: {size.tokens:,} tokens of {loaded.n_ctx:,}", "error"

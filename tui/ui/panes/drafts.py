@@ -34,12 +34,19 @@ class _Entry:
     compatible: bool = True
 
 
-_AROUND_A_ROW, _AROUND_THE_ROWS = 20, 8  # the frame, marks and a gain; the frame and the reason
+_AROUND_A_NAME = 9  # the frame, a digit and a mark
+_AROUND_THE_ROWS = 8  # the frame and the reason
 _UNUSABLE_SHOWN = 2
 _BUILT_IN = (
     _Entry(OFF, "Plain decoding, one token a pass."),
     _Entry(LOOKUP, "Guesses that earlier text repeats. It needs no second model."),
 )
+
+
+def _width(entry: _Entry) -> int:
+    draft = entry.draft
+    name = f"{draft.label} {draft.model.quantization}" if draft.model else draft.label
+    return _AROUND_A_NAME + len(name) + max(len(entry.brief), len("loading"))
 
 
 class DraftsPane(Pane):
@@ -84,9 +91,9 @@ class DraftsPane(Pane):
             cursor = next((i for i, e in enumerate(entries) if e.draft.key == followed[1]), 0)
         self.rows.show(entries, cursor, "Choose a model first.")
         usable = [entry for entry in entries if entry.compatible]
-        widest = max((len(entry.draft.label) for entry in usable), default=0)
+        widest = max(map(_width, usable), default=0)
         rows = min(len(entries), len(usable) + _UNUSABLE_SHOWN)
-        self.wanted = Size(widest + _AROUND_A_ROW, max(rows, 2) + _AROUND_THE_ROWS)
+        self.wanted = Size(widest, max(rows, 2) + _AROUND_THE_ROWS)
         self.set_titles(f"Drafts for {now.target.label}" if now.target else "Drafts")
 
     def preview(self, model: ModelInfo | None) -> None:

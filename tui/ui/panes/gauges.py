@@ -149,10 +149,9 @@ class Gauges(View):
         return self._line(name, _fill(gpu.used, gpu.total, self.palette))
 
     def _context_fill(self) -> list[Text]:
-        loaded, stats = self.now.pairing.target, self.now.last_stats
+        loaded, used = self.now.pairing.target, self.now.context_used
         if loaded is None:
             return self._meter("Context", None, "no model")
-        used = stats.prompt_tokens + stats.tokens if stats else 0
         share = used / loaded.n_ctx
         return self._meter("Context", share, f"{used:,}/{loaded.n_ctx:,}", _role(share, "accent"))
 

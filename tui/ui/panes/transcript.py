@@ -24,7 +24,7 @@ from tui.ui.panes.scroll import Place, Scroll
 from tui.ui.panes.welcome import welcome
 from tui.ui.themes import Palette
 from tui.ui.widgets.editor import in_brief
-from tui.ui.widgets.lines import BLANK, strip
+from tui.ui.widgets.lines import strip
 
 _GUTTERS = 4  # for the selection on the left, and the scroll position on the right
 _WIDEST = 120  # longer lines are hard to read
@@ -44,8 +44,8 @@ class Selected(NamedTuple):
 def _frame(row: Strip, selected: bool, thumb: bool, width: int, palette: Palette) -> Strip:
     """The scroll bar has no track, which would cost a colour on every row that is sent."""
     left = strip(Text("┃ ", palette["warning"]) if selected else Text("  "))
-    right = strip(Text("┃", palette["muted"])) if thumb else BLANK
-    return Strip.join([left, row, Strip.blank(max(width - 3 - row.cell_length, 0)), right])
+    gap = Strip.blank(max(width - 3 - row.cell_length, 0))
+    return Strip.join([left, row, *((gap, strip(Text("┃", palette["muted"]))) if thumb else ())])
 
 
 class Transcript(View, can_focus=True):

@@ -1,5 +1,6 @@
 """A widget made of lines, which sends the terminal only the ones that changed."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import cast
 
@@ -7,6 +8,7 @@ from rich.console import Console
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
+from textual.color import Color
 from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
@@ -63,6 +65,9 @@ class Lines(Widget):
         self._measured: Size | None = None
         self._shown: list[Strip] = []
         self._drawn: Sequence[Text | Strip] = ()
+        self._background = Color(0, 0, 0)
+        self._finished: dict[int, Strip] = {}  # by the id of a line that is shown
+        self.auto_links = False
 
     @property
     def palette(self) -> Palette:
@@ -81,16 +86,26 @@ class Lines(Widget):
         before, drawn = self._shown, self._drawn
         self._drawn, self._shown = lines, []
         for y, line in enumerate(lines):
-            if y < len(drawn) and _same(line, drawn[y]):
-                self._shown.append(before[y])
-                continue
-            self._shown.append(line if isinstance(line, Strip) else strip(line))
-            self.refresh(Region(0, y, width, 1))
-        if len(lines) < len(before):
-            self.refresh(Region(0, len(lines), width, len(before) - len(lines)))
+            kept = y < len(drawn) and _same(line, drawn[y])
+            self._shown.append(
+                before[y] if kept else line if isinstance(line, Strip) else strip(line)
+            )
+        # A line that has only scrolled keeps what Textual has worked out for it.
+        stay = set(map(id, before)).intersection(map(id, self._shown))
+        self._finished = {key: line for key, line in self._finished.items() if key in stay}
+        changed = [
+            Region(0, y, min(max(old.cell_length, new.cell_length, 1), width), 1)
+            for y, (old, new) in enumerate(
+                itertools.zip_longest(before, self._shown, fillvalue=BLANK)
+            )
+            if old is not new
+        ]
+        if changed:
+            self.refresh(*changed)
 
     def on_resize(self) -> None:
         self._measured, (self._columns, self._rows) = self.outer_size, self.size
+        self._finished = {}
         self.redraw()
 
     def on_show(self) -> None:
@@ -102,15 +117,47 @@ class Lines(Widget):
 
     def notify_style_update(self) -> None:
         super().notify_style_update()
-        self._base = None
+        self._base, self._finished = None, {}
 
     def render_line(self, y: int) -> Strip:
         # Textual sends no Show or Resize if anyone has asked for a size before its layout ran.
         if self._measured != self.outer_size:
             self.on_resize()
-        base = self._base = self._base or self.rich_style
-        line = self._shown[y] if y < len(self._shown) else Strip([])
-        return line.apply_style(base).adjust_cell_length(self._columns, base).simplify()
+        if self._base is None:
+            self._base, self._background = self.rich_style, self.background_colors[1]
+        line = self._shown[y] if y < len(self._shown) else BLANK
+        if id(line) not in self._finished:
+            filled = line.apply_style(self._base).adjust_cell_length(self._columns, self._base)
+            self._finished[id(line)] = Strip(_compact(filled), self._columns)
+        return self._finished[id(line)]
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """With no border or padding to add, Textual needn't make every line anew."""
+        if any(self.styles.gutter):
+            return super().render_lines(crop)
+        lines = [self.render_line(y) for y in crop.line_range]
+        for line_filter in self.get_line_filters():
+            lines = [line.apply_filter(line_filter, self._background) for line in lines]
+        return [line.crop(*crop.column_span) for line in lines]
+
+
+def _ground(style: Style | None) -> object:
+    """All that shows of a style on a space."""
+    return style if not style or style.underline or style.strike or style.reverse else style.bgcolor
+
+
+def _compact(line: Strip) -> list[Segment]:
+    """Spaces join their neighbours, since each change of style costs the terminal 25 bytes."""
+    merged: list[Segment] = []
+    for text, style, _ in line:
+        if merged:
+            last, last_style, _ = merged[-1]
+            alike = _ground(style) == _ground(last_style)
+            if style == last_style or (alike and not (text.strip(" ") and last.strip(" "))):
+                merged[-1] = Segment(last + text, last_style if last.strip(" ") else style)
+                continue
+        merged.append(Segment(text, style))
+    return merged
 
 
 def _same(new: Text | Strip, old: Text | Strip) -> bool:
