@@ -15,7 +15,8 @@ _TABLES = {
     **dict.fromkeys(("greedy", "unaided", "sampled", "f16", "q4", "prompts", "worst"), "speed"),
     **dict.fromkeys(("server", "tuned", "long", "plain", "reading"), "peers"),
     **dict.fromkeys(("blocks", "reopening", "searching"), "chat"),
-    **{name: name for name in ("costs", "quality", "startup", "workers", "heads")},
+    **{name: name for name in ("costs", "quality", "startup", "workers", "heads", "schema")},
+    "requests": "serving",
     **{name: name for name in ("overhead", "memory", "scan", "screen", "app", "races")},
 }
 _LONG_RUNS = {"soak": "soak", "fuzz": "fuzz"}

@@ -116,8 +116,8 @@ class Sampling(Struct, frozen=True, kw_only=True):
     json_schema: Annotated[
         str | None,
         _doc(
-            "a JSON schema or a file's path",
-            "a JSON schema that the reply must fit",
+            "JSON text or a file's path",
+            "the JSON schema that replies must fit",
             Flag("--json-schema -j -jf --json-schema-file", "FILE"),
         ),
     ] = None
@@ -355,5 +355,12 @@ def _fields(shape: type[Struct], prefix: str = "") -> Iterator[Field]:
 
 
 PROFILE_FIELDS = {field.key: field for field in _fields(Settings)}
-TEXT_OR_PATH = ("prompt.template", "sampling.json_schema")  # with a brace, it is the text
+TEXT_OR_PATH = ("prompt.template", "sampling.json_schema")
 CONFIG_FIELDS = {field.key: field for field in _fields(Config)}
+
+
+def names_a_file(key: str, value: str) -> bool:
+    """Of a setting that takes a text or a path."""
+    if key == "sampling.json_schema":
+        return not value.lstrip().startswith(("{", "["))
+    return "{" not in value

@@ -20,7 +20,11 @@ def piped(script, *arguments):
 
 @pytest.mark.parametrize(
     ("words", "prompt"),
-    [((), r"user\nx = 1<"), (("Explain", "this", "-"), r"user\nExplain this\n\nx = 1<")],
+    [
+        ((), r"user\nx = 1<"),
+        (("Explain", "this", "-"), r"user\nExplain this\n\nx = 1<"),
+        (("-", "Is", "x", "-", "1", "zero?"), r"user\nx = 1\n\nIs x - 1 zero?<"),
+    ],
 )
 def test_piped_input(words, prompt):
     done = piped('echo "x = 1" | "$@"', "--json", *words)
@@ -31,6 +35,13 @@ def test_input_that_is_not_asked_for_is_left_for_the_script_with_a_warning():
     done = piped('printf "a\\nb\\n" | while read line; do "$@" "$line"; echo "did $line"; done')
     assert "did a" in done.stdout and "did b" in done.stdout
     assert done.stderr.count("end with a dash") == 1
+
+
+def test_input_that_is_empty_or_late_gets_a_warning(cli, monkeypatch):
+    assert "The input is empty" in piped('true | "$@"', "Explain", "-").stderr
+    monkeypatch.setattr("tui.cli.streams.input_is_waiting", iter([False, True]).__next__)
+    assert "end with a dash" in cli(*ASK, "Explain").err
+    assert "pipe it in" in cli(*ASK, "-f", "-", "Explain").err
 
 
 def test_files_are_attached_under_their_paths(cli, tmp_path, monkeypatch):

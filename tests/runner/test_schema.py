@@ -13,12 +13,15 @@ from tui.runner.draft import LOOKUP, OFF
 from tui.settings import Speculation
 
 SHORT = {"type": "string", "maxLength": 6}
+INT64 = {"type": "integer", "minimum": -(2**63), "maximum": 2**63 - 1}
 PERSON = {
     "type": "object",
     "properties": {"first_name": SHORT, "age": {"type": "integer", "minimum": 3, "maximum": 90}},
     "required": ["first_name", "age"],
     "additionalProperties": False,
 }
+LINKS = {str(n): {"properties": {"a": {"$ref": f"#/$defs/{n + 1}"}}} for n in range(3000)}
+CHAIN = {"$defs": LINKS | {"3000": SHORT}, "$ref": "#/$defs/0"}
 SCHEMAS = [
     PERSON,
     {"$defs": {"p": PERSON}, "type": "array", "items": {"$ref": "#/$defs/p"}, "maxItems": 3},
@@ -27,6 +30,13 @@ SCHEMAS = [
     {"type": "string", "pattern": "^[A-Z]{2}-[0-9]{3}$"},
     {"type": "string", "format": "date"},
     {"type": "integer", "minimum": -5, "maximum": 500, "multipleOf": 7},
+    {"type": "array", "items": INT64, "maxItems": 2, "uniqueItems": False},
+    {
+        "properties": {"default": SHORT},
+        "required": ["default"],
+        "maxProperties": 1,
+        "type": "object",
+    },
     PERSON | {"x-guidance": {"key_separator": "="}},
 ]
 
@@ -82,7 +92,10 @@ def test_a_reply_that_was_cut_short_goes_on_within_the_schema(home, models):
         ('{"not": {"type": "string"}, "x-guidance": {"lenient": true}}', "not"),
         ('{"type": "string", "format": "colour"}', "colour"),
         ('{"type": "string", "pattern": "(?=a)b"}', "look-around"),
-        ('{"oneOf": [{"type": "integer"}, {"type": "number"}]}', "oneOf"),
+        ('{"oneOf": [{"type": "integer"}, {"type": "number"}]}', "Use anyOf"),
+        ('{"enum": [{"id": 1234567890123456789}]}', "would be rounded"),
+        ('{"minimum": 1234567890123456789}', "would be rounded"),
+        pytest.param(json.dumps(CHAIN), "too deep", id="chain"),
         ('{"type": "integer", "minimum": 2, "maximum": 1}', "nsatisfiable"),
         ('{"type": "object", "minProperties": 2}', "minProperties"),
         ('{"$ref": "file:///other.json"}', "other.json"),
@@ -100,13 +113,14 @@ def test_what_cannot_be_enforced_is_refused_with_the_reason(source, reason):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_ask_and_profiles_take_a_file(models, cli, tmp_path, encoding):
-    path = tmp_path / "person.json"
+    path = tmp_path / "person{1}.json"
     path.write_text(json.dumps(PERSON, indent=2), encoding, newline="\r\n")
     flags = ("-m", "big", "-t", "1", "-s", "1", "--json-schema", str(path))
     reply = cli("ask", *flags, "hello").out
     jsonschema.validate(json.loads(reply), PERSON)
     cli("profiles", "save", "people", *flags)
     assert cli("ask", "--profile", "people", "hello").out == reply
+    assert "cut short" in cli("ask", *flags, "-q", "-n", 3, "hello").err
     path.write_text('{"if": {"type": "string"}, "then": false}')
     refused = cli("ask", *flags, "hello")
     assert (refused.status, refused.out) == (1, "") and "can't be enforced" in refused.err

@@ -102,6 +102,19 @@ async def test_a_response_format_is_enforced(served):
     assert own == "7" and some_object[0] == "{" and len(text) >= 60
 
 
+async def test_neutral_values_and_half_an_emoji_are_taken(served):
+    neutral = {"top_k": -1, "stop": "", "typical_p": 1, "tools": [], "logprobs": False, "n": None}
+    half = "\ud83d"
+    async with served() as user:
+        url, messages = f"{user.url}/chat/completions", [{"role": "user", "content": half}]
+        bodies = [neutral, {half: half}, {"logprobs": 0}, {"messages": [{"role": half}]}]
+        answers = [
+            await user.http.post(url, content=json.dumps({"messages": messages} | body))
+            for body in bodies
+        ]
+    assert [answer.status_code for answer in answers] == [200, 400, 400, 400]
+
+
 async def test_reasoning_comes_apart_from_the_answer(served, monkeypatch):
     rounds = [
         Round((Token(0, letter, "target"),), Stats(1)) for letter in "<think>a<b</think>\nYes"
@@ -130,6 +143,12 @@ async def test_what_is_wrong_or_unsupported_is_refused_by_name(served):
         ({"response_format": {"type": "json_schema"}}, "no json_schema"),
         ({"response_format": {"type": "json_object", "schema": "/etc/hosts"}}, "response_format"),
         ({"response_format": {"type": "json_object", "schema": {"not": {}}}}, "be enforced"),
+        ({"response_format": {"type": "json_schema", "json_schema": {"type": "array"}}}, "schema"),
+        ({"messages": [HELLO[0] | {"images": ["x"]}]}, "images in a message"),
+        ({"messages": [{"role": "user"}]}, "no content"),
+        ({"messages": [{"role": "user", "content": [{"type": "text"}]}]}, "no text"),
+        ({"messages": turns[:2] * 5000}, "takes about"),
+        ({"add_generation_prompt": False}, "add_generation_prompt"),
         ({"chat_template": "/etc/passwd"}, "chat_template"),
         ({"messages": image}, "image_url"),
         ({"messages": []}, "no message"),

@@ -1,6 +1,5 @@
 """draftdeck ask"""
 
-import itertools
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +19,8 @@ if TYPE_CHECKING:
     from tui.runner.reply import Reply
 
 _LONG_PROMPT = 256
-_UNREAD = 'Input is waiting, and is not read. To add it, end with a dash: ask "PROMPT" -'
+_WITH_A_DASH = 'ask "PROMPT" -'
+_UNREAD = f"Input is waiting, and is not read. To add it, end with a dash: {_WITH_A_DASH}"
 
 
 @dataclass(frozen=True)
@@ -39,17 +39,30 @@ def _read_input() -> str:
     return text.decode(data).rstrip("\n")
 
 
-def _message(words: tuple[str, ...], paths: tuple[Path, ...]) -> "Parts":
-    """The files, and then the words, with the input where a dash stands among them."""
+def _dash(words: tuple[str, ...]) -> int | None:
+    """Where the input goes. Between two words, a dash is a dash."""
+    return next((at for at in (len(words) - 1, 0) if words and words[at] == "-"), None)
+
+
+def _message(words: tuple[str, ...], paths: tuple[Path, ...], warnings: list[str]) -> "Parts":
+    """The files, and then the words, with the input where a dash stands before or after them."""
     from tui import parts
     from tui.session import attachments
 
+    if any(str(path) == "-" or str(path).startswith(("/dev/fd/", "/proc/self/")) for path in paths):
+        raise UsageError(f"-f takes files. To add a program's output, pipe it in: {_WITH_A_DASH}")
     message: list[parts.Part] = [attachments.read(path) for path in paths]
-    for is_input, run in itertools.groupby(words, lambda word: word == "-"):
-        content = _read_input() if is_input else text.wellformed(" ".join(run))
-        if content.strip():
-            kind = parts.Paste if is_input and len(words) > 1 else parts.Text
-            message += (parts.Text("\n\n"), kind(content)) if message else (kind(content),)
+    dash = _dash(words)
+    typed = parts.Text(text.wellformed(" ".join(w for at, w in enumerate(words) if at != dash)))
+    added: list[parts.Part] = [typed]
+    if dash is not None:
+        piped = (parts.Paste if len(words) > 1 else parts.Text)(_read_input())
+        added.insert(min(dash, 1), piped)
+        if len(words) > 1 and not piped.text.strip():
+            warnings.append("The input is empty.")
+    for part in added:
+        if part.text.strip():
+            message += (parts.Text("\n\n"), part) if message else (part,)
     if not message:
         raise UsageError("The prompt is empty.")
     return tuple(message)
@@ -57,7 +70,14 @@ def _message(words: tuple[str, ...], paths: tuple[Path, ...]) -> "Parts":
 
 @click.command("ask")
 @click.argument("words", metavar="[PROMPT]... [-]", nargs=-1)
-@click.option("-p", "--prompt", metavar="TEXT", help="The prompt, as llama.cpp takes it.")
+@click.option(
+    "-p",
+    "--prompt",
+    "prompts",
+    metavar="TEXT",
+    multiple=True,
+    help="The prompt, as llama.cpp takes it.",
+)
 @click.option(
     *("-f", "--file", "paths"),
     type=click.Path(path_type=Path, readable=False),
@@ -74,7 +94,7 @@ def _message(words: tuple[str, ...], paths: tuple[Path, ...]) -> "Parts":
 @options.json_option
 def command(
     words: tuple[str, ...],
-    prompt: str | None,
+    prompts: tuple[str, ...],
     paths: tuple[Path, ...],
     quiet: bool,
     code: bool,
@@ -88,18 +108,21 @@ def command(
     carry_on = values["resume"] or click.get_current_context().find_root().params["resume"]
     values = options.given(values)
     options.require_one_draft(values)
-    words = words if prompt is None else (prompt, *words)
+    words = (*prompts, *words)
     if not words and not sys.stdin.isatty():
         words = ("-",)
-    message = _message(words, paths)
+    warnings: list[str] = []
+    message = _message(words, paths, warnings)
     streams.require_stdout()
 
     from tui.cli.headless import Headless
 
     headless = Headless(values, quiet)
     if any("\ufffd" in part.text for part in message):
-        headless.warn("The prompt is not all valid text. Bad bytes were replaced.")
-    manner = _Manner(carry_on, quiet, code, as_json, leaves_input="-" not in words)
+        warnings.append("The prompt is not all valid text. Bad bytes were replaced.")
+    for warning in warnings:
+        headless.warn(warning)
+    manner = _Manner(carry_on, quiet, code, as_json, leaves_input=_dash(words) is None)
     headless.run(lambda: _answer(headless, message, manner))
 
 
@@ -122,16 +145,22 @@ async def _answer(headless: "Headless", message: "Parts", manner: _Manner) -> No
             status.clear()
             print(output.for_stdout("".join(t.text for t in event.tokens)), end="", flush=True)
 
+    def mind_the_input() -> None:
+        if manner.leaves_input and _UNREAD not in headless.warnings and streams.input_is_waiting():
+            headless.warn(_UNREAD)
+
     target = await headless.find_target()
     await headless.load(target, await headless.find_draft(target, headless.settings.draft))
-    if manner.leaves_input and streams.input_is_waiting():  # by now, a slow program has written
-        headless.warn(_UNREAD)
+    mind_the_input()
     if manner.carry_on:
         reply = await headless.carry_on(message, listen)
     else:
         reply = await headless.complete([Turn("user", parts.content(message))], listen)
+    mind_the_input()  # a slow program may have written only now
     if reply.stats.stop_reason == "context_full":
         headless.warn("The reply reached the end of the context. Raise it with -c.")
+    if headless.settings.sampling.json_schema and reply.stats.stop_reason != "end":
+        headless.warn("The reply was cut short, so it may not fit the schema.")
     code = (
         _code(parts.answer(parts.of_reply(reply.text, notation)), headless) if manner.code else ""
     )

@@ -52,6 +52,7 @@ def _options(field: Field, flag: Flag) -> Iterator[Callable[[Any], Any]]:
     yield click.option(
         *flag.names.split(),
         _variable(field),
+        type=click.Path(readable=False) if flag.metavar == "FILE" else None,  # for completion
         metavar=flag.metavar,
         multiple=flag.repeats,
         default=None,

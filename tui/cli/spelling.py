@@ -32,5 +32,6 @@ def checked(command: click.Command, arguments: list[str]) -> Iterator[str]:
         elif option is None and _LIKE_A_FLAG.fullmatch(argument):
             attached = argument[1] in "mo" and argument not in _NOT_MODELS
             if not (attached and any(argument[:2] in param.opts for param in command.params)):
-                raise UsageError(f"No such option: {argument}. See --help.")
+                hint = ", or put the prompt in quotes" if command.name == "ask" else ""
+                raise UsageError(f"No such option: {argument}. See --help{hint}.")
     yield from rest

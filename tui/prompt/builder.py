@@ -20,7 +20,7 @@ _REPLY_ROOM = 1024
 # After dropping turns, this much of the room is used, so that the next turns reuse the cache.
 _REFILL = 0.6
 _MOST_CHARACTERS_A_TOKEN = 64
-_SAMPLE = 200_000
+_SAMPLE, _MOST_TURNS_COUNTED = 200_000, 500
 _AS_IT_COMES = Prompting()
 _NO_SWITCH = "The chat template can't turn reasoning off. A reasoning budget of 0 cuts it out."
 
@@ -103,7 +103,8 @@ class PromptBuilder:
         room = self._n_ctx - min(_REPLY_ROOM, self._n_ctx // 4)
 
         def attempt(start: int, limit: float) -> Prompt | None:
-            if sum(len(turn.content) for turn in turns[start:]) > limit * _MOST_CHARACTERS_A_TOKEN:
+            size = sum(len(turn.content) for turn in turns[start:])
+            if size > limit * _MOST_CHARACTERS_A_TOKEN or len(turns) - start > limit:
                 return None
             prompt = self._build(system, turns[start:], wanted, start)
             return prompt if len(prompt.tokens) <= limit else None
@@ -136,9 +137,9 @@ class PromptBuilder:
 
     def _count(self, system: str | None, turns: Sequence[Turn]) -> str:
         whole = "".join(turn.content for turn in turns)
-        if len(whole) <= _SAMPLE:
+        if len(whole) <= _SAMPLE and len(turns) <= _MOST_TURNS_COUNTED:
             return str(len(self._build(system, turns, _AS_IT_COMES, 0).tokens))
-        return f"about {count_tokens(self._vocab, whole)}"
+        return f"about {count_tokens(self._vocab, whole) + len(turns)}"
 
     def _build(
         self, system: str | None, turns: Sequence[Turn], wanted: Prompting, dropped: int

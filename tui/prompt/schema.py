@@ -1,31 +1,47 @@
 """From a JSON schema to llguidance's grammar, and to a matcher over a model's tokens."""
 
+import atexit
 import functools
 import json
-import re
+import threading
+from typing import Any
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from tui import files, text
 from tui.errors import BadSchema
+from tui.helper import Helper
 from tui.prompt.markup import CODES
 from tui.prompt.vocab import Vocab
+from tui.settings import names_a_file
 
 _MAX_BYTES = 1 << 20
 _LIMITS = LLParserLimits(verbose_errors=False)
 _SPECIAL = b"\xff"  # llguidance never takes a token that starts with this for text
-_COUNTS_KEYS = re.compile(r'(?<!\\)"minProperties": (?:[2-9]|1\d)')
 _LONGEST_REASON = 300
+_PLAINER = {
+    "coerce_one_of": "the cases of a oneOf may overlap. Use anyOf",
+    "NoExtensionBias": "nothing fits it",
+    "short lexemes": "it is too complex, or refers to itself without end",
+}
+_EXACT_INTEGERS = 1 << 53  # llguidance holds numbers as doubles
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
+_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+_NOTES = ("default", "examples")
+
+_trial, _trying = Helper(["-m", "tui.prompt.schema_trial"]), threading.Lock()
+atexit.register(_trial.close)
 
 
 def unenforceable(reason: str) -> BadSchema:
+    reason = next((plain for sign, plain in _PLAINER.items() if sign in reason), reason)
     reason = " ".join(reason.replace("<non-verbose/>", "").split())[:_LONGEST_REASON].rstrip(".")
     return BadSchema(f"The JSON schema can't be enforced: {reason}.")
 
 
 def grammar(setting: str) -> str:
     """`setting` is a schema's text, or the path of one."""
-    if "{" in setting:
+    if not names_a_file("sampling.json_schema", setting):
         return _compile(setting, "The schema")
     path = files.expand(setting)
     return _compile(text.decode(files.read_limited(path, _MAX_BYTES)), str(path))
@@ -37,20 +53,50 @@ def _compile(source: str, name: str) -> str:
         schema = json.loads(source)
         if not isinstance(schema, dict):
             raise BadSchema(f"{name} must be a JSON object.")
-        schema.pop("x-guidance", None)  # llguidance's options, which could loosen the rest
-        source = json.dumps(schema, allow_nan=False)
         # With one layout the punctuation is forced, and no model gets lost in white space.
         made = LLMatcher.grammar_from_json_schema(
-            source, {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+            json.dumps(_prepared(schema), allow_nan=False),
+            {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "},
         )
     except (ValueError, RecursionError) as error:
         raise BadSchema(f"{name} is not valid JSON: {error}.") from None
-    if _COUNTS_KEYS.search(source):
-        raise unenforceable("a repeated key would count towards minProperties above 1")
-    _, complaints = LLMatcher.validate_grammar_with_warnings(made, limits=_LIMITS)
-    if complaints:
-        raise unenforceable(complaints[0])
+    with _trying:
+        complaints = _trial.ask({"grammar": made})
+    if complaints is None or complaints:
+        raise unenforceable(complaints[0] if complaints else "it is too deep or too complex")
     return made
+
+
+def _prepared(schema: Any) -> Any:
+    """Without what llguidance would refuse in vain. What it would get wrong is refused."""
+    if isinstance(schema, list):
+        return [_prepared(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    kept = {}
+    for key, value in schema.items():
+        # The first holds llguidance's options, which could loosen the rest.
+        if key in ("x-guidance", *_NOTES) or (key == "uniqueItems" and value is False):
+            continue
+        if key == "minProperties" and value not in (0, 1):
+            raise unenforceable("a repeated key would count towards minProperties above 1")
+        if key in ("const", "enum"):
+            kept[key] = json.loads(json.dumps(value), parse_int=_exact)
+        elif key in _BOUNDS and isinstance(value, int) and abs(value) > _EXACT_INTEGERS:
+            if (value > 0) != key.endswith("aximum"):
+                _exact(str(value))
+            kept[key] = _EXACT_INTEGERS if value > 0 else -_EXACT_INTEGERS  # which is stricter
+        elif key in _NAMED_SCHEMAS and isinstance(value, dict):
+            kept[key] = {name: _prepared(inner) for name, inner in value.items()}
+        else:
+            kept[key] = _prepared(value)
+    return kept
+
+
+def _exact(digits: str) -> int:
+    if abs(int(digits)) > _EXACT_INTEGERS:
+        raise unenforceable(f"{digits[:40]} is beyond 2^53, and would be rounded. Use a string")
+    return int(digits)
 
 
 class _Speller:

@@ -8,6 +8,7 @@ from tui.errors import BadSchema, Cancelled, DeckError, explain
 from tui.prompt.builder import TooLong
 from tui.runner.engine import NoModel
 from tui.session.requests import Overloaded
+from tui.text import wellformed
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -43,10 +44,10 @@ def error_body(refusal: Refusal) -> dict[str, object]:
     usual = "invalid_request_error" if refusal.status < 500 else "server_error"
     facts = {
         "type": _TYPES.get(refusal.status, usual),
-        "param": refusal.param,
+        "param": refusal.param and wellformed(refusal.param),
         "code": refusal.code,
     }
-    return {"error": {"message": str(refusal), **facts}}
+    return {"error": {"message": wellformed(str(refusal)), **facts}}
 
 
 def error_response(error: Exception) -> JSONResponse:

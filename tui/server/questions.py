@@ -1,5 +1,6 @@
 """From a request's JSON to what the session is asked. Nothing is left out without a word."""
 
+import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ from tui.layers import Layer
 from tui.prompt import schema
 from tui.prompt.template import Turn
 from tui.server.errors import Refusal
+from tui.text import wellformed
 
 _SAMPLING = (
     *("temperature", "top_p", "top_k", "min_p", "seed", "stop", "max_tokens", "repeat_last_n"),
@@ -29,22 +31,29 @@ _IGNORED = (
 )
 # Values that ask for no more than is done anyway.
 _USUAL: dict[str, tuple[object, ...]] = {
-    "n": (1,),
-    "best_of": (1,),
+    **dict.fromkeys(("n", "best_of", "typical_p", "repetition_penalty"), (1,)),
+    **dict.fromkeys(("tools", "functions", "logit_bias", "suffix", "grammar"), ([], {}, "")),
+    **dict.fromkeys(("echo", "logprobs", "top_logprobs", "ignore_eos"), (False,)),
+    "add_generation_prompt": (True,),
     "tool_choice": ("none", "auto"),
     "modalities": (["text"],),
 }
+_SYNONYMS: dict[str, tuple[object, object]] = {"top_k": (-1, 0), "stop": ("", [])}
+_UNSUPPORTED_IN_A_MESSAGE = ("tool_calls", "function_call", "images", "audio")
 
 
 class _Part(msgspec.Struct):
     type: str
-    text: str = ""
+    text: str | None = None
 
 
 class _Message(msgspec.Struct):
     role: str
     content: str | list[_Part] | None = None
-    tool_calls: list[Any] | None = None
+    tool_calls: Any = None
+    function_call: Any = None
+    images: Any = None
+    audio: Any = None
 
 
 class _StreamOptions(msgspec.Struct):
@@ -52,7 +61,7 @@ class _StreamOptions(msgspec.Struct):
 
 
 class _Schema(msgspec.Struct):
-    schema: dict[str, Any] = {}
+    schema: dict[str, Any]
 
 
 class _Format(msgspec.Struct):
@@ -72,14 +81,14 @@ class Question:
 def _take(body: dict[str, Any], name: str, shape: Any) -> Any:
     try:
         return msgspec.convert(body.pop(name, None), shape)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise Refusal(f"{name} is missing or wrong: {error}.", param=name) from None
 
 
 def read(data: bytes, chat: bool) -> Question:
-    try:
-        body = msgspec.json.decode(data, type=dict[str, Any])
-    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+    try:  # unlike msgspec, json takes the half of an emoji that an editor may send
+        body = msgspec.convert(json.loads(data), dict[str, Any])
+    except (ValueError, RecursionError) as error:
         raise Refusal(f"The body is not a JSON object: {error}.") from None
     system, prompt = _conversation(body) if chat else (None, _text(body))
     stream, options = (
@@ -90,8 +99,9 @@ def read(data: bytes, chat: bool) -> Question:
         {"system": system, "sampling.json_schema": _schema(body), **_settings(body)}
     )
     for name, value in body.items():
-        if value and name not in _IGNORED and value not in _USUAL.get(name, ()):
-            asked = "n above 1" if name == "n" else name[:80]
+        usual = value in (None, *_USUAL.get(name, ())) and (name, type(value)) != ("logprobs", int)
+        if name not in _IGNORED and not usual:
+            asked = "n above 1" if name == "n" and value else name[:80]
             raise Refusal(
                 f"{asked} is not supported.", param=name[:80], code="unsupported_parameter"
             )
@@ -102,6 +112,8 @@ def _settings(body: dict[str, Any]) -> dict[str, object]:
     found = {}
     for name, key in _SETTINGS.items():
         if (value := body.pop(name, None)) is not None:
+            if name in _SYNONYMS and value == _SYNONYMS[name][0]:
+                value = _SYNONYMS[name][1]
             found[key] = [value] if name == "stop" and isinstance(value, str) else value
             try:
                 layers.check_value(key, found[key], name)
@@ -118,7 +130,7 @@ def _schema(body: dict[str, Any]) -> str | None:
     given = wanted.json_schema.schema if wanted.json_schema else wanted.schema
     if given is None and wanted.type == "json_schema":
         raise Refusal("response_format has no json_schema.", param="response_format")
-    source = msgspec.json.encode(given or {"type": "object"}).decode()
+    source = json.dumps(given or {"type": "object"})
     schema.grammar(source)  # refused before it waits its turn
     return source
 
@@ -129,19 +141,24 @@ def _text(body: dict[str, Any]) -> str:
         raise Refusal("One prompt a request is supported.", param="prompt")
     if not (text := "".join(prompt)):
         raise Refusal("The prompt is empty.", param="prompt")
-    return text
+    return wellformed(text)
 
 
 def _conversation(body: dict[str, Any]) -> tuple[str | None, list[Turn]]:
     """The system prompt, if there is one, and the turns."""
     system, turns = [], []
     for message in _take(body, "messages", list[_Message]):
-        if message.tool_calls or message.role in ("tool", "function"):
+        if message.role in ("tool", "function"):
             raise Refusal("Tools are not supported.", param="messages")
+        for name in _UNSUPPORTED_IN_A_MESSAGE:
+            if getattr(message, name):
+                raise Refusal(f"{name} in a message is not supported.", param="messages")
+        if message.content is None and message.role != "assistant":
+            raise Refusal("A message has no content.", param="messages")
         if message.role in ("system", "developer"):
-            system.append(_content(message))
+            system.append(wellformed(_content(message)))
         elif message.role in ("user", "assistant"):
-            turns.append(Turn(message.role, _content(message)))
+            turns.append(Turn(message.role, wellformed(_content(message))))
         else:
             raise Refusal(f"There is no role {message.role[:80]}.", param="messages")
     if not any(turn.role == "user" for turn in turns):
@@ -158,4 +175,6 @@ def _content(message: _Message) -> str:
         if part.type != "text":
             words = f"Content of type {part.type[:80]} is not supported: only text is, not images."
             raise Refusal(words, param="messages")
-    return "\n".join(part.text for part in message.content)
+        if part.text is None:
+            raise Refusal("A text part has no text.", param="messages")
+    return "\n".join(part.text or "" for part in message.content)

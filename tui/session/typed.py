@@ -1,7 +1,7 @@
 """Settings that were typed, as a flag or in the app, and that name a file."""
 
 from tui import files
-from tui.settings import TEXT_OR_PATH
+from tui.settings import TEXT_OR_PATH, names_a_file
 
 
 def settled(key: str, value: object) -> object:
@@ -12,4 +12,4 @@ def settled(key: str, value: object) -> object:
         from tui.prompt import schema
 
         schema.grammar(value)
-    return value if "{" in value else str(files.expand(value).absolute())
+    return str(files.expand(value).absolute()) if names_a_file(key, value) else value

@@ -75,7 +75,7 @@ def anchored(layer: Layer, folder: Path) -> Layer:
 
     flat = layers.flatten(layer)
     for key in ("target", "draft", *settings.TEXT_OR_PATH):
-        if key in flat and "{" not in flat[key] and "\0" not in flat[key]:
+        if key in flat and settings.names_a_file(key, flat[key]) and "\0" not in flat[key]:
             flat[key] = anchor(flat[key])
     if "model_dirs" in flat:
         flat["model_dirs"] = [anchor(value, always=True) for value in flat["model_dirs"]]

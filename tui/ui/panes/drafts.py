@@ -119,7 +119,8 @@ class DraftsPane(Pane):
             right = Text("failed", palette["error"])
         elif draft.key == now.asked.draft.key and now.pairing.target:
             right = Text("not in use", palette["warning"])
-        if draft.model:
+        room = width - len("0 ● ") - name.cell_len - right.cell_len
+        if draft.model and room > len(draft.model.quantization) + 1:
             name.append(f" {draft.model.quantization}", palette["muted"])
         place = self.rows.items.index(entry)
         digit = (f"{place} " if place < 10 else "  ", palette["muted"])

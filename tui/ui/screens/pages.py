@@ -96,6 +96,6 @@ def stats_page(details: Details, stats: Stats, width: int, palette: Palette) -> 
     if stats.drafted:
         yield Text("\nAccepted, by drafter", palette["strong"])
         yield from (rate(source, *counts) for source, counts in stats.by_source.items())
-        yield Text("By position in the round", palette["strong"])
+        yield Text("\nBy position in the round", palette["strong"])
         for place, counts in enumerate(stats.by_position[:_POSITIONS_SHOWN], 1):
             yield rate(f"guess {place}", *counts)
