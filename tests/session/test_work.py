@@ -23,3 +23,15 @@ async def test_a_task_starts_only_when_all_before_it_have_ended():
     unwound.set()
     await task
     assert order == ["first ended", "last began"]
+
+
+async def test_frames_come_less_often_while_every_core_is_busy(monkeypatch):
+    pauses, loop = [], asyncio.get_running_loop()
+    monkeypatch.setattr(loop, "call_later", lambda seconds, _: pauses.append(seconds))
+    for crowded in (False, True):
+        work = Work(lambda event: None, lambda: None)
+        work.start()
+        work.crowded = crowded
+        work.next_frame()
+        await asyncio.sleep(0)
+    assert pauses == [1 / 8, 1 / 3]

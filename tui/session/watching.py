@@ -16,6 +16,7 @@ from tui.stats import Stats
 
 _INTERVAL = 1.0
 _SWAP_NOTICE_PAUSE = 300
+_CROWDED = 0.85  # of all cores' time
 
 
 class Watching:
@@ -44,6 +45,7 @@ class Watching:
             return
         asyncio.get_running_loop().call_later(_INTERVAL, self._look)
         readings = self._watcher.read()
+        self._work.crowded = (readings.cpu or 0) > _CROWDED
         if readings.swapping and time.monotonic() > self._warned + _SWAP_NOTICE_PAUSE:
             self._warned = time.monotonic()
             self._work.emit(

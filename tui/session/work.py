@@ -21,6 +21,7 @@ _Result = TypeVar("_Result")
 
 # Drawing takes time from the model's own threads, so it doesn't follow the tokens' pace.
 FRAME_SECONDS = 0.125
+_CROWDED_FRAME_SECONDS = 1 / 3  # with no core to spare, each frame stalls all of those threads
 _GATHER_SECONDS = 0.003  # so that a command and an idle engine's answer to it are drawn once
 
 
@@ -28,6 +29,7 @@ class Work:
     def __init__(self, listen: Callable[[Event], None], snapshot: Callable[[], Snapshot]) -> None:
         self.emit = listen
         self.progress: dict[str, Progress] = {}
+        self.crowded = False  # every core is busy
         self._snapshot = snapshot
         self._loop: asyncio.AbstractEventLoop | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -74,7 +76,8 @@ class Work:
         # Looked at again, since another thread may have asked just as the timer was stopping.
         if self._frame_due and self._loop:
             self._frame_due, self._animating = False, True
-            self._loop.call_later(FRAME_SECONDS, self._frame)
+            pause = _CROWDED_FRAME_SECONDS if self.crowded else FRAME_SECONDS
+            self._loop.call_later(pause, self._frame)
             self._publish()
 
     def tell(self, text: str) -> None:
