@@ -34,7 +34,7 @@ class _Entry:
     compatible: bool = True
 
 
-_AROUND_A_NAME = 9  # the frame, a digit and a mark
+_FRAME, _AROUND_A_NAME = 4, 5  # with its padding; a digit, a mark and spaces
 _AROUND_THE_ROWS = 8  # the frame and the reason
 _UNUSABLE_SHOWN = 2
 _BUILT_IN = (
@@ -46,7 +46,7 @@ _BUILT_IN = (
 def _width(entry: _Entry) -> int:
     draft = entry.draft
     name = f"{draft.label} {draft.model.quantization}" if draft.model else draft.label
-    return _AROUND_A_NAME + len(name) + max(len(entry.brief), len("loading"))
+    return _FRAME + _AROUND_A_NAME + len(name) + max(len(entry.brief), len("loading"))
 
 
 class DraftsPane(Pane):
@@ -119,9 +119,10 @@ class DraftsPane(Pane):
             right = Text("failed", palette["error"])
         elif draft.key == now.asked.draft.key and now.pairing.target:
             right = Text("not in use", palette["warning"])
-        room = width - len("0 ● ") - name.cell_len - right.cell_len
-        if draft.model and room > len(draft.model.quantization) + 1:
+        if draft.model:
             name.append(f" {draft.model.quantization}", palette["muted"])
+        if right.plain == entry.brief and _width(entry) - _FRAME > width:
+            right.plain = entry.brief.partition(" ")[0]
         place = self.rows.items.index(entry)
         digit = (f"{place} " if place < 10 else "  ", palette["muted"])
         return spread(Text.assemble(digit, (f"{mark} ", palette["accent"]), name), right, width)
