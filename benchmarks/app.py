@@ -52,13 +52,16 @@ _SIDES = {"ask": _by_ask, "The app": _in_the_app, "The server, streaming": _serv
 def app(choices: Choices) -> None:
     target, draft = common.model(choices.target), common.model(choices.draft)
     flags = ("-m", target.path, "-md", draft.path, "--temp", "0", "-n", str(choices.tokens))
+    flags += ("-c", "1024")  # which only shortens each start
     prompts = [case.turns[0].content for case in suite.built_in()]
     prompts, names = [prompt for prompt in prompts if "\n" not in prompt], list(_SIDES)
     ratios: dict[tuple[str, str], list[float]] = defaultdict(list)
+    orders = list(itertools.permutations(names))
     with common.scratch() as home:
+        _by_ask(home, flags, "Hello")  # so that no side has the first calibration to itself
         for run, (index, prompt) in itertools.product(range(choices.runs), enumerate(prompts)):
-            turn = (run + index) % len(names)
-            speeds = {n: _SIDES[n](home, flags, prompt) for n in names[turn:] + names[:turn]}
+            order = orders[(run * len(prompts) + index) % len(orders)]
+            speeds = {name: _SIDES[name](home, flags, prompt) for name in order}
             for name in names:
                 ratios[name, prompt].append(speeds[name] / speeds["ask"])
             common.progress(", ".join(f"{name}: {speeds[name]:.1f}" for name in names))
