@@ -11,6 +11,7 @@ import numpy as np
 from benchmarks import common
 from benchmarks.common import Choices
 from tui.engine.costs import CostCurve, Meter
+from tui.engine.drafters.forced import Forced
 from tui.engine.drafters.lookup import Lookup
 from tui.engine.drafters.model import ModelDrafter
 from tui.engine.drafters.recall import Recall
@@ -31,7 +32,7 @@ class _Instant:
     """Random logits with a clear winner, taken from a text. `spent` is the time in here."""
 
     n_ctx, n_vocab, batch, rewindable, rollback = 32768, _VOCABULARY, 128, True, 0
-    spaces_first_word = False
+    ring = spaces_first_word = False
 
     def __init__(self, text: np.ndarray, costs: dict[int, float], clock: list[float]) -> None:
         self.spent = 0.0
@@ -70,7 +71,7 @@ def _milliseconds(context: int, temperature: float, drafts: bool) -> float:
     small: Any = _Instant(np.where(rng.random(len(text)) < 0.75, text, 7), _DRAFT, clock)
     planner = Planner(CostCurve(_TARGET), sorted(_TARGET), Odds())
     drafter = ModelDrafter(small, _VOCABULARY, Meter(_DRAFT, lambda: 1, lambda: clock[0]))
-    planner.drafters = [Lookup(), Recall(), Recycling(), *([drafter] if drafts else [])]
+    planner.drafters = [Forced(), Lookup(), Recall(), Recycling(), *([drafter] if drafts else [])]
     decoder = Decoder(target, target, planner, lambda: clock[0])
     sampling = Sampling(temperature=temperature, max_tokens=_TOKENS)
     # The draft skips most of a long prompt, and its script has to skip with it.

@@ -76,7 +76,7 @@ class Replayed:
     """A model and its vocabulary, played back from a trace. Passes advance a shared clock."""
 
     n_ctx, n_vocab, batch, rewindable, rollback = 4096, VOCABULARY, 128, True, 0
-    spaces_first_word = False
+    ring = spaces_first_word = False
 
     def __init__(self, trace: Trace, timing: Timing, clock: list[float], draft: str | None) -> None:
         self.skipped: Callable[[], int] = lambda: 0

@@ -20,6 +20,7 @@ from tui.runner.events import Failed, Notice
 from tui.session.events import Changed, Event, ShortOfMemory
 from tui.session.launch import Launch
 from tui.session.session import Session
+from tui.session.work import background
 from tui.ui import terminal, themes
 from tui.ui.actions.browsing import Browsing
 from tui.ui.actions.chatting import Chatting
@@ -34,6 +35,7 @@ from tui.ui.actions.viewing import Viewing
 from tui.ui.commands import Run
 from tui.ui.keys import Keymap, bindings
 from tui.ui.main import MainScreen
+from tui.ui.markdown.code import prepare_lexers
 from tui.ui.ordering import OrderedInput
 from tui.ui.palette import Commands
 from tui.ui.panes.completion import Completer
@@ -63,6 +65,7 @@ class DeckApp(App[None], inherit_bindings=False):
         super().__init__(ansi_color=True if os.environ.get("NO_COLOR") else None)
         self.guard: Callable[[], None] = lambda: None  # against native crashes, once it can load
         self.took_terminal: Callable[[], None] = lambda: None  # once Textual has taken it
+        self.warmed_up: Callable[[], None] = lambda: None  # once it has imported all that it needs
         self.keys = Keymap(config.keys)
         launch.notices += filter(None, ("\n".join(problems), "\n".join(self.keys.problems)))
         self.session = Session(launch, self._hear)
@@ -114,6 +117,8 @@ class DeckApp(App[None], inherit_bindings=False):
             self.main.go_to("chat" if now.chat.messages or now.box.parts else "library")
             if not any(model.usable for model in now.library.models):
                 self.perform("starters")
+        await background(prepare_lexers)
+        self.warmed_up()
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:

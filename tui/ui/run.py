@@ -112,6 +112,7 @@ def run_app(launch: Launch, theme: str | None, ascii_only: bool) -> None:
     threading.Thread(target=exits.watch_input, name="hang-up", daemon=True).start()
     sys.setswitchinterval(0.001)  # the engine waits this long for the screen's thread
     gc.freeze()  # a full collection over all that was imported would stall a reply
+    app.warmed_up = gc.freeze
     try:
         app.run()
     finally:

@@ -31,6 +31,7 @@ _ROLES = (
 # Lines that are lexed together. A string that spans two such stretches may get wrong colours.
 _WHILE_GROWING, _AT_REST = 12, 400
 _LONGEST_LEXED = 30_000
+_USUAL_LANGUAGES = ("python", "bash", "json", "javascript", "typescript", "c", "cpp", "rust")
 
 
 @functools.lru_cache(maxsize=64)
@@ -39,6 +40,12 @@ def _lexer(language: str) -> Lexer | None:
         return get_lexer_by_name(language, stripnl=False, ensurenl=False) if language else None
     except ClassNotFound:
         return None
+
+
+def prepare_lexers() -> None:
+    """Each takes several frames' time to set up, which in mid-reply would stall the model."""
+    for language in _USUAL_LANGUAGES:
+        _lexer(language)
 
 
 @functools.cache
