@@ -141,7 +141,8 @@ def under_a_schema(builder, wishes, lookup=False):
     """The reply of a model that writes its `wishes` wherever it may, and then ends its turn."""
     vocab, prompt = builder.vocab, builder.build(None, HELLO)
     script = scripted.reciter([*prompt.tokens, *wishes, *[vocab.eos] * 50], vocab.size)
-    second_choice = np.arange(vocab.size) == vocab.encode(">")[0]
+    second_choice = np.isin(np.arange(vocab.size), spelt(vocab, '>":}'))
+    second_choice = second_choice + (np.arange(vocab.size) == vocab.encode(">")[0]) * 1.0
     model = scripted.Model(lambda tokens: script(tokens) + second_choice)
     decoder = scripted.decoder(model, lookup=lookup, vocab=vocab)
     constraint = Constraint(Matchers(vocab).matcher('{"const": {"a": "<think>"}}'))
@@ -165,6 +166,11 @@ def test_under_a_schema_reasoning_is_the_models_choice(build):
     assert under_a_schema(builder, spelt(builder.vocab, "Yes.")) == '{"a": "<think>"}'
     pausing = written(builder.vocab, "<think>Hmm.</think>\n\nYes.")
     assert under_a_schema(builder, pausing) == '<think>Hmm.</think>\n{"a": "<think>"}'
+
+
+def test_a_schema_lets_the_model_lay_its_json_out(build):
+    builder, laid_out = build(), '{\n  "a": "<think>"\n}'
+    assert under_a_schema(builder, builder.vocab.encode(laid_out)) == laid_out
 
 
 def test_a_token_cannot_close_the_reasoning_and_slip_past_the_schema(build):

@@ -42,14 +42,15 @@ SCHEMAS = [
 
 
 def under(runner, wanted, *turns, **sampling):
-    chosen = {"max_tokens": 300, "json_schema": json.dumps(wanted)} | sampling
+    chosen = {"max_tokens": 900, "json_schema": json.dumps(wanted)} | sampling
     return ask(runner, *(turns or ["hello"]), **chosen)
 
 
 @pytest.mark.parametrize("kind", ["dense", "hybrid"])
 def test_replies_validate_and_no_draft_changes_them(home, tmp_path, kind):
-    target = tiny.write(tmp_path / "t.gguf", kind, quantized=True)
-    small = as_draft(home, tiny.write(tmp_path / "d.gguf", kind, quantized=True, noise=0.1))
+    made = {"quantized": True, "spoken": b'abcdefgh0123456789"{}[]:,'}
+    target = tiny.write(tmp_path / "t.gguf", kind, **made)
+    small = as_draft(home, tiny.write(tmp_path / "d.gguf", kind, noise=0.1, **made))
     samplings = [{"temperature": 0}, {"seed": 2}, {"top_k": 0, "min_p": 0, "repeat_penalty": 1.3}]
     sides = [(OFF, None), (LOOKUP, None), (small, None), (small, 5)]
     with running(home, target, LOOKUP) as runner:
@@ -124,3 +125,9 @@ def test_ask_and_profiles_take_a_file(models, cli, tmp_path, encoding):
     path.write_text('{"if": {"type": "string"}, "then": false}')
     refused = cli("ask", *flags, "hello")
     assert (refused.status, refused.out) == (1, "") and "can't be enforced" in refused.err
+
+
+def test_a_model_cannot_get_lost_in_white_space(home, tmp_path):
+    with running(home, tiny.write(tmp_path / "blank.gguf", spoken=b" \t\n")) as runner:
+        reply = under(runner, {"type": "array", "prefixItems": [{"const": 1}], "maxItems": 1})
+    assert reply.stats.stop_reason == "end" and len(reply.text) < 100

@@ -10,6 +10,7 @@ from typing import Literal
 
 import httpx2
 import openai
+import pydantic
 import pytest
 
 from tests.support import tiny
@@ -83,12 +84,12 @@ async def test_one_seed_gives_one_text_here_in_the_chat_and_in_ask(served):
 
 
 async def test_a_response_format_is_enforced(served):
-    class Verdict(openai.BaseModel):
+    class Verdict(pydantic.BaseModel):
         kind: Literal["fact", "guess"]
         sure: bool
 
     async with served(sampling={"max_tokens": 60, "json_schema": '{"const": 7}'}) as user:
-        asked = {"model": "any", "messages": HELLO, "response_format": Verdict, "seed": 1}
+        asked = {"model": "any", "messages": HELLO, "response_format": Verdict, "max_tokens": 900}
         whole = (await user.client.chat.completions.parse(**asked)).choices[0]
         assert isinstance(whole.message.parsed, Verdict) and whole.finish_reason == "stop"
         async with user.client.chat.completions.stream(**asked) as stream:

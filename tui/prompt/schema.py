@@ -4,7 +4,7 @@ import atexit
 import functools
 import json
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
@@ -15,6 +15,9 @@ from tui.prompt.markup import CODES
 from tui.prompt.vocab import Vocab
 from tui.settings import names_a_file
 
+if TYPE_CHECKING:
+    from llguidance._lib import JsonCompileOptions
+
 _MAX_BYTES = 1 << 20
 _LIMITS = LLParserLimits(verbose_errors=False)
 _SPECIAL = b"\xff"  # llguidance never takes a token that starts with this for text
@@ -23,6 +26,13 @@ _PLAINER = {
     "coerce_one_of": "the cases of a oneOf may overlap. Use anyOf",
     "NoExtensionBias": "nothing fits it",
     "short lexemes": "it is too complex, or refers to itself without end",
+}
+# A model that is denied its line break after a bracket tends to close the bracket at once. One that
+# is given any white space may never leave it.
+_LAYOUT: "JsonCompileOptions" = {
+    "whitespace_pattern": r"\n[ \t]{0,40}",
+    "item_separator": ", ?",
+    "key_separator": ": ",
 }
 _EXACT_INTEGERS = 1 << 53  # llguidance holds numbers as doubles
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
@@ -53,10 +63,8 @@ def _compile(source: str, name: str) -> str:
         schema = json.loads(source)
         if not isinstance(schema, dict):
             raise BadSchema(f"{name} must be a JSON object.")
-        # With one layout the punctuation is forced, and no model gets lost in white space.
         made = LLMatcher.grammar_from_json_schema(
-            json.dumps(_prepared(schema), allow_nan=False),
-            {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "},
+            json.dumps(_prepared(schema), allow_nan=False), _LAYOUT
         )
     except (ValueError, RecursionError) as error:
         raise BadSchema(f"{name} is not valid JSON: {error}.") from None
