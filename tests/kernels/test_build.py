@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tui.native import kernel_library
 from tui.native.kernels import build
 
 ROOT = Path(__file__).parents[2]
@@ -16,11 +17,24 @@ pytestmark = pytest.mark.usefixtures("usable_kernels")
 
 WARNINGS = ("-Wall", "-Wextra", "-Wshadow", "-Werror")
 SANITIZERS = ("-O1", "-g1", "-fsanitize=address")
-WITH_LIBRARY = """
-import pathlib, sys, pytest
+ON_LIBRARY = """
+import pathlib, sys
 from tui.native import kernel_library
-kernel_library.PATH = pathlib.Path(sys.argv[1])
-sys.exit(pytest.main(sys.argv[2:]))
+kernel_library.PATHS = {"chosen": pathlib.Path(sys.argv[1])}
+"""
+RUN_TESTS = "import pytest; sys.exit(pytest.main(sys.argv[2:]))"
+PRINT_PRODUCTS = """
+import hashlib, numpy as np
+from tests.kernels.test_products import TYPES, make_weights, multiply
+from tui.native import runtime
+runtime.start()
+rng = np.random.default_rng(0)
+with kernel_library.enabled(True):
+    for kind in TYPES:
+        weights = make_weights(rng, kind, (83, 768))
+        for tokens in (*range(1, 10), 33):
+            product = multiply(kind, weights, rng.standard_normal((tokens, 768), np.float32))
+            print(kind.name, tokens, hashlib.sha256(product.tobytes()).hexdigest())
 """
 
 
@@ -28,22 +42,48 @@ def runtime_library(name):
     return subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip()
 
 
+def runnable():
+    """The library in use, and any for older processors."""
+    return [kernel_library.PATHS[name] for name in sorted({kernel_library.instructions(), "AVX2"})]
+
+
+def run_on(library, program, *arguments, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", ON_LIBRARY + program, library, *arguments],
+        cwd=ROOT,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-5000:]
+    return done.stdout
+
+
 @pytest.mark.timeout(1800)
 def test_the_kernels_tests_pass_under_address_sanitizer(tmp_path):
     preloaded = [runtime_library(name) for name in ("libasan.so", "libstdc++.so")]
     if not all(map(os.path.isabs, preloaded)):
         pytest.skip("this compiler has no AddressSanitizer to preload")
-    build.compile_library(tmp_path / "checked.so", SANITIZERS)
+    build.compile_libraries(tmp_path, SANITIZERS)
     tests = [f"tests/kernels/test_{name}.py" for name in ("products", "attention", "models")]
-    done = subprocess.run(
-        [sys.executable, "-c", WITH_LIBRARY, tmp_path / "checked.so", *tests, "-sqx", "-mnot real"],
-        cwd=ROOT,
-        env=os.environ | {"LD_PRELOAD": " ".join(preloaded), "ASAN_OPTIONS": "detect_leaks=0"},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-5000:]
-    assert " passed" in done.stdout and " skipped" not in done.stdout
+    checked = {"LD_PRELOAD": " ".join(preloaded), "ASAN_OPTIONS": "detect_leaks=0"}
+    for library in runnable():
+        said = run_on(tmp_path / library.name, RUN_TESTS, *tests, "-sqx", "-mnot real", **checked)
+        assert " passed" in said and " skipped" not in said
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_avx512_is_used_just_where_the_processor_has_it():
+    needed = {"avx512bw", "avx512dq", "avx512vl", "avx512_vnni", "avx512_vbmi2"}
+    has_it = needed <= set(Path("/proc/cpuinfo").read_text().split())
+    assert kernel_library.instructions() == ("AVX-512" if has_it else "AVX2")
+
+
+def test_avx512_gives_the_bits_of_avx2():
+    if kernel_library.instructions() == "AVX2":
+        pytest.skip("this processor runs only the AVX2 library")
+    first, second = (run_on(library, PRINT_PRODUCTS).splitlines() for library in runnable())
+    assert first and first == second
 
 
 @pytest.fixture

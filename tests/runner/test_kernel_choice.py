@@ -79,8 +79,8 @@ def test_kernels_that_give_wrong_answers_fail_the_self_test(home, cli, models, m
 
 def test_a_library_that_is_not_the_llama_cpp_they_know_is_refused(tmp_path, monkeypatch):
     # A copy, since a failed attempt overwrites what the loaded library knows of ggml.
-    (tmp_path / "copy.so").write_bytes(kernel_library.PATH.read_bytes())
-    monkeypatch.setattr(kernel_library, "PATH", tmp_path / "copy.so")
+    (tmp_path / "copy.so").write_bytes(kernel_library.PATHS["AVX2"].read_bytes())
+    monkeypatch.setattr(kernel_library, "PATHS", {"AVX2": tmp_path / "copy.so"})
     with pytest.raises(DeckError, match=r"doesn't match them \(ggml_"):
         kernel_library._attach(ctypes.CDLL("libm.so.6"))
 
@@ -99,7 +99,7 @@ with concurrent.futures.ThreadPoolExecutor(4) as pool:
 
 def test_a_damaged_library_is_refused(tmp_path, monkeypatch):
     (tmp_path / "bad.so").write_text("not a library")
-    monkeypatch.setattr(kernel_library, "PATH", tmp_path / "bad.so")
+    monkeypatch.setattr(kernel_library, "PATHS", {"AVX2": tmp_path / "bad.so"})
     with pytest.raises(DeckError, match="can't be loaded"):
         kernel_library._attach(None)
 

@@ -10,46 +10,58 @@ from tui import text
 from tui.errors import DeckError
 
 _FOLDER = Path(__file__).with_name("kernels")
-PATH = _FOLDER / "libkernels.so"
+# By their instructions, the fastest first. Both give the same bits.
+PATHS = {"AVX-512": _FOLDER / "libkernels-avx512.so", "AVX2": _FOLDER / "libkernels.so"}
 FAILURE = _FOLDER / "not-built.txt"
 
 _library: ctypes.CDLL | None = None
 _problem = "they have not been loaded"
-_build_id = ""
+_instructions = _build_id = ""
 
 
 def install(llama: ctypes.CDLL) -> None:
     """Attach the kernels to ggml, where they are idle until `enabled`. It must precede any load."""
-    global _library, _problem, _build_id
+    global _library, _problem, _instructions, _build_id
     try:
-        _library = _attach(llama)
-        _build_id = hashlib.sha256(PATH.read_bytes()).hexdigest()[:16]
+        _library, _instructions = _attach(llama)
+        _build_id = hashlib.sha256(PATHS[_instructions].read_bytes()).hexdigest()[:16]
     except DeckError as error:
         _problem = str(error)
 
 
-def _attach(llama: ctypes.CDLL) -> ctypes.CDLL:
+def _attach(llama: ctypes.CDLL) -> tuple[ctypes.CDLL, str]:
     if FAILURE.exists():
         reason = text.decode(FAILURE.read_bytes()).partition("\n")[0]
         raise DeckError(f"they were not built: {reason}")
+    fitting = (name for name, path in PATHS.items() if _open(path).draftdeck_processor_fits())
+    if not (name := next(fitting, None)):
+        raise DeckError("this processor lacks AVX2")
+    library = _open(PATHS[name])
+    if mismatch := library.draftdeck_install(ctypes.c_void_p(llama._handle)):
+        raise DeckError(f"this build of llama.cpp doesn't match them ({mismatch.decode()})")
+    return library, name
+
+
+def _open(path: Path) -> ctypes.CDLL:
     try:
-        library = ctypes.CDLL(str(PATH))
+        library = ctypes.CDLL(str(path))
         library.draftdeck_processor_fits.restype = ctypes.c_bool
         library.draftdeck_covers.restype = ctypes.c_bool
         library.draftdeck_install.restype = ctypes.c_char_p
         library.draftdeck_uncovered.restype = ctypes.c_char_p
     except (OSError, AttributeError) as error:
         raise DeckError(f"their library can't be loaded ({error})") from None
-    if not library.draftdeck_processor_fits():
-        raise DeckError("this processor lacks AVX2")
-    if mismatch := library.draftdeck_install(ctypes.c_void_p(llama._handle)):
-        raise DeckError(f"this build of llama.cpp doesn't match them ({mismatch.decode()})")
     return library
 
 
 def problem() -> str | None:
     """Why the kernels aren't attached, as a clause."""
     return None if _library else _problem
+
+
+def instructions() -> str:
+    """The key in `PATHS` of the library that is attached."""
+    return _instructions
 
 
 def build_id() -> str:

@@ -3,6 +3,7 @@
 It imports nothing of draftdeck's, whose dependencies aren't installed at that point.
 """
 
+import functools
 import os
 import platform
 import shlex
@@ -17,14 +18,21 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 SOURCES = Path(__file__).parent
-LIBRARY = "libkernels.so"
-FAILURE = "not-built.txt"  # stands in for the library, and says why
+FAILURE = "not-built.txt"  # stands in for the libraries, and says why
 
 # A compiler that fused multiplications and additions as it saw fit could round differently at
 # each width.
 _FLAGS = ("-std=c++17", "-O2", "-ftree-vectorize", "-ffp-contract=off", "-fPIC", "-pthread")
 _HIDDEN = ("-fvisibility=hidden", "-fvisibility-inlines-hidden")
 _AVX2 = ("-mavx2", "-mfma", "-mf16c", "-mprfchw")
+_AVX512 = (*_AVX2, "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni")
+
+# Each library's flags, for the files that aren't simply compiled for AVX2. There are two libraries
+# because within one, the linker could give AVX2 code the AVX-512 copy of an inline function.
+LIBRARIES: dict[str, dict[str, tuple[str, ...]]] = {
+    "libkernels.so": {"processor": ()},
+    "libkernels-avx512.so": {"processor": ("-DLIBRARY_USES_AVX512",), "kernels": _AVX512},
+}
 
 
 class NotBuilt(Exception):
@@ -41,21 +49,26 @@ def _run_compiler(*arguments: str | Path) -> None:
         raise NotBuilt(f"the C++ compiler ({compiler[0]}) failed\n{done.stderr}")
 
 
-def compile_library(library: Path, extra_flags: Sequence[str] = ()) -> None:
+def compile_libraries(folder: Path, extra_flags: Sequence[str] = ()) -> None:
     if platform.machine().lower() not in ("x86_64", "amd64"):
         raise NotBuilt(f"they are for x86-64, and this is {platform.machine()}")
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
 
-        def compile_one(source: Path) -> Path:
-            output = Path(folder, f"{source.stem}.o")
-            instructions = () if source.stem == "processor" else _AVX2
-            _run_compiler(
-                *_FLAGS, *_HIDDEN, *instructions, *extra_flags, "-c", source, "-o", output
-            )
+        def compile_one(source: Path, flags: tuple[str, ...]) -> Path:
+            output = Path(scratch, f"{source.stem}{''.join(flags)}.o")
+            _run_compiler(*_FLAGS, *_HIDDEN, *flags, *extra_flags, "-c", source, "-o", output)
             return output
 
-        objects = pool.map(compile_one, sorted(SOURCES.glob("*.cpp")))
-        _run_compiler("-shared", "-pthread", *extra_flags, *objects, "-ldl", "-o", library)
+        start_once, sources = functools.cache(pool.submit), sorted(SOURCES.glob("*.cpp"))
+        compiling = {
+            name: [start_once(compile_one, path, flags.get(path.stem, _AVX2)) for path in sources]
+            for name, flags in LIBRARIES.items()
+        }
+        for name, futures in compiling.items():
+            objects = (future.result() for future in futures)
+            _run_compiler(
+                "-shared", "-pthread", *extra_flags, *objects, "-ldl", "-o", folder / name
+            )
 
 
 class KernelsHook(BuildHookInterface[Any]):
@@ -63,20 +76,21 @@ class KernelsHook(BuildHookInterface[Any]):
         """An editable install finds the result beside the sources. A wheel gets its own."""
         self._scratch = tempfile.TemporaryDirectory()
         folder = SOURCES if version == "editable" else Path(self._scratch.name)
-        for name in (LIBRARY, FAILURE):
+        for name in (*LIBRARIES, FAILURE):
             (folder / name).unlink(missing_ok=True)
-        result = folder / LIBRARY
+        results = list(LIBRARIES)
         try:
-            compile_library(result)
-            # ctypes loads the library, so it suits any Python.
+            compile_libraries(folder)
+            # ctypes loads the libraries, so they suit any Python.
             system = sysconfig.get_platform().replace("-", "_").replace(".", "_")
             build_data.update(pure_python=False, tag=f"py3-none-{system}")
         except NotBuilt as reason:
             self.app.display_warning(f"draftdeck's kernels were not built: {reason}")
-            result = folder / FAILURE
-            result.write_text(str(reason), encoding="utf-8")
+            results = [FAILURE]
+            (folder / FAILURE).write_text(str(reason), encoding="utf-8")
         if version != "editable":
-            build_data["force_include"][str(result)] = f"tui/native/kernels/{result.name}"
+            for name in results:
+                build_data["force_include"][str(folder / name)] = f"tui/native/kernels/{name}"
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self._scratch.cleanup()

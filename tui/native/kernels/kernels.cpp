@@ -28,7 +28,7 @@ void multiply(const Tile& tile, int64_t columns, int tokens, const void* const* 
               float* const* outputs, void* spare) {
     if constexpr (Loop::kDecodes && kMostTokens > 1) {
         if (tokens >= kTokensToDecodeFor) {
-            Ints* codes = static_cast<Ints*>(spare);
+            IntSums* codes = static_cast<IntSums*>(spare);
             Loop::template decode<S>(tile, columns, codes);
             return multiply_groups<Loop, S, kMostTokens>(tile, columns, tokens, inputs, outputs,
                                                          codes);

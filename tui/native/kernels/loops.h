@@ -9,8 +9,13 @@
 #include "formats.h"
 #include "groups.h"
 #include "inputs.h"
+#include "sums.h"
 
 #define EACH_STRIP UNROLL for (int s = 0; s < S; s++)
+#define EACH_VECTOR UNROLL for (int v = 0; v < kVectors<S>; v++)
+
+template <int S>
+constexpr int kVectors = S / kStripsAVector;
 
 template <int S>
 INLINE void advance(Tile& tile, size_t bytes) {
@@ -41,11 +46,12 @@ struct NarrowLoop : Format {
 
     // A tile's codes as bytes, in the order that `multiply` takes them.
     template <int S>
-    static void decode(Tile tile, int64_t columns, Ints* codes) {
+    static void decode(Tile tile, int64_t columns, IntSums* codes) {
         for (int64_t b = 0; b < columns / kSize; b++) {
             for (int part = 0; part < kSize / kPart; part++) {
                 UNROLL for (int quad = 0; quad < kPart / 4; quad++) {
-                    EACH_STRIP store(codes++, Format::codes(tile.strips[s], part, quad));
+                    EACH_VECTOR codes[v] = JOINED(Format::codes(tile.strips[s], part, quad));
+                    codes += kVectors<S>;
                 }
             }
             advance<S>(tile, kStripRows * Format::kLayout.block_bytes);
@@ -56,77 +62,79 @@ struct NarrowLoop : Format {
     template <int T, int S, class Decoded = std::nullptr_t>
     static INLINE void multiply(Tile tile, int64_t columns, const void* const* inputs,
                                 float* const* outputs, Ahead& ahead, Decoded decoded = {}) {
-        Floats out[T][S] = {};
+        FloatSums out[T][kVectors<S>] = {};
         for (int64_t b = 0; b < columns / kSize; b++) {
             const Input* in[T];
             EACH_TOKEN in[t] = static_cast<const Input*>(inputs[t]) + b;
             Format scales[S];
             EACH_STRIP scales[s].read_scales(tile.strips[s]);
-            Ints total[T][S] = {};
+            IntSums total[T][kVectors<S>] = {};
             _Pragma("GCC unroll 1") for (int part = 0; part < kSize / kPart; part++) {
                 UNROLL for (int run = 0; run < kPart / kRun; run++) {
                     keep_in_memory(out);
                     if constexpr (kSize > kRun) keep_in_memory(total), keep_in_memory(scales);
-                    Ints sum[T][S];
+                    IntSums sum[T][kVectors<S>];
                     sum_run<T, S>(tile, in, part, run, sum, ahead, decoded);
-                    EACH_STRIP {
-                        const Ints run_scale = scales[s].run_scale(part, run);
+                    EACH_VECTOR {
+                        const IntSums run_scale = JOINED(scales[s].run_scale(part, run));
                         EACH_TOKEN {
-                            const Ints scaled = _mm256_madd_epi16(sum[t][s], run_scale);
-                            total[t][s] = _mm256_add_epi32(total[t][s], scaled);
+                            const IntSums scaled = MM(madd_epi16)(sum[t][v], run_scale);
+                            total[t][v] = MM(add_epi32)(total[t][v], scaled);
                         }
                     }
                 }
             }
-            EACH_STRIP EACH_TOKEN {
-                Floats value = scales[s].scale * _mm256_cvtepi32_ps(total[t][s]);
+            EACH_VECTOR EACH_TOKEN {
+                FloatSums value = JOINED(scales[s].scale) * to_floats(total[t][v]);
                 if constexpr (Format::kMinimums) {
-                    const Floats minimums = weighted_minimums(scales[s], *in[t]);
-                    value = _mm256_fnmadd_ps(scales[s].minimum_scale, minimums, value);
+                    const FloatSums minimums = weighted_minimums(scales, v, *in[t]);
+                    value = MM(fnmadd_ps)(JOINED(scales[s].minimum_scale), minimums, value);
                 }
-                out[t][s] = _mm256_fmadd_ps(value, _mm256_set1_ps(in[t]->step), out[t][s]);
+                out[t][v] = MM(fmadd_ps)(value, MM(set1_ps)(in[t]->step), out[t][v]);
             }
             advance<S>(tile, kStripRows * Format::kLayout.block_bytes);
         }
-        EACH_TOKEN EACH_STRIP _mm256_storeu_ps(outputs[t] + tile.first_rows[s], out[t][s]);
+        EACH_TOKEN EACH_VECTOR store_rows(outputs[t], tile.first_rows, v, out[t][v]);
     }
 
     // The sums may wrap round on the way: only their last values must fit in 16 bits.
     template <int T, int S, class Decoded>
     static INLINE void sum_run(const Tile& tile, const Input* const* in, int part, int run,
-                               Ints (&sum)[T][S], Ahead& ahead, Decoded& decoded) {
+                               IntSums (&sum)[T][kVectors<S>], Ahead& ahead, Decoded& decoded) {
         if constexpr (Format::kOffset != 0) {
-            EACH_TOKEN EACH_STRIP sum[t][s] = broadcast(in[t]->starts[part * (kPart / kRun) + run]);
+            const int at = part * (kPart / kRun) + run;
+            EACH_TOKEN EACH_VECTOR sum[t][v] = broadcast(in[t]->starts[at]);
         }
         UNROLL for (int i = 0; i < kRun / 4; i++) {
             const int quad = run * kRun / 4 + i;
             Fetch::template step<S>(ahead, quad, kPart / 4);
-            Ints codes[S];
+            IntSums codes[kVectors<S>];
             if constexpr (std::is_null_pointer_v<Decoded>) {
-                EACH_STRIP codes[s] = Format::codes(tile.strips[s], part, quad);
+                EACH_VECTOR codes[v] = JOINED(Format::codes(tile.strips[s], part, quad));
             } else {
-                EACH_STRIP codes[s] = load(decoded++);
+                EACH_VECTOR codes[v] = *decoded++;
             }
             EACH_TOKEN {
-                const Ints values = broadcast(in[t]->values + part * kPart + 4 * quad);
-                EACH_STRIP {
+                const IntSums values = broadcast(in[t]->values + part * kPart + 4 * quad);
+                EACH_VECTOR {
                     if (i == 0 && Format::kOffset == 0) {
-                        sum[t][s] = _mm256_maddubs_epi16(codes[s], values);
+                        sum[t][v] = MM(maddubs_epi16)(codes[v], values);
                     } else {
-                        add_byte_products(sum[t][s], codes[s], values);
+                        add_byte_products(sum[t][v], codes[v], values);
                     }
                 }
             }
         }
     }
 
-    static INLINE Floats weighted_minimums(const Format& scales, const Input& input) {
-        Ints total = {};
+    static INLINE FloatSums weighted_minimums(const Format* scales, int v, const Input& input) {
+        IntSums total = {};
         UNROLL for (int pair = 0; pair < 4; pair++) {
-            const Ints sums = broadcast(input.sums + 2 * pair);
-            total = _mm256_add_epi32(total, _mm256_madd_epi16(scales.minimum_pairs[pair], sums));
+            const IntSums minimums = JOINED(scales[s].minimum_pairs[pair]);
+            const IntSums sums = broadcast(input.sums + 2 * pair);
+            total = MM(add_epi32)(total, MM(madd_epi16)(minimums, sums));
         }
-        return _mm256_cvtepi32_ps(total);
+        return to_floats(total);
     }
 };
 
@@ -137,7 +145,7 @@ struct NarrowLoop : Format {
 template <class Format>
 struct WideLoop : Format {
     using Fetch = Fetching<Format, 32>;
-    static constexpr int kMostTokens = 4;
+    static constexpr int kMostTokens = 4 * kStripsAVector;
     static constexpr bool kDecodes = false;
     static constexpr int kRuns = Format::kLayout.block_size / 32;
 
@@ -154,38 +162,38 @@ struct WideLoop : Format {
                                 float* const* outputs, Ahead& ahead) {
         const WideBlock* in[T];
         EACH_TOKEN in[t] = static_cast<const WideInput*>(inputs[t])->blocks();
-        Floats out[T][S] = {};
+        FloatSums out[T][kVectors<S>] = {};
         for (int64_t b = 0; b < columns / Format::kLayout.block_size; b++) {
             for (int run = 0; run < kRuns; run++) {
-                Ints sum[T][S];  // these may wrap round on the way
-                EACH_TOKEN EACH_STRIP sum[t][s] = broadcast(&in[t]->start);
+                IntSums sum[T][kVectors<S>];  // these may wrap round on the way
+                EACH_TOKEN EACH_VECTOR sum[t][v] = broadcast(&in[t]->start);
                 UNROLL for (int quad = 0; quad < 8; quad += 2) {
                     keep_in_memory(out);
                     Fetch::template step<S>(ahead, quad / 2, 4);
-                    Ints first[S], second[S];
-                    EACH_STRIP first[s] = Format::codes(tile.strips[s], run, quad);
-                    EACH_STRIP second[s] = Format::codes(tile.strips[s], run, quad + 1);
+                    IntSums first[kVectors<S>], second[kVectors<S>];
+                    EACH_VECTOR first[v] = JOINED(Format::codes(tile.strips[s], run, quad));
+                    EACH_VECTOR second[v] = JOINED(Format::codes(tile.strips[s], run, quad + 1));
                     EACH_TOKEN {
-                        UNROLL for (int s = 0; s < S; s += 2) {
-                            add_wide_products(sum[t] + s, first + s, second + s,
+                        UNROLL for (int v = 0; v < kVectors<S>; v += 2 / kStripsAVector) {
+                            add_wide_products(sum[t] + v, first + v, second + v,
                                               in[t]->values + 4 * quad, in[t]->multipliers + quad);
                         }
                     }
                 }
-                EACH_STRIP {
-                    const Floats scale = Format::scale(tile.strips[s], run);
+                EACH_VECTOR {
+                    const FloatSums scale = JOINED(Format::scale(tile.strips[s], run));
                     EACH_TOKEN {
-                        const Floats value = _mm256_cvtepi32_ps(sum[t][s]);
-                        out[t][s] = _mm256_fmadd_ps(scale, value, out[t][s]);
+                        const FloatSums value = to_floats(sum[t][v]);
+                        out[t][v] = MM(fmadd_ps)(scale, value, out[t][v]);
                     }
                 }
                 EACH_TOKEN in[t]++;
             }
             advance<S>(tile, kStripRows * Format::kLayout.block_bytes);
         }
-        EACH_TOKEN EACH_STRIP {
+        EACH_TOKEN EACH_VECTOR {
             const float step = static_cast<const WideInput*>(inputs[t])->step;
-            _mm256_storeu_ps(outputs[t] + tile.first_rows[s], out[t][s] * step);
+            store_rows(outputs[t], tile.first_rows, v, out[t][v] * step);
         }
     }
 };
@@ -211,7 +219,7 @@ struct FloatLoop : Format {
         constexpr size_t kStride = kStripRows * Format::kLayout.block_bytes;
         const float* in[T];
         EACH_TOKEN in[t] = static_cast<const float*>(inputs[t]);
-        Floats out[T][S] = {};
+        FloatSums out[T][kVectors<S>] = {};
         const int64_t fours = columns / 4 * 4;
         for (int64_t at = 0; at < fours; at += 4) {
             Fetch::template step<S>(ahead, 0, 1);
@@ -220,17 +228,17 @@ struct FloatLoop : Format {
         }
         for (int64_t at = fours; at < columns; at++, advance<S>(tile, kStride))
             add_column<T, S>(tile, in, at, out);
-        EACH_TOKEN EACH_STRIP _mm256_storeu_ps(outputs[t] + tile.first_rows[s], out[t][s]);
+        EACH_TOKEN EACH_VECTOR store_rows(outputs[t], tile.first_rows, v, out[t][v]);
     }
 
     template <int T, int S>
     static INLINE void add_column(const Tile& tile, const float* const* in, int64_t at,
-                                  Floats (&out)[T][S]) {
-        Floats weights[S];
-        EACH_STRIP weights[s] = Format::values(tile.strips[s]);
+                                  FloatSums (&out)[T][kVectors<S>]) {
+        FloatSums weights[kVectors<S>];
+        EACH_VECTOR weights[v] = JOINED(Format::values(tile.strips[s]));
         EACH_TOKEN {
-            const Floats value = _mm256_set1_ps(in[t][at]);
-            EACH_STRIP out[t][s] = _mm256_fmadd_ps(weights[s], value, out[t][s]);
+            const FloatSums value = MM(set1_ps)(in[t][at]);
+            EACH_VECTOR out[t][v] = MM(fmadd_ps)(weights[v], value, out[t][v]);
         }
     }
 };

@@ -2,6 +2,14 @@
 #include <cpuid.h>
 
 extern "C" __attribute__((visibility("default"))) bool draftdeck_processor_fits() {
+#ifdef LIBRARY_USES_AVX512
+    // VBMI2 isn't used. It leaves out the older Xeons, which slow their clock for AVX-512.
+    if (!(__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+          __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni") &&
+          __builtin_cpu_supports("avx512vbmi2"))) {
+        return false;
+    }
+#endif
     unsigned eax, ebx, ecx, edx;
     const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
     return f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");

@@ -33,57 +33,11 @@ INLINE Floats load_f16(const void* from) {
     return _mm256_cvtph_ps(load_128(from));
 }
 
-// Four bytes, in every lane.
-INLINE Ints broadcast(const void* from) {
-    int32_t value;
-    std::memcpy(&value, from, sizeof value);
-    return _mm256_set1_epi32(value);
-}
-
 // In each byte, the bits under `mask` after a shift to the right, or if negative to the left.
 INLINE Ints bits(Ints bytes, int shift, int mask) {
     if (shift > 0) bytes = _mm256_srli_epi16(bytes, shift);
     if (shift < 0) bytes = _mm256_slli_epi16(bytes, -shift);
     return bytes & _mm256_set1_epi8(mask);
-}
-
-// These two are assembly because GCC, given the intrinsics, turns a long chain of integer additions
-// into a tree, and copies and spills its partial sums. That costs a third of the speed.
-
-// In each 16 bits: sum += code0 * value0 + code1 * value1, for unsigned codes and signed values.
-INLINE void add_byte_products(Ints& sum, Ints codes, Ints values) {
-    Ints products;
-    asm volatile("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"
-                 : "+x"(sum), "=&x"(products)
-                 : "x"(codes), "x"(values));
-}
-
-// For two strips, in each 16 bits: the products of two quads of codes with 8 values.
-// Then in each 32 bits: sum += product0 * multiplier0 + product1 * multiplier1.
-INLINE void add_wide_products(Ints* sum, const Ints* first, const Ints* second,
-                              const int8_t* values, const int16_t* multipliers) {
-    using Four = const int8_t[4];
-    Ints low, high, shared, spare;
-    asm volatile(
-        "vpbroadcastd %[values0], %[shared];"
-        "vpmaddubsw %[shared], %[first0], %[low];"
-        "vpmaddubsw %[shared], %[first1], %[high];"
-        "vpbroadcastd %[values1], %[shared];"
-        "vpmaddubsw %[shared], %[second0], %[spare];"
-        "vpmaddubsw %[shared], %[second1], %[shared];"
-        "vpaddw %[spare], %[low], %[low];"
-        "vpaddw %[shared], %[high], %[high];"
-        "vpbroadcastd %[multipliers], %[shared];"
-        "vpmaddwd %[shared], %[low], %[low];"
-        "vpmaddwd %[shared], %[high], %[high];"
-        "vpaddd %[low], %[sum0], %[sum0];"
-        "vpaddd %[high], %[sum1], %[sum1]"
-        : [sum0] "+x"(sum[0]), [sum1] "+x"(sum[1]), [low] "=&x"(low), [high] "=&x"(high),
-          [shared] "=&x"(shared), [spare] "=&x"(spare)
-        : [first0] "x"(first[0]), [first1] "x"(first[1]), [second0] "x"(second[0]),
-          [second1] "x"(second[1]), [values0] "m"(*reinterpret_cast<Four*>(values)),
-          [values1] "m"(*reinterpret_cast<Four*>(values + 4)),
-          [multipliers] "m"(*reinterpret_cast<Four*>(multipliers)));
 }
 
 // Leaves the registers to the innermost sums: what is seldom touched stays in memory, and what has
