@@ -28,6 +28,7 @@ import hashlib, numpy as np
 from tests.kernels.test_products import TYPES, make_weights, multiply
 from tui.native import runtime
 runtime.start()
+assert kernel_library.problem() is None
 rng = np.random.default_rng(0)
 with kernel_library.enabled(True):
     for kind in TYPES:
