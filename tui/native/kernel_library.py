@@ -33,13 +33,14 @@ def _attach(llama: ctypes.CDLL) -> tuple[ctypes.CDLL, str]:
     if FAILURE.exists():
         reason = text.decode(FAILURE.read_bytes()).partition("\n")[0]
         raise DeckError(f"they were not built: {reason}")
-    fitting = (name for name, path in PATHS.items() if _open(path).draftdeck_processor_fits())
-    if not (name := next(fitting, None)):
-        raise DeckError("this processor lacks AVX2")
-    library = _open(PATHS[name])
-    if mismatch := library.draftdeck_install(ctypes.c_void_p(llama._handle)):
-        raise DeckError(f"this build of llama.cpp doesn't match them ({mismatch.decode()})")
-    return library, name
+    for name, path in PATHS.items():
+        library = _open(path)
+        if not library.draftdeck_processor_fits():
+            continue
+        if mismatch := library.draftdeck_install(ctypes.c_void_p(llama._handle)):
+            raise DeckError(f"this build of llama.cpp doesn't match them ({mismatch.decode()})")
+        return library, name
+    raise DeckError("this processor lacks AVX2")
 
 
 def _open(path: Path) -> ctypes.CDLL:
