@@ -145,7 +145,8 @@ def under_a_schema(builder, wishes, lookup=False):
     second_choice = second_choice + (np.arange(vocab.size) == vocab.encode(">")[0]) * 1.0
     model = scripted.Model(lambda tokens: script(tokens) + second_choice)
     decoder = scripted.decoder(model, lookup=lookup, vocab=vocab)
-    constraint = Constraint(Matchers(vocab).matcher('{"const": {"a": "<think>"}}'))
+    matchers = Matchers(vocab)
+    constraint = Constraint(matchers.matcher('{"const": {"a": "<think>"}}'), matchers.tokenizer)
     events = decoder.generate(prompt, Sampling(temperature=0), 0, constraint=constraint)
     return "".join(t.text for event in events if isinstance(event, Round) for t in event.tokens)
 

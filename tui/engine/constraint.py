@@ -7,9 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from llguidance import LLMatcher
+    from llguidance import LLMatcher, LLTokenizer
 
-Ids = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+_SEQUELS = (b":", b'"', b"1")  # after a key, and the start of a string or a number
+_BEFORE_A_VALUE = (b'":', b'": ', b'": "')
 
 
 class Constraint:
@@ -18,9 +21,10 @@ class Constraint:
     Guesses have a matcher of their own, so nothing that they do to it can change the reply.
     """
 
-    def __init__(self, matcher: "LLMatcher") -> None:
+    def __init__(self, matcher: "LLMatcher", tokenizer: "LLTokenizer") -> None:
         self.start: int | None = None  # where the answer begins
         self._matcher = matcher
+        self._tokenizer = tokenizer
         self._scout = matcher.deep_copy()
         self._scouted: list[int] = []
 
@@ -28,13 +32,13 @@ class Constraint:
     def complete(self) -> bool:
         return self._matcher.is_stopped() and self._matcher.is_accepting()
 
-    def allowed(self) -> Ids | None:
+    def allowed(self) -> Mask | None:
         """For the target's next pick."""
         if self.start is None:
             return None
-        ids = _allowed(self._matcher)
-        self._require_sound(len(ids) > 0)
-        return ids
+        mask = _allowed(self._matcher)
+        self._require_sound(bool(mask.any()))
+        return mask
 
     def push(self, token: int) -> None:
         if self.start is not None:
@@ -58,7 +62,7 @@ class Constraint:
         self._scouted = answer[: kept + self._scout.try_consume_tokens(answer[kept:])]
         return len(self._scouted) == len(answer) and not self._scout.is_error()
 
-    def allowed_after(self, history: Sequence[int]) -> Ids | None:
+    def allowed_after(self, history: Sequence[int]) -> Mask | None:
         return _allowed(self._scout) if self._scout_to(history) else None
 
     def allows(self, history: Sequence[int], token: int) -> bool:
@@ -68,7 +72,20 @@ class Constraint:
         forced = self._scout.compute_ff_tokens() if self._scout_to(history) else []
         return forced[0] if forced else None
 
+    def usual_after(self, history: Sequence[int]) -> int | None:
+        """Where the forced letters may share a token with what follows, the usual such token."""
+        forced = self._scout.compute_ff_bytes() if self._scout_to(history) else b""
+        for sequel in _SEQUELS if forced else ():
+            tokens = self._tokenizer.tokenize_bytes(forced + sequel)
+            if tokens and self._scout.validate_tokens(tokens) == len(tokens):
+                return None if sequel.isdigit() and len(tokens) == 1 else tokens[0]
+        return None
 
-def _allowed(matcher: "LLMatcher") -> Ids:
+    def opens_a_value(self, history: Sequence[int]) -> bool:
+        ending = self._tokenizer.decode_bytes(list(history[-4:]))
+        return self.start is not None and ending.endswith(_BEFORE_A_VALUE)
+
+
+def _allowed(matcher: "LLMatcher") -> Mask:
     bits = np.frombuffer(matcher.compute_bitmask(), np.uint8)
-    return np.flatnonzero(np.unpackbits(bits, bitorder="little").view(np.bool_))
+    return np.unpackbits(bits, bitorder="little").view(np.bool_)

@@ -75,7 +75,7 @@ class Planner:
         worth = Worth(self.costs, self.rate, margin, self.snapshots, pending, counts)
         free = [drafter for drafter in self._joined if not drafter.cost(tokens).onward]
         self._terms = self._terms_for(tokens, room)
-        search = Search(self.odds, worth, free, self._terms, bool(self.fixed), self._sampler.allows)
+        search = Search(self.odds, worth, free, self._terms, bool(self.fixed))
         try:
             return self._extend(tokens, search, worth, ends_turn)
         except DeckError as error:  # only a model can raise this, and the reply can do without

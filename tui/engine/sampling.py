@@ -12,10 +12,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tui.engine.constraint import Constraint, Ids
+from tui.engine.constraint import Constraint, Mask
 from tui.engine.model import Logits
 from tui.settings import Sampling
 
+Ids = NDArray[np.intp]
 _Scores = NDArray[np.float64]
 
 _MASK = (1 << 64) - 1
@@ -55,8 +56,8 @@ class Sampler:
 
     def pick(self, logits: Logits, history: Sequence[int]) -> int:
         """The token that follows `history`, which is the text that stands."""
-        allowed = self.constraint.allowed() if self.constraint else None
-        logits, allowed = _among(self._penalized(logits, history), allowed)
+        mask = self.constraint.allowed() if self.constraint else None
+        logits, allowed = _among(self._penalized(logits, history), mask)
         if self._greedy:
             return int(_ids(logits.argmax(0, keepdims=True), allowed)[0])
         ids, scores = self._scores(logits, allowed, len(history))
@@ -64,8 +65,8 @@ class Sampler:
 
     def guess(self, logits: Logits, history: Sequence[int]) -> tuple[int, float]:
         """`pick` after any text, and from 0 to 1 how clearly that token won."""
-        allowed = self.constraint.allowed_after(history) if self.constraint else None
-        logits, allowed = _among(self._penalized(logits, history), allowed)
+        mask = self.constraint.allowed_after(history) if self.constraint else None
+        logits, allowed = _among(self._penalized(logits, history), mask)
         if self._greedy:
             best = logits.argmax(0, keepdims=True)
             rivals = logits[logits > logits[best] - _RIVAL_GAP] - logits[best]
@@ -73,9 +74,6 @@ class Sampler:
         ids, scores = self._scores(logits, allowed, len(history))
         gaps = (scores - scores.max()) * min(self._settings.temperature, 1)
         return int(ids[scores.argmax()]), 1 / max(float(np.exp(gaps).sum()), 1)
-
-    def allows(self, history: Sequence[int], token: int) -> bool:
-        return self.constraint is None or self.constraint.allows(history, token)
 
     def _penalized(self, logits: Logits, history: Sequence[int]) -> Logits:
         if not self._penalizes:
@@ -123,11 +121,19 @@ class Sampler:
         return ids[logits[ids] >= floor]
 
 
-def _among(logits: Logits, allowed: Ids | None) -> tuple[Logits, Ids | None]:
-    """The allowed tokens' logits, and their ids. A draft may lack some of them, or all."""
-    if allowed is None or not len(known := allowed[: allowed.searchsorted(len(logits))]):
+def _among(logits: Logits, mask: Mask | None) -> tuple[Logits, Ids | None]:
+    """The logits to choose from, and their ids if those differ from their places.
+
+    A draft may lack some of the allowed tokens, or all.
+    """
+    if mask is None or not (count := np.count_nonzero(mask := mask[: len(logits)])):
         return logits, None
-    return logits[known], known
+    if count < len(mask) // 2:
+        ids = np.flatnonzero(mask)
+        return logits[ids], ids
+    logits = logits[: len(mask)].copy()  # as in a string, where few tokens are left out
+    logits[np.flatnonzero(~mask)] = -np.inf
+    return logits, None
 
 
 def _ids(places: Ids, allowed: Ids | None) -> Ids:

@@ -1,6 +1,6 @@
 """One round's search: at each place take a free hint, pay for an answer, or stop."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tui.engine import odds as cases
@@ -42,15 +42,8 @@ class Paid:
 
 class Search:
     def __init__(
-        self,
-        odds: Odds,
-        worth: Worth,
-        free: Sequence[Drafter],
-        paid: Paid | None,
-        fixed: bool,
-        allows: Callable[[list[int], int], bool],
+        self, odds: Odds, worth: Worth, free: Sequence[Drafter], paid: Paid | None, fixed: bool
     ) -> None:
-        self._allows = allows
         self._odds = odds
         self._worth = worth
         self._free = free
@@ -72,9 +65,10 @@ class Search:
         return self.next_guess(tokens, first)
 
     def _hint(self, tokens: list[int]) -> Proposal | None:
-        hints = filter(None, (drafter.propose(tokens) for drafter in self._free))
-        fitting = (hint for hint in hints if self._allows(tokens, hint.token))
-        return max(fitting, key=self._chance, default=None)
+        hints = [drafter.propose(tokens) for drafter in self._free]
+        for drafter in self._free:
+            hints = [drafter.vet(tokens, hint) for hint in hints if hint]
+        return max(filter(None, hints), key=self._chance, default=None)
 
     def _chance(self, hint: Proposal | None) -> float:
         return self._odds.chance(cases.hint_case(hint)) if hint else 0.0

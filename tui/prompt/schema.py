@@ -22,6 +22,7 @@ _MAX_BYTES = 1 << 20
 _LIMITS = LLParserLimits(verbose_errors=False)
 _SPECIAL = b"\xff"  # llguidance never takes a token that starts with this for text
 _LONGEST_REASON = 300
+_SPELLINGS = 256  # kept, since a schema's keys come up at every record and every guess
 _PLAINER = {
     "coerce_one_of": "the cases of a oneOf may overlap. Use anyOf",
     "NoExtensionBias": "nothing fits it",
@@ -127,8 +128,12 @@ class _Speller:
         self._bytes = {
             piece[0]: token for token, piece in enumerate(self.tokens) if len(piece) == 1
         }
+        self._spelt = functools.lru_cache(_SPELLINGS)(self._spell)
 
     def __call__(self, words: str) -> list[int]:
+        return self._spelt(words)
+
+    def _spell(self, words: str) -> list[int]:
         """Exactly these letters, as the model would write them in mid-line if it can."""
         wanted = str.encode(words)
         tokens = self._vocab.encode(f"\n{words}" if self._vocab.spaces_first_word else words)
@@ -143,15 +148,15 @@ class Matchers:
 
     def __init__(self, vocab: Vocab) -> None:
         speller = _Speller(vocab)
-        self._tokenizer = LLTokenizer(
+        self.tokenizer = LLTokenizer(
             TokenizerWrapper(speller), eos_token=speller.ends, slices=LLTokenizer.json_slices()
         )
 
     def matcher(self, setting: str, written: str = "") -> LLMatcher:
         """It stands after `written`, the answer that is being continued."""
-        made = LLMatcher(self._tokenizer, grammar(setting), log_level=0, limits=_LIMITS)
+        made = LLMatcher(self.tokenizer, grammar(setting), log_level=0, limits=_LIMITS)
         if made.is_error():
             raise unenforceable(made.get_error())
-        if not made.consume_tokens(self._tokenizer.tokenize_str(written.lstrip())):
+        if not made.consume_tokens(self.tokenizer.tokenize_str(written.lstrip())):
             raise BadSchema("The reply so far doesn't fit the JSON schema, so it can't go on.")
         return made

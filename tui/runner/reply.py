@@ -65,7 +65,8 @@ def write_reply(
     sampling = seeded(settings).sampling
     constraint = None
     if sampling.json_schema:
-        constraint = Constraint(target.matchers.matcher(sampling.json_schema, prompt.answered))
+        matcher = target.matchers.matcher(sampling.json_schema, prompt.answered)
+        constraint = Constraint(matcher, target.matchers.tokenizer)
     else:  # under a schema, these could only cut a string short
         stops = target.prompts(settings.prompt.template).template.stops
         sampling = replace(sampling, stop=sampling.stop + stops)

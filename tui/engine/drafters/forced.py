@@ -1,4 +1,4 @@
-"""Guessing what a JSON schema leaves no choice about."""
+"""Guessing what a JSON schema leaves little or no choice about."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from tui.engine.drafters.protocol import SCHEMA, Drafter, Proposal
 from tui.engine.hidden import HiddenStates
 from tui.engine.sampling import Sampler
 
-_CERTAIN = 7.0  # in log-odds
+_CERTAIN, _USUAL, _SAME_VALUE = 7.0, 3.5, -1.5  # in log-odds
 
 
 class Forced(Drafter):
@@ -23,5 +23,19 @@ class Forced(Drafter):
         pass
 
     def propose(self, tokens: list[int], ahead: Sequence[int] = ()) -> Proposal | None:
-        token = self._constraint.forced_after(tokens) if self._constraint else None
-        return None if token is None else Proposal(token, SCHEMA, "forced", _CERTAIN)
+        if self._constraint is None:
+            return None
+        if (token := self._constraint.forced_after(tokens)) is not None:
+            return Proposal(token, SCHEMA, "forced", _CERTAIN)
+        token = self._constraint.usual_after(tokens)
+        return None if token is None else Proposal(token, SCHEMA, "usual", _USUAL)
+
+    def vet(self, tokens: list[int], hint: Proposal) -> Proposal | None:
+        if self._constraint is None or hint.source == SCHEMA:
+            return hint
+        if not self._constraint.allows(tokens, hint.token):
+            return None
+        # Records repeat their keys. However long that makes a match, it says little of the value.
+        if hint.echo and self._constraint.opens_a_value(tokens):
+            return hint._replace(kind="same value", prior=min(hint.prior, _SAME_VALUE))
+        return hint

@@ -28,11 +28,12 @@ class Lookup(Drafter):
 
     def __init__(self) -> None:
         self._text = Suffixes()
+        self._joined_at = 0
         self._copy: tuple[int, int] | None = None  # the last copy's end, in its source and here
 
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
         self._text.become(tokens)
-        self._copy = None
+        self._joined_at, self._copy = len(tokens), None
 
     def commit(self, tokens: list[int]) -> None:
         known = self._text.tokens
@@ -46,8 +47,8 @@ class Lookup(Drafter):
         match = self._best(tokens)
         if match is None:
             return None
-        token = self._text.tokens[match.place]
-        return Proposal(token, LOOKUP, f"lookup {match.grade}", PRIORS[match.grade])
+        token, echo = self._text.tokens[match.place], match.place >= self._joined_at
+        return Proposal(token, LOOKUP, f"lookup {match.grade}", PRIORS[match.grade], echo=echo)
 
     def _best(self, tokens: list[int]) -> Match | None:
         text = self._text

@@ -23,6 +23,7 @@ class Proposal(NamedTuple):
     prior: float  # the log-odds to start from, fitted by `python -m benchmarks.replay fit`
     partial: bool = False  # it was made without having read all of the text
     private: bool = False  # it quotes another chat, so it mustn't be shown unless it is right
+    echo: bool = False  # it quotes the reply itself
 
 
 def graded(token: int, confidence: float, partial: bool = False) -> Proposal:
@@ -68,6 +69,10 @@ class Drafter(Protocol):
 
     def propose(self, tokens: list[int], ahead: Sequence[int] = ()) -> Proposal | None:
         """Guess the next token. `ahead` is how the text may well go on."""
+
+    def vet(self, tokens: list[int], hint: Proposal) -> Proposal | None:
+        """Any free drafter's proposal, in the light of what this one knows. None rules it out."""
+        return hint
 
     def observe(self, checked: Sequence[int], logits: Logits) -> None:
         """The target's logits after the text's last token, and after each guess that it checked."""
