@@ -19,7 +19,7 @@ from benchmarks.screen import open_app, until
 from tests.support import tiny
 from tests.support.chats import store
 from tests.support.terminal import CTRL_Q, Terminal
-from tui.session.work import FRAME_SECONDS
+from tui.session.tasks import FRAME_SECONDS
 from tui.store.chats import Chats
 
 _CHATS_KEY = "\x0c"

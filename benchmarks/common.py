@@ -17,13 +17,13 @@ import gguf
 import numpy as np
 
 from tui.bench import suite
+from tui.config.settings import Load, Settings
+from tui.engine.draft import LOOKUP, Draft
+from tui.engine.thread import EngineThread
 from tui.hub.transfer import Transfer
 from tui.library.info import ModelInfo
-from tui.runner.draft import LOOKUP, Draft
-from tui.runner.runner import Runner
-from tui.session.fetch import find_model
-from tui.session.home import Home
-from tui.settings import Load, Settings
+from tui.session.models.fetch import find_model
+from tui.session.setup.home import Home
 from tui.store.paths import Paths
 
 COMMAND = (sys.executable, "-m", "tui")
@@ -81,10 +81,12 @@ def scratch() -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def running(target: ModelInfo, draft: Draft = LOOKUP, load: Load | None = None) -> Iterator[Runner]:
+def running(
+    target: ModelInfo, draft: Draft = LOOKUP, load: Load | None = None
+) -> Iterator[EngineThread]:
     """A runner in an empty home, so that it starts with nothing measured and nothing learned."""
     with scratch() as folder:
-        runner = Runner(Paths(folder, folder, folder), lambda event: None)
+        runner = EngineThread(Paths(folder, folder, folder), lambda event: None)
         try:
             progress(f"loading {target.name}")
             settings = Settings(load=load or Load())

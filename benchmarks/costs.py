@@ -11,8 +11,8 @@ import numpy as np
 
 from benchmarks import common
 from benchmarks.common import Choices
-from tui.engine.cache import Cache
-from tui.engine.calibration import sample_text
+from tui.decoding.calibration import sample_text
+from tui.decoding.kv_cache import KVCache
 from tui.monitor.cpu import default_threads
 from tui.native.model import NativeModel
 from tui.native.weights import Options
@@ -46,7 +46,7 @@ class Bandwidth:
         return self._parts.nbytes / min(seconds)
 
 
-def _pass_seconds(cache: Cache, text: list[int], width: int) -> float:
+def _pass_seconds(cache: KVCache, text: list[int], width: int) -> float:
     started = time.perf_counter()
     cache.feed(text[_CONTEXT : _CONTEXT + width], width)
     seconds = time.perf_counter() - started
@@ -63,7 +63,7 @@ def costs(choices: Choices) -> None:
             options = Options(256, threads, mmap=False, own_kernels=own)
             found = defaultdict(list)
             with contextlib.closing(NativeModel(path, options)) as model:
-                cache, text = Cache(model), sample_text(model.vocab, _CONTEXT + _WIDTHS[-1])
+                cache, text = KVCache(model), sample_text(model.vocab, _CONTEXT + _WIDTHS[-1])
                 cache.feed(text[:_CONTEXT], 0)
                 for _ in range(choices.runs * (_ROUNDS if own else 1)):
                     limit = bandwidth.measure()

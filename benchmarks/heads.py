@@ -9,12 +9,12 @@ from pathlib import Path
 from benchmarks import common
 from benchmarks.common import Choices
 from tests.support import clockwork
-from tui.engine.search import Guess
+from tui.config.settings import Load, Sampling, Settings, Speculation
+from tui.decoding.planning.search import DraftToken
+from tui.engine.draft import HEAD, DraftModel
+from tui.engine.engine import Engine
+from tui.engine.jobs import CancelToken
 from tui.prompt.builder import Prompt
-from tui.runner.draft import HEAD, DraftModel
-from tui.runner.engine import Engine
-from tui.runner.jobs import CancelToken
-from tui.settings import Load, Sampling, Settings, Speculation
 
 _GUESSES, _TOKENS = 3, 240
 _COMPARED = 170  # of the guesses: the two cut their last rounds differently
@@ -35,7 +35,7 @@ def _ours(target: Path, head: Path | None) -> Run:
         planner = engine.target.planner
         plan = planner.plan
 
-        def noting(*arguments: object) -> list[Guess]:
+        def noting(*arguments: object) -> list[DraftToken]:
             guesses = plan(*arguments)
             guessed.extend(guess.token for guess in guesses)
             return guesses

@@ -10,18 +10,18 @@ import numpy as np
 
 from benchmarks import common
 from benchmarks.common import Choices
-from tui.engine.costs import CostCurve, Meter
-from tui.engine.drafters.forced import Forced
-from tui.engine.drafters.lookup import Lookup
-from tui.engine.drafters.model import ModelDrafter
-from tui.engine.drafters.recall import Recall
-from tui.engine.drafters.recycling import Recycling
-from tui.engine.events import Round
-from tui.engine.loop import Decoder
-from tui.engine.odds import Odds
-from tui.engine.planner import Planner
+from tui.config.settings import Sampling
+from tui.decoding.costs import CostCurve, DrafterCosts
+from tui.decoding.decoder import Decoder
+from tui.decoding.drafters.draft_model import ModelDrafter
+from tui.decoding.drafters.earlier_replies import EarlierRepliesDrafter
+from tui.decoding.drafters.lookup import LookupDrafter
+from tui.decoding.drafters.schema import SchemaDrafter
+from tui.decoding.drafters.token_recycling import TokenRecyclingDrafter
+from tui.decoding.events import Round
+from tui.decoding.planning.acceptance import AcceptanceModel
+from tui.decoding.planning.planner import Planner
 from tui.prompt.builder import Prompt
-from tui.settings import Sampling
 
 _VOCABULARY, _ROWS, _TOKENS = 150_000, 32, 600
 _TARGET = {1: 1.0, 2: 1.2, 3: 1.5, 4: 1.6, 6: 2.3, 8: 2.9, 12: 4.0, 16: 5.1}
@@ -69,9 +69,15 @@ def _milliseconds(context: int, temperature: float, drafts: bool) -> float:
     text = rng.zipf(1.3, context + 2 * _TOKENS) % _VOCABULARY
     target: Any = _Instant(text, _TARGET, clock)
     small: Any = _Instant(np.where(rng.random(len(text)) < 0.75, text, 7), _DRAFT, clock)
-    planner = Planner(CostCurve(_TARGET), sorted(_TARGET), Odds())
-    drafter = ModelDrafter(small, _VOCABULARY, Meter(_DRAFT, lambda: 1, lambda: clock[0]))
-    planner.drafters = [Forced(), Lookup(), Recall(), Recycling(), *([drafter] if drafts else [])]
+    planner = Planner(CostCurve(_TARGET), sorted(_TARGET), AcceptanceModel())
+    drafter = ModelDrafter(small, _VOCABULARY, DrafterCosts(_DRAFT, lambda: 1, lambda: clock[0]))
+    planner.drafters = [
+        SchemaDrafter(),
+        LookupDrafter(),
+        EarlierRepliesDrafter(),
+        TokenRecyclingDrafter(),
+        *([drafter] if drafts else []),
+    ]
     decoder = Decoder(target, target, planner, lambda: clock[0])
     sampling = Sampling(temperature=temperature, max_tokens=_TOKENS)
     # The draft skips most of a long prompt, and its script has to skip with it.

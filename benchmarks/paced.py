@@ -15,9 +15,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tui import cli
-from tui.engine.events import Round, Token
-from tui.engine.loop import Decoder
-from tui.stats import Stats
+from tui.decoding.decoder import Decoder
+from tui.decoding.events import Round, Token
+from tui.message.stats import Stats
 
 TEXT = """## A heading
 

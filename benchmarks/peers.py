@@ -16,12 +16,12 @@ from benchmarks import common
 from benchmarks.common import Choices
 from tui.bench import suite
 from tui.bench.race import Course, Lap, race
+from tui.config.settings import Sampling, Settings
+from tui.engine.draft import OFF, Draft, DraftModel
+from tui.engine.engine import Engine
+from tui.engine.request import Request
+from tui.engine.thread import EngineThread
 from tui.monitor.cpu import default_threads
-from tui.runner.draft import OFF, Draft, DraftModel
-from tui.runner.engine import Engine
-from tui.runner.reply import Request
-from tui.runner.runner import Runner
-from tui.settings import Sampling, Settings
 
 # The pace of plain decoding doesn't depend on what is written, so a short reply shows it.
 _PLAIN_REPLY = 10
@@ -49,12 +49,12 @@ def _settings(tokens: int, system: str | None = None) -> Settings:
     return Settings(system=system, sampling=Sampling(temperature=0, max_tokens=tokens))
 
 
-def _tokens(runner: Runner, case: suite.Case) -> list[int]:
+def _tokens(runner: EngineThread, case: suite.Case) -> list[int]:
     request = Request(case.turns, _settings(1, case.system))
     return runner.submit(lambda engine, _: engine.prompt(request).tokens).result()
 
 
-def _opening(runner: Runner, choices: Choices, tokens: int) -> str:
+def _opening(runner: EngineThread, choices: Choices, tokens: int) -> str:
     def cut(engine: Engine, _: object) -> bytes:
         vocab = engine.target.native.vocab
         return b"".join(map(vocab.piece, vocab.encode(common.real_text(choices))[:tokens]))
@@ -62,7 +62,7 @@ def _opening(runner: Runner, choices: Choices, tokens: int) -> str:
     return runner.submit(cut).result().decode(errors="ignore")
 
 
-def _ours(runner: Runner, draft: Draft, tokens: int, cold: bool = False) -> Side:
+def _ours(runner: EngineThread, draft: Draft, tokens: int, cold: bool = False) -> Side:
     def side(case: suite.Case) -> Pace:
         course = Course([case], [draft], _settings(tokens), cold=cold)
         (lap,) = runner.submit(lambda engine, cancel: list(race(engine, course, cancel))).result()
@@ -75,7 +75,7 @@ def _ours(runner: Runner, draft: Draft, tokens: int, cold: bool = False) -> Side
 
 @contextlib.contextmanager
 def _server(
-    runner: Runner, command: Sequence[str], tokens: int, context: int, cold: bool
+    runner: EngineThread, command: Sequence[str], tokens: int, context: int, cold: bool
 ) -> Iterator[Side]:
     port, threads = common.free_port(), default_threads()
     flags = f"--host 127.0.0.1 --port {port} -c {context} -np 1 -t {threads}".split()
@@ -130,7 +130,7 @@ def _earlier(choices: Choices) -> Iterator[Side]:
 @contextlib.contextmanager
 def _sides(
     choices: Choices, names: Sequence[str], context: int = 2048, cold: bool = False
-) -> Iterator[tuple[Runner, dict[str, Side]]]:
+) -> Iterator[tuple[EngineThread, dict[str, Side]]]:
     """Of the named sides, those whose programs were given."""
     target, draft = common.model(choices.target), common.model(choices.draft)
     llama = [choices.server, "-m", target.path, "-lm", "none"]

@@ -8,11 +8,11 @@ import numpy as np
 
 from benchmarks import common
 from benchmarks.common import Choices
+from tui.config.settings import MAX_WIDTH
 from tui.monitor.cpu import default_threads
 from tui.native.model import NativeModel
 from tui.native.quantize import quantize
 from tui.native.weights import Options
-from tui.settings import MAX_WIDTH
 
 _TOKENS = 1024
 # Types with blocks of 256 need the target, since the draft's rows are no multiple of that.

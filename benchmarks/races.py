@@ -8,12 +8,12 @@ from benchmarks.speed import silence_lookup_alone
 from tui.bench import suite
 from tui.bench.race import Course, race
 from tui.bench.score import score
-from tui.runner.draft import LOOKUP, OFF
-from tui.runner.engine import Engine
-from tui.runner.jobs import CancelToken
-from tui.session.racing import MOST_RUNS, TOKENS, is_decided
+from tui.config.settings import Sampling, Settings
+from tui.engine.draft import LOOKUP, OFF
+from tui.engine.engine import Engine
+from tui.engine.jobs import CancelToken
+from tui.session.models.racing import MOST_RUNS, TOKENS, is_decided
 from tui.session.snapshot import Race
-from tui.settings import Sampling, Settings
 
 _RACES = 20
 

@@ -10,15 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from tui.bench import suite
-from tui.engine.cache import Cache
-from tui.engine.sampling import Sampler
+from tui.config.settings import Sampling
+from tui.decoding.kv_cache import KVCache
+from tui.decoding.sampling import Sampler
 from tui.library.header import read_header
 from tui.monitor.cpu import default_threads
 from tui.native.model import NativeModel
 from tui.native.weights import Options
 from tui.prompt.builder import PromptBuilder
 from tui.prompt.template import ChatTemplate, Sandbox, Turn
-from tui.settings import Sampling
 
 TOKENS, KEPT, SEED = 128, 48, 1
 _WINDOWS = (16, 32, 64, 128, 256)
@@ -47,7 +47,7 @@ def _top(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _follow(model: NativeModel, prompt: list[int], reply: list[int]) -> list[object]:
     """A model's best logits before each token of a given reply."""
-    cache = Cache(model)
+    cache = KVCache(model)
     model.truncate(0)
     list(cache.read_prompt(prompt))
     rows: list[object] = [_top(np.asarray(cache.next_logits))]
@@ -69,7 +69,7 @@ def main(out: Path, target_path: Path, *draft_paths: Path) -> None:
     drafts = {path.stem: NativeModel(path, options) for path in draft_paths}
     source = read_header(target_path).text("tokenizer.chat_template")
     builder = PromptBuilder(target.vocab, ChatTemplate(source, target.vocab, Sandbox()), 2048)
-    cache, traces = Cache(target), []
+    cache, traces = KVCache(target), []
     for index, case in enumerate(_cases()):
         prompt = builder.build(None, case.turns).tokens
         for temperature in (0.0,) if index % 2 else (0.0, 0.8):

@@ -23,20 +23,20 @@ import numpy as np
 
 from benchmarks.record import SEED, TOKENS
 from tests.support.machines import Capturing, Mixture, Steady, TurningBusy
-from tui.engine import odds
-from tui.engine.calibration import WIDTHS
-from tui.engine.costs import CostCurve, Meter
-from tui.engine.drafters.lookup import Lookup
-from tui.engine.drafters.model import ModelDrafter
-from tui.engine.drafters.protocol import DRAFT, Drafter
-from tui.engine.drafters.recall import Recall
-from tui.engine.events import Round
-from tui.engine.hidden import HiddenStates
-from tui.engine.loop import Decoder
-from tui.engine.planner import Planner
-from tui.engine.sampling import Sampler
+from tui.config.settings import Sampling
+from tui.decoding.calibration import WIDTHS
+from tui.decoding.costs import CostCurve, DrafterCosts
+from tui.decoding.decoder import Decoder
+from tui.decoding.drafters.draft_model import ModelDrafter
+from tui.decoding.drafters.earlier_replies import EarlierRepliesDrafter
+from tui.decoding.drafters.lookup import LookupDrafter
+from tui.decoding.drafters.protocol import DRAFT, Drafter
+from tui.decoding.events import Round
+from tui.decoding.hidden_states import HiddenStates
+from tui.decoding.planning import acceptance
+from tui.decoding.planning.planner import Planner
+from tui.decoding.sampling import Sampler
 from tui.prompt.builder import Prompt
-from tui.settings import Sampling
 
 Trace = dict[str, Any]
 Curve = dict[int, float]
@@ -120,7 +120,7 @@ def _drafter(
     trace: Trace, machine: Machine, draft: str, clock: list[float], costs: CostCurve
 ) -> ModelDrafter:
     small: Any = Replayed(trace, Steady(machine.draft, _NOISE), clock, draft)
-    meter = Meter(machine.draft, lambda: costs.slowdown, lambda: clock[0])
+    meter = DrafterCosts(machine.draft, lambda: costs.slowdown, lambda: clock[0])
     drafter = ModelDrafter(small, VOCABULARY, meter)
     small.skipped = lambda: drafter.skipped
     return drafter
@@ -157,9 +157,12 @@ def replay(
     costs, timing, clock, gains = CostCurve(machine.calibration), machine.target(), [0.0], []
     plain = machine.target()
     for trace in traces:
-        planner, recall = Planner(costs, WIDTHS, odds.Odds()), Recall()
+        planner, recall = (
+            Planner(costs, WIDTHS, acceptance.AcceptanceModel()),
+            EarlierRepliesDrafter(),
+        )
         recall.read(recalled(trace))
-        drafters: list[Drafter] = [Lookup(), recall]
+        drafters: list[Drafter] = [LookupDrafter(), recall]
         if draft:
             drafters.append(_drafter(trace, machine, draft, clock, costs))
             planner.odds.reassess(DRAFT, [draft != "useless"] * 16)
@@ -176,20 +179,20 @@ def fit(traces: list[Trace]) -> None:
     for trace in traces:
         sampler = Sampler(Sampling(temperature=trace["temperature"]), SEED)
         tokens, name = list(trace["prompt"]), next(iter(trace["drafts"]))
-        drafters = Lookup(), _drafter(trace, MACHINES["Q8_0"], name, [0.0], CostCurve(_Q8))
+        drafters = LookupDrafter(), _drafter(trace, MACHINES["Q8_0"], name, [0.0], CostCurve(_Q8))
         for drafter in drafters:
             drafter.begin(tokens, sampler, HiddenStates())
         for truth in trace["reply"]:
             hint, answer = (drafter.propose(tokens) for drafter in drafters)
             assert answer
             judged = [
-                (odds.answer_case(answer, hint), answer),
-                (odds.ask_case(DRAFT, hint), answer),
+                (acceptance.answer_case(answer, hint), answer),
+                (acceptance.ask_case(DRAFT, hint), answer),
             ]
             if hint:
-                judged.append((odds.hint_case(hint), hint))
+                judged.append((acceptance.hint_case(hint), hint))
                 if hint.token != answer.token:
-                    judged.append((odds.contested_case(answer, hint), hint))
+                    judged.append((acceptance.contested_case(answer, hint), hint))
             for case, proposal in judged:
                 outcomes[case.name].append((proposal.token == truth, case.prior))
             tokens.append(truth)
@@ -209,7 +212,9 @@ def main(path: str, *arguments: str) -> None:
     for argument in arguments:
         name, value = argument.split("=")
         module, _, constant = name.rpartition(".")
-        setattr(importlib.import_module(f"tui.engine.{module}"), constant, ast.literal_eval(value))
+        setattr(
+            importlib.import_module(f"tui.decoding.{module}"), constant, ast.literal_eval(value)
+        )
     print(f"{'':36}mean (worst) for replies of 20, 64 and {TOKENS} tokens")
     for name, machine in MACHINES.items():
         for draft in (None, *traces[0]["drafts"], "useless"):

@@ -10,11 +10,11 @@ from benchmarks import common
 from benchmarks.common import Choices
 from tui.bench.race import Course, Lap, race
 from tui.bench.suite import Case
+from tui.config.settings import Sampling, Settings
+from tui.engine.draft import LOOKUP, OFF, Draft, DraftModel
+from tui.engine.engine import Engine
+from tui.engine.jobs import CancelToken
 from tui.prompt.template import Turn
-from tui.runner.draft import LOOKUP, OFF, Draft, DraftModel
-from tui.runner.engine import Engine
-from tui.runner.jobs import CancelToken
-from tui.settings import Sampling, Settings
 
 _TEXT, _NUMBER = {"type": "string"}, {"type": "number"}
 _TASKS = {

@@ -10,7 +10,7 @@ import psutil
 from benchmarks import common
 from benchmarks.common import Choices
 from tests.support.exercise import Exercise
-from tui.runner.draft import OFF
+from tui.engine.draft import OFF
 from tui.store.paths import Paths
 
 _FLAGS = {"load": {"ctx_size": 256}, "sampling": {"max_tokens": 8}}

@@ -10,13 +10,13 @@ from benchmarks.common import Choices
 from tui.bench import suite
 from tui.bench.race import Course, Lap, race
 from tui.bench.score import score
-from tui.engine.drafters.protocol import DRAFT
-from tui.engine.search import Guess
-from tui.runner.draft import LOOKUP, OFF, Draft, DraftModel
-from tui.runner.engine import Engine
-from tui.runner.jobs import CancelToken
-from tui.runner.runner import Runner
-from tui.settings import Sampling, Settings
+from tui.config.settings import Sampling, Settings
+from tui.decoding.drafters.protocol import DRAFT
+from tui.decoding.planning.search import DraftToken
+from tui.engine.draft import LOOKUP, OFF, Draft, DraftModel
+from tui.engine.engine import Engine
+from tui.engine.jobs import CancelToken
+from tui.engine.thread import EngineThread
 
 _CONTROL = LOOKUP
 
@@ -26,7 +26,7 @@ def silence_lookup_alone(engine: Engine) -> None:
     planner = engine.target.planner
     plan = planner.plan
 
-    def only_with_a_draft(*arguments: object) -> list[Guess]:
+    def only_with_a_draft(*arguments: object) -> list[DraftToken]:
         has_draft = any(drafter.source == DRAFT for drafter in planner.drafters)
         return plan(*arguments) if has_draft else []
 
@@ -34,7 +34,7 @@ def silence_lookup_alone(engine: Engine) -> None:
 
 
 def laps(
-    runner: Runner,
+    runner: EngineThread,
     cases: Sequence[suite.Case],
     drafts: Sequence[Draft],
     choices: Choices,

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from benchmarks import common, speed
 from benchmarks.common import Choices
 from tui.bench import suite
-from tui.runner.draft import DraftModel
-from tui.settings import Load
+from tui.config.settings import Load
+from tui.engine.draft import DraftModel
 
 
 def _forward(source: socket.socket, sink: socket.socket, delay: float) -> None:

@@ -28,7 +28,7 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """Every test has an empty machine: no settings, and no other tool's models."""
-    from tui.session.home import Home
+    from tui.session.setup.home import Home
 
     for name in list(os.environ):
         if name.startswith(("XDG_", "SSH_", "HF_HOME", "HF_HUB_CACHE", "HF_TOKEN", "TMUX")):
@@ -112,8 +112,8 @@ def real_pair():
 def _untimed_choices(monkeypatch):
     """What a test gets must not depend on how busy the machine is."""
     monkeypatch.setattr("tui.native.kernel_trials.speed_over_stock", lambda _: 2.0)
-    monkeypatch.setattr("tui.engine.probe.expected_seconds", lambda _: 0)
-    monkeypatch.setattr("tui.engine.planner._FIXED_READING", 1e6)
+    monkeypatch.setattr("tui.decoding.probe.expected_seconds", lambda _: 0)
+    monkeypatch.setattr("tui.decoding.planning.planner._FIXED_READING", 1e6)
 
 
 @pytest.fixture

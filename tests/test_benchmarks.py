@@ -6,7 +6,7 @@ import pkgutil
 import benchmarks
 from benchmarks import overhead, replay
 from benchmarks.__main__ import _LONG_RUNS, _TABLES
-from tui.engine.model import Model
+from tui.decoding.model import Model
 
 
 def test_every_table_has_its_function():

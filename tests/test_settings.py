@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tui import layers, settings
+from tui.config import layers, settings
 
 EXAMPLE = (Path(__file__).parents[1] / "config.example.toml").read_text()
 

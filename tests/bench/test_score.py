@@ -5,8 +5,8 @@ import pytest
 
 from tui.bench.race import Lap
 from tui.bench.score import outcome
-from tui.runner.draft import HEAD, LOOKUP, OFF
-from tui.stats import Stats
+from tui.engine.draft import HEAD, LOOKUP, OFF
+from tui.message.stats import Stats
 
 DRAFTS = (OFF, LOOKUP, HEAD)
 

@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.chats import contents, store
 from tests.support.terminal import DRAFTDECK
-from tui.engine.events import Round, Token
-from tui.stats import Stats
+from tui.decoding.events import Round, Token
+from tui.message.stats import Stats
 
 ASK = ("ask", "-m", "big", "-t", "1", "-n", "3", "-s", "1")
 pytestmark = pytest.mark.usefixtures("models")
@@ -74,7 +74,7 @@ def test_continue_carries_on_the_last_chat_and_stores_the_turn(home, cli):
 )
 def test_quiet_code(cli, monkeypatch, reply, printed, warned):
     rounds = [Round((Token(0, reply, "target"),), Stats(1, stop_reason="end"))]
-    monkeypatch.setattr("tui.engine.loop.Decoder.generate", lambda *_: rounds)
+    monkeypatch.setattr("tui.decoding.decoder.Decoder.generate", lambda *_: rounds)
     done = cli(*ASK, "--code", "--quiet", "hi")
     assert (done.out, bool(done.err)) == (printed, warned)
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import checkpoint, clockwork, tiny
 from tests.support.terminal import DRAFTDECK
-from tui.errors import Cancelled, DeckError
+from tui.base.errors import Cancelled, DeckError
 from tui.hub.client import search
 from tui.hub.pull import offers
 from tui.hub.transfer import Transfer
@@ -18,7 +18,7 @@ from tui.library.refs import HubRef
 from tui.library.stores import hub_cache
 from tui.native.model import NativeModel
 from tui.native.weights import Options
-from tui.session.fetch import fetch
+from tui.session.models.fetch import fetch
 
 
 @pytest.fixture

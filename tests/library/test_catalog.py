@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import checkpoint, tiny
-from tui.errors import DeckError
+from tui.base.errors import DeckError
 from tui.library import catalog
 from tui.library.describe import describe
 

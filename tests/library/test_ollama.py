@@ -3,7 +3,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support import ollama, tiny
-from tui.errors import DeckError
+from tui.base.errors import DeckError
 from tui.library.describe import ONLY_OLLAMA
 from tui.library.info import ModelInfo
 from tui.library.ollama import Tag, under_tag

@@ -3,16 +3,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tui.errors import DeckError
+from tui.base.errors import DeckError
+from tui.config.settings import Load
+from tui.engine.draft import LOOKUP
+from tui.engine.events import Loaded, Pairing
+from tui.engine.memory_budget import MemoryBudget
 from tui.library.devices import Device
 from tui.library.info import CacheNeed, ModelInfo, Needs, Shape, Vocabulary
 from tui.library.memory import Footprint
 from tui.library.placement import plan, smaller_context, yielding
 from tui.monitor.readings import Memory
-from tui.runner.draft import LOOKUP
-from tui.runner.events import Loaded, Pairing
-from tui.runner.room import Room
-from tui.settings import Load
 
 GB = 1 << 30
 
@@ -185,12 +185,12 @@ def test_a_card_under_two_backends_is_one_card():
     twins = [Device(name, "gpu", 8 * GB, 8 * GB, bus="0000:01:00.0") for name in ("CUDA0", "Vk0")]
     assert list(plan(HUGE, None, twins, 0, Load()).target.layers) == ["CUDA0"]
     assert list(plan(HUGE, None, twins, 0, Load(devices=("vk0",))).target.layers) == ["Vk0"]
-    assert Room(tuple(twins), GB).ram_and_vram() == (GB, 8 * GB)
+    assert MemoryBudget(tuple(twins), GB).ram_and_vram() == (GB, 8 * GB)
 
 
 def test_a_model_in_unified_memory_does_not_count_against_its_replacement():
     loaded = Loaded(LARGE, "k", 8192, "", Footprint(), {"MTL0": 21 * GB}, 0, "stock")
     busy = (Device("MTL0", "unified", 6 * GB, 27 * GB),)
-    room = Room.without(Pairing(loaded), busy, Memory(27 * GB, 36 * GB))
+    room = MemoryBudget.without(Pairing(loaded), busy, Memory(27 * GB, 36 * GB))
     made = room.plan(LARGE, LOOKUP, Load())
     assert made.fits and str(made.target) == "all on MTL0"

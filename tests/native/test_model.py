@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from tests.support import tiny
-from tui.engine.cache import Cache
-from tui.engine.calibration import calibrate
-from tui.engine.probe import Probe
-from tui.errors import Cancelled
+from tui.base.errors import Cancelled
+from tui.decoding.calibration import calibrate
+from tui.decoding.kv_cache import KVCache
+from tui.decoding.probe import Probe
 from tui.native.model import NativeModel
 from tui.native.weights import Options
 
@@ -26,7 +26,7 @@ def model(tmp_path, request):
 
 @pytest.mark.parametrize("model", tiny.KINDS, indirect=True)
 def test_a_rewind_leaves_no_trace_in_the_logits(model):
-    cache = Cache(model)
+    cache = KVCache(model)
     cache.feed(TEXT, 0)
     cache.mark()
     expected = cache.feed([105], 1).copy()
@@ -37,7 +37,7 @@ def test_a_rewind_leaves_no_trace_in_the_logits(model):
 
 
 def test_an_interrupted_pass_leaves_the_cache_usable(model):
-    cache = Cache(model)
+    cache = KVCache(model)
     cache.feed(TEXT, 0)
     model.interrupt()
     with pytest.raises(Cancelled):

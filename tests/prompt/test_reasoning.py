@@ -8,15 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import scripted, tiny
-from tui import parts
-from tui.engine.constraint import Constraint
-from tui.engine.events import Round
-from tui.parts import Notation
+from tui.config.settings import Prompting, Sampling
+from tui.decoding.constraint import Constraint
+from tui.decoding.events import Round
+from tui.message import parts
+from tui.message.parts import Notation
 from tui.prompt.builder import Prompt
-from tui.prompt.detokenizer import Detokenizer
+from tui.prompt.output_parser import OutputParser
 from tui.prompt.schema import Matchers
 from tui.prompt.template import Turn
-from tui.settings import Prompting, Sampling
 
 CONTROL, USER_DEFINED = 3, 4
 HELLO = [Turn("user", "hello")]
@@ -80,7 +80,7 @@ def spelt(vocab, text):
 
 
 def read(builder, tokens, stops=(), turns=HELLO):
-    reader, text = Detokenizer(builder.vocab, builder.build(None, turns), stops), ""
+    reader, text = OutputParser(builder.vocab, builder.build(None, turns), stops), ""
     for token in tokens:
         text += reader.push(token)
         if reader.stopped:
@@ -220,7 +220,7 @@ def test_a_transcripts_first_space_is_dropped(build):
 @given(st.lists(st.sampled_from(["<", "think", ">", "</", "a", " ", "\n", "é", "[", "<|"])))
 def test_no_ordinary_text_is_lost(pieces):
     vocab = scripted.Vocab([piece.encode() for piece in pieces])
-    reader = Detokenizer(vocab, Prompt("", []), ())
+    reader = OutputParser(vocab, Prompt("", []), ())
     assert "".join(map(reader.push, range(len(pieces)))) + reader.finish() == "".join(pieces)
 
 
@@ -315,7 +315,7 @@ def test_empty_reasoning_leaves_no_trace(build, family, reply, shown):
 
 def test_reasoning_that_the_prompt_has_closed_is_not_implied_again(build):
     builder = model_of(build, *FAMILIES["apriel 1.6"])
-    reader = Detokenizer(builder.vocab, builder.build(None, HELLO, Prompting(thinking=False)), ())
+    reader = OutputParser(builder.vocab, builder.build(None, HELLO, Prompting(thinking=False)), ())
     assert "".join(map(reader.push, written(builder.vocab, "Yes."))) == "Yes."
 
 

@@ -12,8 +12,8 @@ import pytest
 
 from tests.support.chats import contents
 from tests.support.sessions import driving
-from tui import parts
-from tui.errors import DeckError
+from tui.base.errors import DeckError
+from tui.message import parts
 from tui.store import database
 from tui.ui import themes
 

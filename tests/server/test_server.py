@@ -16,9 +16,9 @@ import pytest
 from tests.support import tiny
 from tests.support.sessions import ENDLESS, driving, engine_held
 from tests.support.terminal import DRAFTDECK
-from tui.engine.events import Round, Token
+from tui.decoding.events import Round, Token
+from tui.message.stats import Stats
 from tui.server.listening import bind, serve
-from tui.stats import Stats
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # as the client calls /completions
 HELLO = [{"role": "user", "content": "hello"}]
@@ -121,7 +121,7 @@ async def test_reasoning_comes_apart_from_the_answer(served, monkeypatch):
         Round((Token(0, letter, "target"),), Stats(1)) for letter in "<think>a<b</think>\nYes"
     ]
     rounds.append(Round((), Stats(1, stop_reason="end")))
-    monkeypatch.setattr("tui.engine.loop.Decoder.generate", lambda *_: rounds)
+    monkeypatch.setattr("tui.decoding.decoder.Decoder.generate", lambda *_: rounds)
     async with served() as user:
         message = (await user.chat()).choices[0].message
         deltas = [
@@ -203,7 +203,7 @@ async def test_many_clients_get_their_own_replies_while_some_leave(served):
 
 
 async def test_a_full_queue_refuses(served, monkeypatch):
-    monkeypatch.setattr("tui.session.requests.MOST_REQUESTS", 1)
+    monkeypatch.setattr("tui.session.serving.MOST_REQUESTS", 1)
     async with served() as user:
         with engine_held(user.session):
             first = asyncio.create_task(user.chat())
@@ -218,7 +218,7 @@ async def test_the_users_escape_spares_a_request_and_unloading_ends_it_clearly(s
         stream = await user.chat(stream=True)
         user.enter("mine")
         user.session.stop()
-        await user.session.drafting.cycle(1)
+        await user.session.draft_switcher.cycle(1)
         written = user.now.serving.stats.tokens
         await user.until(lambda: user.now.serving.stats.tokens > written + 50)
         user.session.loading.unload()

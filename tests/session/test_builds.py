@@ -2,8 +2,8 @@ import pytest
 
 from tui.monitor.cpu import performance_cores
 from tui.monitor.readings import Gpu
-from tui.session import builds
-from tui.session.builds import Build
+from tui.session.machine import builds
+from tui.session.machine.builds import Build
 
 
 def build(*backends, idle=()):

@@ -5,9 +5,9 @@ import pytest
 from tests.support import tiny
 from tests.support.chats import contents, store
 from tests.support.sessions import ENDLESS, driving, engine_held
-from tui import parts
-from tui.engine.sampling import Sampler
-from tui.errors import DeckError
+from tui.base.errors import DeckError
+from tui.decoding.sampling import Sampler
+from tui.message import parts
 from tui.store.chat import Chat, as_json
 
 pytestmark = pytest.mark.usefixtures("models")
@@ -48,7 +48,7 @@ async def test_each_version_keeps_what_followed_it_and_its_own_details():
         await user.say("two")
         older = user.now.chat.messages
         user.session.set("sampling.seed", 2)
-        await user.session.drafting.choose_named("off")
+        await user.session.draft_switcher.choose_named("off")
         await user.rest()
         user.conversation.regenerate()
         await user.rest()
@@ -77,7 +77,7 @@ async def test_continuing_gives_the_rest_of_the_same_reply_and_counts_it_all():
         user.conversation.regenerate()
         await user.rest()
         user.session.set("sampling.seed", -1)
-        user.conversation.carry_on()
+        user.conversation.continue_reply()
         await user.rest()
         continued = (await user.stored()).messages[1]
     assert continued.content == whole.content and continued.details.seed == whole.details.seed
@@ -121,7 +121,7 @@ async def test_reasoning_is_continued_in_the_models_own_notation(
         monkeypatch.setattr(Sampler, "pick", pick)
         await user.say("well?")
     async with driving(resume=True, sampling={"max_tokens": 99}) as user:
-        user.conversation.carry_on()
+        user.conversation.continue_reply()
         await user.rest()
         notation = parts.Notation("".join(opening), "".join(closing))
         expected = (parts.Reasoning("hm \n", True, notation), parts.Text("yes!"))
@@ -206,7 +206,7 @@ async def test_two_copies_that_continue_one_reply_each_make_a_version(home):
         driving(target="big", resume=True, sampling={"seed": 2}) as second,
     ):
         for user in (first, second):
-            user.conversation.carry_on()
+            user.conversation.continue_reply()
             await user.rest()
     replies = [m.content for m in home.chats.load(1).tree.messages.values()][1:]
     assert sorted(replies) == sorted({first.messages[1], second.messages[1]})

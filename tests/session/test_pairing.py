@@ -6,8 +6,8 @@ import pytest
 
 from tests.support import clockwork, tiny
 from tests.support.sessions import ENDLESS, driving, engine_held
-from tui.errors import OutOfMemory
-from tui.runner.draft import LOOKUP, OFF
+from tui.base.errors import OutOfMemory
+from tui.engine.draft import LOOKUP, OFF
 
 pytestmark = pytest.mark.usefixtures("models")
 
@@ -36,9 +36,9 @@ async def test_saving_writes_only_what_the_user_changed(home, hollow, draft):
 async def test_a_draft_that_is_left_and_chosen_again_keeps_its_name(home):
     home.profiles.save("p", {"target": "big", "draft": "small"})
     async with driving(profile="p") as user:
-        await user.session.drafting.cycle(1)
+        await user.session.draft_switcher.cycle(1)
         assert "draft" in user.now.asked.unsaved
-        await user.session.drafting.cycle(-1)
+        await user.session.draft_switcher.cycle(-1)
         assert "draft" not in user.now.asked.unsaved
 
 
@@ -59,8 +59,8 @@ async def test_running_out_of_memory_in_calibration_is_told(monkeypatch):
         raise OutOfMemory("Out of memory while running big.")
 
     async with driving(target="big", draft="off") as user:
-        monkeypatch.setattr("tui.runner.target.calibrate", calibrate)
-        await user.session.drafting.choose_named("small")
+        monkeypatch.setattr("tui.engine.target.calibrate", calibrate)
+        await user.session.draft_switcher.choose_named("small")
         await user.rest()
         assert user.told == ["Out of memory while running big."]
         await user.say("hello")
@@ -71,13 +71,13 @@ async def test_a_draft_that_failed_is_passed_by_for_that_target_only(home, hollo
     async def cycled(user):
         asked = []
         for _ in range(4):
-            await user.session.drafting.cycle(1)
+            await user.session.draft_switcher.cycle(1)
             asked.append(user.now.asked.draft.label)
             await user.rest()
         return asked
 
     async with driving(target="big") as user:
-        await user.session.drafting.choose_named("hollow")
+        await user.session.draft_switcher.choose_named("hollow")
         await user.rest()
         assert "draft is not used" in user.told[0]
         assert user.now.asked.draft == user.now.pairing.draft == LOOKUP
@@ -91,10 +91,10 @@ async def test_a_draft_is_switched_in_mid_reply_and_stopping_the_switch_spares_t
     async with driving(target="big", **ENDLESS) as user:
         user.enter("hello")
         await user.streaming()
-        await user.session.drafting.choose_named("small")
-        user.session.drafting.stop()
+        await user.session.draft_switcher.choose_named("small")
+        user.session.draft_switcher.stop()
         await user.until(lambda: not user.now.switching)
-        await user.session.drafting.choose_named("small")
+        await user.session.draft_switcher.choose_named("small")
         await user.until(lambda: user.now.chat.messages[-1].details.draft == "small")
         assert user.now.writing and not any("draft" in told for told in user.told)
 
@@ -131,11 +131,11 @@ async def test_the_last_of_several_requests_wins_and_a_stopped_one_gives_message
 
 
 async def test_a_stopped_switch_goes_back_to_what_was_asked_for(home, monkeypatch):
-    monkeypatch.setattr("tui.runner.target.Target.why_plain", lambda *_: "it can't")
+    monkeypatch.setattr("tui.engine.target.Target.why_plain", lambda *_: "it can't")
     async with driving(target="big") as user:
         with engine_held(user.session):
-            await user.session.drafting.choose_named("off")
-            await user.session.drafting.choose_named("small")
+            await user.session.draft_switcher.choose_named("off")
+            await user.session.draft_switcher.choose_named("small")
             user.session.stop()
         await user.rest()
         assert user.now.asked.draft == LOOKUP
@@ -150,7 +150,7 @@ async def test_a_head_takes_over_from_lookup_unless_lookup_was_chosen_over_it(ho
     hidden.rename(head)
     async with driving() as user:
         assert user.now.pairing.draft.setting == str(head)
-        await user.session.drafting.choose(LOOKUP)
+        await user.session.draft_switcher.choose(LOOKUP)
         await user.rest()
     for flags in ({}, {"target": str(target)}):
         async with driving(**flags) as user:

@@ -7,7 +7,7 @@ import pytest
 from tests.support import tiny
 from tests.support.exercise import WEIGHTS, Exercise
 from tests.support.runs import on_target, running, settings
-from tui.runner.reply import Request
+from tui.engine.request import Request
 
 FLAGS = {
     "sampling": {"max_tokens": 16, "seed": -1},

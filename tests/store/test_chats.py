@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tests.support.chats import chat_of, contents, store
-from tui.errors import DeckError
-from tui.parts import Attachment, Paste, Text
-from tui.stats import Stats
+from tui.base.errors import DeckError
+from tui.message.parts import Attachment, Paste, Text
+from tui.message.stats import Stats
 from tui.store.chats import Chats
 from tui.store.message import Details, Message, Span
 from tui.store.tree import Tree

@@ -1,7 +1,7 @@
 import pytest
 
-from tui import layers
-from tui.errors import DeckError
+from tui.base.errors import DeckError
+from tui.config import layers
 
 PROFILE = 'target = "m.gguf"\nsystem = "é"\n[sampling]\ntemperature = 1\n'
 

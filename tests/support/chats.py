@@ -1,6 +1,6 @@
 """Chats made from plain texts."""
 
-from tui import parts
+from tui.message import parts
 from tui.store.chat import Chat
 from tui.store.message import Message
 from tui.store.tree import Tree

@@ -7,10 +7,10 @@ import itertools
 import shutil
 
 from tests.support.sessions import Driver, engine_held
-from tui import parts
-from tui.errors import DeckError
-from tui.runner.draft import LOOKUP, OFF, DraftModel
-from tui.session.writer import as_turns
+from tui.base.errors import DeckError
+from tui.engine.draft import LOOKUP, OFF, DraftModel
+from tui.message import parts
+from tui.session.chat.writer import as_turns
 from tui.store.chat import Chat
 
 WEIGHTS = {"send": 5, "queue": 2, "type": 3, "stop": 3, "regenerate": 2, "carry_on": 1}
@@ -108,7 +108,7 @@ class Exercise:
         self.user.conversation.regenerate()
 
     async def _carry_on(self):
-        self.user.conversation.carry_on()
+        self.user.conversation.continue_reply()
 
     async def _edit(self):
         if asked := [m for m in self.user.now.chat.messages if m.role == "user"]:
@@ -123,7 +123,7 @@ class Exercise:
             self.user.outbox.recall(self.rng.choice((-1, -1, 1)))
 
     async def _switch_draft(self):
-        await self.session.drafting.choose(self.rng.choice(self.drafts))
+        await self.session.draft_switcher.choose(self.rng.choice(self.drafts))
 
     async def _switch_target(self):
         self.session.loading.choose(self.rng.choice(self.targets), self.rng.choice(self.drafts))

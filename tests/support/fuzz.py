@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from tests.support import checkpoint, tiny
-from tui import layers, settings
-from tui.errors import DeckError
+from tui.base.errors import DeckError
+from tui.config import layers, settings
 from tui.hub.safetensors import read_index
 from tui.library import pairing, placement
 from tui.library.describe import describe

@@ -2,11 +2,11 @@
 
 import contextlib
 
+from tui.config.settings import Load, Sampling, Settings, Speculation
+from tui.engine.draft import OFF, Draft, DraftModel
+from tui.engine.request import Request
+from tui.engine.thread import EngineThread
 from tui.prompt.template import Turn
-from tui.runner.draft import OFF, Draft, DraftModel
-from tui.runner.reply import Request
-from tui.runner.runner import Runner
-from tui.settings import Load, Sampling, Settings, Speculation
 
 
 def as_draft(home, draft):
@@ -17,7 +17,7 @@ def as_draft(home, draft):
 def running(home, target, draft=OFF, speculation=None, probe_when_idle=False, **load):
     """The runner has its events in `heard`."""
     heard = []
-    with contextlib.closing(Runner(home.paths, heard.append, probe_when_idle)) as runner:
+    with contextlib.closing(EngineThread(home.paths, heard.append, probe_when_idle)) as runner:
         runner.heard = heard
         chosen = Settings(
             load=Load(**{"threads": 1, **load}), speculation=speculation or Speculation()

@@ -5,17 +5,17 @@ import zlib
 import numpy as np
 
 from tests.support.machines import Steady
-from tui.engine.costs import CostCurve, Meter
-from tui.engine.drafters.lookup import Lookup
-from tui.engine.drafters.model import ModelDrafter
-from tui.engine.drafters.recycling import Recycling
-from tui.engine.events import Round
-from tui.engine.loop import Decoder
-from tui.engine.odds import Odds
-from tui.engine.planner import Planner
-from tui.engine.worth import Snapshots
+from tui.config.settings import Sampling
+from tui.decoding.costs import CostCurve, DrafterCosts
+from tui.decoding.decoder import Decoder
+from tui.decoding.drafters.draft_model import ModelDrafter
+from tui.decoding.drafters.lookup import LookupDrafter
+from tui.decoding.drafters.token_recycling import TokenRecyclingDrafter
+from tui.decoding.events import Round
+from tui.decoding.planning.acceptance import AcceptanceModel
+from tui.decoding.planning.draft_value import SnapshotCost
+from tui.decoding.planning.planner import Planner
 from tui.prompt.builder import Prompt
-from tui.settings import Sampling
 
 END = 0
 CPU = {1: 1.0, 2: 1.2, 3: 1.6, 4: 1.6, 6: 2.3, 8: 2.9, 16: 5.1}
@@ -99,9 +99,12 @@ class Model:
 
 
 def decoder(target, draft=None, lookup=False, fixed=None, vocab=None):
-    planner = Planner(CostCurve(target.costs), sorted(target.costs), Odds())
-    planner.fixed, planner.drafters = fixed, [Lookup(), Recycling()] if lookup else []
-    planner.snapshots = None if target.rewindable else Snapshots(0.01, target.rollback)
+    planner = Planner(CostCurve(target.costs), sorted(target.costs), AcceptanceModel())
+    planner.fixed, planner.drafters = (
+        fixed,
+        [LookupDrafter(), TokenRecyclingDrafter()] if lookup else [],
+    )
+    planner.snapshots = None if target.rewindable else SnapshotCost(0.01, target.rollback)
     if draft:
         planner.drafters.append(drafter(draft, target, planner))
     made = Decoder(target, vocab or Vocab(), planner, lambda: target.clock[0])
@@ -111,7 +114,7 @@ def decoder(target, draft=None, lookup=False, fixed=None, vocab=None):
 
 def drafter(draft, target, planner):
     draft.clock, draft.timing = target.clock, Steady(SMALL)
-    meter = Meter(SMALL, lambda: planner.costs.slowdown, lambda: target.clock[0])
+    meter = DrafterCosts(SMALL, lambda: planner.costs.slowdown, lambda: target.clock[0])
     return ModelDrafter(draft, target.n_vocab, meter)
 
 

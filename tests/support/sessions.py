@@ -6,14 +6,14 @@ import threading
 import time
 
 from tests.support.chats import contents
-from tui import parts
-from tui.errors import explain
-from tui.layers import merge
-from tui.runner.events import Failed, Notice
+from tui.base.errors import explain
+from tui.config.layers import merge
+from tui.engine.events import Failed, Notice
+from tui.message import parts
 from tui.session.events import Changed
-from tui.session.home import Home
-from tui.session.launch import for_app
 from tui.session.session import Session
+from tui.session.setup.home import Home
+from tui.session.setup.launch import for_app
 
 QUICK = {"load": {"threads": 1}, "sampling": {"max_tokens": 24, "seed": 1}}
 ENDLESS = {"sampling": {"max_tokens": -1, "temperature": 0}, "load": {"ctx_size": 200_000}}
@@ -30,7 +30,7 @@ async def until(condition, describe=lambda: ""):
 def engine_held(session):
     """Within the block, jobs wait."""
     gate = threading.Event()
-    session._runner.submit(lambda *_: gate.wait())
+    session._engine_thread.submit(lambda *_: gate.wait())
     try:
         yield
     finally:

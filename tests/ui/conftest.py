@@ -7,9 +7,9 @@ from textual import events
 
 from tests.support.chats import contents
 from tests.support.sessions import QUICK, until
-from tui.layers import merge
-from tui.session.home import Home
-from tui.session.launch import for_app
+from tui.config.layers import merge
+from tui.session.setup.home import Home
+from tui.session.setup.launch import for_app
 from tui.ui.app import DeckApp
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from textual._xterm_parser import XTermParser
 
-from tui.errors import DeckError
-from tui.parts import Attachment, Text
-from tui.session import attachments
+from tui.base.errors import DeckError
+from tui.message.parts import Attachment, Text
+from tui.session.chat import attachments
 from tui.ui import terminal
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.chats import store
+from tui.message.stats import Stats
 from tui.monitor.readings import Gpu, Memory, Readings
-from tui.session.history import History
-from tui.stats import Stats
+from tui.session.machine.speed_history import SpeedHistory
 from tui.ui import themes
 from tui.ui.commands import COMMANDS
 from tui.ui.keys import Keymap
@@ -40,7 +40,7 @@ def f():
 def readings(monkeypatch):
     fixed = [Readings(Memory(6 * GB, 24 * GB, GB, 2 * GB), 0.5, CARDS)]
     monkeypatch.setattr("tui.monitor.watcher.Watcher.read", lambda self: fixed[0])
-    monkeypatch.setattr("tui.session.loading.read_memory", lambda: fixed[0].memory)
+    monkeypatch.setattr("tui.session.models.loading.read_memory", lambda: fixed[0].memory)
     return fixed
 
 
@@ -169,7 +169,7 @@ def test_clashes_and_mistakes_in_keys_are_reported(keys, words):
 
 
 def test_the_history_marks_a_draft_switch():
-    history = History()
+    history = SpeedHistory()
     for tokens, drafted, accepted, draft in [(5, 4, 3, "a"), (9, 8, 4, "b"), (12, 8, 4, "b")]:
         history.look(Stats(tokens, drafted, accepted, 9.0), draft)
     marks = [(sample.acceptance, sample.switched) for sample in history.samples]

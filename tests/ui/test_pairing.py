@@ -76,12 +76,12 @@ async def test_a_race_leaves_its_results_and_says_which_draft_failed(home, model
 async def test_a_built_in_head_is_a_draft_like_any_other(home, start):
     clockwork.write(home.paths.models, "inside")
     async with start(target="otter", speculation={"draft_tokens": 3}) as user:
-        await in_use(user, "built-in head")
-        await user.until(r"2 ● built-in head")
+        await in_use(user, "MTP head")
+        await user.until(r"2 ● MTP head")
         await user.until(r"━ draft +2\d\dK")
         await user.say("hello")
         await user.until(r"(?s)Accepted +100%.*100% accepted|100% accepted.*Accepted +100%")
-        for label in ("off", "lookup only", "built-in head"):
+        for label in ("off", "lookup only", "MTP head"):
             await user.press("f9")
             await in_use(user, label)
         await user.say("/save p")
@@ -172,7 +172,7 @@ async def test_search_fetch_cancel_resume_and_delete(hub, models, start, tmp_pat
 async def test_a_suggested_draft_is_fetched_with_one_key(hub, models, start, monkeypatch):
     hub.repos["org/kin"] = {"kin-Q8_0.gguf": models["small"].read_bytes()}
     models["small"].unlink()
-    for module in ("session.drafting", "ui.panes.drafts"):
+    for module in ("session.draft_switcher", "ui.panes.drafts"):
         monkeypatch.setattr(f"tui.{module}.suggest_draft", lambda _: Source(0.1, ("org/kin",)))
     async with start(target="big") as user:
         await user.until("No draft here fits")
@@ -181,7 +181,7 @@ async def test_a_suggested_draft_is_fetched_with_one_key(hub, models, start, mon
 
 
 async def test_short_memory_offers_a_smaller_context(models, start, monkeypatch):
-    monkeypatch.setattr("tui.session.loading.read_memory", lambda: Memory(0, 8 << 20))
+    monkeypatch.setattr("tui.session.models.loading.read_memory", lambda: Memory(0, 8 << 20))
     async with start() as user:
         await user.press("enter")
         await user.until("Use a smaller context of 1024")

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.chats import store
-from tui import files
-from tui.errors import DeckError
+from tui.base import files
+from tui.base.errors import DeckError
 from tui.ui.keys import Keymap
 from tui.ui.remedies import for_the_app
 

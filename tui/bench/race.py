@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from tui.base.errors import Cancelled, DeckError, explain
 from tui.bench.suite import Case
-from tui.engine.events import Reading, Round
-from tui.errors import Cancelled, DeckError, explain
+from tui.config.settings import Settings
+from tui.decoding.events import PrefillProgress, Round
+from tui.engine.draft import Draft
+from tui.engine.engine import Engine
+from tui.engine.jobs import CancelToken
+from tui.engine.request import Reply, Request, seeded, write_reply
+from tui.message.stats import Stats
 from tui.prompt.builder import Prompt
-from tui.runner.draft import Draft
-from tui.runner.engine import Engine
-from tui.runner.jobs import CancelToken
-from tui.runner.reply import Reply, Request, seeded, write_reply
-from tui.settings import Settings
-from tui.stats import Stats
 
 _SEED = 1
 
@@ -57,7 +57,7 @@ def race(
     settings, drafts = seeded(course.settings, _SEED), list(course.drafts)
 
     def lap(draft: Draft, prompt: Prompt, asked: Settings) -> Reply | Dropout:
-        def listen(event: Reading | Round) -> None:
+        def listen(event: PrefillProgress | Round) -> None:
             if isinstance(event, Round):
                 live(draft, event.stats)
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from tui.bench.race import Lap
 from tui.bench.score import score
+from tui.engine.draft import LOOKUP, OFF
 from tui.library import pairing
 from tui.library.info import ModelInfo
-from tui.runner.draft import LOOKUP, OFF
 from tui.store.state import StateFile
 
 Speedups = dict[str, dict[str, float]]  # by draft key, then by workload

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tui.bench.race import Lap
-from tui.runner.draft import OFF, Draft
-from tui.stats import Stats
+from tui.engine.draft import OFF, Draft
+from tui.message.stats import Stats
 
 _LEAST_LEAD = 0.01
 # A few laps can agree by luck, so their scatter is pooled with this much of a usual one.

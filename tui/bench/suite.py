@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tui import files, text
-from tui.errors import DeckError
+from tui.base import files, text
+from tui.base.errors import DeckError
 from tui.prompt.template import Turn
 
 BUILT_IN = Path(__file__).with_name("suite.toml")

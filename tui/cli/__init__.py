@@ -8,7 +8,9 @@ import sys
 import click
 from click.shell_completion import shell_complete
 
-from tui import __version__, text
+from tui import __version__
+from tui.base import text
+from tui.base.errors import Cancelled, DeckError, explain
 from tui.cli import (
     app,
     ask,
@@ -25,7 +27,6 @@ from tui.cli import (
     streams,
     worker,
 )
-from tui.errors import Cancelled, DeckError, explain
 
 cli = click.version_option(__version__, prog_name="draftdeck")(app.command)
 for _module in (

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from tui.base.errors import DeckError
 from tui.cli import options
-from tui.errors import DeckError
 
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
@@ -32,7 +32,7 @@ def command(
     if context.invoked_subcommand:
         return
     options.require_one_draft(values)
-    from tui.session.launch import for_app
+    from tui.session.setup.launch import for_app
 
     flags = options.flags_layer(values)
     launch = for_app(options.open_home(), flags, values["profile"], resume, chat_id)

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tui import text
+from tui.base import text
+from tui.base.errors import DeckError, UsageError
 from tui.cli import options, output, streams
-from tui.errors import DeckError, UsageError
-from tui.settings import MAX_MESSAGE_BYTES
+from tui.config.settings import MAX_MESSAGE_BYTES
 
 if TYPE_CHECKING:
     from tui.cli.headless import Headless
-    from tui.parts import Parts
-    from tui.runner.events import Pairing
-    from tui.runner.reply import Reply
+    from tui.engine.events import Pairing
+    from tui.engine.request import Reply
+    from tui.message.parts import Parts
 
 _LONG_PROMPT = 256
 _WITH_A_DASH = 'ask "PROMPT" -'
@@ -46,8 +46,8 @@ def _dash(words: tuple[str, ...]) -> int | None:
 
 def _message(words: tuple[str, ...], paths: tuple[Path, ...], warnings: list[str]) -> "Parts":
     """The files, and then the words, with the input where a dash stands before or after them."""
-    from tui import parts
-    from tui.session import attachments
+    from tui.message import parts
+    from tui.session.chat import attachments
 
     if any(str(path) == "-" or str(path).startswith(("/dev/fd/", "/proc/self/")) for path in paths):
         raise UsageError(f"-f takes files. To add a program's output, pipe it in: {_WITH_A_DASH}")
@@ -127,16 +127,16 @@ def command(
 
 
 async def _answer(headless: "Headless", message: "Parts", manner: _Manner) -> None:
-    from tui import parts
-    from tui.engine.events import Reading, Round
+    from tui.decoding.events import PrefillProgress, Round
+    from tui.message import parts
     from tui.prompt.template import Turn
 
     status, streamed = headless.status, not (manner.as_json or manner.code)
     notation = parts.Notation()
 
-    def listen(event: Reading | Round) -> None:
+    def listen(event: PrefillProgress | Round) -> None:
         nonlocal notation
-        if isinstance(event, Reading):
+        if isinstance(event, PrefillProgress):
             if event.total > _LONG_PROMPT:
                 status.show("Reading the prompt", event.done / event.total)
             return
@@ -187,7 +187,7 @@ def _code(answer: str, headless: "Headless") -> str:
 
 
 def _report(reply: "Reply", pairing: "Pairing", warnings: list[str]) -> dict[str, object]:
-    from tui.runner.draft import has_weights
+    from tui.engine.draft import has_weights
 
     assert pairing.target
     stats, draft = reply.stats, pairing.draft

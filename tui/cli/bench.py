@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tui import text
+from tui.base import text
+from tui.base.errors import DeckError, UsageError
 from tui.cli import options, output, streams
-from tui.errors import DeckError, UsageError
 
 if TYPE_CHECKING:
     from tui.bench.score import Outcome
     from tui.bench.suite import Case
     from tui.cli.headless import Headless
-    from tui.runner.draft import Draft
+    from tui.engine.draft import Draft
     from tui.session.snapshot import Race
 
 _DEFAULTS = {"sampling": {"temperature": 0.0, "max_tokens": 128}}
@@ -51,9 +51,9 @@ def command(
 async def _bench(
     headless: "Headless", names: tuple[str, ...], cases: list["Case"], runs: int, as_json: bool
 ) -> None:
-    from tui import layers
     from tui.bench.race import Course
-    from tui.runner.draft import LOOKUP, OFF, size_of
+    from tui.config import layers
+    from tui.engine.draft import LOOKUP, OFF, size_of
 
     session, target = headless.session, await headless.find_target()
     named = [
@@ -78,7 +78,7 @@ def _name(draft: "Draft") -> str:
 
 
 def _advice(outcome: "Outcome") -> str:
-    from tui.runner.draft import LOOKUP, OFF
+    from tui.engine.draft import LOOKUP, OFF
 
     best = outcome.choice
     advice = "Use plain decoding (--no-speculation): nothing was clearly faster."
@@ -95,7 +95,7 @@ def _report(
     race: "Race", drafts: list["Draft"], target: str, warnings: list[str], as_json: bool
 ) -> None:
     from tui.bench.score import score
-    from tui.runner.draft import OFF
+    from tui.engine.draft import OFF
 
     laps, outcome = race.laps, race.outcome
     if outcome is None:

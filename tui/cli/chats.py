@@ -54,7 +54,7 @@ def search(words: tuple[str, ...], as_json: bool) -> None:
 @options.json_option
 def export(chat_id: int, layout: str, path: Path | None, as_json: bool) -> None:
     """Print a chat as Markdown or JSON."""
-    from tui import files
+    from tui.base import files
     from tui.store import chat
 
     stored = options.open_home().chats.load(chat_id)

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 import click
 from click.shell_completion import CompletionItem, get_completion_class
 
-from tui.errors import DeckError
-from tui.settings import HEAD, LOOKUP, OFF
+from tui.base.errors import DeckError
+from tui.config.settings import HEAD, LOOKUP, OFF
 
 if TYPE_CHECKING:
-    from tui.session.home import Home
+    from tui.session.setup.home import Home
 
 VARIABLE = "_DRAFTDECK_COMPLETE"
 
 
 def _matching(names: Callable[["Home"], Iterable[str]], typed: str) -> list[CompletionItem]:
-    from tui.session.home import Home
+    from tui.session.setup.home import Home
 
     with contextlib.suppress(DeckError):
         return [CompletionItem(n) for n in names(Home()) if n.lower().startswith(typed.lower())]

@@ -2,7 +2,7 @@
 
 import click
 
-from tui import text
+from tui.base import text
 from tui.cli import options, output
 
 
@@ -10,7 +10,7 @@ from tui.cli import options, output
 @options.json_option
 def command(as_json: bool) -> None:
     """Check the build, the devices, the folders, the terminal and the hub."""
-    from tui.session.diagnosis import report
+    from tui.session.machine.diagnosis import report
 
     found = report(options.open_home())
     if as_json:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import click
 
-from tui import text
+from tui.base import text
 from tui.cli import completion, options, output
 
 
-class _Row(NamedTuple):
+class _DraftRow(NamedTuple):
     name: str
     path: str  # what -md takes
     size: int
@@ -24,9 +24,9 @@ class _Row(NamedTuple):
 def command(target: str, as_json: bool) -> None:
     """Judge every model as a draft for TARGET, best first."""
     from tui.bench import results
+    from tui.config.settings import HEAD
     from tui.hub.starters import suggest_draft
     from tui.library.pairing import OWN_HEAD
-    from tui.settings import HEAD
 
     home = options.open_home()
     model = home.catalog.find(target)
@@ -36,13 +36,15 @@ def command(target: str, as_json: bool) -> None:
     measured = results.measured(home.state, model, models)
     verdicts = results.verdicts(model, models, measured)
     rows = [
-        _Row(v.model.name, v.model.path, v.model.size_bytes, v.compatible, v.reason, v.model.key)
+        _DraftRow(
+            v.model.name, v.model.path, v.model.size_bytes, v.compatible, v.reason, v.model.key
+        )
         for v in verdicts
     ]
     if model.head and model.has_head:
         speedup = results.overall(measured.get(HEAD, {}))
         reason = f"{OWN_HEAD} Measured here at {speedup:.2f}× plain." if speedup else OWN_HEAD
-        rows.insert(0, _Row(HEAD, HEAD, model.head.size_bytes, True, reason, HEAD))
+        rows.insert(0, _DraftRow(HEAD, HEAD, model.head.size_bytes, True, reason, HEAD))
     if as_json:
         output.print_json(
             [

@@ -6,22 +6,22 @@ import sys
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
+from tui.base.errors import UsageError, explain
 from tui.bench.race import Course
 from tui.cli import options
 from tui.cli.output import Status
-from tui.errors import UsageError, explain
+from tui.engine.draft import OFF, Draft, require_fit
+from tui.engine.engine import Listener
+from tui.engine.events import Failed, Finished, Notice, Progress
+from tui.engine.request import Reply
 from tui.library import placement
 from tui.library.info import ModelInfo
-from tui.parts import Parts
+from tui.message.parts import Parts
 from tui.prompt.template import Turn
-from tui.runner.draft import OFF, Draft, require_fit
-from tui.runner.engine import Listener
-from tui.runner.events import Failed, Finished, Notice, Progress
-from tui.runner.reply import Reply
 from tui.session import crash
 from tui.session.events import Event, Lapped, ShortOfMemory
-from tui.session.launch import for_command
 from tui.session.session import Session
+from tui.session.setup.launch import for_command
 from tui.session.snapshot import Race
 
 

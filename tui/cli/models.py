@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from tui import text
+from tui.base import text
 from tui.cli import options, output
 
 _KEYS = ("name", "path", "source", "kind", "quantization", "size_bytes", "problem")

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from tui.base.errors import DeckError, UsageError
 from tui.cli import completion
-from tui.errors import DeckError, UsageError
-from tui.settings import OFF, PROFILE_FIELDS, Field, Flag
+from tui.config.settings import OFF, PROFILE_FIELDS, Field, Flag
 
 if TYPE_CHECKING:
-    from tui.layers import Layer
-    from tui.session.home import Home
+    from tui.config.layers import Layer
+    from tui.session.setup.home import Home
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _FLAGGED = [(field, field.flag) for field in PROFILE_FIELDS.values() if field.flag]
@@ -104,7 +104,8 @@ def require_one_draft(values: dict[str, Any]) -> None:
 
 
 def _value(field: Field, flag: Flag, typed: Any) -> object:
-    from tui import layers, text
+    from tui.base import text
+    from tui.config import layers
 
     if flag.repeats:
         return [text.wellformed(item) for item in typed] or None
@@ -117,8 +118,8 @@ def _value(field: Field, flag: Flag, typed: Any) -> object:
 
 
 def flags_layer(values: dict[str, Any]) -> "Layer":
-    from tui import layers
-    from tui.session.typed import settled
+    from tui.config import layers
+    from tui.session.setup.path_settings import settled
 
     flat: dict[str, Any] = {}
     labels = {"draft": "--model-draft"}
@@ -144,7 +145,7 @@ def flags_layer(values: dict[str, Any]) -> "Layer":
 
 
 def open_home() -> "Home":
-    from tui.session.home import Home
+    from tui.session.setup.home import Home
     from tui.store import log
 
     home = Home()

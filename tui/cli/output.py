@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 
-from tui import text
+from tui.base import text
 
 
 def print_json(value: object) -> None:

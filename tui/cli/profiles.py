@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from tui.base.errors import UsageError
 from tui.cli import completion, options, output
-from tui.errors import UsageError
 
 
 @click.group("profiles", invoke_without_command=True)
@@ -56,7 +56,7 @@ def list_(as_json: bool) -> None:
 @click.argument("name", shell_complete=completion.profiles)
 def show(name: str) -> None:
     """Print a profile's file."""
-    from tui import files, text
+    from tui.base import files, text
     from tui.store.documents import MAX_BYTES
 
     path = options.open_home().profiles.existing(name)
@@ -68,7 +68,8 @@ def show(name: str) -> None:
 @options.model_options
 def save(name: str, **values: Any) -> None:
     """Save these flags as a profile, or change the ones given in it."""
-    from tui import files, layers, settings
+    from tui.base import files
+    from tui.config import layers, settings
     from tui.library.catalog import NotOnDisk
 
     values = options.given(values)

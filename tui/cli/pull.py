@@ -4,8 +4,8 @@ import signal
 
 import click
 
+from tui.base.errors import DeckError, UsageError
 from tui.cli import options, output
-from tui.errors import DeckError, UsageError
 
 
 @click.command("pull")
@@ -17,7 +17,7 @@ def command(ref: str, as_json: bool) -> None:
     A repository with only safetensors is converted, to Q8_0, Q4_K_M, Q4_0 or F16.
     """
     from tui.hub.transfer import Transfer
-    from tui.session.fetch import fetch, fetch_missing_head, hub_ref
+    from tui.session.models.fetch import fetch, fetch_missing_head, hub_ref
 
     try:
         parsed = hub_ref(ref)

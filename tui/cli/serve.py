@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
+from tui.base.errors import UsageError
 from tui.cli import options
-from tui.errors import UsageError
 from tui.server import DEFAULT_HOST, DEFAULT_PORT, KEY_VARIABLE
 
 

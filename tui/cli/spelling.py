@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import click
 
-from tui.errors import UsageError
+from tui.base.errors import UsageError
 
 _FLASH_ATTENTION = ("-fa", "--flash-attn")
 _SWITCH_VALUES = ("on", "off", "auto", "1", "0", "true", "false")

@@ -8,7 +8,7 @@ import os
 import sys
 import termios
 
-from tui.errors import DeckError
+from tui.base.errors import DeckError
 
 
 class _Closed(io.TextIOBase):

@@ -5,8 +5,8 @@ import sys
 
 import click
 
+from tui.base.errors import DeckError, UsageError, os_reason
 from tui.cli import options
-from tui.errors import DeckError, UsageError, os_reason
 
 
 def listening_address(host: str, insecure: bool) -> str:
@@ -47,11 +47,11 @@ def command(
 
     import socket
 
+    from tui.engine.hardware import as_device
+    from tui.engine.kernels import OWN, KernelChoice
     from tui.library.devices import choose_devices
     from tui.monitor.cpu import default_threads
     from tui.native import devices, kernel_library
-    from tui.runner.hardware import as_device
-    from tui.runner.kernels import OWN, KernelChoice
 
     if not devices.has_rpc():
         raise DeckError(devices.NO_RPC)

@@ -1,1 +1,1 @@
-"""Speculative decoding. It sees models through `model.Model` and knows no screen."""
+"""The engine: its thread, the loaded models, and the path from a request to a reply."""

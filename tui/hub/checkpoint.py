@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import msgspec
 from gguf import TokenType
 
-from tui import files, text
-from tui.errors import DeckError
+from tui.base import files, text
+from tui.base.errors import DeckError
 
 SMALL_FILES = (
     "tokenizer.json",

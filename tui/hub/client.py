@@ -15,7 +15,7 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
     parse_ratelimit_headers,
 )
 
-from tui.errors import DeckError
+from tui.base.errors import DeckError
 from tui.library.refs import MAIN
 
 _TIMEOUT_SECONDS = 60
@@ -34,7 +34,7 @@ class Repository:
 
 
 @dataclass(frozen=True)
-class Hit:
+class RepoHit:
     repo: str
     downloads: int
 
@@ -130,10 +130,10 @@ def stream(url: str, byte_range: str = "") -> Iterator[httpx2.Response]:
         yield response
 
 
-def search(words: str, limit: int = 30) -> list[Hit]:
+def search(words: str, limit: int = 30) -> list[RepoHit]:
     """GGUF repositories, most downloaded first."""
     with explained("the search"):
         found = huggingface_hub.list_models(
             search=words, filter="gguf", sort="downloads", limit=limit
         )
-        return [Hit(model.id, model.downloads or 0) for model in found]
+        return [RepoHit(model.id, model.downloads or 0) for model in found]

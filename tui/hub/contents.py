@@ -10,7 +10,7 @@ from typing import Literal
 
 import huggingface_hub
 
-from tui.errors import DeckError
+from tui.base.errors import DeckError
 from tui.hub import client
 from tui.hub.transfer import Transfer
 from tui.library.describe import kind_of, shard_paths

@@ -9,7 +9,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from tui import files
+from tui.base import files
 from tui.hub.checkpoint import Architecture, Tokenizer, Unconvertible
 from tui.hub.safetensors import StoredTensor, read_index
 from tui.hub.transfer import Transfer

@@ -14,8 +14,8 @@ from pathlib import Path
 import httpx2
 import huggingface_hub
 
-from tui import files, text
-from tui.errors import DeckError, os_reason
+from tui.base import files, text
+from tui.base.errors import DeckError, os_reason
 from tui.hub import client
 from tui.hub.transfer import Transfer
 from tui.library import revisions

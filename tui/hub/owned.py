@@ -4,8 +4,8 @@ import contextlib
 import json
 from pathlib import Path
 
-from tui import files
-from tui.errors import DeckError, os_reason
+from tui.base import files
+from tui.base.errors import DeckError, os_reason
 
 
 class Owned:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tui.errors import DeckError
+from tui.base.errors import DeckError
 from tui.hub import checkpoint, client
 from tui.hub.checkpoint import Unconvertible
 from tui.hub.contents import Contents

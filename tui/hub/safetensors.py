@@ -9,14 +9,14 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tui.errors import DeckError
+from tui.base.errors import DeckError
 
 MAX_HEADER_BYTES = 16 << 20
 _STORED = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 _VALUES_AT_ONCE = 1 << 22
 
 
-class _Entry(msgspec.Struct):
+class _TensorEntry(msgspec.Struct):
     dtype: str
     shape: list[int]
     data_offsets: tuple[int, int]
@@ -54,7 +54,9 @@ def read_index(path: Path) -> dict[str, StoredTensor]:
         try:
             raw = msgspec.json.decode(handle.read(length), type=dict[str, msgspec.Raw])
             raw.pop("__metadata__", None)
-            entries = {name: msgspec.json.decode(item, type=_Entry) for name, item in raw.items()}
+            entries = {
+                name: msgspec.json.decode(item, type=_TensorEntry) for name, item in raw.items()
+            }
         except (msgspec.MsgspecError, ValueError, RecursionError) as error:
             raise DeckError(f"{path.name} has a damaged header: {error}.") from None
     tensors = {}

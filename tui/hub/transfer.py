@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tui.errors import Cancelled
+from tui.base.errors import Cancelled
 
 
 @dataclass

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tui import __version__, files, text
-from tui.errors import DeckError
+from tui import __version__
+from tui.base import files, text
+from tui.base.errors import DeckError
 from tui.library import ollama, revisions
 from tui.library.describe import describe, model_name, shard_paths
 from tui.library.info import ModelInfo

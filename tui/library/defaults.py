@@ -3,10 +3,10 @@
 import contextlib
 from collections.abc import Mapping
 
-from tui import layers
-from tui.errors import DeckError
+from tui.base.errors import DeckError
+from tui.config import layers
+from tui.config.settings import MAX_LOOKBACK
 from tui.library.info import Default
-from tui.settings import MAX_LOOKBACK
 
 _IN_GGUF = {
     "general.sampling.temp": "sampling.temperature",

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from tui import files
+from tui.base import files
 from tui.library import defaults, needs
 from tui.library.header import BadFile, Header, Tensor, read_header, sample_weights
 from tui.library.heads import read_coupling, read_head_layers

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tui.errors import DeckError
+from tui.base.errors import DeckError
 
 # llama.cpp's own margin. The driver's needs aren't in any estimate, and running out in
 # mid-reply aborts the process.

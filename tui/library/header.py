@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tui.errors import DeckError, os_reason
+from tui.base.errors import DeckError, os_reason
 
 MAX_HEADER_BYTES = 256 << 20
 MAX_KEYS = 65_536

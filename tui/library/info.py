@@ -5,8 +5,8 @@ import re
 
 from msgspec import Struct
 
-from tui import layers
-from tui.errors import DeckError
+from tui.base.errors import DeckError
+from tui.config import layers
 
 EXPERTS = r"ffn_(up|down|gate|gate_up)_(ch|)exps"  # the tensors of routed experts
 SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)

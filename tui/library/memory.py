@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tui.config.settings import DEFAULT_CONTEXT, HIDDEN_ROWS, MAX_WIDTH, MIN_CONTEXT
 from tui.library.info import ModelInfo, Needs
 from tui.library.needs import BATCHES, CONTEXTS
-from tui.settings import DEFAULT_CONTEXT, HIDDEN_ROWS, MAX_WIDTH, MIN_CONTEXT
 
 _OF_F16 = {"f16": 1.0, "q8_0": 34 / 64, "q4_0": 18 / 64}
 _CACHE_PADDING = 256

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tui.helper import Helper
+from tui.base.child_process import ChildProcess
 from tui.library import heads
 from tui.library.info import CacheNeed, ModelInfo, Needs
 
@@ -18,7 +18,7 @@ CONTEXTS = (1024, 32768)
 BATCHES = (128, 512)
 _ROLLBACK = 7
 
-_helper = Helper(
+_helper = ChildProcess(
     ["-m", "tui.native.dry_run"],
     {
         "PYTHONPATH": str(Path(__file__).parents[2]),

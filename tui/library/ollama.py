@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tui import files, text
-from tui.errors import DeckError
+from tui.base import files, text
+from tui.base.errors import DeckError
 from tui.library import defaults
 from tui.library.describe import ONLY_OLLAMA
 from tui.library.info import Default, ModelInfo

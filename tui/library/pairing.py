@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tui import text
-from tui.errors import DeckError
+from tui.base import text
+from tui.base.errors import DeckError
 from tui.library import heads
 from tui.library.header import TOKEN_TYPES, TOKENS, BadFile, read_header
 from tui.library.info import ModelInfo, Vocabulary

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from tui import text
-from tui.errors import DeckError
+from tui.base import text
+from tui.base.errors import DeckError
+from tui.config.settings import Load
 from tui.library import memory
 from tui.library.devices import Device, choose_devices
 from tui.library.info import ModelInfo
 from tui.library.memory import Setup
-from tui.settings import Load
 
 CPU_BATCH = 128  # as fast as any larger batch on a CPU, and progress shows more often
 GPU_BATCH = 512

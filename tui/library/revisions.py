@@ -7,8 +7,8 @@ for. One that no such file names is taken for main as it once was.
 import contextlib
 from pathlib import Path, PurePosixPath
 
-from tui import files
-from tui.errors import DeckError
+from tui.base import files
+from tui.base.errors import DeckError
 from tui.library.refs import MAIN
 from tui.library.stores import Found, hub_cache
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import platformdirs
 
-from tui import files
-from tui.errors import DeckError
+from tui.base import files
+from tui.base.errors import DeckError
 from tui.library import ollama
 
 _MAX_SETTINGS_BYTES = 1 << 20

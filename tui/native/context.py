@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tui.errors import Cancelled, DeckError, OutOfMemory
+from tui.base.errors import Cancelled, DeckError, OutOfMemory
+from tui.config.settings import MAX_WIDTH
 from tui.native import kernel_library
 from tui.native.runtime import api, listen
 from tui.native.weights import Options, Weights, buffers_in
-from tui.settings import MAX_WIDTH
 
 _CACHE_TYPES = {"f16": 1, "q4_0": 2, "q8_0": 8}
 _FLASH_ATTENTION_AUTO = -1

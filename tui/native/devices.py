@@ -4,7 +4,7 @@ import socket
 from ctypes import POINTER, Structure, byref, c_bool, c_char_p, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
 
-from tui.errors import DeckError
+from tui.base.errors import DeckError
 from tui.native.runtime import VERSION, ggml, listen
 
 _CPU, _GPU, _INTEGRATED_GPU = 0, 1, 2

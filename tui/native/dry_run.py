@@ -11,9 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tui.errors import DeckError
+from tui.base.errors import DeckError
 from tui.native.context import Context
-from tui.native.runtime import Transcript, api
+from tui.native.runtime import CapturedLog, api
 from tui.native.weights import Options, Refused, Weights
 
 _MAX_SECONDS = 30
@@ -22,7 +22,7 @@ _LAYER = re.compile(r"layer\s+(\d+): dev =")
 _CACHE = re.compile(r"(?<!buffer) size =\s*([0-9.]+) MiB")
 
 
-def _caches(heard: Transcript) -> list[dict[str, Any]]:
+def _caches(heard: CapturedLog) -> list[dict[str, Any]]:
     """Each cache logs the layers that it serves, and then its size."""
     caches: list[dict[str, Any]] = []
     layers: list[int] = []

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tui.errors import OutOfMemory
+from tui.base.errors import OutOfMemory
 from tui.native.runtime import ggml
 
 F32, F16, I32 = 0, 1, 26

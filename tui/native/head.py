@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tui.errors import DeckError
+from tui.base.errors import DeckError
 from tui.native import kernel_library
 from tui.native.context import Context
 from tui.native.model import NativeModel

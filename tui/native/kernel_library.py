@@ -6,8 +6,8 @@ import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from tui import text
-from tui.errors import DeckError
+from tui.base import text
+from tui.base.errors import DeckError
 
 _FOLDER = Path(__file__).with_name("kernels")
 # By their instructions, the fastest first. Both give the same bits.

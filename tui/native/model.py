@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tui.errors import DeckError
+from tui.base.errors import DeckError
 from tui.native import kernel_library
 from tui.native.context import Context
 from tui.native.runtime import api

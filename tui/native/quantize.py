@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gguf import LlamaFileType
 
-from tui.errors import DeckError
+from tui.base.errors import DeckError
 from tui.native.runtime import api, listen
 
 _WORKING_BYTES = 256 << 20

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tui.errors import DeckError
+from tui.base.errors import DeckError
 from tui.native import kernel_library
 
 try:
@@ -29,7 +29,7 @@ _log.addHandler(logging.NullHandler())
 _DEBUG, _ERROR = 1, 4
 
 
-class Transcript:
+class CapturedLog:
     """What llama.cpp logged during one call."""
 
     def __init__(self) -> None:
@@ -55,10 +55,10 @@ _listening = threading.local()
 
 
 @contextmanager
-def listen() -> Iterator[Transcript]:
+def listen() -> Iterator[CapturedLog]:
     """Collect this thread's native log lines. It also makes sure that the library is ready."""
     start()
-    _listening.transcript = Transcript()
+    _listening.transcript = CapturedLog()
     try:
         yield _listening.transcript
     finally:

@@ -6,7 +6,7 @@ import itertools
 import re
 from typing import Any
 
-from tui.errors import DeckError
+from tui.base.errors import DeckError
 from tui.native.runtime import api
 
 _CONTROL, _USER_DEFINED, _UNKNOWN = 1 << 3, 1 << 4, 1 << 0

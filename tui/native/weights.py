@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tui.errors import Cancelled, DeckError, OutOfMemory
+from tui.base.errors import Cancelled, DeckError, OutOfMemory
 from tui.native import kernel_library
-from tui.native.runtime import Transcript, api, ggml, listen
+from tui.native.runtime import CapturedLog, api, ggml, listen
 
 # By mmap and mlock. With -1, llama.cpp maps the file where the devices can use that.
 _LOAD_MODES = {(True, False): -1, (False, False): 0, (False, True): 2, (True, True): 3}
@@ -75,7 +75,7 @@ class Weights:
         self.gpu_layers = offloaded[-1] if offloaded else 0
 
     def _load(
-        self, path: Path, options: Options, progress: Callable[[float], bool], heard: Transcript
+        self, path: Path, options: Options, progress: Callable[[float], bool], heard: CapturedLog
     ) -> None:
         cancelled = False
 
@@ -110,7 +110,7 @@ class Weights:
         if api.llama_model_has_encoder(self.handle) or api.llama_model_is_diffusion(self.handle):
             raise DeckError(f"{self.name} doesn't write a token at a time, so it can't chat here.")
 
-    def failure(self, heard: Transcript, action: str) -> DeckError:
+    def failure(self, heard: CapturedLog, action: str) -> DeckError:
         if heard.out_of_memory:
             return OutOfMemory(
                 f"Out of memory: can't {action} {self.name}. "
@@ -139,7 +139,7 @@ def _without_tokenizer(family: str, size: int) -> Any:
     return overrides
 
 
-def buffers_in(heard: Transcript) -> Buffers:
+def buffers_in(heard: CapturedLog) -> Buffers:
     """What llama.cpp says that it has allocated."""
     parts = {"model": "weights", "KV": "cache", "RS": "cache", "compute": "compute"}
     buffers: Buffers = Counter()

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from tui import parts
-from tui.errors import DeckError
-from tui.prompt import reasoning
-from tui.prompt.markup import TAGS, Dialect, Markup
+from tui.base.errors import DeckError
+from tui.config.settings import Prompting
+from tui.message import parts
+from tui.prompt import reasoning_parser
+from tui.prompt.reasoning_formats import TAGS, ModelFormats, ReasoningFormat
 from tui.prompt.template import ChatTemplate, Turn
 from tui.prompt.vocab import Vocab
-from tui.settings import Prompting
 
 # Unicode sets these aside for a program's own use.
 _NONCHARACTERS = [chr(code) for code in range(0xFDD0, 0xFDF0)]
@@ -35,8 +35,8 @@ class Prompt:
     tokens: list[int]
     dropped: int = 0  # leading messages that were left out
     continues: bool = False  # it ends in a partial reply
-    dialect: Dialect = field(default_factory=Dialect)
-    inside: Markup | None = None  # it ends in reasoning of this notation
+    dialect: ModelFormats = field(default_factory=ModelFormats)
+    inside: ReasoningFormat | None = None  # it ends in reasoning of this notation
     reasoned: int = 0  # tokens of that reasoning
     warning: str | None = None
     answering: bool = False  # it ends past any reasoning
@@ -83,7 +83,7 @@ class PromptBuilder:
         self._stubborn = tuple(
             name for name, token in self._markers.items() if not vocab.is_control(token)
         )
-        self._dialect = Dialect.of(
+        self._dialect = ModelFormats.of(
             template.wording(),
             tokens=(tag for tag in TAGS if tag in vocab.specials or len(vocab.encode(tag)) == 1),
             controls=(tag for tag in TAGS if tag in self._markers and tag not in self._stubborn),
@@ -169,7 +169,7 @@ class PromptBuilder:
             warning = _NO_SWITCH
         partial = parts.of_reply(turns[-1].content, turns[-1].notation) if continues else ()
         if continues:
-            written, inside = reasoning.as_written(partial, inside, self._dialect, defuse)
+            written, inside = reasoning_parser.as_written(partial, inside, self._dialect, defuse)
             text += written
             if inside and (thought := parts.reasoning(partial)):
                 reasoned = len(self._vocab.encode(thought.text))

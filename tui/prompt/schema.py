@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
-from tui import files, text
-from tui.errors import BadSchema
-from tui.helper import Helper
-from tui.prompt.markup import CODES
+from tui.base import files, text
+from tui.base.child_process import ChildProcess
+from tui.base.errors import BadSchema
+from tui.config.settings import names_a_file
+from tui.prompt.reasoning_formats import CODES
 from tui.prompt.vocab import Vocab
-from tui.settings import names_a_file
 
 if TYPE_CHECKING:
     from llguidance._lib import JsonCompileOptions
@@ -40,7 +40,7 @@ _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _NOTES = ("default", "examples")
 
-_trial, _trying = Helper(["-m", "tui.prompt.schema_trial"]), threading.Lock()
+_trial, _trying = ChildProcess(["-m", "tui.prompt.schema_trial"]), threading.Lock()
 atexit.register(_trial.close)
 
 

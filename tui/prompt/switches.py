@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tui.settings import Prompting
+from tui.config.settings import Prompting
 
 Variables = dict[str, Any]
 _EFFORT_NAMES = ("reasoning_effort", "thinking_effort", "reasoning_strength")

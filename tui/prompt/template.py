@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tui.errors import DeckError
-from tui.helper import Helper
-from tui.parts import Notation
+from tui.base.child_process import ChildProcess
+from tui.base.errors import DeckError
+from tui.config.settings import Prompting
+from tui.message.parts import Notation
 from tui.prompt import switches
 from tui.prompt.switches import Switches, Variables
 from tui.prompt.vocab import Vocab
-from tui.settings import Prompting
 
 _CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -38,7 +38,7 @@ class TemplateError(Exception):
         self.fatal = fatal  # it broke a limit, so other input won't help
 
 
-class Sandbox(Helper):
+class Sandbox(ChildProcess):
     """The process in `sandbox.py`."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tui.server.errors import Refusal, error_response
+from tui.server.errors import HttpError, error_response
 
 _HOST = re.compile(r"\[([0-9A-Fa-f:]+)\](?::\d+)?|([^:]+)(?::\d+)?")
 _OPEN_TO_ALL = "/health"
@@ -31,22 +31,22 @@ class Guard:
         # A page can point a name of its own at this machine, and its Host then gives it away.
         host = _HOST.fullmatch(headers.get("host", ""))
         if self.on_loopback and not (host and is_loopback(host[1] or host[2])):
-            raise Refusal("The Host must be localhost or a loopback address.", 403)
+            raise HttpError("The Host must be localhost or a loopback address.", 403)
         # An editor's own window has a scheme of its own, as in vscode-webview://.
         if headers.get("origin", "").lower().startswith(("http", "null", "file")):
-            raise Refusal("Web pages may not use this server.", 403)
+            raise HttpError("Web pages may not use this server.", 403)
         if self.key and path != _OPEN_TO_ALL:
             scheme, _, given = headers.get("authorization", "").partition(" ")
             matches = hmac.compare_digest(
                 given.encode("latin-1"), self.key.encode(errors="replace")
             )
             if scheme.lower() != "bearer" or not matches:
-                raise Refusal("The API key is missing or wrong.", 401, code="invalid_api_key")
+                raise HttpError("The API key is missing or wrong.", 401, code="invalid_api_key")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             self._check(scope["path"], Headers(scope=scope))
-        except Refusal as refusal:
+        except HttpError as refusal:
             await error_response(refusal)(scope, receive, send)
         else:
             await self.app(scope, receive, send)

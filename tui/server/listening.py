@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import uvicorn
 
-from tui.errors import DeckError, os_reason
+from tui.base.errors import DeckError, os_reason
 from tui.server.guard import Guard, is_loopback
 from tui.server.routes import application
 from tui.session.session import Session

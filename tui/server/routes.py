@@ -12,20 +12,20 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from tui import text
-from tui.engine.events import Round
-from tui.errors import DeckError
-from tui.server import questions
-from tui.server.answers import Answer
-from tui.server.errors import Refusal, as_refusal, error_body, error_response
+from tui.base import text
+from tui.base.errors import DeckError
+from tui.config.settings import MAX_MESSAGE_BYTES
+from tui.decoding.events import Round
+from tui.server import requests
+from tui.server.errors import HttpError, as_http_error, error_body, error_response
+from tui.server.responses import CompletionResponse
 from tui.session.session import Session
-from tui.settings import MAX_MESSAGE_BYTES
 
 _EVENT_STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
 
 
 async def _body(request: Request) -> bytes:
-    too_large = Refusal(
+    too_large = HttpError(
         f"The body is larger than the limit of {text.size(MAX_MESSAGE_BYTES)}.", 413
     )
     if int(request.headers.get("content-length", 0)) > MAX_MESSAGE_BYTES:
@@ -45,7 +45,10 @@ class _Replying(Response):
     """
 
     def __init__(
-        self, question: questions.Question, answer: Answer, rounds: AsyncGenerator[Round, None]
+        self,
+        question: requests.CompletionRequest,
+        answer: CompletionResponse,
+        rounds: AsyncGenerator[Round, None],
     ) -> None:
         self._question, self._answer, self._rounds = question, answer, rounds
         self._started = False
@@ -77,7 +80,9 @@ class _Replying(Response):
                         await self._event(send, msgspec.json.encode(chunk))
         except Exception as error:
             if self._started:
-                await self._event(send, msgspec.json.encode(error_body(as_refusal(error))), False)
+                await self._event(
+                    send, msgspec.json.encode(error_body(as_http_error(error))), False
+                )
             else:
                 await error_response(error)(scope, receive, send)
             return
@@ -104,20 +109,22 @@ def application(session: Session) -> Starlette:
 
     async def model(request: Request) -> Response:
         if request.path_params["name"] != session.target().name:
-            raise Refusal("That model is not loaded.", 404, code="model_not_found")
+            raise HttpError("That model is not loaded.", 404, code="model_not_found")
         return JSONResponse(described())
 
     async def complete(request: Request) -> Response:
         chat = "/chat/" in request.url.path
         body = await _body(request)
-        question = await asyncio.to_thread(questions.read, body, chat)  # a schema may take long
+        question = await asyncio.to_thread(requests.read, body, chat)  # a schema may take long
         rounds = session.requests.answer(question.prompt, question.settings)
-        return _Replying(question, Answer(session.target().name, chat), rounds)
+        return _Replying(question, CompletionResponse(session.target().name, chat), rounds)
 
     async def failed(_: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
-            error = Refusal(f"{error.detail}.", error.status_code)
-        return error_response(Refusal("It left.") if isinstance(error, ClientDisconnect) else error)
+            error = HttpError(f"{error.detail}.", error.status_code)
+        return error_response(
+            HttpError("It left.") if isinstance(error, ClientDisconnect) else error
+        )
 
     routes = [
         Route("/health", health),

@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Callable
 
-from tui import text
+from tui.base import text
 from tui.session.session import Session
 
 _STDERR = 2

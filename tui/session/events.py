@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from tui.bench.race import Lap
+from tui.engine.events import Failed, Finished, Notice, Progress
 from tui.library.info import ModelInfo
 from tui.library.placement import Plan
-from tui.runner.events import Failed, Finished, Notice, Progress
 from tui.session.snapshot import Snapshot
 
 

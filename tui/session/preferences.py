@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from tui import layers
-from tui.layers import Layer
+from tui.config import layers
+from tui.config.layers import Layer
+from tui.engine.draft import LOOKUP, Draft
 from tui.library.info import ModelInfo
-from tui.runner.draft import LOOKUP, Draft
-from tui.session.home import Home
-from tui.session.launch import Launch
+from tui.session.setup.home import Home
+from tui.session.setup.launch import Launch
 from tui.session.snapshot import Asked
-from tui.session.work import Work, background
+from tui.session.tasks import SessionTasks, background
 from tui.store.state import State
 
 Undo = Callable[[], None]
@@ -28,8 +28,8 @@ class Profile:
 
 
 class Preferences:
-    def __init__(self, work: Work, home: Home, launch: Launch) -> None:
-        self._work = work
+    def __init__(self, tasks: SessionTasks, home: Home, launch: Launch) -> None:
+        self._tasks = tasks
         self._home = home
         self._remembers = launch.interactive
         self.layer = launch.layer  # the settings that a profile would hold
@@ -80,7 +80,7 @@ class Preferences:
 
     def _changed(self) -> None:
         self.asked = self._describe()
-        self._work.changed()
+        self._tasks.changed()
 
     def change(self, values: Mapping[str, object]) -> None:
         """Set checked values by their dotted keys. None unsets one."""
@@ -191,7 +191,7 @@ class Preferences:
 
         if self._remembers:
             self._unwritten.add(write)
-            self._work.spawn(flush())
+            self._tasks.spawn(flush())
 
     def flush(self) -> None:
         """From any thread. It writes the latest values, so the order of calls doesn't matter."""

@@ -5,36 +5,37 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tui import layers, text
-from tui.errors import DeckError
+from tui.base import text
+from tui.base.errors import DeckError
+from tui.config import layers
+from tui.engine import events as reported
+from tui.engine.engine import Engine, Listener, NoModel
+from tui.engine.events import Notice
+from tui.engine.jobs import Job
+from tui.engine.request import Reply, Request
+from tui.engine.thread import EngineThread
 from tui.library.info import ModelInfo
-from tui.parts import Text
+from tui.message.parts import Text
+from tui.message.stats import Stats
 from tui.prompt.template import Turn
-from tui.runner import events as reported
-from tui.runner.engine import Engine, Listener, NoModel
-from tui.runner.events import Notice
-from tui.runner.jobs import Job
-from tui.runner.reply import Reply, Request
-from tui.runner.runner import Runner
-from tui.session.archive import Archive
-from tui.session.autosave import Autosave
-from tui.session.builds import build_problems
-from tui.session.conversation import Conversation
-from tui.session.drafting import Drafting
+from tui.session.chat.archive import Archive
+from tui.session.chat.autosave import Autosave
+from tui.session.chat.conversation import Conversation
+from tui.session.chat.outbox import Outbox
+from tui.session.chat.token_counter import TokenCounter
 from tui.session.events import Event
-from tui.session.launch import Launch
-from tui.session.library import Library
-from tui.session.loading import Loading
-from tui.session.meter import Meter
-from tui.session.outbox import Outbox
+from tui.session.machine.builds import build_problems
+from tui.session.machine.monitor import MachineMonitor
+from tui.session.models.draft_switcher import DraftSwitcher
+from tui.session.models.library import Library
+from tui.session.models.loading import Loading
+from tui.session.models.racing import Racing
 from tui.session.preferences import Preferences
-from tui.session.racing import Racing
-from tui.session.requests import Requests
+from tui.session.serving import ClientRequests
+from tui.session.setup.launch import Launch
+from tui.session.setup.path_settings import settled
 from tui.session.snapshot import Snapshot
-from tui.session.typed import settled
-from tui.session.watching import Watching
-from tui.session.work import Work, background
-from tui.stats import Stats
+from tui.session.tasks import SessionTasks, background
 from tui.store.journal import Kept, Unsent
 
 _RECENT_INPUTS = 200
@@ -50,17 +51,21 @@ class Session:
     def __init__(self, launch: Launch, listen: Callable[[Event], None]) -> None:
         self.home = home = launch.home
         self._launch = launch
-        self._work = work = Work(listen, lambda: self.snapshot)
-        self._runner = runner = Runner(home.paths, self._from_runner, launch.interactive)
-        self._autosave = Autosave(home.paths, lambda why: work.call(listen, Notice(why, "error")))
-        self._watching = Watching(work, runner, self._written)
-        self.preferences = Preferences(work, home, launch)
-        self.library = Library(work, home, launch.interactive)
-        self.outbox = Outbox(self._autosave.note_unsent, work.changed)
-        self.drafting = Drafting(work, runner, self.preferences, self.library, self.target)
+        self._tasks = tasks = SessionTasks(listen, lambda: self.snapshot)
+        self._engine_thread = engine_thread = EngineThread(
+            home.paths, self._from_engine, launch.interactive
+        )
+        self._autosave = Autosave(home.paths, lambda why: tasks.call(listen, Notice(why, "error")))
+        self._monitor = MachineMonitor(tasks, engine_thread, self._written)
+        self.preferences = Preferences(tasks, home, launch)
+        self.library = Library(tasks, home, launch.interactive)
+        self.outbox = Outbox(self._autosave.note_unsent, tasks.changed)
+        self.draft_switcher = DraftSwitcher(
+            tasks, engine_thread, self.preferences, self.library, self.target
+        )
         self.conversation = Conversation(
-            work,
-            runner,
+            tasks,
+            engine_thread,
             self._autosave,
             home.chats,
             home.caches,
@@ -70,48 +75,48 @@ class Session:
             lambda: self.loading.preparing,
         )
         self.loading: Loading = Loading(
-            work,
+            tasks,
             home,
-            runner,
+            engine_thread,
             self.preferences,
             self.library,
-            self.drafting,
+            self.draft_switcher,
             self._free_engine,
             self.conversation.send_next,
         )
-        self.requests = Requests(work, home, runner, self.preferences)
-        self.meter = Meter(work, runner)
+        self.requests = ClientRequests(tasks, home, engine_thread, self.preferences)
+        self.token_counter = TokenCounter(tasks, engine_thread)
         self.archive = Archive(home, self._autosave, self.conversation)
         self.racing = Racing(
-            work,
-            runner,
+            tasks,
+            engine_thread,
             home.state,
             self.library,
             lambda: self.snapshot,
-            self.drafting.note_failure,
+            self.draft_switcher.note_failure,
         )
 
     @property
     def snapshot(self) -> Snapshot:
         return Snapshot(
             asked=self.preferences.asked,
-            pairing=self._runner.pairing,
+            pairing=self._engine_thread.pairing,
             target=self.loading.target,
             preparing=self.loading.preparing,
-            switching=self.drafting.switching,
-            failures=self.drafting.failures,
+            switching=self.draft_switcher.switching,
+            failures=self.draft_switcher.failures,
             problem=self.loading.problem,
             library=self.library.listing,
             chat=self.conversation.chat,
             writing=self.conversation.writing,
             box=self.outbox.box,
-            box_size=self.meter.size,
+            box_size=self.token_counter.size,
             waiting=self.outbox.waiting,
             held=self.outbox.held,
             race=self.racing.race,
             serving=self.requests.serving,
-            tasks=tuple(self._work.progress.values()),
-            machine=self._watching.machine,
+            tasks=tuple(self._tasks.progress.values()),
+            machine=self._monitor.machine,
         )
 
     def _written(self) -> Stats | None:
@@ -125,19 +130,19 @@ class Session:
             raise NoModel
         return self.loading.target
 
-    def _from_runner(self, event: reported.Event) -> None:
-        work = self._work
+    def _from_engine(self, event: reported.Event) -> None:
+        tasks = self._tasks
         match event:
             case reported.Pairing():
-                work.changed()
+                tasks.changed()
             case reported.Progress() | reported.Finished():
-                work.call(work.report, event)
+                tasks.call(tasks.report, event)
             case reported.DraftFailed(draft, error):
-                work.call(self.drafting.failed, draft, error)
+                tasks.call(self.draft_switcher.failed, draft, error)
             case reported.Failed(error):
-                work.call(work.fail, error)
+                tasks.call(tasks.fail, error)
             case Notice():
-                work.call(work.emit, event)
+                tasks.call(tasks.emit, event)
 
     def _free_engine(self) -> None:
         self.conversation.stop_reply()
@@ -146,14 +151,14 @@ class Session:
 
     def start(self) -> None:
         """Join the running loop, and take up the chat and the text that the last run left."""
-        self._work.start()
+        self._tasks.start()
         if not self._launch.interactive:
             return
         kept, problems = self._autosave.recover()
         self.outbox.restore(kept.unsent, kept.set_aside)
         self._reopen(kept)
         for notice in (*self._launch.notices, *problems):
-            self._work.emit(Notice(notice))
+            self._tasks.emit(Notice(notice))
 
     def _reopen(self, kept: Kept) -> None:
         """An edit in progress brings its chat with it, unless another was named."""
@@ -186,15 +191,15 @@ class Session:
             return next(iter(build_problems()), None)
 
         async def look_around() -> None:
-            self._watching.note_build_problem(await self._work.result(surveyed))
+            self._monitor.note_build_problem(await self._tasks.result(surveyed))
             await asyncio.wait([scanned])
 
-        surveyed, scanned = self._runner.submit(survey), self.library.rescan()
+        surveyed, scanned = self._engine_thread.submit(survey), self.library.rescan()
         if self.preferences.asked.settings.target:
             self.loading.open(cautious=not self._launch.chosen)
-        self._watching.start()
-        self._work.spawn(self._recall())
-        return self._work.spawn(look_around())
+        self._monitor.start()
+        self._tasks.spawn(self._recall())
+        return self._tasks.spawn(look_around())
 
     async def _recall(self) -> None:
         state = self.home.state
@@ -219,12 +224,14 @@ class Session:
             value = settled(key, value)
         self.preferences.change({key: value})
         if key.startswith("speculation."):
-            self.drafting.apply()
+            self.draft_switcher.apply()
 
     def complete(self, turns: Sequence[Turn], listen: Listener) -> Job[Reply]:
         """A reply outside the chat, which isn't stored. `listen` runs on the engine's thread."""
         request = Request(turns, self.preferences.asked.settings)
-        return self._runner.submit(lambda engine, cancel: engine.reply(request, listen, cancel))
+        return self._engine_thread.submit(
+            lambda engine, cancel: engine.reply(request, listen, cancel)
+        )
 
     async def open_last_chat(self, own_system: bool) -> None:
         """With `own_system`, the system prompt that was asked for replaces the chat's."""
@@ -236,7 +243,7 @@ class Session:
 
     async def probe(self) -> None:
         """Find the target's exact widths now, however long that takes."""
-        await self._work.result(self._runner.submit(Engine.probe))
+        await self._tasks.result(self._engine_thread.submit(Engine.probe))
 
     def stop(self) -> bool:
         """Stop the nearest thing, as Esc does. False if there was nothing to stop."""
@@ -248,26 +255,26 @@ class Session:
         elif self.outbox.box.edits:
             self.outbox.cancel_edit()
         elif self.library.stop_transfers():
-            self._work.tell("Stopped. Fetching it again carries on from here.")
-        elif self.drafting.switching:
-            self.drafting.stop()
+            self._tasks.tell("Stopped. Fetching it again carries on from here.")
+        elif self.draft_switcher.switching:
+            self.draft_switcher.stop()
         else:
             return False
         return True
 
     async def finished(self) -> None:
         """Wait until no command has anything left to do."""
-        await self._work.finished()
+        await self._tasks.finished()
 
     def fail(self, error: Exception) -> None:
         """Report a failure of the front end's own, as a command's would be."""
-        self._work.fail(error)
+        self._tasks.fail(error)
 
     def leave_loop(self) -> None:
         """Before the loop ends: send nothing more, and give up what is under way."""
         self.conversation.halted = True
-        self._watching.close()
-        self._work.close()
+        self._monitor.close()
+        self._tasks.close()
 
     def rescue(self) -> str | None:
         """From any thread, as the process ends: send nothing more, and store everything.
@@ -276,7 +283,7 @@ class Session:
         """
         self.conversation.halted = True
         self.library.stop_transfers()
-        self._runner.cancel_all()
+        self._engine_thread.cancel_all()
         self._autosave.flush()
         self.preferences.flush()
         return self._autosave.shortfall()
@@ -285,6 +292,6 @@ class Session:
         """`rescue`, and free the models."""
         self.leave_loop()
         self.rescue()
-        self._runner.close()
+        self._engine_thread.close()
         self._autosave.close()
         return self._autosave.shortfall()

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, replace
 from tui.bench.race import Course, Dropout, Lap
 from tui.bench.results import Speedups
 from tui.bench.score import Outcome, outcome
-from tui.engine.events import Reading
+from tui.config.settings import Config
+from tui.decoding.events import PrefillProgress
+from tui.engine.draft import HEAD, LOOKUP, OFF, Draft, DraftModel
+from tui.engine.events import Pairing, Progress
+from tui.engine.memory_budget import MemoryBudget
 from tui.library.devices import Device
 from tui.library.info import ModelInfo
 from tui.library.pairing import Verdict
+from tui.message.stats import Stats
 from tui.monitor.readings import Readings
-from tui.runner.draft import HEAD, LOOKUP, OFF, Draft, DraftModel
-from tui.runner.events import Pairing, Progress
-from tui.runner.room import Room
-from tui.settings import Config
-from tui.stats import Stats
 from tui.store.chat import Chat
 from tui.store.journal import Unsent
 
@@ -55,9 +55,9 @@ class Listing:
 class Writing:
     """A reply in progress."""
 
-    reading: Reading | None = None
+    prefill: PrefillProgress | None = None
     stats: Stats | None = None  # from the first token on
-    resting: bool = False  # the draft isn't being asked
+    draft_paused: bool = False  # the draft isn't being asked
 
 
 @dataclass(frozen=True)
@@ -159,6 +159,6 @@ class Snapshot:
         return next(filter(None, stats), None)
 
     @property
-    def room(self) -> Room | None:
+    def memory_budget(self) -> MemoryBudget | None:
         memory = self.machine.readings.memory
-        return Room.without(self.pairing, self.machine.devices, memory) if memory else None
+        return MemoryBudget.without(self.pairing, self.machine.devices, memory) if memory else None

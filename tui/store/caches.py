@@ -14,8 +14,8 @@ from pathlib import Path
 
 import msgspec
 
-from tui import files
-from tui.errors import DeckError
+from tui.base import files
+from tui.base.errors import DeckError
 
 _DISK_MARGIN = 1 << 30
 

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from tui import text
-from tui.errors import DeckError
-from tui.parts import Parts, Text
+from tui.base import text
+from tui.base.errors import DeckError
+from tui.message.parts import Parts, Text
 from tui.store.chat import UNTITLED, Chat
 from tui.store.database import Database
 from tui.store.message import Details, Message

@@ -13,8 +13,9 @@ from pathlib import Path
 
 import msgspec
 
-from tui import files, parts
-from tui.errors import DeckError, os_reason
+from tui.base import files
+from tui.base.errors import DeckError, os_reason
+from tui.message import parts
 
 VERSION = 2
 

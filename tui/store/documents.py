@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tui import files, layers, settings, text
-from tui.errors import DeckError
-from tui.layers import Layer
-from tui.settings import Config, Settings
+from tui.base import files, text
+from tui.base.errors import DeckError
+from tui.config import layers, settings
+from tui.config.layers import Layer
+from tui.config.settings import Config, Settings
 
 VERSION = 1
 MAX_BYTES = 1 << 20

@@ -11,9 +11,9 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, field
 
-from tui import files
-from tui.errors import DeckError
-from tui.parts import Parts
+from tui.base import files
+from tui.base.errors import DeckError
+from tui.message.parts import Parts
 from tui.store.chat import Chat
 from tui.store.message import Message, new_key
 from tui.store.tree import Tree
@@ -22,7 +22,7 @@ _VERSION = 1
 _MAX_BYTES = 1 << 30
 
 
-class Place(Struct, frozen=True):
+class MessageRef(Struct, frozen=True):
     """A message in a chat, by their keys."""
 
     chat: str
@@ -31,7 +31,7 @@ class Place(Struct, frozen=True):
 
 class Unsent(Struct, frozen=True):
     parts: Parts = ()
-    edits: Place | None = None
+    edits: MessageRef | None = None
     key: str = field(default_factory=new_key)  # which the message will have
     written: float = field(default_factory=time.time)
 

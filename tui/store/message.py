@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
-from tui import parts
-from tui.parts import Parts
-from tui.stats import Stats
+from tui.message import parts
+from tui.message.parts import Parts
+from tui.message.stats import Stats
 
 
 def new_key() -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import platformdirs
 
-from tui import files
+from tui.base import files
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import tomli_w
 
-from tui import files, layers, text
-from tui.errors import DeckError, os_reason
-from tui.layers import Layer
-from tui.settings import Settings
+from tui.base import files, text
+from tui.base.errors import DeckError, os_reason
+from tui.config import layers
+from tui.config.layers import Layer
+from tui.config.settings import Settings
 from tui.store import documents
 
 _NAME = re.compile(

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tui import text
+from tui.base import text
 from tui.store.chats import Chats, Summary
 from tui.store.message import Message
 

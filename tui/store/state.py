@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
-from tui import files
-from tui.errors import DeckError
-from tui.settings import LOOKUP
+from tui.base import files
+from tui.base.errors import DeckError
+from tui.config.settings import LOOKUP
 
 _log = logging.getLogger("draftdeck.state")
 _VERSION = 1

@@ -14,13 +14,13 @@ from textual.filter import LineFilter
 from textual.notifications import SeverityLevel
 from textual.screen import Screen
 
-from tui import text
-from tui.errors import explain
-from tui.runner.events import Failed, Notice
+from tui.base import text
+from tui.base.errors import explain
+from tui.engine.events import Failed, Notice
 from tui.session.events import Changed, Event, ShortOfMemory
-from tui.session.launch import Launch
 from tui.session.session import Session
-from tui.session.work import background
+from tui.session.setup.launch import Launch
+from tui.session.tasks import background
 from tui.ui import terminal, themes
 from tui.ui.actions.browsing import Browsing
 from tui.ui.actions.chatting import Chatting
@@ -152,7 +152,7 @@ class DeckApp(App[None], inherit_bindings=False):
 
     def _measure_box(self) -> None:
         is_command = re.match(r"/[A-Za-z]*(\s|$)", self.main.chat.composer.document[0])
-        self.session.meter.measure(() if is_command else self.session.outbox.box.parts)
+        self.session.token_counter.measure(() if is_command else self.session.outbox.box.parts)
 
     def action_command(self, name: str) -> None:
         self.perform(name)
@@ -181,7 +181,7 @@ class DeckApp(App[None], inherit_bindings=False):
         self._attempt(lambda: self._choosing.load(chosen.model))
 
     def on_drafts_pane_chosen(self, chosen: DraftsPane.Chosen) -> None:
-        self.start(self.session.drafting.choose(chosen.draft))
+        self.start(self.session.draft_switcher.choose(chosen.draft))
 
     def perform(self, command: str, argument: str = "") -> None:
         handlers = (getattr(actions, f"do_{command}", None) for actions in self.actions)

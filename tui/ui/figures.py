@@ -3,7 +3,7 @@
 from rich.style import Style
 from rich.text import Text
 
-from tui.stats import Stats
+from tui.message.stats import Stats
 from tui.ui.themes import Palette
 
 SPEED, ACCEPTED = "accent", "draft"

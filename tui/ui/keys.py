@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from textual.binding import Binding, BindingType
 from textual.keys import Keys, key_to_character
 
-from tui.text import suggestion
+from tui.base.text import suggestion
 from tui.ui.commands import COMMANDS
 
 _NAMED = {key.value for key in Keys} | {"space"}

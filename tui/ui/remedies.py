@@ -2,7 +2,7 @@
 
 import re
 
-from tui.settings import PROFILE_FIELDS
+from tui.config.settings import PROFILE_FIELDS
 from tui.ui.keys import Keymap
 
 _SETTINGS = {

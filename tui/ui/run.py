@@ -10,10 +10,10 @@ import termios
 import threading
 from types import FrameType
 
-from tui import text
-from tui.errors import DeckError
+from tui.base import text
+from tui.base.errors import DeckError
 from tui.session import crash
-from tui.session.launch import Launch
+from tui.session.setup.launch import Launch
 from tui.ui.app import DeckApp
 from tui.ui.terminal import recognise_alt_enter
 

@@ -12,9 +12,9 @@ from rich.style import Style
 from textual.color import Color, ColorParseError
 from textual.theme import Theme
 
-from tui.errors import DeckError
+from tui.base.errors import DeckError
+from tui.base.text import suggestion
 from tui.store.documents import read_toml
-from tui.text import suggestion
 
 DEFAULT, TERMINAL = "dark", "terminal"
 ROLES = ["background", "surface", "foreground", "muted", "border", "accent"]

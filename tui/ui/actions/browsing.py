@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from tui import text
-from tui.errors import DeckError
+from tui.base import text
+from tui.base.errors import DeckError
 from tui.library.info import ModelInfo
-from tui.session.work import background
+from tui.session.tasks import background
 from tui.ui.actions.base import Actions
-from tui.ui.screens.dialog import Page, Prompt, Question
+from tui.ui.screens.dialog import ChoiceDialog, InputDialog, Page
 from tui.ui.screens.pages import model_page
 from tui.ui.screens.picker import Choice, Picker
 
@@ -27,7 +27,9 @@ class Browsing(Actions):
                 await self.session.library.forget_folder(Path(picked[1]))
                 self.host.tell(f"{picked[1]} is no longer searched. Its files are untouched.")
                 return
-        asked = Prompt("Add a folder", "It is searched for GGUF files, subfolders included.", "")
+        asked = InputDialog(
+            "Add a folder", "It is searched for GGUF files, subfolders included.", ""
+        )
         if name := (name or await self.host.ask(asked) or "").strip():
             self.main.go_to("library")
             count = await self.session.library.add_folder(name)
@@ -46,7 +48,7 @@ class Browsing(Actions):
     async def do_filter(self, words: str) -> None:
         library = self.main.library
         asked = "Words in a model's name, family, quantization, source or kind. None shows all."
-        answer = words or await self.host.ask(Prompt("Filter", asked, library.words))
+        answer = words or await self.host.ask(InputDialog("Filter", asked, library.words))
         if answer is not None:
             library.filter(answer.strip())
         self.main.go_to("library")
@@ -74,5 +76,5 @@ class Browsing(Actions):
         question = (
             f"Delete {model.name} ({text.size(model.size_bytes)}) and what was fetched for it?"
         )
-        if await self.host.ask(Question("Delete a model", question, {"y": "Delete"})):
+        if await self.host.ask(ChoiceDialog("Delete a model", question, {"y": "Delete"})):
             await self.session.library.delete(model)

@@ -2,14 +2,14 @@
 
 import time
 
-from tui import text
-from tui.errors import DeckError
-from tui.session.conversation import ONE_VERSION, check_size
+from tui.base import text
+from tui.base.errors import DeckError
+from tui.session.chat.conversation import ONE_VERSION, check_size
 from tui.store.chat import Chat
 from tui.store.message import Message
 from tui.ui.actions.base import Actions, Host
 from tui.ui.panes.scroll import Place
-from tui.ui.screens.dialog import Prompt
+from tui.ui.screens.dialog import InputDialog
 from tui.ui.screens.picker import Choice, Picker
 from tui.ui.widgets.editor import in_brief
 
@@ -62,7 +62,7 @@ class Chatting(Actions):
         self._transcript.go_to(None)
 
     def do_continue(self, _: str) -> None:
-        self._conversation.carry_on()
+        self._conversation.continue_reply()
         self._transcript.go_to(None)
 
     async def do_edit(self, number: str) -> None:
@@ -127,7 +127,9 @@ class Chatting(Actions):
     async def do_system(self, words: str) -> None:
         asked = "It applies from the next reply. Leave it empty for none."
         present = self.session.snapshot.asked.settings.system or ""
-        answer = words or await self.host.ask(Prompt("System prompt", asked, present, lines=True))
+        answer = words or await self.host.ask(
+            InputDialog("System prompt", asked, present, lines=True)
+        )
         if answer is not None:
             check_size(answer)
             now = self.session.snapshot

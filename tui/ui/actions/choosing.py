@@ -1,12 +1,12 @@
 """Choosing the target and the draft."""
 
-from tui import files
+from tui.base import files
 from tui.library import placement
 from tui.library.info import ModelInfo
 from tui.session.events import ShortOfMemory
-from tui.session.loading import Answer
+from tui.session.models.loading import Answer
 from tui.ui.actions.base import Actions
-from tui.ui.screens.dialog import Question
+from tui.ui.screens.dialog import ChoiceDialog
 from tui.ui.screens.picker import Choice, Picker
 from tui.ui.screens.race import RaceScreen
 
@@ -37,21 +37,21 @@ class Choosing(Actions):
         if short.smaller_context:
             answers = {"s": f"Use a smaller context of {short.smaller_context} tokens", **answers}
         title, words = f"{short.model.label} may not fit", placement.shortfall(short.plan)
-        key = await self.host.ask(Question(title, words, answers, sudden=True))
+        key = await self.host.ask(ChoiceDialog(title, words, answers, sudden=True))
         self.session.loading.answer(_ANSWERS[key])
 
     async def do_next(self, _: str) -> None:
-        await self.session.drafting.cycle(1)
+        await self.session.draft_switcher.cycle(1)
 
     async def do_previous(self, _: str) -> None:
-        await self.session.drafting.cycle(-1)
+        await self.session.draft_switcher.cycle(-1)
 
     async def do_draft(self, name: str) -> None:
-        drafting = self.session.drafting
+        drafting = self.session.draft_switcher
         await (drafting.choose_named(name) if name else drafting.cycle(1))
 
     async def do_suggest(self, _: str) -> None:
-        await self.session.drafting.suggest()
+        await self.session.draft_switcher.suggest()
 
     async def do_race(self, workload: str) -> None:
         self.session.target()
@@ -76,5 +76,5 @@ class Choosing(Actions):
         racing.stop()
         race = screen.race
         if answer == "adopt" and race.advice:
-            await self.session.drafting.choose(race.advice)
+            await self.session.draft_switcher.choose(race.advice)
         return race.workload if answer == "other" else None

@@ -7,15 +7,15 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tui import files, text
-from tui.errors import DeckError
-from tui.parts import Text
-from tui.session import attachments
-from tui.session.work import background
-from tui.settings import MAX_MESSAGE_BYTES
+from tui.base import files, text
+from tui.base.errors import DeckError
+from tui.config.settings import MAX_MESSAGE_BYTES
+from tui.message.parts import Text
+from tui.session.chat import attachments
+from tui.session.tasks import background
 from tui.ui.actions.base import Actions, Host
 from tui.ui.panes.completion import parse
-from tui.ui.screens.dialog import Prompt
+from tui.ui.screens.dialog import InputDialog
 
 _ESCAPED_COMMAND = re.compile(r"//[A-Za-z]+(\s|$)")
 
@@ -59,7 +59,7 @@ class Composing(Actions):
         self.main.notices.clear()
 
     async def do_read(self, names: str) -> None:
-        asked = Prompt("Attach files", "Paths or globs, with spaces between.")
+        asked = InputDialog("Attach files", "Paths or globs, with spaces between.")
         if names := (names or await self.host.ask(asked) or "").strip():
             for attachment in await background(lambda: attachments.named(names)):
                 self._composer.add(attachment)

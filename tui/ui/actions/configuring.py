@@ -3,12 +3,13 @@
 import functools
 import re
 
-from tui import files, layers, text
-from tui.errors import DeckError
-from tui.session.work import background
-from tui.settings import PROFILE_FIELDS, TEXT_OR_PATH, Field
+from tui.base import files, text
+from tui.base.errors import DeckError
+from tui.config import layers
+from tui.config.settings import PROFILE_FIELDS, TEXT_OR_PATH, Field
+from tui.session.tasks import background
 from tui.ui.actions.base import Actions
-from tui.ui.screens.dialog import Prompt, Question
+from tui.ui.screens.dialog import ChoiceDialog, InputDialog
 from tui.ui.screens.picker import Choice, Picker
 
 _KEYS = {"ctrl+f": "default", "ctrl+r": "rename", "ctrl+d": "delete"}
@@ -18,12 +19,14 @@ class Configuring(Actions):
     async def do_save(self, name: str) -> None:
         target, in_use = self.session.target(), self.session.snapshot.asked.profile
         usual = in_use or re.sub(r"[^\w.]+", "-", target.label.lower())[:60].strip("-.")
-        asked = Prompt("Save a profile", "A name for this pair and its settings.", usual)
+        asked = InputDialog("Save a profile", "A name for this pair and its settings.", usual)
         name = (name or await self.host.ask(asked) or "").strip()
         if not name:
             return
         if name != in_use and files.exists(self.session.home.profiles.path(name)):
-            question = Question("Save a profile", f"{name} exists already.", {"y": "Replace it"})
+            question = ChoiceDialog(
+                "Save a profile", f"{name} exists already.", {"y": "Replace it"}
+            )
             if not await self.host.ask(question):
                 return
         await self.session.preferences.save(name)
@@ -67,11 +70,11 @@ class Configuring(Actions):
             await background(lambda: home.set_default_profile(None if is_default else name))
             return
         if verb == "rename":
-            new_name = await self.host.ask(Prompt("Rename a profile", "Its new name.", name))
+            new_name = await self.host.ask(InputDialog("Rename a profile", "Its new name.", name))
             if not new_name:
                 return
         elif not await self.host.ask(
-            Question("Delete a profile", f"Delete {name}?", {"y": "Delete"})
+            ChoiceDialog("Delete a profile", f"Delete {name}?", {"y": "Delete"})
         ):
             return
         await self.session.preferences.rename_profile(name, new_name)
@@ -117,7 +120,7 @@ class Configuring(Actions):
             "",
         )
         while (
-            typed := await self.host.ask(Prompt(field.key, words, typed, lines, problem))
+            typed := await self.host.ask(InputDialog(field.key, words, typed, lines, problem))
         ) is not None:
             try:
                 await self._apply(field, typed)

@@ -3,17 +3,18 @@
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from tui import files, parts, text
-from tui.errors import DeckError
-from tui.parts import Attachment
-from tui.session.work import background
-from tui.settings import MAX_MESSAGE_BYTES
+from tui.base import files, text
+from tui.base.errors import DeckError
+from tui.config.settings import MAX_MESSAGE_BYTES
+from tui.message import parts
+from tui.message.parts import Attachment
+from tui.session.tasks import background
 from tui.ui import terminal
 from tui.ui.actions.base import Actions
 from tui.ui.markdown.code import file_patterns
 from tui.ui.markdown.document import code_blocks
 from tui.ui.panes.message import REASONING, WHOLE
-from tui.ui.screens.dialog import Changes, Prompt
+from tui.ui.screens.dialog import Changes, InputDialog
 from tui.ui.screens.picker import Choice, Picker
 
 
@@ -81,7 +82,7 @@ class Copying(Actions):
         excerpt = self._excerpt(number)
         if not name.strip():
             words = "A file's name. If the file exists, you see the changes first."
-            asked = Prompt(f"Write {excerpt.name}", words, self._likely_file(excerpt))
+            asked = InputDialog(f"Write {excerpt.name}", words, self._likely_file(excerpt))
             name = await self.host.ask(asked) or ""
         if name := name.strip().strip("\"'"):
             await self._write(name, files.expand(name).absolute(), excerpt.text)

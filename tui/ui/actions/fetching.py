@@ -3,12 +3,12 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from tui import text
+from tui.base import text
 from tui.hub.starters import Starter
 from tui.hub.transfer import Transfer
 from tui.library.refs import HubRef, parse_ref
 from tui.monitor.cpu import default_threads
-from tui.session.work import background
+from tui.session.tasks import background
 from tui.ui.actions.base import Actions
 from tui.ui.screens.first_run import FirstRun
 from tui.ui.screens.picker import Choice, Picker
@@ -22,7 +22,7 @@ _CACHE_ALLOWANCE = 1.2
 
 class Fetching(Actions):
     async def do_starters(self, _: str) -> None:
-        room = await self.session.loading.room()
+        room = await self.session.loading.memory_budget()
         answer = await self.host.ask(FirstRun(*room.ram_and_vram(), default_threads()))
         if isinstance(answer, Starter):
             self.main.go_to("chat")
@@ -55,7 +55,7 @@ class Fetching(Actions):
             return found
 
         found = await self.session.library.transfer(ref.repo, ask)
-        ram, vram = (await self.session.loading.room()).ram_and_vram()
+        ram, vram = (await self.session.loading.memory_budget()).ram_and_vram()
         choices = []
         for offer in found:
             needs = offer.size * _CACHE_ALLOWANCE

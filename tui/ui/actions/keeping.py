@@ -3,12 +3,12 @@
 import contextlib
 import time
 
-from tui import files, text
-from tui.session.work import background
+from tui.base import files, text
+from tui.session.tasks import background
 from tui.store.chat import Chat, as_json, as_markdown
 from tui.store.search import Hit
 from tui.ui.actions.base import Actions
-from tui.ui.screens.dialog import Prompt, Question
+from tui.ui.screens.dialog import ChoiceDialog, InputDialog
 from tui.ui.screens.picker import Choice, Picker
 from tui.ui.widgets.editor import in_brief
 
@@ -56,12 +56,12 @@ class Keeping(Actions):
             await verbs[key](chat)
 
     async def _rename(self, chat: Chat, title: str = "") -> None:
-        asked = Prompt("Rename the chat", "Its title.", chat.title)
+        asked = InputDialog("Rename the chat", "Its title.", chat.title)
         if title := (title or await self.host.ask(asked) or "").strip():
             await self.session.archive.rename(chat, title)
 
     async def _export(self, chat: Chat, name: str = "") -> None:
-        asked = Prompt(
+        asked = InputDialog(
             "Export the chat", "A new file, ending in .md or .json.", f"chat-{chat.id}.md"
         )
         if name := name or await self.host.ask(asked) or "":
@@ -69,7 +69,7 @@ class Keeping(Actions):
 
     async def _delete(self, chat: Chat) -> None:
         if await self.host.ask(
-            Question("Delete a chat", f'Delete "{chat.title}"?', {"y": "Delete"})
+            ChoiceDialog("Delete a chat", f'Delete "{chat.title}"?', {"y": "Delete"})
         ):
             await self.session.archive.delete(chat)
 

@@ -3,7 +3,7 @@
 import asyncio
 import os
 
-from tui.errors import DeckError
+from tui.base.errors import DeckError
 from tui.server import DEFAULT_HOST, DEFAULT_PORT, KEY_VARIABLE
 from tui.ui.actions.base import Actions
 

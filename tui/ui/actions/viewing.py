@@ -1,11 +1,11 @@
 """Moving around, and changing how things look."""
 
-from tui.errors import DeckError
-from tui.session.work import background
+from tui.base.errors import DeckError
+from tui.session.tasks import background
 from tui.ui.actions.base import Actions
 from tui.ui.main import PANES
 from tui.ui.panes.scroll import Place
-from tui.ui.screens.dialog import Page, Prompt
+from tui.ui.screens.dialog import InputDialog, Page
 from tui.ui.screens.pages import help_page, stats_page
 from tui.ui.screens.picker import Choice, Picker
 
@@ -50,7 +50,7 @@ class Viewing(Actions):
     async def do_find(self, words: str) -> None:
         transcript = self.main.chat.transcript
         last = transcript.search.words if transcript.search else ""
-        asked = Prompt("Find in this chat", "It starts from the end, and ignores case.", last)
+        asked = InputDialog("Find in this chat", "It starts from the end, and ignores case.", last)
         if words := (words or await self.host.ask(asked) or "").strip():
             if not transcript.find(words):
                 chats = self.main.keys.hint("chats")

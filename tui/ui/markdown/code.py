@@ -7,7 +7,7 @@ from pygments.lexers import get_lexer_by_name
 from pygments.token import Token
 from pygments.util import ClassNotFound
 
-from tui.text import printable
+from tui.base.text import printable
 from tui.ui.markdown.document import Document
 
 Tokens = tuple[tuple[str, str | None], ...]  # texts, each with its colour's role

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tui.ui.markdown import formulas
 
 
-class Run(NamedTuple):
+class StyledRun(NamedTuple):
     text: str
     marks: tuple[str, ...] = ()  # strong, em, strike, link, address, code or formula
 
@@ -66,50 +66,50 @@ _MATHEMATICAL = re.compile(r"[\\^_=]|^[A-Za-z](\(\w\))?$|\w ?[-+*<>|] ?\w")
 _DEEPEST = 6
 
 
-def runs(source: str, marks: tuple[str, ...] = ()) -> Iterator[Run]:
+def runs(source: str, marks: tuple[str, ...] = ()) -> Iterator[StyledRun]:
     at = 0
     if _MAY_BE_MARKED.search(source) and len(marks) < _DEEPEST:
         for found in re.finditer(_MARKED, source):
-            yield Run(source[at : found.start()], marks)
+            yield StyledRun(source[at : found.start()], marks)
             yield from _meaning(found, marks)
             at = found.end()
-    yield Run(source[at:], marks)
+    yield StyledRun(source[at:], marks)
 
 
 def shown(source: str) -> str:
     return "".join(run.text for run in runs(source))
 
 
-def _meaning(found: re.Match[str], marks: tuple[str, ...]) -> Iterator[Run]:
-    def marked(text: str, *more: str) -> Iterator[Run]:
+def _meaning(found: re.Match[str], marks: tuple[str, ...]) -> Iterator[StyledRun]:
+    def marked(text: str, *more: str) -> Iterator[StyledRun]:
         return runs(text, (*marks, *filter(None, more)))
 
     if code := found["code"]:
         padded = code.startswith(" ") and code.endswith(" ") and code.strip()
-        yield Run(code[1:-1] if padded else code, (*marks, "code"))
+        yield StyledRun(code[1:-1] if padded else code, (*marks, "code"))
     elif latex := found["round"] or found["square"] or found["double"] or found["single"]:
         is_formula = _MATHEMATICAL.search(latex) or not (
             found["single"] or formulas.has_words(latex)
         )
         readable = formulas.as_unicode(latex) if is_formula else None
-        yield Run(readable or found[0], (*marks, "formula") if is_formula else marks)
+        yield StyledRun(readable or found[0], (*marks, "formula") if is_formula else marks)
     elif address := found["to"] or found["href"]:
         label = found["label"] or found["anchor"] or address
         yield from marked(label, "link")
         if label != address:
-            yield Run(f" ({address})", ("address",))
+            yield StyledRun(f" ({address})", ("address",))
     elif found["bare"]:
-        yield Run(found["bare"], (*marks, "link"))
+        yield StyledRun(found["bare"], (*marks, "link"))
     elif found["tag"] in ("sub", "sup"):
-        yield Run(formulas.script(found["tagged"], found["tag"] == "sup"), marks)
+        yield StyledRun(formulas.script(found["tagged"], found["tag"] == "sup"), marks)
     elif _TAGS.get(found["tag"]) == "code":
-        yield Run(html.unescape(found["tagged"]), (*marks, "code"))
+        yield StyledRun(html.unescape(found["tagged"]), (*marks, "code"))
     elif found["tag"]:
         yield from marked(found["tagged"], _TAGS[found["tag"]])
     elif found["stars"]:
         yield from marked(found["strong"], *_BY_LENGTH[len(found["stars"])])
     elif found["em"] and found["em"].count("(") > found["em"].count(")"):  # *p = (char*)
-        yield Run(found[0], marks)
+        yield StyledRun(found[0], marks)
     elif found["em"]:
         yield from marked(found["em"], "em")
     elif found["bars"] == "_" or (found["bars"] and " " in found["barred"]):  # not __init__
@@ -119,8 +119,8 @@ def _meaning(found: re.Match[str], marks: tuple[str, ...]) -> Iterator[Run]:
     elif found["wrapper"]:
         return
     elif found["line_break"]:
-        yield Run("\n", marks)
+        yield StyledRun("\n", marks)
     elif found["entity"]:
-        yield Run(html.unescape(found[0]) or found[0], marks)
+        yield StyledRun(html.unescape(found[0]) or found[0], marks)
     else:
-        yield Run(found["escaped"] or found["dollar"] or found[0], marks)
+        yield StyledRun(found["escaped"] or found["dollar"] or found[0], marks)

@@ -8,7 +8,7 @@ from rich.style import Style
 from rich.text import Text
 from textual.strip import Strip
 
-from tui.text import one_line, printable
+from tui.base.text import one_line, printable
 from tui.ui.markdown import code, formulas, inline, tables
 from tui.ui.markdown.document import Document
 from tui.ui.markdown.scanner import Piece

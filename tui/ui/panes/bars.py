@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from rich.text import Text
 from textual.notifications import SeverityLevel
 
+from tui.base.text import counted, one_line
 from tui.session.snapshot import Snapshot
-from tui.text import counted, one_line
 from tui.ui.keys import Keymap
 from tui.ui.panes.pane import View
 from tui.ui.widgets.lines import Lines, bar, spread, wrap

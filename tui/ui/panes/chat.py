@@ -6,10 +6,10 @@ from rich.style import Style
 from rich.text import Text
 from textual.app import ComposeResult
 
-from tui.engine.drafters.protocol import DRAFT, LOOKUP, TARGET
+from tui.base.text import counted, one_line
+from tui.decoding.drafters.protocol import DRAFT, LOOKUP, TARGET
+from tui.message.stats import exactness
 from tui.session.snapshot import Snapshot
-from tui.stats import exactness
-from tui.text import counted, one_line
 from tui.ui import figures
 from tui.ui.keys import Keymap
 from tui.ui.panes.completion import Completer
@@ -95,13 +95,13 @@ class ChatPane(Pane):
             words = f"Editing: this becomes a new version. {self.keys.hint('stop')} cancels."
             return Text(words, palette["warning"])
         if now.writing:
-            reading, stats = now.writing.reading, now.writing.stats
+            reading, stats = now.writing.prefill, now.writing.stats
             if reading and reading.total > _LONG_PROMPT:
                 share = [(reading.done / reading.total, "━", palette["accent"])]
                 count = f" {reading.done}/{reading.total} tokens"
                 return Text.assemble("Reading ", bar(share, 12, palette["border"]), count)
             if stats:
-                return figures.summary(stats, palette, now.writing.resting)
+                return figures.summary(stats, palette, now.writing.draft_paused)
             return Text("Reading…", palette["accent"])
         if now.problem:
             return Text(one_line(for_the_app(now.problem, self.keys)), palette["error"])

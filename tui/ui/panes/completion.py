@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
-from tui import files, text
+from tui.base import files, text
+from tui.base.errors import DeckError
 from tui.bench import suite
-from tui.errors import DeckError
+from tui.config.settings import PROFILE_FIELDS
 from tui.session.snapshot import Snapshot
-from tui.settings import PROFILE_FIELDS
 from tui.ui.commands import COMMANDS, KEYS_ONLY
 
 _COMMAND = re.compile(r"/([A-Za-z]*)(?:\s+(.*))?", re.DOTALL)

@@ -8,8 +8,8 @@ from textual.actions import SkipAction
 from textual.binding import Binding
 from textual.message import Message
 
-from tui.parts import Parts
-from tui.text import one_line
+from tui.base.text import one_line
+from tui.message.parts import Parts
 from tui.ui.keys import bindings
 from tui.ui.panes.completion import Completion
 from tui.ui.widgets.editor import Editor

@@ -9,13 +9,13 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.geometry import Size
 
-from tui import text
+from tui.base import text
+from tui.base.errors import DeckError
 from tui.bench import results
-from tui.errors import DeckError
+from tui.engine.draft import HEAD, LOOKUP, OFF, Draft, DraftModel
 from tui.hub.starters import suggest_draft
 from tui.library.info import ModelInfo
 from tui.library.pairing import OWN_HEAD
-from tui.runner.draft import HEAD, LOOKUP, OFF, Draft, DraftModel
 from tui.session.snapshot import Snapshot
 from tui.ui.figures import gain_role
 from tui.ui.keys import Keymap, bindings
@@ -163,7 +163,7 @@ class DraftsPane(Pane):
         now, lines = self.now, []
         draft = now.library.last_drafts.get(model.path, LOOKUP)
         with contextlib.suppress(DeckError):
-            if room := now.room:
+            if room := now.memory_budget:
                 plan = room.plan(model, draft, now.asked.settings.load)
                 lines.append(f"Plan for {model.label}: {plan.target}")
                 if plan.draft:

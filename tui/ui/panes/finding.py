@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.style import Style
 from textual.strip import Strip
 
-from tui.parts import Attachment, Part
+from tui.message.parts import Attachment, Part
 from tui.store.chat import Chat
 from tui.ui.panes.message import WHOLE, Drawing
 from tui.ui.panes.scroll import Place, Scroll

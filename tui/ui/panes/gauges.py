@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 from textual.app import ComposeResult
 
+from tui.base.text import one_line, size
+from tui.engine.events import Pairing
 from tui.monitor.readings import Gpu, Memory
-from tui.runner.events import Pairing
 from tui.session.snapshot import Snapshot
-from tui.text import one_line, size
 from tui.ui.figures import SPEED
 from tui.ui.keys import Keymap
 from tui.ui.panes import pace

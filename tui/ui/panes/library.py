@@ -10,11 +10,11 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.geometry import Size
 
-from tui import text
-from tui.errors import DeckError
+from tui.base import text
+from tui.base.errors import DeckError
+from tui.engine.draft import OFF
 from tui.library.info import ModelInfo
 from tui.library.placement import Plan
-from tui.runner.draft import OFF
 from tui.session.snapshot import Snapshot
 from tui.ui.keys import Keymap, bindings
 from tui.ui.panes.pane import Pane
@@ -104,7 +104,7 @@ class LibraryPane(Pane):
     def plan(self, model: ModelInfo) -> Plan | None:
         """Where the model would go if it were loaded alone."""
         if model.path not in self._plans:
-            room, load = self.now.room, self.now.asked.settings.load
+            room, load = self.now.memory_budget, self.now.asked.settings.load
             try:
                 self._plans[model.path] = room.plan(model, OFF, load) if room else None
             except DeckError:

@@ -11,11 +11,11 @@ from rich.style import Style
 from rich.text import Text
 from textual.strip import Strip
 
-from tui import parts
-from tui.engine.drafters.protocol import DRAFT, LOOKUP, SCHEMA
-from tui.parts import Attachment, Part, Paste
+from tui.base.text import counted, one_line, printable
+from tui.decoding.drafters.protocol import DRAFT, LOOKUP, SCHEMA
+from tui.message import parts
+from tui.message.parts import Attachment, Part, Paste
 from tui.store.message import Message
-from tui.text import counted, one_line, printable
 from tui.ui import figures
 from tui.ui.markdown.document import Document
 from tui.ui.markdown.layout import Layout
@@ -42,7 +42,7 @@ class Version(NamedTuple):
     of: int
 
 
-class State(NamedTuple):
+class MessageState(NamedTuple):
     version: Version
     growing: bool
     flipped: frozenset[str]  # items that the user has folded or unfolded
@@ -107,14 +107,14 @@ def _name(part: Part, number: int) -> str:
 class Drawing:
     """What it has read of its message serves at any width, and while the message grows."""
 
-    def __init__(self, message: Message, state: State, look: Look) -> None:
+    def __init__(self, message: Message, state: MessageState, look: Look) -> None:
         self._documents: dict[str, Document] = {}
         self._layouts: dict[str, Layout] = {}
         self._listed: list[Item] = []
         self._message, self._state, self._look = message, state, look
         self._arrange()
 
-    def update(self, message: Message, state: State, look: Look) -> None:
+    def update(self, message: Message, state: MessageState, look: Look) -> None:
         if message is self._message and (state, look) == (self._state, self._look):
             return
         if look != self._look:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from tui.message.stats import Stats
 from tui.session.snapshot import Snapshot
-from tui.stats import Stats
 from tui.ui.figures import ACCEPTED, SPEED, gain_role
 from tui.ui.themes import Palette
 from tui.ui.widgets.lines import bar, spread

@@ -4,8 +4,8 @@ from textual.containers import Vertical
 from textual.content import Content
 from textual.geometry import Size
 
+from tui.base.text import one_line
 from tui.session.snapshot import Snapshot
-from tui.text import one_line
 from tui.ui.keys import Keymap
 from tui.ui.themes import Palette
 from tui.ui.widgets.lines import Lines, palette_of

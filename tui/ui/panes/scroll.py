@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from textual.strip import Strip
 
-from tui.parts import Text
+from tui.message.parts import Text
 from tui.store.chat import Chat
-from tui.ui.panes.message import Drawing, Look, State, Version
+from tui.ui.panes.message import Drawing, Look, MessageState, Version
 
 _DRAWINGS_KEPT = 100
 _HEAD_WEIGHT = 150  # characters that take as much room as a message's head and foot
@@ -34,7 +34,7 @@ class Scroll:
     def drawing(self, index: int) -> Drawing:
         message, tree = self.chat.messages[index], self.chat.tree
         versions = tree.versions(message)
-        state = State(
+        state = MessageState(
             Version(versions.index(message.key) + 1, len(versions)),
             self.growing and index == len(tree.path) - 1,
             self.flipped.get(message.key, frozenset()),

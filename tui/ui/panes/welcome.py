@@ -2,8 +2,8 @@
 
 from rich.text import Text
 
+from tui.base.text import printable
 from tui.session.snapshot import Snapshot
-from tui.text import printable
 from tui.ui.keys import Keymap
 from tui.ui.remedies import for_the_app
 from tui.ui.themes import Palette

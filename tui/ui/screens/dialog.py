@@ -14,8 +14,8 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widget import Widget
 
-from tui import parts
-from tui.text import one_line, printable
+from tui.base.text import one_line, printable
+from tui.message import parts
 from tui.ui.themes import Palette
 from tui.ui.widgets.editor import Editor
 from tui.ui.widgets.lines import palette_of
@@ -107,7 +107,7 @@ class Changes(Dialog[bool]):
         return lines or [Text("Only the last line's end differs.")]
 
 
-class Question(Dialog[str]):
+class ChoiceDialog(Dialog[str]):
     """Gives the key of the chosen answer."""
 
     def __init__(
@@ -131,7 +131,7 @@ class Question(Dialog[str]):
             self.action_answer(event.key)
 
 
-class Prompt(Dialog[str]):
+class InputDialog(Dialog[str]):
     BINDINGS = [
         Binding("enter", "accept", priority=True),
         Binding("ctrl+j,alt+enter,shift+enter", "newline", priority=True),

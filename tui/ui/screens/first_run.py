@@ -3,7 +3,7 @@
 from rich.text import Text
 from textual.binding import Binding
 
-from tui import text
+from tui.base import text
 from tui.hub.starters import Starter, best_fit, starters
 from tui.ui.screens.dialog import Dialog
 from tui.ui.widgets.lines import spread

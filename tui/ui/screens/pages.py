@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
-from tui import layers, text
+from tui.base import text
+from tui.config import layers
 from tui.library.info import ModelInfo
 from tui.library.placement import Plan
-from tui.stats import Stats
+from tui.message.stats import Stats
 from tui.store.message import Details
 from tui.ui.commands import GROUPS, KEYS_ONLY
 from tui.ui.keys import Keymap

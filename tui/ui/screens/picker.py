@@ -9,8 +9,8 @@ from typing import Any
 from rich.text import Text
 from textual.binding import Binding
 
-from tui.errors import explain
-from tui.text import one_line, printable
+from tui.base.errors import explain
+from tui.base.text import one_line, printable
 from tui.ui.screens.dialog import Dialog
 from tui.ui.widgets.editor import Editor
 from tui.ui.widgets.lines import spread, wrap

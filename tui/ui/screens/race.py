@@ -3,10 +3,10 @@
 from rich.text import Text
 from textual.binding import Binding
 
+from tui.base.text import one_line
 from tui.bench.score import Outcome, score
-from tui.runner.draft import OFF, Draft
+from tui.engine.draft import OFF, Draft
 from tui.session.snapshot import Race
-from tui.text import one_line
 from tui.ui.figures import SPEED, gain_role
 from tui.ui.screens.dialog import Dialog
 from tui.ui.widgets.lines import bar, spread, wrap

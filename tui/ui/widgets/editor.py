@@ -6,9 +6,10 @@ import re
 from textual import events
 from textual.widgets import TextArea
 
-from tui import parts, text
-from tui.errors import DeckError
-from tui.parts import Attachment, Part, Parts, Paste, Reasoning, Text
+from tui.base import text
+from tui.base.errors import DeckError
+from tui.message import parts
+from tui.message.parts import Attachment, Part, Parts, Paste, Reasoning, Text
 from tui.ui import terminal
 
 _LONGEST_PASTED, _MOST_PASTED_LINES, _LONGEST_EDITED = 1500, 8, 100_000

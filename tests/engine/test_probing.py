@@ -1,0 +1,119 @@
+"""Exact widths are probed only where they aren't certain, and never at a message's expense."""
+
+import threading
+
+import pytest
+
+from tests.support.runs import ask, asking, on_target, running
+from tui.base.errors import OutOfMemory
+from tui.config.settings import Speculation
+from tui.decoding import probe
+from tui.engine.draft import LOOKUP
+from tui.engine.engine import Engine
+from tui.engine.events import Failed
+from tui.engine.target import Target
+from tui.native.model import NativeModel
+
+ALWAYS = Speculation(lookup=False, draft_tokens=3)
+
+
+@pytest.fixture
+def slow_probe(monkeypatch):
+    monkeypatch.setattr(probe, "expected_seconds", lambda _: 60)
+
+
+def test_our_kernels_need_a_few_passes_and_no_probe(home, models, monkeypatch, usable_kernels):
+    decode, widths = NativeModel.decode, []
+
+    def counted(model, tokens, *rest):
+        widths.append(len(tokens))
+        return decode(model, tokens, *rest)
+
+    monkeypatch.setattr(NativeModel, "decode", counted)
+    with running(home, models["big"], LOOKUP) as runner:
+        assert on_target(runner, lambda target: target.calibration.exact) == tuple(range(1, 33))
+        assert len(widths) <= 13 and sum(widths) < 100
+
+
+def test_ask_answers_first_and_probes_afterwards(cli, models, slow_probe):
+    flags = ("ask", "-m", "big", "-md", "small", "--kernels", "stock", "--draft-tokens", 3)
+    first, second = (cli(*flags, "-n", 20, "-s", 1, "--json", "hi").json for _ in range(2))
+    assert first["exact"] and not first["drafted"] and "yet to be checked" in first["warnings"][0]
+    assert second["accepted"] and not second["warnings"] and second["tokens"] == first["tokens"]
+
+
+def test_any_width_may_be_used_unprobed_if_the_user_says_so(home, models, slow_probe):
+    anyhow = Speculation(draft_tokens=3, exact=False)
+    with running(home, models["big"], models["small"], anyhow, kernels="stock") as runner:
+        stats = ask(runner, "hi").stats
+        assert stats.drafted and not stats.exact
+        assert on_target(runner, lambda target: target.needs_probe)
+
+
+def test_an_idle_probe_gives_way_to_a_message_and_spares_the_chats_cache(
+    home, models, monkeypatch, slow_probe
+):
+    decode, passes = NativeModel.decode, []
+    midway, asked, done = (threading.Event() for _ in range(3))
+
+    def watched(model, *arguments):
+        passes.append("probe" if model.n_ctx == probe.CONTEXT else "other")
+        if passes.count("probe") == 20 and not midway.is_set():
+            midway.set()
+            assert asked.wait(60)
+        return decode(model, *arguments)
+
+    finish = Target._end_probe
+    monkeypatch.setattr(NativeModel, "decode", watched)
+    monkeypatch.setattr(Target, "_end_probe", lambda target: (finish(target), done.set()))
+    with running(
+        home, models["big"], models["small"], ALWAYS, probe_when_idle=True, kernels="stock"
+    ) as runner:
+        assert midway.wait(60)
+        runner.submit(lambda *_: passes.append("job"))
+        job = asking(runner, "hi")
+        asked.set()
+        first = job.result()
+        assert passes[: passes.index("job")].count("probe") == 20 and not first.stats.drafted
+        assert done.wait(60)
+        again = ask(runner, "hi")
+        assert again.tokens == first.tokens and again.stats.accepted
+        assert again.stats.prompt_evaluated == 0 and not runner.pairing.why_plain
+
+
+def test_with_no_room_for_a_second_cache_the_probe_uses_the_first(
+    home, models, monkeypatch, slow_probe
+):
+    def twin(*_):
+        raise OutOfMemory("no room")
+
+    monkeypatch.setattr(NativeModel, "twin", twin)
+    with running(home, models["big"], models["small"], ALWAYS, kernels="stock") as runner:
+        plain = ask(runner, "hi")
+        runner.submit(Engine.probe).result()
+        drafted = ask(runner, "hi")
+    assert drafted.tokens == plain.tokens and drafted.stats.accepted and not plain.stats.drafted
+
+
+def test_a_job_that_arrives_does_not_cancel_a_probe_that_was_asked_for(home, models, slow_probe):
+    with running(home, models["big"], LOOKUP, kernels="stock") as runner:
+
+        def probe_among_jobs(engine, cancel):
+            engine.target.probe(cancel, lambda _: runner.submit(lambda *_: None))
+            return engine.target.calibration.exact
+
+        assert runner.submit(probe_among_jobs).result()
+
+
+def test_an_idle_probe_that_fails_is_reported_once(home, models, monkeypatch, slow_probe):
+    tried = threading.Event()
+    monkeypatch.setattr(probe.Probe, "run", lambda *_: tried.set() or 1 / 0)
+    with running(home, models["big"], LOOKUP, probe_when_idle=True, kernels="stock") as runner:
+        assert tried.wait(60) and ask(runner, "hi").text and ask(runner, "again").text
+    (failed,) = (event for event in runner.heard if isinstance(event, Failed))
+    assert isinstance(failed.error, ZeroDivisionError)
+
+
+def test_bench_probes_first_and_gives_no_warning(cli, models, slow_probe):
+    flags = ("-m", "big", "--kernels", "stock", "--workload", "json", "-n", 4, "--json")
+    assert not cli("bench", *flags).json["warnings"]

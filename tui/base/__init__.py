@@ -1,0 +1,1 @@
+"""Errors, text, files and child processes. Every other package may import these."""

@@ -1,0 +1,134 @@
+"""Reading with a size limit, and writing so that a file is always whole."""
+
+import contextlib
+import json
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tui.base import text
+from tui.base.errors import DeckError, os_reason
+
+_LOCK_SECONDS = 10
+
+
+def expand(path: str) -> Path:
+    """Expand `~`. Unlike `Path.expanduser`, an unknown user is just a name that isn't there."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def exists(path: Path) -> bool:
+    """Whether anything has this name, a broken link included. Never raises."""
+    return os.path.lexists(path)
+
+
+def read_limited(path: Path, limit: int) -> bytes:
+    """The content of a regular file of at most `limit` bytes."""
+    try:
+        # Opening a named pipe would wait for a writer.
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise DeckError(f"{path} is not a regular file.")
+        with path.open("rb") as handle:
+            data = handle.read(limit + 1)
+    except OSError as error:
+        raise DeckError(f"Can't read {path}: {os_reason(error)}.") from error
+    except ValueError as error:
+        raise DeckError(f"Can't read {path}: the name is not valid.") from error
+    if len(data) > limit:
+        raise DeckError(f"{path} is larger than the limit of {text.size(limit)}.")
+    return data
+
+
+def read_json(path: Path, limit: int) -> Any:
+    """Parse a JSON file of at most `limit` bytes."""
+    try:
+        return json.loads(read_limited(path, limit))
+    except (ValueError, RecursionError) as error:
+        raise DeckError(f"{path} is not valid JSON.") from error
+
+
+@contextlib.contextmanager
+def replacing(path: Path, mode: int = 0o600) -> Iterator[Path]:
+    """Yield a scratch file that takes the place of `path` only if the block succeeds.
+
+    The umask is taken from `mode`.
+    """
+    try:
+        real = Path(os.path.realpath(path))
+        real.parent.mkdir(parents=True, exist_ok=True)
+        scratch = real.with_name(f".{os.urandom(6).hex()}.part")
+        descriptor = os.open(scratch, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+        try:
+            yield scratch
+            os.fsync(descriptor)
+            scratch.replace(real)
+        finally:
+            os.close(descriptor)
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise DeckError(f"Can't write {path}: {os_reason(error)}.") from error
+
+
+def write_atomic(path: Path, data: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(data)
+
+
+def write_new(path: Path, content: str) -> None:
+    """Save text for the user, under a name that isn't taken."""
+    if exists(path):
+        raise DeckError(f"{path} already exists. Choose another name.")
+    with replacing(path, 0o666) as scratch:
+        scratch.write_bytes(text.wellformed(content).encode())
+
+
+def overwrite(path: Path, old: bytes, content: str) -> None:
+    """Replace a file that the user has seen as `old`. Its mode and its line ends stay."""
+    if not os.access(path, os.W_OK):
+        raise DeckError(f"Can't write {path}: permission denied.")
+    if read_limited(path, len(old) + (1 << 20)) != old:
+        raise DeckError(f"{path} has changed since it was compared. Nothing was written.")
+    with replacing(path) as scratch:
+        scratch.write_bytes(text.encode_like(old, content))
+        scratch.chmod(stat.S_IMODE(path.stat().st_mode))
+
+
+def lock_file(path: Path) -> Path:
+    return path.with_name(f".{path.name}.lock")
+
+
+@contextlib.contextmanager
+def locked(path: Path, seconds: float = _LOCK_SECONDS) -> Iterator[None]:
+    """Keep other running copies from changing `path` during the block."""
+    from filelock import FileLock, Timeout  # slow to import, and not needed for the first frame
+
+    lock = FileLock(lock_file(path), timeout=seconds, thread_local=False)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout as error:
+        raise DeckError(f"{path} is locked by another draftdeck. Try again later.") from error
+    except OSError as error:
+        raise DeckError(f"Can't write {path}: {os_reason(error)}.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def read_cache(path: Path, shape: Any) -> Any:
+    """A cached value of type `shape`, or None if it is missing or damaged."""
+    try:
+        return msgspec.json.decode(read_limited(path, 1 << 28), type=shape)
+    except (DeckError, msgspec.MsgspecError, ValueError, RecursionError):
+        return None
+
+
+def write_cache(path: Path, value: object) -> None:
+    """Store a value that can be worked out again, so failing to store it is no error."""
+    with contextlib.suppress(DeckError, UnicodeError):
+        write_atomic(path, msgspec.json.encode(value))

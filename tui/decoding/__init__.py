@@ -1,0 +1,1 @@
+"""Speculative decoding: prefill, draft, verify and rollback. Start at `decoder.py`."""

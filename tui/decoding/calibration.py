@@ -1,0 +1,161 @@
+"""A first measure of a model on this machine, from a few passes. Real rounds refine it."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from tui.config.settings import MAX_WIDTH
+from tui.decoding.costs import CostCurve
+from tui.decoding.kv_cache import KVCache
+from tui.decoding.model import Head, Model
+from tui.prompt.vocab import Vocab
+
+WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16, 24, MAX_WIDTH)  # that the planner chooses from
+_TIMED = (1, 4, 8, 16)
+_BUDGET_SECONDS = 1.0  # past this, no more passes are timed than must be
+_PICKS = 16
+_TEXT = (
+    "The river rises in the hills to the north of the town, and it flows south until it reaches "
+    "the sea. In the spring, when the snow melts, the water is cold and fast. By the end of the "
+    "summer it is so low that children can walk from one side to the other. "
+)
+
+
+class Calibration(Struct, frozen=True):
+    seconds: dict[int, float]
+    exact: tuple[int, ...] | None  # the widths that give the logits of single passes, if known
+    snapshot_seconds: float | None
+    rewinds: bool
+    text: tuple[int, ...]
+    picks: tuple[int, ...]  # the model's choices along the end of `text`, to try drafts against
+    rolls_back: bool = False  # whether a recurrent model's own rollback leaves no trace
+
+
+class DraftProfile(Struct, frozen=True):
+    seconds: dict[int, float]
+    first_opinion: dict[str, float]
+    learned: dict[str, float]
+    times: int = 1  # that it has been timed
+
+
+def sample_text(vocab: Vocab, length: int) -> list[int]:
+    tokens = vocab.encode(_TEXT)
+    opening = [vocab.bos or 0] if vocab.wants_bos else []
+    return (opening + tokens * (length // len(tokens) + 1))[:length]
+
+
+def fingerprint(model: Model, vocab: Vocab) -> str:
+    """Differs between two sets of kernels that round differently. Leaves the cache empty."""
+    try:
+        return hashlib.sha256(model.decode(sample_text(vocab, 2), 0, 1).tobytes()).hexdigest()
+    finally:
+        model.truncate(0)
+
+
+def calibrate(model: Model, vocab: Vocab) -> Calibration:
+    """Leaves the model's cache empty, and its exact widths unknown."""
+    text, cache = sample_text(vocab, 1 + sum(_TIMED)), KVCache(model)
+    best: dict[int, float] = {}
+
+    def timed_pass(width: int) -> np.ndarray:
+        started = time.perf_counter()
+        logits = cache.feed(text[len(cache) : len(cache) + width], width)
+        best[width] = min(time.perf_counter() - started, best.get(width, np.inf))
+        return logits.copy()
+
+    def time_widths(at_least: int) -> list[np.ndarray]:
+        rows: list[np.ndarray] = []
+        for width in _TIMED:
+            late = len(rows) >= at_least and time.perf_counter() > deadline
+            if late or len(cache) + width > min(model.n_ctx, model.batch):
+                break
+            rows.append(timed_pass(width))
+        cache.rewind(1)
+        return rows
+
+    try:
+        model.truncate(0)
+        cache.feed(text[:1], 0)  # the first pass pays for warming up
+        started = time.perf_counter()
+        deadline = started + _BUDGET_SECONDS
+        cache.mark()
+        snapshot_seconds = None if model.rewindable else time.perf_counter() - started
+        logits = np.concatenate(time_widths(at_least=2))
+        # A rewind can claim success and still leave a trace, so the logits have the last word.
+        rewinds = len(cache) == 1 and np.allclose(
+            time_widths(at_least=1)[0], logits[:1], atol=0.02, equal_nan=True
+        )
+        time_widths(at_least=0)  # a third timing, if the budget allows
+        rolls_back = bool(rewinds and model.rollback) and _rolls_back(cache, text)
+    finally:
+        model.truncate(0)
+    widths = [width for width in WIDTHS if width <= min(model.batch, model.n_ctx - 1)]
+    picks = tuple(map(int, logits[-_PICKS:].argmax(axis=1)))
+    heard = tuple(text[: 1 + len(logits)])
+    seconds = _filled(best, widths)
+    return Calibration(seconds, None, snapshot_seconds, rewinds, heard, picks, rolls_back)
+
+
+def _rolls_back(cache: KVCache, text: list[int]) -> bool:
+    start = len(cache)
+    expected = cache.feed(text[start : start + 3], 2)[0].copy()
+    cache.take_back(start + 1, 3)
+    if len(cache) != start + 1:
+        return False
+    again = cache.feed(text[start + 1 : start + 2], 1)[0]
+    return np.allclose(again, expected, atol=0.02, equal_nan=True)
+
+
+def _filled(timings: dict[int, float], widths: Sequence[int]) -> dict[int, float]:
+    """Every width's cost. Noise only ever adds time, so a timing is cut down to what others allow:
+    a pass costs no more than a wider one, and a token no more than in a narrower one.
+    """
+    curve = CostCurve(
+        {
+            width: min(seconds * max(width / other, 1) for other, seconds in timings.items())
+            for width in timings
+        }
+    )
+    return {width: curve(width) for width in widths}
+
+
+def profile_draft(draft: Model, target: Calibration) -> tuple[dict[int, float], list[bool]]:
+    """A draft's cost by width, and where it agrees with the target. It takes a few passes."""
+    text = [token if token < draft.n_vocab else 0 for token in target.text][: draft.n_ctx]
+    count = min(len(target.picks), draft.batch, len(text) - 1)
+    seconds: dict[int, float] = {}
+    agreement: list[bool] = []
+    try:
+        draft.truncate(0)
+        cache = KVCache(draft)
+        cache.feed(text[: len(text) - count], 0)
+        rows = cache.feed(text[len(text) - count :], count)
+        if len(text) == len(target.text):
+            agreement = list(map(bool, rows.argmax(axis=1) == target.picks[-count:]))
+        for widths in ((1, 1, 1, 2, 2, 4), (min(len(text), draft.batch),)):
+            cache.rewind(0)
+            for width in widths:
+                started = time.perf_counter()
+                cache.feed((text * 4)[len(cache) : len(cache) + width], 1)
+                seconds[width] = min(seconds.get(width, 1e9), time.perf_counter() - started)
+    finally:
+        draft.truncate(0)
+    return seconds, agreement
+
+
+def time_head(head: Head, target_length: int) -> dict[int, float]:
+    """A head's cost by width. One that shares the target's cache only ever guesses at its end."""
+    seconds: dict[int, float] = {}
+    start, more = (target_length, ()) if head.shares_cache else (0, (4, min(32, head.batch)))
+    try:
+        for width in (1, 1, 1, *more):
+            head.truncate(0)
+            started = time.perf_counter()
+            head.decode([0] * width, np.ones((width, head.width), np.float32), start, width <= 4)
+            seconds[width] = min(seconds.get(width, 1e9), time.perf_counter() - started)
+    finally:
+        head.truncate(0)
+    return seconds

@@ -1,0 +1,1 @@
+"""Everything that proposes draft tokens, behind the protocol in `protocol.py`."""

@@ -1,0 +1,41 @@
+"""Guessing what a JSON schema leaves little or no choice about."""
+
+from collections.abc import Sequence
+
+from tui.decoding.constraint import Constraint
+from tui.decoding.drafters.protocol import SCHEMA, Drafter, Proposal
+from tui.decoding.hidden_states import HiddenStates
+from tui.decoding.sampling import Sampler
+
+_CERTAIN, _USUAL, _SAME_VALUE = 7.0, 3.5, -1.5  # in log-odds
+
+
+class SchemaDrafter(Drafter):
+    source = SCHEMA
+
+    def __init__(self) -> None:
+        self._constraint: Constraint | None = None
+
+    def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
+        self._constraint = sampler.constraint
+
+    def commit(self, tokens: list[int]) -> None:
+        pass
+
+    def propose(self, tokens: list[int], ahead: Sequence[int] = ()) -> Proposal | None:
+        if self._constraint is None:
+            return None
+        if (token := self._constraint.forced_after(tokens)) is not None:
+            return Proposal(token, SCHEMA, "forced", _CERTAIN)
+        token = self._constraint.usual_after(tokens)
+        return None if token is None else Proposal(token, SCHEMA, "usual", _USUAL)
+
+    def vet(self, tokens: list[int], hint: Proposal) -> Proposal | None:
+        if self._constraint is None or hint.source == SCHEMA:
+            return hint
+        if not self._constraint.allows(tokens, hint.token):
+            return None
+        # Records repeat their keys. However long that makes a match, it says little of the value.
+        if hint.echo and self._constraint.opens_a_value(tokens):
+            return hint._replace(kind="same value", prior=min(hint.prior, _SAME_VALUE))
+        return hint

@@ -1,0 +1,162 @@
+"""Sampling that no drafter can influence.
+
+A token is the argmax of its logit plus Gumbel noise, which is a fair draw from the softmax. The
+noise depends only on the seed, the position and the token's id, so it is the same whoever asks
+and in whatever order. A draft that uses it too tends to pick what the target will pick.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tui.config.settings import Sampling
+from tui.decoding.constraint import Constraint, Mask
+from tui.decoding.model import Logits
+
+Ids = NDArray[np.intp]
+_Scores = NDArray[np.float64]
+
+_MASK = (1 << 64) - 1
+_GOLDEN, _MIX_1, _MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+_COLUMNS = 1024
+_RIVAL_GAP = 7.0  # a logit this far below the best adds nothing to a confidence
+_COLDEST = 1e-4
+
+
+def _mix(value: int) -> int:
+    """SplitMix64's finalizer."""
+    value = (value ^ value >> 30) * _MIX_1 & _MASK
+    value = (value ^ value >> 27) * _MIX_2 & _MASK
+    return value ^ value >> 31
+
+
+def noise(seed: int, position: int, ids: Ids) -> _Scores:
+    stream = _mix(_mix(seed + _GOLDEN & _MASK) + position * _GOLDEN & _MASK)
+    bits = ids.astype(np.uint64) * np.uint64(_GOLDEN) + np.uint64(stream)
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(_MIX_1)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(_MIX_2)
+    uniform = ((bits >> np.uint64(12)) + 0.5) * 2.0**-52
+    return np.asarray(-np.log(-np.log(uniform)))
+
+
+class Sampler:
+    """Filters apply in llama.cpp's order: schema, penalties, top-k, top-p, min-p, temperature."""
+
+    def __init__(self, settings: Sampling, seed: int, constraint: Constraint | None = None) -> None:
+        self.constraint = constraint
+        self._settings = settings
+        self._seed = seed
+        self._greedy = settings.temperature < _COLDEST or settings.top_k == 1
+        self._penalizes = settings.repeat_last_n > 0 and (
+            settings.repeat_penalty != 1 or settings.presence_penalty or settings.frequency_penalty
+        )
+
+    def pick(self, logits: Logits, history: Sequence[int]) -> int:
+        """The token that follows `history`, which is the text that stands."""
+        mask = self.constraint.allowed() if self.constraint else None
+        logits, allowed = _among(self._penalized(logits, history), mask)
+        if self._greedy:
+            return int(_ids(logits.argmax(0, keepdims=True), allowed)[0])
+        ids, scores = self._scores(logits, allowed, len(history))
+        return int(ids[scores.argmax()])
+
+    def guess(self, logits: Logits, history: Sequence[int]) -> tuple[int, float]:
+        """`pick` after any text, and from 0 to 1 how clearly that token won."""
+        mask = self.constraint.allowed_after(history) if self.constraint else None
+        logits, allowed = _among(self._penalized(logits, history), mask)
+        if self._greedy:
+            best = logits.argmax(0, keepdims=True)
+            rivals = logits[logits > logits[best] - _RIVAL_GAP] - logits[best]
+            return int(_ids(best, allowed)[0]), 1 / max(float(np.exp(rivals).sum()), 1)
+        ids, scores = self._scores(logits, allowed, len(history))
+        gaps = (scores - scores.max()) * min(self._settings.temperature, 1)
+        return int(ids[scores.argmax()]), 1 / max(float(np.exp(gaps).sum()), 1)
+
+    def _penalized(self, logits: Logits, history: Sequence[int]) -> Logits:
+        if not self._penalizes:
+            return logits
+        settings = self._settings
+        seen = Counter(token for token in history[-settings.repeat_last_n :] if token < len(logits))
+        ids = np.fromiter(seen, np.intp, len(seen))
+        counts = np.fromiter(seen.values(), np.float32, len(seen))
+        logits = logits.copy()
+        values = logits[ids]
+        values *= np.where(values > 0, 1 / settings.repeat_penalty, settings.repeat_penalty)
+        logits[ids] = values - counts * settings.frequency_penalty - settings.presence_penalty
+        return logits
+
+    def _scores(self, logits: Logits, allowed: Ids | None, position: int) -> tuple[Ids, _Scores]:
+        places = self.candidates(logits)
+        ids = _ids(places, allowed)
+        if len(ids) == 1:  # often so, and then no noise can change the pick
+            return ids, np.zeros(1)
+        scaled = logits[places].astype(np.float64) / self._settings.temperature
+        return ids, scaled + noise(self._seed, position, ids)
+
+    def candidates(self, logits: Logits) -> Ids:
+        """The ids that survive the filters. Only a few of the logits are ever sorted."""
+        settings = self._settings
+        few = _contenders(logits, settings.top_k) if 0 < settings.top_k < len(logits) else None
+        best = float((logits if few is None else logits[few]).max(initial=-math.inf))
+        if not math.isfinite(best):
+            return np.array([logits.argmax()])
+        floor = best + math.log(settings.min_p) if settings.min_p else -math.inf
+        if few is not None:
+            ids = _ranked(logits, few)[: settings.top_k]
+            mass = np.exp(logits[ids] - best, dtype=np.float64).cumsum()
+            total = float(mass[-1])
+        elif settings.top_p < 1:
+            total = float(np.exp(logits - best).sum(dtype=np.float64))
+            # All tokens below this level together hold less than what top-p leaves out.
+            negligible = best + math.log((1 - settings.top_p) * total / len(logits))
+            ids = _ranked(logits, np.flatnonzero(logits >= min(best, max(floor, negligible))))
+            mass = np.exp(logits[ids] - best, dtype=np.float64).cumsum()
+        else:
+            return np.flatnonzero(logits >= floor)
+        if settings.top_p < 1:
+            ids = ids[: mass.searchsorted(settings.top_p * total) + 1]
+        return ids[logits[ids] >= floor]
+
+
+def _among(logits: Logits, mask: Mask | None) -> tuple[Logits, Ids | None]:
+    """The logits to choose from, and their ids if those differ from their places.
+
+    A draft may lack some of the allowed tokens, or all.
+    """
+    if mask is None or not (count := np.count_nonzero(mask := mask[: len(logits)])):
+        return logits, None
+    if count < len(mask) // 2:
+        ids = np.flatnonzero(mask)
+        return logits[ids], ids
+    logits = logits[: len(mask)].copy()  # as in a string, where few tokens are left out
+    logits[np.flatnonzero(~mask)] = -np.inf
+    return logits, None
+
+
+def _ids(places: Ids, allowed: Ids | None) -> Ids:
+    return places if allowed is None else allowed[places]
+
+
+def _ranked(logits: Logits, ids: Ids) -> Ids:
+    return ids[np.argsort(-logits[ids], kind="stable")]
+
+
+def _contenders(logits: Logits, k: int) -> Ids:
+    """A few ids, in order, that include the k largest. It reads the logits once.
+
+    With the logits as a table, the k-th largest of the column maxima is a lower bound, and only
+    the columns that reach it need a second look.
+    """
+    if k > _COLUMNS // 2 or len(logits) < 2 * _COLUMNS:
+        return np.flatnonzero(logits >= np.partition(logits, -k)[-k])
+    whole = len(logits) // _COLUMNS * _COLUMNS
+    table = logits[:whole].reshape(-1, _COLUMNS)
+    maxima = table.max(axis=0)
+    floor = np.partition(maxima, -k)[-k]
+    columns = np.flatnonzero(maxima >= floor)
+    rows, places = np.divmod(np.flatnonzero(table[:, columns] >= floor), max(len(columns), 1))
+    rest = whole + np.flatnonzero(logits[whole:] >= floor)
+    return np.concatenate((rows * _COLUMNS + columns[places], rest))

@@ -1,1 +1,0 @@
-"""Whatever guesses ahead, behind one protocol."""

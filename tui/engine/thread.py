@@ -1,0 +1,146 @@
+"""The engine's thread and its queue of jobs."""
+
+import functools
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tui.base.errors import Cancelled
+from tui.engine.engine import Engine
+from tui.engine.events import Event, Failed, Pairing
+from tui.engine.hardware import Hardware
+from tui.engine.jobs import CancelToken, Job
+from tui.engine.kernels import KernelChoice
+from tui.engine.loading import Loader
+from tui.library.info import ModelInfo
+from tui.store.paths import Paths
+
+_Result = TypeVar("_Result")
+EngineWork = Callable[[Engine, CancelToken], _Result]
+
+
+@dataclass(frozen=True, eq=False)
+class _Order:
+    job: Job[Any]
+    work: EngineWork[Any]
+    between_rounds: bool
+
+    def run(self, engine: Engine) -> None:
+        self.job.run(functools.partial(self.work, engine))
+
+
+class EngineThread:
+    """Its methods may be called from any thread, and only `close` waits.
+
+    The `Engine` holds the models. It is a local of the thread, so only a job can reach it.
+    Whoever is given a job must take its result, since that is how a failure is reported.
+    """
+
+    def __init__(
+        self, paths: Paths, emit: Callable[[Event], None], probe_when_idle: bool = False
+    ) -> None:
+        self.pairing = Pairing()
+        self.hardware = Hardware(KernelChoice(paths.kernel_speeds))
+        self._emit = emit
+        self._loader = Loader(self.hardware, emit)
+        self._cache = paths.cache
+        self._probes_when_idle = probe_when_idle
+        self._idle_probe: Job[None] | None = None
+        self._orders: deque[_Order] = deque()
+        self._unfinished: set[Job[Any]] = set()
+        self._closing = False
+        self._changed = threading.Condition()
+        self._preloader = ThreadPoolExecutor(1, "draft-loader")
+        self._thread = threading.Thread(target=self._serve, name="engine", daemon=True)
+        self._thread.start()
+
+    def submit(self, work: EngineWork[_Result], between_rounds: bool = False) -> Job[_Result]:
+        """Jobs run in order. With `between_rounds`, one needn't wait for a reply to end."""
+        job: Job[_Result] = self._new_job()
+        with self._changed:
+            self._orders.append(_Order(job, work, between_rounds))
+            if self._idle_probe:
+                self._idle_probe.cancel()  # it carries on at the next pause
+            self._changed.notify()
+        return job
+
+    def preload(self, draft: ModelInfo) -> Job[None]:
+        """Load a draft beside a reply in progress. The loader hands it over and keeps nothing."""
+        job: Job[None] = self._new_job()
+        pairing = self.pairing
+
+        def load(cancel: CancelToken) -> None:
+            resident = self._loader.draft(draft, pairing, cancel)
+            handed = self.submit(lambda engine, _: engine.shelve(resident, pairing), True)
+            handed.future.add_done_callback(self._report)
+
+        self._preloader.submit(job.run, load)
+        return job
+
+    def _new_job(self) -> Job[Any]:
+        job: Job[Any] = Job()
+        with self._changed:
+            if self._closing:
+                job.cancel()
+            self._unfinished.add(job)
+        job.future.add_done_callback(lambda _: self._forget(job))
+        return job
+
+    def _forget(self, job: Job[Any]) -> None:
+        with self._changed:
+            self._unfinished.discard(job)
+
+    def _report(self, unwatched: Future[None]) -> None:
+        error = unwatched.exception()
+        if error and not isinstance(error, Cancelled):
+            self._probes_when_idle = False  # or one that fails would be tried for ever
+            self._emit(Failed(error))
+
+    def _publish(self, pairing: Pairing) -> None:
+        if pairing != self.pairing:
+            self.pairing = pairing
+            self._emit(pairing)
+
+    def _serve(self) -> None:
+        def between_rounds() -> None:
+            with self._changed:
+                due = [order for order in self._orders if order.between_rounds]
+                for order in due:
+                    self._orders.remove(order)
+            for order in due:
+                order.run(engine)
+
+        engine = Engine(self._loader, self._cache, self._emit, self._publish, between_rounds)
+        while order := self._next_order(engine):
+            order.run(engine)
+        engine.close()
+
+    def _next_order(self, engine: Engine) -> _Order | None:
+        with self._changed:
+            self._idle_probe = None
+            while not self._orders and not self._closing:
+                if self._probes_when_idle and engine.needs_probe:
+                    self._idle_probe = self._new_job()
+                    self._idle_probe.future.add_done_callback(self._report)
+                    return _Order(self._idle_probe, Engine.probe_quietly, False)
+                self._changed.wait()
+            return self._orders.popleft() if self._orders else None
+
+    def cancel_all(self) -> None:
+        """Only for the exit."""
+        with self._changed:
+            self._probes_when_idle = False
+            for job in self._unfinished:
+                job.cancel()
+
+    def close(self) -> None:
+        """Cancel every job, wait for them and free the models."""
+        self.cancel_all()
+        self._preloader.shutdown()
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+        self._thread.join()

@@ -1,0 +1,1 @@
+"""What a message is made of: its parts, the deltas that stream them, and its statistics."""

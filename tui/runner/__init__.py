@@ -1,1 +1,0 @@
-"""The engine's thread: the models in memory, and the jobs that use them."""

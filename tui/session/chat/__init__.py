@@ -1,0 +1,1 @@
+"""The open chat: sending, queueing, writing replies and saving them."""

@@ -1,0 +1,50 @@
+"""Stored chats, as they are with the latest changes."""
+
+from tui.base.errors import DeckError
+from tui.session.chat.autosave import Autosave
+from tui.session.chat.conversation import Conversation
+from tui.session.setup.home import Home
+from tui.session.tasks import background
+from tui.store.chat import Chat
+from tui.store.search import ChatSearch
+
+
+class Archive:
+    def __init__(self, home: Home, autosave: Autosave, conversation: Conversation) -> None:
+        self._home, self._chats = home, home.chats
+        self._autosave = autosave
+        self._conversation = conversation
+
+    def search(self) -> ChatSearch:
+        """Close it when it is done with."""
+        search = ChatSearch(self._chats, self._autosave.flush)
+        background(search.prepare).add_done_callback(lambda done: done.exception())  # find tells
+        return search
+
+    async def load(self, chat_id: int) -> Chat:
+        return await background(lambda: self._autosave.current(self._chats.load(chat_id)))
+
+    async def open_chat(self) -> Chat:
+        """The open chat, with its id."""
+        if not self._conversation.chat.messages:
+            raise DeckError("This chat is still empty.")
+        await background(self._autosave.flush)
+        chat = self._conversation.chat
+        return await background(lambda: self._autosave.current(chat))
+
+    async def rename(self, chat: Chat, title: str) -> None:
+        chat_id = self._id_of(chat)
+        await background(lambda: self._chats.rename(chat_id, title))
+        self._conversation.retitle(chat, title)
+
+    async def delete(self, chat: Chat) -> None:
+        chat_id = self._id_of(chat)
+        if chat.key == self._conversation.chat.key:
+            await self._conversation.open(Chat())
+        await background(lambda: self._autosave.forget(chat))
+        await background(lambda: self._home.delete_chat(chat_id))
+
+    def _id_of(self, chat: Chat) -> int:
+        if chat.id is None:
+            raise DeckError(self._autosave.problem or "This chat isn't stored yet.")
+        return chat.id

@@ -1,0 +1,279 @@
+"""The open chat: sending, editing, regenerating, continuing and stepping between versions."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from tui.base import text
+from tui.base.errors import DeckError
+from tui.config.settings import MAX_MESSAGE_BYTES
+from tui.engine.engine import Listener
+from tui.engine.jobs import Job
+from tui.engine.request import Reply
+from tui.engine.thread import EngineThread
+from tui.library.info import ModelInfo
+from tui.message import parts
+from tui.message.parts import Parts
+from tui.message.stats import Stats
+from tui.session.chat.autosave import Autosave
+from tui.session.chat.outbox import Outbox
+from tui.session.chat.writer import ChatWriter, Window
+from tui.session.preferences import Preferences
+from tui.session.snapshot import Writing
+from tui.session.tasks import SessionTasks, background
+from tui.store.caches import ChatCaches
+from tui.store.chat import UNTITLED, Chat
+from tui.store.chats import Chats
+from tui.store.journal import MessageRef
+from tui.store.message import Message
+from tui.store.tree import Tree
+
+ONE_VERSION = "There is one version so far. Regenerating or editing adds another."
+_TITLE_LENGTH = 60
+
+
+class _Turn(NamedTuple):
+    writer: ChatWriter
+    job: Job[Reply]
+    following: asyncio.Task[None]
+
+
+def check_size(message: str) -> None:
+    if len(message.encode(errors="replace")) > MAX_MESSAGE_BYTES:
+        raise DeckError(f"The message is larger than the limit of {text.size(MAX_MESSAGE_BYTES)}.")
+
+
+class Conversation:
+    """One turn runs at a time. If it ends before anything is kept, the chat is as it was."""
+
+    def __init__(
+        self,
+        tasks: SessionTasks,
+        engine_thread: EngineThread,
+        autosave: Autosave,
+        chats: Chats,
+        caches: ChatCaches,
+        outbox: Outbox,
+        preferences: Preferences,
+        target: Callable[[], ModelInfo],
+        preparing: Callable[[], bool],
+    ) -> None:
+        self.halted = False  # for the exit: nothing more is sent
+        self._tasks = tasks
+        self._engine_thread = engine_thread
+        self._autosave = autosave
+        self._chats = chats
+        self._caches = caches
+        self._outbox = outbox
+        self._preferences = preferences
+        self._require_target = target
+        self._preparing = preparing
+        self._opening = 0
+        self._chat = Chat()
+        self._window = Window()
+        self._written: Stats | None = None
+        self._turn: _Turn | None = None
+
+    @property
+    def chat(self) -> Chat:
+        if self._turn is None:
+            return self._chat
+        written = self._turn.writer.chat
+        return replace(written, title=_own_title(self._chat) or written.title)
+
+    @property
+    def writing(self) -> Writing | None:
+        return self._turn.writer.writing if self._turn else None
+
+    @property
+    def written(self) -> Stats | None:
+        """The figures of the latest reply that this run wrote."""
+        return self._turn.writer.writing.stats if self._turn else self._written
+
+    def show(self, chat: Chat) -> None:
+        """Make a chat the open one. No reply may be in progress."""
+        self._chat, self._window = chat, Window()
+        self._outbox.enter_chat(chat.key)
+        self._preferences.enter_chat(chat.key, (chat.system or "") if chat.messages else None)
+
+    async def open(self, chat: Chat) -> None:
+        """What is sent while the last reply stops goes to the new chat."""
+        self.stop()
+        self._opening += 1
+        try:
+            while self._turn:
+                await asyncio.wait([self._turn.following])
+        finally:
+            self._opening -= 1
+        if chat.key != self._chat.key:
+            self.show(chat)
+        self.send_next()
+
+    def retitle(self, chat: Chat, title: str) -> None:
+        if chat.key == self.chat.key:
+            self._chat = replace(self._chat, title=title)
+            self._tasks.changed()
+
+    def send(self, message: Parts) -> None:
+        """Send what the box holds, as `message`. It waits if the model is busy."""
+        if not self._preparing():
+            self._require_target()
+        check_size(parts.content(message))
+        self._outbox.queue(message)
+        self.send_next()
+
+    def send_next(self) -> None:
+        """Send the message that has waited longest, if its turn has come."""
+        busy = self._turn or self._opening or self._preparing()
+        if self.halted or busy or not self._outbox.waiting:
+            return
+        if self._engine_thread.pairing.target is None:
+            self._outbox.hold_waiting()
+            return
+        unsent, tree = self._outbox.next_to_send(), self._chat.tree
+        edited = tree.messages.get(unsent.edits.message) if unsent.edits else None
+        if edited:
+            tree = tree.up_to(edited.parent)
+        self._begin(tree.adding(Message("user", unsent.parts, key=unsent.key)), appends=not edited)
+
+    async def answer(self, message: Parts, listen: Listener) -> Reply:
+        """For a front end with no box: send a message, and wait for the reply."""
+        self._require_ready()
+        turn = self._begin(self._chat.tree.adding(Message("user", message)), True, listen)
+        await turn.following
+        await self._tasks.finished()
+        return turn.job.future.result()
+
+    def edit(self, message: Message) -> None:
+        """Put a message in the box. Sending it from there adds a version."""
+        self._outbox.begin_edit(MessageRef(self.chat.key, message.key), message.parts)
+
+    def regenerate(self, message: Message | None = None) -> None:
+        """Answer a question again: this one, the one that this answers, or else the last."""
+        self._require_ready()
+        tree = self._chat.tree.up_to(message.key) if message else self._chat.tree
+        asked = [message for message in tree.branch if message.role == "user"]
+        if not asked:
+            raise DeckError("There is no message to answer yet.")
+        self._begin(tree.up_to(asked[-1].key))
+
+    def continue_reply(self) -> None:
+        """Continue the last reply from where it stopped."""
+        self._require_ready()
+        if not self._chat.messages:
+            raise DeckError("There is no reply to continue yet.")
+        self._begin(self._chat.tree)
+
+    def step_version(self, step: int, message: Message | None = None) -> str | None:
+        """To the next version (1) or the previous (-1), of a message or the last that has one.
+
+        Gives its key.
+        """
+        self._require_idle()
+        tree = self._chat.tree
+        if key := tree.neighbour(step, message):
+            self.choose_version(key)
+        elif tree.neighbour(-step, message):
+            self._tasks.tell(f"This is the {'newest' if step > 0 else 'oldest'} version.")
+        else:
+            raise DeckError(ONE_VERSION)
+        return key
+
+    def choose_version(self, key: str) -> None:
+        self._require_idle()
+        self._chat, self._window = replace(self._chat, tree=self._chat.tree.choosing(key)), Window()
+        self._autosave.note(self._chat, self._chat.messages[-1:])
+        self._tasks.changed()
+
+    def _require_idle(self) -> None:
+        if self._turn:
+            raise DeckError("A reply is being written. Esc stops it.")
+
+    def _require_ready(self) -> None:
+        self._require_idle()
+        if self._preparing():
+            raise DeckError("The model is still loading.")
+        self._require_target()
+
+    def _begin(
+        self, tree: Tree, appends: bool = False, listen: Listener = lambda event: None
+    ) -> _Turn:
+        settings = self._preferences.asked.settings
+        title = _own_title(self._chat) or _title(tree.branch)
+        chat = replace(
+            self._chat, title=title, system=settings.system, tree=tree, updated=time.time()
+        )
+        writer = ChatWriter(
+            self._tasks,
+            self._autosave,
+            self._chats,
+            self._caches,
+            chat,
+            settings,
+            self._window,
+            appends,
+        )
+        job = self._engine_thread.submit(functools.partial(writer.run, also=listen))
+        self._turn = _Turn(writer, job, self._tasks.spawn(self._follow(writer, job)))
+        self._preferences.remember_edits()  # they go with the chat that --continue opens
+        self._tasks.changed()
+        return self._turn
+
+    async def _follow(self, writer: ChatWriter, job: Job[Reply]) -> None:
+        try:
+            await self._tasks.result(job)
+        except Exception:
+            self._outbox.hold_waiting()
+            raise
+        finally:
+            if writer.kept:
+                self._chat, self._window = self.chat, writer.window
+            self._turn, self._written = None, writer.writing.stats
+            self._outbox.finish_sending(writer.kept)
+        self.send_next()
+        if writer.kept and not (self._turn or self.halted):
+            self._keep_cache(writer.chat)
+
+    def _keep_cache(self, chat: Chat) -> None:
+        """The job is submitted at once, since the next one may fill the cache with another chat."""
+        job = self._engine_thread.submit(
+            lambda engine, _: engine.save_cache(self._caches, chat.key)
+        )
+
+        async def keep() -> None:
+            if finish := await self._tasks.result(job):
+                await background(finish)
+
+        self._tasks.spawn(keep())
+
+    def stop_reply(self) -> None:
+        if self._turn:
+            self._turn.job.cancel()
+
+    def stop(self) -> None:
+        """Stop the reply, and give back what was waiting for it."""
+        self._outbox.hold_waiting()
+        self.stop_reply()
+
+
+def _own_title(chat: Chat) -> str:
+    return "" if chat.title == UNTITLED else chat.title
+
+
+def _own_words(message: Parts) -> str:
+    typed = "".join(part.text if isinstance(part, parts.Text) else "\0" for part in message)
+    words = " … ".join(filter(None, map(str.strip, typed.split("\0"))))
+    return f"{words} …" if words[-1:].isalnum() and typed.rstrip().endswith("\0") else words
+
+
+def _title(messages: Iterable[Message]) -> str:
+    """From the first words that the user typed, and never from a file or a paste."""
+    questions = (message.parts for message in messages if message.role == "user")
+    first = next(filter(None, map(_own_words, questions)), UNTITLED)
+    line = " ".join(first[: 4 * _TITLE_LENGTH].split())
+    if len(line) <= _TITLE_LENGTH:
+        return line
+    return (line[:_TITLE_LENGTH].rpartition(" ")[0] or line[: _TITLE_LENGTH - 1]) + "…"

@@ -1,0 +1,175 @@
+"""The user's own text, from the first key until it is part of a chat."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from tui.message import parts
+from tui.message.parts import Parts
+from tui.store.journal import MessageRef, Unsent
+from tui.store.message import Message
+
+_HISTORY = 200
+
+
+class Outbox:
+    """Text goes box → waiting → sending, or back through held. What leaves goes to the history."""
+
+    def __init__(
+        self,
+        store: Callable[[Sequence[Unsent], Sequence[Unsent]], None],
+        changed: Callable[[], None],
+    ) -> None:
+        """`store` is given what is on its way, and what was set aside."""
+        self.box = Unsent()
+        self.waiting: tuple[Unsent, ...] = ()
+        self.held: tuple[Unsent, ...] = ()
+        self.history: list[Unsent] = []
+        self._sending: Unsent | None = None
+        self._set_aside: set[str] = set()  # keys of the history's entries that were never sent
+        self._recalled: int | None = None  # the entry that the box shows
+        self._original: Parts = ()  # of the last message that was opened for an edit
+        self._store = store
+        self._publish = changed
+
+    def _save(self) -> None:
+        everything = (self._sending, *self.waiting, *self.held, self.box)
+        set_aside = [entry for entry in self.history if entry.key in self._set_aside]
+        self._store([unsent for unsent in everything if unsent and unsent.parts], set_aside)
+
+    def _changed(self) -> None:
+        self._save()
+        self._publish()
+
+    def restore(self, unsent: Iterable[Unsent], set_aside: Iterable[Unsent] = ()) -> None:
+        """Take over what an earlier run left. None of it is sent by itself."""
+        self.held += tuple(unsent)
+        for entry in set_aside:
+            self.history.append(entry)
+            self._set_aside.add(entry.key)
+        self._changed()
+
+    def add_history(self, sent: Iterable[Message]) -> None:
+        known = {entry.key for entry in self.history}
+        shown = None if self._recalled is None else self.history[self._recalled]
+        self.history += (Unsent(m.parts, None, m.key, m.shown) for m in sent if m.key not in known)
+        self.history.sort(key=lambda entry: entry.written)
+        self._recalled = self.history.index(shown) if shown else None
+
+    def type(self, typed: Parts) -> None:
+        """The front end says what its box holds."""
+        if typed != self.box.parts:
+            self.box = replace(self.box, parts=typed)
+            self._save()
+
+    def _note(self, typed: Parts, sent: bool) -> Unsent:
+        """As the history's last entry."""
+        entry = Unsent(typed)
+        others = [old for old in self.history if old.parts != typed]
+        # What was sent is in a chat too, so however much there is, it pushes out nothing else.
+        aside = [old.key for old in others if old.key in self._set_aside]
+        staying = {*aside[-_HISTORY:], *(old.key for old in others[-_HISTORY:])}
+        self.history = [*(old for old in others if old.key in staying), entry]
+        if not sent:
+            self._set_aside.add(entry.key)
+        self._recalled = None
+        return entry
+
+    def clear(self) -> None:
+        """Empty the box of a command. An edit goes on."""
+        self._note(self.box.parts, sent=True)
+        self.box = Unsent(edits=self.box.edits)
+        self._changed()
+
+    def discard(self) -> None:
+        """Empty the box. Its text stays in the history."""
+        if self.box.parts:
+            self._note(self.box.parts, sent=False)
+            self.box = replace(self.box, parts=())
+            self._changed()
+
+    def queue(self, message: Parts) -> None:
+        """Empty the box, and line up the message that it held."""
+        entry = self._note(self.box.parts, sent=True)
+        self.waiting += (replace(entry, parts=message, edits=self.box.edits),)
+        self.box = Unsent()
+        self._changed()
+
+    def next_to_send(self) -> Unsent:
+        self._sending, self.waiting = self.waiting[0], self.waiting[1:]
+        self._changed()
+        return self._sending
+
+    def finish_sending(self, kept: bool) -> None:
+        """A message that didn't become part of the chat comes back, with those behind it."""
+        if self._sending and not kept:
+            self.held, self.waiting = (self._sending, *self.waiting, *self.held), ()
+        self._sending = None
+        self._changed()
+
+    def hold_waiting(self) -> None:
+        self.held, self.waiting = self.waiting + self.held, ()
+        self._changed()
+
+    def take_back(self) -> bool:
+        """Put held text in the box, ahead of what is there. True if the box has changed.
+
+        An edit never mixes with other text: one waits until the other has left.
+        """
+        if not self.held:
+            return False
+        occupied = self.box.parts or self.box.edits
+        place = self.box.edits if occupied else self.held[0].edits
+        coming = [unsent.parts for unsent in self.held if unsent.edits == place]
+        if coming:
+            self.held = tuple(unsent for unsent in self.held if unsent.edits != place)
+            self.box, self._recalled = Unsent(parts.joined(*coming, self.box.parts), place), None
+            self._changed()
+        return bool(coming)
+
+    def begin_edit(self, place: MessageRef, message: Parts) -> None:
+        """Text that was being typed comes back after the edit."""
+        if self.box.edits:
+            self.cancel_edit()
+        elif self.box.parts:
+            self.held = (self.box, *self.held)
+        self.box, self._original, self._recalled = Unsent(message, place), message, None
+        self._changed()
+
+    def cancel_edit(self) -> None:
+        if self.box.parts not in ((), self._original):
+            self._note(self.box.parts, sent=False)
+        self.box = Unsent()
+        self._changed()
+
+    def enter_chat(self, key: str) -> None:
+        """Edits of another chat's messages become new messages."""
+
+        def here(unsent: Unsent) -> Unsent:
+            return (
+                unsent if unsent.edits and unsent.edits.chat == key else replace(unsent, edits=None)
+            )
+
+        self.box, self.held = here(self.box), tuple(map(here, self.held))
+        self._changed()
+
+    def recall(self, step: int) -> bool:
+        """Show an earlier entry of the history (-1) or a later one (1). True if there is one."""
+        end = len(self.history)
+        place = end if self._recalled is None else self._recalled
+        if not 0 <= place + step <= end:
+            return False
+        shown = self.history[place].parts if place < end else ()
+        if self.box.parts not in ((), shown):
+            self.history.append(typed := Unsent(self.box.parts))
+            self._set_aside.add(typed.key)
+        place += step
+        if place == end:
+            self._recalled, recalled = None, Unsent()
+        elif step > 0 and place == end - 1 and self.history[place].key in self._set_aside:
+            self._recalled, recalled = None, self.history.pop(place)  # back where it was typed
+        else:
+            self._recalled, recalled = place, self.history[place]
+        self.box = replace(self.box, parts=recalled.parts)
+        self._changed()
+        return True

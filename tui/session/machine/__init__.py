@@ -1,0 +1,1 @@
+"""The machine's resources and llama.cpp build, for the gauges and `doctor`."""

@@ -1,0 +1,64 @@
+"""A look at the machine, once a second."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from tui.engine.events import Notice
+from tui.engine.thread import EngineThread
+from tui.message.stats import Stats
+from tui.monitor.watcher import Watcher
+from tui.session.machine.speed_history import SpeedHistory
+from tui.session.snapshot import Machine
+from tui.session.tasks import FRAME_SECONDS, SessionTasks
+
+_INTERVAL = 1.0
+_SWAP_NOTICE_PAUSE = 300
+_CROWDED = 0.85  # of all cores' time
+
+
+class MachineMonitor:
+    def __init__(
+        self, tasks: SessionTasks, engine_thread: EngineThread, written: Callable[[], Stats | None]
+    ) -> None:
+        """`written` gives the figures of the latest reply that this run wrote."""
+        self.machine = Machine()
+        self._tasks = tasks
+        self._engine_thread = engine_thread
+        self._written = written
+        self._history = SpeedHistory()
+        self._watcher: Watcher | None = None
+        self._warned = -math.inf
+
+    def start(self) -> None:
+        engine_thread = self._engine_thread
+        self._watcher = Watcher(
+            lambda: engine_thread.hardware.gauges(engine_thread.pairing.device_bytes), _INTERVAL
+        )
+        asyncio.get_running_loop().call_later(FRAME_SECONDS, self._look)
+
+    def note_build_problem(self, problem: str | None) -> None:
+        self.machine = replace(self.machine, build_problem=problem)
+
+    def _look(self) -> None:
+        if self._watcher is None:
+            return
+        asyncio.get_running_loop().call_later(_INTERVAL, self._look)
+        readings = self._watcher.read()
+        self._tasks.crowded = (readings.cpu or 0) > _CROWDED
+        if readings.swapping and time.monotonic() > self._warned + _SWAP_NOTICE_PAUSE:
+            self._warned = time.monotonic()
+            self._tasks.emit(
+                Notice("The machine has begun to swap. A smaller model or context helps.")
+            )
+        self._history.look(self._written(), self._engine_thread.pairing.draft.key)
+        devices, samples = self._engine_thread.hardware.devices, tuple(self._history.samples)
+        self.machine = replace(self.machine, readings=readings, devices=devices, samples=samples)
+        self._tasks.next_frame()
+
+    def close(self) -> None:
+        if self._watcher:
+            self._watcher.close()
+        self._watcher = None

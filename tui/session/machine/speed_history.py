@@ -1,0 +1,36 @@
+"""Speed and acceptance over time."""
+
+import time
+from collections import deque
+
+from tui.message.stats import Stats
+from tui.session.snapshot import Sample
+
+
+class SpeedHistory:
+    """One sample for each look that finds new tokens, so pauses leave no gaps."""
+
+    def __init__(self) -> None:
+        self.samples: deque[Sample] = deque(maxlen=200)
+        self._last: Stats | None = None
+        self._looked = 0.0
+        self._draft: str | None = None
+
+    def look(self, stats: Stats | None, draft: str) -> None:
+        last, now = self._last, time.monotonic()
+        if stats is last:
+            return
+        fresh = last is None or last.stop_reason or (stats and stats.tokens < last.tokens)
+        last = Stats() if fresh or last is None else last
+        if stats and stats.tokens > last.tokens and stats.tokens_per_second:
+            speed = (stats.tokens - last.tokens) / (now - self._looked)
+            drafted = stats.drafted - last.drafted
+            self.samples.append(
+                Sample(
+                    stats.tokens_per_second if fresh or stats.stop_reason else speed,
+                    (stats.accepted - last.accepted) / drafted if drafted else None,
+                    self._draft not in (None, draft),
+                )
+            )
+            self._draft = draft
+        self._last, self._looked = stats, now

@@ -1,0 +1,1 @@
+"""Finding, fetching, loading, switching and racing models."""

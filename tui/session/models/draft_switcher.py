@@ -1,0 +1,156 @@
+"""Switching drafts without stopping the target."""
+
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Callable
+
+from tui.base.errors import Cancelled, DeckError, explain
+from tui.engine.draft import OFF, Draft, DraftModel, has_weights, require_fit
+from tui.engine.engine import Engine
+from tui.engine.events import Notice
+from tui.engine.thread import EngineThread
+from tui.hub.starters import suggest_draft
+from tui.library.info import ModelInfo
+from tui.session.models.library import Library
+from tui.session.preferences import Preferences, Undo
+from tui.session.tasks import LatestTask, SessionTasks, background
+
+_log = logging.getLogger("draftdeck.session")
+
+
+class DraftSwitcher:
+    def __init__(
+        self,
+        tasks: SessionTasks,
+        engine_thread: EngineThread,
+        preferences: Preferences,
+        library: Library,
+        target: Callable[[], ModelInfo],
+    ) -> None:
+        self._paused = self._postponed = False
+        self._tasks = tasks
+        self._engine_thread = engine_thread
+        self._preferences = preferences
+        self._library = library
+        self._target = target
+        self._switch = LatestTask(tasks)
+        self._undo: Undo | None = None  # back to the last choice that took effect
+        self._failed: dict[str, dict[str, str]] = {}  # reasons, by target's key and then draft's
+
+    @property
+    def switching(self) -> bool:
+        return self._switch.busy
+
+    @property
+    def failures(self) -> dict[str, str]:
+        loaded = self._engine_thread.pairing.target
+        return self._failed.get(loaded.model.key, {}) if loaded else {}
+
+    def note_failure(self, draft: Draft, reason: str | None) -> None:
+        """None takes the note away."""
+        if has_weights(draft) and (loaded := self._engine_thread.pairing.target):
+            others = {key: why for key, why in self.failures.items() if key != draft.key}
+            self._failed[loaded.model.key] = others | ({draft.key: reason} if reason else {})
+
+    async def choose(self, draft: Draft) -> None:
+        """A reply in progress carries on, and switches between two rounds."""
+        target = self._target()
+        if draft not in self._library.listing.choices:
+            await background(lambda: require_fit(target, draft))
+            self._library.judge(target, draft)
+        undo = self._preferences.choose_draft(draft)
+        self._undo = self._undo or undo
+        self.apply()
+
+    async def choose_named(self, name: str) -> None:
+        """By its name, or by its digit in the list."""
+        choices = self._library.listing.choices
+        if name not in map(str, range(max(len(choices), 10))):
+            await self.choose(await self._library.find_draft(name))
+        elif int(name) < len(choices):
+            await self.choose(choices[int(name)])
+        else:
+            raise DeckError(f"There is no draft {name}. The last is {len(choices) - 1}.")
+
+    async def cycle(self, step: int) -> None:
+        """Drafts that have failed for this target are passed by."""
+        failed = self._failed.get(self._target().key, {})
+        choices = [draft for draft in self._library.listing.choices if draft.key not in failed]
+        keys = [draft.key for draft in choices]
+        starts = (self._preferences.asked.draft.key, self._engine_thread.pairing.draft.key, OFF.key)
+        start = next(keys.index(key) for key in starts if key in keys)
+        await self.choose(choices[(start + step) % len(choices)])
+
+    async def suggest(self) -> None:
+        """Fetch a draft of the target's family, and use it."""
+        target = self._target()
+        source = suggest_draft(target)
+        if source is None:
+            raise DeckError(f"No small relative of {target.label} is known. Lookup needs none.")
+        model = await self._library.fetch(source.sources)
+        if self._preferences.asked.target == target:
+            await self.choose(DraftModel(model))
+
+    def apply(self) -> None:
+        """Put the draft and the speculation settings that were asked for into effect."""
+        self._postponed = self._paused
+        if not self._paused and self._engine_thread.pairing.target:
+            self._switch.run(self._switch_draft)
+
+    async def _switch_draft(self) -> None:
+        engine_thread, result, asked = (
+            self._engine_thread,
+            self._tasks.result,
+            self._preferences.asked,
+        )
+        draft, speculation = asked.draft, asked.settings.speculation
+        try:
+            if draft.model and not draft.model.is_head and not engine_thread.pairing.holds(draft):
+                await result(engine_thread.preload(draft.model))
+            await result(
+                engine_thread.submit(
+                    lambda engine, cancel: engine.switch_draft(draft, speculation, cancel),
+                    between_rounds=True,
+                )
+            )
+        except Cancelled:
+            raise
+        except Exception as error:
+            self.failed(draft, error)
+            self._take_back()
+            return
+        self._undo = None
+        self.note_failure(draft, None)
+        self._preferences.remember_pairing()
+        if draft != OFF and not engine_thread.pairing.calibrated:
+            await result(engine_thread.submit(Engine.calibrate))
+
+    def failed(self, draft: Draft | None, error: BaseException) -> None:
+        _log.warning("a draft failed", exc_info=error)
+        if draft:
+            self.note_failure(draft, explain(error))
+        self._tasks.emit(Notice(f"The draft is not used. {explain(error)}", "error"))
+
+    def stop(self) -> None:
+        """Give up a switch, and stay with the draft that is in use."""
+        self._take_back()
+        if not self._engine_thread.pairing.calibrated:  # any guessing would start that again
+            self._preferences.choose_draft(OFF)
+        self.apply()
+
+    def _take_back(self) -> None:
+        if self._undo:
+            self._undo()
+        self._undo = None
+
+    @contextlib.asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        """While a target loads, a choice is only noted. It is applied afterwards."""
+        self._paused, self._undo = True, None
+        try:
+            await self._switch.stopped()
+            yield
+        finally:
+            self._paused = False
+            if self._postponed:
+                self.apply()

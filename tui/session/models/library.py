@@ -1,0 +1,199 @@
+"""The models on this machine: scanning them, judging them as drafts, and fetching more."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from tui.base import files, text
+from tui.base.errors import DeckError
+from tui.bench import results
+from tui.engine.draft import BUILT_IN, LOOKUP, Draft, DraftModel, usual_draft
+from tui.engine.events import Finished, Notice, Progress
+from tui.hub.transfer import Transfer
+from tui.library.info import ModelInfo
+from tui.library.pairing import Verdict
+from tui.session.models.fetch import fetch, find_model
+from tui.session.setup.home import Home
+from tui.session.snapshot import Listing
+from tui.session.tasks import FRAME_SECONDS, LatestTask, SessionTasks, background
+
+_Result = TypeVar("_Result")
+_CLEANUP_SECONDS = 2
+
+
+class Library:
+    def __init__(self, tasks: SessionTasks, home: Home, listed: bool) -> None:
+        """Without `listed`, models are only ever looked up by name."""
+        self.listing = Listing(scanning=listed)
+        self._tasks = tasks
+        self._home = home
+        self._listed = listed
+        self._target: ModelInfo | None = None
+        self._outsiders: dict[str, ModelInfo] = {}  # drafts that were named by path, by key
+        self._scanned = False
+        self._places: dict[str, int] = {}  # of this target's drafts in the list, by path
+        self._scanning, self._judging = LatestTask(tasks), LatestTask(tasks)
+        self._transfers: list[Transfer] = []
+
+    def _show(self, listing: Listing) -> None:
+        self.listing = listing
+        self._tasks.changed()
+
+    def rescan(self) -> asyncio.Task[None]:
+        self._show(replace(self.listing, scanning=True))
+        return self._scanning.run(self._scan)
+
+    async def _scan(self) -> None:
+        def show(found: tuple[ModelInfo, ...]) -> None:
+            if self.listing.scanning and len(found) > len(self.listing.models):
+                self._show(replace(self.listing, models=found))
+
+        def read() -> tuple[ModelInfo, ...]:
+            found, shown = [], 0.0
+            for model in self._home.catalog.scan():
+                found.append(model)
+                if time.monotonic() > shown + FRAME_SECONDS:  # rows appear as they are read
+                    shown = time.monotonic()
+                    self._tasks.call(show, tuple(found))
+            return tuple(found)
+
+        self._show(replace(self.listing, scanning=True))
+        try:
+            models = await background(read)
+        finally:
+            self._show(replace(self.listing, scanning=False))
+        self._scanned = True
+        self._show(replace(self.listing, models=models))
+        self.judge(self._target)
+
+    def judge(self, target: ModelInfo | None, draft: Draft | None = None) -> None:
+        """Bring the verdicts up to date. `draft` is offered even if no scan finds it."""
+        if draft and draft.model:
+            self._outsiders[draft.key] = draft.model
+        if target != self._target:
+            self._target, self._places = target, {}
+            has_head = bool(target and target.has_head)
+            self._show(replace(self.listing, has_head=has_head, verdicts=(), speedups={}))
+        if self._listed:
+            self._judging.run(self._judge)
+
+    async def _judge(self) -> None:
+        target, models, state = self._target, self.listing.models, self._home.state
+        outsiders, complete = dict(self._outsiders), self._scanned
+
+        def compare() -> Listing:
+            listed = {model.key for model in models}
+            others = [m for key, m in outsiders.items() if key not in listed]
+            known = [*models, *(m for m in others if files.exists(Path(m.path)))]
+            drafts = BUILT_IN | {m.path: DraftModel(m) for m in known if m.can_draft}
+            heads = [model for model in known if model.is_head]
+            usual = {model.path: usual_draft(model, heads) for model in known if model.coupling}
+            stored = state.read()
+            names = ((path, stored.last_draft(path)) for path in stored.drafts)
+            last = usual | {path: drafts[name] for path, name in names if name and name in drafts}
+            if target is None:
+                return Listing(last_drafts=last)
+            speedups = results.measured(state, target, known)
+            verdicts = tuple(results.verdicts(target, known, speedups))
+            return Listing(verdicts=verdicts, speedups=speedups, last_drafts=last)
+
+        judged = await background(compare)
+        verdicts = self._in_their_places(judged.verdicts) if complete else judged.verdicts
+        self._show(
+            replace(
+                self.listing,
+                verdicts=verdicts,
+                speedups=judged.speedups,
+                last_drafts=judged.last_drafts,
+            )
+        )
+
+    def _in_their_places(self, verdicts: Sequence[Verdict]) -> tuple[Verdict, ...]:
+        """A draft keeps its digit while the target stays, whatever a race or a download brings."""
+        for verdict in verdicts:
+            self._places.setdefault(verdict.model.path, len(self._places))
+        return tuple(sorted(verdicts, key=lambda v: (not v.compatible, self._places[v.model.path])))
+
+    async def find(self, name: str, stored: bool = False, as_draft: bool = False) -> ModelInfo:
+        """It is fetched if need be. A `stored` name's file may have moved since."""
+        return await self.transfer(
+            name, lambda t: find_model(self._home, name, stored, t, as_draft)
+        )
+
+    async def find_draft(self, name: str, stored: bool = False) -> Draft:
+        return BUILT_IN.get(name) or DraftModel(await self.find(name, stored, as_draft=True))
+
+    async def usual_draft(self, target: ModelInfo) -> Draft:
+        if target.coupling is None:
+            return LOOKUP
+        return await background(lambda: self._home.usual_draft(target))
+
+    async def on_disk(self, name: str, as_draft: bool = True) -> Draft | None:
+        """What a stored name stands for, if that takes no download."""
+        if name in BUILT_IN:
+            return BUILT_IN[name]
+        try:
+            find = self._home.catalog.find_moved
+            return DraftModel(await background(lambda: find(name, as_draft)))
+        except DeckError:
+            return None
+
+    async def fetch(self, names: Sequence[str]) -> ModelInfo:
+        """The first of these hub references that can be had."""
+        return await self.transfer(names[0], lambda transfer: fetch(self._home, names, transfer))
+
+    async def transfer(self, name: str, steps: Callable[[Transfer], _Result]) -> _Result:
+        """Do work that may download, with its progress shown."""
+        short = name.rpartition("/")[2].partition(":")[0].replace("-GGUF", "")
+        meter, shown = text.Speedometer(), list[str]()
+
+        def show(progress: Progress) -> None:
+            if transfer in self._transfers:
+                if shown and shown[-1] != progress.what:
+                    self._tasks.report(Finished(shown[-1]))
+                shown[:] = [progress.what]
+                self._tasks.report(progress)
+
+        def report(stage: str, done: int, total: int) -> None:
+            fraction, detail = done / total if total else None, meter.describe(stage, done, total)
+            self._tasks.call(show, Progress(f"{stage}: {short}", fraction, detail))
+
+        transfer = Transfer(
+            report, warn=lambda words: self._tasks.call(self._tasks.emit, Notice(words))
+        )
+        self._transfers.append(transfer)
+        outcome = background(lambda: steps(transfer))
+        try:
+            return await asyncio.shield(outcome)
+        finally:
+            transfer.cancel.set()
+            self._transfers.remove(transfer)
+            if shown:
+                self._tasks.report(Finished(shown[-1]))
+                await asyncio.wait([outcome], timeout=_CLEANUP_SECONDS)  # of half-written files
+                if self._listed:
+                    self.rescan()
+
+    def stop_transfers(self) -> bool:
+        """From any thread. True if there were any."""
+        transfers = list(self._transfers)
+        for transfer in transfers:
+            transfer.cancel.set()
+        return bool(transfers)
+
+    async def add_folder(self, name: str) -> int:
+        """Gives the number of models in it."""
+        folder = await background(lambda: self._home.add_folder(name))
+        await asyncio.wait([self.rescan()])
+        return sum(Path(model.path).is_relative_to(folder) for model in self.listing.models)
+
+    async def forget_folder(self, folder: Path) -> None:
+        await background(lambda: self._home.forget_folder(folder))
+        self.rescan()
+
+    async def delete(self, model: ModelInfo) -> None:
+        await background(lambda: self._home.owned.delete(model.path))
+        self.rescan()

@@ -1,0 +1,266 @@
+"""Finding, fetching and loading a pairing."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any, Literal
+
+from tui.base.errors import Cancelled, DeckError
+from tui.config import layers
+from tui.config.layers import Layer
+from tui.config.settings import Load
+from tui.engine.draft import LOOKUP, Draft, DraftModel
+from tui.engine.engine import Engine
+from tui.engine.jobs import CancelToken
+from tui.engine.memory_budget import MemoryBudget
+from tui.engine.thread import EngineThread
+from tui.hub.starters import Source, Starter
+from tui.library.info import ModelInfo
+from tui.monitor.memory import read_memory
+from tui.session.events import ShortOfMemory
+from tui.session.models.draft_switcher import DraftSwitcher
+from tui.session.models.library import Library
+from tui.session.preferences import Preferences, Profile
+from tui.session.setup.home import Home
+from tui.session.tasks import LatestTask, SessionTasks, background
+
+Answer = Literal["smaller", "anyway", "cancel"]
+
+
+class Loading:
+    """One pairing is prepared at a time, and a new request takes over from the last."""
+
+    def __init__(
+        self,
+        tasks: SessionTasks,
+        home: Home,
+        engine_thread: EngineThread,
+        preferences: Preferences,
+        library: Library,
+        draft_switcher: DraftSwitcher,
+        free_engine: Callable[[], None],
+        prepared: Callable[[], None],
+    ) -> None:
+        """`free_engine` stops whatever uses the models, before they are replaced."""
+        self.problem: str | None = None  # why the last load failed
+        self._tasks = tasks
+        self._home = home
+        self._engine_thread = engine_thread
+        self._preferences = preferences
+        self._library = library
+        self._draft_switcher = draft_switcher
+        self._free_engine = free_engine
+        self._preparing = LatestTask(tasks, prepared)
+        self._coming: tuple[ModelInfo, Load] | None = None
+        self._layer_at_request: Layer = {}
+        self._stopped = False  # by the user, and not by a newer request
+        self._answer: asyncio.Future[Answer] | None = None
+
+    @property
+    def preparing(self) -> bool:
+        return self._preparing.busy
+
+    @property
+    def target(self) -> ModelInfo | None:
+        """The model that is loaded, or being loaded."""
+        present = self._coming or self._loaded()
+        return present[0] if present else None
+
+    def _loaded(self) -> tuple[ModelInfo, Load] | None:
+        pairing = self._engine_thread.pairing
+        return (pairing.target.model, pairing.load) if pairing.target else None
+
+    async def memory_budget(self) -> MemoryBudget:
+        memory = await background(read_memory)
+        return MemoryBudget.without(
+            self._engine_thread.pairing, self._engine_thread.hardware.devices, memory
+        )
+
+    def _prepare(self, steps: Callable[[], Coroutine[Any, Any, None]]) -> asyncio.Task[None]:
+        async def prepare() -> None:
+            try:
+                await steps()
+            except DeckError as error:
+                self.problem = str(error)
+                raise
+            finally:
+                self._coming = None
+                self._library.judge(self.target)
+
+        self.problem, self._layer_at_request = None, self._preferences.layer
+        self._stopped = False
+        return self._preparing.run(prepare)
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._preparing.cancel()
+
+    def open(self, cautious: bool) -> asyncio.Task[None]:
+        """Load what the settings name. `cautious`: nobody asked for it in this run."""
+        layer, profile = self._preferences.layer, self._preferences.profile
+        return self._prepare(lambda: self._open(layer, profile, cautious))
+
+    def open_profile(self, name: str) -> asyncio.Task[None]:
+        layer = self._home.profiles.load(name)
+        return self._prepare(lambda: self._open(layer, Profile(name, layer), switching=True))
+
+    async def _open(
+        self, layer: Layer, profile: Profile | None, cautious: bool = False, switching: bool = False
+    ) -> None:
+        named = layers.build(self._home.config_layer, layer)
+        model = await self._library.find(named.target or "", stored=True)
+        state = await background(self._home.state.read)
+        if cautious and model.path in state.suspects:
+            raise DeckError(
+                f"draftdeck stopped unexpectedly with {model.label} last time, so it was not "
+                f"loaded. Choose it in the library to try again. The log is {self._home.paths.log}"
+            )
+        usual = await self._library.usual_draft(model)
+        name = named.draft or (None if profile else state.last_draft(model.path))
+        draft = await self._optional(self._library.find_draft(name, stored=True)) if name else usual
+        if profile:
+            profile = Profile(profile.name, profile.saved, await self._found(profile.saved, usual))
+        await self._load(model, draft, layer, profile, switching)
+
+    async def _found(self, saved: Layer, usual: Draft) -> dict[str, str]:
+        named = layers.build(self._home.config_layer, saved)
+        target = await self._library.on_disk(named.target or "", as_draft=False)
+        draft = await self._library.on_disk(named.draft or usual.setting)
+        found = {"target": target.model.setting} if target and target.model else {}
+        return found | ({"draft": draft.setting} if draft else {})
+
+    async def _optional(self, finding: Coroutine[Any, Any, Draft]) -> Draft | None:
+        try:
+            return await finding
+        except DeckError as error:
+            self._draft_switcher.failed(None, error)
+            return None
+
+    def choose(self, model: ModelInfo, draft: Draft | None = None) -> asyncio.Task[None]:
+        """With no draft given, the model gets the one that it had last."""
+        model.require_usable()
+        return self._prepare(lambda: self._choose(model, draft))
+
+    async def choose_named(self, name: str) -> None:
+        """While a download runs, the present model still answers. With none, messages wait."""
+
+        async def find_and_choose() -> None:
+            await self._choose(await self._library.find(name), None)
+
+        if self.target or self.preparing:
+            self.choose(await self._library.find(name))
+        else:
+            self._prepare(find_and_choose)
+
+    async def _choose(self, model: ModelInfo, draft: Draft | None) -> None:
+        if draft is None:
+            state = await background(self._home.state.read)
+            last = state.last_draft(model.path)
+            draft = await self._library.on_disk(last) if last else None
+        draft = draft or await self._library.usual_draft(model)
+        await self._load(model, draft, self._layer_at_request, self._preferences.profile)
+
+    def start_with(self, pair: Starter) -> asyncio.Task[None]:
+        async def fetch_draft(source: Source) -> Draft:
+            return DraftModel(await self._library.fetch(source.sources))
+
+        async def fetch_and_load() -> None:
+            target = await self._library.fetch(pair.target.sources)
+            draft = await self._optional(fetch_draft(pair.draft)) if pair.draft else None
+            draft = draft or await self._library.usual_draft(target)
+            await self._load(target, draft, self._layer_at_request, None)
+
+        return self._prepare(fetch_and_load)
+
+    def apply(self) -> None:
+        """Load again, if the load settings that were asked for aren't those in effect."""
+        # A request that hasn't come as far as loading will take them up by itself.
+        present = self._coming if self.preparing else self._loaded()
+        if present and present[1] != self._preferences.asked.settings.load:
+            self._prepare(lambda: self._reload(present[0], self._preferences.layer))
+
+    async def _reload(self, model: ModelInfo, layer: Layer) -> None:
+        draft = self._preferences.asked.draft
+        await self._put_into_effect(model, await self._smaller_context(model, draft, layer))
+
+    def unload(self) -> asyncio.Task[None]:
+        async def unload() -> None:
+            async with self._draft_switcher.paused():
+                self._free_engine()
+                await self._tasks.result(
+                    self._engine_thread.submit(lambda engine, _: engine.unload())
+                )
+
+        return self._prepare(unload)
+
+    async def _load(
+        self,
+        model: ModelInfo,
+        draft: Draft | None,
+        layer: Layer,
+        profile: Profile | None,
+        switching: bool = False,
+    ) -> None:
+        """When `switching` to a profile, its system prompt replaces the open chat's."""
+        model.require_usable()
+        smaller = await self._smaller_context(model, draft or LOOKUP, layer)
+        has_head = await self._library.usual_draft(model) != LOOKUP
+        meanwhile = layers.changes(self._layer_at_request, self._preferences.layer)
+        meanwhile.pop("draft", None)  # it was chosen for the last target
+        layer = layers.apply(layer, meanwhile)
+        undo = self._preferences.take_up(layer, profile, model, draft, has_head)
+        if switching:
+            self._preferences.override_chat_system()
+        before = self._engine_thread.pairing.target
+        try:
+            await self._put_into_effect(model, smaller)
+        except asyncio.CancelledError:
+            if self._stopped and before and self._engine_thread.pairing.target is before:
+                undo()  # it was stopped in time
+            raise
+
+    async def _put_into_effect(self, model: ModelInfo, smaller_context: int | None) -> None:
+        if smaller_context:
+            self._preferences.change({"load.ctx_size": smaller_context})
+        asked = self._preferences.asked
+
+        def load(engine: Engine, cancel: CancelToken) -> None:
+            self._home.suspect(model.path, True)
+            try:
+                engine.load(model, asked.draft, asked.settings, cancel)
+            finally:
+                self._home.suspect(model.path, False)
+
+        self._coming = model, asked.settings.load
+        self._library.judge(model, asked.draft)
+        if self._coming == self._loaded():
+            self._draft_switcher.apply()
+        else:
+            async with self._draft_switcher.paused():
+                self._free_engine()
+                await self._tasks.result(self._engine_thread.submit(load))
+        self._preferences.remember_pairing()
+
+    async def _smaller_context(self, model: ModelInfo, draft: Draft, layer: Layer) -> int | None:
+        """If memory is short the front end is asked. Gives the context that it settles for."""
+        engine_thread, load = self._engine_thread, self._home.settings(model, layer).load
+        if engine_thread.pairing.target is None:  # a worker answers one client at a time
+            await self._tasks.result(
+                engine_thread.submit(lambda engine, _: engine.survey(load.rpc))
+            )
+        elif load.rpc != engine_thread.pairing.load.rpc:
+            return None
+        room = await self.memory_budget()
+        plan = room.plan(model, draft, load)
+        if plan.fits:
+            return None
+        smaller = room.smaller_context(model, draft, load)
+        self._answer = asyncio.get_running_loop().create_future()
+        self._tasks.emit(ShortOfMemory(model, plan, smaller))
+        answer = await self._answer
+        if answer == "cancel":
+            raise Cancelled
+        return smaller if answer == "smaller" else None
+
+    def answer(self, answer: Answer) -> None:
+        if self._answer and not self._answer.done():
+            self._answer.set_result(answer)

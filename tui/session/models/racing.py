@@ -1,0 +1,121 @@
+"""Finding the best draft by a race."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from msgspec import structs
+
+from tui.base.errors import DeckError
+from tui.bench import results, suite
+from tui.bench.race import Course, Lap, race
+from tui.engine.draft import Draft, size_of
+from tui.engine.engine import Engine
+from tui.engine.jobs import CancelToken
+from tui.engine.thread import EngineThread
+from tui.message.stats import Stats
+from tui.session.chat.writer import as_turns
+from tui.session.events import Lapped
+from tui.session.models.library import Library
+from tui.session.snapshot import Race, Snapshot
+from tui.session.tasks import LatestTask, SessionTasks
+from tui.store.state import StateFile
+
+TOKENS = 64
+_QUICK_RUNS, _QUICK_SECONDS = 5, 10  # short replies are so noisy that they get these in any case
+MOST_RUNS, _MOST_SECONDS = 12, 60  # while it is unclear
+
+
+class Racing:
+    def __init__(
+        self,
+        tasks: SessionTasks,
+        engine_thread: EngineThread,
+        state: StateFile,
+        library: Library,
+        snapshot: Callable[[], Snapshot],
+        failed: Callable[[Draft, str], None],
+    ) -> None:
+        self.race: Race | None = None
+        self._tasks = tasks
+        self._engine_thread = engine_thread
+        self._state = state
+        self._library = library
+        self._snapshot = snapshot
+        self._failed = failed
+        self._running = LatestTask(tasks)
+
+    def workloads(self) -> dict[str, list[suite.Case]]:
+        return suite.workloads(as_turns(self._snapshot().chat.messages))
+
+    def find_best(self, workload: str = "") -> asyncio.Task[Race]:
+        """Race every draft that is no larger than the target, until one leads or time is up."""
+        now = self._snapshot()
+        if now.writing or now.preparing or now.target is None:
+            raise DeckError("The model is busy. Race when it has finished, or stop it first.")
+        known = self.workloads()
+        workload = workload or next(iter(known))
+        if workload not in known:
+            raise DeckError(f"There is no workload {workload}. There are: {', '.join(known)}.")
+        drafts = [d for d in now.library.choices if size_of(d) <= now.target.size_bytes]
+        settings = now.asked.settings
+        short = structs.replace(settings.sampling, max_tokens=TOKENS)
+        course = Course(
+            known[workload],
+            sorted(drafts, key=size_of),
+            structs.replace(settings, sampling=short),
+            MOST_RUNS,
+            cold=False,
+        )
+        return self.run(Race(workload, course), is_decided)
+
+    def run(
+        self, start: Race, may_end: Callable[[Race, float], bool] = lambda race, seconds: False
+    ) -> asyncio.Task[Race]:
+        """The results are kept beside each draft."""
+        course = start.course
+
+        def show(now: Race) -> None:
+            if self.race and self.race.course is course:
+                self.race = now
+                self._tasks.next_frame()
+
+        def measure(engine: Engine, cancel: CancelToken) -> Race:
+            now, started = start, time.monotonic()
+
+            def live(draft: Draft, stats: Stats) -> None:
+                self._tasks.call(show, replace(now, live=(draft, stats)))
+
+            def decided() -> bool:
+                return may_end(now, time.monotonic() - started)
+
+            for event in race(engine, course, cancel, live, decided):
+                now = now.after(event)
+                if isinstance(event, Lap):
+                    self._tasks.call(self._tasks.emit, Lapped(event))
+                else:
+                    self._tasks.call(self._failed, event.draft, event.reason)
+            results.keep(self._state, engine.target.resident.loaded.model, now.laps)
+            return replace(now, finished=True)
+
+        async def follow() -> Race:
+            finished = await self._tasks.result(self._engine_thread.submit(measure))
+            show(finished)
+            self._library.judge(self._snapshot().target)
+            return finished
+
+        self.race = start
+        return self._running.run(follow)
+
+    def stop(self) -> None:
+        self.race = None
+        self._running.cancel()
+        self._tasks.changed()
+
+
+def is_decided(race: Race, seconds: float) -> bool:
+    runs, outcome = len(race.laps) // race.laps_a_run, race.outcome
+    if runs < _QUICK_RUNS and seconds < _QUICK_SECONDS:
+        return False
+    return outcome is None or outcome.is_clear or seconds > _MOST_SECONDS

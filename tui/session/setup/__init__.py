@@ -1,0 +1,1 @@
+"""What a session starts from: the user's files, flags and profile."""

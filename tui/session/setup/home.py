@@ -1,0 +1,136 @@
+"""The user's files and settings, opened once for a run."""
+
+import contextlib
+import functools
+import itertools
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tui.base import files
+from tui.base.errors import DeckError, os_reason
+from tui.config import layers
+from tui.config.layers import Layer
+from tui.config.settings import Config
+from tui.hub.owned import Owned
+from tui.library.catalog import Catalog
+from tui.library.heads import files_beside
+from tui.library.info import ModelInfo
+from tui.store import documents
+from tui.store.caches import ChatCaches
+from tui.store.chats import Chats
+from tui.store.paths import Paths
+from tui.store.profiles import Profiles
+from tui.store.state import StateFile
+
+if TYPE_CHECKING:
+    from tui.engine.draft import Draft
+
+
+class Home:
+    def __init__(self, paths: Paths | None = None) -> None:
+        self.paths = paths or Paths.find()
+        self.profiles = Profiles(self.paths.profiles)
+        self.state = StateFile(self.paths.state)
+        self.chats = Chats(self.paths.chats)
+        self.caches = ChatCaches(
+            self.paths.cache / "chats", lambda: self.config.chat_cache_mb << 20
+        )
+        self.owned = Owned(self.paths.owned)
+
+    @functools.cached_property
+    def config_layer(self) -> Layer:
+        return documents.read_config(self.paths.config)
+
+    @functools.cached_property
+    def config(self) -> Config:
+        return layers.build(self.config_layer)
+
+    @functools.cached_property
+    def catalog(self) -> Catalog:
+        return Catalog(self.paths.models, self.model_folders, self.paths.cache)
+
+    def model_folders(self) -> list[Path]:
+        """The config's, and those that were added in the app."""
+        return [Path(name) for name in (*self.config.model_dirs, *self.state.read().model_dirs)]
+
+    def add_folder(self, name: str) -> Path:
+        folder = Path(os.path.abspath(files.expand(name)))  # noqa: PTH100 (links stay as named)
+        try:
+            os.scandir(folder).close()
+        except (OSError, ValueError) as error:
+            reason = os_reason(error) if isinstance(error, OSError) else "the name is not valid"
+            raise DeckError(f"Can't search {folder}: {reason}.") from None
+        if folder not in self.model_folders():
+            with self.state.change() as state:
+                state.model_dirs.append(str(folder))
+        return folder
+
+    def forget_folder(self, folder: Path) -> None:
+        if str(folder) not in self.state.read().model_dirs:
+            raise DeckError(f"{folder} is named by model_dirs in {self.paths.config}.")
+        with self.state.change() as state:
+            state.model_dirs = [name for name in state.model_dirs if name != str(folder)]
+
+    def settings(self, model: ModelInfo | None, layer: Layer) -> Config:
+        """What is in force for a model, with `layer` over the config."""
+        return layers.build(model.default_layer if model else {}, self.config_layer, layer)
+
+    def starting_point(self, flags: Layer, profile: str | None) -> tuple[str | None, Layer, Layer]:
+        """A profile's name, its content, and the settings to lay the flags over.
+
+        Without a model or a profile named, that is the default profile, else the config's target,
+        else whatever was last used.
+        """
+        if profile is None and "target" in flags:
+            return None, {}, {}
+        state = self.state.read()
+        if profile is None and state.default_profile in self.profiles.names():
+            profile = state.default_profile
+        if profile is not None:
+            saved = self.profiles.load(profile)
+            return profile, saved, saved
+        if "target" in self.config_layer or state.target is None:
+            return None, {}, {}
+        saved = {}
+        if state.profile in self.profiles.names():
+            with contextlib.suppress(DeckError):
+                saved = self.profiles.load(state.profile)
+        overrides = "draft" in saved or "draft" in self.config_layer
+        draft = state.drafts.get(state.target) if overrides else state.last_draft(state.target)
+        last = {"target": state.target_name or state.target, **({"draft": draft} if draft else {})}
+        return state.profile if saved else None, saved, saved | last
+
+    def usual_draft(self, target: ModelInfo) -> "Draft":
+        from tui.engine.draft import usual_draft
+
+        beside = (self.catalog.find(str(path)) for path in files_beside(target))
+        return usual_draft(target, itertools.chain(self.catalog.scan(), beside))
+
+    def suspect(self, model: str, suspected: bool) -> None:
+        """A model that is suspected when the process dies isn't loaded unasked the next time."""
+        with self.state.remember() as state:
+            state.suspects = [path for path in state.suspects if path != model]
+            if suspected:
+                state.suspects.append(model)
+
+    def delete_chat(self, chat_id: int) -> None:
+        self.caches.forget(self.chats.delete(chat_id))
+
+    def rename_profile(self, name: str, new_name: str | None) -> None:
+        """Rename a profile, or delete it if `new_name` is None."""
+        if new_name is None:
+            self.profiles.delete(name)
+        else:
+            self.profiles.rename(name, new_name)
+        with self.state.remember() as state:
+            if state.default_profile == name:
+                state.default_profile = new_name
+            if state.profile == name:
+                state.profile = new_name
+
+    def set_default_profile(self, name: str | None) -> None:
+        if name is not None:
+            self.profiles.load(name)
+        with self.state.change() as state:
+            state.default_profile = name

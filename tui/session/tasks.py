@@ -1,0 +1,186 @@
+"""How a session's parts wait for other threads, and tell the front end what has happened.
+
+A session's state belongs to one event loop. Other threads reach it through `SessionTasks.call`.
+"""
+
+import asyncio
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from tui.base.errors import Cancelled, DeckError
+from tui.engine.events import Failed, Finished, Notice, Progress
+from tui.engine.jobs import Job
+from tui.session.events import Changed, Event
+from tui.session.snapshot import Snapshot
+
+_log = logging.getLogger("draftdeck.session")
+_Result = TypeVar("_Result")
+
+# Drawing takes time from the model's own threads, so it doesn't follow the tokens' pace.
+FRAME_SECONDS = 0.125
+_CROWDED_FRAME_SECONDS = 1 / 3  # with no core to spare, each frame stalls all of those threads
+_GATHER_SECONDS = 0.003  # so that a command and an idle engine's answer to it are drawn once
+
+
+class SessionTasks:
+    def __init__(self, listen: Callable[[Event], None], snapshot: Callable[[], Snapshot]) -> None:
+        self.emit = listen
+        self.progress: dict[str, Progress] = {}
+        self.crowded = False  # every core is busy
+        self._snapshot = snapshot
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._running: set[asyncio.Task[Any]] = set()
+        self._publishing = False
+        self._frame_due = False
+        self._animating = False
+
+    def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
+
+    def close(self) -> None:
+        self._loop = None
+        for task in self._running:
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                task.cancel()
+
+    def call(self, function: Callable[..., object], *arguments: object) -> None:
+        """From any thread: run a function on the loop, unless the session is over."""
+        if loop := self._loop:
+            with contextlib.suppress(RuntimeError):
+                loop.call_soon_threadsafe(function, *arguments)
+
+    def changed(self) -> None:
+        """From any thread: publish a snapshot, with whatever else changes at once."""
+        if (loop := self._loop) and not self._publishing:
+            self._publishing = True
+            self.call(loop.call_later, _GATHER_SECONDS, self._publish)
+
+    def _publish(self) -> None:
+        self._publishing = False
+        if self._loop:
+            self.emit(Changed(self._snapshot()))
+
+    def next_frame(self) -> None:
+        """`changed`, for what changes many times a second. While it does, a timer runs."""
+        self._frame_due = True
+        if self._loop and not self._animating:
+            self._animating = True
+            self.call(self._frame)
+
+    def _frame(self) -> None:
+        if not self._frame_due:
+            self._animating = False
+        # Looked at again, since another thread may have asked just as the timer was stopping.
+        if self._frame_due and self._loop:
+            self._frame_due, self._animating = False, True
+            pause = _CROWDED_FRAME_SECONDS if self.crowded else FRAME_SECONDS
+            self._loop.call_later(pause, self._frame)
+            self._publish()
+
+    def tell(self, text: str) -> None:
+        self.emit(Notice(text, "information"))
+
+    def report(self, event: Progress | Finished) -> None:
+        if isinstance(event, Progress):
+            self.progress[event.what] = event
+            self.next_frame()
+        else:
+            self.progress.pop(event.what, None)
+            self.changed()
+        self.emit(event)
+
+    def fail(self, error: BaseException) -> None:
+        if not isinstance(error, DeckError | Cancelled):
+            _log.error("something failed", exc_info=error)
+        if not isinstance(error, Cancelled):
+            self.emit(Failed(error))
+
+    def spawn(self, steps: Coroutine[Any, Any, _Result]) -> asyncio.Task[_Result]:
+        """Run it to its end. If it fails the front end is told, whether or not it is awaited."""
+        task = asyncio.create_task(steps)
+        self._running.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self.fail(error)
+        self.changed()
+
+    async def finished(self) -> None:
+        """Wait until nothing that was spawned is left."""
+        while self._running:
+            await asyncio.wait(self._running)
+
+    async def result(self, job: Job[_Result]) -> _Result:
+        """If the task is cancelled so is the job, which it then still sees to its end."""
+        outcome = asyncio.wrap_future(job.future)
+        try:
+            await asyncio.wait([outcome])
+        except asyncio.CancelledError:
+            job.cancel()
+            outcome.add_done_callback(self._abandoned)
+            await asyncio.wait([outcome])
+            raise
+        return outcome.result()
+
+    def _abandoned(self, outcome: asyncio.Future[Any]) -> None:
+        if error := outcome.exception():
+            self.fail(error)
+
+
+def background(function: Callable[[], _Result]) -> asyncio.Future[_Result]:
+    """Like `asyncio.to_thread`, but a download or a disk that hangs can't hold up the exit."""
+    job: Job[_Result] = Job()
+    threading.Thread(
+        target=job.run, args=(lambda _: function(),), name="background", daemon=True
+    ).start()
+    return asyncio.wrap_future(job.future)
+
+
+class LatestTask:
+    """One task at a time: a new one cancels the others, and starts when they have ended."""
+
+    def __init__(self, tasks: SessionTasks, ended: Callable[[], None] = lambda: None) -> None:
+        self._tasks = tasks
+        self._on_end = ended
+        self._unfinished: list[asyncio.Task[Any]] = []
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._unfinished)
+
+    def run(self, steps: Callable[[], Coroutine[Any, Any, _Result]]) -> asyncio.Task[_Result]:
+        earlier = set(self._unfinished)
+
+        async def after_the_others() -> _Result:
+            if earlier:
+                await asyncio.wait(earlier)
+            return await steps()
+
+        self.cancel()
+        task = self._tasks.spawn(after_the_others())
+        self._unfinished.append(task)
+        task.add_done_callback(self._ended)
+        self._tasks.changed()
+        return task
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self._unfinished.remove(task)
+        if not self._unfinished:
+            self._on_end()
+            self._tasks.changed()
+
+    def cancel(self) -> None:
+        for task in self._unfinished:
+            if not task.cancelling():
+                task.cancel()
+
+    async def stopped(self) -> None:
+        self.cancel()
+        if self._unfinished:
+            await asyncio.wait(self._unfinished)
