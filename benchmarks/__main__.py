@@ -12,10 +12,10 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command does, befor
 from benchmarks.common import Choices, smol
 
 _TABLES = {
-    **dict.fromkeys(("greedy", "unaided", "sampled", "f16", "q4", "prompts", "worst"), "speed"),
-    **dict.fromkeys(("server", "tuned", "long", "plain", "reading"), "peers"),
+    "worst": "speed",
+    **dict.fromkeys(("server", "plain", "prefill"), "peers"),
     **dict.fromkeys(("blocks", "reopening", "searching"), "chat"),
-    **{name: name for name in ("costs", "quality", "startup", "workers", "heads", "schema")},
+    **{name: name for name in ("costs", "quality", "startup", "heads", "schema")},
     "requests": "serving",
     **{name: name for name in ("overhead", "memory", "scan", "screen", "app", "races")},
 }

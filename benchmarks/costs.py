@@ -48,7 +48,7 @@ class Bandwidth:
 
 def _pass_seconds(cache: KVCache, text: list[int], width: int) -> float:
     started = time.perf_counter()
-    cache.feed(text[_CONTEXT : _CONTEXT + width], width)
+    cache.forward(text[_CONTEXT : _CONTEXT + width], width)
     seconds = time.perf_counter() - started
     cache.rewind(_CONTEXT)
     return seconds
@@ -64,7 +64,7 @@ def costs(choices: Choices) -> None:
             found = defaultdict(list)
             with contextlib.closing(NativeModel(path, options)) as model:
                 cache, text = KVCache(model), sample_text(model.vocab, _CONTEXT + _WIDTHS[-1])
-                cache.feed(text[:_CONTEXT], 0)
+                cache.forward(text[:_CONTEXT], 0)
                 for _ in range(choices.runs * (_ROUNDS if own else 1)):
                     limit = bandwidth.measure()
                     seconds = {width: _pass_seconds(cache, text, width) for width in _WIDTHS}

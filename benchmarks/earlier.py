@@ -9,10 +9,12 @@ import sys
 from benchmarks import peers
 from benchmarks.common import Choices
 from tui.bench.suite import Case
-from tui.prompt.template import Turn
+from tui.message.parts import Turn
 
 with peers._sides(Choices(**json.loads(sys.argv[1])), ("draftdeck",)) as (_, sides):
     print(flush=True)
     for line in sys.stdin:
         system, prompt = json.loads(line)
-        print(json.dumps(sides["draftdeck"](Case("", (Turn("user", prompt),), system))), flush=True)
+        print(
+            json.dumps(sides["draftdeck"](Case("", (Turn.of("user", prompt),), system))), flush=True
+        )

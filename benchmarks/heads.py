@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks import common
 from benchmarks.common import Choices
 from tests.support import clockwork
-from tui.config.settings import Load, Sampling, Settings, Speculation
+from tui.config.settings import Load, Sampling, Speculation
 from tui.decoding.planning.search import DraftToken
 from tui.engine.draft import HEAD, DraftModel
 from tui.engine.engine import Engine
@@ -32,17 +32,19 @@ def _ours(target: Path, head: Path | None) -> Run:
 
     def write(engine: Engine, cancel: CancelToken) -> list[int]:
         engine.switch_draft(draft, speculation, cancel)
-        planner = engine.target.planner
-        plan = planner.plan
+        target, sampling = engine.target, Sampling(temperature=0, max_tokens=_TOKENS)
+        setup = engine.speculator.setup
+        sequence = target.decoder.new_sequence(Prompt("", _PROMPT), sampling, target.cache, setup)
+        draft_round = sequence.planner.draft
 
-        def noting(*arguments: object) -> list[DraftToken]:
-            guesses = plan(*arguments)
-            guessed.extend(guess.token for guess in guesses)
-            return guesses
+        def recording(*arguments: object) -> list[DraftToken]:
+            drafted = draft_round(*arguments)
+            guessed.extend(draft_token.token for draft_token in drafted)
+            return drafted
 
-        planner.plan = noting
-        settings = Settings(sampling=Sampling(temperature=0, max_tokens=_TOKENS))
-        return engine.write(Prompt("", _PROMPT), settings, lambda event: None, cancel).tokens
+        sequence.planner.draft = recording
+        list(target.decoder.generate(sequence))
+        return sequence.reply_tokens
 
     load = Load(kernels="stock", threads=1)
     with common.running(common.model(str(target)), load=load) as runner:

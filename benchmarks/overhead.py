@@ -19,8 +19,8 @@ from tui.decoding.drafters.lookup import LookupDrafter
 from tui.decoding.drafters.schema import SchemaDrafter
 from tui.decoding.drafters.token_recycling import TokenRecyclingDrafter
 from tui.decoding.events import Round
-from tui.decoding.planning.acceptance import AcceptanceModel
-from tui.decoding.planning.planner import Planner
+from tui.decoding.kv_cache import KVCache
+from tui.decoding.planning.planner import DraftSetup
 from tui.prompt.builder import Prompt
 
 _VOCABULARY, _ROWS, _TOKENS = 150_000, 32, 600
@@ -31,7 +31,7 @@ _DRAFT = {1: 0.1, 2: 0.15, 32: 0.9}
 class _Instant:
     """Random logits with a clear winner, taken from a text. `spent` is the time in here."""
 
-    n_ctx, n_vocab, batch, rewindable, rollback = 32768, _VOCABULARY, 128, True, 0
+    n_ctx, n_vocab, batch, rewindable, rollback_depth = 32768, _VOCABULARY, 128, True, 0
     ring = spaces_first_word = False
 
     def __init__(self, text: np.ndarray, costs: dict[int, float], clock: list[float]) -> None:
@@ -69,16 +69,15 @@ def _milliseconds(context: int, temperature: float, drafts: bool) -> float:
     text = rng.zipf(1.3, context + 2 * _TOKENS) % _VOCABULARY
     target: Any = _Instant(text, _TARGET, clock)
     small: Any = _Instant(np.where(rng.random(len(text)) < 0.75, text, 7), _DRAFT, clock)
-    planner = Planner(CostCurve(_TARGET), sorted(_TARGET), AcceptanceModel())
     drafter = ModelDrafter(small, _VOCABULARY, DrafterCosts(_DRAFT, lambda: 1, lambda: clock[0]))
-    planner.drafters = [
+    drafters = [
         SchemaDrafter(),
         LookupDrafter(),
         EarlierRepliesDrafter(),
         TokenRecyclingDrafter(),
         *([drafter] if drafts else []),
     ]
-    decoder = Decoder(target, target, planner, lambda: clock[0])
+    decoder = Decoder(target, CostCurve(_TARGET), lambda: clock[0])
     sampling = Sampling(temperature=temperature, max_tokens=_TOKENS)
     # The draft skips most of a long prompt, and its script has to skip with it.
     decode = small.decode
@@ -89,7 +88,8 @@ def _milliseconds(context: int, temperature: float, drafts: bool) -> float:
 
     small.decode = shifted
     marks = []
-    for event in decoder.generate(Prompt("", text[:context].tolist()), sampling, 0):
+    prompt, setup = Prompt("", text[:context].tolist()), DraftSetup(drafters, sorted(_TARGET))
+    for event in decoder.generate(decoder.new_sequence(prompt, sampling, KVCache(target), setup)):
         if isinstance(event, Round):
             marks.append((event.stats.tokens, time.perf_counter() - target.spent - small.spent))
     (first, started), (last, ended) = marks[1], marks[-1]  # indexing the prompt is done by then

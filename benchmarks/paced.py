@@ -12,11 +12,12 @@ import re
 import sys
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from tui import cli
 from tui.decoding.decoder import Decoder
 from tui.decoding.events import Round, Token
+from tui.decoding.sequence import Sequence
+from tui.message import deltas
 from tui.message.stats import Stats
 
 TEXT = """## A heading
@@ -50,16 +51,14 @@ def now() -> int:
     return int(time.time() * 1000) % 10_000_000
 
 
-def _played(pace: float, stopping: Any) -> Iterator[Round]:
-    started, count = time.monotonic(), 0
+def _paced(pace: float) -> Iterator[tuple[str, float]]:
+    """Each token's text, when it is due, with the speed to report."""
+    started = time.monotonic()
     for count, piece in enumerate(itertools.cycle(re.findall(r"\s*\w+|\s*[^\w\s]+|\s+", TEXT)), 1):
         time.sleep(max(started + count / pace - time.monotonic(), 0))
-        if stopping():
-            break
         due = (now() - int(1000 * (time.monotonic() - started - count / pace))) % 10_000_000
         stamp = f" T{due:07}" if count % 10 == 0 and re.match(r" \w", piece) else ""
-        yield Round((Token(0, stamp + piece, "target"),), Stats(count, tokens_per_second=pace))
-    yield Round((), Stats(count, stop_reason="cancelled"))
+        yield stamp + piece, pace
 
 
 def block(kind: str) -> Iterator[str]:
@@ -70,22 +69,29 @@ def block(kind: str) -> Iterator[str]:
         yield from re.findall(r"\s*\S+|\s+", line.format(number))
 
 
-def _grown(kind: str, size: int, stopping: Any) -> Iterator[Round]:
+def _grown(kind: str, size: int) -> Iterator[tuple[str, float]]:
     """Quickly up to a size, and from there at a model's pace."""
     written, started = 0, time.monotonic()
     for count, piece in enumerate(block(kind), 1):
-        if stopping():
-            break
         written += len(piece)
         slow = written > size
         time.sleep(1 / BLOCK_PACE if slow else max(started + count / 4000 - time.monotonic(), 0))
-        stats = Stats(count, tokens_per_second=BLOCK_PACE if slow else 4000)
-        yield Round((Token(0, piece, "target"),), stats)
-    yield Round((), Stats(count, stop_reason="cancelled"))
+        yield piece, BLOCK_PACE if slow else 4000
+
+
+def _rounds(sequence: Sequence, pieces: Iterator[tuple[str, float]]) -> Iterator[Round]:
+    parts, count = sequence.parts, 0
+    for count, (piece, pace) in enumerate(pieces, 1):
+        if sequence.is_cancelled():
+            break
+        token = Token(0, (deltas.TextDelta(piece),), "target")
+        parts = deltas.apply(parts, token.deltas)
+        yield Round((token,), parts, Stats(count, tokens_per_second=pace))
+    yield Round((), parts, Stats(count, stop_reason="cancelled"))
 
 
 if __name__ == "__main__":
     kind, _, number = sys.argv.pop(1).rpartition(":")
-    play = functools.partial(_grown, kind) if kind else _played
-    Decoder.generate = lambda self, prompt, sampling, seed, stop, *_: play(int(number), stop)
+    play = functools.partial(_grown, kind) if kind else _paced
+    Decoder.generate = lambda self, sequence: _rounds(sequence, play(int(number)))
     cli.main()

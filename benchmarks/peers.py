@@ -19,18 +19,15 @@ from tui.bench.race import Course, Lap, race
 from tui.config.settings import Sampling, Settings
 from tui.engine.draft import OFF, Draft, DraftModel
 from tui.engine.engine import Engine
+from tui.engine.generation import build_prompt
 from tui.engine.request import Request
 from tui.engine.thread import EngineThread
 from tui.monitor.cpu import default_threads
 
 # The pace of plain decoding doesn't depend on what is written, so a short reply shows it.
 _PLAIN_REPLY = 10
-_LONG_CONTEXT, _READING = 4000, 512
+_PREFILL_TOKENS = 512
 
-_TUNED = (
-    "--spec-type ngram-simple,draft-simple --spec-ngram-simple-size-n 4 "
-    "--spec-ngram-simple-size-m 7 --spec-draft-p-min 0.5"
-)
 _EARLIER = "the earlier checkout"
 _IK_DRAFTING = "--spec-type draft:n_max=3,p_min=0.0"
 
@@ -38,8 +35,8 @@ _IK_DRAFTING = "--spec-type draft:n_max=3,p_min=0.0"
 class Pace(NamedTuple):
     """Tokens a second."""
 
-    reading: float
-    writing: float  # after the first token
+    prefill: float
+    decode: float  # after the first token
 
 
 Side = Callable[[suite.Case], Pace]
@@ -51,7 +48,7 @@ def _settings(tokens: int, system: str | None = None) -> Settings:
 
 def _tokens(runner: EngineThread, case: suite.Case) -> list[int]:
     request = Request(case.turns, _settings(1, case.system))
-    return runner.submit(lambda engine, _: engine.prompt(request).tokens).result()
+    return runner.submit(lambda engine, _: build_prompt(engine.target, request).tokens).result()
 
 
 def _opening(runner: EngineThread, choices: Choices, tokens: int) -> str:
@@ -138,7 +135,6 @@ def _sides(
     ik = [choices.ik_server, "-m", target.path, "-rtr", "-b", context]
     commands = {
         "llama-server, plain": llama,
-        "llama-server, tuned": [*llama, "-md", draft.path, *_TUNED.split()],
         "ik_llama.cpp, plain": ik,
         "ik_llama.cpp": [*ik, "-md", draft.path, *_IK_DRAFTING.split()],
     }
@@ -165,7 +161,7 @@ def _compare(
     sides: dict[str, Side],
     cases: Sequence[suite.Case],
     choices: Choices,
-    measure: str = "writing",
+    measure: str = "decode",
 ) -> None:
     """The first side is the one that the others are measured against."""
     names = list(sides)
@@ -211,30 +207,18 @@ def server(choices: Choices) -> None:
             _compare(name, sides, cases, choices)
 
 
-def tuned(choices: Choices) -> None:
-    with _sides(choices, ("draftdeck", "llama-server, tuned")) as (_, sides):
-        _compare("llama-server's own speculation", sides, suite.built_in()[::2], choices)
-
-
-def long(choices: Choices) -> None:
-    """Every eighth prompt, after a long system prompt that each side reads once."""
-    with _sides(choices, _RIVALS, context=8192) as (runner, sides):
-        system = _opening(runner, choices, _LONG_CONTEXT)
-        cases = [case for cases in _suites(choices).values() for case in cases][::8]
-        cases = [replace(case, system=system) for case in cases]
-        _compare(f"After {_LONG_CONTEXT} tokens", sides, cases, choices)
-
-
 def plain(choices: Choices) -> None:
     names = ("draftdeck, plain", "llama-server, plain", "ik_llama.cpp, plain")
     with _sides(choices, names) as (_, sides):
         _compare("Plain decoding", sides, suite.built_in()[-3:], choices)
 
 
-def reading(choices: Choices) -> None:
+def prefill(choices: Choices) -> None:
     names = ("draftdeck, plain", "llama-server, plain", "ik_llama.cpp, plain")
     with _sides(choices, names, cold=True) as (runner, sides):
         case = suite.built_in()[-1]
-        room = _READING - len(_tokens(runner, replace(case, system=" ")))
+        room = _PREFILL_TOKENS - len(_tokens(runner, replace(case, system=" ")))
         case = replace(case, system=_opening(runner, choices, room))
-        _compare(f"Reading {len(_tokens(runner, case))} tokens", sides, [case], choices, "reading")
+        _compare(
+            f"Prefill of {len(_tokens(runner, case))} tokens", sides, [case], choices, "prefill"
+        )

@@ -14,11 +14,12 @@ from tui.config.settings import Sampling
 from tui.decoding.kv_cache import KVCache
 from tui.decoding.sampling import Sampler
 from tui.library.header import read_header
+from tui.message.parts import Turn
 from tui.monitor.cpu import default_threads
 from tui.native.model import NativeModel
 from tui.native.weights import Options
 from tui.prompt.builder import PromptBuilder
-from tui.prompt.template import ChatTemplate, Sandbox, Turn
+from tui.prompt.template import ChatTemplate, Sandbox
 
 TOKENS, KEPT, SEED = 128, 48, 1
 _WINDOWS = (16, 32, 64, 128, 256)
@@ -36,7 +37,9 @@ def _cases() -> list[suite.Case]:
     cases = suite.built_in(Path(__file__).with_name("tuning.toml"))
     for page, question in _ABOUT_PAGES.items():
         text = (Path(__file__).parents[1] / "docs" / f"{page}.md").read_text(encoding="utf-8")
-        cases.append(suite.Case("long", (Turn("user", question.format(text[:_PAGE_CHARACTERS])),)))
+        cases.append(
+            suite.Case("long", (Turn.of("user", question.format(text[:_PAGE_CHARACTERS])),))
+        )
     return cases
 
 
@@ -49,11 +52,11 @@ def _follow(model: NativeModel, prompt: list[int], reply: list[int]) -> list[obj
     """A model's best logits before each token of a given reply."""
     cache = KVCache(model)
     model.truncate(0)
-    list(cache.read_prompt(prompt))
-    rows: list[object] = [_top(np.asarray(cache.next_logits))]
+    list(cache.prefill(prompt))
+    rows: list[object] = [_top(np.asarray(cache.prompt_logits))]
     for start in range(0, len(reply), 32):
         chunk = reply[start : start + 32]
-        rows += [_top(row) for row in cache.feed(chunk, len(chunk))]
+        rows += [_top(row) for row in cache.forward(chunk, len(chunk))]
     return rows
 
 
@@ -74,10 +77,10 @@ def main(out: Path, target_path: Path, *draft_paths: Path) -> None:
         prompt = builder.build(None, case.turns).tokens
         for temperature in (0.0,) if index % 2 else (0.0, 0.8):
             sampler = Sampler(Sampling(temperature=temperature), SEED)
-            list(cache.read_prompt(prompt))
-            tokens = [*prompt, sampler.pick(np.asarray(cache.next_logits), prompt)]
+            list(cache.prefill(prompt))
+            tokens = [*prompt, sampler.pick(np.asarray(cache.prompt_logits), prompt)]
             while len(tokens) < len(prompt) + TOKENS and not target.vocab.ends_turn(tokens[-1]):
-                tokens.append(sampler.pick(cache.feed(tokens[-1:], 1)[0], tokens))
+                tokens.append(sampler.pick(cache.forward(tokens[-1:], 1)[0], tokens))
             reply = tokens[len(prompt) :]
             guesses = {name: _by_window(draft, prompt, reply) for name, draft in drafts.items()}
             trace = {"prompt": prompt, "reply": reply, "drafts": guesses}

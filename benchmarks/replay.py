@@ -5,7 +5,7 @@
 
 A trace holds a draft's logits along the true reply only. After a wrong guess those stand in for
 the logits off that path, which can only sway how much more is guessed in vain. It holds none of
-the target's logits off that path either, so `Recycling` is left out.
+the target's logits off that path either, so token recycling is left out.
 """
 
 import ast
@@ -28,13 +28,13 @@ from tui.decoding.calibration import WIDTHS
 from tui.decoding.costs import CostCurve, DrafterCosts
 from tui.decoding.decoder import Decoder
 from tui.decoding.drafters.draft_model import ModelDrafter
-from tui.decoding.drafters.earlier_replies import EarlierRepliesDrafter
 from tui.decoding.drafters.lookup import LookupDrafter
 from tui.decoding.drafters.protocol import DRAFT, Drafter
 from tui.decoding.events import Round
 from tui.decoding.hidden_states import HiddenStates
+from tui.decoding.kv_cache import KVCache
 from tui.decoding.planning import acceptance
-from tui.decoding.planning.planner import Planner
+from tui.decoding.planning.planner import DraftSetup
 from tui.decoding.sampling import Sampler
 from tui.prompt.builder import Prompt
 
@@ -75,7 +75,7 @@ MACHINES = {
 class Replayed:
     """A model and its vocabulary, played back from a trace. Passes advance a shared clock."""
 
-    n_ctx, n_vocab, batch, rewindable, rollback = 4096, VOCABULARY, 128, True, 0
+    n_ctx, n_vocab, batch, rewindable, rollback_depth = 4096, VOCABULARY, 128, True, 0
     ring = spaces_first_word = False
 
     def __init__(self, trace: Trace, timing: Timing, clock: list[float], draft: str | None) -> None:
@@ -127,13 +127,19 @@ def _drafter(
 
 
 def _speed(
-    trace: Trace, timing: Timing, planner: Planner, clock: list[float], tokens: int
+    trace: Trace,
+    timing: Timing,
+    costs: CostCurve,
+    setup: DraftSetup,
+    clock: list[float],
+    tokens: int,
 ) -> float:
     target: Any = Replayed(trace, timing, clock, None)
     length = min(len(trace["reply"]), tokens)
-    sampling = Sampling(temperature=trace["temperature"], max_tokens=length)
-    decoder = Decoder(target, target, planner, lambda: clock[0])
-    *_, last = decoder.generate(Prompt("", trace["prompt"]), sampling, SEED)
+    sampling = Sampling(temperature=trace["temperature"], max_tokens=length, seed=SEED)
+    decoder = Decoder(target, costs, lambda: clock[0])
+    sequence = decoder.new_sequence(Prompt("", trace["prompt"]), sampling, KVCache(target), setup)
+    *_, last = decoder.generate(sequence)
     assert isinstance(last, Round)
     return last.stats.tokens_per_second
 
@@ -151,23 +157,17 @@ def replay(
     machine: Machine,
     draft: str | None,
     tokens: int = TOKENS,
-    recalled: Callable[[Trace], list[list[int]]] = lambda trace: [],
 ) -> list[float]:
     """Each trace's speed-up over plain decoding. Only the costs carry over from one to the next."""
     costs, timing, clock, gains = CostCurve(machine.calibration), machine.target(), [0.0], []
     plain = machine.target()
     for trace in traces:
-        planner, recall = (
-            Planner(costs, WIDTHS, acceptance.AcceptanceModel()),
-            EarlierRepliesDrafter(),
-        )
-        recall.read(recalled(trace))
-        drafters: list[Drafter] = [LookupDrafter(), recall]
+        drafters: list[Drafter] = [LookupDrafter()]
+        setup = DraftSetup(drafters, WIDTHS)
         if draft:
             drafters.append(_drafter(trace, machine, draft, clock, costs))
-            planner.odds.reassess(DRAFT, [draft != "useless"] * 16)
-        planner.drafters = drafters
-        speed = _speed(trace, timing, planner, clock, tokens)
+            setup.acceptance.reassess(DRAFT, [draft != "useless"] * 16)
+        speed = _speed(trace, timing, costs, setup, clock, tokens)
         picks = min(len(trace["reply"]), tokens) - 1
         gains.append(speed * _plain_seconds(plain, clock[0] - picks / speed, clock[0]))
     return gains
@@ -183,18 +183,18 @@ def fit(traces: list[Trace]) -> None:
         for drafter in drafters:
             drafter.begin(tokens, sampler, HiddenStates())
         for truth in trace["reply"]:
-            hint, answer = (drafter.propose(tokens) for drafter in drafters)
-            assert answer
+            looked_up, (neural,) = (drafter.propose(tokens) for drafter in drafters)
+            free = next(iter(looked_up), None)
             judged = [
-                (acceptance.answer_case(answer, hint), answer),
-                (acceptance.ask_case(DRAFT, hint), answer),
+                (acceptance.neural_feature(neural, free), neural),
+                (acceptance.expected_feature(DRAFT, free), neural),
             ]
-            if hint:
-                judged.append((acceptance.hint_case(hint), hint))
-                if hint.token != answer.token:
-                    judged.append((acceptance.contested_case(answer, hint), hint))
-            for case, proposal in judged:
-                outcomes[case.name].append((proposal.token == truth, case.prior))
+            if free:
+                judged.append((acceptance.free_feature(free), free))
+                if free.token != neural.token:
+                    judged.append((acceptance.contested_feature(neural, free), free))
+            for feature, proposal in judged:
+                outcomes[feature.name].append((proposal.token == truth, feature.prior))
             tokens.append(truth)
             for drafter in drafters:
                 drafter.commit(tokens)

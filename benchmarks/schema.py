@@ -14,7 +14,7 @@ from tui.config.settings import Sampling, Settings
 from tui.engine.draft import LOOKUP, OFF, Draft, DraftModel
 from tui.engine.engine import Engine
 from tui.engine.jobs import CancelToken
-from tui.prompt.template import Turn
+from tui.message.parts import Turn
 
 _TEXT, _NUMBER = {"type": "string"}, {"type": "number"}
 _TASKS = {
@@ -49,7 +49,7 @@ def schema(choices: Choices) -> None:
     def measure(engine: Engine, cancel: CancelToken) -> float:
         def speed(prompt: str, draft: Draft, wanted: str | None) -> float:
             sampling = Sampling(temperature=0, max_tokens=choices.tokens, json_schema=wanted)
-            case = Case("json", (Turn("user", prompt),))
+            case = Case("json", (Turn.of("user", prompt),))
             course = Course([case], [draft], Settings(sampling=sampling), cold=False)
             (lap,) = race(engine, course, cancel)
             assert isinstance(lap, Lap), lap

@@ -11,8 +11,6 @@ from tui.bench import suite
 from tui.bench.race import Course, Lap, race
 from tui.bench.score import score
 from tui.config.settings import Sampling, Settings
-from tui.decoding.drafters.protocol import DRAFT
-from tui.decoding.planning.search import DraftToken
 from tui.engine.draft import LOOKUP, OFF, Draft, DraftModel
 from tui.engine.engine import Engine
 from tui.engine.jobs import CancelToken
@@ -23,14 +21,10 @@ _CONTROL = LOOKUP
 
 def silence_lookup_alone(engine: Engine) -> None:
     """Make "lookup only" a second side of plain decoding, which shows the machine's noise."""
-    planner = engine.target.planner
-    plan = planner.plan
-
-    def only_with_a_draft(*arguments: object) -> list[DraftToken]:
-        has_draft = any(drafter.source == DRAFT for drafter in planner.drafters)
-        return plan(*arguments) if has_draft else []
-
-    planner.plan = only_with_a_draft
+    trial_setup = engine.speculator.trial_setup
+    engine.speculator.trial_setup = lambda draft, speculation: trial_setup(
+        OFF if draft == _CONTROL else draft, speculation
+    )
 
 
 def laps(
@@ -105,26 +99,6 @@ def _scenario(
     report(f"{title} (runs: {choices.runs})", done, drafts, cold)
 
 
-def greedy(choices: Choices) -> None:
-    _scenario("Greedy", choices, choices.target, cold=True)
-
-
-def unaided(choices: Choices) -> None:
-    _scenario("A useless draft", choices, choices.target, ("useless",))
-
-
-def sampled(choices: Choices) -> None:
-    _scenario("Temperature 0.8", choices, choices.target, temperature=0.8)
-
-
-def f16(choices: Choices) -> None:
-    _scenario("F16 target", choices, common.requantized(choices, "F16"), ("model", "useless"))
-
-
-def q4(choices: Choices) -> None:
-    _scenario("Q4_K_M target", choices, common.requantized(choices, "Q4_K_M"), ("model", "useless"))
-
-
 def worst(choices: Choices) -> None:
     """Where guessing is likeliest to lose."""
     kinds, cases = ("model", "useless", "control"), suite.built_in()[::2]
@@ -138,9 +112,3 @@ def worst(choices: Choices) -> None:
             )
         finally:
             rival.kill()
-
-
-def prompts(choices: Choices) -> None:
-    if choices.prompts:
-        cases = suite.from_file(choices.prompts)
-        _scenario(choices.prompts.name, choices, choices.target, cases=cases)

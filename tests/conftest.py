@@ -113,7 +113,6 @@ def _untimed_choices(monkeypatch):
     """What a test gets must not depend on how busy the machine is."""
     monkeypatch.setattr("tui.native.kernel_trials.speed_over_stock", lambda _: 2.0)
     monkeypatch.setattr("tui.decoding.probe.expected_seconds", lambda _: 0)
-    monkeypatch.setattr("tui.decoding.planning.planner._FIXED_READING", 1e6)
 
 
 @pytest.fixture

@@ -1,13 +1,13 @@
 """`ask` among pipes, files and other programs' habits."""
 
+import re
 import subprocess
 
 import pytest
 
+from tests.support import tiny
 from tests.support.chats import contents, store
 from tests.support.terminal import DRAFTDECK
-from tui.decoding.events import Round, Token
-from tui.message.stats import Stats
 
 ASK = ("ask", "-m", "big", "-t", "1", "-n", "3", "-s", "1")
 pytestmark = pytest.mark.usefixtures("models")
@@ -72,10 +72,11 @@ def test_continue_carries_on_the_last_chat_and_stores_the_turn(home, cli):
         ("def f():\n\n    pass", "def f():\n\n    pass\n", True),
     ],
 )
-def test_quiet_code(cli, monkeypatch, reply, printed, warned):
-    rounds = [Round((Token(0, reply, "target"),), Stats(1, stop_reason="end"))]
-    monkeypatch.setattr("tui.decoding.decoder.Decoder.generate", lambda *_: rounds)
-    done = cli(*ASK, "--code", "--quiet", "hi")
+def test_quiet_code(cli, tmp_path, reply, printed, warned):
+    model = tiny.write_reciter(
+        tmp_path / "m.gguf", [piece for piece in re.split("(</?think>)", reply) if piece]
+    )
+    done = cli("ask", "-m", model, "-t", 1, "--code", "--quiet", "hi")
     assert (done.out, bool(done.err)) == (printed, warned)
 
 

@@ -5,6 +5,9 @@ from hypothesis import strategies as st
 from tests.support.scripted import Model, Vocab, babbler, decoder, drafter, reciter, write
 from tui.base.errors import DeckError
 from tui.config.settings import Sampling
+from tui.decoding.kv_cache import KVCache
+from tui.decoding.planning.planner import DraftSetup
+from tui.message.deltas import TextDelta
 from tui.prompt.builder import Prompt
 
 PROMPT = [1, 2, 3]
@@ -42,12 +45,12 @@ drafts = st.builds(
 def test_no_drafter_changes_the_reply(small, lookup, fixed, rollback, n_ctx, sampling, rng):
     target = Model(babbler(0), n_ctx, rollback is None, rollback=rollback or 0)
     guessing = decoder(target, lookup=lookup, fixed=fixed)
-    free = guessing.planner.drafters
-    drafters = [[drafter(model, target, guessing.planner)] if model else [] for model in small]
+    free = guessing.setup.drafters
+    drafters = [[drafter(model, guessing)] if model else [] for model in small]
 
     def switch():
         if rng.random() < 0.3:
-            guessing.planner.drafters = free + rng.choice(drafters)
+            guessing.use(free + rng.choice(drafters))
 
     prompt = PROMPT
     for seed in range(3):
@@ -75,8 +78,8 @@ def test_an_end_token_inside_an_accepted_run_ends_the_reply():
 def test_characters_that_span_tokens_come_out_whole():
     pieces = [b"", b"a", b"\xf0\x9f", b"\x99", b"\x82!"]
     made = decoder(Model(reciter([1, 2, 3, 4, 2], 5)), vocab=Vocab(pieces))
-    rounds = list(made.generate(Prompt("", [1]), Sampling(), 0))
-    assert [t.text for r in rounds for t in getattr(r, "tokens", ()) if t.text] == ["🙂!"]
+    rounds = list(made.generate(Prompt("", [1]), Sampling()))
+    assert [delta for r in rounds for delta in getattr(r, "deltas", ())] == [TextDelta("🙂!")]
 
 
 @pytest.mark.parametrize(("stop", "text"), [("efg", "d"), ("ghx", "defgh"), ("d", "")])
@@ -107,13 +110,13 @@ def test_a_draft_that_fails_is_dropped_and_the_reply_goes_on():
     made = decoder(Model(babbler(0)), draft, fixed=3)
     plain = write(decoder(Model(babbler(0))), PROMPT, max_tokens=9)[0]
     assert write(made, PROMPT, max_tokens=9)[0] == plain
-    assert str(made.planner.take_failure()) == "out of memory"
+    assert str(made.sequence.planner.failure) == "out of memory"
 
 
 def test_a_width_that_is_not_exact_marks_the_reply():
     made = decoder(Model(babbler(0)), Model(babbler(0)), fixed=3)
     assert write(made, PROMPT, max_tokens=9)[2].exact
-    made.exact_widths = (1, 2)
+    made.decoder.exact_widths = (1, 2)
     assert not write(made, PROMPT, max_tokens=9)[2].exact
 
 
@@ -146,3 +149,28 @@ def test_a_recurrent_target_cuts_the_next_prompt_alike_with_any_draft(cut, rollb
         return write(made, [*prompt, *reply[:-2], 11, 11, 11], max_tokens=1)[2].prompt_evaluated
 
     assert evaluated(None) == evaluated(Model(babbler(0, error=0.4)))
+
+
+@pytest.mark.parametrize(("assumed", "exact"), [(True, False), (False, True)])
+def test_a_pass_that_is_not_batch_invariant_ends_an_unprobed_claim_to_be_exact(assumed, exact):
+    made = decoder(Model(babbler(0)), Model(babbler(0)), fixed=3)
+    made.decoder.assumes_invariance = assumed
+    assert write(made, PROMPT, max_tokens=9)[2].exact
+    made.target.batch_invariant = False
+    assert write(made, PROMPT, max_tokens=9)[2].exact == exact
+
+
+def test_sequences_that_are_stepped_in_turn_write_what_they_write_alone():
+    prompts = ([1, 2, 3], [4, 5])
+    alone = [write(decoder(Model(babbler(0))), p, 7, max_tokens=30)[0] for p in prompts]
+    shared, sequences = decoder(Model(babbler(0))), []
+    for prompt in prompts:
+        setup = DraftSetup([drafter(Model(babbler(0, error=0.3)), shared)], (1, 2, 3, 4), 3)
+        sampling, slot = Sampling(seed=7, max_tokens=30), KVCache(Model(babbler(0)))
+        sequences.append(shared.decoder.new_sequence(Prompt("", prompt), sampling, slot, setup))
+        list(shared.decoder.prefill(sequences[-1]))
+    while running := [sequence for sequence in sequences if not sequence.stop_reason]:
+        for sequence in running:
+            shared.decoder.step(sequence)
+    assert [sequence.reply_tokens for sequence in sequences] == alone
+    assert all(sequence.finish().stats.accepted for sequence in sequences)

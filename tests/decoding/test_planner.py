@@ -11,6 +11,7 @@ from tui.config.settings import Sampling
 from tui.decoding.costs import CostCurve
 from tui.decoding.drafters.earlier_replies import EarlierRepliesDrafter
 from tui.decoding.drafters.lookup import LookupDrafter
+from tui.decoding.drafters.protocol import DRAFT, DraftCost, Drafter, neural_proposal
 from tui.decoding.drafters.token_recycling import TokenRecyclingDrafter
 from tui.prompt.builder import Prompt
 
@@ -79,7 +80,7 @@ def test_a_change_of_width_is_charged_only_where_it_costs():
             for _ in range(rng.randint(1, 4)):
                 costs.observe(width, timing([1] * width, 0))
         costs.observe(4, timing([1] * 4, 0))
-        changing, staying = costs.offers([2, 4])
+        changing, staying = costs.estimates([2, 4])
         return changing / staying
 
     assert surcharge(Steady(FLAT, 0.05)) == pytest.approx(1, abs=0.06)
@@ -105,7 +106,7 @@ def test_a_short_reply_does_not_pay_for_the_drafts_reading_of_a_long_prompt():
 def test_a_draft_that_is_not_asked_is_said_to_rest():
     def paused(error):
         made = decoder(Model(babbler(0, 200, 9)), Model(babbler(0, 200, 9, error)))
-        events = made.generate(Prompt("", [1, 2, 3]), Sampling(temperature=0, max_tokens=100), 0)
+        events = made.generate(Prompt("", [1, 2, 3]), Sampling(temperature=0, max_tokens=100))
         return [getattr(event, "draft_paused", False) for event in events]
 
     assert not any(paused(0))
@@ -124,12 +125,12 @@ def test_other_replies_are_quoted_but_their_rejected_words_never_show():
     earlier = prose(1, 60)
     text = [1, 2, *earlier[:30], *prose(2, 30)]
     made, recall = decoder(Model(reciter(text, 900))), EarlierRepliesDrafter()
-    recall.read([earlier])
-    made.planner.drafters = [recall]
-    events = list(made.generate(Prompt("", [1, 2]), Sampling(temperature=0), 0))
+    recall.index([earlier])
+    made.use([recall])
+    events = list(made.generate(Prompt("", [1, 2]), Sampling(temperature=0)))
     assert 20 < events[-1].stats.accepted < events[-1].stats.drafted
     assert not any(token.rejected for event in events for token in getattr(event, "tokens", ()))
-    recall.read([])
+    recall.index([])
     assert write(made, [1, 2])[2].drafted == 0
 
 
@@ -139,8 +140,8 @@ def test_what_followed_a_wrong_guess_is_guessed_after_its_correction():
     recycling.observe([2, 3, 4], np.eye(9)[[3, 5, 6]])  # 3 was right, and 4 should have been 5
     tokens += [3, 5]
     recycling.commit(tokens)
-    assert recycling.propose(tokens).token == 6
-    assert recycling.propose([*tokens, 4]).token == 6 and recycling.propose([*tokens, 7]) is None
+    assert recycling.propose(tokens)[0].token == 6
+    assert recycling.propose([*tokens, 4])[0].token == 6 and recycling.propose([*tokens, 7]) == []
 
 
 def test_it_gains_what_the_machine_allows():
@@ -190,14 +191,58 @@ def test_a_stall_doesnt_inflate_the_estimated_speed_up(stall):
 
 def test_widths_that_were_timed_at_a_bad_moment_are_tried_and_learned():
     made = decoder(Model(babbler(0), costs=FLAT), Model(babbler(0)))
-    made.planner.costs = CostCurve({1: 1.0, 2: 1.1, 4: 9.0, 8: 20.0, 16: 40.0})
+    made.decoder.costs = CostCurve({1: 1.0, 2: 1.1, 4: 9.0, 8: 20.0, 16: 40.0})
     assert write(made, [1, 2, 3], temperature=0, max_tokens=400)[2].tokens_per_second > 2.5
-    assert made.planner.costs(4) == pytest.approx(FLAT[4], rel=0.1)
+    assert made.decoder.costs(4) == pytest.approx(FLAT[4], rel=0.1)
 
 
 def test_lookup_prefers_the_longer_match_and_forgets_what_was_edited_away():
     lookup, tokens = LookupDrafter(), [1, 2, 3, 4, 9, 3, 5, 1, 2, 3]
     lookup.begin(tokens, None, None)
-    assert lookup.propose(tokens).token == 4
+    assert lookup.propose(tokens)[0].token == 4
     lookup.begin([1, 2, 3], None, None)
-    assert lookup.propose([1, 2, 3]) is None
+    assert lookup.propose([1, 2, 3]) == []
+
+
+class BlockDrafter(Drafter):
+    """Proposes the next `size` tokens of a text for one price."""
+
+    source, neural = DRAFT, True
+
+    def __init__(self, text, size, seconds, clock):
+        self.text, self.size, self.seconds, self.clock = text, size, seconds, clock
+        self.calls = []
+
+    def cost(self, tokens):
+        return DraftCost(self.seconds, self.seconds, np.inf, self.size)
+
+    def propose(self, tokens, lookahead=()):
+        self.calls.append(len(tokens))
+        self.clock[0] += self.seconds
+        return [neural_proposal(t, 1.0) for t in self.text[len(tokens) : len(tokens) + self.size]]
+
+
+def with_blocks(size, seconds, wrong_every=0, fixed=None):
+    text = random.Random(0).sample(range(1, 900), 202)
+    guessed = [1 if wrong_every and at % wrong_every == 0 else t for at, t in enumerate(text)]
+    made = decoder(Model(reciter(text, 900), costs=FLAT), fixed=fixed)
+    blocks = BlockDrafter(guessed, size, seconds, made.target.clock)
+    made.use([blocks])
+    tokens, _, stats = write(made, text[:2], temperature=0)
+    assert tokens == text[2:]
+    return stats, blocks.calls
+
+
+def test_a_block_of_draft_tokens_takes_one_call():
+    stats, calls = with_blocks(7, 0.1, fixed=7)
+    assert stats.accepted == stats.drafted > 170 and set(np.diff(calls)) == {8}
+
+
+def test_a_price_that_one_token_cannot_repay_is_paid_for_a_block():
+    assert with_blocks(1, 1.0)[0].drafted == 0
+    assert with_blocks(7, 1.0)[0].tokens_per_second > 3
+
+
+@pytest.mark.parametrize("wrong_every", [1, 2, 5])
+def test_a_block_drafter_that_errs_changes_no_text_and_loses_little(wrong_every):
+    assert with_blocks(7, 0.3, wrong_every)[0].tokens_per_second > 0.97

@@ -16,13 +16,13 @@ from tui.engine.jobs import CancelToken
 from tui.engine.kernels import KernelChoice
 from tui.engine.loading import Loader
 from tui.library.placement import Placement
-from tui.prompt.template import Turn
+from tui.message.parts import Turn
 
 ALWAYS = Speculation(lookup=False, draft_tokens=3)
 
 
-def odds(runner):
-    return on_target(runner, lambda target: target.planner.odds.learned)
+def weights(runner):
+    return runner.submit(lambda engine, _: engine.speculator.setup.acceptance.weights).result()
 
 
 def test_a_draft_takes_over_in_mid_reply_without_a_reload(home, models):
@@ -93,9 +93,9 @@ def test_calibration_is_kept_for_the_same_conditions_only(home, models):
 def test_acceptance_is_remembered_for_the_pair(home, models):
     with running(home, models["big"], models["small"], ALWAYS) as runner:
         ask(runner, "hi")
-        learned = dict(odds(runner))
+        learned = dict(weights(runner))
     with running(home, models["big"], models["small"], ALWAYS) as runner:
-        assert len(learned) > 3 and odds(runner) == learned
+        assert len(learned) > 3 and weights(runner) == learned
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_a_race_learns_nothing_from_a_prompt_that_it_repeats(home, models):
     with running(home, models["big"], LOOKUP, ALWAYS) as runner:
         drafts = [OFF, LOOKUP, as_draft(home, "small")]
         chosen = replace(settings(), speculation=ALWAYS)
-        course = Course([suite.Case("w", (Turn("user", "hi"),))], drafts, chosen, 3)
+        course = Course([suite.Case("w", (Turn.of("user", "hi"),))], drafts, chosen, 3)
         laps = runner.submit(lambda engine, cancel: list(race(engine, course, cancel))).result()
     assert [lap.draft for lap in laps[::3]] == drafts
     for draft in drafts:
@@ -185,7 +185,7 @@ def test_a_target_can_draft_for_itself_after_a_run_on_lookup(home, models):
 
 def test_a_losing_streak_does_not_bench_a_good_draft_in_the_next_run(home, models):
     with running(home, models["big"], models["big"]) as runner:
-        odds(runner)["draft"] = -3
-        runner.submit(lambda engine, _: engine.guessing.remember()).result()
+        weights(runner)["draft"] = -3
+        runner.submit(lambda engine, _: engine.speculator.save()).result()
     with running(home, models["big"], models["big"]) as runner:
-        assert odds(runner)["draft"] == -0.5
+        assert weights(runner)["draft"] == -0.5

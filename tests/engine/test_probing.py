@@ -12,6 +12,7 @@ from tui.engine.draft import LOOKUP
 from tui.engine.engine import Engine
 from tui.engine.events import Failed
 from tui.engine.target import Target
+from tui.native import kernel_library
 from tui.native.model import NativeModel
 
 ALWAYS = Speculation(lookup=False, draft_tokens=3)
@@ -117,3 +118,19 @@ def test_an_idle_probe_that_fails_is_reported_once(home, models, monkeypatch, sl
 def test_bench_probes_first_and_gives_no_warning(cli, models, slow_probe):
     flags = ("-m", "big", "--kernels", "stock", "--workload", "json", "-n", 4, "--json")
     assert not cli("bench", *flags).json["warnings"]
+
+
+def test_an_operation_that_is_not_invariant_ends_the_claim_to_be_lossless(
+    home, models, monkeypatch, usable_kernels
+):
+    def listen(event):
+        if getattr(event, "stats", None) and event.stats.tokens > 5:
+            monkeypatch.setattr(kernel_library, "uncovered", lambda: "SSM_SCAN")
+
+    with running(home, models["big"], models["small"], ALWAYS) as runner:
+        assert ask(runner, "hi").stats.exact
+        stats = ask(runner, "hi", listen=listen).stats
+        assert not stats.exact and stats.drafted <= 18  # it stopped speculating there
+        assert "yet to be checked" in runner.pairing.why_plain
+        runner.submit(Engine.probe).result()
+        assert ask(runner, "hello").stats.drafted and not runner.pairing.why_plain

@@ -16,7 +16,7 @@ def test_the_same_ids_with_without_and_while_switching_the_draft(home, real_pair
 
         def reply(draft, speculation=FOUR, **options):
             switch(runner, draft, speculation).result()
-            on_target(runner, lambda loaded: loaded.decoder.forget())
+            on_target(runner, lambda loaded: loaded.cache.clear())
             return ask(runner, PROMPT, temperature=temperature, max_tokens=64, **options)
 
         switches = [small, OFF, LOOKUP, small]

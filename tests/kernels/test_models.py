@@ -51,7 +51,7 @@ def test_logits_depend_on_neither_the_cuts_nor_the_threads(tmp_path, kind, quant
         with opened(path, threads, cache_type=cache) as model:
             for position, row in read(model, widths).items():
                 assert row.tobytes() == single[position].tobytes()
-            assert model.invariant
+            assert model.batch_invariant
 
 
 @pytest.mark.parametrize("kind", tiny.KINDS)
@@ -61,7 +61,7 @@ def test_they_agree_with_llama_cpp_and_both_can_be_loaded_at_once(tmp_path, kind
         alone = stock.decode(TEXT[:32], 0, 32).copy()
     with opened(path) as own, opened(path, own=False) as stock:
         ours = own.decode(TEXT[:32], 0, 32)
-        assert np.array_equal(stock.decode(TEXT[:32], 0, 32), alone) and not stock.invariant
+        assert np.array_equal(stock.decode(TEXT[:32], 0, 32), alone) and not stock.batch_invariant
         assert 0 < np.abs(ours - alone).max() < 0.02
 
 
@@ -79,7 +79,7 @@ def test_what_they_do_not_cover_is_not_called_invariant(tmp_path, kind, quantiza
     if quantization:
         quantize(path, path := tmp_path / "q.gguf", quantization, 1)
     with opened(path, cache_type=cache) as model:
-        assert np.isfinite(model.decode(TEXT[:4], 0, 4)).all() and not model.invariant
+        assert np.isfinite(model.decode(TEXT[:4], 0, 4)).all() and not model.batch_invariant
 
 
 @pytest.mark.real
@@ -88,4 +88,4 @@ def test_a_real_model_is_invariant_and_holds_its_tied_embeddings_once(real_pair)
     with opened(path, 1) as one, opened(path, 2) as two:
         single = read(one, [1])
         assert all(np.array_equal(r, single[at]) for at, r in read(two, [128, 3, 8, 21]).items())
-        assert one.invariant and one.buffers["CPU", "weights"] < path.stat().st_size
+        assert one.batch_invariant and one.buffers["CPU", "weights"] < path.stat().st_size

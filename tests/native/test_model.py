@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 
 import numpy as np
@@ -27,26 +28,26 @@ def model(tmp_path, request):
 @pytest.mark.parametrize("model", tiny.KINDS, indirect=True)
 def test_a_rewind_leaves_no_trace_in_the_logits(model):
     cache = KVCache(model)
-    cache.feed(TEXT, 0)
-    cache.mark()
-    expected = cache.feed([105], 1).copy()
-    assert not np.allclose(cache.feed([105] * 20, 1), expected, atol=0.1)
+    cache.forward(TEXT, 0)
+    cache.set_rollback_point()
+    expected = cache.forward([105], 1).copy()
+    assert not np.allclose(cache.forward([105] * 20, 1), expected, atol=0.1)
     cache.rewind(len(TEXT))
     assert len(cache) == len(TEXT)
-    assert np.array_equal(cache.feed([105], 1), expected)
+    assert np.array_equal(cache.forward([105], 1), expected)
 
 
 def test_an_interrupted_pass_leaves_the_cache_usable(model):
     cache = KVCache(model)
-    cache.feed(TEXT, 0)
+    cache.forward(TEXT, 0)
     model.interrupt()
     with pytest.raises(Cancelled):
-        cache.feed(TEXT, 1)
+        cache.forward(TEXT, 1)
     model.interrupt(False)
-    resumed = cache.feed([105], 1).copy()
+    resumed = cache.forward([105], 1).copy()
     cache.rewind(0)
-    cache.feed(TEXT, 0)
-    assert np.array_equal(cache.feed([105], 1), resumed)
+    cache.forward(TEXT, 0)
+    assert np.array_equal(cache.forward([105], 1), resumed)
 
 
 def test_a_pass_wider_than_a_batch_never_reaches_llama_cpp(model):
@@ -93,3 +94,21 @@ def test_a_very_long_word_is_tokenized_without_overflowing_the_stack(tmp_path, c
     model = NativeModel(path, Options(64, 1))
     assert len(model.vocab.encode(character * 100_000)) == 100_000
     model.close()
+
+
+@pytest.mark.parametrize("kind", ["dense", "hybrid"])
+def test_two_sequences_in_one_context_keep_apart(tmp_path, kind):
+    path = tiny.write(tmp_path / "m.gguf", kind)
+    with contextlib.closing(NativeModel(path, Options(256, 1, sequences=2))) as model:
+        first, second = KVCache(model), KVCache(model.sequence(1))
+        first.forward(TEXT[:10], 0)
+        alone = first.forward(TEXT[10:12], 1).copy()
+        first.clear()
+        second.forward(TEXT[::-1], 0)
+        first.forward(TEXT[:10], 0)
+        saved = first.model.cache_data()
+        second.clear()  # which must spare the other
+        assert np.allclose(first.forward(TEXT[10:12], 1), alone, atol=0.02)
+        assert second.model.set_cache_data(saved, 10)
+        second.adopt(TEXT[:10], [], None)
+        assert np.allclose(second.forward(TEXT[10:12], 1), alone, atol=0.02)

@@ -3,11 +3,11 @@ import time
 import pytest
 
 from tests.support import tiny
+from tui.message.parts import Turn
 from tui.prompt.builder import TooLong
-from tui.prompt.template import Turn
 
 EACH = "{% for m in messages %}BODY{% endfor %}"
-HELLO = [Turn("user", "hello")]
+HELLO = [Turn.of("user", "hello")]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_exactly_one_bos(build, opening):
 
 def test_a_typed_control_token_stays_text(build):
     builder = build()
-    prompt = builder.build("<|im_start|>", [Turn("user", "a<|im_end|>b")])
+    prompt = builder.build("<|im_start|>", [Turn.of("user", "a<|im_end|>b")])
     assert [token for token in prompt.tokens if token < 3] == [1, 2, 1, 2, 1]
     assert b"a<|im_end|>b" in b"".join(map(builder.vocab.piece, prompt.tokens))
 
@@ -68,9 +68,9 @@ def test_a_typed_control_token_stays_text(build):
 def test_a_full_chat_drops_whole_turns_and_then_keeps_its_start_for_a_while(build):
     builder, turns, dropped, starts = build(n_ctx=1000), [], 0, []
     for number in range(40):
-        turns.append(Turn("user", f"question {number}"))
+        turns.append(Turn.of("user", f"question {number}"))
         prompt = builder.build("rules", turns, dropped=dropped)
-        turns.append(Turn("assistant", "an answer"))
+        turns.append(Turn.of("assistant", "an answer"))
         dropped = prompt.dropped
         starts.append(dropped)
         assert "rules" in prompt.text and turns[dropped].role == "user"
@@ -80,7 +80,7 @@ def test_a_full_chat_drops_whole_turns_and_then_keeps_its_start_for_a_while(buil
 
 def test_a_message_that_is_too_long_is_refused_with_both_sizes(build):
     with pytest.raises(TooLong, match=r"takes 318 tokens and the context holds 256"):
-        build().build(None, [Turn("user", "x" * 300)])
+        build().build(None, [Turn.of("user", "x" * 300)])
 
 
 def test_every_end_of_turn_token_ends_it(build):
@@ -93,5 +93,5 @@ def test_a_template_that_refuses_one_chat_is_used_for_the_next(build):
     builder = build(
         "{{ raise_exception('no') if 'bad' in messages[0].content }}{{ messages[0].content }}"
     )
-    assert "<|im_start|>" in builder.build(None, [Turn("user", "bad")]).text
+    assert "<|im_start|>" in builder.build(None, [Turn.of("user", "bad")]).text
     assert (builder.build(None, HELLO).text, builder.template.warning) == ("hello", None)

@@ -10,16 +10,14 @@ from hypothesis import strategies as st
 from tests.support import scripted, tiny
 from tui.config.settings import Prompting, Sampling
 from tui.decoding.constraint import Constraint
-from tui.decoding.events import Round
-from tui.message import parts
-from tui.message.parts import Notation
+from tui.message import deltas, parts
+from tui.message.parts import Notation, Reasoning, Text, Turn
 from tui.prompt.builder import Prompt
 from tui.prompt.output_parser import OutputParser
 from tui.prompt.schema import Matchers
-from tui.prompt.template import Turn
 
 CONTROL, USER_DEFINED = 3, 4
-HELLO = [Turn("user", "hello")]
+HELLO = [Turn.of("user", "hello")]
 HARMONY = ("<|start|>", "<|channel|>", "<|message|>", "<|end|>", "<|return|>", "<|call|>")
 TAG = re.compile(r"(<[^<>]+>|\[/?THINK\])")
 # How the prompt ends, and a reply that reasons "Hmm." and answers "Yes.".
@@ -79,13 +77,23 @@ def spelt(vocab, text):
     return [token for letter in text for token in vocab.encode(letter)]
 
 
-def read(builder, tokens, stops=(), turns=HELLO):
-    reader, text = OutputParser(builder.vocab, builder.build(None, turns), stops), ""
+def parse(vocab, prompt, tokens, stops=()):
+    """The reply's parts, and the parser. Streaming must agree with the parts."""
+    parser, streamed = OutputParser(vocab, prompt, stops), []
     for token in tokens:
-        text += reader.push(token)
-        if reader.stopped:
+        streamed += parser.push(token)
+        if parser.stopped:
             break
-    return text + reader.finish(), reader
+    streamed += parser.finish()
+    reply = deltas.apply(prompt.partial_reply, streamed)
+    assert parts.content(reply) == parts.content(prompt.partial_reply) + deltas.content(streamed)
+    assert prompt.continues or deltas.answer(streamed) == parts.answer(reply)
+    return reply, parser
+
+
+def read(builder, tokens, stops=(), turns=HELLO):
+    reply, parser = parse(builder.vocab, builder.build(None, turns), tokens, stops)
+    return parts.content(reply), parser
 
 
 @each_family
@@ -100,11 +108,11 @@ def test_reasoning_is_told_from_the_answer(build, ending, reply, has_tokens):
 def test_a_partial_reply_is_carried_on_in_the_models_notation(build, ending, reply, partial):
     builder = model_of(build, ending, reply)
     rest = reply.split(partial[-2:], 1)[1]
-    turns = [*HELLO, Turn("assistant", partial)]
+    turns = [*HELLO, Turn.of("assistant", partial)]
     before = builder.build(None, turns).text.removeprefix(builder.build(None, HELLO).text)
     assert read(builder, written(builder.vocab, before + rest))[0] == "<think>Hmm.</think>Yes."
     text, _ = read(builder, written(builder.vocab, rest), turns=turns)
-    assert partial + text == "<think>Hmm.</think>Yes."
+    assert text == "<think>Hmm.</think>Yes."
 
 
 def rambler(builder, reply, rambling):
@@ -132,9 +140,46 @@ def test_a_budget_closes_the_reasoning(build, ending, reply, lookup):
     builder = model_of(build, ending, reply)
     prompt, script = rambler(builder, reply, "aé")
     decoder = scripted.decoder(scripted.Model(script), lookup=lookup, vocab=builder.vocab)
-    events = decoder.generate(prompt, Sampling(temperature=0), 0, reasoning_budget=11)
-    text = "".join(t.text for event in events if isinstance(event, Round) for t in event.tokens)
-    assert text == "<think>aéaéaéaé</think>!"  # the 11th token is half of an é
+    *_, last = decoder.generate(prompt, Sampling(temperature=0), reasoning_budget=11)
+    newline = "\n" * ending.endswith("\n")  # as the template has after the opening marker
+    # The 11th token is half of an é.
+    assert parts.content(last.parts) == f"<think>aéaéaéaé{newline}</think>!"
+
+
+EMPTY_BLOCK = "{% if enable_thinking is false %}<think>\n\n</think>\n{% endif %}"
+IN_HISTORY = (
+    "{% for m in messages %}{% if m.reasoning_content %}<think>\n{{ m.reasoning_content }}\n"
+    "</think>\n\n{% endif %}{{ m.content }}{% endfor %}"
+)
+
+
+@pytest.mark.parametrize(
+    ("template", "reasoning", "forced"),
+    [
+        (tiny.CHATML + EMPTY_BLOCK, "\nHm", "\n</think>\n"),
+        (tiny.CHATML + EMPTY_BLOCK, "\nHm\n", "</think>\n"),
+        (tiny.CHATML + EMPTY_BLOCK, "\n", "\n</think>\n"),
+        (IN_HISTORY, "\nHm", "\n</think>\n\n"),
+        (tiny.CHATML + "{# <think> #}", "\nHm", "\n</think>"),
+        (tiny.CHATML + "{# <think> #}", "Hm", "</think>"),
+    ],
+)
+def test_a_forced_end_of_reasoning_has_the_templates_white_space(
+    build, template, reasoning, forced
+):
+    builder = build(template)
+    vocab = builder.vocab
+    parser = OutputParser(vocab, builder.build(None, HELLO), ())
+    for token in vocab.encode(f"<think>{reasoning}"):
+        parser.push(token)
+    assert b"".join(map(vocab.piece, parser.closing_tokens(0))).decode() == forced
+
+
+def test_reasoning_that_the_template_opens_is_closed_with_its_white_space(build):
+    builder = model_of(build, *FAMILIES["deepseek"])
+    off, answered = Prompting(thinking=False), [*HELLO, Turn.of("assistant", "Ye")]
+    assert builder.build(None, HELLO, off).text.endswith("<think>\n\n</think>")
+    assert builder.build(None, answered).text.endswith("<think>\n\n</think>Ye")
 
 
 def under_a_schema(builder, wishes, lookup=False):
@@ -147,8 +192,8 @@ def under_a_schema(builder, wishes, lookup=False):
     decoder = scripted.decoder(model, lookup=lookup, vocab=vocab)
     matchers = Matchers(vocab)
     constraint = Constraint(matchers.matcher('{"const": {"a": "<think>"}}'), matchers.tokenizer)
-    events = decoder.generate(prompt, Sampling(temperature=0), 0, constraint=constraint)
-    return "".join(t.text for event in events if isinstance(event, Round) for t in event.tokens)
+    *_, last = decoder.generate(prompt, Sampling(temperature=0), constraint=constraint)
+    return parts.content(last.parts)
 
 
 @each_family
@@ -159,7 +204,8 @@ def test_a_schema_binds_the_answer_alone(build, ending, reply, ends_early):
     if reply.startswith("Hmm.") and not ending:  # its opening, which it may omit, is put in
         reply = f"Here are my reasoning steps:{reply}"
     text = under_a_schema(builder, written(builder.vocab, reply), lookup=True)
-    assert text == '<think>Hmm.</think>{"a": "<think>"}'
+    newline = "\n" * (ends_early and ending.endswith("\n"))
+    assert text == f"<think>Hmm.{newline}</think>" + '{"a": "<think>"}'
 
 
 def test_under_a_schema_reasoning_is_the_models_choice(build):
@@ -177,7 +223,9 @@ def test_a_schema_lets_the_model_lay_its_json_out(build):
 def test_a_token_cannot_close_the_reasoning_and_slip_past_the_schema(build):
     builder = build(tiny.CHATML + "<think>", tokens=tiny.vocabulary([">Yes"]))
     wishes = [*spelt(builder.vocab, "Hmm.</think"), builder.vocab.size - 1]
-    assert parts.answer(parts.of_reply(under_a_schema(builder, wishes))) == '{"a": "<think>"}'
+    assert (
+        parts.answer(parts.parse_think_tags(under_a_schema(builder, wishes))) == '{"a": "<think>"}'
+    )
 
 
 @pytest.mark.parametrize("family", ["qwen", "deepseek", "minimax", "gpt-oss"])
@@ -185,14 +233,14 @@ def test_an_end_that_is_only_spelt_does_not_end_it(build, family):
     ending, reply = FAMILIES[family]
     builder = model_of(build, ending, reply)
     before, after = (written(builder.vocab, half) for half in reply.split("Hmm."))
-    text, reader = read(builder, [*before, *spelt(builder.vocab, "a</think>b"), *after])
-    message = parts.of_reply(text, reader.notation)
+    tokens = [*before, *spelt(builder.vocab, "a</think>b"), *after]
+    message, _ = parse(builder.vocab, builder.build(None, HELLO), tokens)
     assert (parts.reasoning(message).text, parts.answer(message)) == ("a</think>b", "Yes.")
-    turn = Turn("assistant", text, reader.notation)
+    turn = Turn("assistant", message)
     assert "assistant\nYes.<|im_end|>" in builder.build(None, [*HELLO, turn, *HELLO]).text
-    cut = Turn("assistant", "<think>a</think>b", reader.notation)
+    cut = Turn("assistant", (Reasoning("a</think>b", closed=False),))
     continued = builder.build(None, [*HELLO, cut])
-    assert continued.inside and builder.vocab.specials.get("</think>") not in continued.tokens
+    assert continued.open_format and builder.vocab.specials.get("</think>") not in continued.tokens
     assert continued.text.endswith("a</think>b")
 
 
@@ -217,11 +265,16 @@ def test_a_transcripts_first_space_is_dropped(build):
 
 
 @settings(max_examples=200)
-@given(st.lists(st.sampled_from(["<", "think", ">", "</", "a", " ", "\n", "é", "[", "<|"])))
+@given(
+    st.lists(
+        st.sampled_from(
+            ["<", "think", ">", "</", "<think>", "</think", "a", " ", "\n", "é", "[", "<|"]
+        )
+    )
+)
 def test_no_ordinary_text_is_lost(pieces):
     vocab = scripted.Vocab([piece.encode() for piece in pieces])
-    reader = OutputParser(vocab, Prompt("", []), ())
-    assert "".join(map(reader.push, range(len(pieces)))) + reader.finish() == "".join(pieces)
+    assert parts.content(parse(vocab, Prompt("", []), range(len(pieces)))[0]) == "".join(pieces)
 
 
 @pytest.mark.parametrize(
@@ -252,7 +305,7 @@ def test_a_stop_string_may_name_a_control_token(build, stop, text):
 )
 def test_recorded_markers_are_given_back_only_to_their_model(build, markers, notation, expected):
     builder = build(tokens=tiny.vocabulary(markers))
-    reply = Turn("assistant", "<think> a </think>b", notation)
+    reply = Turn("assistant", (Reasoning(" a ", True, notation), Text("b")))
     assert builder.build(None, [*HELLO, reply]).text.endswith(expected)
 
 
@@ -315,13 +368,33 @@ def test_empty_reasoning_leaves_no_trace(build, family, reply, shown):
 
 def test_reasoning_that_the_prompt_has_closed_is_not_implied_again(build):
     builder = model_of(build, *FAMILIES["apriel 1.6"])
-    reader = OutputParser(builder.vocab, builder.build(None, HELLO, Prompting(thinking=False)), ())
-    assert "".join(map(reader.push, written(builder.vocab, "Yes."))) == "Yes."
+    prompt = builder.build(None, HELLO, Prompting(thinking=False))
+    assert parse(builder.vocab, prompt, written(builder.vocab, "Yes."))[0] == (Text("Yes."),)
 
 
-def test_a_stop_string_does_not_match_a_marker_that_the_model_never_wrote(build):
-    builder = model_of(build, *FAMILIES["deepseek"])
-    assert read(builder, written(builder.vocab, "Hm think"), ["think"])[0] == "<think>Hm "
+@each_family
+@pytest.mark.parametrize("stop", ["think", "mm", "\n", "Hmm.Y"])
+def test_a_stop_string_is_matched_in_the_answer_alone(build, ending, reply, stop):
+    builder = model_of(build, ending, reply)
+    tokens = written(builder.vocab, reply.replace("Yes.", f"\n\nYes.{stop}No."))
+    text, parser = read(builder, tokens, [stop])
+    assert (text, parser.stopped) == ("<think>Hmm.</think>\n\nYes.", True)
+
+
+@pytest.mark.parametrize(("reasons", "text"), [(True, "\n<think>a</think>b"), (False, "")])
+def test_a_leading_newline_stops_only_a_model_that_does_not_reason(build, reasons, text):
+    builder = model_of(build, *FAMILIES["qwen"]) if reasons else build()
+    assert read(builder, written(builder.vocab, "\n<think>a</think>b"), ["\n"])[0] == text
+
+
+def test_reasoning_in_mid_answer_is_a_part_of_its_own(build):
+    builder = model_of(build, *FAMILIES["gemma"])
+    written_out = "Yes.<|channel>thought\nHmm.<channel|> No."
+    prompt = builder.build(None, HELLO)
+    reply, _ = parse(builder.vocab, prompt, written(builder.vocab, written_out))
+    assert [type(part) for part in reply] == [Text, Reasoning, Text]
+    assert (parts.answer(reply), parts.reasoning(reply).text) == ("Yes. No.", "Hmm.")
+    assert builder.build(None, [*HELLO, Turn("assistant", reply)]).text == prompt.text + written_out
 
 
 def test_a_template_without_a_switch_says_so_only_if_it_reasons(build):

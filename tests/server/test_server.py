@@ -16,9 +16,9 @@ import pytest
 from tests.support import tiny
 from tests.support.sessions import ENDLESS, driving, engine_held
 from tests.support.terminal import DRAFTDECK
-from tui.decoding.events import Round, Token
-from tui.message.stats import Stats
+from tui.engine.speculation import Speculator
 from tui.server.listening import bind, serve
+from tui.server.responses import CompletionResponse
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # as the client calls /completions
 HELLO = [{"role": "user", "content": "hello"}]
@@ -116,21 +116,56 @@ async def test_neutral_values_and_half_an_emoji_are_taken(served):
     assert [answer.status_code for answer in answers] == [200, 400, 400, 400]
 
 
-async def test_reasoning_comes_apart_from_the_answer(served, monkeypatch):
-    rounds = [
-        Round((Token(0, letter, "target"),), Stats(1)) for letter in "<think>a<b</think>\nYes"
-    ]
-    rounds.append(Round((), Stats(1, stop_reason="end")))
-    monkeypatch.setattr("tui.decoding.decoder.Decoder.generate", lambda *_: rounds)
+SEVEN = {"type": "json_schema", "json_schema": {"schema": {"const": 7}}}
+
+
+@pytest.mark.parametrize(
+    ("partial", "options", "reasoning", "content"),
+    [
+        (None, {}, "a<b, so", "Yes. More"),
+        (None, {"stop": ["so", "\n", " More"]}, "a<b, so", "Yes."),
+        (None, {"response_format": SEVEN}, "a<b, so", "7"),
+        ({"content": ""}, {}, "a<b, so", "Yes. More"),
+        ({"content": "<think>"}, {}, "a<b, so", "Yes. More"),
+        ({"content": "<think>"}, {"response_format": SEVEN}, "a<b, so", "7"),
+        ({"content": "<think>a"}, {}, "<b, so", "Yes. More"),
+        ({"content": "", "reasoning_content": "a"}, {}, "<b, so", "Yes. More"),
+        ({"content": "<think>a</think>"}, {}, "", "\n\nYes. More"),
+    ],
+)
+async def test_reasoning_comes_apart_from_the_answer(
+    served, tmp_path, partial, options, reasoning, content
+):
+    pieces = ["<think>", "a", "<b,", " so", "</think>", "\n\n", "Yes.", " More"]
+    target = tiny.write_reciter(tmp_path / "reasoner.gguf", pieces)
+    messages = HELLO if partial is None else [*HELLO, {"role": "assistant", **partial}]
+    async with served(target=str(target), draft="lookup") as user:
+        whole = (await user.chat(messages, **options)).choices[0].message.model_dump()
+        stream = await user.chat(messages, stream=True, **options)
+        deltas = [chunk.choices[0].delta.model_dump() async for chunk in stream]
+    for name, expected in (("reasoning_content", reasoning), ("content", content)):
+        assert whole.get(name, "") == "".join(d.get(name) or "" for d in deltas) == expected
+
+
+@pytest.mark.parametrize("broken", ["whole", "last_chunks"])
+async def test_a_failure_after_the_last_round_reaches_the_client_and_the_log(
+    served, monkeypatch, caplog, broken
+):
+    monkeypatch.setattr(CompletionResponse, broken, lambda *_: 1 / 0)
     async with served() as user:
-        message = (await user.chat()).choices[0].message
-        deltas = [
-            chunk.choices[0].delta.model_dump() async for chunk in await user.chat(stream=True)
-        ]
-    streamed = [
-        "".join(d.get(name) or "" for d in deltas) for name in ("reasoning_content", "content")
-    ]
-    assert [message.reasoning_content, message.content] == streamed == ["a<b", "Yes"]
+        body = {"messages": HELLO, "stream": broken == "last_chunks"}
+        response = await user.http.post(f"{user.url}/chat/completions", json=body)
+    error = json.loads(response.text.split("data: ")[-1])["error"]
+    assert error["type"] == "server_error" and "ZeroDivisionError" in error["message"]
+    assert "ZeroDivisionError" in caplog.text
+
+
+async def test_a_job_that_fails_after_its_client_has_left_is_reported(served, monkeypatch):
+    async with served(**ENDLESS) as user:
+        async with await user.chat(stream=True) as stream:
+            await anext(stream)
+            monkeypatch.setattr(Speculator, "save", lambda _: 1 / 0)
+        await user.until(lambda: any("ZeroDivisionError" in told for told in user.told))
 
 
 async def test_what_is_wrong_or_unsupported_is_refused_by_name(served):
@@ -203,7 +238,7 @@ async def test_many_clients_get_their_own_replies_while_some_leave(served):
 
 
 async def test_a_full_queue_refuses(served, monkeypatch):
-    monkeypatch.setattr("tui.session.serving.MOST_REQUESTS", 1)
+    monkeypatch.setattr("tui.session.serving.MAX_REQUESTS", 1)
     async with served() as user:
         with engine_held(user.session):
             first = asyncio.create_task(user.chat())

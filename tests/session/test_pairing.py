@@ -8,6 +8,7 @@ from tests.support import clockwork, tiny
 from tests.support.sessions import ENDLESS, driving, engine_held
 from tui.base.errors import OutOfMemory
 from tui.engine.draft import LOOKUP, OFF
+from tui.monitor.readings import Memory
 
 pytestmark = pytest.mark.usefixtures("models")
 
@@ -155,3 +156,47 @@ async def test_a_head_takes_over_from_lookup_unless_lookup_was_chosen_over_it(ho
     for flags in ({}, {"target": str(target)}):
         async with driving(**flags) as user:
             assert user.now.pairing.draft == LOOKUP
+
+
+async def test_a_program_loads_a_model_without_changing_the_users_choice(home):
+    async with driving(target="big", draft="small") as user:
+        chosen = home.paths.state.read_text()
+        await user.session.loading.load_unattended(home.catalog.find("foreign"))
+        await user.session.draft_switcher.choose(OFF)
+        await user.say("hello")
+        assert user.now.chat.messages[1].details.model == "foreign"
+        assert home.paths.state.read_text() == chosen
+        await user.session.loading.choose(home.catalog.find("small"))
+    assert home.state.read().target == home.catalog.find("small").path
+
+
+async def test_a_program_that_is_short_of_memory_gets_an_error_and_no_dialog(home, monkeypatch):
+    async with driving(target="big") as user:
+        monkeypatch.setattr("tui.session.models.loading.read_memory", lambda: Memory(0, 8 << 20))
+        loading, other = user.session.loading, home.catalog.find("foreign")
+        with pytest.raises(OutOfMemory, match="smaller context"):
+            await loading.load_unattended(other)
+        assert user.now.pairing.target.model.label == "big"
+        user.told.clear()
+        await loading.load_unattended(other, overcommit=True)
+        assert user.now.pairing.target.model == other and "smaller context" in user.told[-1]
+
+
+@pytest.mark.parametrize("kind", ["dense", "hybrid"])
+@pytest.mark.parametrize(
+    "workload", ["json", "chat", None], ids=["race", "chat race", "calibration"]
+)
+async def test_measuring_does_not_cost_the_chat_its_kv_cache(home, monkeypatch, kind, workload):
+    monkeypatch.setattr("tui.session.models.racing.MOST_RUNS", 1)
+    home.paths.config.write_text("chat_cache_mb = 0")
+    target = str(tiny.write(home.paths.models / "m.gguf", kind, quantized=True))
+    async with driving(target=target, draft="lookup" if workload else "off") as user:
+        await user.say("Tell me about the harbour. " * 10)
+        if workload:
+            assert (await user.session.racing.find_best(workload)).laps
+        else:
+            await user.session.draft_switcher.choose(LOOKUP)
+            await user.rest()
+            assert user.now.pairing.calibrated
+        await user.say("Go on.")
+        assert user.now.last_stats.prompt_evaluated < 40

@@ -29,9 +29,8 @@ async def test_no_text_is_lost_and_every_reply_is_the_plain_one(home, tmp_path, 
 
         def reference(label, turns, seed):
             request = Request(turns, settings(seed=seed, max_tokens=16))
-            on_target(plain[label], lambda target: target.decoder.forget())
-            job = plain[label].submit(lambda engine, c: engine.reply(request, lambda _: None, c))
-            return job.result().text
+            on_target(plain[label], lambda target: target.cache.clear())
+            return plain[label].generate(request, lambda _: None).result().text
 
         paths = dataclasses.replace(home.paths, data=tmp_path / "data")
         run = Exercise(paths, targets, drafts, FLAGS, random.Random(seed), reference)

@@ -11,7 +11,9 @@ def chat_of(*texts, title="stored", system=None):
     messages = []
     for index, text in enumerate(texts):
         role, content = (
-            ("assistant", parts.of_reply(text)) if index % 2 else ("user", (parts.Text(text),))
+            ("assistant", parts.parse_think_tags(text))
+            if index % 2
+            else ("user", (parts.Text(text),))
         )
         messages.append(Message(role, content, parent=messages[-1].key if messages else None))
     return Chat(title, system, Tree.of(messages))

@@ -10,7 +10,6 @@ from tests.support.sessions import Driver, engine_held
 from tui.base.errors import DeckError
 from tui.engine.draft import LOOKUP, OFF, DraftModel
 from tui.message import parts
-from tui.session.chat.writer import as_turns
 from tui.store.chat import Chat
 
 WEIGHTS = {"send": 5, "queue": 2, "type": 3, "stop": 3, "regenerate": 2, "carry_on": 1}
@@ -83,7 +82,9 @@ class Exercise:
             if in_one_go and message.key not in self.checked:
                 self.checked.add(message.key)
                 details = message.details
-                plain = self.reference(details.model, as_turns(branch[:index]), details.seed)
+                plain = self.reference(
+                    details.model, [m.turn for m in branch[:index]], details.seed
+                )
                 whole = details.stats.stop_reason == "max_tokens"
                 assert plain == message.content if whole else plain.startswith(message.content)
 

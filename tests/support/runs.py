@@ -6,7 +6,7 @@ from tui.config.settings import Load, Sampling, Settings, Speculation
 from tui.engine.draft import OFF, Draft, DraftModel
 from tui.engine.request import Request
 from tui.engine.thread import EngineThread
-from tui.prompt.template import Turn
+from tui.message.parts import Turn
 
 
 def as_draft(home, draft):
@@ -45,9 +45,9 @@ def settings(**sampling):
 
 
 def asking(runner, *texts, listen=lambda event: None, **sampling):
-    turns = [Turn(("user", "assistant")[index % 2], text) for index, text in enumerate(texts)]
+    turns = [Turn.of(("user", "assistant")[index % 2], text) for index, text in enumerate(texts)]
     request = Request(turns, settings(**sampling))
-    return runner.submit(lambda engine, cancel: engine.reply(request, listen, cancel))
+    return runner.generate(request, listen)
 
 
 def ask(runner, *texts, **options):

@@ -1,5 +1,6 @@
 """Models without weights, behind the engine's own protocol, on a clock of their own."""
 
+import dataclasses
 import zlib
 
 import numpy as np
@@ -12,9 +13,10 @@ from tui.decoding.drafters.draft_model import ModelDrafter
 from tui.decoding.drafters.lookup import LookupDrafter
 from tui.decoding.drafters.token_recycling import TokenRecyclingDrafter
 from tui.decoding.events import Round
-from tui.decoding.planning.acceptance import AcceptanceModel
+from tui.decoding.kv_cache import KVCache
 from tui.decoding.planning.draft_value import SnapshotCost
-from tui.decoding.planning.planner import Planner
+from tui.decoding.planning.planner import DraftSetup
+from tui.message import parts
 from tui.prompt.builder import Prompt
 
 END = 0
@@ -61,11 +63,11 @@ def reciter(text, size=64):
 class Model:
     """It fails the test when it is used as a real cache can't be."""
 
-    batch, ring = 32, False
+    batch, ring, batch_invariant = 32, False, True
 
     def __init__(self, script, n_ctx=512, rewindable=True, costs=CPU, clock=None, rollback=0):
         self.script, self.n_ctx, self.rewindable = script, n_ctx, rewindable
-        self.n_vocab, self.rollback = len(script([1])), rollback
+        self.n_vocab, self.rollback_depth = len(script([1])), rollback
         self.costs, self.timing, self.clock = costs, Steady(costs), clock or [0.0]
         self.held, self.passes, self.snapshots = [], [], 0
         self._undoable = 0
@@ -75,7 +77,7 @@ class Model:
         assert start + len(tokens) <= self.n_ctx and max(tokens) < self.n_vocab
         self.held = self.held + list(tokens)
         self.passes.append(len(tokens))
-        self._undoable = len(tokens) - 1 if len(tokens) <= self.rollback + 1 else 0
+        self._undoable = len(tokens) - 1 if len(tokens) <= self.rollback_depth + 1 else 0
         self.clock[0] += self.timing(tokens, self.clock[0])
         ends = range(len(self.held) - outputs + 1, len(self.held) + 1)
         return np.array([self.script(self.held[:end]) for end in ends], np.float32)
@@ -98,31 +100,48 @@ class Model:
         return True
 
 
+class Rig:
+    """A decoder with one KV cache slot and a draft setup, as the engine holds them."""
+
+    def __init__(self, target, vocab, fixed):
+        self.target, self.cache = target, KVCache(target)
+        self.decoder = Decoder(vocab, CostCurve(target.costs), lambda: target.clock[0])
+        self.decoder.exact_widths = widths = sorted(target.costs)
+        snapshot = None if target.rewindable else SnapshotCost(0.01, target.rollback_depth)
+        self.setup = DraftSetup((), widths, fixed, snapshot)
+
+    def use(self, drafters):
+        """It takes effect in the next round."""
+        self.setup = dataclasses.replace(self.setup, drafters=drafters)
+
+    def generate(self, prompt, sampling, **options):
+        self.sequence = self.decoder.new_sequence(
+            prompt, sampling, self.cache, self.setup, **options
+        )
+        for event in self.decoder.generate(self.sequence):
+            yield event
+            if not self.sequence.planner.failure:
+                self.sequence.planner.setup = self.setup
+
+
 def decoder(target, draft=None, lookup=False, fixed=None, vocab=None):
-    planner = Planner(CostCurve(target.costs), sorted(target.costs), AcceptanceModel())
-    planner.fixed, planner.drafters = (
-        fixed,
-        [LookupDrafter(), TokenRecyclingDrafter()] if lookup else [],
-    )
-    planner.snapshots = None if target.rewindable else SnapshotCost(0.01, target.rollback)
-    if draft:
-        planner.drafters.append(drafter(draft, target, planner))
-    made = Decoder(target, vocab or Vocab(), planner, lambda: target.clock[0])
-    made.exact_widths = planner.widths
-    return made
+    rig = Rig(target, vocab or Vocab(), fixed)
+    free = [LookupDrafter(), TokenRecyclingDrafter()] if lookup else []
+    rig.use([*free, drafter(draft, rig)] if draft else free)
+    return rig
 
 
-def drafter(draft, target, planner):
-    draft.clock, draft.timing = target.clock, Steady(SMALL)
-    meter = DrafterCosts(SMALL, lambda: planner.costs.slowdown, lambda: target.clock[0])
-    return ModelDrafter(draft, target.n_vocab, meter)
+def drafter(draft, rig):
+    draft.clock, draft.timing = rig.target.clock, Steady(SMALL)
+    costs = DrafterCosts(SMALL, lambda: rig.decoder.costs.slowdown, lambda: draft.clock[0])
+    return ModelDrafter(draft, rig.target.n_vocab, costs)
 
 
-def write(made, prompt, seed=0, each_round=lambda: None, **sampling):
+def write(rig, prompt, seed=0, each_round=lambda: None, **sampling):
     """The reply's tokens, its text and its statistics."""
     tokens = []
-    for event in made.generate(Prompt("", list(prompt)), Sampling(**sampling), seed):
+    for event in rig.generate(Prompt("", list(prompt)), Sampling(seed=seed, **sampling)):
         if isinstance(event, Round):
-            tokens += event.tokens
+            tokens += (token.id for token in event.tokens if token.id is not None)
             each_round()
-    return [t.id for t in tokens if t.id is not None], "".join(t.text for t in tokens), event.stats
+    return tokens, parts.content(event.parts), event.stats

@@ -8,13 +8,12 @@ from msgspec.structs import replace
 from tui.base.errors import Cancelled, DeckError, explain
 from tui.bench.suite import Case
 from tui.config.settings import Settings
-from tui.decoding.events import PrefillProgress, Round
+from tui.decoding.events import Round
 from tui.engine.draft import Draft
 from tui.engine.engine import Engine
 from tui.engine.jobs import CancelToken
-from tui.engine.request import Reply, Request, seeded, write_reply
+from tui.engine.request import Reply, ReplyEvent, Request, Trial, seeded
 from tui.message.stats import Stats
-from tui.prompt.builder import Prompt
 
 _SEED = 1
 
@@ -56,33 +55,27 @@ def race(
     """`decided` is asked after each run, and may end the race early."""
     settings, drafts = seeded(course.settings, _SEED), list(course.drafts)
 
-    def lap(draft: Draft, prompt: Prompt, asked: Settings) -> Reply | Dropout:
-        def listen(event: PrefillProgress | Round) -> None:
+    def run_lap(draft: Draft, case: Case) -> Reply | Dropout:
+        def listen(event: ReplyEvent) -> None:
             if isinstance(event, Round):
                 live(draft, event.stats)
 
         try:
-            start_trial(draft, settings.speculation)
-        except Cancelled:
-            raise
+            trial = Trial(trial_setup(draft, settings.speculation), course.cold)
         except (DeckError, MemoryError) as error:
             return Dropout(draft, explain(error))
-        if course.cold:
-            engine.target.decoder.forget()
-        reply = write_reply(engine.target, prompt, asked, listen, cancel)
+        asked = replace(settings, system=case.system or settings.system)
+        reply = engine.generate(Request(case.turns, asked, trial=trial), listen, cancel)
         if reply.stats.stop_reason == "cancelled":
             raise Cancelled
-        failure = engine.target.planner.take_failure()
-        return Dropout(draft, explain(failure)) if failure else reply
+        return Dropout(draft, explain(reply.draft_failure)) if reply.draft_failure else reply
 
-    with engine.trials(cancel) as start_trial:
+    with engine.trials(cancel) as trial_setup:
         for run in range(course.runs):
             for index, case in enumerate(course.cases):
-                asked = replace(settings, system=case.system or settings.system)
-                prompt = engine.prompt(Request(case.turns, asked))
-                turn = (run + index) % max(len(drafts), 1)  # nobody always goes first
-                for draft in drafts[turn:] + drafts[:turn]:
-                    done = lap(draft, prompt, asked)
+                first = (run + index) % max(len(drafts), 1)  # so that no draft always goes first
+                for draft in drafts[first:] + drafts[:first]:
+                    done = run_lap(draft, case)
                     if isinstance(done, Dropout):
                         drafts.remove(draft)
                         yield done

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tui.base import files, text
 from tui.base.errors import DeckError
-from tui.prompt.template import Turn
+from tui.message.parts import Turn
 
 BUILT_IN = Path(__file__).with_name("suite.toml")
 _MAX_BYTES = 16 << 20
@@ -23,7 +23,7 @@ class Case:
 
 
 def _case(workload: str, prompt: str) -> Case:
-    return Case(text.wellformed(workload), (Turn("user", text.wellformed(prompt)),))
+    return Case(text.wellformed(workload), (Turn.of("user", text.wellformed(prompt)),))
 
 
 def built_in(path: Path = BUILT_IN) -> list[Case]:

@@ -15,7 +15,7 @@ from tui.config.settings import MAX_MESSAGE_BYTES
 if TYPE_CHECKING:
     from tui.cli.headless import Headless
     from tui.engine.events import Pairing
-    from tui.engine.request import Reply
+    from tui.engine.request import Reply, ReplyEvent
     from tui.message.parts import Parts
 
 _LONG_PROMPT = 256
@@ -24,12 +24,13 @@ _UNREAD = f"Input is waiting, and is not read. To add it, end with a dash: {_WIT
 
 
 @dataclass(frozen=True)
-class _Manner:
-    carry_on: bool
+class _Options:
+    continues_chat: bool
     quiet: bool
     code: bool
     as_json: bool
-    leaves_input: bool  # as a script's `while read` needs
+    show_reasoning: bool | None  # None if neither flag was given
+    leaves_input: bool  # stdin isn't read, as a script's `while read` needs
 
 
 def _read_input() -> str:
@@ -90,6 +91,12 @@ def _message(words: tuple[str, ...], paths: tuple[Path, ...], warnings: list[str
 )
 @click.option("-q", "--quiet", is_flag=True, help="Leave out the statistics.")
 @click.option("--code", is_flag=True, help="Print only the reply's code blocks.")
+@click.option(
+    "--show-reasoning/--hide-reasoning",
+    default=None,
+    help="Print the model's reasoning before its answer, or keep it off stdout. It is printed "
+    "by default, unless a JSON schema's reply goes to a pipe or a file.",
+)
 @options.model_options
 @options.json_option
 def command(
@@ -98,6 +105,7 @@ def command(
     paths: tuple[Path, ...],
     quiet: bool,
     code: bool,
+    show_reasoning: bool | None,
     as_json: bool,
     **values: Any,
 ) -> None:
@@ -105,7 +113,7 @@ def command(
 
     A dash stands for the input. With no prompt, piped input is the prompt.
     """
-    carry_on = values["resume"] or click.get_current_context().find_root().params["resume"]
+    continues_chat = values["resume"] or click.get_current_context().find_root().params["resume"]
     values = options.given(values)
     options.require_one_draft(values)
     words = (*prompts, *words)
@@ -122,56 +130,62 @@ def command(
         warnings.append("The prompt is not all valid text. Bad bytes were replaced.")
     for warning in warnings:
         headless.warn(warning)
-    manner = _Manner(carry_on, quiet, code, as_json, leaves_input=_dash(words) is None)
-    headless.run(lambda: _answer(headless, message, manner))
+    chosen = _Options(continues_chat, quiet, code, as_json, show_reasoning, _dash(words) is None)
+    headless.run(lambda: _answer(headless, message, chosen))
 
 
-async def _answer(headless: "Headless", message: "Parts", manner: _Manner) -> None:
+async def _answer(headless: "Headless", message: "Parts", chosen: _Options) -> None:
     from tui.decoding.events import PrefillProgress, Round
-    from tui.message import parts
-    from tui.prompt.template import Turn
+    from tui.message import deltas, parts
 
-    status, streamed = headless.status, not (manner.as_json or manner.code)
-    notation = parts.Notation()
+    status, streamed = headless.status, not (chosen.as_json or chosen.code)
+    has_schema = bool(headless.settings.sampling.json_schema)
+    with_reasoning = chosen.show_reasoning
+    if with_reasoning is None:  # a program that reads a schema's reply expects JSON alone
+        with_reasoning = not has_schema or (sys.stdout.isatty() and not chosen.as_json)
+    text_of = deltas.content if with_reasoning else deltas.answer
 
-    def listen(event: PrefillProgress | Round) -> None:
-        nonlocal notation
-        if isinstance(event, PrefillProgress):
-            if event.total > _LONG_PROMPT:
-                status.show("Reading the prompt", event.done / event.total)
-            return
-        notation = event.notation
-        if streamed:
-            status.clear()
-            print(output.for_stdout("".join(t.text for t in event.tokens)), end="", flush=True)
+    def listen(event: "ReplyEvent") -> None:
+        if isinstance(event, PrefillProgress) and event.total > _LONG_PROMPT:
+            status.show("Prefilling the prompt", event.done / event.total)
+        elif isinstance(event, Round) and streamed:
+            if new_text := text_of(event.deltas):
+                status.clear()
+                print(output.for_stdout(new_text), end="", flush=True)
+            elif not with_reasoning and event.parts and not parts.answer(event.parts):
+                status.show("Reasoning", detail=text.counted(event.stats.tokens, "token"))
 
-    def mind_the_input() -> None:
-        if manner.leaves_input and _UNREAD not in headless.warnings and streams.input_is_waiting():
+    def warn_of_unread_input() -> None:
+        if chosen.leaves_input and _UNREAD not in headless.warnings and streams.input_is_waiting():
             headless.warn(_UNREAD)
 
     target = await headless.find_target()
     await headless.load(target, await headless.find_draft(target, headless.settings.draft))
-    mind_the_input()
-    if manner.carry_on:
-        reply = await headless.carry_on(message, listen)
+    warn_of_unread_input()
+    if chosen.continues_chat:
+        reply = await headless.continue_chat(message, listen)
     else:
-        reply = await headless.complete([Turn("user", parts.content(message))], listen)
-    mind_the_input()  # a slow program may have written only now
+        reply = await headless.complete([parts.Turn("user", message)], listen)
+    warn_of_unread_input()  # a slow program may have written only now
+    answer, reasoning = parts.answer(reply.parts), parts.reasoning(reply.parts)
     if reply.stats.stop_reason == "context_full":
         headless.warn("The reply reached the end of the context. Raise it with -c.")
-    if headless.settings.sampling.json_schema and reply.stats.stop_reason != "end":
+    if reasoning and not answer and (chosen.code or not with_reasoning):
+        headless.warn("The reply ended before its answer began. Try --reasoning-budget.")
+    elif has_schema and reply.stats.stop_reason != "end":
         headless.warn("The reply was cut short, so it may not fit the schema.")
-    code = (
-        _code(parts.answer(parts.of_reply(reply.text, notation)), headless) if manner.code else ""
-    )
-    if manner.as_json:
-        report = _report(reply, headless.session.snapshot.pairing, headless.warnings)
-        output.print_json(report | ({"code": code} if manner.code else {}))
+    shown = reply.text if with_reasoning else answer
+    code = _code(answer, headless) if chosen.code else ""
+    if chosen.as_json:
+        kept = reasoning.text if reasoning and chosen.show_reasoning is not False else None
+        report = {"text": shown, "answer": answer, "reasoning": kept}
+        details = _report(reply, headless.session.snapshot.pairing, headless.warnings)
+        output.print_json(report | details | ({"code": code} if chosen.code else {}))
     else:
         status.clear()
-        ending = "" if (code or reply.text).endswith("\n") else "\n"
+        ending = "" if (code or shown).endswith("\n") else "\n"
         print(output.for_stdout(code), end=ending, flush=True)
-        if not manner.quiet:
+        if not chosen.quiet:
             status.say(" · ".join([*reply.stats.summary(), f"seed {reply.seed}"]))
     await headless.prepare_next_run()
 
@@ -192,7 +206,6 @@ def _report(reply: "Reply", pairing: "Pairing", warnings: list[str]) -> dict[str
     assert pairing.target
     stats, draft = reply.stats, pairing.draft
     return {
-        "text": reply.text,
         "tokens": reply.tokens,
         "prompt": reply.prompt.text,
         "prompt_tokens": reply.prompt.tokens,

@@ -11,15 +11,12 @@ from tui.bench.race import Course
 from tui.cli import options
 from tui.cli.output import Status
 from tui.engine.draft import OFF, Draft, require_fit
-from tui.engine.engine import Listener
 from tui.engine.events import Failed, Finished, Notice, Progress
-from tui.engine.request import Reply
-from tui.library import placement
+from tui.engine.request import Listener, Reply
 from tui.library.info import ModelInfo
-from tui.message.parts import Parts
-from tui.prompt.template import Turn
+from tui.message.parts import Parts, Turn
 from tui.session import crash
-from tui.session.events import Event, Lapped, ShortOfMemory
+from tui.session.events import Event, Lapped
 from tui.session.session import Session
 from tui.session.setup.launch import for_command
 from tui.session.snapshot import Race
@@ -34,6 +31,7 @@ class Headless:
         self.session = Session(launch, self._hear)
         self.settings = self.session.snapshot.asked.settings
         self._failures: list[BaseException] = []
+        self._on_failure: Callable[[BaseException], None] = self._failures.append
         self._interrupted = False
         self._on_interrupt: Callable[[], object] = lambda: None
         self._laps_done = self._laps = 0
@@ -42,19 +40,20 @@ class Headless:
         self.warnings.append(warning)
         self.status.say(f"warning: {warning}")
 
+    def warn_of_failures_at_once(self) -> None:
+        """For a command that runs until it is stopped. Others report them at their end."""
+        self._on_failure = lambda error: self.status.say(f"error: {explain(error)}")
+
     def _hear(self, event: Event) -> None:
         match event:
             case Notice(text):
                 self.warn(text)
             case Failed(error):
-                self._failures.append(error)
+                self._on_failure(error)
             case Progress(what, fraction, detail):
                 self.status.show(what, fraction, detail)
             case Finished():
                 self.status.clear()
-            case ShortOfMemory(plan=plan):
-                self.warn(f"{placement.shortfall(plan)} A smaller context (-c) needs less.")
-                self.session.loading.answer("anyway")
             case Lapped(lap):
                 self._laps_done += 1
                 speed = f"{lap.stats.tokens_per_second:.1f} tok/s"
@@ -110,7 +109,7 @@ class Headless:
     async def load(self, target: ModelInfo, draft: Draft, probed: bool = False) -> None:
         """With `probed`, it also waits for the target's exact widths, however long that takes."""
         crash.guard(self.session)
-        await self.session.loading.choose(target, draft)
+        await self.session.loading.load_unattended(target, draft, overcommit=True)
         if probed:
             await self.session.probe()
         if why := self.session.snapshot.pairing.why_plain:
@@ -122,7 +121,7 @@ class Headless:
         self._on_interrupt = job.cancel
         return await asyncio.wrap_future(job.future)
 
-    async def carry_on(self, message: Parts, listen: Listener) -> Reply:
+    async def continue_chat(self, message: Parts, listen: Listener) -> Reply:
         """`complete`, as the next turn of the last chat, where it is stored."""
         session = self.session
         await session.open_last_chat(own_system="system" in self._flags)

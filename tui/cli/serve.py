@@ -47,6 +47,7 @@ def command(host: str, port: int, key: str | None, **values: Any) -> None:
         target = await headless.find_target()
         draft = await headless.find_draft(target, headless.settings.draft)
         await headless.load(target, draft, probed=True)
+        headless.warn_of_failures_at_once()
         await serve(headless.session, listener, key, ready)
 
     with bind(host, port) as listener:  # before the wait for the model

@@ -5,12 +5,12 @@ import time
 from collections.abc import Sequence
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tui.config.settings import MAX_WIDTH
 from tui.decoding.costs import CostCurve
 from tui.decoding.kv_cache import KVCache
-from tui.decoding.model import Head, Model
+from tui.decoding.model import Model, MtpHead
 from tui.prompt.vocab import Vocab
 
 WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16, 24, MAX_WIDTH)  # that the planner chooses from
@@ -35,10 +35,12 @@ class Calibration(Struct, frozen=True):
 
 
 class DraftProfile(Struct, frozen=True):
-    seconds: dict[int, float]
-    first_opinion: dict[str, float]
-    learned: dict[str, float]
-    times: int = 1  # that it has been timed
+    """What is known of one pair of target and draft. It is stored in the cache folder."""
+
+    seconds: dict[int, float]  # of the draft's pass, by batch width
+    initial_weights: dict[str, float] = field(name="first_opinion")  # of its `AcceptanceModel`
+    weights: dict[str, float] = field(name="learned")
+    timings: int = field(default=1, name="times")  # how often the draft has been timed
 
 
 def sample_text(vocab: Vocab, length: int) -> list[int]:
@@ -62,7 +64,7 @@ def calibrate(model: Model, vocab: Vocab) -> Calibration:
 
     def timed_pass(width: int) -> np.ndarray:
         started = time.perf_counter()
-        logits = cache.feed(text[len(cache) : len(cache) + width], width)
+        logits = cache.forward(text[len(cache) : len(cache) + width], width)
         best[width] = min(time.perf_counter() - started, best.get(width, np.inf))
         return logits.copy()
 
@@ -78,10 +80,10 @@ def calibrate(model: Model, vocab: Vocab) -> Calibration:
 
     try:
         model.truncate(0)
-        cache.feed(text[:1], 0)  # the first pass pays for warming up
+        cache.forward(text[:1], 0)  # the first pass pays for warming up
         started = time.perf_counter()
         deadline = started + _BUDGET_SECONDS
-        cache.mark()
+        cache.set_rollback_point()
         snapshot_seconds = None if model.rewindable else time.perf_counter() - started
         logits = np.concatenate(time_widths(at_least=2))
         # A rewind can claim success and still leave a trace, so the logits have the last word.
@@ -89,7 +91,7 @@ def calibrate(model: Model, vocab: Vocab) -> Calibration:
             time_widths(at_least=1)[0], logits[:1], atol=0.02, equal_nan=True
         )
         time_widths(at_least=0)  # a third timing, if the budget allows
-        rolls_back = bool(rewinds and model.rollback) and _rolls_back(cache, text)
+        rolls_back = bool(rewinds and model.rollback_depth) and _rolls_back(cache, text)
     finally:
         model.truncate(0)
     widths = [width for width in WIDTHS if width <= min(model.batch, model.n_ctx - 1)]
@@ -101,11 +103,11 @@ def calibrate(model: Model, vocab: Vocab) -> Calibration:
 
 def _rolls_back(cache: KVCache, text: list[int]) -> bool:
     start = len(cache)
-    expected = cache.feed(text[start : start + 3], 2)[0].copy()
-    cache.take_back(start + 1, 3)
+    expected = cache.forward(text[start : start + 3], 2)[0].copy()
+    cache.rollback(start + 1, 3)
     if len(cache) != start + 1:
         return False
-    again = cache.feed(text[start + 1 : start + 2], 1)[0]
+    again = cache.forward(text[start + 1 : start + 2], 1)[0]
     return np.allclose(again, expected, atol=0.02, equal_nan=True)
 
 
@@ -131,22 +133,22 @@ def profile_draft(draft: Model, target: Calibration) -> tuple[dict[int, float], 
     try:
         draft.truncate(0)
         cache = KVCache(draft)
-        cache.feed(text[: len(text) - count], 0)
-        rows = cache.feed(text[len(text) - count :], count)
+        cache.forward(text[: len(text) - count], 0)
+        rows = cache.forward(text[len(text) - count :], count)
         if len(text) == len(target.text):
             agreement = list(map(bool, rows.argmax(axis=1) == target.picks[-count:]))
         for widths in ((1, 1, 1, 2, 2, 4), (min(len(text), draft.batch),)):
             cache.rewind(0)
             for width in widths:
                 started = time.perf_counter()
-                cache.feed((text * 4)[len(cache) : len(cache) + width], 1)
+                cache.forward((text * 4)[len(cache) : len(cache) + width], 1)
                 seconds[width] = min(seconds.get(width, 1e9), time.perf_counter() - started)
     finally:
         draft.truncate(0)
     return seconds, agreement
 
 
-def time_head(head: Head, target_length: int) -> dict[int, float]:
+def time_head(head: MtpHead, target_length: int) -> dict[int, float]:
     """A head's cost by width. One that shares the target's cache only ever guesses at its end."""
     seconds: dict[int, float] = {}
     start, more = (target_length, ()) if head.shares_cache else (0, (4, min(32, head.batch)))

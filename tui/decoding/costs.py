@@ -33,7 +33,7 @@ class CostCurve:
     """
 
     def __init__(self, seconds: Mapping[int, float]) -> None:
-        self.luck = 0.0  # seconds by which the last pass was quicker than such a pass is
+        self.last_noise = 0.0  # seconds by which the last pass was slower than the curve says
         self._widths = np.array(sorted(seconds))
         self._measured = np.array([seconds[width] for width in self._widths])
         self._tried = np.zeros(len(seconds), bool)
@@ -73,7 +73,7 @@ class CostCurve:
         """Linear between measured widths, and proportional beyond the widest."""
         return float(np.interp(width, self._widths, seconds) * max(width / self._widths[-1], 1))
 
-    def offers(self, widths: list[int]) -> list[float]:
+    def estimates(self, widths: list[int]) -> list[float]:
         """What to expect of the next pass at each of these widths.
 
         A width that seems dear is never tried, so its cost would never be corrected. Hence each
@@ -124,7 +124,7 @@ class CostCurve:
         self._variance += _NOISE_RATE * (max(noise, _LEAST_NOISE**2) - self._variance)
         self._seconds = self._measured * np.exp(self._terms[_LEVEL] + self._terms[_SHAPE:])
         self._known = {}
-        self.luck = self(width) * math.exp(surcharge) - seconds
+        self.last_noise = seconds - self(width) * math.exp(surcharge)
         self._since_plain += 1
         if width == 1:
             self._confirmed, self._since_plain = self._terms[_LEVEL], 0
@@ -151,7 +151,7 @@ class DrafterCosts:
     That is taken from the target, which goes on being timed while the drafter rests.
     """
 
-    _READING = 32  # a width at which a token's cost has levelled off
+    _PREFILL_WIDTH = 32  # a width at which a token's cost has levelled off
 
     def __init__(
         self,
@@ -159,18 +159,18 @@ class DrafterCosts:
         slowdown: Callable[[], float],
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
-        self.costs = CostCurve(seconds)
+        self.curve = CostCurve(seconds)
         self._slowdown = slowdown
         self._clock = clock
 
-    def reading(self, tokens: int) -> float:
-        return tokens * self.costs(self._READING) / self._READING
+    def prefill_seconds(self, tokens: int) -> float:
+        return tokens * self.curve(self._PREFILL_WIDTH) / self._PREFILL_WIDTH
 
-    def tokens_in(self, seconds: float) -> int:
-        return int(min(seconds / self.reading(1), 1 << 30))
+    def prefill_tokens(self, seconds: float) -> int:
+        return int(min(seconds / self.prefill_seconds(1), 1 << 30))
 
     @contextlib.contextmanager
     def timing(self, width: int) -> Iterator[None]:
         started = self._clock()
         yield
-        self.costs.observe(width, (self._clock() - started) / self._slowdown())
+        self.curve.observe(width, (self._clock() - started) / self._slowdown())

@@ -1,20 +1,26 @@
-"""The decoding loop: guess, check every guess in one pass, keep what the target agrees with."""
+"""The decoding loop: prefill, and then rounds of draft, forward, verify and rollback.
+
+A draft token is accepted if and only if it equals the token that the target picks at its position.
+That pick depends on the target's logits, the seed and the position alone (see `sampling.py`), so
+the reply is the same with any drafter.
+"""
 
 import itertools
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Generator, Iterator
 
 from tui.base.errors import Cancelled
 from tui.config.settings import MAX_WIDTH, Sampling
 from tui.decoding.constraint import Constraint
+from tui.decoding.costs import CostCurve
 from tui.decoding.drafters.protocol import TARGET
 from tui.decoding.events import PrefillProgress, Round, Token
 from tui.decoding.kv_cache import KVCache, shared_prefix
-from tui.decoding.model import Logits, Model
-from tui.decoding.planning.planner import Planner
+from tui.decoding.model import Logits
+from tui.decoding.planning.planner import DraftSetup, Planner
 from tui.decoding.planning.search import DraftToken
 from tui.decoding.sampling import Sampler
+from tui.decoding.sequence import Sequence
 from tui.decoding.stats_recorder import StatsRecorder
 from tui.decoding.token_picker import TokenPicker
 from tui.prompt.builder import Prompt
@@ -22,188 +28,164 @@ from tui.prompt.output_parser import OutputParser
 from tui.prompt.vocab import Vocab
 
 
-@dataclass
-class _Reply:
-    tokens: list[int]  # the prompt's too
-    limit: int
-    sampler: Sampler
-    text: OutputParser
-    tally: StatsRecorder
-    picker: TokenPicker
-    stop_reason: str | None = None
-
-
 class Decoder:
-    """Plain decoding is this same loop with a planner that makes no guesses.
-
-    Between rounds, that is at any yield, the planner's drafters and widths may be changed.
-    """
+    """Holds only what belongs to the target model. Plain decoding is a round with no draft."""
 
     def __init__(
-        self,
-        model: Model,
-        vocab: Vocab,
-        planner: Planner,
-        clock: Callable[[], float] = time.perf_counter,
+        self, vocab: Vocab, costs: CostCurve, clock: Callable[[], float] = time.perf_counter
     ) -> None:
-        self.cache = KVCache(model)
-        self.planner = planner
+        self.costs = costs
+        # The batch widths whose logits equal those of single-token passes, bit for bit.
         self.exact_widths: Collection[int] = (1,)
+        # If set, those widths were never probed, and hold only while the model is batch-invariant.
+        self.assumes_invariance = False
         self._vocab = vocab
         self._clock = clock
-        self._unread: list[int] = []
-        self._plain_seconds = 0.0  # what a plain pass would have taken in place of the last one
-        self.rounded_from: int | None = None  # where the cache may differ from plain decoding's
 
-    def forget(self) -> None:
-        """Empty the cache, so that the next prompt is read whole."""
-        self.cache.rewind(0)
-        self._unread = []
-
-    def adopt(
-        self, tokens: list[int], checkpoints: list[tuple[int, object]], rounded_from: int | None
-    ) -> None:
-        """The model has been given a cache that was put aside. Call `forget` before giving it."""
-        self.cache.adopt(tokens, list(checkpoints))
-        self.rounded_from = rounded_from
-
-    def generate(
+    def new_sequence(
         self,
         prompt: Prompt,
         sampling: Sampling,
-        seed: int,
-        stopping: Callable[[], bool] = lambda: False,
+        cache: KVCache,
+        setup: DraftSetup,
         reasoning_budget: int = -1,
         constraint: Constraint | None = None,
-    ) -> Iterator[PrefillProgress | Round]:
-        n_ctx, length = self.cache.model.n_ctx, len(prompt.tokens)
-        sampler = Sampler(sampling, seed, constraint)
-        text = OutputParser(self._vocab, prompt, sampling.stop)
-        reply = _Reply(
-            list(prompt.tokens),
-            n_ctx if sampling.max_tokens < 0 else min(n_ctx, length + sampling.max_tokens),
-            sampler,
-            text,
-            StatsRecorder(length, self._clock),
-            TokenPicker(sampler, text, reasoning_budget),
+        is_cancelled: Callable[[], bool] = lambda: False,
+    ) -> Sequence:
+        n_ctx, length = cache.model.n_ctx, len(prompt.tokens)
+        sampler = Sampler(sampling, sampling.seed, constraint)
+        parser = OutputParser(self._vocab, prompt, sampling.stop)
+        return Sequence(
+            tokens=list(prompt.tokens),
+            prompt_length=length,
+            max_length=n_ctx
+            if sampling.max_tokens < 0
+            else min(n_ctx, length + sampling.max_tokens),
+            cache=cache,
+            picker=TokenPicker(sampler, parser, reasoning_budget),
+            parser=parser,
+            planner=Planner(self.costs, setup, sampler, cache.hidden),
+            stats=StatsRecorder(length, self._clock),
+            is_cancelled=is_cancelled,
+            parts=prompt.partial_reply,
         )
+
+    def generate(self, sequence: Sequence) -> Generator[PrefillProgress | Round, None, None]:
+        """Run a sequence to its end. At any yield, its planner may be given another setup."""
         try:
-            if not self._at_limit(reply):
-                yield from self._read(reply, stopping)
-            while not reply.stop_reason:
-                if stopping():
+            if not sequence.stop_reason:
+                yield from self.prefill(sequence)
+            while not sequence.stop_reason:
+                if sequence.is_cancelled():
                     raise Cancelled
-                yield self._round(reply)
+                yield self.step(sequence)
         except Cancelled:
-            reply.stop_reason = "cancelled"
+            sequence.stop_reason = "cancelled"
         finally:
-            self.cache.rewind(max(len(reply.tokens) - 1, length))  # the last pick is never fed
-            self.cache.unmark()
-            self._unread = reply.tokens[len(self.cache) : -1]
-        held = reply.text.finish()
-        stats = reply.tally.stats(self.rounded_from is None, reply.stop_reason)
-        yield Round((Token(None, held, TARGET),) if held else (), stats, reply.text.notation)
+            self.release(sequence)
+        yield sequence.finish()
 
-    def _read(
-        self, reply: _Reply, stopping: Callable[[], bool]
-    ) -> Iterator[PrefillProgress | Round]:
-        cache, prompt = self.cache, reply.tokens
-        # A recurrent target may have ended its last reply some tokens behind. Closing that gap
-        # first keeps the cuts between the prompt's batches from depending on the guesses.
-        ended_at = len(cache) + len(self._unread)
-        near = len(self._unread) <= MAX_WIDTH and ended_at < len(prompt)
-        if near and shared_prefix(cache.tokens + self._unread, prompt) == ended_at:
-            self._catch_up(prompt, ended_at)
-        elif self._unread:
-            cache.back_to_checkpoint()
-        steps = cache.read_prompt(prompt)
-        cached = next(steps)
-        # Guesses also move the cells of a ring, and no rewind moves them back.
-        if cached <= (0 if cache.model.ring else self.rounded_from or 0):
-            self.rounded_from = None
-        reply.tally.prompt_evaluated = len(prompt) - cached
-        yield PrefillProgress(0, len(prompt) - cached)
-        for held in steps:
-            if stopping():
+    def prefill(self, sequence: Sequence) -> Iterator[PrefillProgress | Round]:
+        """Fill the KV cache with the prompt, one batch for each yield, and pick the first token."""
+        cache, prompt = sequence.cache, sequence.tokens
+        # A recurrent model's cache may lack the last reply's last tokens, depending on its drafts.
+        # Running those first keeps the prompt's batch boundaries independent of the drafts.
+        reply_end = len(cache) + len(cache.pending)
+        near = len(cache.pending) <= MAX_WIDTH and reply_end < len(prompt)
+        if near and shared_prefix(cache.tokens + cache.pending, prompt) == reply_end:
+            self._catch_up(sequence, reply_end)
+        elif cache.pending:
+            cache.restore_checkpoint()
+        batches = cache.prefill(prompt)
+        cached = next(batches)
+        # Draft tokens also move the cells of a ring buffer, which only an empty cache undoes.
+        if cached <= (0 if cache.model.ring else cache.inexact_from or 0):
+            cache.inexact_from = None
+        sequence.stats.prompt_evaluated = total = len(prompt) - cached
+        yield PrefillProgress(0, total)
+        for held in batches:
+            if sequence.is_cancelled():
                 raise Cancelled
-            yield PrefillProgress(held - cached, len(prompt) - cached)
-        self.planner.begin(reply.sampler, cache.hidden)
-        assert cache.next_logits is not None
-        yield self._accept(reply, cache.next_logits[None], [])
+            yield PrefillProgress(held - cached, total)
+        assert cache.prompt_logits is not None
+        yield self.verify(sequence, cache.prompt_logits[None], [])
 
-    def _round(self, reply: _Reply) -> Round:
-        cache, planner, tokens = self.cache, self.planner, reply.tokens
+    def step(self, sequence: Sequence) -> Round:
+        """One round, which adds at least one token."""
+        cache, planner, tokens = sequence.cache, sequence.planner, sequence.tokens
         started, length = self._clock(), len(tokens)
-        if length - len(cache) not in planner.widths:
-            self._catch_up(tokens, length - 1)
-        pending = tokens[len(cache) :]
-        room = reply.limit - length - 1
-        caught_up = self._clock()
-        guesses = planner.plan(tokens, len(pending), room, self._vocab.ends_turn)
-        guessed = self._clock()
-        width = len(pending) + len(guesses)
-        if guesses and not cache.rolls_back(width):
-            cache.mark()
-        read = pending + [guess.token for guess in guesses]
-        logits = self._pass(read, len(guesses) + 1)
-        reply.tally.guessing_seconds += guessed - caught_up
-        reply.tally.checking_seconds += (caught_up - started) + (self._clock() - guessed)
-        planner.observe(read[-len(logits) :], logits)
-        result = self._accept(reply, logits, guesses)
-        cache.take_back(len(tokens) - 1, width)
+        if length - len(cache) not in planner.setup.widths:
+            self._catch_up(sequence, length - 1)
+        pending = tokens[len(cache) :]  # the last token, and any that a rollback dropped too
+
+        drafting = self._clock()
+        remaining = sequence.max_length - length - 1
+        draft = planner.draft(tokens, len(pending), remaining, self._vocab.ends_turn)
+        draft_seconds = self._clock() - drafting
+
+        batch = pending + [draft_token.token for draft_token in draft]
+        if draft and not cache.can_roll_back(len(batch)):
+            cache.set_rollback_point()
+        logits = self.forward(sequence, batch, len(draft) + 1)
+        sequence.stats.draft_seconds += draft_seconds
+        sequence.stats.target_seconds += self._clock() - started - draft_seconds
+        planner.observe(batch[-len(logits) :], logits)
+
+        result = self.verify(sequence, logits, draft)
+        cache.rollback(len(tokens) - 1, len(batch))
         planner.learn(tokens, len(tokens) - length, self._clock() - started)
         return result
 
-    def _pass(self, tokens: Sequence[int], outputs: int) -> Logits:
-        if len(tokens) not in self.exact_widths and self.rounded_from is None:
-            self.rounded_from = len(self.cache)
-        costs, started = self.planner.costs, self._clock()
-        logits = self.cache.feed(tokens, outputs)
+    def forward(self, sequence: Sequence, batch: list[int], outputs: int) -> Logits:
+        """One timed pass of the target."""
+        cache, costs, width = sequence.cache, self.costs, len(batch)
+        start, started = len(cache), self._clock()
+        logits = cache.forward(batch, outputs)
         seconds = self._clock() - started
-        # A stall would have held up one plain pass and not several, and it inflates the costs
-        # for some passes after it. Taking the lesser keeps both out of the estimated speed-up.
-        self._plain_seconds = costs(1) * min(seconds / costs(len(tokens)), 1)
-        costs.observe(len(tokens), seconds)
+        lost_invariance = self.assumes_invariance and not cache.model.batch_invariant
+        exact = width == 1 or (width in self.exact_widths and not lost_invariance)
+        if not exact and cache.inexact_from is None:
+            cache.inexact_from = start
+        # A stall would have delayed one plain pass, not several, and it inflates the cost curve
+        # for a while. Taking the lesser figure keeps both out of the estimated speed-up.
+        sequence.stats.plain_pass_seconds = costs(1) * min(seconds / costs(width), 1)
+        costs.observe(width, seconds)
         return logits
 
-    def _catch_up(self, tokens: list[int], end: int) -> None:
-        while (start := len(self.cache)) < end:
-            width = max(width for width in self.planner.widths if width <= end - start)
-            self._pass(tokens[start : start + width], 1)
-
-    def _accept(self, reply: _Reply, logits: Logits, guesses: list[DraftToken]) -> Round:
-        """Take the target's own pick at each place, for as long as that is what was guessed."""
-        shown: list[Token] = []
-        accepted, length = 0, len(reply.tokens)
+    def verify(self, sequence: Sequence, logits: Logits, draft: list[DraftToken]) -> Round:
+        """Append the target's pick at each position, up to the first that isn't the draft's."""
+        added: list[Token] = []
+        accepted, length = 0, len(sequence.tokens)
         for row in logits:
-            token = reply.picker.pick(row, reply.tokens)
-            reply.tokens.append(token)
+            token = sequence.picker.pick(row, sequence.tokens)
             if self._vocab.ends_turn(token):
-                reply.stop_reason = "end"
+                sequence.end_turn(token)
                 break
-            hit = accepted < len(guesses) and guesses[accepted].token == token
-            text = reply.text.push(token)
-            if hit:
-                shown.append(Token(token, text, guesses[accepted].source))
-                accepted += 1
-            else:
-                public = itertools.takewhile(lambda guess: not guess.private, guesses[accepted:])
-                missed = b"".join(self._vocab.piece(guess.token) for guess in public)
-                shown.append(Token(token, text, TARGET, missed.decode(errors="replace")))
-            if reply.text.stopped:
-                reply.stop_reason = "stop_string"
-            elif reply.sampler.constraint and reply.sampler.constraint.complete:
-                reply.stop_reason = "end"  # with no pass for the token that says so
-            if reply.stop_reason or self._at_limit(reply) or not hit:
+            if accepted == len(draft) or draft[accepted].token != token:
+                added.append(sequence.append(token, TARGET, self._text_of(draft[accepted:])))
                 break
-        reply.tally.tokens += len(shown)
-        sources = [guess.source for guess in guesses]
-        reply.tally.round(sources, accepted, len(reply.tokens) - length, self._plain_seconds)
-        stats = reply.tally.stats(self.rounded_from is None, None)
-        return Round(tuple(shown), stats, reply.text.notation, self.planner.draft_paused)
+            added.append(sequence.append(token, draft[accepted].source))
+            accepted += 1
+            if sequence.stop_reason:
+                break
+        sources = [draft_token.source for draft_token in draft]
+        sequence.stats.record_round(sources, accepted, len(sequence.tokens) - length)
+        return sequence.report(added)
 
-    def _at_limit(self, reply: _Reply) -> bool:
-        if len(reply.tokens) >= reply.limit:
-            full = reply.limit == self.cache.model.n_ctx
-            reply.stop_reason = "context_full" if full else "max_tokens"
-        return reply.stop_reason is not None
+    def release(self, sequence: Sequence) -> None:
+        """Leave the KV cache ready for a prompt that continues this reply."""
+        cache, tokens = sequence.cache, sequence.tokens
+        cache.rewind(max(len(tokens) - 1, sequence.prompt_length))  # the last token is never run
+        cache.drop_rollback_point()
+        cache.pending = tokens[len(cache) : -1]
+
+    def _catch_up(self, sequence: Sequence, end: int) -> None:
+        """Run the tokens up to `end` that the cache lacks, in passes of allowed widths."""
+        while (start := len(sequence.cache)) < end:
+            width = max(width for width in sequence.planner.setup.widths if width <= end - start)
+            self.forward(sequence, sequence.tokens[start : start + width], 1)
+
+    def _text_of(self, rejected: list[DraftToken]) -> str:
+        public = itertools.takewhile(lambda draft_token: not draft_token.private, rejected)
+        pieces = (self._vocab.piece(draft_token.token) for draft_token in public)
+        return b"".join(pieces).decode(errors="replace")

@@ -1,22 +1,23 @@
-"""What the engine tells whoever is listening."""
+"""What decoding reports while it writes a reply."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from tui.message.parts import Notation
+from tui.message.deltas import Delta
+from tui.message.parts import Parts
 from tui.message.stats import Stats
 
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    id: int | None  # None for text that was held back until the end
-    text: str
-    source: str
-    rejected: str = ""  # the guesses that this token overruled
+    id: int | None  # None for text that was held back until the reply's end
+    deltas: tuple[Delta, ...]
+    source: str  # the drafter whose draft token it was, or the target
+    rejected: str = ""  # the text of the draft tokens that were rejected in its favour
 
 
 @dataclass(frozen=True)
 class PrefillProgress:
-    """Progress through the part of the prompt that wasn't cached."""
+    """In tokens of the part of the prompt that wasn't cached."""
 
     done: int
     total: int
@@ -24,9 +25,13 @@ class PrefillProgress:
 
 @dataclass(frozen=True)
 class Round:
-    """New tokens. The last round of a reply has a stop reason in its statistics."""
+    """The result of one decoding step. A reply's last round has a stop reason in `stats`."""
 
     tokens: tuple[Token, ...]
+    parts: Parts  # the whole reply so far, including a partial reply that it continues
     stats: Stats
-    notation: Notation = field(default_factory=Notation)  # as far as it has been written
-    draft_paused: bool = False  # the draft isn't being asked
+    draft_paused: bool = False
+
+    @property
+    def deltas(self) -> list[Delta]:
+        return [delta for token in self.tokens for delta in token.deltas]

@@ -1,13 +1,16 @@
-"""Keeping track of what a model's cache holds, and taking it back to an earlier point."""
+"""Tracking which tokens a sequence's KV cache holds: prefill, rollback and checkpoints."""
 
 from collections.abc import Iterator, Sequence
 
 from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.model import Logits, Model
 
-_CHECKPOINTS = 4
-# Templates often re-render the last few tokens of a prompt once the reply is part of the history.
-_TAIL = 8
+Checkpoint = tuple[int, object]  # a length, and the model's snapshot at that length
+
+_MAX_CHECKPOINTS = 4
+# A checkpoint is taken this many tokens before a prompt's end, since templates often render those
+# tokens differently once the reply is part of the history.
+_CHECKPOINT_TAIL = 8
 
 
 def shared_prefix(left: Sequence[int], right: Sequence[int]) -> int:
@@ -16,112 +19,131 @@ def shared_prefix(left: Sequence[int], right: Sequence[int]) -> int:
 
 
 class KVCache:
-    """A recurrent model can't drop tokens, so it goes back to a snapshot and reads on again.
+    """One sequence's slot in a model's KV cache. It outlives a reply, so the next can reuse it.
 
-    So does a model whose sliding window has dropped what a deep rewind needs.
-    That is why `rewind` may leave fewer tokens than were asked for. Callers feed what is missing.
+    A recurrent model can't drop tokens, and a sliding window may have dropped what a deep rewind
+    needs. Those go back to a snapshot instead, so `rewind` may leave fewer tokens than were asked
+    for. The caller then runs the missing tokens again.
     """
 
     def __init__(self, model: Model) -> None:
         self.model = model
         self.tokens: list[int] = []
         self.hidden = HiddenStates()
-        self.next_logits: Logits | None = None
-        self._prompt: list[int] = []
-        self.checkpoints: list[tuple[int, object]] = []
-        self._mark: tuple[int, object] | None = None
+        self.checkpoints: list[Checkpoint] = []
+        self.prompt_logits: Logits | None = None  # after the last token of the latest prefill
+        # Tokens of the last reply that a rollback to a snapshot left out of the cache.
+        self.pending: list[int] = []
+        # The position from which the cache may differ from plain decoding's by rounding.
+        self.inexact_from: int | None = None
+        self._prompt: list[int] = []  # that `prompt_logits` belongs to
+        self._rollback_point: Checkpoint | None = None
 
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def adopt(self, tokens: list[int], checkpoints: list[tuple[int, object]]) -> None:
-        """The model has been given these tokens' cache. Their hidden states aren't part of it."""
-        self.tokens, self.checkpoints = list(tokens), checkpoints
-        self._prompt, self._mark = [], None
+    def clear(self) -> None:
+        self.rewind(0)
+        self.pending = []
 
-    def feed(self, tokens: Sequence[int], outputs: int) -> Logits:
+    def adopt(
+        self, tokens: Sequence[int], checkpoints: Sequence[Checkpoint], inexact_from: int | None
+    ) -> None:
+        """Note that a saved KV cache has been loaded into the model, after a `clear`.
+
+        A saved cache has no hidden states.
+        """
+        self.tokens, self.checkpoints = list(tokens), list(checkpoints)
+        self.inexact_from = inexact_from
+        self._prompt, self._rollback_point = [], None
+
+    def forward(self, tokens: Sequence[int], outputs: int) -> Logits:
+        """Run one forward pass. Gives the logits after the last `outputs` of the tokens."""
         try:
             logits = self.model.decode(tokens, len(self.tokens), outputs)
         except BaseException:
-            self._go_back(len(self.tokens))  # a pass that was cut short may have left a part
+            self._truncate(len(self.tokens))  # an interrupted pass may have left some cells
             raise
         self.tokens += tokens
         self.hidden.add(len(self.tokens), self.model.hidden())
         return logits
 
-    def mark(self) -> None:
-        """Make this point one that `rewind` can reach, until the next mark."""
-        marked = self._mark is not None and self._mark[0] == len(self.tokens)
-        if not self.model.rewindable and self.tokens and not marked:
-            self._mark = (len(self.tokens), self.model.snapshot())
+    def prefill(self, prompt: list[int]) -> Iterator[int]:
+        """Run the part of the prompt that isn't cached, and set `prompt_logits`.
 
-    def unmark(self) -> None:
-        self._mark = None
+        Yields how many tokens are cached: first before any pass, then after each batch. Batch
+        boundaries can change the rounding, so they depend on the prompt and the cache alone.
+        """
+        shared = shared_prefix(self.tokens, prompt)
+        has_logits = shared == len(prompt) and prompt == self._prompt and self.model.rewindable
+        self.rewind(shared if has_logits else min(shared, len(prompt) - 1))
+        reused = len(self.tokens)
+        yield reused
+        needs_checkpoints = self.model.ring or not self.model.rewindable
+        while (start := len(self.tokens)) < len(prompt):
+            self._prompt = []
+            end = min(start + self.model.batch, len(prompt))
+            if needs_checkpoints and start < len(prompt) - _CHECKPOINT_TAIL:
+                end = min(end, len(prompt) - _CHECKPOINT_TAIL)
+            logits = self.forward(prompt[start:end], int(end == len(prompt)))
+            if end == len(prompt):
+                self.prompt_logits, self._prompt = logits[0].copy(), list(prompt)
+            elif needs_checkpoints:
+                self._add_checkpoint(reused)
+            yield end
 
-    def rolls_back(self, width: int) -> bool:
-        """Whether a pass this wide can be taken back in part, with no mark before it."""
-        return self.model.rewindable or width <= self.model.rollback + 1
+    def _add_checkpoint(self, reused: int) -> None:
+        """Evicts the oldest checkpoint, unless it is the only one within the reused prefix.
 
-    def take_back(self, length: int, width: int) -> None:
-        """`rewind`, into the pass of this width that was just made."""
-        in_place = not self.model.rewindable and self.rolls_back(width)
+        An edit of the newest message goes back to that one.
+        """
+        if len(self.checkpoints) == _MAX_CHECKPOINTS:
+            within_prefix = sum(length <= reused for length, _ in self.checkpoints)
+            del self.checkpoints[1 if within_prefix == 1 else 0]
+        self.checkpoints.append((len(self.tokens), self.model.snapshot()))
+
+    def can_roll_back(self, width: int) -> bool:
+        """Whether part of a pass this wide can be dropped without a rollback point before it."""
+        return self.model.rewindable or width <= self.model.rollback_depth + 1
+
+    def set_rollback_point(self) -> None:
+        """Snapshot a recurrent model's state, so that `rewind` can come back to this length."""
+        is_set = self._rollback_point is not None and self._rollback_point[0] == len(self.tokens)
+        if not self.model.rewindable and self.tokens and not is_set:
+            self._rollback_point = (len(self.tokens), self.model.snapshot())
+
+    def drop_rollback_point(self) -> None:
+        self._rollback_point = None
+
+    def rollback(self, length: int, width: int) -> None:
+        """Drop the rejected draft tokens of the last pass, which was `width` tokens wide."""
+        in_place = not self.model.rewindable and self.can_roll_back(width)
         if in_place and length < len(self.tokens) and self.model.truncate(length):
             del self.tokens[length:]
         self.rewind(length)
 
     def rewind(self, length: int) -> None:
+        """Keep at most the first `length` tokens."""
         self.hidden.truncate(length)
         if length < len(self.tokens):
-            self._go_back(length)
+            self._truncate(length)
 
-    def back_to_checkpoint(self) -> None:
-        """Where any rewind from further on would have led."""
-        self.unmark()
-        self._go_back(len(self.tokens))
+    def restore_checkpoint(self) -> None:
+        """Drop the rollback point. A recurrent model restores its latest checkpoint."""
+        self.drop_rollback_point()
+        self._truncate(len(self.tokens))
 
-    def _go_back(self, length: int) -> None:
+    def _truncate(self, length: int) -> None:
+        """In place if the model can, else to the nearest snapshot before, else to nothing."""
         self.checkpoints = [point for point in self.checkpoints if point[0] <= length]
-        if self._mark and self._mark[0] > length:
-            self._mark = None
+        if self._rollback_point and self._rollback_point[0] > length:
+            self._rollback_point = None
         reached = self.model.rewindable and self.model.truncate(length)
         if not reached:
-            points = [*self.checkpoints, self._mark or (0, None)]
+            points = [*self.checkpoints, self._rollback_point or (0, None)]
             length, snapshot = max(points, key=lambda point: point[0])
             reached = length > 0 and self.model.restore(snapshot, length)
         if not reached:
-            length, self.checkpoints, self._mark = 0, [], None
+            length, self.checkpoints, self._rollback_point = 0, [], None
             self.model.truncate(0)
         del self.tokens[length:]
-
-    @property
-    def _needs_checkpoints(self) -> bool:
-        return self.model.ring or not self.model.rewindable
-
-    def read_prompt(self, prompt: list[int]) -> Iterator[int]:
-        """Evaluate what the cache lacks, yielding how much is held. Sets `next_logits`.
-
-        Batches are cut by the prompt and the cache alone, since the cuts can move the logits.
-        """
-        shared = shared_prefix(self.tokens, prompt)
-        again = shared == len(prompt) and prompt == self._prompt and self.model.rewindable
-        self.rewind(shared if again else min(shared, len(prompt) - 1))
-        begun = len(self.tokens)
-        yield begun
-        while (start := len(self.tokens)) < len(prompt):
-            self._prompt = []
-            end = min(start + self.model.batch, len(prompt))
-            if self._needs_checkpoints and start < len(prompt) - _TAIL:
-                end = min(end, len(prompt) - _TAIL)
-            logits = self.feed(prompt[start:end], int(end == len(prompt)))
-            if end == len(prompt):
-                self.next_logits, self._prompt = logits[0].copy(), list(prompt)
-            elif self._needs_checkpoints:
-                self._add_checkpoint(begun)
-            yield end
-
-    def _add_checkpoint(self, begun: int) -> None:
-        """The oldest makes room, but not the one that an edit of the new message would need."""
-        if len(self.checkpoints) == _CHECKPOINTS:
-            earlier = sum(length <= begun for length, _ in self.checkpoints)
-            del self.checkpoints[1 if earlier == 1 else 0]
-        self.checkpoints.append((len(self.tokens), self.model.snapshot()))

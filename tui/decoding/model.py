@@ -1,4 +1,4 @@
-"""What the engine needs from a model. `tui.native` provides it, and so do the tests' scripts."""
+"""What decoding needs from a model. `tui.native` provides it, and so do the tests' fakes."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -12,12 +12,18 @@ Logits = NDArray[np.float32]
 
 
 class Model(Protocol):
+    """A model, bound to one sequence of its KV cache."""
+
     n_ctx: int
     n_vocab: int
-    batch: int
-    ring: bool  # its cache drops old tokens, so that a deep `truncate` may be refused
-    rewindable: bool
-    rollback: int  # if it isn't: how many guesses a pass may hold and still drop them in place
+    batch: int  # the most tokens in one forward pass
+    ring: bool  # its sliding window drops old tokens, so a deep `truncate` may be refused
+    rewindable: bool  # `truncate` can drop tokens. False for recurrent and hybrid models.
+    rollback_depth: int  # if it can't: how many tokens of the last pass it can still drop
+
+    @property
+    def batch_invariant(self) -> bool:
+        """Whether every operation so far gives a token the same logits at any batch width."""
 
     def decode(self, tokens: Sequence[int], start: int, outputs: int) -> Logits: ...
     def hidden(self) -> States: ...
@@ -26,16 +32,16 @@ class Model(Protocol):
     def restore(self, snapshot: object, length: int) -> bool: ...
 
 
-class Head(Protocol):
-    """It reads each token with the hidden state of the place before, and gives the next state."""
+class MtpHead(Protocol):
+    """Takes each token with the hidden state of the position before, and gives the next state."""
 
     n_vocab: int
     batch: int
-    width: int
-    shares_cache: bool  # it attends to the target's, and has none of its own
-    chain: int  # above 1: it has this many layers, one for each guess of a round
+    width: int  # of a hidden state
+    shares_cache: bool  # it attends to the target's KV cache, and has none of its own
+    chain: int  # above 1: it has this many layers, one for each draft token of a round
 
     def decode(
-        self, tokens: Sequence[int], hidden: States, start: int, guessing: bool, layer: int = 0
+        self, tokens: Sequence[int], hidden: States, start: int, outputs: bool, layer: int = 0
     ) -> tuple[Logits, States]: ...
     def truncate(self, length: int) -> bool: ...

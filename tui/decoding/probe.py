@@ -62,10 +62,10 @@ class Probe:
 
         def feed(count: int, outputs: int) -> np.ndarray:
             progress(len(cache) / CONTEXT)
-            return cache.feed(self._text[len(cache) : len(cache) + count], outputs).copy()
+            return cache.forward(self._text[len(cache) : len(cache) + count], outputs).copy()
 
         cache.rewind(start)
         while len(cache) < start:
             feed(min(start - len(cache), cache.model.batch), 0)
-            cache.mark()
+            cache.set_rollback_point()
         return np.concatenate([feed(width, width) for width in widths])

@@ -63,7 +63,7 @@ class Sampler:
         ids, scores = self._scores(logits, allowed, len(history))
         return int(ids[scores.argmax()])
 
-    def guess(self, logits: Logits, history: Sequence[int]) -> tuple[int, float]:
+    def draft(self, logits: Logits, history: Sequence[int]) -> tuple[int, float]:
         """`pick` after any text, and from 0 to 1 how clearly that token won."""
         mask = self.constraint.allowed_after(history) if self.constraint else None
         logits, allowed = _among(self._penalized(logits, history), mask)

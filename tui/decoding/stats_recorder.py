@@ -1,50 +1,51 @@
-"""Counting a reply as it is written."""
+"""Recording a reply's statistics, round by round."""
 
 from collections.abc import Callable, Sequence
 
-from tui.message.stats import Stats
+from tui.message.stats import Counts, Stats
 
 
 class StatsRecorder:
     def __init__(self, prompt_tokens: int, clock: Callable[[], float]) -> None:
         self.prompt_evaluated = 0
-        self.tokens = 0
-        self.guessing_seconds = self.checking_seconds = 0.0
+        self.draft_seconds = self.target_seconds = 0.0
+        self.plain_pass_seconds = 0.0  # what a single-token pass would take at present
         self._prompt_tokens = prompt_tokens
         self._clock = clock
         self._started = clock()
-        self._first: float | None = None
-        self._last = 0.0
-        self._timed = 0
-        self._plain_seconds = 0.0
-        self._by_position: list[tuple[int, int]] = []
-        self._by_source: dict[str, tuple[int, int]] = {}
+        self._first_round: float | None = None
+        self._last_round = 0.0
+        self._timed_tokens = 0  # those after the first
+        self._plain_seconds = 0.0  # what plain decoding would have taken for those
+        self._by_position: list[Counts] = []
+        self._by_source: dict[str, Counts] = {}
 
-    def round(self, sources: Sequence[str], accepted: int, picks: int, plain: float) -> None:
-        """`sources` are those of the checked guesses. `plain` is what one pick costs unaided."""
-        self._last = self._clock()
-        if self._first is None:
-            self._first = self._last
+    def record_round(self, sources: Sequence[str], accepted: int, picked: int) -> None:
+        """`sources` has the drafter of each verified draft token. `picked` tokens were added."""
+        self._last_round = self._clock()
+        if self._first_round is None:
+            self._first_round = self._last_round
             return
-        self._timed += picks
-        self._plain_seconds += picks * plain
+        self._timed_tokens += picked
+        self._plain_seconds += picked * self.plain_pass_seconds
         self._by_position += [(0, 0)] * (len(sources) - len(self._by_position))
         for index, source in enumerate(sources):
-            checked, hits = self._by_position[index]
-            self._by_position[index] = (checked + 1, hits + (index < accepted))
-            checked, hits = self._by_source.get(source, (0, 0))
-            self._by_source[source] = (checked + 1, hits + (index < accepted))
+            drafted, hits = self._by_position[index]
+            self._by_position[index] = (drafted + 1, hits + (index < accepted))
+            drafted, hits = self._by_source.get(source, (0, 0))
+            self._by_source[source] = (drafted + 1, hits + (index < accepted))
 
-    def stats(self, exact: bool, stop_reason: str | None) -> Stats:
-        seconds = self._last - self._first if self._first is not None else 0.0
-        drafted = sum(checked for checked, _ in self._by_position)
-        spent = (self.guessing_seconds, self.checking_seconds)
+    def read(self, tokens: int, exact: bool, stop_reason: str | None) -> Stats:
+        first = self._first_round
+        seconds = 0.0 if first is None else self._last_round - first
+        drafted = sum(count for count, _ in self._by_position)
+        spent = (self.draft_seconds, self.target_seconds)
         return Stats(
-            tokens=self.tokens,
+            tokens=tokens,
             drafted=drafted,
             accepted=sum(hits for _, hits in self._by_position),
-            tokens_per_second=self._timed / seconds if seconds else 0.0,
-            seconds_to_first_token=0.0 if self._first is None else self._first - self._started,
+            tokens_per_second=self._timed_tokens / seconds if seconds else 0.0,
+            seconds_to_first_token=0.0 if first is None else first - self._started,
             speedup=self._plain_seconds / seconds if drafted and seconds else None,
             exact=exact,
             prompt_tokens=self._prompt_tokens,

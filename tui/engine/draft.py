@@ -14,14 +14,14 @@ class Off:
     """Nobody: plain decoding."""
 
     key = setting = label = settings.OFF
-    model = None
+    model = kind = None
 
 
 @dataclass(frozen=True)
 class LookupOnly:
     key = setting = settings.LOOKUP
     label = "lookup only"
-    model = None
+    model = kind = None
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class OwnHead:
 
     key = setting = settings.HEAD
     label = "MTP head"
+    kind = "mtp"
     model = None
 
 
@@ -53,6 +54,11 @@ class DraftModel:
     def label(self) -> str:
         return self.model.label
 
+    @property
+    def kind(self) -> str:
+        """Its name in `drafter_kinds/table.py`."""
+        return "mtp" if self.model.is_head else "model"
+
 
 Draft = Off | LookupOnly | OwnHead | DraftModel
 
@@ -61,7 +67,7 @@ BUILT_IN: dict[str, Draft] = {draft.setting: draft for draft in (OFF, LOOKUP, HE
 
 
 def has_weights(draft: Draft) -> bool:
-    return draft not in (OFF, LOOKUP)
+    return draft.kind is not None
 
 
 def require_fit(target: ModelInfo, draft: Draft) -> None:

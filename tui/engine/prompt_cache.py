@@ -1,74 +1,125 @@
-"""Caches that were displaced, kept in memory so that several clients can share one model."""
+"""The prompt cache: KV caches that were displaced from the target, kept in RAM for later prompts.
 
-from collections.abc import Sequence
+It lets the user's chat, the server's clients and races share one model without prefilling again.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
-from tui.decoding.kv_cache import shared_prefix
+from tui.decoding.kv_cache import Checkpoint, shared_prefix
+from tui.engine import disk_cache
+from tui.engine.request import Request
 from tui.engine.target import Target
+from tui.monitor.memory import read_memory
+from tui.store.caches import ChatCaches
 
-_MOST_KEPT = 4
-_LEAST_TOKENS = 64  # fewer are read again about as fast as they are copied
+_MAX_ENTRIES = 4
+_MIN_TOKENS = 64  # fewer are prefilled about as fast as they are copied
+
+
+class _Owner(Enum):
+    CHAT = auto()
+    CLIENT = auto()
+    MEASUREMENT = auto()  # a race, a calibration or a probe. Its KV cache is never kept.
 
 
 @dataclass(frozen=True, eq=False)
-class _Prefix:
+class _Entry:
+    owner: _Owner
     tokens: list[int]
-    checkpoints: list[tuple[int, object]]
-    rounded_from: int | None
+    checkpoints: list[Checkpoint]
+    inexact_from: int | None
     data: object
     size: int
-    is_chat: bool
 
 
 class PromptCache:
-    """With no budget it does nothing. The user's own chat is the last to make room."""
+    """The chat's entry is the last to be evicted. Clients' are kept only while a server runs."""
 
-    def __init__(self) -> None:
-        self._budget = 0
-        self._kept: list[_Prefix] = []  # oldest first
-        self.holds_chat = True  # the target's cache does
+    def __init__(self, disk: ChatCaches | None = None, max_bytes: int = 0) -> None:
+        self._disk = disk
+        self._max_bytes = max_bytes
+        self._serving = False
+        self._entries: list[_Entry] = []  # oldest first
+        self._owner = _Owner.MEASUREMENT  # of the KV cache that is in the target
 
-    def set_budget(self, size: int) -> None:
-        self._budget = size
-        self.clear()
+    def set_serving(self, serving: bool) -> None:
+        self._serving = serving
+        self._entries = [entry for entry in self._entries if entry.owner is _Owner.CHAT]
 
     def clear(self) -> None:
-        self._kept = []
+        self._entries = []
 
-    def prepare(self, target: Target, prompt: Sequence[int], for_chat: bool) -> None:
-        """Put aside what this prompt would overwrite, and take up the best start for it."""
-        decoder = target.decoder
-        held = shared_prefix(decoder.cache.tokens, prompt)
-        best = max(self._kept, key=lambda kept: shared_prefix(kept.tokens, prompt), default=None)
-        if best and shared_prefix(best.tokens, prompt) < held + _LEAST_TOKENS:
-            best = None
-        if best and best.is_chat == for_chat:
-            self._kept.remove(best)
-        lost = len(decoder.cache) - held
-        changes_hands = self.holds_chat != for_chat
-        if self._budget and lost >= _LEAST_TOKENS and (changes_hands or lost > held):
-            self._keep(target)
-        self.holds_chat = for_chat
-        if best:
-            decoder.forget()
-            if target.native.set_cache_data(best.data, len(best.tokens)):
-                decoder.adopt(best.tokens, best.checkpoints, best.rounded_from)
-
-    def _keep(self, target: Target) -> None:
-        decoder, native, is_chat = target.decoder, target.native, self.holds_chat
-        points = decoder.cache.checkpoints[-1:]
-        size = native.cache_bytes() + sum(len(native.to_bytes(state)) for _, state in points)
-        chats = [kept for kept in self._kept if kept.is_chat and not is_chat]
-        others = [kept for kept in self._kept if not kept.is_chat]
-        room = self._budget - size - sum(kept.size for kept in chats)
-        if room < 0:
+    def prepare(self, target: Target, request: Request, prompt: Sequence[int]) -> None:
+        """Save what this prompt would overwrite, and load its longest saved prefix."""
+        if request.trial:
+            self.save_before_measurement(target)
+            if request.trial.cold:
+                target.cache.clear()
             return
-        while others and (
-            len(others) + len(chats) >= _MOST_KEPT or sum(k.size for k in others) > room
+        owner = _Owner.CHAT if request.chat_key else _Owner.CLIENT
+        cached = shared_prefix(target.cache.tokens, prompt)
+        best = self._best_entry(prompt, cached)
+        if best and best.owner is owner:
+            self._entries.remove(best)
+        overwritten, changes_owner = len(target.cache) - cached, owner is not self._owner
+        if overwritten >= _MIN_TOKENS and (
+            changes_owner or (self._serving and overwritten > cached)
         ):
-            del others[0]
-        self._kept = [*chats, *others]
-        tokens = list(decoder.cache.tokens)
-        self._kept.append(
-            _Prefix(tokens, points, decoder.rounded_from, native.cache_data(), size, is_chat)
+            self._save(target)
+        if owner is _Owner.CHAT and not self._serving:
+            self.clear()  # all that can be left is another chat's entry, from before a race
+        self._owner = owner
+        if best:
+            target.cache.clear()
+            if target.native.set_cache_data(best.data, len(best.tokens)):
+                target.cache.adopt(best.tokens, best.checkpoints, best.inexact_from)
+        if self._disk and request.chat_key:
+            disk_cache.restore(target, self._disk, request.chat_key, prompt)
+
+    def save_before_measurement(self, target: Target) -> None:
+        """Call it before anything but a reply uses the target's KV cache."""
+        if target.cache.tokens:
+            self._save(target)
+        self._owner = _Owner.MEASUREMENT
+
+    def save_chat_to_disk(self, target: Target, chat_key: str) -> Callable[[], None] | None:
+        """Call it after a reply in that chat. Gives the rest of the work, for any thread."""
+        if self._disk is None or self._owner is not _Owner.CHAT:  # another request came between
+            return None
+        return disk_cache.save(target, self._disk, chat_key)
+
+    def _best_entry(self, prompt: Sequence[int], cached: int) -> _Entry | None:
+        """The entry with the longest prefix of the prompt, if loading it is worth while."""
+        needed = cached + (1 if self._owner is _Owner.MEASUREMENT else _MIN_TOKENS)
+        best = max(self._entries, key=lambda e: shared_prefix(e.tokens, prompt), default=None)
+        return best if best and shared_prefix(best.tokens, prompt) >= needed else None
+
+    def _save(self, target: Target) -> None:
+        cache, native, owner = target.cache, target.native, self._owner
+        if not (owner is _Owner.CHAT or (owner is _Owner.CLIENT and self._serving)):
+            return
+        checkpoints = cache.checkpoints[-1:]
+        size = native.cache_bytes() + sum(len(native.to_bytes(state)) for _, state in checkpoints)
+        # There is one entry for the chat, so a newer one replaces it.
+        chat = [e for e in self._entries if e.owner is _Owner.CHAT and owner is not _Owner.CHAT]
+        clients = [entry for entry in self._entries if entry.owner is _Owner.CLIENT]
+        room = self._max_bytes - size - sum(entry.size for entry in chat)
+        if room < 0 or size > read_memory().free:
+            return
+        while clients and (
+            len(clients) + len(chat) >= _MAX_ENTRIES or sum(e.size for e in clients) > room
+        ):
+            del clients[0]
+        self._entries = [*chat, *clients]  # frees the evicted entries before the copy is made
+        self._entries.append(
+            _Entry(
+                owner,
+                list(cache.tokens),
+                checkpoints,
+                cache.inexact_from,
+                native.cache_data(),
+                size,
+            )
         )

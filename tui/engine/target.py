@@ -1,4 +1,4 @@
-"""A loaded target with everything that belongs to it: prompts, decoder and measurements."""
+"""A loaded target with all that belongs to it: its decoder, KV cache, template and measurements."""
 
 import contextlib
 import functools
@@ -17,9 +17,8 @@ from tui.decoding import probe
 from tui.decoding.calibration import Calibration, calibrate
 from tui.decoding.costs import CostCurve
 from tui.decoding.decoder import Decoder
-from tui.decoding.planning.acceptance import AcceptanceModel
+from tui.decoding.kv_cache import KVCache
 from tui.decoding.planning.draft_value import SnapshotCost
-from tui.decoding.planning.planner import Planner
 from tui.engine.jobs import CancelToken
 from tui.engine.loading import Resident, ResidentDraft
 from tui.prompt.builder import PromptBuilder
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
 
 _MAX_TEMPLATE_BYTES = 1 << 20
 _QUICK_PROBE_SECONDS = 1.0
-_CORRECTION_KEPT = 0.5  # of what live timings say about the calibration, for the next start
+_CORRECTION_KEPT = 0.5  # the share of what live timings correct that is stored for the next start
 
 
 class Target:
@@ -42,31 +41,32 @@ class Target:
         resident: Resident["NativeModel"],
         template: str,
         conditions: str,
-        cache: Path,
+        cache_folder: Path,
         sandbox: Sandbox,
     ) -> None:
-        """`conditions` names whatever else moves speed or rounding: the build, the devices."""
+        """`conditions` names whatever else affects speed or rounding: the build, the devices."""
         self.resident = resident
         self.native = resident.native
-        self.planner = Planner(CostCurve({1: 0.05}), (1,), AcceptanceModel())
-        self.decoder = Decoder(self.native, self.native.vocab, self.planner)
+        self.decoder = Decoder(self.native.vocab, CostCurve({1: 0.05}))
+        self.cache = KVCache(self.native)  # the one slot, which requests take turns in
+        self.calibration: Calibration | None = None
         self._template = template
         self._sandbox = sandbox
-        self._cache = cache / "measurements"
+        self._measurements = cache_folder / "measurements"
         self._conditions = (conditions, platform.node(), platform.machine())
-        self._prompts: tuple[str | None, PromptBuilder] | None = None
+        self._builder: tuple[str | None, PromptBuilder] | None = None
         self._probe: tuple[NativeModel, probe.Probe] | None = None
-        self.calibration: Calibration | None = None
-        self._adopt(files.read_cache(self.file(), Calibration))
+        self._set_calibration(files.read_cache(self.measurements_file(), Calibration))
 
     @property
     def conditions(self) -> str:
-        """Changes with anything that the content of its cache depends on, but for the tokens."""
+        """Identifies all that the KV cache's content depends on, apart from its tokens."""
         options = self.native.options
-        return f"{self.file().stem} {options.cache_type} {options.n_ctx} {options.batch}"
+        stem = self.measurements_file().stem
+        return f"{stem} {options.cache_type} {options.n_ctx} {options.batch}"
 
-    def file(self, *drafts: ResidentDraft) -> Path:
-        """Where its measurements are kept, alone or with a draft."""
+    def measurements_file(self, *drafts: ResidentDraft) -> Path:
+        """Where the target's measurements are stored, alone or with a draft."""
         options = self.native.options
         facts: list[object] = [self._conditions, options.hidden, options.rollback]
         for resident in (self.resident, *drafts):
@@ -81,36 +81,59 @@ class Target:
                 resident.loaded.kernels,
                 min(placed.n_ctx, probe.CONTEXT),
             )
-        return self._cache / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}.json"
+        return self._measurements / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}.json"
 
-    def _adopt(self, calibration: Calibration | None) -> None:
+    def _set_calibration(self, calibration: Calibration | None) -> None:
         if calibration and 1 in calibration.seconds and min(calibration.seconds.values()) > 0:
             self.calibration = calibration
-            self.planner.costs = CostCurve(calibration.seconds)
+            self.decoder.costs = CostCurve(calibration.seconds)
             if not calibration.rolls_back:
-                self.native.rollback = 0
-            if (snapshot := calibration.snapshot_seconds) is not None:
-                self.planner.snapshots = SnapshotCost(snapshot, self.native.rollback)
-            self.decoder.exact_widths = calibration.exact or (1,)
+                self.native.rollback_depth = 0
+            self._set_exact(calibration.exact)
+
+    @property
+    def snapshot_cost(self) -> SnapshotCost | None:
+        """None for a target that needs no snapshots."""
+        if self.calibration is None or self.calibration.snapshot_seconds is None:
+            return None
+        return SnapshotCost(self.calibration.snapshot_seconds, self.native.rollback_depth)
+
+    @property
+    def _every_width(self) -> tuple[int, ...]:
+        return tuple(range(1, min(MAX_WIDTH, self.native.batch) + 1))
 
     def calibrate(self, cancel: CancelToken) -> None:
         """Time a few passes. If the exact widths are certain or quickly probed, find them too."""
         cancel.check()
-        self.decoder.forget()
+        self.cache.clear()
         calibration = calibrate(self.native, self.native.vocab)
-        self._adopt(calibration)
-        if self.native.invariant:
-            self._set_exact(tuple(range(1, min(MAX_WIDTH, self.native.batch) + 1)))
-        elif self.native.ring:  # its cells' order depends on the guesses, which no probe shows
+        self._set_calibration(calibration)
+        if self.native.batch_invariant:
+            self._set_exact(self._every_width)
+        elif self.native.ring:  # its cells' order depends on the drafts, which no probe shows
             self._set_exact((1,))
         elif probe.expected_seconds(calibration.seconds) < _QUICK_PROBE_SECONDS:
             self.probe(cancel)
-        files.write_cache(self.file(), self.calibration)
+        files.write_cache(self.measurements_file(), self.calibration)
 
-    def _set_exact(self, widths: tuple[int, ...]) -> None:
+    def _set_exact(self, widths: tuple[int, ...] | None) -> None:
+        """None means that they are yet to be probed."""
         assert self.calibration
         self.calibration = replace(self.calibration, exact=widths)
-        self.decoder.exact_widths = widths
+        self.decoder.exact_widths = widths or (1,)
+        # A probe tries only some widths, so all of them are exact only by batch invariance.
+        self.decoder.assumes_invariance = widths == self._every_width
+
+    def check_invariance(self) -> bool:
+        """True once, if a pass has met an operation that isn't batch-invariant.
+
+        The exact widths that rested on invariance are then unknown, and need a probe.
+        """
+        if self.native.batch_invariant or not self.decoder.assumes_invariance:
+            return False
+        self._set_exact(None)
+        files.write_cache(self.measurements_file(), self.calibration)
+        return True
 
     @property
     def needs_probe(self) -> bool:
@@ -118,11 +141,15 @@ class Target:
         return known is not None and known.rewinds and known.exact is None
 
     def probe(
-        self, cancel: CancelToken, report: Callable[[float], None] = lambda fraction: None
+        self,
+        cancel: CancelToken,
+        report: Callable[[float], None] = lambda fraction: None,
+        before_overwriting: Callable[[], None] = lambda: None,
     ) -> None:
-        """Find the exact widths, on a cache of its own so that the chat's stays as it is.
+        """Find the exact widths. If it is cancelled, the next call carries on.
 
-        If it is cancelled, the next call carries on.
+        It runs on a second context, so that the chat's KV cache stays as it is. Where there is no
+        memory for one, it calls `before_overwriting` and uses the target's own.
         """
         assert self.calibration
         seconds = self.calibration.seconds
@@ -140,13 +167,14 @@ class Target:
             with cancel.interrupting(twin.interrupt):
                 self._set_exact(running.run(progress))
             self._end_probe()
-        else:  # a full GPU has room for no second cache, but soon reads the chat again
-            self.decoder.forget()
+        else:
+            before_overwriting()
+            self.cache.clear()
             try:
                 self._set_exact(probe.Probe(self.native, self.native.vocab, seconds).run(progress))
             finally:
                 self.native.truncate(0)
-        files.write_cache(self.file(), self.calibration)
+        files.write_cache(self.measurements_file(), self.calibration)
 
     def _end_probe(self) -> None:
         if self._probe:
@@ -157,17 +185,17 @@ class Target:
         self._end_probe()
         self.native.close()
 
-    def prompts(self, override: str | None) -> PromptBuilder:
-        """`override` is a template's text or the path of one."""
-        if self._prompts is None or self._prompts[0] != override:
+    def prompt_builder(self, override: str | None) -> PromptBuilder:
+        """`override` is a chat template's text or path, to use in place of the model's own."""
+        if self._builder is None or self._builder[0] != override:
             source = override or self._template
             if override and "{" not in override:
                 source = text.decode(
                     files.read_limited(files.expand(override), _MAX_TEMPLATE_BYTES)
                 )
             template = ChatTemplate(source, self.native.vocab, self._sandbox)
-            self._prompts = override, PromptBuilder(self.native.vocab, template, self.native.n_ctx)
-        return self._prompts[1]
+            self._builder = override, PromptBuilder(self.native.vocab, template, self.native.n_ctx)
+        return self._builder[1]
 
     @functools.cached_property
     def matchers(self) -> "Matchers":
@@ -176,24 +204,25 @@ class Target:
         return Matchers(self.native.vocab)
 
     def why_plain(self, speculation: Speculation) -> str | None:
-        """Why there can be no guessing, if that is so."""
+        """Why the target can't speculate, as a clause. None if it can."""
         if self.calibration is None:
             return "it isn't calibrated; choosing a draft does that"
         if not self.calibration.rewinds:
-            return "its cache can't be rewound"
+            return "its KV cache can't be rolled back"
         if self.needs_probe and speculation.exact is not False:
-            return "exactness is yet to be checked"
+            return "whether that is lossless is yet to be checked"
         if speculation.exact and len(self.decoder.exact_widths) == 1:
-            where = "on a ring cache" if self.native.ring else "on this machine"
-            return f"no wider pass is exact {where}, and exact is insisted on"
+            where = "with a ring-buffer KV cache" if self.native.ring else "on this machine"
+            return f"it isn't lossless {where}, and `--exact` requires that"
         return None
 
     def widths(self, speculation: Speculation) -> tuple[int, ...]:
+        """The batch widths that the planner may choose from."""
         if self.calibration is None or self.why_plain(speculation):
             return (1,)
         usual: Iterable[int] = sorted(self.calibration.seconds)
         if speculation.draft_tokens:
-            usual = range(1, min(MAX_WIDTH, self.native.batch) + 1)
+            usual = self._every_width
         exact = self.decoder.exact_widths
         if speculation.exact is False or len(exact) == 1:
             return tuple(usual)
@@ -202,7 +231,7 @@ class Target:
     def is_exact(self, speculation: Speculation) -> bool:
         return set(self.widths(speculation)) <= set(self.decoder.exact_widths)
 
-    def remember_costs(self) -> None:
+    def save_costs(self) -> None:
         if self.calibration:
-            seconds = self.planner.costs.corrected(_CORRECTION_KEPT)
-            files.write_cache(self.file(), replace(self.calibration, seconds=seconds))
+            seconds = self.decoder.costs.corrected(_CORRECTION_KEPT)
+            files.write_cache(self.measurements_file(), replace(self.calibration, seconds=seconds))

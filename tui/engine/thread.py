@@ -15,6 +15,8 @@ from tui.engine.hardware import Hardware
 from tui.engine.jobs import CancelToken, Job
 from tui.engine.kernels import KernelChoice
 from tui.engine.loading import Loader
+from tui.engine.prompt_cache import PromptCache
+from tui.engine.request import Listener, Reply, Request
 from tui.library.info import ModelInfo
 from tui.store.paths import Paths
 
@@ -40,13 +42,18 @@ class EngineThread:
     """
 
     def __init__(
-        self, paths: Paths, emit: Callable[[Event], None], probe_when_idle: bool = False
+        self,
+        paths: Paths,
+        emit: Callable[[Event], None],
+        probe_when_idle: bool = False,
+        prompt_cache: PromptCache | None = None,
     ) -> None:
         self.pairing = Pairing()
         self.hardware = Hardware(KernelChoice(paths.kernel_speeds))
         self._emit = emit
         self._loader = Loader(self.hardware, emit)
-        self._cache = paths.cache
+        self._cache_folder = paths.cache
+        self._prompt_cache = prompt_cache or PromptCache()
         self._probes_when_idle = probe_when_idle
         self._idle_probe: Job[None] | None = None
         self._orders: deque[_Order] = deque()
@@ -67,6 +74,9 @@ class EngineThread:
             self._changed.notify()
         return job
 
+    def generate(self, request: Request, listen: Listener) -> Job[Reply]:
+        return self.submit(lambda engine, cancel: engine.generate(request, listen, cancel))
+
     def preload(self, draft: ModelInfo) -> Job[None]:
         """Load a draft beside a reply in progress. The loader hands it over and keeps nothing."""
         job: Job[None] = self._new_job()
@@ -74,7 +84,7 @@ class EngineThread:
 
         def load(cancel: CancelToken) -> None:
             resident = self._loader.draft(draft, pairing, cancel)
-            handed = self.submit(lambda engine, _: engine.shelve(resident, pairing), True)
+            handed = self.submit(lambda engine, _: engine.add_draft(resident, pairing), True)
             handed.future.add_done_callback(self._report)
 
         self._preloader.submit(job.run, load)
@@ -113,7 +123,14 @@ class EngineThread:
             for order in due:
                 order.run(engine)
 
-        engine = Engine(self._loader, self._cache, self._emit, self._publish, between_rounds)
+        engine = Engine(
+            self._loader,
+            self._cache_folder,
+            self._prompt_cache,
+            self._emit,
+            self._publish,
+            between_rounds,
+        )
         while order := self._next_order(engine):
             order.run(engine)
         engine.close()

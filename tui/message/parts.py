@@ -1,21 +1,23 @@
-"""What a message is made of."""
+"""The typed parts that a message is made of."""
 
+import json
 import re
 from collections.abc import Iterable
 from pathlib import PurePath
+from typing import NamedTuple
 
 from msgspec import Struct
 
-# In a message's text, reasoning stands between these, whatever the model itself wrote.
-OPEN, CLOSE = "<think>", "</think>"
+# Where a reply must be one string, as in an export, its reasoning stands between these tags,
+# whatever markers the model wrote.
+THINK_START, THINK_END = "<think>", "</think>"
 
 
 class Notation(Struct, frozen=True):
-    """The markers that the model wrote around its reasoning. None where that isn't known."""
+    """The markers that the model wrote around its reasoning. None for one that it didn't write."""
 
     opening: str | None = None
     closing: str | None = None
-    spelt: int = 0  # how often the reasoning holds the letters of CLOSE without ending there
 
 
 class Text(Struct, frozen=True, tag="text"):
@@ -23,7 +25,7 @@ class Text(Struct, frozen=True, tag="text"):
 
 
 class Paste(Struct, frozen=True, tag="paste"):
-    """Pasted text that is too long to show in the box, or that a terminal would obey."""
+    """Pasted text that is too long to show in the input box, or holds terminal control codes."""
 
     text: str
 
@@ -39,48 +41,87 @@ class Reasoning(Struct, frozen=True, tag="reasoning"):
     notation: Notation = Notation()
 
 
-Part = Text | Paste | Attachment | Reasoning
+class UnknownPart(Struct, frozen=True, tag="unknown"):
+    """A part that a newer release stored. It keeps its place and is stored again unchanged."""
+
+    source: str  # the part's JSON
+
+    @property
+    def kind(self) -> str:
+        return str(json.loads(self.source)["type"])
+
+    @property
+    def text(self) -> str:
+        return ""
+
+
+Part = Text | Paste | Attachment | Reasoning | UnknownPart
 Parts = tuple[Part, ...]
 
 
-def _spelt(part: Part) -> str:
+class Turn(NamedTuple):
+    """A message as the model gets it."""
+
+    role: str
+    parts: Parts
+
+    @classmethod
+    def of(cls, role: str, text: str) -> "Turn":
+        """From a plain string, such as an API client sends."""
+        return cls(role, parse_think_tags(text) if role == "assistant" else (Text(text),))
+
+    @property
+    def content(self) -> str:
+        return content(self.parts)
+
+
+def _as_text(part: Part) -> str:
     match part:
         case Attachment(name, text):
             longest = max((len(run) for run in re.findall("`+", text)), default=0)
             fence = "`" * max(3, longest + 1)
             return f"{name}:\n{fence}{PurePath(name).suffix[1:]}\n{text.rstrip()}\n{fence}\n"
         case Reasoning(text, closed):
-            return f"{OPEN}{text}{CLOSE}" if closed else f"{OPEN}{text}"
+            return f"{THINK_START}{text}{THINK_END if closed else ''}"
     return part.text
 
 
 def content(parts: Iterable[Part]) -> str:
-    """The parts as one text, as it is exported and searched."""
-    return "".join(map(_spelt, parts))
+    """The parts as one string, for exporting and searching. It is never parsed back."""
+    return "".join(map(_as_text, parts))
 
 
-def of_reply(text: str, notation: Notation | None = None) -> Parts:
-    """The inverse of `content`, for what a model wrote."""
-    space, opened, rest = text.partition(OPEN)
+def parse_think_tags(text: str) -> Parts:
+    """The parts of a reply that arrives as one string: from a client, or a version 1 chat."""
+    space, opened, rest = text.partition(THINK_START)
     if not opened or space.strip():
         return (Text(text),)
-    notation = notation or Notation()
-    pieces = rest.split(CLOSE, notation.spelt + 1)
-    closed = len(pieces) > notation.spelt + 1
-    after = pieces.pop() if closed else ""
-    parts = (Text(space), Reasoning(CLOSE.join(pieces), closed, notation), Text(after))
+    reasoned, closed, after = rest.partition(THINK_END)
+    parts = (Text(space), Reasoning(reasoned, bool(closed)), Text(after))
     return tuple(part for part in parts if part != Text(""))
 
 
 def reasoning(parts: Parts) -> Reasoning | None:
-    return next((part for part in parts if isinstance(part, Reasoning)), None)
+    """All of a reply's reasoning as one part, if it has any."""
+    blocks = [part for part in parts if isinstance(part, Reasoning)]
+    if len(blocks) < 2:
+        return next(iter(blocks), None)
+    return Reasoning("\n\n".join(block.text for block in blocks), blocks[-1].closed)
 
 
 def answer(parts: Parts) -> str:
-    """A reply without its reasoning."""
-    if thought := reasoning(parts):
-        return content(parts[parts.index(thought) + 1 :]).lstrip("\n")
-    return content(parts)
+    """A reply without its reasoning, and without the white space around leading reasoning."""
+    text, after_reasoning = "", False
+    for part in parts:
+        if not isinstance(part, Reasoning):
+            text += _as_text(part)
+        elif not text.strip():
+            text, after_reasoning = "", True
+    return text.lstrip("\n") if after_reasoning else text
+
+
+def unknown(parts: Parts) -> list[UnknownPart]:
+    return [part for part in parts if isinstance(part, UnknownPart)]
 
 
 def joined(*messages: Parts) -> Parts:

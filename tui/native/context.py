@@ -34,6 +34,10 @@ class Context:
         self.name = weights.name
         self.n_vocab: int = api.llama_vocab_n_tokens(api.llama_model_get_vocab(weights.handle))
         self.width: int = api.llama_model_n_embd_out(weights.handle)  # of a hidden state
+        # Whether every pass so far was made of operations that give a token the same logits at
+        # any batch width. Operations on other devices can't be seen from here.
+        self.batch_invariant = weights.own_kernels and not options.gpu_layers and not options.ring
+        self._sequences = options.sequences
         self._stop = ctypes.create_string_buffer(2)
         params = self._parameters(options)
         if as_head:
@@ -55,6 +59,7 @@ class Context:
     def _parameters(self, options: Options) -> Any:
         params = api.llama_context_default_params()
         params.n_ctx = options.n_ctx
+        params.n_seq_max = options.sequences
         params.n_batch = params.n_ubatch = options.batch
         params.n_outputs_max = params.n_outputs_max_per_seq = MAX_WIDTH
         params.n_threads = params.n_threads_batch = options.threads
@@ -97,11 +102,11 @@ class Context:
         states = api.llama_get_embeddings_nextn(self.handle) if rows else None
         return _view(states, rows, self.width) if states else np.empty((0, self.width), np.float32)
 
-    def truncate(self, length: int) -> bool:
-        if length == 0:
+    def truncate(self, seq_id: int, length: int) -> bool:
+        if length == 0 and self._sequences == 1:
             api.llama_memory_clear(self.memory, False)
             return True
-        return bool(api.llama_memory_seq_rm(self.memory, 0, length, -1))
+        return bool(api.llama_memory_seq_rm(self.memory, seq_id, length, -1))
 
     def interrupt(self, stop: bool) -> None:
         self._stop.value = b"x" if stop else b""

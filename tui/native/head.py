@@ -26,6 +26,7 @@ class NativeHead:
         """Without weights of its `own`, it is the head inside the target's file."""
         weights = own or target.weights
         self._own = own
+        self._seq_id = target.seq_id
         self.name = weights.name
         self.own_kernels, self.gpu_layers = weights.own_kernels, weights.gpu_layers
         # A head that shares the target's cache must agree with it on that cache's type and size.
@@ -60,33 +61,33 @@ class NativeHead:
         tokens: Sequence[int],
         hidden: NDArray[np.float32],
         start: int,
-        guessing: bool,
+        outputs: bool,
         layer: int = 0,
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Read each token with its row of `hidden`. If `guessing`, gives their logits and states.
+        """Read each token with its row of `hidden`. With `outputs`, gives their logits and states.
 
         It is all or none, since Qwen's head gives its first tokens' states whichever are asked for.
         """
         context, batch = self._context, self._batch
-        outputs = len(tokens) if guessing else 0
-        context.require_room(len(tokens), outputs)
+        rows_out = len(tokens) if outputs else 0
+        context.require_room(len(tokens), rows_out)
         rows = np.ascontiguousarray(hidden, np.float32).reshape(len(tokens), self.width)
         api.llama_batch_ext_clear(batch)
         for index, (token, row) in enumerate(zip(tokens, rows, strict=True)):
             state = api.llama_embd(row.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), 1, len(row))
-            api.llama_batch_ext_add_token(batch, 0, token)
+            api.llama_batch_ext_add_token(batch, self._seq_id, token)
             api.llama_batch_ext_set_pos(batch, index, ctypes.byref(api.llama_pos(start + index)))
-            api.llama_batch_ext_set_output_logits(batch, index, guessing)
+            api.llama_batch_ext_set_output_logits(batch, index, outputs)
             if not api.llama_batch_ext_set_embd_state(batch, index, state):
                 raise DeckError(f"llama.cpp can't give {self.name} the target's hidden states.")
         api.llama_set_nextn_layer_offset(context.handle, layer)
         with kernel_library.enabled(self.own_kernels):
             status = api.llama_process(context.handle, _DECODE, batch)
-        return context.logits(status, outputs), context.hidden(outputs)
+        return context.logits(status, rows_out), context.hidden(rows_out)
 
     def truncate(self, length: int) -> bool:
         """Keep what it has read of the first `length` positions. A shared cache is the target's."""
-        return self.shares_cache or self._context.truncate(length)
+        return self.shares_cache or self._context.truncate(self._seq_id, length)
 
     def close(self) -> None:
         if self._context.handle:

@@ -32,6 +32,7 @@ class NativeModel:
         """Load the model. `progress` gets a fraction, and cancels the load by returning False."""
         self.weights = Weights(path, options, progress)
         self._owns_weights = True
+        self.seq_id = 0
         try:
             self.vocab = NativeVocab(self.weights.handle)
             self._open(options)
@@ -41,15 +42,24 @@ class NativeModel:
         self.name, self.n_vocab = path.name, self.vocab.size
         self.own_kernels, self.gpu_layers = self.weights.own_kernels, self.weights.gpu_layers
         self.buffers = self.weights.buffers + self.context.buffers
-        # Whether every pass so far was made of operations that give a token the same logits
-        # at any width. Other devices' operations can't be seen from here.
-        self.invariant = self.own_kernels and not options.gpu_layers and not options.ring
         self.ring = options.ring
         self.rewindable = not (
             api.llama_model_is_recurrent(self.weights.handle)
             or api.llama_model_is_hybrid(self.weights.handle)
         )
-        self.rollback: int = api.llama_n_rs_seq(self.context.handle)
+        self.rollback_depth: int = api.llama_n_rs_seq(self.context.handle)
+
+    @property
+    def batch_invariant(self) -> bool:
+        return self.context.batch_invariant
+
+    def sequence(self, seq_id: int) -> "NativeModel":
+        """Another of the `options.sequences` sequences in this context. It needs no closing."""
+        if not 0 <= seq_id < self.options.sequences:
+            raise ValueError(f"the context has no sequence {seq_id}")
+        other = copy.copy(self)
+        other.seq_id, other._intact_from = seq_id, 0
+        return other
 
     def twin(self, n_ctx: int) -> "NativeModel":
         """The same weights with an empty cache of their own. Close it before this one."""
@@ -64,9 +74,7 @@ class NativeModel:
         self._hidden_rows = 0
         self._intact_from = 0  # a ring holds all that any token from here on looks at
         self._batch = api.llama_batch_init(self.batch, 0, 1)
-        for index in range(self.batch):
-            self._batch.n_seq_id[index] = 1
-            self._batch.seq_id[index][0] = 0
+        np.ctypeslib.as_array(self._batch.n_seq_id, (self.batch,))[:] = 1
         self._tokens, self._positions, self._wanted = (
             np.ctypeslib.as_array(pointer, (self.batch,))
             for pointer in (self._batch.token, self._batch.pos, self._batch.logits)
@@ -87,9 +95,12 @@ class NativeModel:
         self._wanted[:count] = 0
         self._wanted[count - outputs : count] = 1
         self._batch.n_tokens = count
+        for seq_ids in self._batch.seq_id[:count]:
+            seq_ids[0] = self.seq_id
         with kernel_library.enabled(self.own_kernels):
             status = api.llama_decode(self.context.handle, self._batch)
-            self.invariant = self.invariant and not kernel_library.uncovered()
+            if kernel_library.uncovered():
+                self.context.batch_invariant = False
         self._hidden_rows = {"all": count, "outputs": outputs, "": 0}[self.options.hidden]
         logits = self.context.logits(status, outputs)
         if self.vocab.suppressed:
@@ -105,16 +116,16 @@ class NativeModel:
         if length > self._held() or (self.ring and not self._window_is_held(length)):
             return False
         self._intact_from = min(self._intact_from, length)
-        return self.context.truncate(length)
+        return self.context.truncate(self.seq_id, length)
 
     def _window_is_held(self, length: int) -> bool:
         """llama.cpp would cut a ring back anywhere, and carry on without what it has dropped."""
         first_needed = max(length - api.llama_model_n_swa(self.weights.handle) + 1, 0)
-        first_held: int = api.llama_memory_seq_pos_min(self.context.memory, 0)
+        first_held: int = api.llama_memory_seq_pos_min(self.context.memory, self.seq_id)
         return length == 0 or length >= self._intact_from or first_held <= first_needed
 
     def _held(self) -> int:
-        return int(api.llama_memory_seq_pos_max(self.context.memory, 0)) + 1
+        return int(api.llama_memory_seq_pos_max(self.context.memory, self.seq_id)) + 1
 
     @contextlib.contextmanager
     def cache_kept(self) -> Iterator[None]:
@@ -128,13 +139,18 @@ class NativeModel:
             yield
         finally:
             self.truncate(0)
-            api.llama_state_seq_set_data(context, state, size, 0)
+            api.llama_state_seq_set_data(context, state, size, self.seq_id)
             self._intact_from = intact_from
 
     @property
     def _saved_sequence(self) -> int:
-        """All, for the reason in `cache_kept`. A recurrent state can't be read back that way."""
-        return _ALL_SEQUENCES if self.rewindable else 0
+        """The id to save the KV cache by.
+
+        Saving by the sequence's own id drops the cells that have left a sliding window. So a lone
+        sequence is saved as "all sequences", unless its state is recurrent, which llama.cpp can't
+        load back that way.
+        """
+        return _ALL_SEQUENCES if self.rewindable and self.options.sequences == 1 else self.seq_id
 
     def cache_bytes(self) -> int:
         return int(api.llama_state_seq_get_size(self.context.handle, self._saved_sequence))
@@ -148,7 +164,9 @@ class NativeModel:
         """In place of the present one. If it fails, the cache is empty."""
         none, count = (api.llama_token * 1)(), ctypes.c_size_t()
         handle, name = self.context.handle, os.fsencode(path)
-        read = api.llama_state_seq_load_file(handle, name, 0, none, 1, ctypes.byref(count))
+        read = api.llama_state_seq_load_file(
+            handle, name, self.seq_id, none, 1, ctypes.byref(count)
+        )
         return self._took_up(bool(read), length)
 
     def cache_data(self) -> object:
@@ -158,7 +176,7 @@ class NativeModel:
 
     def set_cache_data(self, data: Any, length: int) -> bool:
         """As `load_cache`, from memory."""
-        read = api.llama_state_seq_set_data(self.context.handle, data, len(data), 0)
+        read = api.llama_state_seq_set_data(self.context.handle, data, len(data), self.seq_id)
         return self._took_up(bool(read), length)
 
     def _took_up(self, read: bool, length: int) -> bool:
@@ -179,16 +197,16 @@ class NativeModel:
     def snapshot(self) -> object:
         """The part of the state that can't be rewound."""
         context = self.context.handle
-        room = api.llama_state_seq_get_size_ext(context, 0, _PARTIAL_STATE)
+        room = api.llama_state_seq_get_size_ext(context, self.seq_id, _PARTIAL_STATE)
         state = (ctypes.c_uint8 * room)()
-        if not api.llama_state_seq_get_data_ext(context, state, room, 0, _PARTIAL_STATE):
+        if not api.llama_state_seq_get_data_ext(context, state, room, self.seq_id, _PARTIAL_STATE):
             raise DeckError(f"llama.cpp can't save the state of {self.name}.")
         return state
 
     def restore(self, snapshot: Any, length: int) -> bool:
         """Go back to a snapshot that was taken after `length` tokens."""
         restored = api.llama_state_seq_set_data_ext(
-            self.context.handle, snapshot, len(snapshot), 0, _PARTIAL_STATE
+            self.context.handle, snapshot, len(snapshot), self.seq_id, _PARTIAL_STATE
         )
         self._intact_from = length
         return bool(restored) and self.truncate(length)

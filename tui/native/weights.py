@@ -27,6 +27,7 @@ class Options:
     n_ctx: int
     threads: int
     batch: int = 128
+    sequences: int = 1  # that share the context's KV cache
     gpu_layers: int = 0
     devices: tuple[int, ...] = ()
     split: tuple[float, ...] = ()

@@ -3,14 +3,15 @@
 import bisect
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tui.base.errors import DeckError
 from tui.config.settings import Prompting
 from tui.message import parts
-from tui.prompt import reasoning_parser
+from tui.message.parts import Parts, Turn
+from tui.prompt.partial_reply import OpenReasoning, render_partial_reply
 from tui.prompt.reasoning_formats import TAGS, ModelFormats, ReasoningFormat
-from tui.prompt.template import ChatTemplate, Turn
+from tui.prompt.template import ChatTemplate, TemplateMessage
 from tui.prompt.vocab import Vocab
 
 # Unicode sets these aside for a program's own use.
@@ -34,13 +35,25 @@ class Prompt:
     text: str
     tokens: list[int]
     dropped: int = 0  # leading messages that were left out
-    continues: bool = False  # it ends in a partial reply
-    dialect: ModelFormats = field(default_factory=ModelFormats)
-    inside: ReasoningFormat | None = None  # it ends in reasoning of this notation
-    reasoned: int = 0  # tokens of that reasoning
     warning: str | None = None
+    stops: tuple[str, ...] = ()  # what ends a turn, for a template with no end-of-turn token
+    continues: bool = False  # it ends in a partial reply, which may be empty
+    partial_reply: Parts = ()
+    formats: ModelFormats = field(default_factory=ModelFormats)
+    open_format: ReasoningFormat | None = None  # it ends inside reasoning of this format
+    reasoning: str = ""  # the text of that reasoning so far
+    reasoning_tokens: int = 0  # how many tokens of it the model wrote
     answering: bool = False  # it ends past any reasoning
-    answered: str = ""  # the partial reply, without its reasoning
+
+
+def _unknown_parts_warning(turns: Iterable[Turn]) -> str | None:
+    kinds = sorted({part.kind for turn in turns for part in parts.unknown(turn.parts)})
+    if not kinds:
+        return None
+    return (
+        f"The model doesn't see this chat's {' and '.join(kinds)} parts, which need a newer "
+        "draftdeck. They stay in the chat."
+    )
 
 
 def count_tokens(vocab: Vocab, text: str) -> int:
@@ -83,11 +96,15 @@ class PromptBuilder:
         self._stubborn = tuple(
             name for name, token in self._markers.items() if not vocab.is_control(token)
         )
-        self._dialect = ModelFormats.of(
-            template.wording(),
+        wording = template.wording()
+        formats = ModelFormats.of(
+            wording,
             tokens=(tag for tag in TAGS if tag in vocab.specials or len(vocab.encode(tag)) == 1),
             controls=(tag for tag in TAGS if tag in self._markers and tag not in self._stubborn),
         )
+        used = (own for own in formats.own if own.signature in wording)
+        padding = {own: found for own in used if (found := template.padding(own))}
+        self._formats = replace(formats, padding=padding)
 
     def build(
         self,
@@ -127,7 +144,7 @@ class PromptBuilder:
         tokens = self._tokenize(text, _unused_noncharacter(text))
         if len(tokens) >= self._n_ctx:
             raise self._too_long(str(len(tokens)))
-        return Prompt(text, tokens, continues=True, answering=True)
+        return Prompt(text, tokens, stops=self.template.stops, continues=True, answering=True)
 
     def _too_long(self, count: str) -> TooLong:
         return TooLong(
@@ -144,51 +161,61 @@ class PromptBuilder:
     def _build(
         self, system: str | None, turns: Sequence[Turn], wanted: Prompting, dropped: int
     ) -> Prompt:
-        everything = (system or "") + "".join(turn.content for turn in turns)
-        guard = _unused_noncharacter(everything)
+        guard = _unused_noncharacter((system or "") + "".join(turn.content for turn in turns))
 
-        def defuse(text: str) -> str:
+        def escape(text: str) -> str:
+            """Put the guard inside each marker that the text spells, so that it stays text."""
             return self._marker_start.sub(rf"\1{guard}", text)
 
         continues = turns[-1].role == "assistant"
-        shown = [Turn("system", defuse(system))] if system else []
+        messages = [TemplateMessage("system", escape(system))] if system else []
         for turn in turns[:-1] if continues else turns:
-            content = turn.content
-            if turn.role == "assistant":  # models are trained without their earlier reasoning
-                content = parts.answer(parts.of_reply(content, turn.notation))
-            if shown and shown[-1].role == turn.role:  # many templates insist on taking turns
-                content = f"{shown.pop().content}\n\n{content}"
-            shown.append(Turn(turn.role, defuse(content)))
-        text = self.template.render(shown, wanted)
-        inside, reasoned = self._dialect.opened_by(text), 0
-        switches, answering = self.template.switches(wanted), False
+            content = parts.answer(turn.parts)  # models are trained without their past reasoning
+            if messages and messages[-1].role == turn.role:  # many templates insist on alternation
+                content = f"{messages.pop().content}\n\n{content}"
+            messages.append(TemplateMessage(turn.role, escape(content)))
+        text = self.template.render(messages, wanted)
+        opened, answering = self._reasoning_opened_by(text), False
+        switches = self.template.switches(wanted)
         warning = switches.warning
-        if inside and wanted.thinking is False and not warning:  # the template has no switch
-            text, answering, inside = text + inside.closing, inside.implied, None
+        if opened and wanted.thinking is False and not warning:  # the template has no switch
+            text += self._formats.closing_text(*opened)
+            answering, opened = opened.format.implied, None
         elif switches.idle and self._may_reason(text):
             warning = _NO_SWITCH
-        partial = parts.of_reply(turns[-1].content, turns[-1].notation) if continues else ()
+        partial = turns[-1].parts if continues else ()
+        partial = tuple(part for part in partial if part != parts.Text(""))
         if continues:
-            written, inside = reasoning_parser.as_written(partial, inside, self._dialect, defuse)
+            written, opened = render_partial_reply(partial, opened, self._formats, escape)
             text += written
-            if inside and (thought := parts.reasoning(partial)):
-                reasoned = len(self._vocab.encode(thought.text))
+            answering = answering or (opened is None and bool(written.strip()))
+        reasoned = partial[-1].text if continues and opened else ""
         return Prompt(
             text.replace(guard, ""),
             self._tokenize(text, guard),
-            dropped,
-            continues,
-            self._dialect,
-            inside,
-            reasoned,
-            self.template.warning or warning,
-            answering or (continues and inside is None),
-            parts.answer(partial),
+            dropped=dropped,
+            warning=self.template.warning or warning or _unknown_parts_warning(turns),
+            stops=self.template.stops,
+            continues=continues,
+            partial_reply=partial,
+            formats=self._formats,
+            open_format=opened.format if opened else None,
+            reasoning=opened.text if opened else "",
+            reasoning_tokens=len(self._vocab.encode(reasoned)) if reasoned else 0,
+            answering=answering,
+        )
+
+    def _reasoning_opened_by(self, prompt: str) -> OpenReasoning | None:
+        if (own := self._formats.opened_by(prompt)) is None:
+            return None
+        after_marker = prompt[len(prompt.rstrip()) :]
+        return OpenReasoning(
+            own, after_marker.removeprefix(own.opening[len(own.opening.rstrip()) :])
         )
 
     def _may_reason(self, prompt: str) -> bool:
-        known = [markup for markup in self._dialect.own if markup.sign in self.template.wording()]
-        return bool(known) and not prompt.rstrip().endswith(tuple(m.closing for m in known))
+        known = [own for own in self._formats.own if own.signature in self.template.wording()]
+        return bool(known) and not prompt.rstrip().endswith(tuple(own.closing for own in known))
 
     def _tokenize(self, text: str, guard: str) -> list[int]:
         vocab, pieces = self._vocab, self._split(text)  # text, marker, text, ...

@@ -12,8 +12,8 @@ from tui.base import files, text
 from tui.base.child_process import ChildProcess
 from tui.base.errors import BadSchema
 from tui.config.settings import names_a_file
-from tui.prompt.reasoning_formats import CODES
-from tui.prompt.vocab import Vocab
+from tui.prompt.reasoning_formats import CODE_OF_TAG
+from tui.prompt.vocab import Vocab, encode_mid_text
 
 if TYPE_CHECKING:
     from llguidance._lib import JsonCompileOptions
@@ -120,7 +120,7 @@ class _Speller:
         if not self.ends:
             raise unenforceable("the model has no token that ends a reply")
         self.eos_token_id = self.ends[0]
-        tags = {tag.encode() for tag in CODES}
+        tags = {tag.encode() for tag in CODE_OF_TAG}
         hidden = {*self.ends, *filter(vocab.is_control, vocab.specials.values())}
         for token, piece in enumerate(self.tokens):
             if token in hidden or piece in tags:
@@ -136,10 +136,9 @@ class _Speller:
     def _spell(self, words: str) -> list[int]:
         """Exactly these letters, as the model would write them in mid-line if it can."""
         wanted = str.encode(words)
-        tokens = self._vocab.encode(f"\n{words}" if self._vocab.spaces_first_word else words)
-        for start in range(len(tokens[:3])):  # past a space and that newline
-            if b"".join(self.tokens[token] for token in tokens[start:]) == wanted:
-                return tokens[start:]
+        tokens = encode_mid_text(self._vocab, words)
+        if b"".join(self.tokens[token] for token in tokens) == wanted:
+            return tokens
         return [self._bytes[byte] for byte in wanted if byte in self._bytes]
 
 

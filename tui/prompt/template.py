@@ -1,16 +1,16 @@
 """A model's chat template, with its habits found out by trying it."""
 
 import contextlib
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tui.base.child_process import ChildProcess
 from tui.base.errors import DeckError
 from tui.config.settings import Prompting
-from tui.message.parts import Notation
 from tui.prompt import switches
+from tui.prompt.reasoning_formats import Padding, ReasoningFormat
 from tui.prompt.switches import Switches, Variables
 from tui.prompt.vocab import Vocab
 
@@ -23,13 +23,16 @@ _TRANSCRIPT = (
     "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n{% endfor %}Assistant:"
 )
 _PROBES = {"system": "S7 probe", "user": "U7 probe"}
+_PROBE_REASONING, _PROBE_ANSWER = "R7 probe", "A7 probe"
+_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")  # that templates read it from
 
 
-@dataclass(frozen=True)
-class Turn:
+class TemplateMessage(NamedTuple):
+    """A message as a chat template takes it."""
+
     role: str
     content: str
-    notation: Notation | None = None  # of a reply's reasoning
+    reasoning: str | None = None
 
 
 class TemplateError(Exception):
@@ -74,14 +77,31 @@ class ChatTemplate:
         except TemplateError as error:
             self._fall_back(f"The chat template is broken ({error})")
 
-    def _trial(self, variables: Variables) -> str | None:
+    def _trial(self, variables: Variables, *more: TemplateMessage) -> str | None:
         with contextlib.suppress(TemplateError):
-            return self._render([Turn("user", _PROBES["user"])], variables)
+            return self._render([TemplateMessage("user", _PROBES["user"]), *more], variables)
         return None
 
     def wording(self) -> str:
         """Its source and a prompt of its making, since some markers are put together in parts."""
         return self._source + (self._trial({}) or "")
+
+    def padding(self, known: ReasoningFormat) -> Padding | None:
+        """The white space around this format's markers, if a trial prompt shows it.
+
+        Templates show it around a past reply's reasoning, or as the empty block that they add
+        when thinking is off.
+        """
+        opening, closing = re.escape(known.opening), re.escape(known.closing)
+        reply = TemplateMessage("assistant", _PROBE_ANSWER, _PROBE_REASONING)
+        in_history = rf"{opening}(\s*){_PROBE_REASONING}(\s*){closing}(\s*){_PROBE_ANSWER}"
+        if found := re.search(in_history, self._trial({}, reply) or ""):
+            return Padding(*found.groups())
+        thinking_off = self._trial(self.switches(Prompting(thinking=False)).variables)
+        if found := re.search(rf"{opening}(\s*){closing}(\s*)\Z", thinking_off or ""):
+            half = len(found[1]) // 2
+            return Padding(found[1][:half], found[1][half:], found[2])
+        return None
 
     def switches(self, wanted: Prompting) -> Switches:
         key = (self._source, wanted)
@@ -89,12 +109,15 @@ class ChatTemplate:
             self._switches[key] = switches.choose(self._source, wanted, self._trial)
         return self._switches[key]
 
-    def render(self, turns: Sequence[Turn], wanted: Prompting) -> str:
+    def render(self, turns: Sequence[TemplateMessage], wanted: Prompting) -> str:
         if self._set_aside:
             self._source, self._as_parts, self._has_system = self._set_aside
             self._set_aside, self.stops, self.warning = None, (), None
         if not self._has_system and len(turns) > 1 and turns[0].role == "system":
-            turns = [Turn("user", f"{turns[0].content}\n\n{turns[1].content}"), *turns[2:]]
+            turns = [
+                TemplateMessage("user", f"{turns[0].content}\n\n{turns[1].content}"),
+                *turns[2:],
+            ]
         try:
             return self._render(turns, self.switches(wanted).variables)
         except TemplateError as error:
@@ -106,13 +129,14 @@ class ChatTemplate:
         except TemplateError as error:
             raise DeckError(f"No chat template could be rendered: {error}.") from error
 
-    def _render(self, turns: Sequence[Turn], switched: Variables) -> str:
+    def _render(self, turns: Sequence[TemplateMessage], switched: Variables) -> str:
         messages = [
             {
                 "role": turn.role,
                 "content": [{"type": "text", "text": turn.content}]
                 if self._as_parts
                 else turn.content,
+                **(dict.fromkeys(_REASONING_KEYS, turn.reasoning) if turn.reasoning else {}),
             }
             for turn in turns
         ]
@@ -136,7 +160,7 @@ class ChatTemplate:
     def _objection(self, *roles: str) -> TemplateError | None:
         """Why the template doesn't show one message of each role, if it doesn't."""
         try:
-            text = self._render([Turn(role, _PROBES[role]) for role in roles], {})
+            text = self._render([TemplateMessage(role, _PROBES[role]) for role in roles], {})
         except TemplateError as error:
             if error.fatal:
                 raise

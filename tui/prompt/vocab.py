@@ -17,3 +17,13 @@ class Vocab(Protocol):
     def ends_turn(self, token: int) -> bool: ...
     def is_control(self, token: int) -> bool: ...
     def strips(self, token: int) -> tuple[bool, bool]: ...
+
+
+def encode_mid_text(vocab: Vocab, text: str) -> list[int]:
+    """Tokenize text that continues other text, without the space that SentencePiece puts first."""
+    if vocab.spaces_first_word:
+        tokens, wanted = vocab.encode(f"\n{text}"), text.encode()
+        for start in range(len(tokens[:3])):  # past that space and the newline
+            if b"".join(map(vocab.piece, tokens[start:])) == wanted:
+                return tokens[start:]
+    return vocab.encode(text)

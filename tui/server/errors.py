@@ -35,8 +35,7 @@ def as_http_error(error: Exception) -> HttpError:
             return HttpError(str(error), 503)
         case Cancelled():
             return HttpError("The model was changed or unloaded. Try again.", 503)
-    if not isinstance(error, DeckError):
-        logging.getLogger("draftdeck.server").error("a request failed", exc_info=error)
+    logging.getLogger("draftdeck.server").error("a request failed", exc_info=error)
     return HttpError(explain(error), 500)
 
 

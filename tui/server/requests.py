@@ -10,8 +10,9 @@ from tui.base.errors import DeckError
 from tui.base.text import wellformed
 from tui.config import layers
 from tui.config.layers import Layer
+from tui.message import parts
+from tui.message.parts import Reasoning, Turn
 from tui.prompt import schema
-from tui.prompt.template import Turn
 from tui.server.errors import HttpError
 
 _SAMPLING = (
@@ -50,6 +51,7 @@ class _Part(msgspec.Struct):
 class _Message(msgspec.Struct):
     role: str
     content: str | list[_Part] | None = None
+    reasoning_content: Any = None
     tool_calls: Any = None
     function_call: Any = None
     images: Any = None
@@ -160,14 +162,24 @@ def _conversation(body: dict[str, Any]) -> tuple[str | None, list[Turn]]:
         if message.role in ("system", "developer"):
             system.append(wellformed(_content(message)))
         elif message.role in ("user", "assistant"):
-            turns.append(Turn(message.role, wellformed(_content(message))))
+            turns.append(_turn(message))
         else:
             raise HttpError(f"There is no role {message.role[:80]}.", param="messages")
     if not any(turn.role == "user" for turn in turns):
         raise HttpError("There is no message from the user.", param="messages")
     if turns[0].role != "user":  # a greeting, which templates don't allow to come first
-        turns.insert(0, Turn("user", ""))
+        turns.insert(0, Turn.of("user", ""))
     return "\n\n".join(system) if system else None, turns
+
+
+def _turn(message: _Message) -> Turn:
+    """A reply's reasoning may come in `reasoning_content`, or between think tags in `content`."""
+    content, reasoned = wellformed(_content(message)), message.reasoning_content
+    turn = Turn.of(message.role, content)
+    has_reasoning = message.role == "assistant" and reasoned and isinstance(reasoned, str)
+    if not has_reasoning or parts.reasoning(turn.parts):
+        return turn
+    return Turn(turn.role, (Reasoning(wellformed(reasoned), closed=bool(content)), *turn.parts))
 
 
 def _content(message: _Message) -> str:

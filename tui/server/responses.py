@@ -1,11 +1,11 @@
-"""A reply as OpenAI's objects, whole or in chunks."""
+"""A reply's rounds as OpenAI's objects, whole or in chunks."""
 
 import time
 import uuid
 
-from tui.base.text import overlap
 from tui.decoding.events import Round
-from tui.message import parts
+from tui.message import deltas
+from tui.message.deltas import ReasoningDelta, ReasoningStart
 from tui.message.stats import Stats
 
 Json = dict[str, object]
@@ -19,37 +19,33 @@ class CompletionResponse:
             "created": int(time.time()),
             "model": model,
         }
-        self._text = ""
         self._stats = Stats()
-        self._given = {"reasoning_content": "", "content": ""}
+        self._sent: dict[str, list[str]] = {"reasoning_content": [], "content": []}
         self._begun = False
 
     def add(self, event: Round) -> Json | None:
-        """Gives the chunk that it makes, if any."""
-        self._text += "".join(token.text for token in event.tokens)
+        """Gives the round's chunk, if it has anything to stream."""
         self._stats = event.stats
-        now = self._split(event.notation) if self._chat else {"content": self._text}
-        delta = {name: new for name, text in now.items() if (new := text[len(self._given[name]) :])}
-        self._given |= {name: now[name] for name in delta}
+        answer = deltas.answer if self._chat else deltas.content
+        new = {"reasoning_content": self._reasoning_in(event), "content": answer(event.deltas)}
+        delta = {name: text for name, text in new.items() if text}
+        for name, text in delta.items():
+            self._sent[name].append(text)
         if not self._begun:
             self._begun, delta = True, {"role": "assistant", "content": "", **delta}
-        return (
-            self._chunk({"delta": delta} if self._chat else {"text": delta["content"]})
-            if delta
-            else None
-        )
+        if not delta:
+            return None
+        return self._chunk({"delta": delta} if self._chat else {"text": delta["content"]})
 
-    def _split(self, notation: parts.Notation) -> dict[str, str]:
-        """What may yet turn out to be a marker is held back."""
-        goes_on = self._stats.stop_reason is None
-        if goes_on and parts.OPEN.startswith(self._text.lstrip()):
-            return {}
-        message = parts.of_reply(self._text, notation)
-        thought = parts.reasoning(message)
-        reasoning = thought.text if thought else ""
-        if thought and goes_on and not thought.closed:
-            reasoning = reasoning[: len(reasoning) - overlap(reasoning, parts.CLOSE)]
-        return {"reasoning_content": reasoning, "content": parts.answer(message)}
+    def _reasoning_in(self, event: Round) -> str:
+        """Several blocks of reasoning are a blank line apart."""
+        text = ""
+        for delta in event.deltas if self._chat else ():
+            if isinstance(delta, ReasoningDelta):
+                text += delta.text
+            elif isinstance(delta, ReasoningStart) and (text or self._sent["reasoning_content"]):
+                text += "\n\n"
+        return text
 
     def _chunk(self, choice: Json, finish_reason: str | None = None) -> Json:
         kind = "chat.completion.chunk" if self._chat else "text_completion"
@@ -66,7 +62,9 @@ class CompletionResponse:
         return [*chunks[:-1], chunks[-1] | {"timings": self._timings()}]
 
     def whole(self) -> Json:
-        given = {name: text for name, text in self._given.items() if text or name == "content"}
+        given = {
+            name: "".join(sent) for name, sent in self._sent.items() if sent or name == "content"
+        }
         choice: Json = (
             {"message": {"role": "assistant", **given}}
             if self._chat
@@ -91,12 +89,12 @@ class CompletionResponse:
 
     def _timings(self) -> Json:
         """As llama.cpp's server names them."""
-        stats, reading = self._stats, self._stats.seconds_to_first_token
+        stats, prefill = self._stats, self._stats.seconds_to_first_token
         return {
             "cache_n": stats.prompt_tokens - stats.prompt_evaluated,
             "prompt_n": stats.prompt_evaluated,
-            "prompt_ms": 1000 * reading,
-            "prompt_per_second": stats.prompt_evaluated / reading if reading else 0.0,
+            "prompt_ms": 1000 * prefill,
+            "prompt_per_second": stats.prompt_evaluated / prefill if prefill else 0.0,
             "predicted_n": stats.tokens,
             "predicted_ms": 1000 * sum(stats.seconds),
             "predicted_per_second": stats.tokens_per_second,

@@ -38,20 +38,20 @@ async def _body(request: Request) -> bytes:
     return bytes(data)
 
 
-class _Replying(Response):
-    """It is written while the client is watched, so that one that leaves frees the engine.
+class _ReplyResponse(Response):
+    """Sends a reply while it watches the client, so that a client that leaves frees the engine.
 
-    Its status waits for the first token, since a prompt may be refused only when it is built.
+    The status waits for the first token, since a prompt may be refused only when it is built.
     """
 
     def __init__(
         self,
-        question: requests.CompletionRequest,
-        answer: CompletionResponse,
+        request: requests.CompletionRequest,
+        response: CompletionResponse,
         rounds: AsyncGenerator[Round, None],
     ) -> None:
-        self._question, self._answer, self._rounds = question, answer, rounds
-        self._started = False
+        self._request, self._response, self._rounds = request, response, rounds
+        self._streaming = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         writing = asyncio.create_task(self._write(scope, receive, send))
@@ -62,34 +62,38 @@ class _Replying(Response):
             leaving.cancel()
             writing.cancel()
             await asyncio.wait([writing, leaving])
+        if not writing.cancelled():
+            writing.result()  # even sending the error has failed, which uvicorn logs
 
     async def _event(self, send: Send, data: bytes, more: bool = True) -> None:
-        if not self._started:
-            self._started = True
+        if not self._streaming:
+            self._streaming = True
             await send({"type": "http.response.start", "status": 200, "headers": _EVENT_STREAM})
         await send(
             {"type": "http.response.body", "body": b"data: %b\n\n" % data, "more_body": more}
         )
 
     async def _write(self, scope: Scope, receive: Receive, send: Send) -> None:
-        question, answer = self._question, self._answer
         try:
-            async with contextlib.aclosing(self._rounds) as rounds:
-                async for event in rounds:
-                    if (chunk := answer.add(event)) and question.stream:
-                        await self._event(send, msgspec.json.encode(chunk))
+            await self._write_reply(scope, receive, send)
         except Exception as error:
-            if self._started:
+            if self._streaming:
                 await self._event(
                     send, msgspec.json.encode(error_body(as_http_error(error))), False
                 )
             else:
                 await error_response(error)(scope, receive, send)
+
+    async def _write_reply(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, response = self._request, self._response
+        async with contextlib.aclosing(self._rounds) as rounds:
+            async for event in rounds:
+                if (chunk := response.add(event)) and request.stream:
+                    await self._event(send, msgspec.json.encode(chunk))
+        if not request.stream:
+            await JSONResponse(response.whole())(scope, receive, send)
             return
-        if not question.stream:
-            await JSONResponse(answer.whole())(scope, receive, send)
-            return
-        for chunk in answer.last_chunks(question.stream_usage):
+        for chunk in response.last_chunks(request.stream_usage):
             await self._event(send, msgspec.json.encode(chunk))
         await self._event(send, b"[DONE]", more=False)
 
@@ -115,15 +119,17 @@ def application(session: Session) -> Starlette:
     async def complete(request: Request) -> Response:
         chat = "/chat/" in request.url.path
         body = await _body(request)
-        question = await asyncio.to_thread(requests.read, body, chat)  # a schema may take long
-        rounds = session.requests.answer(question.prompt, question.settings)
-        return _Replying(question, CompletionResponse(session.target().name, chat), rounds)
+        asked = await asyncio.to_thread(requests.read, body, chat)  # a schema may take long
+        rounds = session.requests.generate(asked.prompt, asked.settings)
+        return _ReplyResponse(asked, CompletionResponse(session.target().name, chat), rounds)
 
     async def failed(_: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
             error = HttpError(f"{error.detail}.", error.status_code)
         return error_response(
-            HttpError("It left.") if isinstance(error, ClientDisconnect) else error
+            HttpError("The client has disconnected.")
+            if isinstance(error, ClientDisconnect)
+            else error
         )
 
     routes = [

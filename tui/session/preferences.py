@@ -44,7 +44,8 @@ class Preferences:
         self._system_set_in: str | None = None  # the chat that the layer's own was meant for
         self._unwritten: set[Callable[[State], None]] = set()
         self._flushing = threading.Lock()
-        self.asked = self._describe()
+        self._chosen_by_user = True  # the target was, and not by a program
+        self.asked = self._saved_pairing = self._describe()
 
     def _describe(self) -> Asked:
         settings = self._home.settings(self._target, self.layer)
@@ -106,11 +107,17 @@ class Preferences:
         target: ModelInfo,
         draft: Draft | None,
         has_head: bool,
+        chosen_by_user: bool,
     ) -> Undo:
-        """With no `draft`, the one that the layer names wasn't found. It stays named."""
+        """Switch to another pairing. Only one that was `chosen_by_user` is saved for the next run.
+
+        With no `draft`, the one that the layer names wasn't found. It stays named.
+        """
         before = self.layer, self.profile, self._target, self._draft, self._edits, self._chat_system
+        was_chosen, self._chosen_by_user = self._chosen_by_user, chosen_by_user
 
         def undo() -> None:
+            self._chosen_by_user = was_chosen
             self.layer, self.profile, self._target, self._draft, self._edits, self._chat_system = (
                 before
             )
@@ -169,13 +176,15 @@ class Preferences:
             self._changed()
 
     def remember_pairing(self) -> None:
-        self._remember(self._write_pairing)
+        if self._chosen_by_user:
+            self._saved_pairing = self.asked
+            self._remember(self._write_pairing)
 
     def remember_edits(self) -> None:
         self._remember(self._write_edits)
 
     def _write_pairing(self, state: State) -> None:
-        asked = self.asked
+        asked = self._saved_pairing
         if asked.target:
             state.target, state.profile = asked.target.path, asked.profile
             state.target_name = asked.target.name if asked.target.source == "ollama" else None

@@ -2,25 +2,24 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from dataclasses import replace
 
 from tui.base.errors import Cancelled, DeckError
 from tui.config import layers
 from tui.config.layers import Layer
-from tui.config.settings import Settings
-from tui.decoding.events import PrefillProgress, Round
+from tui.decoding.events import Round
 from tui.engine.engine import Engine, NoModel
 from tui.engine.jobs import CancelToken, Job
-from tui.engine.request import Reply, Request
+from tui.engine.request import Reply, ReplyEvent, Request
 from tui.engine.thread import EngineThread
-from tui.prompt.template import Turn
+from tui.message.parts import Turn
 from tui.session.preferences import Preferences
 from tui.session.setup.home import Home
 from tui.session.snapshot import Serving
 from tui.session.tasks import SessionTasks
 
-MOST_REQUESTS = 32
+MAX_REQUESTS = 32
 
 
 class Overloaded(DeckError):
@@ -44,20 +43,20 @@ class ClientRequests:
 
     @contextlib.contextmanager
     def served_at(self, address: str) -> Iterator[None]:
-        def keep_prefixes(megabytes: int) -> None:
-            self._engine_thread.submit(
-                lambda engine, _: engine.prefixes.set_budget(megabytes << 20), True
-            )
-
-        self.serving = Serving(address)
-        keep_prefixes(self._home.config.prefix_memory_mb)
-        self._tasks.changed()
+        self._set_serving(Serving(address))
         try:
             yield
         finally:
-            self.serving = None
-            keep_prefixes(0)
-            self._tasks.changed()
+            self._set_serving(None)
+
+    def _set_serving(self, serving: Serving | None) -> None:
+        self.serving = serving
+        job = self._engine_thread.submit(
+            lambda engine, _: engine.prompt_cache.set_serving(serving is not None),
+            between_rounds=True,
+        )
+        self._tasks.report_failure_of(job)
+        self._tasks.changed()
 
     def require_model(self) -> None:
         if self._engine_thread.pairing.target is None:
@@ -69,67 +68,55 @@ class ClientRequests:
             self.serving = replace(serving, requests=self._waiting, stats=stats)
             self._tasks.next_frame()
 
-    async def answer(
-        self, prompt: str | Sequence[Turn], wishes: Layer
+    async def generate(
+        self, prompt: str | Sequence[Turn], overrides: Layer
     ) -> AsyncGenerator[Round, None]:
-        """A text is carried on with no template. Closing the generator stops the reply."""
-        if self._waiting >= MOST_REQUESTS:
-            raise Overloaded(f"{MOST_REQUESTS} requests are waiting already. Try again later.")
+        """`overrides` are the request's own settings. Closing the generator stops the reply."""
+        if self._waiting >= MAX_REQUESTS:
+            raise Overloaded(f"{MAX_REQUESTS} requests are waiting already. Try again later.")
         self._waiting += 1
         self._show()
         try:
             async with self._turn:
                 events = asyncio.Queue[Round | None]()
-                job = self._job = self._start(prompt, wishes, events)
+                job = self._job = self._start(prompt, overrides, events)
                 try:
-                    while (event := await events.get()) and event.stats.stop_reason != "cancelled":
+                    while event := await events.get():
+                        if event.stats.stop_reason == "cancelled":
+                            raise Cancelled
                         self._show(event)
                         yield event
-                    if event:
-                        raise Cancelled
-                    job.future.result()
-                finally:
+                except BaseException:  # the client won't hear how the job ends
                     job.cancel()
+                    self._tasks.report_failure_of(job)
+                    raise
+                job.result()
         finally:
             self._waiting -= 1
             self._show()
 
     def _start(
-        self, prompt: str | Sequence[Turn], wishes: Layer, events: asyncio.Queue[Round | None]
+        self, prompt: str | Sequence[Turn], overrides: Layer, events: asyncio.Queue[Round | None]
     ) -> Job[Reply]:
-        """The events end with None."""
+        """The last item that it puts in `events` is None."""
         self.require_model()
         call = self._tasks.call
-        layer = layers.merge(self._preferences.layer, wishes)
+        layer = layers.merge(self._preferences.layer, overrides)
         settings = self._home.settings(self._preferences.asked.target, layer)
 
-        def listen(event: PrefillProgress | Round) -> None:
+        def listen(event: ReplyEvent) -> None:
             if isinstance(event, Round):
                 call(events.put_nowait, event)
 
-        job = self._engine_thread.submit(
-            lambda engine, c: _write(engine, prompt, settings, listen, c)
-        )
+        def generate(engine: Engine, cancel: CancelToken) -> Reply:
+            cancel.check()  # the client may have left while the chat had the model
+            return engine.generate(Request(prompt, settings, may_drop=False), listen, cancel)
+
+        job = self._engine_thread.submit(generate)
         job.future.add_done_callback(lambda _: call(events.put_nowait, None))
         return job
 
     def stop(self) -> None:
-        """The one that is being answered, since the model is about to go."""
+        """Cancel the request that is being answered, because the model is about to be unloaded."""
         if self._job:
             self._job.cancel()
-
-
-def _write(
-    engine: Engine,
-    asked: str | Sequence[Turn],
-    settings: Settings,
-    listen: Callable[[PrefillProgress | Round], None],
-    cancel: CancelToken,
-) -> Reply:
-    cancel.check()
-    if isinstance(asked, str):
-        prompt = engine.target.prompts(settings.prompt.template).verbatim(asked)
-    else:
-        prompt = engine.prompt(Request(asked, settings, may_drop=False))
-    engine.prefixes.prepare(engine.target, prompt.tokens, for_chat=False)
-    return engine.write(prompt, settings, listen, cancel)

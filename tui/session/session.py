@@ -9,15 +9,15 @@ from tui.base import text
 from tui.base.errors import DeckError
 from tui.config import layers
 from tui.engine import events as reported
-from tui.engine.engine import Engine, Listener, NoModel
+from tui.engine.engine import Engine, NoModel
 from tui.engine.events import Notice
 from tui.engine.jobs import Job
-from tui.engine.request import Reply, Request
+from tui.engine.prompt_cache import PromptCache
+from tui.engine.request import Listener, Reply, Request
 from tui.engine.thread import EngineThread
 from tui.library.info import ModelInfo
-from tui.message.parts import Text
+from tui.message.parts import Text, Turn
 from tui.message.stats import Stats
-from tui.prompt.template import Turn
 from tui.session.chat.archive import Archive
 from tui.session.chat.autosave import Autosave
 from tui.session.chat.conversation import Conversation
@@ -53,7 +53,10 @@ class Session:
         self._launch = launch
         self._tasks = tasks = SessionTasks(listen, lambda: self.snapshot)
         self._engine_thread = engine_thread = EngineThread(
-            home.paths, self._from_engine, launch.interactive
+            home.paths,
+            self._from_engine,
+            launch.interactive,
+            PromptCache(home.caches, home.config.prefix_memory_mb << 20),
         )
         self._autosave = Autosave(home.paths, lambda why: tasks.call(listen, Notice(why, "error")))
         self._monitor = MachineMonitor(tasks, engine_thread, self._written)
@@ -68,7 +71,6 @@ class Session:
             engine_thread,
             self._autosave,
             home.chats,
-            home.caches,
             self.outbox,
             self.preferences,
             self.target,
@@ -228,10 +230,7 @@ class Session:
 
     def complete(self, turns: Sequence[Turn], listen: Listener) -> Job[Reply]:
         """A reply outside the chat, which isn't stored. `listen` runs on the engine's thread."""
-        request = Request(turns, self.preferences.asked.settings)
-        return self._engine_thread.submit(
-            lambda engine, cancel: engine.reply(request, listen, cancel)
-        )
+        return self._engine_thread.generate(Request(turns, self.preferences.asked.settings), listen)
 
     async def open_last_chat(self, own_system: bool) -> None:
         """With `own_system`, the system prompt that was asked for replaces the chat's."""

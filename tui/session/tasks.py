@@ -8,6 +8,7 @@ import contextlib
 import logging
 import threading
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from tui.base.errors import Cancelled, DeckError
@@ -123,14 +124,20 @@ class SessionTasks:
             await asyncio.wait([outcome])
         except asyncio.CancelledError:
             job.cancel()
-            outcome.add_done_callback(self._abandoned)
+            outcome.add_done_callback(lambda done: done.exception())  # or asyncio logs it too
+            self.report_failure_of(job)
             await asyncio.wait([outcome])
             raise
         return outcome.result()
 
-    def _abandoned(self, outcome: asyncio.Future[Any]) -> None:
-        if error := outcome.exception():
-            self.fail(error)
+    def report_failure_of(self, job: Job[Any]) -> None:
+        """For a job whose result nobody waits for."""
+
+        def ended(future: Future[Any]) -> None:
+            if error := future.exception():
+                self.call(self.fail, error)
+
+        job.future.add_done_callback(ended)
 
 
 def background(function: Callable[[], _Result]) -> asyncio.Future[_Result]:

@@ -6,6 +6,9 @@ import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from tui.message import parts
+from tui.message.parts import Text, UnknownPart
+from tui.store import part_json
 from tui.store.message import Message, new_key
 from tui.store.tree import Tree
 
@@ -31,22 +34,30 @@ def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
+def _with_placeholders(message: Message) -> str:
+    return parts.content(
+        Text(f"[{part.kind}]") if isinstance(part, UnknownPart) else part for part in message.parts
+    )
+
+
 def as_markdown(chat: Chat) -> str:
     sections = [f"# {chat.title}"]
     if chat.system:
         sections.append(f"## System\n\n{chat.system}")
-    sections += (f"## {m.role.capitalize()}\n\n{m.content}" for m in chat.messages)
+    sections += (f"## {m.role.capitalize()}\n\n{_with_placeholders(m)}" for m in chat.messages)
     return "\n\n".join(sections) + "\n"
 
 
 def _exported(message: Message) -> dict[str, object]:
-    details = message.details
+    details, has_unknown = message.details, parts.unknown(message.parts)
     stats = dataclasses.asdict(details.stats) if details.stats else None
     if stats and not stats["seconds"]:
         del stats["seconds"]
     fields = {
         "role": message.role,
         "content": message.content,
+        # `content` has no place for a part of an unknown kind.
+        "parts": json.loads(part_json.encode(message.parts)) if has_unknown else None,
         "model": details.model,
         "draft": details.draft,
         "stats": stats,

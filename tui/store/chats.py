@@ -4,19 +4,19 @@ import sqlite3
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from tui.base import text
 from tui.base.errors import DeckError
-from tui.message.parts import Parts, Text
+from tui.message.parts import Text
+from tui.store import part_json
 from tui.store.chat import UNTITLED, Chat
 from tui.store.database import Database
 from tui.store.message import Details, Message
 from tui.store.tree import Tree
 
-_Value = TypeVar("_Value")
 _COLUMNS = "role, content, parts, details, key, parent, shown"
 
 
@@ -104,7 +104,7 @@ class Chats:
                 FROM messages WHERE chat = ? ORDER BY id LIMIT 2"""
             return {
                 chat: [
-                    Message(role, _decode(parts, Parts, (Text(start),)))
+                    Message(role, part_json.decode(parts, start))
                     for role, start, parts in db.execute(query, (length, chat))
                 ]
                 for chat in ids
@@ -162,25 +162,20 @@ def _load(db: sqlite3.Connection, chat_id: int) -> Chat:
 
 def _as_row(message: Message) -> tuple[object, ...]:
     content = message.content
-    parts = None if message.parts == (Text(content),) else _encode(message.parts)
-    stored = (text.wellformed(content), parts, _encode(message.details))
+    parts = None if message.parts == (Text(content),) else part_json.encode(message.parts)
+    stored = (text.wellformed(content), parts, msgspec.json.encode(message.details).decode())
     return message.role, *stored, message.key, message.parent, message.shown
 
 
 def _from_row(
     role: Any, content: str, parts: str | None, details: str, key: str, parent: str, shown: float
 ) -> Message:
-    typed: Parts = _decode(parts, Parts, (Text(content),))
-    return Message(role, typed, _decode(details, Details, Details()), key, parent, shown)
+    return Message(role, part_json.decode(parts, content), _details(details), key, parent, shown)
 
 
-def _encode(value: object) -> str:
-    return msgspec.json.encode(value).decode()
-
-
-def _decode(stored: str | None, shape: Any, otherwise: _Value) -> _Value:
-    """Damage beside a message doesn't cost its text."""
+def _details(stored: str) -> Details:
+    """Damaged details don't cost the message its text."""
     try:
-        return otherwise if stored is None else msgspec.json.decode(stored, type=shape)
-    except msgspec.MsgspecError:
-        return otherwise
+        return msgspec.json.decode(stored, type=Details)
+    except part_json.DECODE_ERRORS:
+        return Details()

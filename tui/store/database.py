@@ -5,6 +5,7 @@ on a network file system. Every operation is one short transaction on a connecti
 """
 
 import contextlib
+import json
 import os
 import sqlite3
 import time
@@ -16,8 +17,9 @@ import msgspec
 from tui.base import files
 from tui.base.errors import DeckError, os_reason
 from tui.message import parts
+from tui.store import part_json
 
-VERSION = 2
+VERSION = 3
 
 _REASONS = {
     sqlite3.SQLITE_BUSY: "it is locked by another program",
@@ -55,12 +57,28 @@ def _to_version_2(db: sqlite3.Connection) -> None:
         WHERE earlier.chat = messages.chat AND earlier.id < messages.id
         ORDER BY earlier.id DESC LIMIT 1)""")
     reasoned = "SELECT id, content FROM messages WHERE role = 'assistant' AND instr(content, ?)"
-    for row, content in db.execute(reasoned, (parts.OPEN,)).fetchall():
-        encoded = msgspec.json.encode(parts.of_reply(content)).decode()
+    for row, content in db.execute(reasoned, (parts.THINK_START,)).fetchall():
+        encoded = part_json.encode(parts.parse_think_tags(content))
         db.execute("UPDATE messages SET parts = ? WHERE id = ?", (encoded, row))
 
 
-_UPGRADES = (_to_version_1, _to_version_2)
+def _to_version_3(db: sqlite3.Connection) -> None:
+    """A message is its parts, which may be of any kind. Its `content` is only for searching.
+
+    Version 2 parsed `content` again, with the help of a count in each reasoning part's notation.
+    It also replaced parts of an unknown kind by text, so it must not open this file.
+    """
+    query = "SELECT id, parts FROM messages WHERE instr(parts, '\"spelt\"')"
+    for row, stored in db.execute(query).fetchall():
+        with contextlib.suppress(AttributeError, TypeError, *part_json.DECODE_ERRORS):  # damaged
+            items = json.loads(stored)
+            for item in items:
+                item.get("notation", {}).pop("spelt", None)
+            encoded = msgspec.json.encode(items).decode()
+            db.execute("UPDATE messages SET parts = ? WHERE id = ?", (encoded, row))
+
+
+_UPGRADES = (_to_version_1, _to_version_2, _to_version_3)
 
 
 def _version(db: sqlite3.Connection) -> int:

@@ -14,6 +14,7 @@ from msgspec import Struct, field
 from tui.base import files
 from tui.base.errors import DeckError
 from tui.message.parts import Parts
+from tui.store import part_json
 from tui.store.chat import Chat
 from tui.store.message import Message, new_key
 from tui.store.tree import Tree
@@ -116,6 +117,7 @@ def _read(path: Path) -> Kept:
     try:
         if msgspec.json.decode(data, type=_Head).version > _VERSION:
             raise DeckError(f"{path} is from a newer draftdeck, and is left untouched.")
-        return msgspec.json.decode(data, type=Kept)
-    except (msgspec.MsgspecError, UnicodeError):
+        kept: Kept = part_json.decode_document(data, Kept)
+        return kept
+    except part_json.DECODE_ERRORS:
         raise DeckError(f"{path} may hold unsent text, but is damaged.") from None

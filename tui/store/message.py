@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, field
 
 from tui.message import parts
-from tui.message.parts import Parts
+from tui.message.parts import Parts, Turn
 from tui.message.stats import Stats
 
 
@@ -44,3 +44,7 @@ class Message(Struct, frozen=True):
     @property
     def content(self) -> str:
         return parts.content(self.parts)
+
+    @property
+    def turn(self) -> Turn:
+        return Turn(self.role, self.parts)

@@ -1,4 +1,4 @@
-"""Guessing with a small model."""
+"""Drafting with a small model that has the target's tokenizer."""
 
 from collections.abc import Sequence
 
@@ -6,137 +6,147 @@ from tui.config.settings import MAX_WIDTH, Sampling
 from tui.decoding.costs import DrafterCosts
 from tui.decoding.drafters.protocol import (
     DRAFT,
-    NEAR,
-    SMALLEST_WINDOW,
-    Cost,
+    MAX_INLINE_PREFILL,
+    MIN_WINDOW,
+    DraftCost,
     Drafter,
     Proposal,
-    graded,
+    neural_proposal,
 )
 from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.kv_cache import KVCache, shared_prefix
 from tui.decoding.model import Logits, Model
 from tui.decoding.sampling import Sampler
 
-_LEAST_EXTRA = 0.6  # of a token in a long pass. One timing at a bad moment can make it seem free.
+# A lookahead token costs at least this share of a prefill token, whatever one noisy timing says.
+_MIN_LOOKAHEAD_COST = 0.6
 
 
 class ModelDrafter(Drafter):
-    """The draft reads the text's first token and then everything from `skipped` tokens later.
+    """The draft model sees a window: the text's first token, and all but `skipped` of the rest.
 
-    That window lets a draft join a long chat at once, or one that is longer than its own context.
+    That lets it join a long chat at once, or one that is longer than its own context.
     """
 
     source = DRAFT
+    neural = True
 
-    def __init__(self, model: Model, target_vocabulary: int, meter: DrafterCosts) -> None:
+    def __init__(self, model: Model, target_vocabulary: int, costs: DrafterCosts) -> None:
         self.skipped = 0
-        self._meter = meter
+        self._costs = costs
         self._cache = KVCache(model)
         self._vocabulary = min(model.n_vocab, target_vocabulary)
         self._sampler = Sampler(Sampling(temperature=0), 0)
         self._tokens: list[int] = []
-        self._settled = 0  # the text's length without this round's guesses
-        self._rows: Logits | None = None  # the logits after the cache's last tokens
+        self._committed = 0  # the text's length without this round's draft
+        self._logits: Logits | None = None  # of the last pass, after the cache's last tokens
 
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
         self._sampler = sampler
-        self._cache.unmark()
-        self._settled = 0
+        self._cache.drop_rollback_point()
+        self._committed = 0
         if self.skipped >= len(tokens) - 1:
-            self._restart(0)
+            self._move_window(0)
         self.commit(tokens)
-        if self.skipped and len(self._cache) < SMALLEST_WINDOW:  # it was another text's window
-            self._restart(0)
+        if self.skipped and len(self._cache) < MIN_WINDOW:  # the window was another text's
+            self._move_window(0)
 
     def commit(self, tokens: list[int]) -> None:
-        self._cache.rewind(min(self._held(tokens), len(tokens) - self.skipped - 1))
-        self._tokens, self._settled, self._rows = tokens, len(tokens), None
+        self._cache.rewind(min(self._cached(tokens), len(tokens) - self.skipped - 1))
+        self._tokens, self._committed, self._logits = tokens, len(tokens), None
 
-    def _held(self, tokens: list[int]) -> int:
-        """How much of the cache agrees with this text."""
+    def _cached(self, tokens: list[int]) -> int:
+        """How many of the KV cache's tokens agree with this text."""
         cache = self._cache
-        start = min(max(self._settled - self.skipped, 0), len(cache))
-        return start + shared_prefix(cache.tokens[start:], self._view(tokens, start, len(cache)))
+        start = min(max(self._committed - self.skipped, 0), len(cache))
+        return start + shared_prefix(cache.tokens[start:], self._window(tokens, start, len(cache)))
 
-    def _restart(self, skipped: int) -> None:
+    def _move_window(self, skipped: int) -> None:
         self._cache.rewind(0)
-        self.skipped, self._rows = skipped, None
+        self.skipped, self._logits = skipped, None
 
-    def _window(self, allowance: float) -> int:
-        """How many tokens to skip, if reading may take this long."""
-        length, n_ctx = self._settled, self._cache.model.n_ctx
-        affordable = max(self._meter.tokens_in(allowance), SMALLEST_WINDOW)
-        fresh = min(affordable, length if length < n_ctx * 3 // 4 else n_ctx // 2)
+    def _tokens_to_skip(self, allowance: float) -> int:
+        """The window's place, if the prefill may take this long."""
+        length, n_ctx = self._committed, self._cache.model.n_ctx
+        affordable = max(self._costs.prefill_tokens(allowance), MIN_WINDOW)
+        new_window = min(affordable, length if length < n_ctx * 3 // 4 else n_ctx // 2)
         window = length - self.skipped
-        too_much = window - len(self._cache) > affordable + NEAR or window >= n_ctx
-        return max(length - fresh, 0) if too_much or fresh == length else self.skipped
+        too_long = window - len(self._cache) > affordable + MAX_INLINE_PREFILL or window >= n_ctx
+        return max(length - new_window, 0) if too_long or new_window == length else self.skipped
 
-    def backlog(self, allowance: float | None) -> float:
-        skipped = self.skipped if allowance is None else self._window(allowance)
-        unread = self._settled - skipped - (len(self._cache) if skipped == self.skipped else 0)
-        return self._meter.reading(unread) if unread > NEAR else 0.0
+    def prefill_seconds(self, allowance: float | None) -> float:
+        skipped = self.skipped if allowance is None else self._tokens_to_skip(allowance)
+        missing = self._committed - skipped - (len(self._cache) if skipped == self.skipped else 0)
+        return self._costs.prefill_seconds(missing) if missing > MAX_INLINE_PREFILL else 0.0
 
-    def catch_up(self, allowance: float, seconds: float) -> bool:
-        if (skipped := self._window(allowance)) != self.skipped:
-            self._restart(skipped)
-        cache, whole = self._cache, self._settled - self.skipped
-        if whole - len(cache) <= NEAR:
+    def prefill(self, allowance: float, seconds: float) -> bool:
+        if (skipped := self._tokens_to_skip(allowance)) != self.skipped:
+            self._move_window(skipped)
+        cache, window = self._cache, self._committed - self.skipped
+        if window - len(cache) <= MAX_INLINE_PREFILL:
             return True
-        end = min(whole - 1, len(cache) + max(self._meter.tokens_in(seconds), SMALLEST_WINDOW))
+        end = min(window - 1, len(cache) + max(self._costs.prefill_tokens(seconds), MIN_WINDOW))
         while (start := len(cache)) < end:
-            self._feed(self._view(self._tokens, start, min(end, start + cache.model.batch)), 0)
-        return whole - end <= NEAR
+            self._forward(self._window(self._tokens, start, min(end, start + cache.model.batch)), 0)
+        return window - end <= MAX_INLINE_PREFILL
 
-    def cost(self, tokens: list[int]) -> Cost:
-        costs, length = self._meter.costs, len(tokens) - self.skipped
-        extra = max((costs(4) - costs(1)) / 3, _LEAST_EXTRA * self._meter.reading(1))
-        if not self._cache.model.rewindable:  # taking a token back would need a snapshot
-            extra = costs(1)
-        if self._row(tokens) is not None:
-            return Cost(0.0, costs(1), extra)
-        unread = self._settled - self.skipped - len(self._cache)
-        width = length - self._held(tokens) - (unread - 1 if unread > NEAR else 0)
-        return Cost(costs(max(width, 1)), costs(1), extra)
+    def cost(self, tokens: list[int]) -> DraftCost:
+        curve, length = self._costs.curve, len(tokens) - self.skipped
+        least = _MIN_LOOKAHEAD_COST * self._costs.prefill_seconds(1)
+        per_lookahead = max((curve(4) - curve(1)) / 3, least)
+        if not self._cache.model.rewindable:  # rolling a lookahead token back needs a snapshot
+            per_lookahead = curve(1)
+        if self._ready_logits(tokens) is not None:
+            return DraftCost(0.0, curve(1), per_lookahead)
+        missing = self._committed - self.skipped - len(self._cache)
+        prefilled = missing - 1 if missing > MAX_INLINE_PREFILL else 0
+        width = length - self._cached(tokens) - prefilled
+        return DraftCost(curve(max(width, 1)), curve(1), per_lookahead)
 
-    def _row(self, tokens: list[int]) -> Logits | None:
-        """The logits after this text, if the last pass has looked that far ahead."""
-        length = len(tokens) - self.skipped
+    def _ready_logits(self, tokens: list[int]) -> Logits | None:
+        """The logits after this text, if the last pass's lookahead has covered it."""
+        length, logits = len(tokens) - self.skipped, self._logits
         back = len(self._cache) - length
-        if self._rows is None or not 0 <= back < len(self._rows) or self._held(tokens) < length:
+        if logits is None or not 0 <= back < len(logits) or self._cached(tokens) < length:
             return None
-        return self._rows[-1 - back]  # type: ignore[no-any-return]
+        return logits[-1 - back]  # type: ignore[no-any-return]
 
-    def propose(self, tokens: list[int], ahead: Sequence[int] = ()) -> Proposal | None:
-        cache, length = self._cache, len(tokens) - self.skipped
-        if length > cache.model.n_ctx:
+    def propose(self, tokens: list[int], lookahead: Sequence[int] = ()) -> list[Proposal]:
+        if (logits := self.next_logits(tokens, lookahead)) is None:
+            return []
+        token, confidence = self._sampler.draft(logits[: self._vocabulary], tokens)
+        return [neural_proposal(token, confidence, partial=bool(self.skipped))]
+
+    def next_logits(self, tokens: list[int], lookahead: Sequence[int] = ()) -> Logits | None:
+        """The draft model's logits after this text. None if its context is full."""
+        cache, model, length = self._cache, self._cache.model, len(tokens) - self.skipped
+        if length > model.n_ctx:
             return None
-        if (row := self._row(tokens)) is None:
-            cache.rewind(min(self._held(tokens), length - 1))
-            while (start := len(cache)) < length - cache.model.batch:
-                end = min(start + cache.model.batch, length - 1)
-                self._feed(self._view(tokens, start, end), 0)
-            if len(cache) <= self._settled - self.skipped < length:
-                cache.mark()
-            unread = self._view(tokens, len(cache), length)
-            room = min(cache.model.n_ctx - length, cache.model.batch - len(unread), MAX_WIDTH - 1)
-            more = self._known(ahead[:room])
-            row = self._feed(unread + more, 1 + len(more))[0]
-        return graded(*self._sampler.guess(row[: self._vocabulary], tokens), bool(self.skipped))
+        if (ready := self._ready_logits(tokens)) is not None:
+            return ready
+        cache.rewind(min(self._cached(tokens), length - 1))
+        while (start := len(cache)) < length - model.batch:
+            self._forward(self._window(tokens, start, min(start + model.batch, length - 1)), 0)
+        if len(cache) <= self._committed - self.skipped < length:
+            cache.set_rollback_point()
+        missing = self._window(tokens, len(cache), length)
+        room = min(model.n_ctx - length, model.batch - len(missing), MAX_WIDTH - 1)
+        extra = self._within_vocabulary(lookahead[:room])
+        return self._forward(missing + extra, 1 + len(extra))[0]  # type: ignore[no-any-return]
 
-    def _feed(self, tokens: Sequence[int], outputs: int) -> Logits:
-        self._rows = None
-        with self._meter.timing(len(tokens)):
-            self._rows = self._cache.feed(tokens, outputs)
-        return self._rows
+    def _forward(self, tokens: Sequence[int], outputs: int) -> Logits:
+        self._logits = None
+        with self._costs.timing(len(tokens)):
+            self._logits = self._cache.forward(tokens, outputs)
+        return self._logits
 
-    def _view(self, tokens: list[int], start: int, end: int) -> list[int]:
-        """A stretch of the text as the draft sees it."""
+    def _window(self, tokens: list[int], start: int, end: int) -> list[int]:
+        """Positions `start` to `end` of the window over this text."""
         seen = tokens[start + self.skipped : end + self.skipped]
         if start == 0 and seen:
-            seen[0] = tokens[0]  # many models lean on their first token, BOS
-        return self._known(seen)
+            seen[0] = tokens[0]  # many models use their first token, BOS, as an attention sink
+        return self._within_vocabulary(seen)
 
-    def _known(self, tokens: Sequence[int]) -> list[int]:
-        """An id that the draft lacks becomes id 0."""
+    def _within_vocabulary(self, tokens: Sequence[int]) -> list[int]:
+        """An id that the draft model lacks becomes id 0."""
         return [token if token < self._cache.model.n_vocab else 0 for token in tokens]

@@ -20,7 +20,7 @@ class EarlierRepliesDrafter(Drafter):
     def __init__(self) -> None:
         self._replies = SuffixIndex()
 
-    def read(self, replies: Sequence[Sequence[int]]) -> None:
+    def index(self, replies: Sequence[Sequence[int]]) -> None:
         """The likeliest come last."""
         self._replies.become([token for reply in replies for token in (*reply, _GAP)])
 
@@ -30,9 +30,9 @@ class EarlierRepliesDrafter(Drafter):
     def commit(self, tokens: list[int]) -> None:
         pass
 
-    def propose(self, tokens: list[int], ahead: Sequence[int] = ()) -> Proposal | None:
+    def propose(self, tokens: list[int], lookahead: Sequence[int] = ()) -> list[Proposal]:
         match = self._replies.vote(self._replies.matches(tokens))
         if match is None or (token := self._replies.tokens[match.place]) == _GAP:
-            return None
+            return []
         prior = PRIORS[match.grade] - _DISTANCE
-        return Proposal(token, LOOKUP, f"recall {match.grade}", prior, private=True)
+        return [Proposal(token, LOOKUP, f"recall {match.grade}", prior, private=True)]

@@ -43,12 +43,12 @@ class LookupDrafter(Drafter):
                 self._copy = (match.place + 1, len(known) + 1)
             self._text.append(token)
 
-    def propose(self, tokens: list[int], ahead: Sequence[int] = ()) -> Proposal | None:
+    def propose(self, tokens: list[int], lookahead: Sequence[int] = ()) -> list[Proposal]:
         match = self._best(tokens)
         if match is None:
-            return None
+            return []
         token, echo = self._text.tokens[match.place], match.place >= self._joined_at
-        return Proposal(token, LOOKUP, f"lookup {match.grade}", PRIORS[match.grade], echo=echo)
+        return [Proposal(token, LOOKUP, f"lookup {match.grade}", PRIORS[match.grade], echo=echo)]
 
     def _best(self, tokens: list[int]) -> Match | None:
         text = self._text

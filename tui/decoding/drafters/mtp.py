@@ -1,8 +1,8 @@
-"""Guessing with a trained multi-token prediction (MTP) head.
+"""Drafting with a multi-token prediction (MTP) head.
 
-At position p a head reads token p with the hidden state of position p - 1, and gives its guess for
-token p + 1 and a state for position p. For the text that stands, the states are the target's. Past
-it, the head feeds on its own.
+At position p the head takes token p with the hidden state of position p - 1, and gives logits for
+token p + 1 and a state for position p. For committed text the states are the target's. For draft
+tokens they are the head's own.
 """
 
 from collections.abc import Sequence
@@ -13,123 +13,131 @@ from tui.config.settings import Sampling
 from tui.decoding.costs import DrafterCosts
 from tui.decoding.drafters.protocol import (
     DRAFT,
-    NEAR,
-    SMALLEST_WINDOW,
-    Cost,
+    MAX_INLINE_PREFILL,
+    MIN_WINDOW,
+    DraftCost,
     Drafter,
     Proposal,
-    graded,
+    neural_proposal,
 )
 from tui.decoding.hidden_states import HiddenStates, States
 from tui.decoding.kv_cache import shared_prefix
-from tui.decoding.model import Head, Logits
+from tui.decoding.model import Logits, MtpHead
 from tui.decoding.sampling import Sampler
 
 
 class MtpDrafter(Drafter):
     source = DRAFT
+    neural = True
 
-    def __init__(self, head: Head, target_vocabulary: int, meter: DrafterCosts) -> None:
+    def __init__(self, head: MtpHead, target_vocabulary: int, costs: DrafterCosts) -> None:
         self._head = head
-        self._meter = meter
+        self._costs = costs
         self._vocabulary = min(head.n_vocab, target_vocabulary)
         self._sampler = Sampler(Sampling(temperature=0), 0)
         self._hidden = HiddenStates()
-        self._text: list[int] = []  # that stands
-        self._first = self._read = 0  # the positions that it holds, read with the target's states
-        self._states: list[States] = []  # its own of this round, from the text's last token on
+        self._committed: list[int] = []
+        # The positions in the head's KV cache that were computed from the target's states.
+        self._cached_from = self._cached_to = 0
+        self._own_states: list[States] = []  # of this round, from the last committed token on
 
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
         self._sampler, self._hidden = sampler, hidden
-        kept = shared_prefix(self._text, tokens)
-        del self._text[kept:]
-        self._read = min(self._read, kept, len(tokens) - 1)
+        kept = shared_prefix(self._committed, tokens)
+        del self._committed[kept:]
+        self._cached_to = min(self._cached_to, kept, len(tokens) - 1)
         self.commit(tokens)
 
     def commit(self, tokens: list[int]) -> None:
-        self._text += tokens[len(self._text) :]
-        self._states = []
+        self._committed += tokens[len(self._committed) :]
+        self._own_states = []
 
     @property
     def _last(self) -> int:
-        return len(self._text) - 1
+        """The position of the last committed token."""
+        return len(self._committed) - 1
 
-    def _start(self, allowance: float) -> int:
-        """The position to read on from. It can't read a token whose state is no longer kept."""
+    def _prefill_start(self, allowance: float) -> int:
+        """The prefill can't start before the oldest hidden state that the target has kept."""
         if self._head.shares_cache:
             return self._last
-        affordable = max(self._meter.tokens_in(allowance / self._head.chain), SMALLEST_WINDOW)
+        affordable = max(self._costs.prefill_tokens(allowance / self._head.chain), MIN_WINDOW)
         oldest = self._hidden.first + 1 if self._hidden.first else 0
-        return min(max(self._read, oldest, self._last - affordable), self._last)
+        return min(max(self._cached_to, oldest, self._last - affordable), self._last)
 
-    def backlog(self, allowance: float | None) -> float:
-        unread = self._last - self._start(np.inf if allowance is None else allowance)
-        return self._head.chain * self._meter.reading(unread) if unread > NEAR else 0.0
+    def prefill_seconds(self, allowance: float | None) -> float:
+        missing = self._last - self._prefill_start(np.inf if allowance is None else allowance)
+        if missing <= MAX_INLINE_PREFILL:
+            return 0.0
+        return self._head.chain * self._costs.prefill_seconds(missing)
 
-    def catch_up(self, allowance: float, seconds: float) -> bool:
+    def prefill(self, allowance: float, seconds: float) -> bool:
         if not self._hidden.first < self._last <= self._hidden.end:
-            return False  # the target's next pass will bring a state
-        start = self._start(allowance)
-        if start != self._read or start <= self._first:
+            return False  # the target's next pass will give the hidden state that is needed
+        start = self._prefill_start(allowance)
+        if start != self._cached_to or start <= self._cached_from:
             self._head.truncate(0)
-            self._first = self._read = start
-        if self._last - start > NEAR:
-            piece = max(self._meter.tokens_in(seconds / self._head.chain), SMALLEST_WINDOW)
-            self._read_to(min(self._last, start + piece))
-        return self._last - self._read <= NEAR
+            self._cached_from = self._cached_to = start
+        if self._last - start > MAX_INLINE_PREFILL:
+            chunk = max(self._costs.prefill_tokens(seconds / self._head.chain), MIN_WINDOW)
+            self._prefill_to(min(self._last, start + chunk))
+        return self._last - self._cached_to <= MAX_INLINE_PREFILL
 
-    def _read_to(self, end: int) -> None:
-        while (start := self._read) < end:
+    def _prefill_to(self, end: int) -> None:
+        while (start := self._cached_to) < end:
             stop = min(end, start + self._head.batch)
+            tokens, states = self._committed[start:stop], self._target_states(start, stop)
             for layer in range(self._head.chain):
-                self._pass(self._text[start:stop], self._inputs(start, stop), start, False, layer)
-            self._read = stop
+                self._forward(tokens, states, start, False, layer)
+            self._cached_to = stop
 
-    def _inputs(self, start: int, end: int) -> States:
-        """The target's states for the tokens at these positions. The very first has none."""
+    def _target_states(self, start: int, end: int) -> States:
+        """The input states for the tokens at these positions. Position 0 gets zeros."""
         rows = self._hidden.rows(max(start - 1, 0), end - 1)
         return rows if start else np.concatenate((np.zeros((1, self._head.width), "f4"), rows))
 
-    def cost(self, tokens: list[int]) -> Cost:
-        costs, depth = self._meter.costs, len(tokens) - len(self._text)
+    def cost(self, tokens: list[int]) -> DraftCost:
+        one_pass, depth = self._costs.curve(1), len(tokens) - len(self._committed)
         if 1 < self._head.chain <= depth:
-            return Cost(np.inf, np.inf, np.inf)
-        return Cost(costs(1) * (depth + 1 - len(self._states)), costs(1), np.inf)
+            return DraftCost(np.inf, np.inf, np.inf)
+        return DraftCost(one_pass * (depth + 1 - len(self._own_states)), one_pass, np.inf)
 
-    def propose(self, tokens: list[int], ahead: Sequence[int] = ()) -> Proposal | None:
-        depth = len(tokens) - len(self._text)
+    def propose(self, tokens: list[int], lookahead: Sequence[int] = ()) -> list[Proposal]:
+        depth = len(tokens) - len(self._committed)
         if 1 < self._head.chain <= depth:
-            return None
-        del self._states[depth:]
-        while True:  # it needs its own state for each guess before, whoever made that
-            logits = self._step(tokens, len(self._states))
-            if len(self._states) > depth:
-                return graded(*self._sampler.guess(logits[: self._vocabulary], tokens))
+            return []
+        del self._own_states[depth:]
+        while True:  # the head needs its own state for each draft token, whoever proposed it
+            logits = self._step(tokens, len(self._own_states))
+            if len(self._own_states) > depth:
+                return [neural_proposal(*self._sampler.draft(logits[: self._vocabulary], tokens))]
 
     def _step(self, tokens: list[int], depth: int) -> Logits:
-        head, last = self._head, self._last
+        """The logits after the first `depth` draft tokens. It adds one of the head's own states."""
+        head, last, own = self._head, self._last, self._own_states
         end = last + depth + 1
-        if head.shares_cache:  # trained to make all of a round's guesses at one position
-            state = self._states[-1] if depth else self._inputs(last, end)
-            logits, state = self._pass(tokens[end - 1 : end], state, last, True)
-        elif head.chain > 1:  # each layer has its own cache, which lacks the guesses so far
-            self._read_to(last)
-            states = np.concatenate((self._inputs(last, last + 1), *self._states))
-            logits, state = self._pass(tokens[last:end], states, last, True, depth)
+        if head.shares_cache:  # such a head is trained to draft a whole round at one position
+            state = own[-1] if depth else self._target_states(last, end)
+            logits, state = self._forward(tokens[end - 1 : end], state, last, True)
+        elif head.chain > 1:  # each layer has its own KV cache, which lacks the draft so far
+            self._prefill_to(last)
+            states = np.concatenate((self._target_states(last, last + 1), *own))
+            logits, state = self._forward(tokens[last:end], states, last, True, depth)
         elif depth:
-            logits, state = self._pass(tokens[end - 1 : end], self._states[-1], end - 1, True)
+            logits, state = self._forward(tokens[end - 1 : end], own[-1], end - 1, True)
         else:
-            self._read_to(last - NEAR)
-            start = min(self._read, last)
-            logits, state = self._pass(tokens[start:end], self._inputs(start, end), start, True)
-            self._read = end
-        self._states.append(state[-1:].copy())
+            self._prefill_to(last - MAX_INLINE_PREFILL)
+            start = min(self._cached_to, last)
+            states = self._target_states(start, end)
+            logits, state = self._forward(tokens[start:end], states, start, True)
+            self._cached_to = end
+        own.append(state[-1:].copy())
         return logits[-1]  # type: ignore[no-any-return]
 
-    def _pass(
-        self, tokens: Sequence[int], states: States, start: int, guessing: bool, layer: int = 0
+    def _forward(
+        self, tokens: Sequence[int], states: States, start: int, outputs: bool, layer: int = 0
     ) -> tuple[Logits, States]:
         self._head.truncate(start)
         known = [token if token < self._head.n_vocab else 0 for token in tokens]
-        with self._meter.timing(len(tokens)):
-            return self._head.decode(known, states, start, guessing, layer)
+        with self._costs.timing(len(tokens)):
+            return self._head.decode(known, states, start, outputs, layer)

@@ -1,4 +1,4 @@
-"""What the planner needs from anything that guesses."""
+"""What the planner needs from a drafter."""
 
 import bisect
 from collections.abc import Sequence
@@ -8,75 +8,84 @@ from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.model import Logits
 from tui.decoding.sampling import Sampler
 
-TARGET, DRAFT, LOOKUP, SCHEMA = "target", "draft", "lookup", "schema"
-SMALLEST_WINDOW = 16  # tokens that a neural drafter reads at the least, however short of time
-NEAR = 8  # this many unread tokens ride along with its guess, and are no backlog
+TARGET, DRAFT, LOOKUP, SCHEMA = "target", "draft", "lookup", "schema"  # a token's sources
+MIN_WINDOW = 16  # a neural drafter prefills at least this many tokens, however short of time
+MAX_INLINE_PREFILL = 8  # this many missing tokens join its next pass, and need no prefill
 
 _CONFIDENCE_GRADES = (0.15, 0.25, 0.35, 0.45, 0.6, 0.75, 0.88, 0.96, 0.99)
 _CONFIDENCE_PRIORS = (-1.6, -1.3, -0.5, -0.3, 0.2, 0.7, 1.3, 2.1, 3.4, 4.0)
 
 
 class Proposal(NamedTuple):
+    """A drafter's candidate for one position. The planner decides whether it is verified."""
+
     token: int
-    source: str  # who gets the credit
-    kind: str  # proposals of one kind are about equally safe. `Odds` learns how safe.
-    prior: float  # the log-odds to start from, fitted by `python -m benchmarks.replay fit`
-    partial: bool = False  # it was made without having read all of the text
-    private: bool = False  # it quotes another chat, so it mustn't be shown unless it is right
+    source: str  # credited in the statistics
+    kind: str  # `AcceptanceModel` learns one acceptance rate for each kind
+    prior: float  # the log-odds of acceptance to start from, fitted by `benchmarks.replay`
+    partial: bool = False  # the drafter has seen only the end of the text
+    private: bool = False  # it quotes another chat, so it mustn't be shown if it is rejected
     echo: bool = False  # it quotes the reply itself
 
 
-def graded(token: int, confidence: float, partial: bool = False) -> Proposal:
-    """A neural drafter's proposal, by how clearly that token won."""
+def neural_proposal(token: int, confidence: float, partial: bool = False) -> Proposal:
+    """`confidence` is the probability that the drafter gives the token."""
     grade = bisect.bisect(_CONFIDENCE_GRADES, confidence)
     kind = f"partial draft {grade}" if partial else f"draft {grade}"
     return Proposal(token, DRAFT, kind, _CONFIDENCE_PRIORS[grade], partial)
 
 
-class Cost(NamedTuple):
-    """Seconds, on the machine as it was when the drafter was timed."""
+class DraftCost(NamedTuple):
+    """Seconds, at the speed that the machine had when the drafter was timed."""
 
-    here: float = 0.0  # a guess at this place
-    onward: float = 0.0  # each guess after that
-    extra: float = 0.0  # judging one more of the tokens `ahead` along with a guess
+    now: float = 0.0  # calling `propose` at this position
+    next: float = 0.0  # each call after that
+    per_lookahead: float = 0.0  # each token of `lookahead` that joins a call
+    block: int = 1  # how many proposals a call gives
 
 
 class Drafter(Protocol):
-    """`tokens` is the text so far. In `cost` and `propose` it ends with this round's guesses.
+    """`tokens` is the text so far. In `cost` and `propose` it ends with this round's draft.
 
-    The defaults are those of a drafter that costs nothing, which is consulted at every place.
+    The defaults are those of a free drafter, such as prompt lookup, which is consulted at every
+    position. A neural drafter runs a model, and only where the planner expects that to pay.
     """
 
     source: str
+    neural: bool = False
 
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
-        """Join a reply. The text may have nothing in common with the last."""
+        """Join a reply, at its start or later. It may have nothing in common with the last."""
 
-    def cost(self, tokens: list[int]) -> Cost:
-        """The price of asking, once there is no backlog."""
-        return Cost()
+    def cost(self, tokens: list[int]) -> DraftCost:
+        """The cost of `propose`, once the drafter's prefill is done."""
+        return DraftCost()
 
-    def backlog(self, allowance: float | None) -> float:
-        """Seconds of reading that it wants to do first. Past `allowance`, it skips some text.
+    def prefill_seconds(self, allowance: float | None) -> float:
+        """How long its prefill would take. To keep within `allowance`, it skips the oldest text.
 
-        With None, the seconds of simply reading on from where it is.
+        With None, it skips nothing more than it has already.
         """
         return 0.0
 
-    def catch_up(self, allowance: float, seconds: float) -> bool:
-        """Work off the backlog for up to `seconds`. True if it is gone."""
+    def prefill(self, allowance: float, seconds: float) -> bool:
+        """Prefill for up to `seconds`. True if the drafter has caught up with the text."""
         return True
 
-    def propose(self, tokens: list[int], ahead: Sequence[int] = ()) -> Proposal | None:
-        """Guess the next token. `ahead` is how the text may well go on."""
+    def propose(self, tokens: list[int], lookahead: Sequence[int] = ()) -> list[Proposal]:
+        """Proposals for the next positions, in order: none, one, or a block.
 
-    def vet(self, tokens: list[int], hint: Proposal) -> Proposal | None:
-        """Any free drafter's proposal, in the light of what this one knows. None rules it out."""
-        return hint
+        `lookahead` is how the free drafters expect the text to go on. A draft model can run those
+        tokens in the same pass, and then has its next proposals ready if they are right.
+        """
 
-    def observe(self, checked: Sequence[int], logits: Logits) -> None:
-        """The target's logits after the text's last token, and after each guess that it checked."""
+    def review(self, tokens: list[int], proposal: Proposal) -> Proposal | None:
+        """Adjust any free drafter's proposal by what this one knows. None rules it out."""
+        return proposal
+
+    def observe(self, verified: Sequence[int], logits: Logits) -> None:
+        """The target's logits after the text's last token, and after each draft token."""
         return
 
     def commit(self, tokens: list[int]) -> None:
-        """The round is over, and `tokens` is what stands."""
+        """The round is over, and `tokens` is the text with the accepted tokens."""

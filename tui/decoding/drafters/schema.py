@@ -22,20 +22,20 @@ class SchemaDrafter(Drafter):
     def commit(self, tokens: list[int]) -> None:
         pass
 
-    def propose(self, tokens: list[int], ahead: Sequence[int] = ()) -> Proposal | None:
+    def propose(self, tokens: list[int], lookahead: Sequence[int] = ()) -> list[Proposal]:
         if self._constraint is None:
-            return None
+            return []
         if (token := self._constraint.forced_after(tokens)) is not None:
-            return Proposal(token, SCHEMA, "forced", _CERTAIN)
+            return [Proposal(token, SCHEMA, "forced", _CERTAIN)]
         token = self._constraint.usual_after(tokens)
-        return None if token is None else Proposal(token, SCHEMA, "usual", _USUAL)
+        return [] if token is None else [Proposal(token, SCHEMA, "usual", _USUAL)]
 
-    def vet(self, tokens: list[int], hint: Proposal) -> Proposal | None:
-        if self._constraint is None or hint.source == SCHEMA:
-            return hint
-        if not self._constraint.allows(tokens, hint.token):
+    def review(self, tokens: list[int], proposal: Proposal) -> Proposal | None:
+        if self._constraint is None or proposal.source == SCHEMA:
+            return proposal
+        if not self._constraint.allows(tokens, proposal.token):
             return None
         # Records repeat their keys. However long that makes a match, it says little of the value.
-        if hint.echo and self._constraint.opens_a_value(tokens):
-            return hint._replace(kind="same value", prior=min(hint.prior, _SAME_VALUE))
-        return hint
+        if proposal.echo and self._constraint.opens_a_value(tokens):
+            return proposal._replace(kind="same value", prior=min(proposal.prior, _SAME_VALUE))
+        return proposal

@@ -23,18 +23,18 @@ class TokenRecyclingDrafter(Drafter):
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
         self._followers, self._by_place, self._settled = {}, {}, len(tokens)
 
-    def observe(self, checked: Sequence[int], logits: Logits) -> None:
+    def observe(self, verified: Sequence[int], logits: Logits) -> None:
         choices = logits.argmax(axis=1).tolist()
-        self._followers.update(zip(checked, choices, strict=True))
+        self._followers.update(zip(verified, choices, strict=True))
         self._by_place = dict(enumerate(choices, self._settled))
 
     def commit(self, tokens: list[int]) -> None:
         self._settled = len(tokens)
 
-    def propose(self, tokens: list[int], ahead: Sequence[int] = ()) -> Proposal | None:
+    def propose(self, tokens: list[int], lookahead: Sequence[int] = ()) -> list[Proposal]:
         # A corrected word is often followed by what would have followed the wrong one.
         if len(tokens) == self._settled and len(tokens) in self._by_place:
-            return Proposal(self._by_place[len(tokens)], LOOKUP, "after a miss", _AFTER_A_MISS)
+            return [Proposal(self._by_place[len(tokens)], LOOKUP, "after a miss", _AFTER_A_MISS)]
         if tokens[-1] in self._followers:
-            return Proposal(self._followers[tokens[-1]], LOOKUP, "follower", _AFTER_THIS_TOKEN)
-        return None
+            return [Proposal(self._followers[tokens[-1]], LOOKUP, "follower", _AFTER_THIS_TOKEN)]
+        return []

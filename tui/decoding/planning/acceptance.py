@@ -1,4 +1,7 @@
-"""The chance that a guess is right, learned as the replies go by."""
+"""The probability that a draft token is accepted, learned online.
+
+A position has up to two proposals: the best of the free drafters', and the neural drafter's.
+"""
 
 import math
 from collections import defaultdict
@@ -8,108 +11,112 @@ from typing import NamedTuple
 from tui.decoding.drafters.protocol import Proposal
 
 # Log-odds to start from, fitted by `python -m benchmarks.replay fit`.
-_ASK_PRIOR = (1.0, 1.2, 1.8, 2.3)  # by the strength of the hint
+_EXPECTED_PRIORS = (1.0, 1.2, 1.8, 2.3)  # by the strength of the free proposal
 _AGREEMENT_PRIOR = 0.3
-_NO_HINT = -3.0
-_PARTIAL_PRIOR = -0.5  # for an answer that rests on part of the text, and for each step of strength
-_UNSEEN_PRIOR = 2.0
+_NO_FREE_PROPOSAL = -3.0
+_PARTIAL_PRIOR = -0.5  # if the neural drafter skipped text; again for each step of strength
+_SKIPPED_TEXT_PRIOR = 2.0
 
-_CASE_RATE = 0.04
-_SOURCE_RATE = 0.02
-_MOOD_RATE = 0.2
-_MOOD_FADE = 0.93
-_LIMIT = 6.0
+_FEATURE_RATE, _QUALITY_RATE, _RECENT_RATE = 0.04, 0.02, 0.2  # learning rates
+_RECENT_DECAY = 0.93  # for each token
+_MAX_WEIGHT = 6.0
 
 
 class Feature(NamedTuple):
-    """A kind of guess. A hint is a proposal that came free, and an answer one that was paid for."""
+    """A kind of draft token, which has one learned weight."""
 
     source: str
-    name: str
+    name: str  # the weight is stored under this name
     prior: float
-    telling: bool = True  # whether its outcome says something new about the source
+    rates_source: bool = True  # whether its outcome also updates the source's own weights
 
 
-def _strength(hint: Proposal | None) -> int:
-    """From 0 to 3."""
-    return sum(hint.prior > step for step in (-1.0, 0.0, 1.0)) if hint else 0
+def _strength(proposal: Proposal | None) -> int:
+    """The proposal's prior as a grade from 0 to 3."""
+    return sum(proposal.prior > step for step in (-1.0, 0.0, 1.0)) if proposal else 0
 
 
-def hint_case(hint: Proposal) -> Feature:
-    return Feature(hint.source, hint.kind, hint.prior)
+def free_feature(free: Proposal) -> Feature:
+    return Feature(free.source, free.kind, free.prior)
 
 
-def ask_case(source: str, hint: Proposal | None) -> Feature:
-    """The guess that asking will lead to, before the answer is known."""
-    prior = max(_ASK_PRIOR[_strength(hint)], (hint.prior if hint else _NO_HINT) + 0.3)
-    return Feature(source, f"ask {_strength(hint)}", prior, telling=False)
+def expected_feature(source: str, free: Proposal | None) -> Feature:
+    """For the token that running the neural drafter would lead to, before it has been run."""
+    strength, free_prior = _strength(free), free.prior if free else _NO_FREE_PROPOSAL
+    prior = max(_EXPECTED_PRIORS[strength], free_prior + 0.3)
+    return Feature(source, f"ask {strength}", prior, rates_source=False)
 
 
-def answer_case(answer: Proposal, hint: Proposal | None) -> Feature:
-    strength = _strength(hint)
-    if hint and hint.token == answer.token:
-        name, shift = f"{answer.kind} with {strength}", _AGREEMENT_PRIOR
+def neural_feature(neural: Proposal, free: Proposal | None) -> Feature:
+    strength = _strength(free)
+    if free and free.token == neural.token:
+        name, shift = f"{neural.kind} with {strength}", _AGREEMENT_PRIOR
     else:
-        name, shift = f"{answer.kind} against {strength}", -0.1 * strength
-    if answer.partial and not (hint and hint.token == answer.token):
-        shift += _PARTIAL_PRIOR * (1 + strength)
-    return Feature(answer.source, name, answer.prior + shift)
+        name, shift = f"{neural.kind} against {strength}", -0.1 * strength
+        if neural.partial:
+            shift += _PARTIAL_PRIOR * (1 + strength)
+    return Feature(neural.source, name, neural.prior + shift)
 
 
-def contested_case(answer: Proposal, hint: Proposal) -> Feature:
-    """The hint, where the answer says otherwise."""
-    name = f"contested {_strength(answer)} {_strength(hint)}"
-    prior = 0.7 * hint.prior - 2.7 - 0.55 * answer.prior
-    if answer.partial:  # the hint may quote text that it hasn't read
-        name, prior = f"{name} unseen", prior + _UNSEEN_PRIOR
-    return Feature(hint.source, name, prior, telling=False)
+def contested_feature(neural: Proposal, free: Proposal) -> Feature:
+    """For the free proposal, where the neural drafter proposes another token."""
+    name = f"contested {_strength(neural)} {_strength(free)}"
+    prior = 0.7 * free.prior - 2.7 - 0.55 * neural.prior
+    if neural.partial:  # lookup may be quoting text that the neural drafter has skipped
+        name, prior = f"{name} unseen", prior + _SKIPPED_TEXT_PRIOR
+    return Feature(free.source, name, prior, rates_source=False)
 
 
 class AcceptanceModel:
-    """Online logistic regression on three terms, each learning at its own pace: the kind of guess,
-    how good its source is for this pair, and how the source has done over the last few tokens.
+    """Online logistic regression for one pair of target and draft.
+
+    The log-odds are the prior plus three weights, each with its own learning rate: the feature's,
+    the source's quality, and the source's results over the last few tokens.
     """
 
-    def __init__(self, learned: Mapping[str, float] | None = None) -> None:
-        self.learned = {
-            key: value for key, value in (learned or {}).items() if abs(value) <= _LIMIT
+    def __init__(self, weights: Mapping[str, float] | None = None) -> None:
+        self.weights = {
+            name: weight for name, weight in (weights or {}).items() if abs(weight) <= _MAX_WEIGHT
         }
-        self._mood: dict[str, float] = defaultdict(float)
+        self._recent: dict[str, float] = defaultdict(float)
 
-    def chance(self, case: Feature) -> float:
-        learned = self.learned.get(case.name, 0.0) + self.standing(case.source)
-        return 1 / (1 + math.exp(-case.prior - learned - self._mood[case.source]))
+    def probability(self, feature: Feature) -> float:
+        learned = self.weights.get(feature.name, 0.0) + self.quality(feature.source)
+        return 1 / (1 + math.exp(-feature.prior - learned - self._recent[feature.source]))
 
-    def standing(self, source: str) -> float:
-        """In log-odds, how much better than usual its guesses are."""
-        return self.learned.get(source, 0.0)
+    def quality(self, source: str) -> float:
+        """In log-odds, how much better than the priors this source's proposals are."""
+        return self.weights.get(source, 0.0)
 
-    def learn(self, case: Feature, hit: bool) -> None:
-        surprise = hit - self.chance(case)
-        self._shift(case.name, _CASE_RATE * surprise)
-        if case.telling:
-            self._shift(case.source, _SOURCE_RATE * surprise)
-            self._mood[case.source] += _MOOD_RATE * surprise
+    def learn(self, feature: Feature, hit: bool) -> None:
+        error = hit - self.probability(feature)
+        self._shift(feature.name, _FEATURE_RATE * error)
+        if feature.rates_source:
+            self._shift(feature.source, _QUALITY_RATE * error)
+            self._recent[feature.source] += _RECENT_RATE * error
 
     def reassess(self, source: str, outcomes: list[bool]) -> None:
-        """Weigh a batch of answers as a fresh opinion of their source."""
+        """Move a source's quality halfway to a fresh estimate from these outcomes."""
         if not outcomes:
             return
         hits = sum(outcomes)
-        opinion = math.log((hits + 0.25) / (len(outcomes) - hits + 0.25)) - _ASK_PRIOR[0]
+        estimate = math.log((hits + 0.25) / (len(outcomes) - hits + 0.25)) - _EXPECTED_PRIORS[0]
         # A short sample can show that a source is poor, but hardly that it is better than usual.
-        known = self.learned.get(source)
-        opinion = min(opinion + 1.0, 0.0)
-        self.learned[source] = opinion if known is None else (known + opinion) / 2
+        estimate = min(estimate + 1.0, 0.0)
+        known = self.weights.get(source)
+        self.weights[source] = estimate if known is None else (known + estimate) / 2
 
-    def forgive(self, first_opinion: Mapping[str, float]) -> None:
-        """One hard text must not bench a good source in later runs, too short for a retrial."""
-        for source, opinion in first_opinion.items():
-            self.learned[source] = max(self.standing(source), opinion - 0.5)
+    def limit_decline(self, initial: Mapping[str, float]) -> None:
+        """Keep each source's quality near its initial estimate, at the start of a run.
 
-    def fade(self, tokens: int) -> None:
-        for source in self._mood:
-            self._mood[source] *= _MOOD_FADE**tokens
+        Otherwise one hard text could pause a good drafter in later runs, too short for a retry.
+        """
+        for source, quality in initial.items():
+            self.weights[source] = max(self.quality(source), quality - 0.5)
 
-    def _shift(self, key: str, step: float) -> None:
-        self.learned[key] = max(-_LIMIT, min(_LIMIT, self.learned.get(key, 0.0) + step))
+    def decay(self, tokens: int) -> None:
+        for source in self._recent:
+            self._recent[source] *= _RECENT_DECAY**tokens
+
+    def _shift(self, name: str, step: float) -> None:
+        self.weights[name] = max(-_MAX_WEIGHT, min(_MAX_WEIGHT, self.weights.get(name, 0.0) + step))

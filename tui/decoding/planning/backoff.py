@@ -1,54 +1,60 @@
-"""Whether a drafter that costs time is still worth it."""
+"""Pausing a neural drafter that does badly, and retrying it."""
 
 from tui.decoding.planning.acceptance import AcceptanceModel
 
-_LOSING_STREAK = 12  # small steps would take hundreds of tokens to give up on it
-_POOR = -0.7
-_RETRIAL_SHARE = 0.006  # of the time, spent on seeing whether a poor one has got better
-_RETRIAL_GUESSES, _RETRIAL_MISSES = 10, 3
-_RESTING_ROUNDS = 6
+# After this many misses in a row its quality is estimated afresh. Online updates alone would take
+# hundreds of tokens to give up on it.
+_MISS_STREAK = 12
+_POOR_QUALITY = -0.7  # in log-odds
+_RETRY_SHARE = 0.006  # of the decoding time, which retries may use
+_RETRY_PROPOSALS, _RETRY_MISSES = 10, 3  # a retry ends after so many, or so many with no hit
+_IDLE_ROUNDS = 6  # without being run, after which it counts as paused
 
 
 class DrafterBackoff:
-    """A drafter that is never asked can't show that the text has turned its way.
+    """Retries a paused drafter now and then, in case acceptance has recovered.
 
-    So a poor one gets a retrial now and then: one guess a round, whatever that seems worth.
+    During a retry the drafter runs once in every round, whatever the expected gain.
     """
 
     def __init__(self) -> None:
         self._idle_rounds = 0
-        self._saved = 0.0  # seconds, towards a retrial
+        self._retry_seconds = 0.0  # set aside for the next retry
         self._misses = 0
-        self._retrial: list[bool] | None = None
+        self._retry: list[bool] | None = None  # the outcomes of the retry in progress
 
     @property
-    def draft_paused(self) -> bool:
-        return self._idle_rounds >= _RESTING_ROUNDS
+    def paused(self) -> bool:
+        return self._idle_rounds >= _IDLE_ROUNDS
 
-    def begin(self) -> None:
-        self._idle_rounds, self._retrial = 0, None
+    def reset(self) -> None:
+        """For a new reply, or another drafter."""
+        self._idle_rounds, self._retry = 0, None
 
-    def on_retrial(self, standing: float, guess_seconds: float, reading_seconds: float) -> bool:
-        least = _RETRIAL_MISSES * guess_seconds + reading_seconds
-        if self._retrial is None and standing < _POOR and self._saved >= least:
-            self._saved, self._retrial = self._saved - reading_seconds, []
-        if self._retrial is not None:
-            self._saved -= guess_seconds
-        return self._retrial is not None
+    def should_retry(self, quality: float, call_seconds: float, prefill_seconds: float) -> bool:
+        """Call it once a round. A retry starts when enough time has been set aside for it."""
+        needed = _RETRY_MISSES * call_seconds + prefill_seconds
+        if self._retry is None and quality < _POOR_QUALITY and self._retry_seconds >= needed:
+            self._retry_seconds, self._retry = self._retry_seconds - prefill_seconds, []
+        if self._retry is not None:
+            self._retry_seconds -= call_seconds
+        return self._retry is not None
 
     def learn(
-        self, odds: AcceptanceModel, source: str, outcomes: list[bool], seconds: float
+        self, acceptance: AcceptanceModel, source: str, outcomes: list[bool], seconds: float
     ) -> None:
-        """`outcomes` are those of a round's answers."""
-        if (retrial := self._retrial) is not None:
-            retrial += outcomes
-            if len(retrial) >= (_RETRIAL_GUESSES if any(retrial) else _RETRIAL_MISSES):
-                odds.reassess(source, retrial)
-                self._retrial = None
-            return
-        self._idle_rounds = 0 if outcomes else self._idle_rounds + 1
-        self._saved = min(self._saved, 0) if outcomes else self._saved + _RETRIAL_SHARE * seconds
-        for hit in outcomes:
-            self._misses = 0 if hit else self._misses + 1
-            if self._misses and self._misses % _LOSING_STREAK == 0:
-                odds.reassess(source, [False] * _LOSING_STREAK)
+        """`outcomes` says which of the drafter's proposals were right, in a round of `seconds`."""
+        if (retry := self._retry) is not None:
+            retry += outcomes
+            if len(retry) >= (_RETRY_PROPOSALS if any(retry) else _RETRY_MISSES):
+                acceptance.reassess(source, retry)
+                self._retry = None
+        elif not outcomes:
+            self._idle_rounds += 1
+            self._retry_seconds += _RETRY_SHARE * seconds
+        else:
+            self._idle_rounds, self._retry_seconds = 0, min(self._retry_seconds, 0)
+            for hit in outcomes:
+                self._misses = 0 if hit else self._misses + 1
+                if self._misses and self._misses % _MISS_STREAK == 0:
+                    acceptance.reassess(source, [False] * _MISS_STREAK)

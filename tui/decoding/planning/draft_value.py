@@ -1,99 +1,118 @@
-"""What a round is worth. With m unread tokens and guesses of chances p_1, p_2, ..., checking n is
+"""The objective that the planner maximises in each round.
+
+With m pending tokens, and draft tokens whose acceptance probabilities are p_1, p_2, ..., verifying
+the first n has the value
 
     value(n) = sum over i <= n of p_1 * ... * p_i  -  rate * (c(m + n) - c(m) + d(n))
 
-The sum is the tokens that the guesses are expected to gain, c(w) is the time of the target's pass
-over w tokens, d(n) the time spent on guessing, and `rate` the going tokens a second. Making that
-as large as possible in every round makes the rate itself as large as possible (Dinkelbach's
-method). Time that is already spent is the same for every n, so d counts only guesses yet to make.
+The sum is the expected number of accepted tokens, c(w) is the time of the target's pass over w
+tokens, d(n) the time of drafting, and `rate` the recent tokens a second. Maximising that in every
+round maximises the rate itself (Dinkelbach's method). Time that is already spent is the same for
+every n, so d counts only the drafting that is still to do.
 """
 
 from typing import NamedTuple
 
 from tui.decoding.costs import CostCurve
 
-_SURE, _UNSURE = 0.95, 0.35  # a draft's answers fall roughly into these two camps
+# A neural drafter's proposals fall roughly into two groups, with these acceptance probabilities.
+_CONFIDENT, _UNSURE = 0.95, 0.35
+_NEGLIGIBLE = 0.02  # the search ends where the draft is this unlikely to be accepted so far
 
 
 class SnapshotCost(NamedTuple):
-    """What a target that can't rewind pays for a pass of more than `rollback` + 1 tokens."""
+    """What a recurrent target pays for a pass of more than `rollback_depth` + 1 tokens."""
 
     seconds: float
-    rollback: int
+    rollback_depth: int
+
+
+class Extension(NamedTuple):
+    """A way to go on drafting after the next draft token."""
+
+    probability: float  # of acceptance, for each further token
+    price: float = 0.0  # of one call of the drafter, in tokens
+    block: int = 1  # tokens that a call gives
+    prepaid: int = 0  # further tokens that come from a block that is paid for already
 
 
 class DraftValue:
-    """The value of checking the guesses made so far, over checking none."""
+    """The value of verifying the draft so far, over verifying none. Values are in tokens."""
 
     def __init__(
         self,
         costs: CostCurve,
         rate: float,
         margin: float,
-        snapshots: SnapshotCost | None,
+        snapshot: SnapshotCost | None,
         pending: int,
-        counts: list[int],
+        lengths: list[int],
     ) -> None:
-        """`rate` is in tokens for each plain pass, and `counts` are the n to choose from.
+        """`rate` is in tokens for each plain pass, and `lengths` are the n to choose from.
 
-        Guessing at all must be expected to gain `margin` tokens.
+        Any draft at all must be expected to gain `margin` tokens.
         """
-        self.counts = counts
+        self.lengths = lengths
         self.best = 0.0
-        self._a_second = rate / costs(1)
-        plain, *wider = costs.offers([pending + count for count in (0, *counts)])
+        self._tokens_per_second = rate / costs(1)
+        plain, *wider = costs.estimates([pending + length for length in (0, *lengths)])
         self._prices = {
-            count: self.price(seconds - plain) + margin
-            for count, seconds in zip(counts, wider, strict=True)
+            length: self.price(seconds - plain) + margin
+            for length, seconds in zip(lengths, wider, strict=True)
         }
-        # After a miss, a target that goes back to a snapshot reads the good tokens a second time.
-        self._rereading = dict.fromkeys(counts, 0.0)
-        for count in counts:
-            if snapshots and pending + count > snapshots.rollback + 1:
-                self._prices[count] += self.price(snapshots.seconds)
-                self._rereading[count] = self.price(max(wider[-1] - plain, 0) / counts[-1])
+        # After a rejection, a target that restores a snapshot runs the accepted tokens again.
+        self._rerun_prices = dict.fromkeys(lengths, 0.0)
+        for length in lengths:
+            if snapshot and pending + length > snapshot.rollback_depth + 1:
+                self._prices[length] += self.price(snapshot.seconds)
+                self._rerun_prices[length] = self.price(max(wider[-1] - plain, 0) / lengths[-1])
         self._pending = pending
-        self._made, self._survival, self._tokens = 0, 1.0, 0.0
+        self._length = 0
+        self._all_accepted = 1.0  # the probability that the whole draft so far is accepted
+        self._expected = 0.0  # accepted tokens
 
     def price(self, seconds: float) -> float:
-        return seconds * self._a_second
+        """The tokens that decoding would give in this time."""
+        return seconds * self._tokens_per_second
 
-    def _value(self, count: int, survival: float, tokens: float) -> float:
-        reread = (1 - survival) * self._pending + tokens - survival * count
-        return tokens - self._prices[count] - self._rereading[count] * reread
+    def _value(self, length: int, all_accepted: float, expected: float) -> float:
+        rerun = (1 - all_accepted) * self._pending + expected - all_accepted * length
+        return expected - self._prices[length] - self._rerun_prices[length] * rerun
 
-    def extend(self, chance: float) -> bool:
-        """Add a guess. True if checking up to it is the best choice yet."""
-        self._made += 1
-        self._survival *= chance
-        self._tokens += self._survival
-        if self._made not in self._prices:
+    def add(self, probability: float) -> bool:
+        """Add a draft token. True if verifying up to it is the best choice so far."""
+        self._length += 1
+        self._all_accepted *= probability
+        self._expected += self._all_accepted
+        if self._length not in self._prices:
             return False
-        value = self._value(self._made, self._survival, self._tokens)
+        value = self._value(self._length, self._all_accepted, self._expected)
         better, self.best = value > self.best, max(value, self.best)
         return better
 
-    def ahead(self, chance: float, onward: list[tuple[float, float]]) -> float:
-        """The best value in reach after a guess of this chance.
-
-        `onward` lists the ways to go on from there, each as a chance and a price a guess.
-        """
+    def best_after(self, probability: float, extensions: list[Extension]) -> float:
+        """The best value in reach, if the next draft token has this acceptance probability."""
         best = -1e9
-        for later, price in onward:
-            survival, tokens, spent = self._survival * chance, self._tokens, 0.0
-            for count in range(self._made + 1, self.counts[-1] + 1):
-                tokens += survival
-                if count in self._prices:
-                    best = max(best, self._value(count, survival, tokens) - spent)
-                survival *= later
-                spent += price
-                if survival < 0.02:
+        for later, price, block, prepaid in extensions:
+            all_accepted, expected, spent = self._all_accepted * probability, self._expected, 0.0
+            for length in range(self._length + 1, self.lengths[-1] + 1):
+                expected += all_accepted
+                if length in self._prices:
+                    best = max(best, self._value(length, all_accepted, expected) - spent)
+                all_accepted *= later
+                if all_accepted < _NEGLIGIBLE:
                     break
+                if not prepaid:
+                    spent, prepaid = spent + price, block
+                prepaid -= 1
         return best
 
-    def of_asking(self, chance: float, onward: list[tuple[float, float]]) -> float:
-        """`ahead` for an answer, which comes with a confidence and may be left unchecked."""
-        sure, unsure = max(_SURE, chance), min(_UNSURE, chance)
-        share = (chance - unsure) / (sure - unsure)
-        if_sure, if_unsure = (max(self.best, self.ahead(c, onward)) for c in (sure, unsure))
-        return share * if_sure + (1 - share) * if_unsure
+    def best_after_neural(self, probability: float, extensions: list[Extension]) -> float:
+        """`best_after`, for a neural proposal that is yet to be made.
+
+        It will come with a confidence, and an unsure one need not be verified.
+        """
+        high, low = max(_CONFIDENT, probability), min(_UNSURE, probability)
+        share = (probability - low) / (high - low)
+        if_high, if_low = (max(self.best, self.best_after(p, extensions)) for p in (high, low))
+        return share * if_high + (1 - share) * if_low

@@ -1,6 +1,7 @@
-"""Choosing, each round, who guesses and how far. `worth.py` states what it maximises."""
+"""Choosing each round's draft for one reply. `draft_value.py` states the objective."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from tui.base.errors import DeckError
 from tui.decoding.costs import CostCurve
@@ -11,151 +12,152 @@ from tui.decoding.planning.acceptance import AcceptanceModel
 from tui.decoding.planning.backoff import DrafterBackoff
 from tui.decoding.planning.budget import SpeculationBudget
 from tui.decoding.planning.draft_value import DraftValue, SnapshotCost
-from tui.decoding.planning.search import DraftSearch, DraftToken, Paid
+from tui.decoding.planning.search import DraftSearch, DraftToken, NeuralRun
 from tui.decoding.sampling import Sampler
 
 # Tuned with `python -m benchmarks.replay`.
-_RATE_MEMORY = 0.97
-_OPENING = 6.0, 4.0  # tokens and plain passes, from which the rate starts
-_HORIZON = 30  # asks over which reading a backlog is paid off
-_PATIENCE = 4  # tokens, before a drafter makes do with the end of a long prompt
-_PIECE = 4  # plain passes' worth of a backlog, between two rounds
-_FIXED_READING = 12  # and all of it, with a fixed number of guesses
+_RATE_DECAY = 0.97  # for each round
+_INITIAL_RATE = 6.0, 4.0  # tokens, and plain passes
+_AMORTIZED_CALLS = 30  # of the neural drafter, over which the cost of its prefill is spread
+_WAIT_TOKENS = 4  # of the reply, before the neural drafter settles for the end of a long prompt
+_PREFILL_CHUNK = 4  # plain passes' time for the neural drafter's prefill in one round
+_FIXED_PREFILL = 12  # and for all of its prefill, at a fixed draft length
+_TOKENS_BETWEEN_REPLIES = 100  # by which recent acceptance is decayed
+
+
+@dataclass(frozen=True)
+class DraftSetup:
+    """How a sequence speculates. It outlives a reply. The default is plain decoding."""
+
+    drafters: Sequence[Drafter] = ()  # at most one is neural
+    widths: Sequence[int] = (1,)  # the batch widths that a pass may have
+    fixed_length: int | None = None  # always draft up to this many tokens
+    snapshot: SnapshotCost | None = None
+    acceptance: AcceptanceModel = field(default_factory=AcceptanceModel)
+    backoff: DrafterBackoff = field(default_factory=DrafterBackoff)
 
 
 class Planner:
-    def __init__(self, costs: CostCurve, widths: Sequence[int], odds: AcceptanceModel) -> None:
-        self.costs = costs
-        self.widths = widths
-        self.odds = odds
-        self.drafters: Sequence[Drafter] = ()  # of those that cost time, only the first is asked
-        self.fixed: int | None = None  # always guess up to this many
-        self.snapshots: SnapshotCost | None = None
-        self._tokens, self._passes = _OPENING
-        self._account, self._written = SpeculationBudget(), 0
-        self._form = DrafterBackoff()
-        self._failure: DeckError | None = None
-        self._made: list[DraftToken] = []
-        self._joined: list[Drafter] = []
-        self._paid: Drafter | None = None
-        self._terms: Paid | None = None
-        self._sampler: Sampler
-        self._hidden: HiddenStates
-
-    def begin(self, sampler: Sampler, hidden: HiddenStates) -> None:
-        self._sampler, self._hidden = sampler, hidden
-        self._joined, self._paid = [], None
-        self._tokens, self._passes = _OPENING
-        self._account, self._written = SpeculationBudget(), 0
-        self._form.begin()
-        self.odds.fade(100)
-
-    @property
-    def rate(self) -> float:
-        """Recent tokens for each plain pass's worth of time."""
-        return max(self._tokens / self._passes, 1.0)
+    def __init__(
+        self, costs: CostCurve, setup: DraftSetup, sampler: Sampler, hidden: HiddenStates
+    ) -> None:
+        self.setup = setup  # may be replaced between rounds
+        self.failure: DeckError | None = None  # why the neural drafter was taken out of `setup`
+        self._costs = costs
+        self._sampler = sampler
+        self._hidden = hidden
+        self._recent_tokens, self._recent_passes = _INITIAL_RATE
+        self._budget = SpeculationBudget()
+        self._written = 0
+        self._drafters: list[Drafter] = []  # those that have joined this reply
+        self._neural: Drafter | None = None
+        self._run: NeuralRun | None = None
+        self._drafted: list[DraftToken] = []  # in this round, whether verified or not
+        setup.acceptance.decay(_TOKENS_BETWEEN_REPLIES)
 
     @property
     def draft_paused(self) -> bool:
-        """Whether a drafter that costs time has gone unasked for a while."""
-        return self._paid is not None and self._form.draft_paused
+        return self._neural is not None and self.setup.backoff.paused
 
-    def plan(
-        self, tokens: list[int], pending: int, room: int, ends_turn: Callable[[int], bool]
+    def draft(
+        self, tokens: list[int], pending: int, remaining: int, ends_turn: Callable[[int], bool]
     ) -> list[DraftToken]:
-        """Guesses to check behind the `pending` unread tokens. At most `room` are of any use."""
-        self._made, self._terms = [], None
+        """The draft to verify after the `pending` tokens. No more than `remaining` are of use."""
+        self._drafted, self._run = [], None
         self._join(tokens)
-        most = min(self.fixed or room, room)
-        counts = [width - pending for width in self.widths if 0 < width - pending <= most]
-        if not counts or not self._joined or (self.costs.wants_plain_pass and not self.fixed):
+        setup, fixed = self.setup, self.setup.fixed_length
+        longest = min(fixed or remaining, remaining)
+        lengths = [width - pending for width in setup.widths if 0 < width - pending <= longest]
+        if not lengths or not self._drafters or (self._costs.wants_plain_pass and not fixed):
             return []
+        rate = max(self._recent_tokens / self._recent_passes, 1.0)
+        value = DraftValue(self._costs, rate, self._budget.margin, setup.snapshot, pending, lengths)
+        free = [drafter for drafter in self._drafters if not drafter.neural]
+        self._run = self._neural_run(tokens, remaining)
+        search = DraftSearch(setup.acceptance, value, free, self._run, bool(fixed))
         length = len(tokens)
-        margin = self._account.margin
-        worth = DraftValue(self.costs, self.rate, margin, self.snapshots, pending, counts)
-        free = [drafter for drafter in self._joined if not drafter.cost(tokens).onward]
-        self._terms = self._terms_for(tokens, room)
-        search = DraftSearch(self.odds, worth, free, self._terms, bool(self.fixed))
         try:
-            return self._extend(tokens, search, worth, ends_turn)
-        except DeckError as error:  # only a model can raise this, and the reply can do without
-            self._failure, self._made = error, []
-            self.drafters, self._joined, self._paid = free, free, None
+            return self._search(tokens, search, value, ends_turn)
+        except DeckError as error:  # only a neural drafter can fail, and the reply can do without
+            self.failure, self.setup = error, replace(setup, drafters=free)
+            self._drafters, self._neural, self._drafted = free, None, []
             return []
         finally:
             del tokens[length:]
 
     def _join(self, tokens: list[int]) -> None:
-        for drafter in self.drafters:
-            if drafter not in self._joined:
+        """Start the drafters that are new in the setup."""
+        for drafter in self.setup.drafters:
+            if drafter not in self._drafters:
                 drafter.begin(tokens, self._sampler, self._hidden)
-        self._joined = list(self.drafters)
-        paid = next((drafter for drafter in self._joined if drafter.cost(tokens).onward), None)
-        if paid is not self._paid:
-            self._form.begin()
-        self._paid = paid
+        self._drafters = list(self.setup.drafters)
+        neural = next((drafter for drafter in self._drafters if drafter.neural), None)
+        if neural is not self._neural:
+            self.setup.backoff.reset()
+        self._neural = neural
 
-    def _terms_for(self, tokens: list[int], room: int) -> Paid | None:
-        drafter, slowdown = self._paid, self.costs.slowdown
+    def _neural_run(self, tokens: list[int], remaining: int) -> NeuralRun | None:
+        """None if the neural drafter takes no part in this round."""
+        drafter, slowdown = self._neural, self._costs.slowdown
         if drafter is None:
             return None
-        plain = self.costs(1) / slowdown
-        if self.fixed:
-            most = _FIXED_READING * plain
-            return Paid(drafter, slowdown, most, most, 1, on_retrial=False)
-        on_retrial = self._form.on_retrial(
-            self.odds.standing(drafter.source),
-            drafter.cost(tokens).onward * slowdown,
-            drafter.backlog(0) * slowdown,
+        plain_pass = self._costs(1) / slowdown
+        if self.setup.fixed_length:
+            allowance = _FIXED_PREFILL * plain_pass
+            return NeuralRun(drafter, slowdown, allowance, allowance, 1, is_retry=False)
+        is_retry = self.setup.backoff.should_retry(
+            self.setup.acceptance.quality(drafter.source),
+            drafter.cost(tokens).next * slowdown,
+            drafter.prefill_seconds(0) * slowdown,
         )
-        allowance = 0 if on_retrial else self._account.allowance(room) * plain
-        if self._written < _PATIENCE and drafter.backlog(None) > allowance:
-            return None  # the reply may be a word or two, or lookup may soon earn it the whole text
-        horizon = max(min(_HORIZON, room / 3), 1)
-        return Paid(drafter, slowdown, allowance, _PIECE * plain, horizon, on_retrial)
+        allowance = 0 if is_retry else self._budget.prefill_allowance(remaining) * plain_pass
+        # Waiting is cheap: the reply may be a word or two, or lookup may soon save enough time for
+        # a prefill of the whole text.
+        if self._written < _WAIT_TOKENS and drafter.prefill_seconds(None) > allowance:
+            return None
+        calls = max(min(_AMORTIZED_CALLS, remaining / 3), 1)
+        return NeuralRun(drafter, slowdown, allowance, _PREFILL_CHUNK * plain_pass, calls, is_retry)
 
-    def _extend(
+    def _search(
         self,
         tokens: list[int],
         search: DraftSearch,
-        worth: DraftValue,
+        value: DraftValue,
         ends_turn: Callable[[int], bool],
     ) -> list[DraftToken]:
-        made, best = self._made, 0
-        while len(made) < worth.counts[-1] and (guess := search.next_guess(tokens, not made)):
-            made.append(guess)
-            if ends_turn(guess.token):  # the target's own pick gives this token just as soon
+        """Draft while that may pay, and give the prefix of the draft that has the best value."""
+        drafted, best = self._drafted, 0
+        while len(drafted) < value.lengths[-1] and (new := search.next_token(tokens, not drafted)):
+            drafted.append(new)
+            if ends_turn(new.token):  # the target's own pick gives this token just as soon
                 break
-            tokens.append(guess.token)
-            if worth.extend(guess.chance) or (self.fixed and len(made) in worth.counts):
-                best = len(made)
-        return made[:best]
+            tokens.append(new.token)
+            is_best = value.add(new.probability)
+            if is_best or (self.setup.fixed_length and len(drafted) in value.lengths):
+                best = len(drafted)
+        return drafted[:best]
 
-    def observe(self, checked: Sequence[int], logits: Logits) -> None:
-        for drafter in self._joined:
-            drafter.observe(checked, logits)
-
-    def take_failure(self) -> DeckError | None:
-        """Why a drafter was dropped, once."""
-        failure, self._failure = self._failure, None
-        return failure
+    def observe(self, verified: Sequence[int], logits: Logits) -> None:
+        for drafter in self._drafters:
+            drafter.observe(verified, logits)
 
     def learn(self, tokens: list[int], gained: int, seconds: float) -> None:
-        """Learn from a round that added the last `gained` of `tokens`."""
-        answers = []
-        # A guess that went unchecked is still judged, by the token that the target picked itself.
-        for guess, truth in zip(self._made, tokens[len(tokens) - gained :], strict=False):
-            for case, token in guess.opinions:
-                self.odds.learn(case, token == truth)
-            if guess.answer is not None:
-                answers.append(guess.answer == truth)
-        if self._paid:
-            self._form.learn(self.odds, self._paid.source, answers, seconds)
-        self.odds.fade(gained)
-        for drafter in self._joined:
+        """Learn from a round that took `seconds` and added the last `gained` of `tokens`."""
+        acceptance, costs, neural_hits = self.setup.acceptance, self._costs, []
+        # A draft token that wasn't verified can still be compared with the target's own pick.
+        for drafted, truth in zip(self._drafted, tokens[len(tokens) - gained :], strict=False):
+            for feature, predicted in drafted.predictions:
+                acceptance.learn(feature, predicted == truth)
+            if drafted.neural_token is not None:
+                neural_hits.append(drafted.neural_token == truth)
+        if self._neural:
+            self.setup.backoff.learn(acceptance, self._neural.source, neural_hits, seconds)
+        acceptance.decay(gained)
+        for drafter in self._drafters:
             drafter.commit(tokens)
         self._written += gained
-        tried = self._made or (self._terms and self._terms.asked)
-        self._account.enter(gained - (seconds + self.costs.luck) / self.costs(1) if tried else 0)
-        self._tokens = _RATE_MEMORY * self._tokens + gained
-        self._passes = _RATE_MEMORY * self._passes + min(seconds / self.costs(1), 4.0 * gained)
+        speculated = self._drafted or (self._run and self._run.was_run)
+        self._budget.record(gained - (seconds - costs.last_noise) / costs(1) if speculated else 0)
+        self._recent_tokens = _RATE_DECAY * self._recent_tokens + gained
+        passes = min(seconds / costs(1), 4.0 * gained)  # a stall counts only in part
+        self._recent_passes = _RATE_DECAY * self._recent_passes + passes

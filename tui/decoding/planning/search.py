@@ -1,143 +1,171 @@
-"""One round's search: at each place take a free hint, pay for an answer, or stop."""
+"""One round's draft. At each position: take a free proposal, run the neural drafter, or stop."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tui.decoding.drafters.protocol import Drafter, Proposal
-from tui.decoding.planning import acceptance as cases
-from tui.decoding.planning.acceptance import AcceptanceModel, Feature
-from tui.decoding.planning.draft_value import DraftValue
+from tui.decoding.planning.acceptance import (
+    AcceptanceModel,
+    Feature,
+    contested_feature,
+    expected_feature,
+    free_feature,
+    neural_feature,
+)
+from tui.decoding.planning.draft_value import DraftValue, Extension
 
 # Tuned with `python -m benchmarks.replay`.
-_RUN_ON = 0.75  # the chance that a copy goes on, once it has gone on for a while
-_AHEAD_USE = 0.7  # the share of the answers that are worked out ahead, and right, that get used
-_MOST_AHEAD = 6
-_FIXED_CHANCE = 0.8  # with a fixed number of guesses, a hint has to beat this
+_COPY_CONTINUES = 0.75  # the probability that a copy goes on, once it has gone on for a while
+_LOOKAHEAD_USE = 0.7  # the share of correct lookahead tokens whose logits get used
+_MAX_LOOKAHEAD = 6
+_FIXED_THRESHOLD = 0.8  # at a fixed draft length, a free proposal this likely needs no neural one
 
 
 @dataclass(frozen=True, slots=True)
 class DraftToken:
     token: int
     source: str
-    chance: float
+    probability: float  # of acceptance
     private: bool
-    # Every opinion behind it, with the token that it was about, to learn from afterwards.
-    opinions: tuple[tuple[Feature, int], ...]
-    answer: int | None  # the paid drafter's token, if it was asked
+    # Each feature that was weighed, with the token that it predicted, to learn from afterwards.
+    predictions: tuple[tuple[Feature, int], ...]
+    neural_token: int | None  # the neural drafter's proposal, if it made one
 
 
 @dataclass
-class Paid:
-    """The drafter that costs time, and this round's terms for it."""
+class NeuralRun:
+    """The neural drafter, with its limits and progress in this round."""
 
     drafter: Drafter
     slowdown: float  # of the machine, since the drafter was timed
-    allowance: float  # seconds of backlog, past which it skips text
-    piece: float  # seconds of backlog to work off in one round
-    horizon: float  # asks over which that is paid off
-    on_retrial: bool
-    asked: bool = False
-    caught_up: bool = False
+    prefill_allowance: float  # seconds for its whole prefill, past which it skips text
+    prefill_chunk: float  # seconds of prefill in this round
+    amortized_calls: float  # the prefill's cost is spread over this many calls
+    is_retry: bool
+    was_run: bool = False
+    is_prefilled: bool = False
 
 
 class DraftSearch:
     def __init__(
         self,
-        odds: AcceptanceModel,
-        worth: DraftValue,
+        acceptance: AcceptanceModel,
+        value: DraftValue,
         free: Sequence[Drafter],
-        paid: Paid | None,
+        neural: NeuralRun | None,
         fixed: bool,
     ) -> None:
-        self._odds = odds
-        self._worth = worth
+        """With `fixed`, drafting goes on whatever its value."""
+        self._acceptance = acceptance
+        self._value = value
         self._free = free
-        self._paid = paid
+        self._neural = neural
         self._fixed = fixed
+        self._block: list[Proposal] = []  # neural proposals from this position on, already paid for
 
-    def next_guess(self, tokens: list[int], first: bool) -> DraftToken | None:
-        """None where going on is worth less than checking what there is."""
-        hint = self._hint(tokens)
-        by_hint, by_asking = self._prospects(tokens, hint)
-        insist = first and self._paid is not None and self._paid.on_retrial
-        if not (self._fixed or insist) and max(by_hint, by_asking) <= self._worth.best:
+    def next_token(self, tokens: list[int], first: bool) -> DraftToken | None:
+        """None if going on has less value than verifying the draft as it is."""
+        free = self._best_free(tokens)
+        by_free, by_neural = self._values(tokens, free)
+        must_run = first and self._neural is not None and self._neural.is_retry
+        if not (self._fixed or must_run) and max(by_free, by_neural) <= self._value.best:
             return None
-        if not self._paid or (by_asking < by_hint and not insist):
-            return self._weigh(None, hint)
-        if answer := self._ask(self._paid, tokens, hint):
-            return self._weigh(answer, hint)
-        self._paid = None  # it isn't ready, so this round does without
-        return self.next_guess(tokens, first)
+        if not self._block:
+            if not self._neural or (by_neural < by_free and not must_run):
+                return self._choose(None, free)
+            self._block = self._run_neural(self._neural, tokens, free)
+        if not self._block:  # its prefill isn't finished, so the rest of this round does without
+            self._neural = None
+            return self.next_token(tokens, first)
+        chosen = self._choose(self._block[0], free)
+        # The rest of a block was drafted to follow its own tokens.
+        followed = chosen is not None and chosen.token == chosen.neural_token
+        self._block = self._block[1:] if followed else []
+        return chosen
 
-    def _hint(self, tokens: list[int]) -> Proposal | None:
-        hints = [drafter.propose(tokens) for drafter in self._free]
+    def _best_free(self, tokens: list[int]) -> Proposal | None:
+        proposals = [p for drafter in self._free for p in drafter.propose(tokens)[:1]]
         for drafter in self._free:
-            hints = [drafter.vet(tokens, hint) for hint in hints if hint]
-        return max(filter(None, hints), key=self._chance, default=None)
+            proposals = [kept for p in proposals if (kept := drafter.review(tokens, p))]
+        return max(proposals, key=self._probability, default=None)
 
-    def _chance(self, hint: Proposal | None) -> float:
-        return self._odds.chance(cases.hint_case(hint)) if hint else 0.0
+    def _probability(self, free: Proposal | None) -> float:
+        return self._acceptance.probability(free_feature(free)) if free else 0.0
 
-    def _prospects(self, tokens: list[int], hint: Proposal | None) -> tuple[float, float]:
-        """What the round may come to if the next guess is the hint, and if it is asked for."""
-        odds, worth, paid, copied = self._odds, self._worth, self._paid, self._chance(hint)
+    def _values(self, tokens: list[int], free: Proposal | None) -> tuple[float, float]:
+        """The round's best value if the next token is the free proposal, and if it is neural."""
+        value, neural, probability = self._value, self._neural, self._probability(free)
         if self._fixed:
-            return copied, _FIXED_CHANCE if paid else 0.0
-        onward = [(max(copied, min(_RUN_ON, copied + 0.25)), 0.0)] if hint else []
-        if paid is None:
-            return worth.ahead(copied, onward), -1.0
-        source, cost = paid.drafter.source, paid.drafter.cost(tokens)
-        usual = odds.chance(cases.ask_case(source, None))
-        onward.append((usual, worth.price(cost.onward * paid.slowdown)))
-        price = worth.price(cost.here * paid.slowdown)
-        if not paid.caught_up and (backlog := paid.drafter.backlog(paid.allowance)):
-            # Catching up is an investment only if it will be worth asking round after round.
-            lasting = worth.of_asking(usual, onward) > worth.best + price
-            price += worth.price(backlog * paid.slowdown) / (paid.horizon if lasting else 1)
-        by_asking = worth.of_asking(odds.chance(cases.ask_case(source, hint)), onward) - price
-        return worth.ahead(copied, onward) if hint else -1.0, by_asking
+            return probability, _FIXED_THRESHOLD if neural else 0.0
+        continues = max(probability, min(_COPY_CONTINUES, probability + 0.25))
+        copying = [Extension(continues)] if free else []
+        if neural is None:
+            return value.best_after(probability, copying), -1.0
+        drafter, slowdown = neural.drafter, neural.slowdown
+        cost = drafter.cost(tokens)
+        usual = self._acceptance.probability(expected_feature(drafter.source, None))
+        calling = Extension(usual, value.price(cost.next * slowdown), cost.block)
+        by_free = value.best_after(probability, [*copying, calling]) if free else -1.0
+        prepaid = (len(self._block) or cost.block) - 1
+        extensions = [*copying, calling._replace(prepaid=prepaid)]
+        if self._block:
+            known = self._acceptance.probability(neural_feature(self._block[0], free))
+            return by_free, value.best_after(known, extensions)
+        price = value.price(cost.now * slowdown)
+        if not neural.is_prefilled and (
+            prefill := drafter.prefill_seconds(neural.prefill_allowance)
+        ):
+            # The prefill's cost is amortized only if the drafter will pay in later rounds too.
+            will_pay = value.best_after_neural(usual, extensions) > value.best + price
+            price += value.price(prefill * slowdown) / (neural.amortized_calls if will_pay else 1)
+        expected = self._acceptance.probability(expected_feature(drafter.source, free))
+        return by_free, value.best_after_neural(expected, extensions) - price
 
-    def _ask(self, paid: Paid, tokens: list[int], hint: Proposal | None) -> Proposal | None:
-        paid.asked = True
-        paid.caught_up = paid.caught_up or paid.drafter.catch_up(paid.allowance, paid.piece)
-        if not paid.caught_up:
-            return None
-        return paid.drafter.propose(tokens, self._ahead(paid.drafter, tokens, hint))
+    def _run_neural(
+        self, neural: NeuralRun, tokens: list[int], free: Proposal | None
+    ) -> list[Proposal]:
+        drafter, neural.was_run = neural.drafter, True
+        if not neural.is_prefilled:
+            neural.is_prefilled = drafter.prefill(neural.prefill_allowance, neural.prefill_chunk)
+        if not neural.is_prefilled:
+            return []
+        return drafter.propose(tokens, self._lookahead(drafter, tokens, free))
 
-    def _ahead(self, drafter: Drafter, tokens: list[int], hint: Proposal | None) -> list[int]:
-        """The hints from here on, for as long as judging one is cheaper than asking after it."""
-        cost, length, survival = drafter.cost(tokens), len(tokens), _AHEAD_USE
-        while hint and cost.here and len(tokens) - length < _MOST_AHEAD:
-            survival *= self._chance(hint)
-            if survival * cost.onward <= cost.extra:
+    def _lookahead(self, drafter: Drafter, tokens: list[int], free: Proposal | None) -> list[int]:
+        """The free proposals from here on, while each is expected to save more than it costs."""
+        cost, length, used = drafter.cost(tokens), len(tokens), _LOOKAHEAD_USE
+        while free and cost.now and len(tokens) - length < _MAX_LOOKAHEAD:
+            used *= self._probability(free)
+            if used * cost.next <= cost.per_lookahead:
                 break
-            tokens.append(hint.token)
-            hint = self._hint(tokens)
-        ahead = tokens[length:]
+            tokens.append(free.token)
+            free = self._best_free(tokens)
+        lookahead = tokens[length:]
         del tokens[length:]
-        return ahead
+        return lookahead
 
-    def _weigh(self, answer: Proposal | None, hint: Proposal | None) -> DraftToken | None:
-        rivals: list[tuple[Feature, Proposal]] = []
-        if answer:
-            rivals.append((cases.answer_case(answer, hint), answer))
-            if hint and hint.token != answer.token:
-                rivals.append((cases.contested_case(answer, hint), hint))
-        elif hint:
-            rivals.append((cases.hint_case(hint), hint))
-        if not rivals:
+    def _choose(self, neural: Proposal | None, free: Proposal | None) -> DraftToken | None:
+        """The likelier of the two proposals."""
+        candidates: list[tuple[Feature, Proposal]] = []
+        if neural:
+            candidates.append((neural_feature(neural, free), neural))
+            if free and free.token != neural.token:
+                candidates.append((contested_feature(neural, free), free))
+        elif free:
+            candidates.append((free_feature(free), free))
+        if not candidates:
             return None
-        case, chosen = max(rivals, key=lambda rival: self._odds.chance(rival[0]))
-        opinions = [(case, proposal.token) for case, proposal in rivals]
-        if answer and hint:
-            opinions.append((cases.hint_case(hint), hint.token))
-        if answer:
-            opinions.append((cases.ask_case(answer.source, hint), chosen.token))
+        feature, chosen = max(candidates, key=lambda pair: self._acceptance.probability(pair[0]))
+        predictions = [(weighed, proposal.token) for weighed, proposal in candidates]
+        if neural and free:
+            predictions.append((free_feature(free), free.token))
+        if neural:
+            predictions.append((expected_feature(neural.source, free), chosen.token))
         return DraftToken(
             chosen.token,
             chosen.source,
-            self._odds.chance(case),
+            self._acceptance.probability(feature),
             chosen.private,
-            tuple(opinions),
-            answer.token if answer else None,
+            tuple(predictions),
+            neural.token if neural else None,
         )

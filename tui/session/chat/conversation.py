@@ -10,9 +10,8 @@ from typing import NamedTuple
 from tui.base import text
 from tui.base.errors import DeckError
 from tui.config.settings import MAX_MESSAGE_BYTES
-from tui.engine.engine import Listener
 from tui.engine.jobs import Job
-from tui.engine.request import Reply
+from tui.engine.request import Listener, Reply
 from tui.engine.thread import EngineThread
 from tui.library.info import ModelInfo
 from tui.message import parts
@@ -24,7 +23,6 @@ from tui.session.chat.writer import ChatWriter, Window
 from tui.session.preferences import Preferences
 from tui.session.snapshot import Writing
 from tui.session.tasks import SessionTasks, background
-from tui.store.caches import ChatCaches
 from tui.store.chat import UNTITLED, Chat
 from tui.store.chats import Chats
 from tui.store.journal import MessageRef
@@ -55,7 +53,6 @@ class Conversation:
         engine_thread: EngineThread,
         autosave: Autosave,
         chats: Chats,
-        caches: ChatCaches,
         outbox: Outbox,
         preferences: Preferences,
         target: Callable[[], ModelInfo],
@@ -66,7 +63,6 @@ class Conversation:
         self._engine_thread = engine_thread
         self._autosave = autosave
         self._chats = chats
-        self._caches = caches
         self._outbox = outbox
         self._preferences = preferences
         self._require_target = target
@@ -210,7 +206,6 @@ class Conversation:
             self._tasks,
             self._autosave,
             self._chats,
-            self._caches,
             chat,
             settings,
             self._window,
@@ -239,9 +234,7 @@ class Conversation:
 
     def _keep_cache(self, chat: Chat) -> None:
         """The job is submitted at once, since the next one may fill the cache with another chat."""
-        job = self._engine_thread.submit(
-            lambda engine, _: engine.save_cache(self._caches, chat.key)
-        )
+        job = self._engine_thread.submit(lambda engine, _: engine.save_chat_cache(chat.key))
 
         async def keep() -> None:
             if finish := await self._tasks.result(job):

@@ -12,7 +12,7 @@ _CHARACTERS = 32_000  # of other chats, and as many of this one: indexing delays
 _REPLIES, _REPLY_CHARACTERS = 100, 4_000
 
 
-def recalled(chats: Chats, chat: Chat, warn: Callable[[str], None]) -> list[str]:
+def earlier_replies(chats: Chats, chat: Chat, warn: Callable[[str], None]) -> list[str]:
     """Other chats' latest replies, and then this chat's other versions, which match more often.
 
     They are read anew for each reply and stored nowhere, so a deleted chat is never quoted.

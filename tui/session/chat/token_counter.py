@@ -44,7 +44,9 @@ class TokenCounter:
             with contextlib.suppress(DeckError):  # sending it will say what is wrong
                 whole = await background(lambda: with_mentions(message))
                 content = parts.content(whole)
-                job = self._engine_thread.submit(lambda engine, _: engine.count(content), True)
+                job = self._engine_thread.submit(
+                    lambda engine, _: engine.count_tokens(content), True
+                )
                 tokens = await self._tasks.result(job)
                 if self._subject is subject:
                     files = sum(isinstance(part, Attachment) for part in whole)

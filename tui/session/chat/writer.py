@@ -1,4 +1,4 @@
-"""One reply, written into a chat on the engine's thread."""
+"""Writing one reply into a chat, on the engine's thread."""
 
 import dataclasses
 import time
@@ -9,18 +9,15 @@ from msgspec.structs import replace
 
 from tui.config.settings import Settings
 from tui.decoding.events import PrefillProgress, Round, Token
-from tui.engine.engine import Engine, Listener
+from tui.engine.engine import Engine
 from tui.engine.events import Notice
 from tui.engine.jobs import CancelToken
-from tui.engine.request import Reply, Request, seeded
-from tui.message import parts
-from tui.message.parts import Notation
-from tui.prompt.template import Turn
+from tui.engine.request import Listener, PromptBuilt, Reply, ReplyEvent, Request, seeded
+from tui.message import deltas
 from tui.session.chat.autosave import Autosave
-from tui.session.chat.earlier_replies import recalled
+from tui.session.chat.earlier_replies import earlier_replies
 from tui.session.snapshot import Writing
 from tui.session.tasks import SessionTasks
-from tui.store.caches import ChatCaches
 from tui.store.chat import Chat
 from tui.store.chats import Chats
 from tui.store.message import Details, Message, Span, new_key
@@ -34,20 +31,11 @@ class Window:
     n_ctx: int = 0
 
 
-def as_turns(messages: Iterable[Message]) -> list[Turn]:
-    return [Turn(message.role, message.content, _notation(message)) for message in messages]
-
-
-def _notation(message: Message) -> Notation:
-    thought = parts.reasoning(message.parts)
-    return thought.notation if thought else Notation()
-
-
 class ChatWriter:
-    """It answers the branch's last message, or continues it if that is a reply.
+    """Answers the branch's last message, or continues it if that is a reply.
 
-    It hands each step straight to the autosave, so a screen that hangs holds nothing up. Until
-    `kept` is set nothing has been stored, and the turn can be taken back.
+    Each round goes straight to the autosave, so a screen that hangs holds nothing up. Until `kept`
+    is set nothing has been stored, and the turn can be taken back.
     """
 
     def __init__(
@@ -55,13 +43,12 @@ class ChatWriter:
         tasks: SessionTasks,
         autosave: Autosave,
         chats: Chats,
-        caches: ChatCaches,
         chat: Chat,
         settings: Settings,
         window: Window,
         appends: bool,
     ) -> None:
-        """A message that `appends` displaces nothing, so it is kept as soon as it fits."""
+        """A message that `appends` hides no other version, so it is kept as soon as it fits."""
         self.chat = chat
         self.writing = Writing()
         self.window = window
@@ -69,44 +56,49 @@ class ChatWriter:
         self._tasks = tasks
         self._autosave = autosave
         self._chats = chats
-        self._caches = caches
         self._appends = appends
         self._last = chat.messages[-1]
-        self._earlier = self._last if self._last.role == "assistant" else Message("assistant", ())
-        self._reply = replace(self._earlier, key=new_key())
-        self._text = self._earlier.content
-        self._settings = seeded(settings, self._earlier.details.seed)
+        self._partial = self._last if self._last.role == "assistant" else Message("assistant", ())
+        self._reply = replace(self._partial, key=new_key())
+        self._settings = seeded(settings, self._partial.details.seed)
 
     def run(self, engine: Engine, cancel: CancelToken, also: Listener) -> Reply:
+        """`also` gets every event, after the chat has."""
         loaded, messages = engine.target.resident.loaded, self.chat.messages
         dropped = self.window.dropped
         if self.window.n_ctx != loaded.n_ctx or dropped >= len(messages) - 1:
             dropped = 0  # the context has changed, or an edit has gone back past that point
-        prompt = engine.prompt(Request(as_turns(messages), self._settings, dropped))
-        self.window = Window(prompt.dropped, loaded.n_ctx)
-        if prompt.dropped > dropped:
-            outgrown = (
-                f"The chat has outgrown the context of {loaded.n_ctx} tokens, so the model no "
-                f"longer sees its first {prompt.dropped} messages. They stay in the chat."
-            )
-            self._warn(outgrown)
-        if self._appends:
-            self._keep()
 
-        def listen(event: PrefillProgress | Round) -> None:
-            if isinstance(event, PrefillProgress):
+        def listen(event: ReplyEvent) -> None:
+            if isinstance(event, PromptBuilt):
+                self._begin(Window(event.prompt.dropped, loaded.n_ctx), dropped)
+            elif isinstance(event, PrefillProgress):
                 self.writing = Writing(prefill=event)
             elif self.writing.stats or event.stats.stop_reason != "cancelled":
                 self._extend(event, loaded.model.label, engine.pairing.draft.label)
-                self.writing = Writing(
-                    stats=self._reply.details.stats, draft_paused=event.draft_paused
-                )
+                stats = self._reply.details.stats
+                self.writing = Writing(stats=stats, draft_paused=event.draft_paused)
             self._tasks.next_frame()
             also(event)
 
-        engine.restore_cache(self._caches, self.chat.key, prompt)
-        others = recalled(self._chats, self.chat, self._warn)
-        return engine.write(prompt, self._settings, listen, cancel, others)
+        request = Request(
+            [message.turn for message in messages],
+            self._settings,
+            dropped=dropped,
+            chat_key=self.chat.key,
+            earlier_replies=earlier_replies(self._chats, self.chat, self._warn),
+        )
+        return engine.generate(request, listen, cancel)
+
+    def _begin(self, window: Window, dropped_before: int) -> None:
+        self.window = window
+        if window.dropped > dropped_before:
+            self._warn(
+                f"The chat has outgrown the context of {window.n_ctx} tokens, so the model no "
+                f"longer sees its first {window.dropped} messages. They stay in the chat."
+            )
+        if self._appends:
+            self._keep()
 
     def _warn(self, text: str) -> None:
         self._tasks.call(self._tasks.emit, Notice(text))
@@ -118,29 +110,21 @@ class ChatWriter:
         self.kept = True
 
     def _extend(self, event: Round, model: str, draft: str) -> None:
-        before, markers = self._earlier.details, _notation(self._earlier)
-        notation = Notation(
-            markers.opening or event.notation.opening,
-            markers.closing or event.notation.closing,
-            markers.spelt + (0 if markers.closing else event.notation.spelt),
-        )
-        self._text += "".join(token.text for token in event.tokens)
+        earlier_stats = self._partial.details.stats
         details = Details(
             model=model,
             draft=draft,
-            stats=before.stats.continued_by(event.stats) if before.stats else event.stats,
+            stats=earlier_stats.continued_by(event.stats) if earlier_stats else event.stats,
             seed=self._settings.sampling.seed,
             spans=_spans(self._reply.details.spans, event.tokens),
-            continues=self._last.key if self._earlier is self._last else None,
+            continues=self._last.key if self._partial is self._last else None,
         )
-        reply = replace(self._reply, parts=parts.of_reply(self._text, notation), details=details)
-        tree = self.chat.tree
+        reply, tree = replace(self._reply, parts=event.parts, details=details), self.chat.tree
         if reply.key in tree.messages:
             tree = tree.updating(reply)
         else:
-            tree = tree.up_to(self._last.parent if details.continues else self._last.key).adding(
-                reply
-            )
+            parent = self._last.parent if details.continues else self._last.key
+            tree = tree.up_to(parent).adding(reply)
         self._reply = tree.messages[reply.key]
         self.chat = dataclasses.replace(self.chat, tree=tree, updated=time.time())
         self._keep(self._reply)
@@ -149,8 +133,9 @@ class ChatWriter:
 def _spans(earlier: tuple[Span, ...], tokens: Iterable[Token]) -> tuple[Span, ...]:
     spans = list(earlier[-1:])
     for token in tokens:
+        length = len(deltas.content(token.deltas))
         if spans and spans[-1].source == token.source and not token.rejected:
-            spans[-1] = spans[-1]._replace(length=spans[-1].length + len(token.text))
+            spans[-1] = spans[-1]._replace(length=spans[-1].length + length)
         else:
-            spans.append(Span(len(token.text), token.source, token.rejected))
+            spans.append(Span(length, token.source, token.rejected))
     return earlier[:-1] + tuple(spans)

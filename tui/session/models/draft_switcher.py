@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 
 from tui.base.errors import Cancelled, DeckError, explain
 from tui.engine.draft import OFF, Draft, DraftModel, has_weights, require_fit
+from tui.engine.drafter_kinds.table import kind_of
 from tui.engine.engine import Engine
 from tui.engine.events import Notice
 from tui.engine.thread import EngineThread
@@ -105,7 +106,8 @@ class DraftSwitcher:
         )
         draft, speculation = asked.draft, asked.settings.speculation
         try:
-            if draft.model and not draft.model.is_head and not engine_thread.pairing.holds(draft):
+            kind = kind_of(draft)
+            if draft.model and kind and kind.standalone and not engine_thread.pairing.holds(draft):
                 await result(engine_thread.preload(draft.model))
             await result(
                 engine_thread.submit(

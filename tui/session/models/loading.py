@@ -4,16 +4,18 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, Literal
 
-from tui.base.errors import Cancelled, DeckError
+from tui.base.errors import Cancelled, DeckError, OutOfMemory
 from tui.config import layers
 from tui.config.layers import Layer
 from tui.config.settings import Load
 from tui.engine.draft import LOOKUP, Draft, DraftModel
 from tui.engine.engine import Engine
+from tui.engine.events import Notice
 from tui.engine.jobs import CancelToken
 from tui.engine.memory_budget import MemoryBudget
 from tui.engine.thread import EngineThread
 from tui.hub.starters import Source, Starter
+from tui.library import placement
 from tui.library.info import ModelInfo
 from tui.monitor.memory import read_memory
 from tui.session.events import ShortOfMemory
@@ -24,6 +26,7 @@ from tui.session.setup.home import Home
 from tui.session.tasks import LatestTask, SessionTasks, background
 
 Answer = Literal["smaller", "anyway", "cancel"]
+_Mode = Literal["user", "unattended", "overcommit"]  # see `load_unattended`
 
 
 class Loading:
@@ -140,6 +143,17 @@ class Loading:
         model.require_usable()
         return self._prepare(lambda: self._choose(model, draft))
 
+    def load_unattended(
+        self, model: ModelInfo, draft: Draft | None = None, overcommit: bool = False
+    ) -> asyncio.Task[None]:
+        """`choose`, for a program: it opens no dialog, and the choice isn't saved.
+
+        If memory is short it raises `OutOfMemory`. With `overcommit`, it warns and loads anyway.
+        """
+        model.require_usable()
+        mode: _Mode = "overcommit" if overcommit else "unattended"
+        return self._prepare(lambda: self._choose(model, draft, mode))
+
     async def choose_named(self, name: str) -> None:
         """While a download runs, the present model still answers. With none, messages wait."""
 
@@ -151,13 +165,13 @@ class Loading:
         else:
             self._prepare(find_and_choose)
 
-    async def _choose(self, model: ModelInfo, draft: Draft | None) -> None:
+    async def _choose(self, model: ModelInfo, draft: Draft | None, mode: _Mode = "user") -> None:
         if draft is None:
             state = await background(self._home.state.read)
             last = state.last_draft(model.path)
             draft = await self._library.on_disk(last) if last else None
         draft = draft or await self._library.usual_draft(model)
-        await self._load(model, draft, self._layer_at_request, self._preferences.profile)
+        await self._load(model, draft, self._layer_at_request, self._preferences.profile, mode=mode)
 
     def start_with(self, pair: Starter) -> asyncio.Task[None]:
         async def fetch_draft(source: Source) -> Draft:
@@ -199,15 +213,16 @@ class Loading:
         layer: Layer,
         profile: Profile | None,
         switching: bool = False,
+        mode: _Mode = "user",
     ) -> None:
         """When `switching` to a profile, its system prompt replaces the open chat's."""
         model.require_usable()
-        smaller = await self._smaller_context(model, draft or LOOKUP, layer)
+        smaller = await self._smaller_context(model, draft or LOOKUP, layer, mode)
         has_head = await self._library.usual_draft(model) != LOOKUP
         meanwhile = layers.changes(self._layer_at_request, self._preferences.layer)
         meanwhile.pop("draft", None)  # it was chosen for the last target
         layer = layers.apply(layer, meanwhile)
-        undo = self._preferences.take_up(layer, profile, model, draft, has_head)
+        undo = self._preferences.take_up(layer, profile, model, draft, has_head, mode == "user")
         if switching:
             self._preferences.override_chat_system()
         before = self._engine_thread.pairing.target
@@ -240,8 +255,10 @@ class Loading:
                 await self._tasks.result(self._engine_thread.submit(load))
         self._preferences.remember_pairing()
 
-    async def _smaller_context(self, model: ModelInfo, draft: Draft, layer: Layer) -> int | None:
-        """If memory is short the front end is asked. Gives the context that it settles for."""
+    async def _smaller_context(
+        self, model: ModelInfo, draft: Draft, layer: Layer, mode: _Mode = "user"
+    ) -> int | None:
+        """If memory is short the user is asked. Gives the smaller context, if they chose one."""
         engine_thread, load = self._engine_thread, self._home.settings(model, layer).load
         if engine_thread.pairing.target is None:  # a worker answers one client at a time
             await self._tasks.result(
@@ -252,6 +269,12 @@ class Loading:
         room = await self.memory_budget()
         plan = room.plan(model, draft, load)
         if plan.fits:
+            return None
+        if mode != "user":
+            shortfall = f"{placement.shortfall(plan)} A smaller context (-c) needs less."
+            if mode == "unattended":
+                raise OutOfMemory(shortfall)
+            self._tasks.emit(Notice(shortfall))
             return None
         smaller = room.smaller_context(model, draft, load)
         self._answer = asyncio.get_running_loop().create_future()

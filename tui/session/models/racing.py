@@ -15,7 +15,6 @@ from tui.engine.engine import Engine
 from tui.engine.jobs import CancelToken
 from tui.engine.thread import EngineThread
 from tui.message.stats import Stats
-from tui.session.chat.writer import as_turns
 from tui.session.events import Lapped
 from tui.session.models.library import Library
 from tui.session.snapshot import Race, Snapshot
@@ -47,7 +46,7 @@ class Racing:
         self._running = LatestTask(tasks)
 
     def workloads(self) -> dict[str, list[suite.Case]]:
-        return suite.workloads(as_turns(self._snapshot().chat.messages))
+        return suite.workloads([message.turn for message in self._snapshot().chat.messages])
 
     def find_best(self, workload: str = "") -> asyncio.Task[Race]:
         """Race every draft that is no larger than the target, until one leads or time is up."""

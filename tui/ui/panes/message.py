@@ -14,7 +14,7 @@ from textual.strip import Strip
 from tui.base.text import counted, one_line, printable
 from tui.decoding.drafters.protocol import DRAFT, LOOKUP, SCHEMA
 from tui.message import parts
-from tui.message.parts import Attachment, Part, Paste
+from tui.message.parts import Attachment, Part, Paste, UnknownPart
 from tui.store.message import Message
 from tui.ui import figures
 from tui.ui.markdown.document import Document
@@ -101,6 +101,8 @@ def _typed(message: Message) -> str:
 
 
 def _name(part: Part, number: int) -> str:
+    if isinstance(part, UnknownPart):
+        return f"{one_line(part.kind)} #{number}"
     return one_line(part.name) if isinstance(part, Attachment) else f"text #{number}"
 
 
@@ -169,6 +171,7 @@ class Drawing:
         else:
             self._add_reasoning()
             self._add_markdown(parts.answer(message.parts), margin=False)
+            self._add_unknown_parts()
         if stats and not self._state.growing and self._is_open(WHOLE):
             self._add(_fixed(*wrap(figures.summary(stats, self._look.palette), self._look.width)))
         self._add(_fixed(Text()))
@@ -273,6 +276,12 @@ class Drawing:
             last = [row for index in body.indices[-_THOUGHT_ROWS:] for row in body.rows(index)]
             self._add(_Section(range(1), lambda index: last[-_THOUGHT_ROWS:]))
         self._add_item(REASONING, start, thought.text.strip())
+
+    def _add_unknown_parts(self) -> None:
+        for number, part in enumerate(parts.unknown(self._message.parts), 1):
+            label = Text(label_of(part, number), self._look.palette["muted"])
+            label.truncate(self._look.width, overflow="ellipsis")
+            self._add(_fixed(label))
 
     def _add_sources(self) -> None:
         look, spans = self._look, self._message.details.spans

@@ -9,7 +9,7 @@ from textual.widgets import TextArea
 from tui.base import text
 from tui.base.errors import DeckError
 from tui.message import parts
-from tui.message.parts import Attachment, Part, Parts, Paste, Reasoning, Text
+from tui.message.parts import Attachment, Part, Parts, Paste, Reasoning, Text, UnknownPart
 from tui.ui import terminal
 
 _LONGEST_PASTED, _MOST_PASTED_LINES, _LONGEST_EDITED = 1500, 8, 100_000
@@ -21,6 +21,8 @@ def _showable(content: str, longest: int) -> bool:
 
 
 def label_of(part: Part, number: int) -> str:
+    if isinstance(part, UnknownPart):
+        return f"[{text.one_line(part.kind)[:40]} #{number}: needs a newer draftdeck]"
     name = text.one_line(part.name) if isinstance(part, Attachment) else "text"
     lines = part.text.rstrip("\n").count("\n") + 1
     return f"[{name} #{number}: {text.counted(lines, 'line')}]"

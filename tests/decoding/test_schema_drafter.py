@@ -64,13 +64,13 @@ def joined(drafter, vocab, prompt=()):
 )
 def test_the_way_from_a_key_to_its_value_is_a_free_guess(written, piece):
     vocab = Words()
-    proposal = joined(SchemaDrafter(), vocab).propose(vocab.encode(written))
-    assert (proposal and vocab.piece(proposal.token)) == piece
+    proposals = joined(SchemaDrafter(), vocab).propose(vocab.encode(written))
+    assert [vocab.piece(proposal.token) for proposal in proposals] == [piece] * bool(piece)
 
 
 def test_no_digit_is_guessed_where_it_would_share_the_token_of_the_space():
     vocab = Words(b" 1")
-    assert joined(SchemaDrafter(), vocab).propose(vocab.encode('[{"name": "Ann", "age":')) is None
+    assert joined(SchemaDrafter(), vocab).propose(vocab.encode('[{"name": "Ann", "age":')) == []
 
 
 @pytest.mark.parametrize(
@@ -87,8 +87,8 @@ def test_a_record_is_not_expected_to_repeat_the_last_ones_values(prompt, written
     asked = vocab.encode(prompt)
     tokens, lookup = asked + vocab.encode(written), joined(LookupDrafter(), vocab, asked)
     lookup.commit(tokens)
-    hint = lookup.propose(tokens)
-    vetted = joined(SchemaDrafter(), vocab, asked).vet(tokens, hint)
+    (hint,) = lookup.propose(tokens)
+    vetted = joined(SchemaDrafter(), vocab, asked).review(tokens, hint)
     assert hint.prior > 0 and vetted.token == hint.token
     assert (vetted.prior < 0) == doubted
 
@@ -97,9 +97,9 @@ def test_a_hint_that_does_not_fit_is_ruled_out():
     vocab = Words()
     asked = vocab.encode('[{"age": 3')
     tokens, lookup = asked + vocab.encode('[{"'), joined(LookupDrafter(), vocab, asked)
-    hint = lookup.propose(tokens)
+    (hint,) = lookup.propose(tokens)
     assert vocab.piece(hint.token) == b"age"
-    assert joined(SchemaDrafter(), vocab, asked).vet(tokens, hint) is None
+    assert joined(SchemaDrafter(), vocab, asked).review(tokens, hint) is None
 
 
 @given(
@@ -116,5 +116,5 @@ def test_a_pick_is_as_if_the_other_tokens_had_no_chance(seed, written, settings)
     fitting = np.where(constraint.allowed()[: vocab.size], logits, -np.inf)
     expected = Sampler(sampling, seed).pick(fitting, history)
     sampler, before = Sampler(sampling, seed, constraint), logits.copy()
-    assert sampler.pick(logits, history) == sampler.guess(logits, history)[0] == expected
+    assert sampler.pick(logits, history) == sampler.draft(logits, history)[0] == expected
     assert (logits == before).all()

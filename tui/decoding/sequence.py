@@ -1,0 +1,74 @@
+"""The state of one reply while it is being generated."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from tui.decoding.drafters.protocol import TARGET
+from tui.decoding.events import Round, Token
+from tui.decoding.kv_cache import KVCache
+from tui.decoding.planning.planner import Planner
+from tui.decoding.stats_recorder import StatsRecorder
+from tui.decoding.token_picker import TokenPicker
+from tui.message import deltas
+from tui.message.parts import Parts
+from tui.prompt.output_parser import OutputParser
+
+
+@dataclass
+class Sequence:
+    """Everything that belongs to a reply and not to the model. `Decoder.new_sequence` makes one.
+
+    Sequences share nothing but the decoder, so several can be stepped in turn, each in a KV cache
+    slot and with drafters of its own.
+    """
+
+    tokens: list[int]  # the prompt, and then the reply
+    prompt_length: int
+    max_length: int
+    cache: KVCache
+    picker: TokenPicker
+    parser: OutputParser
+    planner: Planner
+    stats: StatsRecorder
+    is_cancelled: Callable[[], bool]
+    parts: Parts  # the reply so far
+    reply_tokens: list[int] = field(default_factory=list)  # without the end-of-turn token
+    stop_reason: str | None = None
+
+    def __post_init__(self) -> None:
+        self._check_length()
+
+    def append(self, token: int, source: str, rejected: str = "") -> Token:
+        """Add a token that the target has picked. Sets `stop_reason` if it ends the reply."""
+        self.tokens.append(token)
+        self.reply_tokens.append(token)
+        parsed = tuple(self.parser.push(token))
+        self.parts = deltas.apply(self.parts, parsed)
+        self._check_length()
+        if self.parser.stopped:
+            self.stop_reason = "stop_string"
+        elif self.picker.is_complete:
+            self.stop_reason = "end"  # without a forward pass for the end-of-turn token
+        return Token(token, parsed, source, rejected)
+
+    def end_turn(self, token: int) -> None:
+        self.tokens.append(token)
+        self.stop_reason = "end"
+
+    def _check_length(self) -> None:
+        if len(self.tokens) >= self.max_length:
+            full = self.max_length == self.cache.model.n_ctx
+            self.stop_reason = "context_full" if full else "max_tokens"
+
+    def report(self, tokens: Iterable[Token], stop_reason: str | None = None) -> Round:
+        stats = self.stats.read(
+            len(self.reply_tokens), self.cache.inexact_from is None, stop_reason
+        )
+        paused = self.planner.draft_paused and not stop_reason
+        return Round(tuple(tokens), self.parts, stats, paused)
+
+    def finish(self) -> Round:
+        """The last round, with the text that the parser held back."""
+        held = tuple(self.parser.finish())
+        self.parts = deltas.apply(self.parts, held)
+        return self.report([Token(None, held, TARGET)] if held else [], self.stop_reason)

@@ -1,0 +1,30 @@
+"""A small model with the target's tokenizer."""
+
+from tui.decoding.calibration import profile_draft
+from tui.decoding.costs import DrafterCosts
+from tui.decoding.drafters.draft_model import ModelDrafter
+from tui.decoding.drafters.protocol import Drafter
+from tui.decoding.model import Model
+from tui.engine.draft import Draft
+from tui.engine.drafter_kinds.protocol import Measurement
+from tui.engine.events import Pairing
+from tui.engine.jobs import CancelToken
+from tui.engine.loading import Loader, ResidentDraft
+from tui.engine.target import Target
+
+
+class DraftModelKind:
+    standalone = True
+
+    def load(
+        self, loader: Loader, draft: Draft, target: Target, pairing: Pairing, cancel: CancelToken
+    ) -> ResidentDraft:
+        assert draft.model
+        return loader.draft(draft.model, pairing, cancel)
+
+    def measure(self, native: Model, target: Target) -> Measurement:
+        assert target.calibration
+        return Measurement(*profile_draft(native, target.calibration))
+
+    def create(self, native: Model, target: Target, costs: DrafterCosts) -> Drafter:
+        return ModelDrafter(native, target.native.n_vocab, costs)
