@@ -1,1 +1,1 @@
-"""Putting llama-cpp-python into the checkout's environment. It uses the standard library only."""
+"""Installing llama-cpp-python into the checkout's environment, with only the standard library."""

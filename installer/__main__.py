@@ -16,7 +16,11 @@ def pinned() -> str:
 
 
 def install(choice: str) -> None:
-    """`choice` is 1 for the wheel that suits the machine, its kind, 0 to compile, or empty."""
+    """Install llama-cpp-python as PREBUILT asks.
+
+    `choice` is "1" for the best wheel for this machine, a wheel kind such as "cu124", "0" to
+    compile, or empty to decide automatically.
+    """
     card, flags = prebuilt.nvidia_card(), os.environ.get("CMAKE_ARGS", "")
     has_toolkit = shutil.which("nvcc") is not None
     if choice not in ("", "0"):
@@ -34,7 +38,7 @@ def install(choice: str) -> None:
             print("To try again later, run `make run PREBUILT=1`.")
         else:
             return
-    # A CUDA build can't even be loaded without the driver. Metal is the default on a Mac.
+    # A CUDA build won't load without the driver, so it needs a GPU too. Macs get Metal by default.
     source.install(pinned(), f"-DGGML_CUDA=on {flags}" if card and has_toolkit else flags)
 
 

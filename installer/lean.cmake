@@ -1,10 +1,11 @@
-# Shortens llama.cpp's build. CMake reads this just after llama.cpp's project().
-# ggml, which does the arithmetic, is compiled as its makers have it.
+# Shortens llama.cpp's build. CMake includes this file just after llama.cpp's project() call. ggml,
+# which does the arithmetic, keeps its upstream compiler flags.
 
-# That library is for llama.cpp's own programs. The bindings force it on, and this hides theirs.
+# Only llama.cpp's own programs use its common library. llama-cpp-python forces the option on in
+# CMake's cache, and this normal variable shadows that.
 set(LLAMA_BUILD_COMMON OFF)
 
-# Compiles the sources that match the patterns as one, so that their headers are parsed once.
+# Compiles the matching sources as one translation unit, so that their headers are parsed once.
 function(draftdeck_join name level)
     list(TRANSFORM ARGN PREPEND "${PROJECT_SOURCE_DIR}/src/")
     file(GLOB sources ${ARGN})
@@ -18,16 +19,16 @@ function(draftdeck_join name level)
 endfunction()
 
 function(draftdeck_shorten)
-    # What runs on every pass, and the tokenizer.
+    # Code that runs on every forward pass, and the tokenizer.
     draftdeck_join(passes -O2 llama-batch.cpp llama-context.cpp llama-graph.cpp llama-memory*.cpp
         llama-kv-cache.cpp llama-kv-cache-iswa.cpp llama-kv-cache-?sa*.cpp)
     draftdeck_join(text -O2 llama-vocab.cpp unicode.cpp)
-    # What runs as a model loads.
+    # Code that runs when a model loads.
     draftdeck_join(loading -O1 llama.cpp llama-arch.cpp llama-model.cpp llama-model-loader.cpp)
-    # Tables, and what draftdeck doesn't call or calls once.
+    # Tables, and code that draftdeck calls once or never.
     draftdeck_join(rare -O0 unicode-data.cpp llama-adapter.cpp llama-chat.cpp llama-grammar.cpp
         llama-model-saver.cpp llama-quant.cpp llama-sampler.cpp)
-    # The rest is mostly each architecture's graph, which is built when a pass changes shape.
+    # The rest mostly builds each architecture's graph, which happens when the batch shape changes.
     target_compile_options(llama PRIVATE -O1)
     set_target_properties(llama PROPERTIES UNITY_BUILD_BATCH_SIZE 48)
 endfunction()

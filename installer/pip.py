@@ -6,18 +6,18 @@ from pathlib import Path
 
 PACKAGE = "llama-cpp-python"
 INSTALL = (sys.executable, "-m", "pip", "install")
-# Its dependencies come with draftdeck's. The cache could hand back a build with other flags.
+# draftdeck already installs the dependencies. pip's cache could hold a build with other flags.
 REPLACE = ("--force-reinstall", "--no-deps", "--no-cache-dir")
-# The Makefile's record of a working install: the values of PREBUILT that it answers to.
+# Tells the Makefile that the install works. It lists the values of PREBUILT that it satisfies.
 STAMP = Path(sys.prefix, ".llama")
 
 
 class Failure(Exception):
-    """Its message is for the user."""
+    """An install failure, whose message is shown to the user."""
 
 
 def install(*arguments: str) -> str:
-    """Gives what pip printed."""
+    """Run `pip install`, and return its output."""
     done = subprocess.run([*INSTALL, *arguments], capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise Failure(last_line(done.stderr))

@@ -1,4 +1,4 @@
-"""The wheels that llama-cpp-python's makers publish, on an index of their own."""
+"""Installing the prebuilt wheels that llama-cpp-python publishes on its own index."""
 
 import json
 import os
@@ -24,8 +24,8 @@ _CUDA_KIND = re.compile(r"cu(\d\d)(\d)")
 
 @dataclass(frozen=True)
 class Card:
-    cuda: tuple[int, int]  # the newest that its driver runs
-    capabilities: tuple[float, ...]  # of each GPU; an old driver names none
+    cuda: tuple[int, int]  # the newest CUDA version that the driver supports
+    capabilities: tuple[float, ...]  # of each GPU; empty if the driver is too old to say
 
 
 def _nvidia_smi(*arguments: str) -> str:
@@ -68,7 +68,7 @@ def kinds_for(card: Card | None) -> list[str]:
 
 
 def makers_index(requirement: str) -> str:
-    """Its address as the pinned release's own description gives it."""
+    """The URL of the wheel index, read from the pinned release's package description."""
     report = pip.install(
         *("--dry-run", "--no-deps", "--ignore-installed", "--quiet", "--report", "-", requirement)
     )
@@ -79,7 +79,7 @@ def makers_index(requirement: str) -> str:
 
 
 def install(requirement: str, kinds: list[str]) -> None:
-    """The first of these kinds that the index has. pip is never let compile."""
+    """Install the first of `kinds` that the index has. pip is never allowed to compile."""
     print(f"Fetching a prebuilt llama.cpp ({kinds[0]}).", flush=True)
     index = (os.environ.get("PREBUILT_INDEX") or makers_index(requirement)).rstrip("/")
     for kind in kinds:
@@ -106,7 +106,10 @@ def _libraries() -> Path:
 
 
 def _add_cuda_libraries(major: int, minor: int) -> None:
-    """The wheel leaves out two of the toolkit's. It looks for them beside its own."""
+    """Install the CUDA runtime and cuBLAS, which the wheel omits.
+
+    They are symlinked into the wheel's library folder, where it looks for them.
+    """
     print("Fetching NVIDIA's CUDA runtime and cuBLAS, which take up to 1 GB.", flush=True)
     suffix = f"-cu{major}" if major < 13 else ""
     versions = f">={major}.{minor},<{major + 1}"

@@ -11,13 +11,13 @@ from pathlib import Path
 from installer import pip
 
 _FLAGS = "-DGGML_NATIVE=on -DGGML_RPC=on -DLLAVA_BUILD=off"
-_STEP = re.compile(r"\s*\[(?:(\d+)/(\d+)| *(\d+)%)\] ")  # as Ninja and Make count
+_STEP = re.compile(r"\s*\[(?:(\d+)/(\d+)| *(\d+)%)\] ")  # Ninja's or Make's progress prefix
 _BAR = 30
 _LINES_SHOWN = 25
 
 
 class Progress:
-    """A bar on a terminal, and elsewhere a line for each tenth."""
+    """Build progress: a bar on a terminal, and otherwise a line for every 10%."""
 
     def __init__(self) -> None:
         self._started = time.monotonic()

@@ -1,4 +1,4 @@
-"""A child process for work that a bad file could hang or crash. It talks in lines of JSON."""
+"""A child process for work that a bad file could hang or crash. Messages are JSON lines."""
 
 import contextlib
 import json
@@ -13,15 +13,15 @@ _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGFPE, signal.SIGBUS, signal
 
 
 class ChildProcess:
-    """It is started when it is needed, and again after it has ended."""
+    """Starts on first use, and restarts if it has exited."""
 
     def __init__(
         self, arguments: Sequence[str], variables: Mapping[str, str] | None = None
     ) -> None:
-        """`arguments` are Python's, and `variables` are added to its environment."""
+        """`arguments` go to the Python interpreter, and `variables` to its environment."""
         self._command = [sys.executable, "-P", *arguments]
         self._variables = variables or {}
-        self.crashed = False  # the last time that it gave no answer
+        self.crashed = False  # whether the latest unanswered request ended in a crash
         self._process: subprocess.Popen[str] | None = None
 
     def start(self) -> subprocess.Popen[str]:
@@ -34,12 +34,13 @@ class ChildProcess:
                 stderr=subprocess.DEVNULL,
                 text=True,
                 env={**os.environ, **self._variables},
-                start_new_session=True,  # Ctrl+C is for us. It ends when its input closes.
+                # Keeps Ctrl+C from reaching the child, which exits when its stdin closes.
+                start_new_session=True,
             )
         return self._process
 
     def ask(self, request: Mapping[str, Any]) -> Any:
-        """Its answer, or None if it ended without one."""
+        """The child's answer, or None if it exited without answering."""
         process, line = self.start(), ""
         if process.stdin and process.stdout:
             with contextlib.suppress(BrokenPipeError):

@@ -1,4 +1,4 @@
-"""Reading with a size limit, and writing so that a file is always whole."""
+"""Size-limited reads, atomic writes and file locks."""
 
 import contextlib
 import json
@@ -17,7 +17,10 @@ _LOCK_SECONDS = 10
 
 
 def expand(path: str) -> Path:
-    """Expand `~`. Unlike `Path.expanduser`, an unknown user is just a name that isn't there."""
+    """Expand `~`.
+
+    Unlike `Path.expanduser`, this leaves an unknown `~user` as is and doesn't raise.
+    """
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
@@ -53,9 +56,9 @@ def read_json(path: Path, limit: int) -> Any:
 
 @contextlib.contextmanager
 def replacing(path: Path, mode: int = 0o600) -> Iterator[Path]:
-    """Yield a scratch file that takes the place of `path` only if the block succeeds.
+    """Yield a temporary file that replaces `path` only if the block succeeds.
 
-    The umask is taken from `mode`.
+    The file's permissions are `mode` with the umask applied.
     """
     try:
         real = Path(os.path.realpath(path))
@@ -79,7 +82,7 @@ def write_atomic(path: Path, data: bytes) -> None:
 
 
 def write_new(path: Path, content: str) -> None:
-    """Save text for the user, under a name that isn't taken."""
+    """Save text to a new file. Raises if the path exists."""
     if exists(path):
         raise DeckError(f"{path} already exists. Choose another name.")
     with replacing(path, 0o666) as scratch:
@@ -87,7 +90,7 @@ def write_new(path: Path, content: str) -> None:
 
 
 def overwrite(path: Path, old: bytes, content: str) -> None:
-    """Replace a file that the user has seen as `old`. Its mode and its line ends stay."""
+    """Replace a file only if it still holds `old`. Its permissions and line endings are kept."""
     if not os.access(path, os.W_OK):
         raise DeckError(f"Can't write {path}: permission denied.")
     if read_limited(path, len(old) + (1 << 20)) != old:
@@ -103,7 +106,7 @@ def lock_file(path: Path) -> Path:
 
 @contextlib.contextmanager
 def locked(path: Path, seconds: float = _LOCK_SECONDS) -> Iterator[None]:
-    """Keep other running copies from changing `path` during the block."""
+    """Keep other draftdeck processes from changing `path` during the block."""
     from filelock import FileLock, Timeout  # slow to import, and not needed for the first frame
 
     lock = FileLock(lock_file(path), timeout=seconds, thread_local=False)
@@ -129,6 +132,6 @@ def read_cache(path: Path, shape: Any) -> Any:
 
 
 def write_cache(path: Path, value: object) -> None:
-    """Store a value that can be worked out again, so failing to store it is no error."""
+    """Store a value that can be recomputed, so a failed write is ignored."""
     with contextlib.suppress(DeckError, UnicodeError):
         write_atomic(path, msgspec.json.encode(value))

@@ -1,9 +1,9 @@
-"""Turning bytes into text, and text and numbers into something safe to show."""
+"""Decoding bytes, and formatting text and numbers safely for a terminal."""
 
 import time
 from collections.abc import Iterable
 
-# Left to choose among all encodings, a detector takes a short Western text for almost anything.
+# chardet is limited to these encodings, since it misidentifies short Western texts otherwise.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _BIDI_OVERRIDES = (*range(0x202A, 0x202F), *range(0x2066, 0x206A))
 _VISIBLE = {
@@ -27,7 +27,7 @@ def decode(data: bytes, errors: str = "replace") -> str:
 
 
 def encode_like(old: bytes, text: str) -> bytes:
-    """In a file's own line ends, and its encoding if that is Unicode."""
+    """Encode `text` with the line endings of `old`, and in its encoding if that is Unicode."""
     encoding = _encoding(old).lower()
     if "\r\n" in old.decode(encoding, "replace"):
         text = text.replace("\r\n", "\n").replace("\n", "\r\n")
@@ -40,12 +40,12 @@ def wellformed(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out whatever a terminal would obey. Newlines and tabs stay."""
+    """Escape control characters that a terminal would interpret. Newlines and tabs are kept."""
     return text.replace("\r\n", "\n").translate(_VISIBLE)
 
 
 def one_line(text: str) -> str:
-    """`printable`, for a place that has room for a single line."""
+    """Like `printable`, but newlines and tabs become spaces."""
     return printable(text).replace("\n", " ").replace("\t", " ")
 
 
@@ -78,7 +78,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 class Speedometer:
-    """Words for a transfer's progress, with its speed since the stage began."""
+    """Formats a transfer's progress, with its average speed since the stage began."""
 
     def __init__(self) -> None:
         self._start = ("", 0.0, 0)
@@ -92,6 +92,6 @@ class Speedometer:
 
 
 def overlap(text: str, marker: str) -> int:
-    """How much of the text's end may be the start of the marker."""
+    """The length of the longest suffix of `text` that is an incomplete prefix of `marker`."""
     lengths = range(min(len(text), len(marker) - 1), 0, -1)
     return next((length for length in lengths if text.endswith(marker[:length])), 0)

@@ -1,4 +1,4 @@
-"""Flags, profiles and the config are all layers: nested dictionaries of only what was set."""
+"""Config layers: flags, profiles and the config file, each a nested dict of only what it sets."""
 
 import contextlib
 import re
@@ -18,7 +18,7 @@ _DEFAULTS = Config()
 
 
 def flatten(layer: Mapping[str, Any]) -> dict[str, Any]:
-    """A layer by dotted keys."""
+    """The layer as a flat dict with dotted keys, such as "sampling.top_k"."""
     flat: dict[str, Any] = {}
     for key, value in layer.items():
         if isinstance(value, Mapping) and isinstance(getattr(_DEFAULTS, key, None), Struct):
@@ -44,7 +44,7 @@ def merge(*layers: Layer) -> Layer:
 
 
 def changes(before: Layer, after: Layer) -> dict[str, Any]:
-    """What differs, by dotted keys. None stands for a setting that was unset."""
+    """The changed settings, by dotted key. None stands for a setting that was unset."""
     old, new = flatten(before), flatten(after)
     return {key: new.get(key) for key in old | new if new.get(key) != old.get(key)}
 
@@ -55,7 +55,7 @@ def apply(layer: Layer, changed: Mapping[str, Any]) -> Layer:
 
 
 def check_value(key: str, value: object, label: str) -> None:
-    """Raise unless `value` suits the setting. `label` is what the message calls it."""
+    """Raise unless `value` is valid for the setting. `label` names the setting in the message."""
     field = CONFIG_FIELDS[key]
     try:
         checked = msgspec.convert(value, field.type)
@@ -85,14 +85,14 @@ def check(layer: Layer, source: str, shape: type[Settings] = Settings) -> None:
 
 
 def build(*layers: Layer) -> Config:
-    """The settings in force, from checked layers."""
+    """The effective settings, from layers that have passed `check`."""
     return msgspec.convert(merge(*layers), Config)
 
 
 def parse(key: str, typed: str) -> object:
-    """A value as someone types it into a form or a flag. Empty text unsets the setting.
+    """Parse a value typed into a form or a flag. Empty text unsets the setting.
 
-    What doesn't suit the setting's type comes back as it is, for `check_value` to refuse.
+    Text that isn't of the setting's type is returned unparsed, for `check_value` to reject.
     """
     if not typed.strip():
         return None

@@ -11,21 +11,21 @@ OFF = "off"
 LOOKUP = "lookup"
 HEAD = "head"
 MAX_WIDTH = 32
-HIDDEN_ROWS = 2048  # the latest tokens whose hidden states are kept for a head to read
+HIDDEN_ROWS = 2048  # how many recent tokens' hidden states are kept for an MTP head
 MIN_CONTEXT = 16
 MAX_MESSAGE_BYTES = 4 << 20
 DEFAULT_CONTEXT = 8192
-MAX_LOOKBACK = 65536  # of the penalties
+MAX_LOOKBACK = 65536  # the largest `repeat_last_n`
 
 
 @dataclass(frozen=True)
 class Flag:
     names: str
     metavar: str | None = None  # None for a switch
-    repeats: bool = False  # once for each item of a list
-    verbatim: bool = False  # white space and emptiness count
+    repeats: bool = False  # the flag is given once for each item of a list
+    verbatim: bool = False  # white space is kept, and an empty value is not "unset"
     synonyms: Mapping[str, str | None] = field(default_factory=dict)
-    shorthand: tuple[str, str, str] | None = None  # a switch: its names, its value and its help
+    shorthand: tuple[str, str, str] | None = None  # an extra switch: names, value set, and help
 
 
 def _doc(expects: str, meaning: str, flag: Flag | None = None) -> Meta:
@@ -360,7 +360,7 @@ CONFIG_FIELDS = {field.key: field for field in _fields(Config)}
 
 
 def names_a_file(key: str, value: str) -> bool:
-    """Of a setting that takes a text or a path."""
+    """For a setting in `TEXT_OR_PATH`: whether the value is a path and not the text itself."""
     if key == "sampling.json_schema":
         return not value.lstrip().startswith(("{", "["))
     return "{" not in value

@@ -1,4 +1,4 @@
-"""The library: one entry a model, remembered between scans."""
+"""The model library: one entry for each model, cached between scans."""
 
 import hashlib
 import importlib.metadata
@@ -25,7 +25,7 @@ class NotOnDisk(DeckError):
     """The name is a hub reference that hasn't been fetched."""
 
     def __init__(self, ref: HubRef, near: ModelInfo | None = None) -> None:
-        """`near` is what it stands for unless the repository has a better match."""
+        """`near` is the local file to use unless the repository has a better match."""
         super().__init__(f"{ref} is not on this machine. Fetch it with `draftdeck pull {ref}`.")
         self.ref = ref
         self.near = near
@@ -35,7 +35,7 @@ class Catalog:
     def __init__(self, own: Path, folders: Callable[[], Sequence[Path]], cache: Path) -> None:
         self._own = own
         self._folders = folders
-        # What can be loaded, and what it needs, depends on the build of llama.cpp.
+        # The llama.cpp build decides which files load and how much memory they need.
         build = importlib.metadata.version("llama-cpp-python")
         self._cache_file = cache / f"library-{_CACHE_FORMAT}-{__version__}-{build}.json"
         self._known: dict[str, ModelInfo] | None = None
@@ -51,7 +51,7 @@ class Catalog:
         return discover(self._own, self._folders())
 
     def scan(self) -> Iterator[ModelInfo]:
-        """Yield each model as soon as it is read. Each of Ollama's names is an entry."""
+        """Yield each model as soon as its header is read. Each Ollama tag is its own entry."""
         known = self._remembered()
         current: dict[str, ModelInfo] = {}
         seen: set[tuple[str, str | None]] = set()
@@ -61,7 +61,7 @@ class Catalog:
                 continue
             seen.add(entry)
             info = current.get(identity) or known.get(identity) or describe(found.path)
-            # A fault in reading it or in asking llama.cpp may pass without the file changing.
+            # Don't cache a failed read or dry run: the failure may be temporary.
             if info.kind != "damaged" and (info.needs.scratch or not info.usable):
                 current[identity] = replace(info, name="", path="")
             yield _placed(info, found)
@@ -73,7 +73,7 @@ class Catalog:
         return sorted(self.scan(), key=lambda info: info.name.lower())
 
     def find(self, name: str, as_draft: bool = False) -> ModelInfo:
-        """The model that a path, a library name or owner/repo[:TAG] stands for."""
+        """Resolve a path, a library name or owner/repo[:TAG] to a model."""
         path = files.expand(name)
         if files.exists(path) and not os.path.isdir(path):  # noqa: PTH112
             return self._at(path.absolute())
@@ -90,7 +90,8 @@ class Catalog:
             raise DeckError(f"{name} is a folder. Name a GGUF file in it.")
         if not matches and ("/" in name or name.lower().endswith(".gguf")):
             raise DeckError(f"No such file: {name}. `draftdeck models` lists what is here.")
-        if not matches and wanted and ":" not in wanted:  # a longer tag is another model
+        # No partial match of tags: rook:1b isn't rook:1b-base.
+        if not matches and wanted and ":" not in wanted:
             holding = [info for info in models if wanted in info.name.lower()]
             matches = _fit(holding, as_draft) or [m for m in holding if m.is_refused] or holding
         if not matches:
@@ -99,13 +100,17 @@ class Catalog:
         return _only(name, matches)
 
     def fetched(self, ref: HubRef, as_draft: bool = False) -> ModelInfo:
-        """Raises `NotOnDisk`, also where only the hub can tell whether a file here is meant."""
+        """The local file that a hub reference names.
+
+        Raises `NotOnDisk` if there is none, or if only the repository's file list can tell whether
+        a local file is the one meant.
+        """
         ours = [f for f in self._discover() if (f.repo or "").lower() == ref.repo.lower()]
         here = {
             path: self._entry(found)
             for path, found in revisions.of_revision(ours, ref.revision).items()
         }
-        # A head must not be taken for a model whose download is yet to finish.
+        # An MTP head must not be mistaken for its model while the model is still downloading.
         fit = [path for path, info in here.items() if info.usable]
         if ref.file or (as_draft and not fit):
             fit += [path for path, info in here.items() if info.is_head]
@@ -115,7 +120,7 @@ class Catalog:
         raise NotOnDisk(ref, here[near] if near else None)
 
     def find_moved(self, name: str, as_draft: bool = False) -> ModelInfo:
-        """Like `find`, but a file that has left its place is looked for by name."""
+        """Like `find`, but if the path is gone, look for a library file with the same name."""
         try:
             return self.find(name, as_draft)
         except NotOnDisk:
@@ -128,7 +133,10 @@ class Catalog:
             return same[0]
 
     def _at(self, path: Path) -> ModelInfo:
-        """One file's entry, as a scan would give it. Of Ollama's names it takes the plainest."""
+        """One file's entry, as a scan would give it.
+
+        If several Ollama tags share the file, prefer one with no adapter and the fewest defaults.
+        """
         identity = _identity(path)
         places = [found for found in self._discover() if _identity(found.path) == identity]
 
@@ -148,7 +156,7 @@ class Catalog:
 
 
 def _identity(path: Path) -> str:
-    """Equal for all links to, and shards of, one model. It changes when a file does."""
+    """An id shared by all links to, and shards of, one model. It changes when a file does."""
     facts: list[object] = []
     for shard in shard_paths(path):
         try:
@@ -171,12 +179,12 @@ def _placed(info: ModelInfo, found: Found) -> ModelInfo:
 
 
 def _fit(models: list[ModelInfo], as_draft: bool) -> list[ModelInfo]:
-    """Those that can do the job. No other file competes with them for a name."""
+    """The models that can be a target (or a draft), so other files never make a name ambiguous."""
     return [info for info in models if (info.can_draft if as_draft else info.usable)]
 
 
 def _only(name: str, matches: list[ModelInfo]) -> ModelInfo:
-    """Copies of a model count as one, and so do Ollama's names that differ in nothing else."""
+    """The single match. Copies count as one, as do Ollama tags that differ only in name."""
     distinct = {(info.key, info.defaults): info for info in matches}.values()
     if len({(info.name, info.size_bytes) for info in distinct}) > 1:
         choices = ", ".join(info.setting for info in matches[:5])

@@ -1,4 +1,4 @@
-"""The settings that a model comes with. They lie under the config, the profile and the flags."""
+"""A model's own default settings, which the config, the profile and the flags override."""
 
 import contextlib
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ _IN_OLLAMA = {
     "num_ctx": "load.ctx_size",
     "system": "system",
 }
-# What a negative number means to llama.cpp and Ollama, as our settings say it.
+# llama.cpp and Ollama use negative numbers for "no limit". These are draftdeck's equivalents.
 _IF_NEGATIVE = {
     "sampling.top_k": 0,
     "sampling.repeat_last_n": MAX_LOOKBACK,
@@ -43,7 +43,7 @@ def of_ollama(parameters: Mapping[str, object]) -> tuple[Default, ...]:
 
 
 def _translated(given: Mapping[str, object], keys: Mapping[str, str]) -> tuple[Default, ...]:
-    """A value that the setting can't take is left out, and the model still runs."""
+    """Invalid values are skipped, so that the model still runs."""
     found = []
     for name, key in keys.items():
         value = given.get(name)

@@ -1,4 +1,4 @@
-"""From a file to a library entry."""
+"""Building a library entry from a GGUF file."""
 
 import contextlib
 import re
@@ -28,7 +28,7 @@ _WHY_NOT = {
     "other": "is not a language model: it has no tokenizer or no layers",
 }
 ONLY_OLLAMA = "is in a layout that only Ollama can load"
-_EMBEDDED_BY_OLLAMA = ("v.", "mm.", "a.", "mtp.")  # llama.cpp has these in files of their own
+_EMBEDDED_BY_OLLAMA = ("v.", "mm.", "a.", "mtp.")  # separate files in llama.cpp
 _NAMED_BY_OLLAMA = (
     *("gptoss", "qwen25vl", "olmo3", "glm4moelite", "glmocr", "deepseekocr", "nemotron_h_omni"),
 )
@@ -49,7 +49,7 @@ def model_name(path: PurePath) -> str:
 
 
 def describe(path: Path) -> ModelInfo:
-    """Never raises: a file that can't be used comes back with its problem."""
+    """Never raises: the entry of an unusable file has the reason in `problem`."""
     paths = shard_paths(path)
     name = model_name(path)
     size = modified = 0
@@ -62,7 +62,7 @@ def describe(path: Path) -> ModelInfo:
             except FileNotFoundError:
                 raise BadFile("is unreadable: it is a link to nothing") from None
             except OSError:
-                continue  # reading it names the cause
+                continue  # `read_header` below reports the cause
             size, modified = size + status.st_size, max(modified, status.st_mtime_ns)
         header, sample = _read_all(paths)
     except BadFile as error:
@@ -102,21 +102,22 @@ def describe(path: Path) -> ModelInfo:
 
 
 def _tried(info: ModelInfo, header: Header) -> ModelInfo:
-    """With what llama.cpp says of it."""
+    """Add the result of a llama.cpp dry run: the memory requirements, or why loading fails."""
     if info.usable:
         try:
             info = replace(info, needs=needs.measure(info))
         except needs.Refusal as refusal:
             return replace(info, problem=_refused(info, header, str(refusal)))
     if info.head:
-        with contextlib.suppress(needs.Refusal):  # one that shares its target's cache has none
+        # An MTP head that shares its target's KV cache can't be dry-run alone.
+        with contextlib.suppress(needs.Refusal):
             of_head = needs.measure(info, as_head=True)
             return replace(info, **{"needs" if info.is_head else "head_needs": of_head})
     return info
 
 
 def _read_all(paths: list[Path]) -> tuple[Header, str]:
-    """One header for all shards, and a sample of their weights."""
+    """The merged header of all shards, and a digest of sampled weights."""
     header = read_header(paths[0])
     sample = sample_weights(paths[0], header)
     if (count := header.number("split.count", 1)) > len(paths):
@@ -188,7 +189,7 @@ def _main_type(header: Header) -> str:
 
 
 def _idle_parameters(header: Header, family: str) -> int:
-    """The parameters of the experts that a token doesn't use."""
+    """In a mixture of experts, how many parameters are inactive for each token."""
     experts = header.number(f"{family}.expert_count")
     used = header.number(f"{family}.expert_used_count")
     if not 0 < used <= experts:

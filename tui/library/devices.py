@@ -1,12 +1,12 @@
-"""The devices that layers can go on, and which of them are used."""
+"""The devices that layers can be offloaded to, and the choice among them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tui.base.errors import DeckError
 
-# llama.cpp's own margin. The driver's needs aren't in any estimate, and running out in
-# mid-reply aborts the process.
+# VRAM left free on each device, as in llama.cpp. No estimate includes the driver's own memory, and
+# running out during a reply aborts the process.
 MARGIN = 1 << 30
 
 
@@ -25,7 +25,7 @@ class Device:
 
 
 def distinct(devices: Iterable[Device]) -> list[Device]:
-    """One entry a card, though two backends may each offer it. A machine has one built-in GPU."""
+    """One entry for each GPU, even if two backends list it. Assumes at most one integrated GPU."""
     cards: dict[str, Device] = {}
     for device in devices:
         card = "built in" if device.kind == "unified" else device.bus.lower() or device.name
@@ -43,6 +43,6 @@ def choose_devices(devices: Sequence[Device], names: Sequence[str]) -> list[Devi
             raise DeckError(f"There is no device named {name}. The choices are: {have}.")
     if names:
         return distinct(known[name.lower()] for name in names)
-    # Beside a real card, a built-in GPU only slows things down.
+    # Using an integrated GPU beside a discrete one only slows inference down.
     discrete = any(device.kind == "gpu" for device in devices)
     return distinct(d for d in devices if not (discrete and d.kind == "unified"))

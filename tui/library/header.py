@@ -48,7 +48,7 @@ class Header:
     metadata: dict[str, Any] = field(default_factory=dict)
     tensors: list[Tensor] = field(default_factory=list)
     vocabulary_size: int = 0
-    # One digest for each block of token texts, so that most pairs are judged without a re-read.
+    # A digest of each block of token texts, so most vocabularies compare without rereading files.
     vocabulary_blocks: list[str] = field(default_factory=list)
     file_size: int = 0
     weights_start: int = 0
@@ -74,12 +74,12 @@ def read_header(path: Path, with_tokens: bool = False) -> Header:
 
 
 def read_start(read: Callable[[int], bytes], file_size: int) -> Header:
-    """The header of a file that is elsewhere. `read` gives so many more bytes or above."""
+    """The header of a remote file. `read(n)` returns the next `n` bytes, or more."""
     return _Reader(read, file_size, with_tokens=False).read()
 
 
 def sample_weights(path: Path, header: Header) -> str:
-    """A digest of a little of each tensor, since a fine-tune may have changed only some."""
+    """A digest of a sample from every tensor, since a fine-tune may change only some tensors."""
     digest = hashlib.sha256()
     try:
         with path.open("rb", buffering=0) as handle:
@@ -92,7 +92,7 @@ def sample_weights(path: Path, header: Header) -> str:
 
 
 def _what_else(start: bytes) -> str:
-    """Name a file that doesn't open with GGUF's magic."""
+    """Say what a file is, given that it doesn't start with the GGUF magic number."""
     text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if not start:
         return "is empty. Download it again"
@@ -135,7 +135,7 @@ class _Reader:
         return self._header
 
     def _reach(self, end: int) -> None:
-        """Have the file in memory up to `end`."""
+        """Make sure that the file is buffered up to offset `end`."""
         if end <= len(self._data):
             return
         if end <= self._header.file_size:
@@ -145,7 +145,7 @@ class _Reader:
             raise BadFile("is incomplete: it is cut short in the header. Download it again")
 
     def _take(self, count: int) -> int:
-        """Step over `count` bytes, and give their offset."""
+        """Advance by `count` bytes, and return the offset at which they start."""
         self._reach(self._at + count)
         self._at += count
         return self._at - count
@@ -193,7 +193,10 @@ class _Reader:
         _within(MAX_ITEMS - self._items_left, MAX_ITEMS, "array items")
 
     def _skip_strings(self, count: int, digest: bool) -> str:
-        """The scan's hot loop, so bounds are checked only when a read falls off the end."""
+        """Skip `count` strings, and return their digest if `digest` is set.
+
+        This is the hot loop of a scan, so more of the file is read only when unpacking fails.
+        """
         data, at = self._data, self._at
         while True:
             try:
@@ -216,7 +219,7 @@ class _Reader:
         *shape, kind, offset = self._unpack(f"{dimensions}QIQ")
         elements = math.prod(shape)
         _within(elements, 1 << 44, "values in one tensor")
-        if kind not in GGML_QUANT_SIZES:  # newer than the gguf package: llama.cpp will judge
+        if kind not in GGML_QUANT_SIZES:  # newer than the gguf package; left to llama.cpp
             return Tensor(name, elements, f"type {kind}", offset, elements // 8)
         block, block_bytes = GGML_QUANT_SIZES[kind]
         label = GGMLQuantizationType(kind).name

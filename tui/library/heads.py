@@ -1,4 +1,4 @@
-"""Trained multi-token prediction (MTP) heads: which files hold one, and which target it fits."""
+"""Multi-token prediction (MTP) heads: which files hold one, and which targets each fits."""
 
 import re
 from collections.abc import Sequence
@@ -7,20 +7,22 @@ from pathlib import Path, PurePath
 from tui.library.header import Header
 from tui.library.info import QUANTIZATION, SHARD, Coupling, HeadLayers, ModelInfo
 
-# Those that the pinned llama.cpp has an MTP graph for. It exports no list. Others may carry such
-# layers, but it would build their usual graph over an empty cache.
+# The architectures for which the pinned llama.cpp has an MTP graph (it exports no such list).
+# Others may have MTP layers too, but llama.cpp would build their normal graph over an empty KV
+# cache.
 _WITH_MTP_LAYERS = (
     *("qwen35", "qwen35moe", "qwen3next", "qwen4exp", "glm4moe", "glm-dsa", "glm5-next"),
     *("deepseek2", "deepseek32", "deepseek4", "deepseek41", "bailingmoe3", "cohere2moe"),
     *("hy_v3", "mellum", "mimo2", "nemotron_h_moe", "step35", "xing4_0"),
 )
-_WITH_CHAINS = ("hy_v3", "mimo2", "step35")  # it aborts on a second layer in any other
+# Only these architectures may have several MTP layers. In any other, llama.cpp aborts.
+_WITH_CHAINS = ("hy_v3", "mimo2", "step35")
 _LONGEST_CHAIN = 64
 _GEMMA, _ASSISTANT = "gemma4", "gemma4-assistant"
 
 
 def read_coupling(header: Header, family: str) -> Coupling | None:
-    """None for a family that has no heads."""
+    """What an MTP head and its target must share. None if the architecture has no MTP heads."""
 
     def number(key: str, layer: int = -1) -> int:
         value = header.metadata.get(f"{family}.{key}")
@@ -33,7 +35,8 @@ def read_coupling(header: Header, family: str) -> Coupling | None:
         return Coupling(family, width, (number("block_count") - number("nextn_predict_layers"),))
     if family not in (_GEMMA, _ASSISTANT):
         return None
-    # The assistant reads the cache of the target's last two layers: a sliding one and a full one.
+    # Gemma's assistant reads the KV cache of the target's last two layers: one with sliding-window
+    # attention, and one with full attention.
     heads = (number("attention.head_count_kv", layer) for layer in (-2, -1))
     sizes = (number("attention.key_length_swa"), number("attention.key_length"))
     return Coupling(_GEMMA, width, (*heads, *sizes))
@@ -51,15 +54,15 @@ def read_head_layers(header: Header, family: str) -> HeadLayers | None:
     prefixes = tuple(f"blk.{layer}." for layer in range(blocks - count, blocks))
     tensors = [tensor for tensor in header.tensors if tensor.name.startswith(prefixes)]
     if not any(".nextn." in tensor.name for tensor in tensors):
-        return None  # it was converted without them
+        return None  # the MTP tensors were dropped in conversion
     return HeadLayers(count, sum(tensor.size for tensor in tensors))
 
 
 def hidden_states(target: ModelInfo) -> str:
-    """Which of a pass's hidden states a head for this target would need.
+    """Which tokens' hidden states an MTP head for this target needs: "all", "outputs" or "".
 
-    They are kept whatever the draft: a head may be switched on at any time, and keeping them
-    changes the last layer's sums, which must not depend on the draft.
+    The target outputs them whichever draft is in use. An MTP head may be switched on at any time,
+    and outputting them changes the last layer's rounding, which must not depend on the draft.
     """
     if target.coupling is None:
         return ""
@@ -67,7 +70,7 @@ def hidden_states(target: ModelInfo) -> str:
 
 
 def mismatch(target: ModelInfo, head: ModelInfo) -> str | None:
-    """Why this head isn't one for this target, as a clause."""
+    """Why the MTP head doesn't fit the target, as a clause. None if it fits."""
     ours, theirs = target.coupling, head.coupling
     assert theirs
     if ours is None or ours.family != theirs.family:
@@ -82,12 +85,12 @@ def mismatch(target: ModelInfo, head: ModelInfo) -> str | None:
 
 
 def name_words(name: str) -> list[str]:
-    """What a file's name says, apart from its quantization and its shard."""
+    """The words of a file name, without the quantization and the shard number."""
     return re.findall(r"[a-z0-9]+", QUANTIZATION.sub("", SHARD.sub("", name)).lower())
 
 
 def named_after(build: str, heads: Sequence[str]) -> list[str]:
-    """Those heads whose names are this file's, but for MTP and the quantization."""
+    """The MTP head files named like the model file, ignoring "mtp" and the quantization."""
 
     def words(name: str) -> list[str]:
         return [word for word in name_words(PurePath(name).name) if word != "mtp"]
@@ -96,13 +99,13 @@ def named_after(build: str, heads: Sequence[str]) -> list[str]:
 
 
 def files_beside(target: ModelInfo) -> list[Path]:
-    """Where a head may lie, if no scan covers the target's folder."""
+    """Possible MTP head files next to the target, for a folder that the library doesn't scan."""
     folder = Path(target.path).parent
     return [*folder.glob("mtp-*.gguf"), *folder.glob("MTP/*.gguf")]
 
 
 def came_with(target: ModelInfo, head: ModelInfo) -> bool:
-    """Whether the two are from one repository, or else lie together."""
+    """Whether both come from one repository or, if that is unknown, from one folder."""
     if target.repo and head.repo:
         return target.repo == head.repo
     place = PurePath(head.path).parent

@@ -21,20 +21,20 @@ class Shape(Struct, frozen=True, array_like=True):
     """The sizes of the weights."""
 
     layer_bytes: tuple[int, ...] = ()
-    expert_bytes: tuple[int, ...] = ()  # the part of each layer's that is routed experts
+    expert_bytes: tuple[int, ...] = ()  # the part of `layer_bytes` that is routed experts
     input_bytes: int = 0
-    output_bytes: int = 0  # 0 where the output layer is the input layer again
-    learned_positions: bool = False  # so there are none past the trained context
-    main_type: str = ""  # the type that holds most of the weights
+    output_bytes: int = 0  # 0 with tied embeddings
+    learned_positions: bool = False  # if so, the context can't exceed the trained length
+    main_type: str = ""  # the ggml type of most of the weights
 
 
 class CacheNeed(Struct, frozen=True, array_like=True):
-    """The bytes of one of a model's caches, which its layers share evenly."""
+    """The size in bytes of one KV cache or recurrent state, divided evenly among its layers."""
 
     layers: tuple[int, ...]
-    each_token: float = 0  # at f16
+    each_token: float = 0  # with an f16 KV cache
     slides: bool = False
-    state: int = 0  # of recurrent layers, whatever the context
+    state: int = 0  # the recurrent state, whose size doesn't depend on the context
     each_rollback: int = 0
 
 
@@ -42,11 +42,12 @@ class Needs(Struct, frozen=True, array_like=True):
     """What llama.cpp allocates for a context, beside the weights."""
 
     caches: tuple[CacheNeed, ...] = ()
-    scratch: tuple[int, ...] = ()  # for each batch and context of the dry run
+    scratch: tuple[int, ...] = ()  # compute buffer, for each dry-run batch and context size
     ring_scratch: tuple[int, ...] = ()
     window: int = 0
 
 
+# `ModelInfo.key` hashes this struct's repr, so renaming it or a field orphans stored measurements.
 class Vocabulary(Struct, frozen=True, array_like=True):
     scheme: str = ""
     size: int = 0
@@ -54,11 +55,11 @@ class Vocabulary(Struct, frozen=True, array_like=True):
 
 
 class Coupling(Struct, frozen=True, array_like=True):
-    """What a trained head and its target must have in common."""
+    """What an MTP head and its target must have in common."""
 
     family: str
     width: int  # of a hidden state
-    layout: tuple[int, ...]  # the layers before the head, or the shape of a cache that it shares
+    layout: tuple[int, ...]  # the target's layer count, or the shape of the shared KV cache
 
 
 class HeadLayers(Struct, frozen=True, array_like=True):
@@ -67,7 +68,7 @@ class HeadLayers(Struct, frozen=True, array_like=True):
 
 
 class Default(Struct, frozen=True, array_like=True):
-    """A setting as the model's makers would have it."""
+    """A default setting that the model's publisher recommends."""
 
     key: str
     value: int | float | str | tuple[str, ...]
@@ -89,19 +90,24 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     context: int = 0
     shards: int = 1
     modified: int = 0
-    sample: str = ""  # a digest of some of every tensor
+    sample: str = ""  # a digest of a sample from every tensor
     vocabulary: Vocabulary = Vocabulary()
     shape: Shape = Shape()
     needs: Needs = Needs()
-    head_needs: Needs = Needs()  # of a head inside a whole model
+    head_needs: Needs = Needs()  # for an MTP head inside the model's own file
     coupling: Coupling | None = None
     head: HeadLayers | None = None
     defaults: tuple[Default, ...] = ()
-    instead: str | None = None  # of a file that only Ollama can load: a hub name, or words to seek
+    # For a file that only Ollama can load: an equivalent hub repository, or search words.
+    instead: str | None = None
 
     @property
     def setting(self) -> str:
-        """As a profile names it. Ollama's tags may share a file, and differ in their defaults."""
+        """How a profile refers to this model.
+
+        Ollama models go by tag and not by path, since tags with different defaults may share a
+        file.
+        """
         return self.name if self.source == "ollama" else self.path
 
     @property
@@ -114,12 +120,12 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
 
     @property
     def is_refused(self) -> bool:
-        """Whether it is a language model, but one that llama.cpp can't load."""
+        """Whether this is a language model that llama.cpp can't load."""
         return self.kind in ("chat", "base") and not self.usable
 
     @property
     def is_head(self) -> bool:
-        """Whether it is a head and nothing else, which can draft but not be a target."""
+        """Whether the file holds only an MTP head, so it can be a draft but not a target."""
         return self.head is not None and self.kind == "draft-head"
 
     @property
@@ -132,19 +138,25 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
 
     @property
     def label(self) -> str:
-        """The name without the words that nearly every model carries."""
+        """A short name, without the quantization and common words such as "instruct"."""
         short = QUANTIZATION.sub("", self.name)
         short = re.sub(r"(?i)[-_. ](instruct|it|chat|gguf)(?![a-z0-9])", "", short)
         return re.sub(r"[-_ ]+", " ", short).strip(" .:") or self.name
 
     @property
     def key(self) -> str:
-        """Identifies these weights wherever the file lies, for keeping measurements."""
+        """Identifies the weights regardless of the file's path.
+
+        Measurements are stored under it.
+        """
         return hashlib.sha256(f"{self.unsampled_key} {self.sample}".encode()).hexdigest()[:16]
 
     @property
     def unsampled_key(self) -> str:
-        """Two fine-tunes can share it. Race results that were stored under it still count."""
+        """The older key, under which stored race results are still found.
+
+        It omits the weight sample, so two fine-tunes can share it.
+        """
         facts = (self.family, self.size_bytes, self.quantization, self.modified, self.vocabulary)
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 

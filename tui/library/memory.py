@@ -1,4 +1,4 @@
-"""How much memory a model will take, from its tensors and what llama.cpp said of its needs."""
+"""Estimating a model's memory use from its tensor sizes and llama.cpp's dry run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,8 @@ _CACHE_PADDING = 256
 _TOKENIZER_BYTES = 330  # for each token: llama.cpp's tables of texts, pieces and merges
 _CONTEXT_BYTES = 6 << 20
 _SNAPSHOTS = 5
-_ROLLBACK_SHARE = 0.05  # of the weights
+_ROLLBACK_SHARE = 0.05  # memory for rollback states, as a fraction of the weights
+# The limits of `rollback_depth`.
 _SHALLOWEST, _DEEPEST = 3, 15
 
 
@@ -29,16 +30,19 @@ class Footprint:
 
 @dataclass(frozen=True)
 class Setup:
-    """What a context's memory depends on."""
+    """The settings that a context's memory use depends on."""
 
     n_ctx: int
     cache_type: str = "f16"
     batch: int = BATCHES[0]
-    ring: bool = False  # a sliding window keeps only what it still looks at
+    ring: bool = False  # sliding-window layers cache only their window (no `swa_full`)
 
 
 def context_size(model: ModelInfo, chosen: int | None) -> int:
-    """A model trained for 128k tokens would spend gigabytes on a cache that few chats fill."""
+    """The context size to use.
+
+    The default is capped: a 128k KV cache takes gigabytes that few chats fill.
+    """
     if chosen == 0 and model.context:
         return max(model.context, MIN_CONTEXT)
     if chosen and model.shape.learned_positions:
@@ -51,7 +55,10 @@ def _state_bytes(model: ModelInfo) -> int:
 
 
 def rollback_depth(model: ModelInfo) -> int:
-    """How many guesses a recurrent target can drop in place. Each takes a copy of its state."""
+    """How many draft tokens a recurrent target can roll back without restoring a checkpoint.
+
+    Each takes a copy of the recurrent state.
+    """
     affordable = int(_ROLLBACK_SHARE * model.size_bytes / max(_state_bytes(model), 1))
     return min(max(affordable, _SHALLOWEST), _DEEPEST)
 
@@ -61,7 +68,7 @@ def _cells(tokens: int) -> int:
 
 
 def layer_caches(model: ModelInfo, setup: Setup) -> list[int]:
-    """With the cache of a head inside the file, since that is its usual draft."""
+    """KV cache bytes for each layer, including any MTP head in the file (the default draft)."""
     sizes = [0] * len(model.shape.layer_bytes)
     depth = rollback_depth(model)
     for needs in (model.needs, model.head_needs):
@@ -87,12 +94,12 @@ def _scratch(needs: Needs, setup: Setup) -> int:
 
 
 def scratch_bytes(model: ModelInfo, setup: Setup) -> int:
-    """A device's space for one pass."""
+    """The compute buffer that each device needs for a forward pass."""
     return _scratch(model.needs, setup) + _scratch(model.head_needs, setup)
 
 
 def _own_bytes(model: ModelInfo, setup: Setup) -> int:
-    """What is in RAM beside llama.cpp's buffers: logits, tokenizer, checkpoints, hidden states."""
+    """RAM used beside llama.cpp's buffers: logits, tokenizer, checkpoints, hidden states."""
     checkpoint = _state_bytes(model)
     if setup.ring:
         each_token = sum(cache.each_token for cache in model.needs.caches if cache.slides)

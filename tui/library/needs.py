@@ -1,6 +1,6 @@
-"""Asking llama.cpp whether it can load a file, and what its caches and scratch space will take.
+"""Dry runs in llama.cpp: whether a file loads, and the sizes of its KV caches and compute buffer.
 
-No formula here knows an architecture, so a new one is right as soon as llama.cpp runs it.
+Nothing here depends on the architecture, so estimates are right for any that llama.cpp supports.
 """
 
 import atexit
@@ -13,7 +13,7 @@ from tui.base.child_process import ChildProcess
 from tui.library import heads
 from tui.library.info import CacheNeed, ModelInfo, Needs
 
-# Scratch space is measured at these, and taken to be linear between and beyond them.
+# The compute buffer is measured at these context and batch sizes, and assumed linear in each.
 CONTEXTS = (1024, 32768)
 BATCHES = (128, 512)
 _ROLLBACK = 7
@@ -22,10 +22,10 @@ _helper = ChildProcess(
     ["-m", "tui.native.dry_run"],
     {
         "PYTHONPATH": str(Path(__file__).parents[2]),
-        # It needs no GPU, and merely opening one takes some of its memory.
+        # A dry run needs no GPU, and initializing one would take some VRAM.
         **dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), "-1"),
         "GGML_VK_VISIBLE_DEVICES": "",
-        "GGML_NO_BACKTRACE": "1",  # or an abort starts a debugger
+        "GGML_NO_BACKTRACE": "1",  # otherwise ggml starts a debugger on abort
     },
 )
 _asking = threading.Lock()
@@ -49,7 +49,10 @@ _SPARING = _Trial(CONTEXTS[-1], BATCHES[0], ring=True, rollback=_ROLLBACK)
 
 
 def _dry_run(model: ModelInfo, trials: list[_Trial], as_head: bool) -> dict[str, Any]:
-    """Empty if there is no answer. A tokenizer is slow to read, so the first try is without."""
+    """The child process's answer, or an empty dict if it gave none.
+
+    Loading the tokenizer is slow, so the first attempt skips it.
+    """
     answer = None
     for bare_vocabulary in (model.vocabulary.size, 0):
         request = {
@@ -62,7 +65,8 @@ def _dry_run(model: ModelInfo, trials: list[_Trial], as_head: bool) -> dict[str,
             "trials": [{"options": asdict(trial), "as_head": as_head} for trial in trials],
         }
         with _asking:
-            answer = _helper.ask(request)  # it also ends when it has been idle
+            # Getting no answer need not mean a crash: the child also exits when idle.
+            answer = _helper.ask(request)
             if answer is None and _helper.crashed:
                 answer = {"refusal": "it aborts on this file's metadata"}
         if answer is not None and "refusal" not in answer:
@@ -73,7 +77,7 @@ def _dry_run(model: ModelInfo, trials: list[_Trial], as_head: bool) -> dict[str,
 
 
 def measure(model: ModelInfo, as_head: bool = False) -> Needs:
-    """Those of the model, or of its head. Raises `Refusal`."""
+    """The memory requirements of the model, or of its MTP head. Raises `Refusal`."""
     answer = _dry_run(model, [*_GRID, _SPARING], as_head)
     if not answer:
         return Needs()

@@ -17,7 +17,7 @@ _MEDIA = "application/vnd.ollama.image."
 _DIGEST = re.compile(r"sha256[:-][0-9a-fA-F]{1,128}")
 _MAX_BYTES = 1 << 20
 _HOST, _NAMESPACE, _LATEST = "registry.ollama.ai/", "library/", ":latest"
-# Ollama supplies the keys that its own files of these families lack, as it loads them.
+# Ollama's files of these architectures lack metadata keys, which Ollama fills in at load time.
 _PATCHED = (
     *("gemma3", "gemma3n", "gemma4", "lfm2", "mistral3", "llama4", "laguna", "nemotron_h_moe"),
     *("qwen35", "qwen35moe", "qwen3next", "qwen3vl", "qwen3vlmoe"),
@@ -40,7 +40,7 @@ _PUBLISHED: dict[str, dict[float, str]] = {
     "qwen3.6": {27: "unsloth/Qwen3.6-27B-MTP-GGUF", 35: "unsloth/Qwen3.6-35B-A3B-MTP-GGUF"},
     "qwen3.8": {27: "unsloth/Qwen3.8-27B-GGUF"},
 }
-_SIZE_TOLERANCE = 0.22  # a vision tower adds up to this
+_SIZE_TOLERANCE = 0.22  # a vision tower adds up to this fraction of the parameters
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,13 @@ class Tag:
 
 
 def full_name(name: str) -> str:
-    """Any spelling that Ollama takes, as `ollama list` would show it."""
+    """Normalize any name that Ollama accepts to the form that `ollama list` shows."""
     name = name.removeprefix(_HOST).removeprefix(_NAMESPACE)
     return name if ":" in name.rpartition("/")[2] else name + _LATEST
 
 
 def is_named(model: ModelInfo, name: str) -> bool:
-    """A model from another registry also answers to its name without the host."""
+    """Whether `name` refers to this Ollama model. Another registry's host may be left out."""
     ours = model.name.lower()
     names = (ours, "/".join(ours.split("/")[-2:]).removeprefix(_NAMESPACE))
     return model.source == "ollama" and full_name(name.lower()) in names
@@ -91,14 +91,15 @@ def _parameters(blobs: dict[str, Path]) -> dict[str, object]:
 
 
 def under_tag(model: ModelInfo, tag: Tag) -> ModelInfo:
-    """A blob's entry, as one of its tags has it."""
+    """A blob's library entry, with the name and defaults of one of its tags."""
     given = {default.key: default for default in (*model.defaults, *tag.defaults)}
     model = replace(model, name=text.wellformed(tag.name), defaults=tuple(given.values()))
     if tag.has_adapter and model.usable:
         return replace(model, problem="needs an adapter (LoRA), which draftdeck can't apply")
     if model.problem == ONLY_OLLAMA:
         return replace(model, instead=_instead(model))
-    is_ollamas_own = tag.name.count("/") < 2  # what it took from another registry is as published
+    # Ollama doesn't alter the files that it pulls from other registries.
+    is_ollamas_own = tag.name.count("/") < 2
     if model.is_refused and model.family in _PATCHED and is_ollamas_own:
         problem = f"{ONLY_OLLAMA}. It {model.problem}"
         return replace(model, problem=problem, instead=_instead(model))

@@ -1,4 +1,4 @@
-"""Whether one model can draft for another, and whether it is likely to pay."""
+"""Whether one model can draft for another, and whether it is likely to give a speed-up."""
 
 import functools
 from collections.abc import Iterable, Mapping
@@ -16,7 +16,7 @@ from tui.library.info import ModelInfo, Vocabulary
 _ORDINARY = (1, 6)  # GGUF's normal and byte tokens; the rest are added or padding
 _SPARE_TOKENS = 256
 _SPARE_SHARE = 0.02
-# The largest draft that tends to pay, by the target's active parameters, in billions.
+# Target size to the largest draft that tends to help, both in billions of active parameters.
 _ADVICE = {1.5: 0.3, 7: 1.0, 14: 3.0, 32: 7.0, 70: 9.0}
 _ABOUT = 1.3
 OWN_HEAD = "The head that was trained with the target, inside its file."
@@ -90,14 +90,17 @@ def candidates(
             model.name,
         )
 
-    # Ollama's names for one file are one draft.
+    # Ollama tags that share a file count as one draft.
     by_path = {model.path: model for model in sorted(models, key=lambda model: model.can_draft)}
     others = (model for path, model in by_path.items() if path != target.path)
     return sorted((judge(target, model, speedups.get(model.key)) for model in others), key=rank)
 
 
 def head_file_for(target: ModelInfo, models: Iterable[ModelInfo]) -> ModelInfo | None:
-    """A head that came with the target and fits it: one named after it, and then the smallest."""
+    """A compatible MTP head from the target's repository or folder.
+
+    Prefers a file named after the target, and then the smallest.
+    """
     near = (model for model in models if model.is_head and heads.came_with(target, model))
     fitting = (head for head in near if judge(target, head).compatible)
 
@@ -108,7 +111,10 @@ def head_file_for(target: ModelInfo, models: Iterable[ModelInfo]) -> ModelInfo |
 
 
 class _Tokens:
-    """A vocabulary, and one of the files that have it. Equal vocabularies share cached results."""
+    """A vocabulary and a file that has it.
+
+    Equality ignores the path, so files with the same vocabulary share cached comparisons.
+    """
 
     def __init__(self, vocabulary: Vocabulary, path: str) -> None:
         self.vocabulary = vocabulary

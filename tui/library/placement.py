@@ -1,4 +1,4 @@
-"""Which layers of which model go on which device. Pure arithmetic: nothing here loads anything."""
+"""Planning which layers to offload to which device. Only arithmetic: nothing is loaded here."""
 
 import dataclasses
 import itertools
@@ -22,15 +22,18 @@ _SMALLEST_OFFER = 512
 
 @dataclass(frozen=True)
 class Placement:
-    """One model. As in llama.cpp, the output counts as a layer, and the last layers go first."""
+    """Where one model's layers go.
+
+    As in llama.cpp, the output layer is counted, and the last layers are offloaded first.
+    """
 
     n_ctx: int
     total_layers: int
     layers: dict[str, int] = field(default_factory=dict)  # by device, in order
     device_bytes: dict[str, int] = field(default_factory=dict)
     host_bytes: int = 0
-    on_gpu: bool = False  # with any layer on a GPU of this machine
-    cpu_experts: int = 0  # the first layers, whose experts are in RAM wherever the rest of them is
+    on_gpu: bool = False  # whether any layer is on a local GPU
+    cpu_experts: int = 0  # this many leading layers keep their experts in RAM (`--n-cpu-moe`)
     ring: bool = False
 
     @property
@@ -43,7 +46,7 @@ class Placement:
 
     @property
     def experts_left_behind(self) -> int:
-        """How many of the layers on a device have their experts in RAM."""
+        """How many offloaded layers keep their experts in RAM."""
         return max(self.cpu_experts - (self.total_layers - self.offloaded), 0)
 
     def is_faster_than(self, other: "Placement") -> bool:
@@ -75,7 +78,7 @@ class Plan:
 def plan(
     target: ModelInfo, draft: ModelInfo | None, devices: Sequence[Device], ram_free: int, load: Load
 ) -> Plan:
-    """The draft is placed first: on the CPU it would be slower than the target that it serves."""
+    """The draft is placed first, since on the CPU it would be slower than an offloaded target."""
     devices = choose_devices(devices, load.devices)
     n_ctx = memory.context_size(target, load.ctx_size)
     small = place_draft(draft, n_ctx, devices, load) if draft else None
@@ -92,7 +95,8 @@ def plan(
         )
         return Plan(large, small, needed, ram_free)
 
-    # A full cache keeps guesses exact and edits cheap, so a ring has to gain something.
+    # A full-size KV cache keeps speculation lossless and edits cheap. So a ring buffer is used only
+    # if it lets more be offloaded, or saves RAM that is short.
     full = planned(ring=False)
     if load.swa_full or not any(cache.slides for cache in target.needs.caches):
         return full
@@ -103,7 +107,7 @@ def plan(
 
 
 def place_draft(draft: ModelInfo, n_ctx: int, devices: Sequence[Device], load: Load) -> Placement:
-    """On the one local device with the most room: a guess must not wait for a network."""
+    """Use the local device with the most free memory: drafting must not wait for a network."""
     local = sorted((d for d in devices if d.kind != "remote"), key=lambda d: -d.room)[:1]
     room = {device.name: device.room for device in local}
     if not draft.is_head:
@@ -115,7 +119,7 @@ def place_draft(draft: ModelInfo, n_ctx: int, devices: Sequence[Device], load: L
 def smaller_context(
     target: ModelInfo, draft: ModelInfo | None, devices: Sequence[Device], ram_free: int, load: Load
 ) -> int | None:
-    """The largest context, by halving, at which the pair fits."""
+    """Halve the context until the target and the draft fit. None if they never do."""
     n_ctx = memory.context_size(target, load.ctx_size)
     while (n_ctx := n_ctx // 2) >= _SMALLEST_OFFER:
         if plan(target, draft, devices, ram_free, replace(load, ctx_size=n_ctx)).fits:
@@ -131,9 +135,9 @@ def shortfall(plan: Plan) -> str:
 
 
 def _candidates(experts: Sequence[int], load: Load) -> Iterator[tuple[int, int]]:
-    """Layers on devices and layers with their experts in RAM, from the fastest choice down.
+    """Yield (offloaded layers, layers with experts in RAM), the fastest choice first.
 
-    A token uses few of the experts and all of the rest, so experts are the first to leave.
+    A token uses all the dense weights but only a few experts, so experts move to RAM first.
     """
     total, wanted = len(experts) + 1, load.gpu_layers
     last = max((layer + 1 for layer, size in enumerate(experts) if size), default=0)
@@ -162,7 +166,7 @@ def _place(
     dense = [size - routed for size, routed in zip(whole, (*experts, 0), strict=True)]
     for count, cpu_experts in _candidates(experts, load) if devices else ():
         tail = (dense[:cpu_experts] + whole[cpu_experts:])[len(whole) - count :]
-        # To read a prompt, a GPU takes the experts from RAM one layer at a time.
+        # During prefill, the GPU copies experts from RAM, one layer at a time.
         scratch = memory.scratch_bytes(model, setup) + max(experts[:cpu_experts], default=0)
         space = [max(room[device.name] - scratch, 0) for device in devices]
         counts = _by_shares(count, split) if split else _by_space(tail, space, devices)
@@ -173,7 +177,7 @@ def _place(
     layers = {device.name: n for device, n in zip(devices, counts, strict=False) if n}
     used = dict(zip(layers, _totals(tail, list(layers.values())), strict=True))
     local = any(device.kind != "remote" for device in devices if device.name in layers)
-    # An output layer that is the input layer again is copied to the device, not moved.
+    # With tied embeddings, the device gets a copy and the original stays in RAM.
     moved = sum(tail) - (0 if shape.output_bytes or not tail else shape.input_bytes)
     in_all = memory.estimate(model, setup if local else dataclasses.replace(setup, batch=CPU_BATCH))
     device_bytes = {name: size + scratch for name, size in used.items()}
@@ -184,7 +188,7 @@ def _place(
 
 
 def yielding(load: Load, failed: Placement, model: ModelInfo) -> Load:
-    """Settings that put less on the devices than a placement that didn't fit on them."""
+    """Load settings that offload less than `failed`, a placement that ran out of memory."""
     held = replace(load, gpu_layers=failed.offloaded, n_cpu_moe=failed.cpu_experts)
     slides = any(cache.slides for cache in model.needs.caches)
     if slides and not failed.ring and load.swa_full is None:
@@ -211,20 +215,24 @@ def _by_shares(count: int, shares: Sequence[float]) -> list[int]:
 
 
 def _by_space(sizes: list[int], space: list[int], devices: Sequence[Device]) -> list[int]:
-    """Use local devices alone if they suffice, since every further device adds a hand-over."""
+    """Layer counts for each device.
+
+    Tries the largest local device, then all local ones, then workers too, since each further device
+    adds a transfer to every forward pass.
+    """
     local = [0 if d.kind == "remote" else free for free, d in zip(space, devices, strict=True)]
     largest = local.index(max(local))
     roomiest = [free if index == largest else 0 for index, free in enumerate(local)]
     for shares in (roomiest, local, space):
         if any(shares) and _within(sizes, counts := _by_shares(len(sizes), shares), space):
             return counts
-    # Shares round badly when room is tight, so fill each device in turn, the last one first.
+    # A proportional split can overflow when memory is tight, so fill devices from last to first.
     counts, left = [], list(sizes)
     for free in reversed(space):
         counts.insert(0, 0)
         while left and left[-1] <= free:
             free -= left.pop()
             counts[0] += 1
-    if left:  # it doesn't fit, but the user may insist
+    if left:  # the layers don't fit, but `-ngl` may force them
         return _by_shares(len(sizes), space if any(space) else [1] * len(space))
     return counts

@@ -1,4 +1,4 @@
-"""Names of models on the hub."""
+"""References to models on the Hugging Face Hub, and the files that they select."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -30,7 +30,7 @@ class HubRef:
     tag: str | None = None  # a quantization, or another word of a file's name
     file: str | None = None
     revision: str = MAIN
-    folder: str = ""  # that it is chosen from
+    folder: str = ""  # the folder of the repository to choose from
 
     def __str__(self) -> str:
         revision = quote(self.revision, safe="")
@@ -46,7 +46,9 @@ class HubRef:
         return sorted(inside, key=lambda path: (path.count("/"), len(_stem(path)), path))
 
     def certain(self, paths: Iterable[str]) -> str | None:
-        """Which of these files it stands for, whatever else the repository may hold."""
+        """The file that this reference selects, if no other file in the repository could override
+        it.
+        """
         paths = self._plainest_first(paths)
         if self.file:
             return _first(paths, _first_shard(self.file).__eq__)
@@ -55,7 +57,7 @@ class HubRef:
         return _preferred(paths)
 
     def choose(self, paths: Iterable[str]) -> str | None:
-        """Which file it stands for, if these are all that the repository holds."""
+        """The file that this reference selects, given the repository's complete file list."""
         paths = self._plainest_first(paths)
         if found := self.certain(paths):
             return found
@@ -100,7 +102,7 @@ def quantization_of(path: str) -> str:
 
 
 def parse_ref(name: str) -> HubRef | None:
-    """Read owner/repo[:TAG] or a huggingface.co link. None for anything else."""
+    """Parse owner/repo[:TAG] or a huggingface.co link. None for anything else."""
     found = _REF.fullmatch(name.strip())
     if not found or "--" in found["repo"] or ".." in found["repo"]:
         return None

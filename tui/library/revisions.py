@@ -1,7 +1,7 @@
 """Which revision a file in the Hugging Face cache belongs to.
 
-A snapshot is named by its commit, and `refs/NAME` holds the commit of a revision that was asked
-for. One that no such file names is taken for main as it once was.
+A snapshot's folder is named after its commit, and `refs/NAME` holds the commit of each revision
+that was requested. A snapshot that no ref points to is treated as an earlier state of main.
 """
 
 import contextlib
@@ -29,14 +29,14 @@ def _refs(root: Path) -> dict[str, str]:
 
 
 def note(repo: str, revision: str, commit: str) -> None:
-    """Call it before files of the commit are added."""
+    """Record which commit a revision points to. Call this before adding the commit's files."""
     root = cache_folder(repo)
     ref = root / "refs" / revision
     if revision == MAIN:
         for name in _refs(root):
             if commit.startswith(name) and len(name) >= _SHORTEST_COMMIT:
                 (root / "refs" / name).unlink()
-        # Moving it would hide the earlier snapshot's other files from offline tools.
+        # Updating refs/main would hide the earlier snapshot's files from offline tools.
         wanted = commit != MAIN and not ref.exists()
     else:
         wanted = not (commit.startswith(revision) and (root / "snapshots" / commit).exists())
@@ -45,7 +45,7 @@ def note(repo: str, revision: str, commit: str) -> None:
 
 
 def of_revision(candidates: list[Found], revision: str) -> dict[str, Found]:
-    """Those of one repository's files that are of the revision, by their paths in it."""
+    """The files of one repository that belong to the revision, keyed by path in the repository."""
     ranked: list[tuple[int, str, Found]] = []
     for found in candidates:
         if found.source != "huggingface":
@@ -64,6 +64,9 @@ def of_revision(candidates: list[Found], revision: str) -> dict[str, Found]:
 
 
 def _within_repository(found: Found) -> str:
-    """LM Studio keeps a repository's folders, and our own conversions have none."""
+    """A file's path in its repository.
+
+    LM Studio keeps subfolders, and converted models have none.
+    """
     _, _, rest = found.path.as_posix().rpartition(f"/{found.repo}/")
     return PurePosixPath(rest).name if rest.startswith("/") else rest

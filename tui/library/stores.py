@@ -1,4 +1,4 @@
-"""Where models lie: our own folder, the user's, and those of other tools."""
+"""Finding model files in draftdeck's folder, the user's folders and other tools' stores."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -38,7 +38,7 @@ def hub_cache() -> Path:
 
 
 def discover(own: Path, folders: Iterable[Path]) -> Iterator[Found]:
-    """Every candidate file, doubles included. Earlier sources give the better names."""
+    """Every candidate file, duplicates included. Sources with better names come first."""
     for path in _gguf_files(own):
         repo = path.parent.name.replace("--", "/", 1) if "--" in path.parent.name else None
         yield Found(path, "draftdeck", repo)
@@ -91,7 +91,7 @@ def _walk(root: Path) -> Iterator[Path]:
 
 def _gguf_files(root: Path) -> Iterator[Path]:
     for path in _walk(root):
-        # "._NAME" is the resource fork that macOS leaves on foreign disks.
+        # "._NAME" is a resource fork, which macOS writes on non-Apple file systems.
         if path.name.lower().endswith(".gguf") and not path.name.startswith("._"):
             yield path
 

@@ -1,1 +1,1 @@
-"""Readings of the machine. A sensor that fails gives None."""
+"""Reading CPU, memory and GPU sensors. A sensor that fails gives None."""

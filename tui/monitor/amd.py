@@ -25,7 +25,7 @@ def devices(root: Path = Path("/")) -> list[Path]:
 
 
 def is_built_in(device: Path) -> bool:
-    """Only a processor's graphics report a northbridge voltage, or have next to no memory."""
+    """Only an integrated GPU reports a northbridge voltage, or has almost no VRAM."""
     vram = read_number(device / "mem_info_vram_total") or 0
     return any(device.glob("hwmon/hwmon*/in1_input")) or vram <= _LARGEST_CARVE_OUT
 
@@ -55,7 +55,7 @@ def _read(device: Path, root: Path) -> Gpu:
 
 
 def _ours(root: Path, address: str) -> int | None:
-    """The kernel lists a process's VRAM with each handle that it has on a card."""
+    """This process's VRAM on the card, which the kernel reports for each open file descriptor."""
     clients: dict[str, int] = {}
     with contextlib.suppress(OSError):
         for path in (root / "proc/self/fdinfo").iterdir():

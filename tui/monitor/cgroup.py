@@ -22,7 +22,7 @@ class Cgroup:
         self._groups = [line.split(":", 2)[1:] for line in lines if line.count(":") >= 2]
 
     def _folders(self, controller: str) -> Iterator[Path]:
-        """This process's group and those above it, in version 2 and version 1."""
+        """The folders of this process's cgroup and its ancestors, in cgroup v2 and v1."""
         for controllers, group in self._groups:
             if not controllers or controller in controllers.split(","):
                 parts = Path(group).parts[1:]
@@ -40,7 +40,7 @@ class Cgroup:
         return min(quotas, default=None)
 
     def memory(self) -> tuple[int, int] | None:
-        """Bytes used and allowed under the tightest limit. Idle file cache isn't counted."""
+        """Bytes used and allowed under the tightest limit. Inactive page cache isn't counted."""
         found = self._tightest(
             ("memory.current", "memory.max"), ("memory.usage_in_bytes", "memory.limit_in_bytes")
         )

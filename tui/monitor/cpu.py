@@ -1,4 +1,4 @@
-"""How many cores are ours."""
+"""How many CPU cores this process can use."""
 
 import contextlib
 import functools
@@ -20,14 +20,17 @@ def usable_cores(cgroup: Cgroup | None = None) -> float:
 
 
 def _listed(text: str) -> list[int]:
-    """The kernel's notation for a set of CPUs, such as 0-7,16."""
+    """Parse the kernel's notation for a set of CPUs, such as 0-7,16."""
     spans = [[int(end) for end in span.split("-")] for span in text.split(",")]
     return [cpu for span in spans for cpu in range(span[0], span[-1] + 1)]
 
 
 @functools.cache
 def performance_cores(root: Path = Path("/")) -> int | None:
-    """On a chip with two kinds of core, the fast ones. All threads wait for the slowest."""
+    """The number of performance cores on a hybrid CPU, or None on any other.
+
+    Efficiency cores are left out because all of ggml's threads wait for the slowest.
+    """
     with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
         if sys.platform == "darwin":
             return int(
@@ -46,6 +49,9 @@ def has_avx2() -> bool:
 
 
 def default_threads(cgroup: Cgroup | None = None) -> int:
-    """Threads spin while they wait for each other, so one too many is worse than one too few."""
+    """At most one thread for each usable physical core.
+
+    ggml's threads spin while they wait for each other, so one too many costs more than one too few.
+    """
     cores = usable_cores(cgroup)
     return max(1, int(min(cores, performance_cores() or psutil.cpu_count(logical=False) or cores)))

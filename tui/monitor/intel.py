@@ -1,9 +1,9 @@
-"""Intel's cards. Their drivers offer no common sensors, so they are only found."""
+"""Detecting Intel's discrete GPUs. Their drivers share no sensor interface, so none is read."""
 
 from pathlib import Path
 
 _DRIVERS = ("i915", "xe")
-_BUILT_IN = "0000:00:02.0"  # where Intel's processors put their own graphics
+_BUILT_IN = "0000:00:02.0"  # the PCI address of Intel's integrated GPU
 
 
 def has_card(root: Path = Path("/")) -> bool:

@@ -22,7 +22,7 @@ def read_memory(cgroup: Cgroup | None = None, with_swap: bool = False) -> Memory
 
 
 class SwapWatch:
-    """Swap that is merely in use is harmless. Swap that is growing is not."""
+    """Detects growing swap use, which signals memory pressure. Steady swap use is harmless."""
 
     def __init__(self) -> None:
         self._last: int | None = None

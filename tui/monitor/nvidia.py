@@ -40,7 +40,7 @@ def _read(index: int) -> Gpu:
     draw = _ask(pynvml.nvmlDeviceGetPowerUsage, handle)
     limit = _ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)
     processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or ()
-    # In a container NVML reports the host's process ids, so not finding ours proves nothing.
+    # In a container NVML reports the host's process ids, so a missing pid means unknown, not zero.
     ours = next((p.usedGpuMemory for p in processes if p.pid == os.getpid()), None)
     return Gpu(
         _ask(pynvml.nvmlDeviceGetName, handle) or f"GPU {index}",

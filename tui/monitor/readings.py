@@ -1,4 +1,4 @@
-"""One look at the machine. None means that a sensor is unavailable."""
+"""One sample of the machine's sensors. None means that a sensor is unavailable."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ class Memory:
     total: int
     swap_used: int = 0
     swap_total: int = 0
-    limited: bool = False  # by a container
+    limited: bool = False  # whether `total` is a container's limit
 
     @property
     def free(self) -> int:
@@ -27,7 +27,7 @@ class Gpu:
     celsius: int | None = None
     watts: float | None = None
     watt_limit: float | None = None
-    unified: bool = False  # its memory is the machine's RAM, and is counted there
+    unified: bool = False  # the GPU shares system RAM, so its use is counted under RAM
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Polling the sensors away from the screen and the engine."""
+"""Polling the sensors on background threads, so that they never block the UI or the engine."""
 
 import logging
 import threading
@@ -14,7 +14,7 @@ from tui.monitor.memory import SwapWatch, read_memory
 from tui.monitor.readings import Gpu, Readings
 
 _log = logging.getLogger("draftdeck.monitor")
-_PATIENCE = 3  # intervals before a sensor that hangs counts as unavailable
+_PATIENCE = 3  # after this many intervals, a hung sensor counts as unavailable
 
 
 def vendor_gpus() -> list[Gpu]:
@@ -24,7 +24,7 @@ def vendor_gpus() -> list[Gpu]:
 
 
 class _Sensor:
-    """Reads on a thread of its own, so that a driver that hangs holds up nothing else."""
+    """Polls one sensor on its own thread, so that a hung driver blocks nothing else."""
 
     def __init__(self, read: Callable[[], Any], stop: threading.Event, interval: float) -> None:
         self.last: Any = None
@@ -47,7 +47,7 @@ class _Sensor:
 
 
 class Watcher:
-    """Call `read` about once an interval. It never waits."""
+    """The latest sensor readings. Call `read` about once per interval; it never blocks."""
 
     def __init__(self, gpus: Callable[[], Sequence[Gpu]], interval: float) -> None:
         self._stop = threading.Event()

@@ -1,1 +1,1 @@
-"""The only code that touches llama.cpp. Import its modules late: loading the library is slow."""
+"""The only code that calls llama.cpp. Import its modules lazily: loading the library is slow."""

@@ -1,4 +1,4 @@
-"""Getting a last word in when native code is about to take the process down."""
+"""Running a final callback when native code is about to crash the process."""
 
 import ctypes
 import os
@@ -22,19 +22,20 @@ _installed: list[object] = []
 
 
 def on_fatal(last_words: Callable[[str], None]) -> None:
-    """Call `last_words` with the reason, on the failing thread, and then exit with status 1."""
+    """On a crash, call `on_crash` with the reason, on the failing thread, then exit with status 1.
+    """
     first = threading.Lock()
 
     def fail(reason: str) -> None:
         first.acquire()  # never released: other failing threads wait here for the exit
-        signal.alarm(_GRACE_SECONDS)  # the failure may hold a lock that the handler needs
+        signal.alarm(_GRACE_SECONDS)  # in case the crashed code holds a lock that `on_crash` needs
         try:
             last_words(reason)
         finally:
             os._exit(1)
 
     aborted = _AbortCallback(lambda text: fail(text.decode(errors="replace").split("/")[-1]))
-    # Python's own handlers run later, on the main thread, and a fault can't wait for that.
+    # A C handler is needed: Python's own run later, on the main thread, too late for a fault.
     signalled = _SignalHandler(lambda number: fail(_FATAL[number]))
     _installed.extend((aborted, signalled))
     ggml("ggml_set_abort_callback", ctypes.c_void_p, _AbortCallback)(aborted)

@@ -34,14 +34,14 @@ class NativeDevice:
     kind: str  # cpu, gpu, unified (a GPU that shares the machine's RAM) or remote
 
     def memory(self) -> tuple[int, int]:
-        """Free and total bytes. For a remote device this is a round trip."""
+        """Free and total bytes. For a remote device this makes a network request."""
         free, total = c_size_t(), c_size_t()
         read = ggml("ggml_backend_dev_memory", None, c_void_p, *[POINTER(c_size_t)] * 2)
         read(self.handle, byref(free), byref(total))
         return free.value, total.value
 
     def bus(self) -> str:
-        """Its PCI address, if its backend knows one."""
+        """The device's PCI address, if its backend knows it."""
         properties = _Properties()
         read = ggml("ggml_backend_dev_get_props", None, c_void_p, POINTER(_Properties))
         read(self.handle, byref(properties))
@@ -78,7 +78,7 @@ def local() -> list[NativeDevice]:
 
 
 def backends() -> list[str]:
-    """All that were built in, whether or not they found a device."""
+    """The backends compiled into this build, whether or not they found a device."""
     get = ggml("ggml_backend_reg_get", c_void_p, c_size_t)
     count = ggml("ggml_backend_reg_count", c_size_t)()
     return [_string("ggml_backend_reg_name", get(index)) for index in range(count)]
@@ -89,7 +89,10 @@ def has_rpc() -> bool:
 
 
 def remote(endpoint: str, connected: bool) -> list[NativeDevice]:
-    """The devices of the worker at HOST:PORT. `connected` says that a model of ours is on it."""
+    """The devices of the RPC worker at HOST:PORT.
+
+    `connected` says that this process already has a model loaded on the worker.
+    """
     if not has_rpc():
         raise DeckError(NO_RPC)
     if not connected:
@@ -107,10 +110,11 @@ def remote(endpoint: str, connected: bool) -> list[NativeDevice]:
 
 
 def _knock(endpoint: str) -> None:
-    """Fail quickly where llama.cpp would wait for ever.
+    """Check that a worker is listening and idle, since llama.cpp would otherwise wait forever.
 
-    A worker serves one client at a time, and hangs up at once on a client that says nothing. So
-    silence after our hanging up means that it is busy, or that this is some other service.
+    A worker serves one client at a time, and closes the connection as soon as a client closes its
+    side without sending. So a timeout means that the worker is busy, or that this is another
+    service.
     """
     host, _, port = endpoint.rpartition(":")
     try:
@@ -131,7 +135,7 @@ def _knock(endpoint: str) -> None:
 
 
 def serve(endpoint: str, devices: list[NativeDevice], threads: int) -> None:
-    """Offer devices to other machines. Returns only if the address can't be used."""
+    """Run an RPC server for these devices. Returns only if the address can't be used."""
     arguments = (c_char_p, c_char_p, c_size_t, c_size_t, POINTER(c_void_p))
     start_server = ggml("ggml_backend_rpc_start_server", None, *arguments)
     handles = (c_void_p * len(devices))(*(device.handle for device in devices))

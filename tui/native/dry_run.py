@@ -1,6 +1,6 @@
-"""The process that has llama.cpp set a model up without allocating it, and reports the sizes.
+"""The dry-run process: llama.cpp loads a model without allocating memory, and reports the sizes.
 
-It is a process of its own because llama.cpp aborts on some damaged files.
+It is a separate process because llama.cpp aborts on some damaged files.
 """
 
 import json
@@ -23,7 +23,7 @@ _CACHE = re.compile(r"(?<!buffer) size =\s*([0-9.]+) MiB")
 
 
 def _caches(heard: CapturedLog) -> list[dict[str, Any]]:
-    """Each cache logs the layers that it serves, and then its size."""
+    """Parse llama.cpp's log, where each KV cache lists its layers and then its size."""
     caches: list[dict[str, Any]] = []
     layers: list[int] = []
     for line in heard.lines:
@@ -58,7 +58,7 @@ def _answer(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _serve() -> None:
-    signal.alarm(_IDLE_SECONDS)  # its default action ends the process, even inside C code
+    signal.alarm(_IDLE_SECONDS)  # SIGALRM ends the process by default, even inside C code
     for line in sys.stdin:
         signal.alarm(_MAX_SECONDS)
         try:
@@ -66,7 +66,7 @@ def _serve() -> None:
         except Refused as error:
             answer = {"refusal": error.reason}
         except DeckError:
-            answer = {}  # loading it will say why
+            answer = {}  # a real load will report the error
         print(json.dumps(answer), flush=True)
         signal.alarm(_IDLE_SECONDS)
 

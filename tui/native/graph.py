@@ -28,12 +28,12 @@ class _TensorHead(ctypes.Structure):
 
 
 def _call(name: str, *pointers: int | None) -> Any:
-    """A function from pointers to a pointer."""
+    """Call a ggml function that takes pointers and returns a pointer."""
     return ggml(name, c_void_p, *[c_void_p] * len(pointers))(*pointers)
 
 
 def quantize(values: NDArray[np.float32], ggml_type: int) -> NDArray[np.uint8]:
-    """Each row of `values` as its bytes in that type."""
+    """Quantize each row of `values` to `ggml_type`, and return the raw bytes."""
     *rows, columns = values.shape
     row_bytes = ggml("ggml_row_size", c_size_t, c_int, c_int64)(ggml_type, columns)
     source, result = np.ascontiguousarray(values), np.empty((*rows, row_bytes), np.uint8)
@@ -45,7 +45,10 @@ def quantize(values: NDArray[np.float32], ggml_type: int) -> NDArray[np.uint8]:
 
 
 class Graph(contextlib.ExitStack):
-    """Shapes are in numpy's order, with the contiguous axis last. Leaving the block frees all."""
+    """A ggml graph whose memory is freed on leaving the `with` block.
+
+    Shapes are in numpy's order, with the contiguous axis last.
+    """
 
     def __enter__(self) -> Self:
         self._arena = ggml("ggml_init", c_void_p, _Arena)(_Arena(_ARENA_BYTES, None, True))
@@ -57,14 +60,14 @@ class Graph(contextlib.ExitStack):
         return super().__enter__()
 
     def tensor(self, data: NDArray[Any], ggml_type: int | None = None) -> Tensor:
-        """With a type, the last axis of `data` holds a row's bytes."""
+        """A tensor holding `data`. If `ggml_type` is given, each row of `data` is raw bytes."""
         tensor = self._describe(data, ggml_type)
         self._allocate(tensor, self._plain)
         self._fill(tensor, data)
         return tensor
 
     def weights(self, data: NDArray[np.uint8], ggml_type: int, experts: bool = False) -> Tensor:
-        """A tensor in the buffer that llama.cpp's loader would choose for it now."""
+        """A weight tensor, in the buffer type that llama.cpp's loader would choose for it."""
         tensor = self._describe(data, ggml_type)
         ggml("ggml_set_name", c_void_p, c_void_p, c_char_p)(tensor, b"trial.weight")
         head = _TensorHead.from_address(tensor)
@@ -87,21 +90,22 @@ class Graph(contextlib.ExitStack):
     def operation(
         self, name: str, *sources: Tensor | None, numbers: Sequence[float] = ()
     ) -> Tensor:
-        """The result of ggml's function `name`, yet to be computed."""
+        """Add a call of the ggml function `name` to the graph, without computing it."""
         arguments = [c_void_p] * (1 + len(sources)) + [c_float] * len(numbers)
         result: Tensor = ggml(name, c_void_p, *arguments)(self._arena, *sources, *numbers)
         self._allocate(result, self._plain)
         return result
 
     def swap_axes(self, tensor: Tensor) -> Tensor:
-        """A view with the two middle axes swapped, which is how attention sees a cache."""
+        """A view with the two middle axes swapped, the layout in which attention reads a KV cache.
+        """
         permute = ggml("ggml_permute", c_void_p, c_void_p, c_void_p, *[c_int] * 4)
         view: Tensor = permute(self._arena, tensor, 0, 2, 1, 3)
         _call("ggml_backend_view_init", view)
         return view
 
     def compute(self, result: Tensor, threads: int) -> NDArray[np.float32]:
-        """Gives the result with four axes."""
+        """Compute `result`, and return it as a 4-D array."""
         new_graph = ggml("ggml_new_graph_custom", c_void_p, c_void_p, c_size_t, c_bool)
         graph = new_graph(self._arena, 16, False)
         _call("ggml_build_forward_expand", graph, result)

@@ -10,7 +10,7 @@ from tui.base import text
 from tui.base.errors import DeckError
 
 _FOLDER = Path(__file__).with_name("kernels")
-# By their instructions, the fastest first. Both give the same bits.
+# Keyed by instruction set, the fastest first. Both libraries give bit-identical results.
 PATHS = {"AVX-512": _FOLDER / "libkernels-avx512.so", "AVX2": _FOLDER / "libkernels.so"}
 FAILURE = _FOLDER / "not-built.txt"
 
@@ -20,7 +20,7 @@ _instructions = _build_id = ""
 
 
 def install(llama: ctypes.CDLL) -> None:
-    """Attach the kernels to ggml, where they are idle until `enabled`. It must precede any load."""
+    """Attach the kernels to ggml, before any model loads. They run only inside `enabled`."""
     global _library, _problem, _instructions, _build_id
     try:
         _library, _instructions = _attach(llama)
@@ -75,7 +75,7 @@ def covers(ggml_type: int) -> bool:
 
 @contextlib.contextmanager
 def enabled(own: bool) -> Iterator[None]:
-    """In the block, this thread's loads and passes use our kernels if `own`."""
+    """If `own`, this thread's loads and forward passes use draftdeck's kernels in the block."""
     if not (own and _library):
         yield
         return
@@ -87,12 +87,12 @@ def enabled(own: bool) -> Iterator[None]:
 
 
 def uncovered() -> str | None:
-    """Within `enabled`: an operation so far whose results may depend on the width of the pass."""
+    """Within `enabled`: the first operation seen that may not be batch-invariant, if any."""
     name: bytes | None = _library.draftdeck_uncovered() if _library else None
     return name.decode() if name else None
 
 
 def enable_everywhere() -> None:
-    """For a worker. It can't be undone."""
+    """Enable the kernels on all threads, for an RPC worker. This can't be undone."""
     if _library:
         _library.draftdeck_enable_everywhere()

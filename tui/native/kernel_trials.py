@@ -1,4 +1,4 @@
-"""Trying our kernels against llama.cpp's: are they right, and are they faster?"""
+"""Checking draftdeck's kernels against llama.cpp's, for correctness and for speed."""
 
 import functools
 import statistics
@@ -11,10 +11,10 @@ from tui.native import kernel_library, runtime
 from tui.native.graph import F16, Graph, Tensor, quantize
 
 _Q4_K, _Q8_0 = 12, 8
-_TOLERANCE = 0.05  # of the largest output. The two sides round their inputs differently.
+_TOLERANCE = 0.05  # relative to the largest output; the two quantize activations differently
 
 _ROWS, _COLUMNS = 1024, 2048
-_WIDTHS = (1, 4, 8, 32)  # plain decoding, two rounds of guesses, and a prompt
+_WIDTHS = (1, 4, 8, 32)  # batch widths: plain decoding, two sizes of verification, and prefill
 _TIMINGS = 5
 
 
@@ -45,7 +45,7 @@ def _agrees(build: Callable[[Graph], Tensor]) -> bool:
 
 @functools.cache
 def problem() -> str | None:
-    """Why our kernels can't be used, as a clause. It runs each of their loops once."""
+    """Why draftdeck's kernels can't be used, as a clause. Tests each of their inner loops once."""
     runtime.start()
     if missing := kernel_library.problem():
         return missing
@@ -56,9 +56,9 @@ def problem() -> str | None:
 
 
 def speed_over_stock(ggml_type: int) -> float:
-    """How many times as fast as llama.cpp's our products are, for weights of this type.
+    """The speed-up of draftdeck's matrix multiplication over llama.cpp's, for this weight type.
 
-    One thread and the best of several timings keep other work on the machine out of it.
+    It uses one thread and the best of several timings, to reduce noise from other processes.
     """
     data = np.tile(quantize(_random(4, _COLUMNS), ggml_type), (_ROWS // 4, 1))
     with Graph() as graph:

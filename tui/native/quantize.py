@@ -15,7 +15,7 @@ _WORKING_BYTES = 256 << 20
 def quantize(
     source: Path, destination: Path, quantization: str, threads: int, pure: bool = False
 ) -> None:
-    """With `pure`, every matrix gets the one type, in place of the usual mix."""
+    """With `pure`, every matrix gets the same type, instead of llama.cpp's usual mix of types."""
     params = api.llama_model_quantize_default_params()
     params.ftype = LlamaFileType[f"MOSTLY_{quantization}"].value
     params.pure = pure

@@ -20,7 +20,7 @@ except (ImportError, OSError, RuntimeError) as _error:
         f"llama-cpp-python can't be loaded ({_error}). Reinstall it for this machine."
     ) from _error
 
-# The bindings describe their pointers too loosely for a strict type check to help.
+# The bindings' pointer types are too loose for strict type checking to help.
 api: Any = llama_cpp.llama_cpp
 VERSION: str = llama_cpp.__version__
 
@@ -38,7 +38,7 @@ class CapturedLog:
 
     @property
     def reason(self) -> str:
-        """The most telling error, without the function names that open it."""
+        """The most informative error line, without its function name prefixes."""
         lines = [line for line in self.errors if "error loading model" in line] or self.errors
         if not lines:
             return "it gave no reason"
@@ -56,7 +56,7 @@ _listening = threading.local()
 
 @contextmanager
 def listen() -> Iterator[CapturedLog]:
-    """Collect this thread's native log lines. It also makes sure that the library is ready."""
+    """Capture what llama.cpp logs on this thread. Initializes the library if need be."""
     start()
     _listening.transcript = CapturedLog()
     try:
@@ -82,7 +82,7 @@ _starting = threading.Lock()
 
 
 def start() -> None:
-    with _starting:  # a cache alone lets two threads in at once
+    with _starting:  # `functools.cache` alone would let two threads initialize at once
         _start_once()
 
 
@@ -99,7 +99,7 @@ def library_path() -> Path:
 
 @functools.cache
 def ggml(name: str, result: Any, *arguments: Any) -> Any:
-    """A function of the ggml libraries, which the bindings leave out. None if it wasn't built."""
+    """Bind a ggml function that llama-cpp-python doesn't expose. None if this build lacks it."""
     start()
     folder = library_path().parent
     for path in (library_path(), *sorted(folder.glob(f"*ggml*{library_path().suffix}"))):

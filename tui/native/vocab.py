@@ -11,8 +11,8 @@ from tui.native.runtime import api
 
 _CONTROL, _USER_DEFINED, _UNKNOWN = 1 << 3, 1 << 4, 1 << 0
 _LSTRIP, _RSTRIP = 1 << 7, 1 << 8
-# Some tokenizers split by std::regex, which recurses for each character of a word and overflows
-# the stack at about 30,000.
+# Some tokenizers split text with std::regex, which recurses for each character of a word and
+# overflows the stack at about 30,000. So longer runs are cut into pieces first.
 _LONGEST_RUN = 4096
 _RUN = re.compile(rf"\S{{1,{_LONGEST_RUN}}}|\s{{1,{_LONGEST_RUN}}}")
 
@@ -31,7 +31,7 @@ class NativeVocab:
 
     @functools.cached_property
     def suppressed(self) -> list[int]:
-        """Tokens that the model's makers say must never be written."""
+        """Tokens that the model's metadata says must never be sampled."""
         count = ctypes.c_int32()
         tokens = api.llama_vocab_get_suppress_tokens(self._handle, ctypes.byref(count))
         return [tokens[index] for index in range(count.value) if 0 <= tokens[index] < self.size]
@@ -40,7 +40,7 @@ class NativeVocab:
         return token if 0 <= token < self.size else None
 
     def encode(self, text: str) -> list[int]:
-        """Tokenize text as text: control tokens in it are spelt out, and nothing is added."""
+        """Tokenize without parsing control tokens, and without adding BOS or EOS."""
         runs = _RUN.finditer(text) if self._by_regex else ()
         cuts = [run.end() for run in runs if len(run[0]) == _LONGEST_RUN]
         pieces = itertools.pairwise([0, *cuts, len(text)])
@@ -73,13 +73,13 @@ class NativeVocab:
         return bool(api.llama_vocab_get_attr(self._handle, token) & (_CONTROL | _UNKNOWN))
 
     def strips(self, token: int) -> tuple[bool, bool]:
-        """Whether a special token swallows the white space on its left, and on its right."""
+        """Whether a special token strips the white space on its left, and on its right."""
         attributes = api.llama_vocab_get_attr(self._handle, token)
         return bool(attributes & _LSTRIP), bool(attributes & _RSTRIP)
 
     @functools.cached_property
     def specials(self) -> dict[str, int]:
-        """Tokens that are matched by name before ordinary tokenizing."""
+        """Special tokens by their text, which is matched before ordinary tokenization."""
         attributes, special = api.llama_vocab_get_attr, _CONTROL | _USER_DEFINED | _UNKNOWN
         names = {
             api.llama_vocab_get_text(self._handle, token).decode(errors="replace"): token

@@ -13,13 +13,13 @@ from tui.base.errors import Cancelled, DeckError, OutOfMemory
 from tui.native import kernel_library
 from tui.native.runtime import CapturedLog, api, ggml, listen
 
-# By mmap and mlock. With -1, llama.cpp maps the file where the devices can use that.
+# Keyed by (mmap, mlock). With -1, llama.cpp maps the file if the devices support that.
 _LOAD_MODES = {(True, False): -1, (False, False): 0, (False, True): 2, (True, True): 3}
 _INTEGER, _STRING = 0, 3
 _BUFFER = re.compile(r"(\S+)\s+(model|KV|RS|compute) buffer size =\s*([0-9.]+) MiB")
 _OFFLOADED = re.compile(r"offloaded (\d+)/\d+ layers")
 
-Buffers = Counter[tuple[str, str]]  # bytes, by device and by weights, cache or compute
+Buffers = Counter[tuple[str, str]]  # bytes by (device, "weights" or "cache" or "compute")
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Options:
 
 
 class Refused(DeckError):
-    """llama.cpp won't have the file."""
+    """llama.cpp rejected the file."""
 
     def __init__(self, message: str, reason: str) -> None:
         super().__init__(message)
@@ -84,7 +84,7 @@ class Weights:
             cancelled = cancelled or not progress(fraction)
             return not cancelled
 
-        # llama.cpp keeps these pointers, so they live as long as the model.
+        # llama.cpp keeps these pointers, so the objects must live as long as the model.
         self._devices = (ctypes.c_void_p * (len(options.devices) + 1))(*options.devices)
         self._split = (ctypes.c_float * api.llama_max_devices())(*options.split)
         self._report = api.llama_progress_callback(report)
@@ -122,7 +122,7 @@ class Weights:
         if self.handle:
             api.llama_model_free(self.handle)
         self.handle = None
-        # glibc would keep the tokenizer's many small blocks, some 30 MB a model.
+        # Otherwise glibc keeps the tokenizer's many small allocations, about 30 MB per model.
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
             trim(0)
 
@@ -140,7 +140,7 @@ def _without_tokenizer(family: str, size: int) -> Any:
 
 
 def buffers_in(heard: CapturedLog) -> Buffers:
-    """What llama.cpp says that it has allocated."""
+    """The buffer sizes that llama.cpp logged."""
     parts = {"model": "weights", "KV": "cache", "RS": "cache", "compute": "compute"}
     buffers: Buffers = Counter()
     for line in heard.lines:

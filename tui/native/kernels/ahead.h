@@ -1,4 +1,4 @@
-// Fetching weights from memory while the arithmetic runs.
+// Prefetching weights while the arithmetic runs.
 #pragma once
 
 #include "simd.h"
@@ -6,8 +6,9 @@
 
 constexpr size_t kLeadBytes = 2048;
 
-// Fetches the weights that come next. With several groups of tokens, each fetches its share, so
-// that memory is busy for as long as the arithmetic is. That overlap is what makes guesses cheap.
+// Prefetches the next weights. With several groups of tokens, each group prefetches an equal part,
+// so memory traffic overlaps all of the arithmetic. That overlap makes verifying draft tokens
+// cheap.
 class Ahead {
   public:
     Ahead(const Tile& tile, size_t strip_bytes, int bytes_a_call, int groups)
@@ -34,7 +35,7 @@ struct Fetching {
     static constexpr int kBytes =
         kStripRows * kWeights * Format::kLayout.block_bytes / Format::kLayout.block_size;
     static constexpr int kCalls = divide_up(kBytes, 64);
-    static constexpr int kBytesACall = divide_up(kBytes, kCalls);  // of each strip
+    static constexpr int kBytesACall = divide_up(kBytes, kCalls);  // per strip
 
     template <int S>
     static INLINE void step(Ahead& ahead, int step, int steps) {

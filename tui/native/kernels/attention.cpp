@@ -1,13 +1,13 @@
-// Attention that reads the cache once for all the queries of a pass.
+// Attention that reads the KV cache once for all the queries of a forward pass.
 //
 //     queries  [key size, tokens, heads, slices]        mask   [columns, tokens, 1, slices]
-//     keys     [key size, cells, cache heads, ...]      cells  [columns, slices]
-//     values   [value size, cells, cache heads, ...]    out    [value size, heads, tokens, slices]
+//     keys     [key size, cells, KV heads, ...]         cells  [columns, slices]
+//     values   [value size, cells, KV heads, ...]       out    [value size, heads, tokens, slices]
 //
-// Each span of the cache gives each query a share, and the shares are folded from first to last.
-// With few queries, a task is one span and the shares wait in memory, so that threads split the
-// cache and not the heads. With many, a task is all the spans of a block and folds as it goes.
-// The arithmetic is the same either way.
+// Each span of the KV cache gives each query a partial softmax (a `Share`), and these are merged
+// from first to last, as in flash attention. With few queries, a task is one span and the partial
+// results are buffered, so that threads split the KV cache and not the heads. With many, a task is
+// all the spans for one block of queries, merged as it goes. The arithmetic is the same either way.
 #include "operations.h"
 #include "spans.h"
 
@@ -72,7 +72,7 @@ class Attention {
     }
 
   private:
-    // Blocks as large as they may be, while every thread still has a choice of tasks.
+    // Chooses the largest query blocks that still leave several tasks for each thread.
     void cut(int threads) {
         spans_ = 1;
         for (int64_t slice = 0; slice < op_->ne[3]; slice++) {
@@ -108,7 +108,7 @@ class Attention {
         });
     }
 
-    // A sink is a first score, which takes its weight and has no value.
+    // An attention sink is an initial score: it adds to the softmax's sum but has no value vector.
     void begin(int64_t row) {
         const int64_t head = row % op_->ne[1];
         folded_[row] =
@@ -138,7 +138,7 @@ class Attention {
 
     const Tensor* op_;
     const Operands in_;
-    int64_t size_;  // of a value
+    int64_t size_;  // elements in a value head
     size_t own_bytes_;
     bool by_span_;
     int64_t spans_, queries_a_block_, heads_a_block_, query_parts_, head_parts_;

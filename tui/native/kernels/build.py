@@ -1,6 +1,6 @@
-"""Compiling the kernels. Hatchling runs this as the package is built.
+"""Compiling the kernels. Hatchling runs this when the package is built.
 
-It imports nothing of draftdeck's, whose dependencies aren't installed at that point.
+It imports nothing from draftdeck, whose dependencies aren't installed at that point.
 """
 
 import functools
@@ -18,17 +18,18 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 SOURCES = Path(__file__).parent
-FAILURE = "not-built.txt"  # stands in for the libraries, and says why
+FAILURE = "not-built.txt"  # written instead of the libraries, with the reason
 
-# A compiler that fused multiplications and additions as it saw fit could round differently at
-# each width.
+# -ffp-contract=off: if the compiler chose where to fuse multiplies and adds, rounding could differ
+# between batch widths.
 _FLAGS = ("-std=c++17", "-O2", "-ftree-vectorize", "-ffp-contract=off", "-fPIC", "-pthread")
 _HIDDEN = ("-fvisibility=hidden", "-fvisibility-inlines-hidden")
 _AVX2 = ("-mavx2", "-mfma", "-mf16c", "-mprfchw")
 _AVX512 = (*_AVX2, "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni")
 
-# Each library's flags, for the files that aren't simply compiled for AVX2. There are two libraries
-# because within one, the linker could give AVX2 code the AVX-512 copy of an inline function.
+# For each library, the flags of the files that don't use the default `_AVX2`. There are two
+# libraries because, within one, the linker could give AVX2 code the AVX-512 copy of an inline
+# function.
 LIBRARIES: dict[str, dict[str, tuple[str, ...]]] = {
     "libkernels.so": {"processor": ()},
     "libkernels-avx512.so": {"processor": ("-DLIBRARY_USES_AVX512",), "kernels": _AVX512},
@@ -73,7 +74,8 @@ def compile_libraries(folder: Path, extra_flags: Sequence[str] = ()) -> None:
 
 class KernelsHook(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        """An editable install finds the result beside the sources. A wheel gets its own."""
+        """Build beside the sources for an editable install, and in a temporary folder for a wheel.
+        """
         self._scratch = tempfile.TemporaryDirectory()
         folder = SOURCES if version == "editable" else Path(self._scratch.name)
         for name in (*LIBRARIES, FAILURE):
@@ -81,7 +83,7 @@ class KernelsHook(BuildHookInterface[Any]):
         results = list(LIBRARIES)
         try:
             compile_libraries(folder)
-            # ctypes loads the libraries, so they suit any Python.
+            # The libraries are loaded with ctypes, so the wheel works with any Python version.
             system = sysconfig.get_platform().replace("-", "_").replace(".", "_")
             build_data.update(pure_python=False, tag=f"py3-none-{system}")
         except NotBuilt as reason:

@@ -1,5 +1,5 @@
-// Looking tokens up in a packed table. Many models use one matrix as both their input and their
-// output layer, and without this it would have to be in memory twice.
+// Embedding lookup in a packed matrix. Many models tie their input and output embeddings, and
+// without this the matrix would have to be in memory both packed and unpacked.
 #include "kernels.h"
 #include "operations.h"
 #include "work.h"

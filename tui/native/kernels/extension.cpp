@@ -1,7 +1,7 @@
 // Attaching the kernels to ggml's CPU backend, and the functions that Python calls.
 //
-// ggml plans every graph on the thread that asked for it. That is where each operation is claimed
-// or left alone, so models on our kernels and on ggml's can live in one process.
+// ggml plans each graph on the calling thread. Each operation is claimed or left to ggml at that
+// point, so one process can run some models on these kernels and others on ggml's.
 #include <algorithm>
 #include <atomic>
 #include <string_view>
@@ -26,7 +26,7 @@ bool enabled() {
 
 enum class Kind : uint8_t { kUnknown, kProduct, kEmbedding, kAttention, kView, kByRow, kOther };
 
-// ggml's own code for these treats each row alike, however many rows and threads there are.
+// ggml computes these one row at a time, so results don't depend on the row or thread count.
 constexpr std::string_view kByRow[] = {
     "ADD",    "ADD_ID", "SUB",      "MUL",      "DIV",     "SCALE",    "CLAMP",    "SQR",  "SQRT",
     "NORM",   "GLU",    "RMS_NORM", "UNARY",    "ROPE",    "CPY",      "DUP",      "CONT", "REPEAT",
@@ -49,7 +49,7 @@ Kind kind_of(const Tensor* op) {
     return kind;
 }
 
-// Ours for this operation, wherever its weights lie.
+// The kernel for this operation, or null. The buffer that holds its weights isn't checked.
 const Operation* operation_for(const Tensor* op) {
     const Kind kind = kind_of(op);
     if (kind == Kind::kAttention) return kAttention.covers(op) ? &kAttention : nullptr;
@@ -58,9 +58,9 @@ const Operation* operation_for(const Tensor* op) {
     return weights::packable(op->src[0]) && operation->covers(op) ? operation : nullptr;
 }
 
-// Whether a token's result is independent of its pass when ggml computes this operation.
+// Whether ggml's own implementation of this operation is batch-invariant.
 bool invariant_in_ggml(const Tensor* op) {
-    constexpr int32_t kHadamard = 1;  // a "product" that rotates each row, for a quantized cache
+    constexpr int32_t kHadamard = 1;  // marks a per-row rotation, used for a quantized KV cache
     const Kind kind = kind_of(op);
     if (kind == Kind::kProduct) return op->op_params[1] == kHadamard;
     return kind != Kind::kAttention && kind != Kind::kOther;
@@ -71,8 +71,9 @@ constexpr weights::State kNoWeights;
 
 class Kernels final : public ggml::Extension, public ggml::Traits {
   public:
-    // The loader asks this with an empty buffer, to choose where a tensor goes. The scheduler asks
-    // it of loaded weights, and any use of those can be served, if need be by unpacking them.
+    // llama.cpp's loader calls this with an empty buffer, to choose a buffer type for a tensor. The
+    // scheduler calls it for loaded weights, on which any operation works, if need be after
+    // unpacking.
     bool supports_op(void*, const Tensor* op) override {
         for (const Tensor* source : op->src) {
             if (source && weights::is_ours(source->buffer)) return true;
@@ -113,7 +114,7 @@ class Kernels final : public ggml::Extension, public ggml::Traits {
 
 ggml::Buffer* (*ggml_allocate)(ggml::BufferType*, size_t);
 
-// In place of ggml's own allocation, which also serves the cache and all of a worker's tensors.
+// Replaces ggml's CPU allocator, which also allocates the KV cache and an RPC worker's tensors.
 ggml::Buffer* allocate_plain(ggml::BufferType* type, size_t size) {
     ggml::Buffer* buffer = ggml_allocate(type, size);
     if (buffer && enabled()) {
@@ -137,7 +138,7 @@ ggml::Buffer* allocate_weights(ggml::BufferType* type, size_t size) {
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
-// Call it once, before any model loads. Gives the part of ggml that doesn't match, or null.
+// Call once, before any model loads. Returns null, or the name of the part of ggml that differs.
 EXPORT const char* draftdeck_install(void* llama_library) {
     if (const char* mismatch = ggml::connect(llama_library)) return mismatch;
     ggml_allocate = std::exchange(ggml::call.cpu_buffer_type()->allocate, allocate_plain);
@@ -152,13 +153,13 @@ EXPORT const char* draftdeck_install(void* llama_library) {
     return nullptr;
 }
 
-// Whether this thread's loads and passes use the kernels from now on.
+// Sets whether this thread's loads and forward passes use the kernels.
 EXPORT void draftdeck_enable(bool enable) {
     enabled_here = enable;
     first_uncovered = nullptr;
 }
 
-// An operation since `draftdeck_enable` whose result may depend on the width of its pass, or null.
+// The first operation since `draftdeck_enable` that may not be batch-invariant, or null.
 EXPORT const char* draftdeck_uncovered() {
     return first_uncovered;
 }
@@ -167,7 +168,7 @@ EXPORT bool draftdeck_covers(ggml::Type type) {
     return kernel_for(type);
 }
 
-// For a worker, whose graphs arrive from elsewhere.
+// Enables the kernels on all threads, for an RPC worker, whose graphs come from a client.
 EXPORT void draftdeck_enable_everywhere() {
     enabled_everywhere = true;
 }

@@ -1,12 +1,13 @@
-// The types of weights: how each is packed, and how its numbers are read back from a strip.
+// The weight formats: how each is packed, and how it is decoded from a strip (see strips.h).
 //
-// `block` points at one block of all 8 rows of a strip.
+// `block` points at one quantization block of all 8 rows of a strip. A code is a quantized weight,
+// and a quad is four consecutive codes of a row.
 #pragma once
 
 #include "simd.h"
 #include "strips.h"
 
-// Where the 8 units from byte `at` of the block lie.
+// The address of the 8 rows' units that start at byte `at` of the block.
 INLINE const uint8_t* lanes(const uint8_t* block, int at) {
     return block + kStripRows * at;
 }
@@ -19,12 +20,12 @@ INLINE Floats f16_at(const uint8_t* block, int at) {
     return load_f16(lanes(block, at));
 }
 
-// Weights 4 quad to 4 quad + 3 of 32, which fill the low nibbles of 16 bytes and then the high.
+// Weights 4 * quad to 4 * quad + 3, of 32 stored in the low nibbles of 16 bytes and then the high.
 INLINE Ints nibbles(const uint8_t* block, int at, int quad) {
     return bits(quads(block, at + 4 * (quad % 4)), 4 * (quad / 4), 0x0F);
 }
 
-// A choice of bytes for `shuffle`, made alike in every lane. Index 0x80 gives zero.
+// Indices for `shuffle` that pick the same bytes from every 32-bit lane. Index 0x80 gives zero.
 INLINE Ints lane_bytes(uint32_t indices) {
     return _mm256_add_epi8(_mm256_set1_epi32(indices),
                            _mm256_setr_epi32(0, 0x04040404, 0x08080808, 0x0C0C0C0C, 0, 0x04040404,
@@ -43,13 +44,13 @@ INLINE Ints unzip(Ints pairs) {
 
 // ---- For the narrow loop: weight = scale * run_scale * (code - kOffset) - minimum ----
 //
-// A run is as many weights as can be summed in 16 bits. Each 16-bit sum takes half of them:
-// kRun / 2 * 127 * max |code - kOffset| must stay under 32768.
+// A run is as many weights as can be summed in 16 bits. Each of two 16-bit sums covers half a run,
+// so kRun / 2 * 127 * max |code - kOffset| must stay under 32768.
 //
-// `codes` gives four weights of each row: quad `quad` of part `part` of the block. The loop is
-// unrolled over one part, since a whole block of 256 would overflow the processor's decoded cache.
+// `codes` returns four weights of each row: quad `quad` of part `part` of the block. The loop is
+// unrolled over one part, since a whole block of 256 would overflow the CPU's micro-op cache.
 
-// Blocks of 32 weights under one scale.
+// Blocks of 32 weights with one scale.
 struct OneRun {
     static constexpr int kRun = 32, kPart = 32;
     static constexpr bool kMinimums = false;
@@ -75,7 +76,7 @@ struct Q5_0 : OneRun {  // f16 scale, 32 fifth bits, 16 bytes of nibbles
         const Ints own_bit = byte & _mm256_set1_epi32(0x08040201u << 4 * (quad % 2));
         return nibbles(block, 6, quad) | _mm256_sign_epi8(sixteens(quad), own_bit);
     }
-    // The sign of a byte's top bit is negative, so -16 stands where that is the bit tested.
+    // `_mm256_sign_epi8` negates where the tested bit is a byte's top bit, so that byte holds -16.
     static INLINE Ints sixteens(int quad) {
         return _mm256_set1_epi32(quad % 2 ? 0xF0101010 : 0x10101010);
     }
@@ -84,7 +85,8 @@ struct Q5_0 : OneRun {  // f16 scale, 32 fifth bits, 16 bytes of nibbles
 struct MXFP4 : OneRun {  // the scale's exponent, 16 bytes of 4-bit floats
     static constexpr Layout kLayout{32, 17, 4, 0, 1};
     static constexpr int kOffset = 12;
-    // Codes count halves, so the scale is 2 ^ (exponent - 128). The least two are subnormal.
+    // Codes are twice the FP4 value, so the scale is 2 ^ (exponent - 128). Exponents 0 and 1 give
+    // subnormal scales.
     INLINE void read_scales(const uint8_t* block) {
         const Ints exponent = _mm256_cvtepu8_epi32(load_64(lanes(block, 0)));
         const Ints normal = _mm256_slli_epi32(_mm256_sub_epi32(exponent, _mm256_set1_epi32(1)), 23);
@@ -181,7 +183,7 @@ struct Q8_0 {  // f16 scale, 32 signed bytes
     }
 };
 
-// Nibbles from byte kAt on, which index 16 uneven levels.
+// Nibbles that start at byte kAt and index a table of 16 non-linear levels.
 template <int kAt>
 struct Levels {
     static constexpr int kOffset = 127;

@@ -26,7 +26,7 @@ class Symbols {
     void* library_;
 };
 
-// Has ggml make a tensor, and looks for each of its facts where we expect it.
+// Has ggml create a tensor, and checks that each field is at the offset that ggml.h declares.
 const char* check_tensor(Symbols& symbols) {
     struct Arena {
         size_t size;
@@ -73,7 +73,7 @@ const char* check_buffer(Symbols& symbols) {
     free(buffer);
     if (!matches) return "ggml_backend_buffer";
 
-    // Every slot holds a mark, so the one that ggml reads as the device shows where that lies.
+    // Each slot holds its own address, so the value that ggml returns shows which slot it read.
     void* slots[2 * sizeof(BufferType) / sizeof(void*)];
     for (void*& slot : slots) slot = &slot;
     void* expected = &slots[offsetof(BufferType, device) / sizeof(void*)];

@@ -1,5 +1,5 @@
-// The parts of ggml that the kernels touch. No wheel ships its internal headers, so their layouts
-// are declared here, and `connect` checks them against the library that is really loaded.
+// The parts of ggml that the kernels use. No wheel ships ggml's internal headers, so the layouts
+// are declared here, and `connect` checks them against the loaded library.
 #pragma once
 
 #include <cstddef>
@@ -40,7 +40,7 @@ struct Tensor {
     size_t view_offs;
     uint8_t* data;
     char name[64];
-    void* extra;  // the backend's to use
+    void* extra;  // reserved for the backend
     char padding[8];
 
     uint8_t* row(int64_t i1, int64_t i2 = 0, int64_t i3 = 0) const {
@@ -78,12 +78,12 @@ struct BufferType {
 struct Thread {
     int index, count;
     size_t work_size;
-    uint8_t* work;  // shared by them all
+    uint8_t* work;  // shared by all threads
     void* pool;
 };
 
-// Asked about each operation of a graph: first to plan it, and then on every thread to compute it.
-// Answering false leaves the operation to ggml.
+// ggml calls this for each operation of a graph: once to plan it, and then on every thread to
+// compute it. Returning false leaves the operation to ggml.
 class Traits {
   public:
     virtual ~Traits() = default;
@@ -117,7 +117,7 @@ struct Functions {
 };
 extern Functions call;
 
-// Fills `call` from a handle of dlopen's. Gives what doesn't match, or null if all does.
+// Fills `call` from a dlopen handle. Returns null, or the name of what doesn't match.
 const char* connect(void* library);
 
 }  // namespace ggml

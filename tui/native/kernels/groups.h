@@ -1,4 +1,4 @@
-// Taking tokens in groups that are small enough for their sums to stay in registers.
+// Splitting tokens into groups that are small enough for their accumulators to stay in registers.
 #pragma once
 
 #include <type_traits>

@@ -1,15 +1,15 @@
-// Rounding one token's activations to the integers that a loop multiplies by. Each token is
-// rounded by itself, so nothing here depends on its neighbours in the pass.
+// Quantizing activations for the integer loops. Each token is quantized separately, so the result
+// doesn't depend on the other tokens in the batch. A step is the activations' quantization scale.
 #pragma once
 
 #include <algorithm>
 
 #include "simd.h"
 
-// The step that takes the largest magnitude to `limit`. It is NaN or infinite if any value is,
-// so that a model which has overflowed doesn't seem to carry on.
+// The step that maps the largest magnitude to `limit`. It is NaN or infinite if any value is, so
+// that an overflow in the model propagates and isn't hidden.
 INLINE float step_for(const float* values, int64_t count, float limit) {
-    Ints peak = _mm256_setzero_si256();  // magnitudes compare as integers do, with NaN on top
+    Ints peak = _mm256_setzero_si256();  // magnitudes sort like integers, with NaN highest
     for (int64_t i = 0; i < count; i += 8) {
         peak = _mm256_max_epi32(peak, load(values + i) & _mm256_set1_epi32(INT32_MAX));
     }
@@ -20,20 +20,20 @@ INLINE float step_for(const float* values, int64_t count, float limit) {
     return std::max(_mm256_cvtss_f32(_mm256_castsi256_ps(peak)) / limit, kLeast);
 }
 
-// 32 whole numbers as bytes, in their order.
+// Packs 32 integers into bytes, keeping their order.
 INLINE Ints to_bytes(const Ints numbers[4]) {
     const Ints mixed = _mm256_packs_epi16(_mm256_packs_epi32(numbers[0], numbers[1]),
                                           _mm256_packs_epi32(numbers[2], numbers[3]));
     return _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
-// One block of activations in 8 bits, under one step.
+// One block of activations, quantized to 8 bits with one step.
 template <class Format>
 struct NarrowInput {
     static constexpr int kSize = Format::kLayout.block_size;
     int8_t values[kSize];
     float step;
-    // What a run's two 16-bit sums start from, which takes the codes' offset away again.
+    // The initial values of each run's two 16-bit sums, which cancel the codes' offset.
     int16_t starts[Format::kOffset ? kSize / Format::kRun : 1][2];
     int16_t sums[Format::kMinimums ? kSize / 32 : 2];  // of each 32 values, for the minimums
 
@@ -73,12 +73,12 @@ struct NarrowInput {
     }
 };
 
-// 32 activations, for codes that take all 8 bits: activation = row's step * multiplier * value.
+// 32 activations, for 8-bit codes: activation = row's step * multiplier * value.
 //
-// Against such codes even two 8-bit values could overflow a 16-bit sum. So the four activations
-// that meet in one sum share a multiplier, chosen such that their positive values add up to at most
-// 128, and their negative ones too. On Gaussian noise that rounds nearly as finely as 8 bits in
-// blocks of 32 do, and an outlier coarsens only its three neighbours.
+// With 8-bit codes, even two 8-bit values could overflow a 16-bit sum. So the four activations that
+// go into one sum share a multiplier, chosen so that their positive values add up to at most 128,
+// and their negative values too. On Gaussian noise this is nearly as precise as 8 bits in blocks of
+// 32, and an outlier costs precision only for the other three activations in its sum.
 //
 //     activation   0 1 2 3 4 5 6 7   8 ...
 //     multiplier   0 0 1 1 0 0 1 1   2 ...
@@ -86,7 +86,7 @@ struct WideBlock {
     static constexpr float kMostSteps = 500'000;  // so that a block's sum fits in 32 bits
     int8_t values[32];
     int16_t multipliers[8];
-    int32_t start;  // of the block's sum, which takes the codes' offset away again
+    int32_t start;  // the initial value of the block's sum, which cancels the codes' offset
 
     INLINE void round(const float* from, Floats per_step, int offset) {
         Ints numbers[4], factors[4], total = {};
@@ -120,7 +120,7 @@ struct WideBlock {
     }
 };
 
-// A row's step, which its blocks follow.
+// One quantized row: its step, followed in memory by its blocks.
 struct WideInput {
     float step;
 

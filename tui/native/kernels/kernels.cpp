@@ -4,7 +4,8 @@
 
 namespace {
 
-// A prompt has many groups, so a tile is decoded once for all. Under 16 tokens that is slower.
+// Prefill has many token groups, so each tile is decoded once for all of them. Below 16 tokens that
+// is slower than decoding it for each group.
 constexpr int kTokensToDecodeFor = 32;
 
 template <class Loop, int S, int kMostTokens, class... Decoded>
@@ -13,7 +14,8 @@ void multiply_groups(const Tile& tile, int64_t columns, int tokens, const void* 
     Ahead ahead(tile, kStripRows * Loop::kLayout.row_bytes(columns), Loop::Fetch::kBytesACall,
                 divide_up(tokens, kMostTokens));
     in_groups<kMostTokens>(tokens, [&](int first, auto size) __attribute__((noinline)) {
-        // Taking the next task waits for these stores, and another core may hold their lines.
+        // Prefetch the outputs for writing: another core may own their cache lines, and the atomic
+        // that takes the next task waits for these stores.
         constexpr int T = size;
         EACH_TOKEN EACH_STRIP __builtin_prefetch(outputs[first + t] + tile.first_rows[s], 1);
         Ahead local = ahead;  // a copy can stay in registers

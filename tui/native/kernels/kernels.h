@@ -9,12 +9,12 @@ struct Kernel {
     size_t (*input_bytes)(int64_t columns);
     // Puts one token's activations in the form that `multiply` takes.
     void (*prepare)(const float* from, int64_t columns, void* input);
-    // These write 8 outputs for each strip and token, and fetch what follows each strip.
-    // `spare` has a byte for each weight of a tile of kStripsForMany.
+    // These write 8 outputs for each strip and token, and prefetch the memory after each strip.
+    // `spare` is scratch memory, with one byte for each weight in a tile of kStripsForMany strips.
     using Multiply = void(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
                           float* const* outputs, void* spare);
     Multiply *multiply_many, *multiply_one;
 };
 
-// Null for a type that has none.
+// Null if the type has no kernel.
 const Kernel* kernel_for(ggml::Type type);

@@ -1,8 +1,8 @@
-// The three inner loops. Each multiplies a tile of S strips by a group of T tokens, with all the
-// sums in registers: a weight is decoded once, and an activation is broadcast to all the rows.
+// The three inner loops. Each multiplies a tile of S strips by a group of T tokens, with all
+// accumulators in registers: a weight is decoded once, and an activation is broadcast to all rows.
 //
-// A token's sums never meet another's. Those in integers are exact, and those in floats add the
-// blocks from first to last. So an output is the same whatever group its token is in.
+// Each token has its own accumulators. Integer sums are exact, and float sums add the blocks from
+// first to last. So an output doesn't depend on its token's group: the loops are batch-invariant.
 #pragma once
 
 #include "ahead.h"
@@ -22,7 +22,7 @@ INLINE void advance(Tile& tile, size_t bytes) {
     EACH_STRIP tile.strips[s] += bytes;
 }
 
-// Codes of up to 6 bits, times activations of 8. For each row and token:
+// Codes of up to 6 bits, times 8-bit activations. For each row and token:
 //
 //     for block:  total = 0
 //         for run:  total += run_scale * sum((code - offset) * value)
@@ -58,7 +58,7 @@ struct NarrowLoop : Format {
         }
     }
 
-    // `decoded` is what `decode` wrote, if that was worth doing.
+    // `decoded` is the output of `decode`, or nullptr to decode the weights on the fly.
     template <int T, int S, class Decoded = std::nullptr_t>
     static INLINE void multiply(Tile tile, int64_t columns, const void* const* inputs,
                                 float* const* outputs, Ahead& ahead, Decoded decoded = {}) {
@@ -97,7 +97,7 @@ struct NarrowLoop : Format {
         EACH_TOKEN EACH_VECTOR store_rows(outputs[t], tile.first_rows, v, out[t][v]);
     }
 
-    // The sums may wrap round on the way: only their last values must fit in 16 bits.
+    // Intermediate sums may wrap around: only the final values must fit in 16 bits.
     template <int T, int S, class Decoded>
     static INLINE void sum_run(const Tile& tile, const Input* const* in, int part, int run,
                                IntSums (&sum)[T][kVectors<S>], Ahead& ahead, Decoded& decoded) {
@@ -138,7 +138,7 @@ struct NarrowLoop : Format {
     }
 };
 
-// Codes of 8 bits, times activations of about 7. For each row and token:
+// 8-bit codes, times activations of about 7 bits. For each row and token:
 //
 //     for run of 32:  out += scale * sum((code - offset) * value * multiplier)
 //     out *= step
@@ -165,7 +165,7 @@ struct WideLoop : Format {
         FloatSums out[T][kVectors<S>] = {};
         for (int64_t b = 0; b < columns / Format::kLayout.block_size; b++) {
             for (int run = 0; run < kRuns; run++) {
-                IntSums sum[T][kVectors<S>];  // these may wrap round on the way
+                IntSums sum[T][kVectors<S>];  // intermediate sums may wrap around
                 EACH_TOKEN EACH_VECTOR sum[t][v] = broadcast(&in[t]->start);
                 UNROLL for (int quad = 0; quad < 8; quad += 2) {
                     keep_in_memory(out);

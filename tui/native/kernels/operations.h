@@ -1,4 +1,4 @@
-// The operations of a graph that the kernels compute in ggml's place.
+// The graph operations that the kernels compute instead of ggml.
 #pragma once
 
 #include "ggml.h"
@@ -6,7 +6,7 @@
 struct Operation {
     bool (*covers)(const ggml::Tensor* op);
     size_t (*work_size)(const ggml::Tensor* op, int threads);
-    // `packed` says whether the weights in its first source are.
+    // `packed` says whether the weights in `op->src[0]` are packed.
     void (*compute)(const ggml::Tensor* op, const ggml::Thread& thread, bool packed);
 };
 

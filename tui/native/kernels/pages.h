@@ -1,4 +1,4 @@
-// Getting a large allocation's pages from the system.
+// Requesting huge pages for a large allocation, and faulting its pages in.
 #pragma once
 
 #include <sys/mman.h>
@@ -12,7 +12,8 @@
 
 constexpr size_t kPage = 4 << 10, kHugePage = 2 << 20;
 
-// Attention reads a little from each of very many small pages, and loading faults on each.
+// With small pages, attention reads a little from each of very many, and loading takes a page fault
+// on each.
 inline void ask_for_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t size) {
 #ifdef MADV_HUGEPAGE
     if (std::align(kHugePage, kHugePage, memory, size)) {
@@ -21,8 +22,8 @@ inline void ask_for_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] s
 #endif
 }
 
-// Takes the first-touch faults on several threads: in a virtual machine they are most of a load's
-// time. What the memory held is lost.
+// Takes the first-touch page faults on several threads: in a virtual machine they are most of the
+// load time. This overwrites the memory.
 inline void touch_pages(void* memory, size_t size) {
     constexpr size_t kMostThreads = 4;
     const size_t parts = size / kHugePage + 1;
@@ -41,7 +42,7 @@ inline void touch_pages(void* memory, size_t size) {
         while (helpers.size() + 1 < std::min({parts, cores, kMostThreads})) {
             helpers.emplace_back(touch);
         }
-    } catch (const std::system_error&) {  // this thread can do it all
+    } catch (const std::system_error&) {  // if no thread can start, the caller does all the work
     }
     touch();
     for (std::thread& helper : helpers) helper.join();

@@ -1,9 +1,9 @@
-// The only file that is compiled without AVX2. Nothing else may be called unless this says yes.
+// The only file compiled without AVX2. Call nothing else unless this function returns true.
 #include <cpuid.h>
 
 extern "C" __attribute__((visibility("default"))) bool draftdeck_processor_fits() {
 #ifdef LIBRARY_USES_AVX512
-    // VBMI2 isn't used. It leaves out the older Xeons, which slow their clock for AVX-512.
+    // VBMI2 is required only to exclude older Xeons, which lower their clock for AVX-512.
     if (!(__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni") &&
           __builtin_cpu_supports("avx512vbmi2"))) {

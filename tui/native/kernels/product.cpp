@@ -1,11 +1,11 @@
-// Matrix products, for dense layers and for experts.
+// Matrix multiplication, for dense layers and for experts.
 //
 //     weights  [columns, rows, matrices]
 //     dense    input [columns, a, b, c]               ->  [rows, a, b, c]; b chooses the matrix
 //     experts  input [columns, 1 or chosen, tokens]   ->  [rows, chosen, tokens]; ids choose it
 //
-// Either way each row of the output is one matrix times one row of the input. Those are sorted by
-// matrix, and a task is one tile times every input that its matrix has.
+// Either way, each output row is one matrix times one input row. The input rows are grouped by
+// matrix, and a task multiplies one tile by all the input rows of its matrix.
 #include <algorithm>
 
 #include "ahead.h"
@@ -55,7 +55,7 @@ class Product {
   private:
     size_t decoded_bytes() const { return staggered(kStripsForMany * kStripRows * columns_); }
 
-    // One strip from each half or quarter of the matrix. Past its end, the first one again.
+    // One strip from each half or quarter of the matrix. A strip past the end repeats the first.
     Tile tile_at(int matrix, int64_t index) const {
         Tile tile{};
         for (int s = 0; s < strips_; s++) {
@@ -66,7 +66,7 @@ class Product {
         return tile;
     }
 
-    // Memory would otherwise be idle while the inputs are prepared.
+    // Prefetches the first weights, since the memory bus is idle while activations are quantized.
     void fetch_start(const Tile& tile) const {
         for (size_t at = 0; at < kLeadBytes; at += kCacheLine) {
             for (int s = 0; s < strips_; s++) __builtin_prefetch(tile.strips[s] + at);
@@ -135,7 +135,7 @@ class Product {
         if (whole)
             return run(tile, columns_, end - first, inputs_ + first, outputs_ + first, decoded);
 
-        // A short strip's outputs would overrun the row.
+        // A strip of fewer than 8 rows would write past the output row, so use a temporary buffer.
         Tile apart = tile;
         for (int s = 0; s < strips_; s++) apart.first_rows[s] = s * kStripRows;
         for (int entry = first; entry < end; entry++) {
@@ -151,14 +151,14 @@ class Product {
     const Kernel& kernel_;
     int64_t columns_;
     size_t input_stride_, strip_stride_;
-    int strips_;     // of a tile
-    int64_t tiles_;  // of a matrix
+    int strips_;     // per tile
+    int64_t tiles_;  // per matrix
     Tasks tasks_;
     uint8_t *prepared_, *spare_strips_, *decoded_;
     const void** inputs_;
     float** outputs_;
     int* starts_;
-    int* used_;  // how many matrices have any input, and then which
+    int* used_;  // the number of matrices that have any input, followed by their indices
 };
 
 bool covers(const Tensor* op) {

@@ -40,8 +40,8 @@ INLINE Ints bits(Ints bytes, int shift, int mask) {
     return bytes & _mm256_set1_epi8(mask);
 }
 
-// Leaves the registers to the innermost sums: what is seldom touched stays in memory, and what has
-// been loaded before is loaded again.
+// A compiler barrier that frees registers for the innermost accumulators: rarely used values stay
+// in memory, and earlier loads are repeated instead of being kept in registers.
 INLINE void keep_in_memory(const void* values) {
     asm volatile("" : : "r"(values) : "memory");
 }

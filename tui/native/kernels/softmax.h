@@ -1,4 +1,4 @@
-// Turning one query's scores into weights, a span of cells at a time.
+// Online softmax: turning one query's scores into weights, one span of KV cache cells at a time.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,8 @@
 
 // e ^ x to about seven digits, for x within 80 of zero.
 INLINE Floats exponential(Floats x) {
-    // Adding this rounds to a whole number, and leaves the exponent of 2 ^ it in the lowest bits.
+    // Adding `rounder` rounds to an integer n, and leaves n + 127 (the exponent field of 2 ^ n) in
+    // the lowest bits.
     const Floats rounder = _mm256_set1_ps(0x1.8p23f + 127), log2_e = _mm256_set1_ps(1.44269504f);
     const Floats whole = _mm256_fmadd_ps(x, log2_e, rounder);
     const Floats part = _mm256_fmadd_ps(x, log2_e, rounder - whole);
@@ -25,18 +26,18 @@ INLINE Floats hyperbolic_tangent(Floats x) {
     return (grown - one) / (grown + one);
 }
 
-// The weight of a score that lies this far below the peak. Far enough down it is exactly zero.
+// The softmax weight for (score - peak). It is exactly zero below -50.
 INLINE Floats weight_at(Floats below_peak) {
     const Floats counts = _mm256_cmp_ps(below_peak, _mm256_set1_ps(-50), _CMP_NLT_UQ);
     return _mm256_and_ps(exponential(below_peak), counts);
 }
 
-// The softmax of some of a query's cells, which comes with the sum of their weighted values.
+// A partial softmax over some of a query's cells. The caller keeps their weighted sum of values.
 struct Share {
-    float peak = -INFINITY;  // the best score, whose weight is 1
-    float total = 0;         // of the weights
+    float peak = -INFINITY;  // the highest score, whose weight is 1
+    float total = 0;         // the sum of the weights
 
-    // Takes in the share of later cells. One in which no cell was seen changes nothing.
+    // Merges in the partial softmax of later cells. If those were all masked, nothing changes.
     void fold(float* values, const Share& later, const float* later_values, int64_t size) {
         if (later.total == 0) return;
         const float top = std::max(peak, later.peak);
@@ -53,7 +54,7 @@ struct Share {
 };
 
 struct Softmax {
-    float scale, cap;  // a cap of 0 is none
+    float scale, cap;  // `cap` is the logit soft cap, or 0 for none
 
     // Rewrites `count` scores, a multiple of 8, as weights. `mask` holds a bias for each, in f16.
     Share weigh(float* scores, const uint16_t* mask, int count) const {

@@ -1,11 +1,11 @@
-// Attention over one span of the cache, for a block of queries:
+// Attention over one span (kSpanCells cells) of the KV cache, for a block of queries:
 //
 //     for cell:  score = key . query           in 8 lanes, which are then added in one order
 //     weights = softmax(scores)
-//     for cell:  out += weight * value         in order; a hidden cell adds an exact zero
+//     for cell:  out += weight * value         in order; a masked cell adds an exact zero
 //
-// Each step takes a few cells at a time, and goes through all the block's heads within them. That
-// is how the cache lies in memory. Read a head at a time, it arrives at half the speed.
+// Each step takes a few cells, and goes through all the block's heads within them, which matches
+// the KV cache's layout in memory. Reading one head at a time is half as fast.
 #pragma once
 
 #include "formats.h"
@@ -16,13 +16,14 @@
 
 #define EACH_HALF UNROLL for (int half = 0; half < 2; half++)
 
-// Spans are cut at multiples of this in the cache itself, so where they end depends on no pass.
+// Spans start at multiples of this position in the KV cache, so they don't depend on the batch.
 constexpr int kSpanCells = 128;
-constexpr int kCells = 4;         // that are read side by side
-constexpr int kMostQueries = 48;  // of a block, for each cache head
-constexpr int kMostRows = 512;    // and over all its heads
+constexpr int kCells = 4;         // cells that are read together
+constexpr int kMostQueries = 48;  // queries in a block, for each KV head
+constexpr int kMostRows = 512;    // queries in a block, over all its KV heads
 
-// `open` gives one head of a cell in a form that `eight` can read, by way of `spare` if need be.
+// `open` returns one head of a cell in a form that `eight` can read, dequantized into `spare` if
+// need be. `eight` loads 8 of its elements as floats.
 struct F16Cache {
     static INLINE const void* open(const uint8_t* head, int64_t, float*) { return head; }
     static INLINE Floats eight(const void* head, int64_t at) {
@@ -49,7 +50,7 @@ struct Q8_0Cache {
 // The operands of an attention operation.
 struct Operands {
     const ggml::Tensor *queries, *keys, *values, *mask, *sinks, *cells;
-    int sharing;  // query heads for each cache head
+    int sharing;  // query heads for each KV head
     Softmax softmax;
 
     explicit Operands(const ggml::Tensor* op)
@@ -64,11 +65,11 @@ struct Operands {
         std::memcpy(&softmax.cap, &op->op_params[2], sizeof(float));
     }
 
-    // The cell of each of the mask's columns, padded with -1. Without a list they are the same.
+    // The cell of each mask column, padded with -1. Null if column i is simply cell i.
     const int32_t* list(int64_t slice) const {
         return cells ? reinterpret_cast<const int32_t*>(cells->row(slice)) : nullptr;
     }
-    // A sliding window's list starts in the middle of a span, this many cells in.
+    // The offset of the first listed cell in its span: a sliding window can start mid-span.
     int lead(int64_t slice) const { return cells ? std::max(list(slice)[0], 0) % kSpanCells : 0; }
     int64_t columns(int64_t slice) const {
         const int32_t* first = list(slice);
@@ -78,8 +79,8 @@ struct Operands {
     }
 };
 
-// Some cache heads, and the same queries of each. A cache head's queries are numbered token by
-// token, and within a token by query head. The block's rows are numbered cache head by cache head.
+// A range of KV heads, and the same range of queries for each. A KV head's queries are ordered by
+// token, and then by query head. The block's rows are ordered by KV head, and then by query.
 struct Block {
     int64_t slice, first_head, first_query;
     int heads, queries;
@@ -97,11 +98,11 @@ struct Block {
     }
 };
 
-// One thread's scratch, and its work on a span.
+// Computes attention over one span at a time, in one thread's scratch memory.
 template <class Cache>
 class SpanAttention {
   public:
-    // For each row of the block: where the caller wants its weighted values, and its share.
+    // For each row of the block: where to write its weighted values, and its partial softmax.
     float** outputs;
     Share* shares;
 
@@ -133,7 +134,8 @@ class SpanAttention {
     }
 
   private:
-    // Copies the span's part of the mask, and sets the cells to go over, in eights. False if none.
+    // Copies the span's part of the mask, and sets the range of cells to visit, aligned to 8.
+    // Returns false if every cell is masked.
     bool find_cells(int64_t span) {
         constexpr uint16_t kHidden = 0xFC00;  // minus infinity
         const int64_t start = span * kSpanCells - in_.lead(block_.slice);
@@ -155,7 +157,8 @@ class SpanAttention {
         while (!seen[end - 1]) end--;
         first_ = first / 8 * 8;
         end_ = divide_up(end, 8) * 8;
-        // A cell that no query sees may hold anything, even NaN, so a seen one is read instead.
+        // A cell masked for every query may hold anything, even NaN, so read an unmasked one
+        // instead.
         const int32_t* list = in_.list(block_.slice);
         for (int i = first_; i < end_; i++) {
             const int64_t column = start + (seen[i] ? i : first);
@@ -164,7 +167,7 @@ class SpanAttention {
         return true;
     }
 
-    // Calls `visit(heads, first row, at)` with one cache head of cells `at` to `at + kCells`.
+    // Calls `visit(heads, first row, at)` with one KV head of cells `at` to `at + kCells`.
     template <class Visit>
     INLINE void each_head(const ggml::Tensor* cache, Visit visit) const {
         const int64_t slice = block_.slice / (in_.queries->ne[3] / cache->ne[3]);

@@ -6,7 +6,7 @@
 
 namespace {
 
-// Calls `visit(at, bytes, unit)` for each stretch of a row whose units are of one size.
+// Calls `visit(at, bytes, unit)` for each range of a row in which all units have the same size.
 template <class Visit>
 INLINE void stretches(const Layout& layout, size_t row_bytes, Visit visit) {
     size_t at = 0;
@@ -30,7 +30,7 @@ INLINE void copy_unit(uint8_t* to, const uint8_t* from, int unit) {
     }
 }
 
-// Transposes four vectors as 4 x 4 units of 4 bytes, in each half of the vectors apart.
+// Transposes four vectors as 4 x 4 units of 4 bytes, separately in each 128-bit half.
 INLINE void transpose_4x4(const Ints in[4], Ints out[4]) {
     const Ints low01 = _mm256_unpacklo_epi32(in[0], in[1]);
     const Ints low23 = _mm256_unpacklo_epi32(in[2], in[3]);
@@ -42,7 +42,7 @@ INLINE void transpose_4x4(const Ints in[4], Ints out[4]) {
     out[3] = _mm256_unpackhi_epi64(high01, high23);
 }
 
-// Bytes `at` to `at + 16` of every row, in units of 4.
+// Packs bytes `at` to `at + 16` of every row, in 4-byte units.
 INLINE void pack_quads(const uint8_t* const* rows, size_t at, uint8_t* strip) {
     Ints in[4], out[4];
     UNROLL for (int i = 0; i < 4; i++) {
@@ -52,7 +52,7 @@ INLINE void pack_quads(const uint8_t* const* rows, size_t at, uint8_t* strip) {
     UNROLL for (int i = 0; i < 4; i++) store(strip + kStripRows * at + 32 * i, out[i]);
 }
 
-// Bytes `at` to `at + 32`, in units of 2. Zipping neighbouring rows makes those units of 4.
+// Packs bytes `at` to `at + 32`, in 2-byte units. Interleaving pairs of rows makes 4-byte units.
 INLINE void pack_pairs(const uint8_t* const* rows, size_t at, uint8_t* strip) {
     Ints zipped[2][4], out[4];
     UNROLL for (int i = 0; i < 4; i++) {

@@ -1,5 +1,5 @@
-// Packing. A strip is 8 rows of a matrix, transposed in units of a few bytes, so that a vector
-// load gives each row a lane of its own and no sum ever has to cross lanes:
+// Weight packing. A strip is 8 rows of a matrix, interleaved in units of a few bytes, so that a
+// vector load puts each row in its own lane and no horizontal sum is needed:
 //
 //     row 0    a0 a1 a2 ...
 //     row 1    b0 b1 b2 ...      ->      a0 b0 ... h0 | a1 b1 ... h1 | a2 b2 ... h2 | ...
@@ -14,9 +14,9 @@
 
 constexpr int kStripRows = 8;
 
-// The strips that a loop multiplies at once, and where their outputs go in a token's row. There are
-// two, or four for a lone token. They lie far apart, since a core reads several streams of memory
-// faster than one.
+// A tile is the strips that a loop multiplies at once, and the positions of their outputs in a
+// token's output row. It has two strips, or four for a single token. They are far apart in memory,
+// since a core reads several streams faster than one.
 constexpr int kStripsForMany = 2, kStripsForOne = 4;
 struct Tile {
     const uint8_t* strips[kStripsForOne];
@@ -25,16 +25,16 @@ struct Tile {
 
 // How a type's blocks are cut into units.
 struct Layout {
-    int block_size;  // weights
+    int block_size;  // weights per block
     int block_bytes;
     int unit;             // bytes: 2 or 4
-    int scale_at = 0;     // a block's scale is a unit of its own
-    int scale_bytes = 0;  // where it is shorter than the others
+    int scale_at = 0;     // the byte offset of a scale that is shorter than `unit`
+    int scale_bytes = 0;  // that scale's size, which makes it a unit of its own; 0 if none
 
     constexpr size_t row_bytes(int64_t columns) const { return columns / block_size * block_bytes; }
 };
 
-// Packs `count` rows. If they are fewer than 8, the last one fills the lanes that are left.
+// Packs `count` rows. With fewer than 8, the last row is repeated in the remaining lanes.
 void pack_rows(const Layout& layout, const uint8_t* first, int count, size_t row_bytes,
                uint8_t* strip);
 

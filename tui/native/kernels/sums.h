@@ -1,5 +1,5 @@
-// The vectors in which the loops keep their sums: one strip's rows with AVX2, and two strips' with
-// AVX-512. A row's lane goes through the same arithmetic in both, so they give the same bits.
+// The loops' accumulator vectors, which hold the rows of one strip with AVX2 and of two with
+// AVX-512. Each lane goes through the same arithmetic in both, so the results are bit-identical.
 #pragma once
 
 #include "simd.h"

@@ -15,7 +15,7 @@ namespace {
 using ggml::Buffer;
 using ggml::Tensor;
 
-// By address, since a worker is sent a new description of a tensor with each graph.
+// Keyed by data address, since an RPC worker receives new tensor structs with each graph.
 struct Registry {
     std::mutex lock;
     std::map<const uint8_t*, State> states;
@@ -31,7 +31,7 @@ State& state_of(const Tensor* tensor) {
     return registry().states[tensor->data];
 }
 
-// Calls `visit(at, rows)` for each strip's worth of rows, the short ones too.
+// Calls `visit(at, rows)` for each group of 8 rows, and for each matrix's shorter last group.
 template <class Visit>
 void each_strip(const Tensor* tensor, Visit visit) {
     for (int64_t matrix = 0; matrix < tensor->ne[2]; matrix++) {
@@ -78,8 +78,8 @@ void set_packed(Buffer* buffer, Tensor* tensor, const void* data, size_t offset,
     if (!packable(tensor) || size != tensor->nb[3] || state_of(tensor).keep_plain) {
         return set_plain(buffer, tensor, data, offset, size);
     }
-    // Only now, since the loader holds a copy of each tensor and counts on the rest being
-    // untouched.
+    // Pages are touched here and not at allocation: the loader holds a temporary copy of each
+    // tensor, and relies on the rest of the buffer not being resident yet.
     touch_pages(tensor->data, size);
     const Layout& layout = kernel_for(tensor->type)->layout;
     each_strip(tensor, [&](size_t at, int rows) {

@@ -1,15 +1,14 @@
-// The memory that holds weights, and which of them are packed.
+// The buffers that hold weights, and the record of which tensors are packed.
 //
-// A matrix is packed as whole strips, each in the place of its rows. Rows left over stay as they
-// are.
+// A matrix is packed in place, 8 rows to a strip. Leftover rows stay unpacked.
 #pragma once
 
 #include "ggml.h"
 
 namespace weights {
 
-// Takes charge of one of ggml's plain buffers. llama.cpp's loader hands over whole tensors, which
-// can be packed on arrival. A worker gets pieces, of it knows not what, so it packs at first use.
+// Hooks one of ggml's CPU buffers. llama.cpp's loader writes whole tensors, which can be packed on
+// arrival. An RPC worker receives pieces without knowing their use, so it packs at first use.
 void adopt(ggml::Buffer* buffer, bool pack_on_arrival);
 
 // Whether this is a whole tensor of weights, of a type and shape that has a kernel.
@@ -22,10 +21,10 @@ struct State {
     bool keep_plain = false;
 };
 
-// Packs the tensor unless it must stay plain. The result lives as long as its buffer.
+// Packs the tensor unless `keep_plain` forbids it. The result lives as long as the tensor's buffer.
 const State* pack(const ggml::Tensor* tensor);
 
-// Something other than our kernels reads this tensor, or a view of it.
+// Unpacks the tensor for good, because code other than these kernels reads it or a view of it.
 void keep_plain(const ggml::Tensor* tensor);
 
 }  // namespace weights

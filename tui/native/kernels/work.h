@@ -9,7 +9,7 @@
 
 constexpr size_t kCacheLine = 64;
 
-// Deals out the work buffer. Planning runs the same code on no buffer, to learn the size.
+// A bump allocator over ggml's work buffer. Planning runs it without a buffer, to learn the size.
 class Scratch {
   public:
     explicit Scratch(uint8_t* memory = nullptr) : start_(reinterpret_cast<uintptr_t>(memory)) {}
@@ -28,19 +28,19 @@ class Scratch {
     size_t used_ = 0;
 };
 
-// The distance between rows that are read side by side. An odd number of cache lines keeps them
-// from competing for the same sets.
+// The stride between rows that are read together. An odd number of cache lines keeps the rows from
+// competing for the same CPU cache sets.
 constexpr size_t staggered(size_t bytes) {
     return (divide_up(bytes, kCacheLine) | 1) * kCacheLine;
 }
 
-// Each thread works through a stretch of its own, so that it reads memory in order, and then helps
-// with the others'. A thread that loses its core holds up only the task that it had begun.
+// Work stealing. Each thread does its own range of tasks first, to read memory in order, and then
+// takes tasks from the others. A preempted thread delays only the task that it had begun.
 class Tasks {
   public:
     Tasks(Scratch& scratch, int threads) : taken_(scratch.take<Counter>(threads)) {}
 
-    // Every thread must call this. It returns once all have, so it also ends any earlier phase.
+    // Every thread must call this. It is a barrier, so it also ends any earlier phase.
     void start(const ggml::Thread& thread) {
         new (taken_ + thread.index) Counter;
         ggml::call.barrier(thread.pool);
