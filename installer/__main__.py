@@ -27,7 +27,7 @@ def install(choice: str) -> None:
         try:
             prebuilt.install(pinned(), prebuilt.kinds_for(card) if choice == "1" else [choice])
         except Failure as failure:
-            raise Failure(f"{failure}\nNothing was compiled. PREBUILT=0 does that.") from None
+            raise Failure(f"{failure}\nNothing was compiled. To compile, use PREBUILT=0.") from None
         return
     if not choice and card and not has_toolkit and not flags:
         print("There is an NVIDIA GPU and no CUDA toolkit, so a prebuilt llama.cpp is used.")

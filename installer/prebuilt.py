@@ -48,8 +48,8 @@ def nvidia_card() -> Card | None:
 def cuda_kinds(card: Card) -> list[str]:
     kinds = [
         f"cu{major}{minor}"
-        for (major, minor), (least, most) in _CUDA.items()
-        if (major, minor) <= card.cuda and all(least <= c <= most for c in card.capabilities)
+        for (major, minor), (lowest, highest) in _CUDA.items()
+        if (major, minor) <= card.cuda and all(lowest <= c <= highest for c in card.capabilities)
     ]
     if not kinds:
         raise Failure(
@@ -93,7 +93,7 @@ def install(requirement: str, kinds: list[str]) -> None:
             _add_cuda_libraries(int(cuda[1]), int(cuda[2]))
         _require_loadable(kind)
         pip.STAMP.write_text(f"1 {kind}", "utf-8")
-        print(f"The {kind} wheel is installed. {_lacks(kind)}")
+        print(f"The {kind} wheel is installed. {_limitations(kind)}")
         return
     raise Failure(
         f"{index} can't be reached, or has no {' or '.join(kinds)} wheel of {requirement} "
@@ -129,8 +129,8 @@ def _require_loadable(kind: str) -> None:
         raise Failure(f"The {kind} wheel can't be loaded here. {pip.last_line(done.stderr)}")
 
 
-def _lacks(kind: str) -> str:
-    words = "It lacks RPC, so it can't use workers or be one"
+def _limitations(kind: str) -> str:
+    message = "It lacks RPC, so it can't use workers or be one"
     if kind.startswith(("cu", "rocm")):
-        words += ", and AVX2, so layers and experts that stay in RAM run slower"
-    return f"{words}. `make run PREBUILT=0` compiles a full build."
+        message += ", and AVX2, so layers and experts that stay in RAM run slower"
+    return f"{message}. `make run PREBUILT=0` compiles a full build."

@@ -43,7 +43,7 @@ def install(requirement: str, flags: str) -> None:
     variables = {"CMAKE_ARGS": f"{_FLAGS} {shlex.quote(lean)} {flags}"}
     log, progress = Path(sys.prefix, "llama-build.log"), Progress()
     with (
-        log.open("w", encoding="utf-8") as kept,
+        log.open("w", encoding="utf-8") as log_file,
         subprocess.Popen(
             [*pip.INSTALL, *pip.REPLACE, "--verbose", "--no-binary", pip.PACKAGE, requirement],
             stdout=subprocess.PIPE,
@@ -54,7 +54,7 @@ def install(requirement: str, flags: str) -> None:
         ) as building,
     ):
         for line in building.stdout or ():
-            kept.write(line)
+            log_file.write(line)
             progress.hear(line)
     print()
     if building.returncode:

@@ -71,7 +71,7 @@ def test_every_store_is_found_in_place_with_one_entry_a_model(home, tmp_path, mo
         ({"family": "novel"}, "chat", "unknown architecture"),
     ],
 )
-def test_kinds_are_told_by_metadata(tmp_path, options, kind, why):
+def test_a_files_kind_comes_from_its_metadata(tmp_path, options, kind, why):
     model = describe(tiny.write(tmp_path / "chat-instruct.gguf", **options))
     assert model.kind == kind
     assert why in model.problem if why else model.usable
@@ -124,7 +124,7 @@ def test_names(home, models):
     assert home.catalog.find("SMA").name == home.catalog.find("small.gguf").name == "small"
     with pytest.raises(DeckError, match="Did you mean small"):
         home.catalog.find("smoll")
-    with pytest.raises(DeckError, match="fits 2 models"):
+    with pytest.raises(DeckError, match="matches 2 models"):
         home.catalog.find("g")
 
 

@@ -1,4 +1,4 @@
-"""Estimates against what llama.cpp really allocates."""
+"""Memory estimates, checked against what llama.cpp really allocates."""
 
 from pathlib import Path
 
@@ -48,7 +48,7 @@ def test_estimates_for_each_kind(tmp_path, kind, n_ctx, cache_type):
             compare(info, memory.Setup(n_ctx, cache_type, batch, ring))
 
 
-def test_a_ring_is_smaller(tmp_path):
+def test_a_ring_buffer_is_smaller_than_a_full_kv_cache(tmp_path):
     info = describe(tiny.write(tmp_path / "a.gguf", "sliding"))
     full, ring = (memory.estimate(info, memory.Setup(8192, ring=r)).cache for r in (False, True))
     assert ring * 8192 == full * 256
@@ -61,7 +61,7 @@ def test_a_file_that_cannot_load_is_listed_with_the_cause(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["inside", "chain", "assistant"])
-def test_estimates_for_targets_with_heads(tmp_path, kind):
+def test_estimates_for_targets_with_mtp_heads(tmp_path, kind):
     target, _ = clockwork.write(tmp_path, kind)
     compare(describe(target), memory.Setup(4096))
 

@@ -88,12 +88,12 @@ def test_a_measured_draft_ranks_above_one_larger_than_the_target(tmp_path):
     ("kind", "change", "words"),
     [
         ("file", {"family": "qwen35moe"}, "it is for qwen35moe models"),
-        ("file", {"width": 128}, "hidden states of 128"),
-        ("file", {"layout": (24,)}, "follows 24 layers"),
-        ("assistant", {"layout": (2, 1, 32, 32)}, "a cache of another shape"),
+        ("file", {"width": 128}, "hidden size is 128"),
+        ("file", {"layout": (24,)}, "a model of 24 layers"),
+        ("assistant", {"layout": (2, 1, 32, 32)}, "a KV cache of a different shape"),
     ],
 )
-def test_a_head_pairs_only_with_its_own_model(tmp_path, kind, change, words):
+def test_an_mtp_head_pairs_only_with_its_own_model(tmp_path, kind, change, words):
     target, head = map(describe, clockwork.write(tmp_path, kind))
     assert pairing.head_file_for(target, [head]) == head and not head.usable
     other = replace(head, coupling=replace(head.coupling, **change))

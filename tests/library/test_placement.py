@@ -18,7 +18,7 @@ GB = 1 << 30
 
 
 def model(gigabytes, layers, cache, experts=0.0, sliding=0):
-    """`cache` is a layer's values for a token, and `sliding` counts layers."""
+    """`cache` is KV cache values per layer and token. `sliding` counts sliding-window layers."""
     each = int(gigabytes * 0.9 * GB / layers)
     ends = int(gigabytes * 0.05 * GB)
     shape = Shape((each,) * layers, (int(experts * each),) * layers, ends, ends)
@@ -95,7 +95,7 @@ def test_overrides(load, target, draft):
     assert (made.target.layers, made.draft.layers) == (target, draft)
 
 
-def test_a_quantized_cache_leaves_room_for_more_layers():
+def test_a_quantized_kv_cache_leaves_room_for_more_layers():
     f16, q4 = (
         plan(MEDIUM, None, [card(0, 7.6, 8)], 0, Load(cache_type=t)) for t in ("f16", "q4_0")
     )
@@ -181,14 +181,14 @@ def test_each_retry_puts_less_on_the_card_until_nothing_is_left(target):
         assert sum(made.device_bytes.values()) < sum(before.device_bytes.values())
 
 
-def test_a_card_under_two_backends_is_one_card():
+def test_a_card_that_two_backends_list_is_one_card():
     twins = [Device(name, "gpu", 8 * GB, 8 * GB, bus="0000:01:00.0") for name in ("CUDA0", "Vk0")]
     assert list(plan(HUGE, None, twins, 0, Load()).target.layers) == ["CUDA0"]
     assert list(plan(HUGE, None, twins, 0, Load(devices=("vk0",))).target.layers) == ["Vk0"]
     assert MemoryBudget(tuple(twins), GB).ram_and_vram() == (GB, 8 * GB)
 
 
-def test_a_model_in_unified_memory_does_not_count_against_its_replacement():
+def test_a_replaced_models_unified_memory_counts_as_free():
     loaded = Loaded(LARGE, "k", 8192, "", Footprint(), {"MTL0": 21 * GB}, 0, "stock")
     busy = (Device("MTL0", "unified", 6 * GB, 27 * GB),)
     room = MemoryBudget.without(Pairing(loaded), busy, Memory(27 * GB, 36 * GB))

@@ -1,4 +1,4 @@
-/* A stand-in for the driver's library: a healthy card, and one whose sensors all fail. */
+/* A mock of the driver's library: a healthy card, and one whose sensors all fail. */
 #include <string.h>
 #include <unistd.h>
 

@@ -63,30 +63,30 @@ def replacing(path: Path, mode: int = 0o600) -> Iterator[Path]:
     try:
         real = Path(os.path.realpath(path))
         real.parent.mkdir(parents=True, exist_ok=True)
-        scratch = real.with_name(f".{os.urandom(6).hex()}.part")
-        descriptor = os.open(scratch, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+        temporary = real.with_name(f".{os.urandom(6).hex()}.part")
+        descriptor = os.open(temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
         try:
-            yield scratch
+            yield temporary
             os.fsync(descriptor)
-            scratch.replace(real)
+            temporary.replace(real)
         finally:
             os.close(descriptor)
-            scratch.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
     except OSError as error:
         raise DeckError(f"Can't write {path}: {os_reason(error)}.") from error
 
 
 def write_atomic(path: Path, data: bytes) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(data)
+    with replacing(path) as temporary:
+        temporary.write_bytes(data)
 
 
 def write_new(path: Path, content: str) -> None:
     """Save text to a new file. Raises if the path exists."""
     if exists(path):
         raise DeckError(f"{path} already exists. Choose another name.")
-    with replacing(path, 0o666) as scratch:
-        scratch.write_bytes(text.wellformed(content).encode())
+    with replacing(path, 0o666) as temporary:
+        temporary.write_bytes(text.wellformed(content).encode())
 
 
 def overwrite(path: Path, old: bytes, content: str) -> None:
@@ -95,9 +95,9 @@ def overwrite(path: Path, old: bytes, content: str) -> None:
         raise DeckError(f"Can't write {path}: permission denied.")
     if read_limited(path, len(old) + (1 << 20)) != old:
         raise DeckError(f"{path} has changed since it was compared. Nothing was written.")
-    with replacing(path) as scratch:
-        scratch.write_bytes(text.encode_like(old, content))
-        scratch.chmod(stat.S_IMODE(path.stat().st_mode))
+    with replacing(path) as temporary:
+        temporary.write_bytes(text.encode_like(old, content))
+        temporary.chmod(stat.S_IMODE(path.stat().st_mode))
 
 
 def lock_file(path: Path) -> Path:

@@ -60,7 +60,7 @@ def check_value(key: str, value: object, label: str) -> None:
     try:
         checked = msgspec.convert(value, field.type)
     except (msgspec.ValidationError, UnicodeError, OverflowError):
-        raise DeckError(f"{label} must be {field.expects}, not {_brief(value)}.") from None
+        raise DeckError(f"{label} must be {field.expects}, not {_short_repr(value)}.") from None
     if key == "load.ctx_size" and checked and checked < MIN_CONTEXT:
         raise DeckError(f"{label} must be {field.expects}, not {checked}.")
     if key == "load.rpc" and not all(0 < int(item.split(":")[1]) < 65536 for item in checked):
@@ -126,7 +126,7 @@ def spell(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _brief(value: object) -> str:
+def _short_repr(value: object) -> str:
     try:
         shown = repr(value)
     except (ValueError, RecursionError):

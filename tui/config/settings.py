@@ -60,13 +60,20 @@ class Sampling(Struct, frozen=True, kw_only=True):
     top_k: Annotated[
         int,
         Meta(ge=0, le=1 << 30),
-        _doc("a whole number, 0 or more", "tokens kept; 0 keeps all", Flag("--top-k", "N")),
+        _doc(
+            "a whole number, 0 or more",
+            "most likely tokens kept; 0 keeps all",
+            Flag("--top-k", "N"),
+        ),
     ] = 40
     top_p: Annotated[
         _Fraction, _doc(_FRACTION, "probability mass kept; 1 keeps all", Flag("--top-p", "X"))
     ] = 0.95
     min_p: Annotated[
-        _Fraction, _doc(_FRACTION, "least chance, as a share of the best", Flag("--min-p", "X"))
+        _Fraction,
+        _doc(
+            _FRACTION, "lowest probability kept, relative to the top token's", Flag("--min-p", "X")
+        ),
     ] = 0.05
     repeat_penalty: Annotated[
         float,
@@ -76,24 +83,38 @@ class Sampling(Struct, frozen=True, kw_only=True):
         ),
     ] = 1.0
     presence_penalty: Annotated[
-        _Penalty, _doc(_PENALTY, "for a token seen recently", Flag("--presence-penalty", "X"))
+        _Penalty,
+        _doc(
+            _PENALTY,
+            "subtracted once from the logit of a recent token",
+            Flag("--presence-penalty", "X"),
+        ),
     ] = 0.0
     frequency_penalty: Annotated[
-        _Penalty, _doc(_PENALTY, "for each recent sighting", Flag("--frequency-penalty", "X"))
+        _Penalty,
+        _doc(
+            _PENALTY,
+            "subtracted from a token's logit for each recent occurrence",
+            Flag("--frequency-penalty", "X"),
+        ),
     ] = 0.0
     repeat_last_n: Annotated[
         int,
         Meta(ge=0, le=MAX_LOOKBACK),
         _doc(
             f"a whole number up to {MAX_LOOKBACK}",
-            "tokens the penalties see",
+            "how many recent tokens the penalties apply to",
             Flag("--repeat-last-n", "N"),
         ),
     ] = 64
     seed: Annotated[
         int,
         Meta(ge=-1, le=(1 << 63) - 1),
-        _doc("a whole number, or -1", "-1 draws a new one for each reply", Flag("-s --seed", "N")),
+        _doc(
+            "a whole number, or -1",
+            "random seed; -1 draws a new one for each reply",
+            Flag("-s --seed", "N"),
+        ),
     ] = -1
     max_tokens: Annotated[
         int,
@@ -126,19 +147,23 @@ class Sampling(Struct, frozen=True, kw_only=True):
 class Speculation(Struct, frozen=True, kw_only=True):
     lookup: Annotated[
         bool,
-        _doc(_SWITCH, "guess from earlier text beside the draft", Flag("--lookup/--no-lookup")),
+        _doc(_SWITCH, "also draft from earlier text (prompt lookup)", Flag("--lookup/--no-lookup")),
     ] = True
     draft_tokens: Annotated[
         Annotated[int, Meta(ge=1, le=1024)] | None,
         _doc(
             "a whole number from 1 to 1024",
-            "always guess up to this many; unset adapts",
+            "draft tokens for each round, at most; unset adapts to what is fastest",
             Flag("--draft-tokens --draft-max", "N"),
         ),
     ] = None
     exact: Annotated[
         bool | None,
-        _doc(_SWITCH, "insist on identical text, or allow any width", Flag("--exact/--no-exact")),
+        _doc(
+            _SWITCH,
+            "require lossless speculation, or allow text that is equal up to rounding",
+            Flag("--exact/--no-exact"),
+        ),
     ] = None
 
 
@@ -152,13 +177,18 @@ class Prompting(Struct, frozen=True, kw_only=True):
         ),
     ] = None
     thinking: Annotated[
-        bool | None, _doc(_SWITCH, "for models that can reason first", Flag("--think/--no-think"))
+        bool | None,
+        _doc(
+            _SWITCH,
+            "switches reasoning on or off, for models that support it",
+            Flag("--think/--no-think"),
+        ),
     ] = None
     reasoning_effort: Annotated[
         Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None,
         _doc(
             "none, minimal, low, medium, high, xhigh or max",
-            "how hard to reason, where the template reads it",
+            "how hard to reason, if the chat template supports it",
             Flag("--reasoning-effort", "LEVEL"),
         ),
     ] = None
@@ -167,7 +197,7 @@ class Prompting(Struct, frozen=True, kw_only=True):
         Meta(ge=-1, le=1 << 30),
         _doc(
             "a whole number, or -1",
-            "tokens of reasoning before it is closed; -1 sets no limit",
+            "most tokens of reasoning before the answer; -1 sets no limit",
             Flag("--reasoning-budget", "N"),
         ),
     ] = -1
@@ -186,7 +216,7 @@ class Load(Struct, frozen=True, kw_only=True):
         Annotated[int, Meta(ge=1, le=512)] | None,
         _doc(
             "a whole number from 1 to 512",
-            "CPU threads; unset uses the cores that are ours",
+            "CPU threads; unset uses the available physical cores",
             Flag("-t --threads", "N"),
         ),
     ] = None
@@ -200,7 +230,7 @@ class Load(Struct, frozen=True, kw_only=True):
         _Layers | None,
         _doc(
             "a whole number, or -1 for all",
-            "first layers whose experts stay in RAM; unset is as few as need be",
+            "keep the experts of this many layers in RAM; unset is as few as possible",
             Flag(
                 "-ncmoe --n-cpu-moe",
                 "N",
@@ -230,7 +260,7 @@ class Load(Struct, frozen=True, kw_only=True):
         Literal["f16", "q8_0", "q4_0"],
         _doc(
             "f16, q8_0 or q4_0",
-            "precision of the target's cache",
+            "precision of the target's KV cache",
             Flag("-ctk --cache-type --cache-type-k", "f16|q8_0|q4_0"),
         ),
     ] = "f16"
@@ -238,7 +268,7 @@ class Load(Struct, frozen=True, kw_only=True):
         bool | None,
         _doc(
             _SWITCH,
-            "a full cache for sliding windows, or a ring; unset is full if it fits",
+            "full-size KV cache for sliding windows, or a ring buffer; unset is full if it fits",
             Flag("--swa-full/--no-swa-full"),
         ),
     ] = None
@@ -246,7 +276,7 @@ class Load(Struct, frozen=True, kw_only=True):
         bool | None,
         _doc(
             _SWITCH,
-            "map the file, or read it; unset reads what is repacked",
+            "memory-map the file, or read it; unset reads weights that get repacked",
             Flag("--mmap/--no-mmap"),
         ),
     ] = None
@@ -266,14 +296,14 @@ class Load(Struct, frozen=True, kw_only=True):
         Meta(max_length=15),
         _doc(
             "a list of HOST:PORT",
-            "workers that hold part of the target",
+            "RPC workers that hold part of the target",
             Flag("--rpc", "HOST:PORT,…"),
         ),
     ] = ()
     draft_memory_mb: Annotated[
         int,
         Meta(ge=0, le=1 << 24),
-        _doc("a whole number, 0 or more", "for keeping idle drafts loaded"),
+        _doc("a whole number, 0 or more", "memory for keeping unused drafts loaded"),
     ] = 2048
 
 
@@ -292,7 +322,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         _Name | None,
         _doc(
             f'a model, "{HEAD}", "{LOOKUP}" or "{OFF}"',
-            "who guesses ahead; unset is the model's head, or else lookup",
+            "what drafts tokens; unset is the model's MTP head, or else prompt lookup",
         ),
     ] = None
     system: Annotated[
@@ -318,12 +348,15 @@ class Config(Settings, frozen=True, kw_only=True):
     chat_cache_mb: Annotated[
         int,
         Meta(ge=0, le=1 << 24),
-        _doc("a whole number, 0 or more", "on disk, so that reopened chats aren't read again"),
+        _doc(
+            "a whole number, 0 or more",
+            "disk space for KV caches, so that reopened chats skip prefill",
+        ),
     ] = 4096
     prefix_memory_mb: Annotated[
         int,
         Meta(ge=0, le=1 << 24),
-        _doc("a whole number, 0 or more", "while serving, for the caches of other clients"),
+        _doc("a whole number, 0 or more", "memory for the prompt cache while serving"),
     ] = 2048
     keys: Annotated[dict[str, str], _doc("a table of strings", "action = keys")] = {}
 

@@ -32,27 +32,29 @@ class NotOnDisk(DeckError):
 
 
 class Catalog:
-    def __init__(self, own: Path, folders: Callable[[], Sequence[Path]], cache: Path) -> None:
-        self._own = own
+    def __init__(
+        self, models_dir: Path, folders: Callable[[], Sequence[Path]], cache: Path
+    ) -> None:
+        self._models_dir = models_dir
         self._folders = folders
         # The llama.cpp build decides which files load and how much memory they need.
         build = importlib.metadata.version("llama-cpp-python")
         self._cache_file = cache / f"library-{_CACHE_FORMAT}-{__version__}-{build}.json"
-        self._known: dict[str, ModelInfo] | None = None
+        self._cached: dict[str, ModelInfo] | None = None
         self._lock = threading.Lock()
 
-    def _remembered(self) -> dict[str, ModelInfo]:
+    def _cached_entries(self) -> dict[str, ModelInfo]:
         with self._lock:
-            if self._known is None:
-                self._known = files.read_cache(self._cache_file, dict[str, ModelInfo]) or {}
-            return self._known
+            if self._cached is None:
+                self._cached = files.read_cache(self._cache_file, dict[str, ModelInfo]) or {}
+            return self._cached
 
     def _discover(self) -> Iterator[Found]:
-        return discover(self._own, self._folders())
+        return discover(self._models_dir, self._folders())
 
     def scan(self) -> Iterator[ModelInfo]:
         """Yield each model as soon as its header is read. Each Ollama tag is its own entry."""
-        known = self._remembered()
+        cached = self._cached_entries()
         current: dict[str, ModelInfo] = {}
         seen: set[tuple[str, str | None]] = set()
         for found in self._discover():
@@ -60,13 +62,13 @@ class Catalog:
             if (entry := (identity, found.tag.name if found.tag else None)) in seen:
                 continue
             seen.add(entry)
-            info = current.get(identity) or known.get(identity) or describe(found.path)
+            info = current.get(identity) or cached.get(identity) or describe(found.path)
             # Don't cache a failed read or dry run: the failure may be temporary.
             if info.kind != "damaged" and (info.needs.scratch or not info.usable):
                 current[identity] = replace(info, name="", path="")
-            yield _placed(info, found)
-        if current.keys() != known.keys():
-            self._known = current
+            yield _with_location(info, found)
+        if current.keys() != cached.keys():
+            self._cached = current
             files.write_cache(self._cache_file, current)
 
     def models(self) -> list[ModelInfo]:
@@ -76,12 +78,12 @@ class Catalog:
         """Resolve a path, a library name or owner/repo[:TAG] to a model."""
         path = files.expand(name)
         if files.exists(path) and not os.path.isdir(path):  # noqa: PTH112
-            return self._at(path.absolute())
+            return self._entry_at(path.absolute())
         models, ref = self.models(), parse_ref(name)
         wanted = model_name(Path(name)).lower() if "/" not in name else name.lower()
         named = [info for info in models if info.name.lower() == wanted]
         tagged = [info for info in models if ollama.is_named(info, name)]
-        matches = _fit(named, as_draft) or _fit(tagged, as_draft)
+        matches = _eligible(named, as_draft) or _eligible(tagged, as_draft)
         matches = matches or named
         if not matches and ref and not tagged:
             return self.fetched(ref, as_draft)
@@ -92,12 +94,14 @@ class Catalog:
             raise DeckError(f"No such file: {name}. `draftdeck models` lists what is here.")
         # No partial match of tags: rook:1b isn't rook:1b-base.
         if not matches and wanted and ":" not in wanted:
-            holding = [info for info in models if wanted in info.name.lower()]
-            matches = _fit(holding, as_draft) or [m for m in holding if m.is_refused] or holding
+            partial = [info for info in models if wanted in info.name.lower()]
+            matches = (
+                _eligible(partial, as_draft) or [m for m in partial if m.is_refused] or partial
+            )
         if not matches:
             hint = text.suggestion(name, (info.name for info in models))
             raise DeckError(f"No model is named {name}.{hint} `draftdeck models` lists them.")
-        return _only(name, matches)
+        return _single_match(name, matches)
 
     def fetched(self, ref: HubRef, as_draft: bool = False) -> ModelInfo:
         """The local file that a hub reference names.
@@ -105,19 +109,19 @@ class Catalog:
         Raises `NotOnDisk` if there is none, or if only the repository's file list can tell whether
         a local file is the one meant.
         """
-        ours = [f for f in self._discover() if (f.repo or "").lower() == ref.repo.lower()]
-        here = {
+        in_repo = [f for f in self._discover() if (f.repo or "").lower() == ref.repo.lower()]
+        local = {
             path: self._entry(found)
-            for path, found in revisions.of_revision(ours, ref.revision).items()
+            for path, found in revisions.files_of_revision(in_repo, ref.revision).items()
         }
         # An MTP head must not be mistaken for its model while the model is still downloading.
-        fit = [path for path, info in here.items() if info.usable]
-        if ref.file or (as_draft and not fit):
-            fit += [path for path, info in here.items() if info.is_head]
-        if chosen := ref.certain(fit):
-            return here[chosen]
-        near = ref.choose(fit) or ref.choose(p for p, info in here.items() if info.is_refused)
-        raise NotOnDisk(ref, here[near] if near else None)
+        eligible = [path for path, info in local.items() if info.usable]
+        if ref.file or (as_draft and not eligible):
+            eligible += [path for path, info in local.items() if info.is_head]
+        if chosen := ref.certain_match(eligible):
+            return local[chosen]
+        near = ref.choose(eligible) or ref.choose(p for p, info in local.items() if info.is_refused)
+        raise NotOnDisk(ref, local[near] if near else None)
 
     def find_moved(self, name: str, as_draft: bool = False) -> ModelInfo:
         """Like `find`, but if the path is gone, look for a library file with the same name."""
@@ -132,7 +136,7 @@ class Catalog:
                 raise
             return same[0]
 
-    def _at(self, path: Path) -> ModelInfo:
+    def _entry_at(self, path: Path) -> ModelInfo:
         """One file's entry, as a scan would give it.
 
         If several Ollama tags share the file, prefer one with no adapter and the fewest defaults.
@@ -151,23 +155,23 @@ class Catalog:
         return self._entry(min(places, key=rank, default=Found(path, "folder")))
 
     def _entry(self, found: Found) -> ModelInfo:
-        known = self._remembered().get(_identity(found.path))
-        return _placed(known or describe(found.path), found)
+        cached = self._cached_entries().get(_identity(found.path))
+        return _with_location(cached or describe(found.path), found)
 
 
 def _identity(path: Path) -> str:
     """An id shared by all links to, and shards of, one model. It changes when a file does."""
-    facts: list[object] = []
+    stats: list[object] = []
     for shard in shard_paths(path):
         try:
             status = shard.stat()
         except OSError:
             return f"unreadable {shard}"
-        facts.append((status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns))
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+        stats.append((status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns))
+    return hashlib.sha256(repr(stats).encode()).hexdigest()[:24]
 
 
-def _placed(info: ModelInfo, found: Found) -> ModelInfo:
+def _with_location(info: ModelInfo, found: Found) -> ModelInfo:
     info = replace(
         info,
         name=text.wellformed(model_name(found.path)),
@@ -175,18 +179,18 @@ def _placed(info: ModelInfo, found: Found) -> ModelInfo:
         source=found.source,
         repo=found.repo,
     )
-    return ollama.under_tag(info, found.tag) if found.tag else info
+    return ollama.with_tag(info, found.tag) if found.tag else info
 
 
-def _fit(models: list[ModelInfo], as_draft: bool) -> list[ModelInfo]:
+def _eligible(models: list[ModelInfo], as_draft: bool) -> list[ModelInfo]:
     """The models that can be a target (or a draft), so other files never make a name ambiguous."""
     return [info for info in models if (info.can_draft if as_draft else info.usable)]
 
 
-def _only(name: str, matches: list[ModelInfo]) -> ModelInfo:
+def _single_match(name: str, matches: list[ModelInfo]) -> ModelInfo:
     """The single match. Copies count as one, as do Ollama tags that differ only in name."""
     distinct = {(info.key, info.defaults): info for info in matches}.values()
     if len({(info.name, info.size_bytes) for info in distinct}) > 1:
         choices = ", ".join(info.setting for info in matches[:5])
-        raise DeckError(f"{name} fits {len(matches)} models. Name one of them: {choices}")
+        raise DeckError(f"{name} matches {len(matches)} models. Name one of them: {choices}")
     return matches[0]

@@ -8,7 +8,7 @@ from tui.config import layers
 from tui.config.settings import MAX_LOOKBACK
 from tui.library.info import Default
 
-_IN_GGUF = {
+_GGUF_KEYS = {
     "general.sampling.temp": "sampling.temperature",
     "general.sampling.top_k": "sampling.top_k",
     "general.sampling.top_p": "sampling.top_p",
@@ -16,12 +16,12 @@ _IN_GGUF = {
     "general.sampling.penalty_repeat": "sampling.repeat_penalty",
     "general.sampling.penalty_last_n": "sampling.repeat_last_n",
 }
-_NAMED_AS_OURS = (
+_SAME_NAMES = (
     *("temperature", "top_k", "top_p", "min_p", "seed", "stop"),
     *("repeat_penalty", "repeat_last_n", "presence_penalty", "frequency_penalty"),
 )
-_IN_OLLAMA = {
-    **{name: f"sampling.{name}" for name in _NAMED_AS_OURS},
+_OLLAMA_KEYS = {
+    **{name: f"sampling.{name}" for name in _SAME_NAMES},
     "num_predict": "sampling.max_tokens",
     "num_ctx": "load.ctx_size",
     "system": "system",
@@ -34,15 +34,15 @@ _IF_NEGATIVE = {
 }
 
 
-def of_gguf(metadata: Mapping[str, object]) -> tuple[Default, ...]:
-    return _translated(metadata, _IN_GGUF)
+def from_gguf(metadata: Mapping[str, object]) -> tuple[Default, ...]:
+    return _to_settings(metadata, _GGUF_KEYS)
 
 
-def of_ollama(parameters: Mapping[str, object]) -> tuple[Default, ...]:
-    return _translated(parameters, _IN_OLLAMA)
+def from_ollama(parameters: Mapping[str, object]) -> tuple[Default, ...]:
+    return _to_settings(parameters, _OLLAMA_KEYS)
 
 
-def _translated(given: Mapping[str, object], keys: Mapping[str, str]) -> tuple[Default, ...]:
+def _to_settings(given: Mapping[str, object], keys: Mapping[str, str]) -> tuple[Default, ...]:
     """Invalid values are skipped, so that the model still runs."""
     found = []
     for name, key in keys.items():

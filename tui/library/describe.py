@@ -19,20 +19,20 @@ _MAX_LAYERS = 4096
 _LAYER = re.compile(r"blk\.(\d{1,4})\.(.*)")
 _DRAFT_HEADS = re.compile(r"eagle|dflash|medusa|[-_]assistant$|mtp")
 _EMBEDDERS = re.compile(r"bert|embed(ding\d?)?$|t5encoder")
-_WHY_NOT = {
-    "projector": "is a vision projector, which only works beside its own model",
+_PROBLEM_BY_KIND = {
+    "projector": "is a vision projector, which only works with its own model",
     "adapter": "is an adapter (LoRA), which only works on top of its base model",
     "vocabulary": "is a vocabulary only, with no weights",
     "draft-head": "is a draft head of a kind that draftdeck can't run, such as EAGLE-3 or DFlash",
-    "embedding": "is an embedding model, which turns text into vectors and writes none",
+    "embedding": "is an embedding model, which produces vectors and can't generate text",
     "other": "is not a language model: it has no tokenizer or no layers",
 }
 ONLY_OLLAMA = "is in a layout that only Ollama can load"
-_EMBEDDED_BY_OLLAMA = ("v.", "mm.", "a.", "mtp.")  # separate files in llama.cpp
-_NAMED_BY_OLLAMA = (
+_OLLAMA_TENSOR_PREFIXES = ("v.", "mm.", "a.", "mtp.")  # separate files in llama.cpp
+_OLLAMA_ARCHITECTURES = (
     *("gptoss", "qwen25vl", "olmo3", "glm4moelite", "glmocr", "deepseekocr", "nemotron_h_omni"),
 )
-_ONLY_DRAFTS = "is a draft head (MTP), which only works as the draft of its own model"
+_MTP_HEAD_ONLY = "is an MTP head, which only works as the draft of its own model"
 
 
 def shard_paths(path: _AnyPath) -> list[_AnyPath]:
@@ -60,20 +60,20 @@ def describe(path: Path) -> ModelInfo:
             try:
                 status = shard.stat()
             except FileNotFoundError:
-                raise BadFile("is unreadable: it is a link to nothing") from None
+                raise BadFile("is unreadable: it is a broken symbolic link") from None
             except OSError:
                 continue  # `read_header` below reports the cause
             size, modified = size + status.st_size, max(modified, status.st_mtime_ns)
-        header, sample = _read_all(paths)
+        header, sample = _read_shards(paths)
     except BadFile as error:
         return ModelInfo(name=name, path=str(path), problem=str(error), size_bytes=size)
     family = header.text("general.architecture")[:64]
     kind = kind_of(header)
     total = sum(tensor.elements for tensor in header.tensors)
     head = read_head_layers(header, family)
-    problem = _ONLY_DRAFTS if head and kind == "draft-head" else _WHY_NOT.get(kind)
+    problem = _MTP_HEAD_ONLY if head and kind == "draft-head" else _PROBLEM_BY_KIND.get(kind)
     if header.text("general.type") == "imatrix":
-        problem = "is an importance matrix, which is only of use in quantizing its model"
+        problem = "is an importance matrix, which is only used to quantize its model"
     info = ModelInfo(
         name=name,
         path=str(paths[0]),
@@ -83,7 +83,7 @@ def describe(path: Path) -> ModelInfo:
         quantization=_quantization(header, name),
         size_bytes=size,
         parameters=total,
-        active_parameters=total - _idle_parameters(header, family),
+        active_parameters=total - _inactive_parameters(header, family),
         context=header.number(f"{family}.context_length"),
         shards=len(paths),
         modified=modified,
@@ -96,33 +96,33 @@ def describe(path: Path) -> ModelInfo:
         shape=_shape(header, family),
         coupling=read_coupling(header, family),
         head=head,
-        defaults=defaults.of_gguf(header.metadata),
+        defaults=defaults.from_gguf(header.metadata),
     )
-    return _tried(info, header)
+    return _with_dry_run(info, header)
 
 
-def _tried(info: ModelInfo, header: Header) -> ModelInfo:
+def _with_dry_run(info: ModelInfo, header: Header) -> ModelInfo:
     """Add the result of a llama.cpp dry run: the memory requirements, or why loading fails."""
     if info.usable:
         try:
             info = replace(info, needs=needs.measure(info))
-        except needs.Refusal as refusal:
-            return replace(info, problem=_refused(info, header, str(refusal)))
+        except needs.LoadRejected as refusal:
+            return replace(info, problem=_rejection_reason(info, header, str(refusal)))
     if info.head:
         # An MTP head that shares its target's KV cache can't be dry-run alone.
-        with contextlib.suppress(needs.Refusal):
-            of_head = needs.measure(info, as_head=True)
-            return replace(info, **{"needs" if info.is_head else "head_needs": of_head})
+        with contextlib.suppress(needs.LoadRejected):
+            head_needs = needs.measure(info, as_head=True)
+            return replace(info, **{"needs" if info.is_head else "head_needs": head_needs})
     return info
 
 
-def _read_all(paths: list[Path]) -> tuple[Header, str]:
+def _read_shards(paths: list[Path]) -> tuple[Header, str]:
     """The merged header of all shards, and a digest of sampled weights."""
     header = read_header(paths[0])
     sample = sample_weights(paths[0], header)
     if (count := header.number("split.count", 1)) > len(paths):
         raise BadFile(
-            f"is missing a shard: it is one of {count} files, which must lie together "
+            f"is missing a shard: it is one of {count} files, which must be in one folder "
             "and keep their -00001-of-0000N names"
         )
     for path in paths[1:]:
@@ -135,9 +135,13 @@ def _read_all(paths: list[Path]) -> tuple[Header, str]:
     return header, sample
 
 
-def _refused(info: ModelInfo, header: Header, reason: str) -> str:
-    foreign = any(tensor.name.startswith(_EMBEDDED_BY_OLLAMA) for tensor in header.tensors)
-    if info.family in _NAMED_BY_OLLAMA or (foreign and "number of tensors" in reason):
+def _rejection_reason(info: ModelInfo, header: Header, reason: str) -> str:
+    has_ollama_tensors = any(
+        tensor.name.startswith(_OLLAMA_TENSOR_PREFIXES) for tensor in header.tensors
+    )
+    if info.family in _OLLAMA_ARCHITECTURES or (
+        has_ollama_tensors and "number of tensors" in reason
+    ):
         return ONLY_OLLAMA
     if "unknown model architecture" in reason:
         family = info.family or "unnamed"
@@ -153,16 +157,16 @@ def kind_of(header: Header) -> str:
         return "projector"
     if declared == "adapter" or "adapter.type" in header.metadata:
         return "adapter"
-    only_prediction_layers = any(".nextn." in name for name in names) and not any(
+    only_mtp_layers = any(".nextn." in name for name in names) and not any(
         name.startswith("blk.0.") for name in names
     )
-    if _DRAFT_HEADS.search(family) or only_prediction_layers:
+    if _DRAFT_HEADS.search(family) or only_mtp_layers:
         return "draft-head"
     if not names and header.vocabulary_size:
         return "vocabulary"
     pooled = header.number(f"{family}.pooling_type") > 0
-    two_way = header.metadata.get(f"{family}.attention.causal") is False
-    if pooled or two_way or _EMBEDDERS.search(family):
+    bidirectional = header.metadata.get(f"{family}.attention.causal") is False
+    if pooled or bidirectional or _EMBEDDERS.search(family):
         return "embedding"
     if not names or not header.vocabulary_size:
         return "other"
@@ -188,7 +192,7 @@ def _main_type(header: Header) -> str:
     return by_type.most_common(1)[0][0] if by_type else ""
 
 
-def _idle_parameters(header: Header, family: str) -> int:
+def _inactive_parameters(header: Header, family: str) -> int:
     """In a mixture of experts, how many parameters are inactive for each token."""
     experts = header.number(f"{family}.expert_count")
     used = header.number(f"{family}.expert_used_count")

@@ -20,7 +20,7 @@ class Device:
     bus: str = ""  # its PCI address, where the backend knows it
 
     @property
-    def room(self) -> int:
+    def usable_bytes(self) -> int:
         return self.free - MARGIN
 
 

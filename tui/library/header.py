@@ -27,7 +27,7 @@ _STRING, _ARRAY = 8, 9
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _SMALL_ARRAY = 4096
 _OLD_MAGICS = (b"lmgg", b"fmgg", b"tjgg", b"algg", b"ggml", b"ggmf", b"ggjt")
-_length = struct.Struct("<Q").unpack_from
+_unpack_length = struct.Struct("<Q").unpack_from
 
 
 class BadFile(DeckError):
@@ -91,7 +91,7 @@ def sample_weights(path: Path, header: Header) -> str:
     return digest.hexdigest()[:16]
 
 
-def _what_else(start: bytes) -> str:
+def _identify_non_gguf(start: bytes) -> str:
     """Say what a file is, given that it doesn't start with the GGUF magic number."""
     text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if not start:
@@ -114,19 +114,19 @@ class _Reader:
         self._read = read
         self._with_tokens = with_tokens
         self._data = bytearray(read(1 << 16))
-        self._at = 0
+        self._offset = 0
         self._items_left = MAX_ITEMS
         self._header = Header(file_size=file_size)
 
     def read(self) -> Header:
         if self._data[:4] != b"GGUF":
-            raise BadFile(_what_else(bytes(self._data[:256])))
+            raise BadFile(_identify_non_gguf(bytes(self._data[:256])))
         _, version = self._unpack("4sI")
         if version not in (2, 3):
             raise BadFile(f"is GGUF version {version}, and only versions 2 and 3 can be read")
         tensors, keys = self._unpack("QQ")
-        _within(tensors, MAX_TENSORS, "tensors")
-        _within(keys, MAX_KEYS, "metadata keys")
+        _check_limit(tensors, MAX_TENSORS, "tensors")
+        _check_limit(keys, MAX_KEYS, "metadata keys")
         for _ in range(keys):
             key = self._string()
             self._header.metadata[key] = self._value(key)
@@ -134,30 +134,30 @@ class _Reader:
         self._check_weights()
         return self._header
 
-    def _reach(self, end: int) -> None:
+    def _buffer_until(self, end: int) -> None:
         """Make sure that the file is buffered up to offset `end`."""
         if end <= len(self._data):
             return
         if end <= self._header.file_size:
-            _within(end, MAX_HEADER_BYTES, "header bytes")
+            _check_limit(end, MAX_HEADER_BYTES, "header bytes")
             self._data += self._read(end - len(self._data) + (1 << 20))
         if end > len(self._data):
             raise BadFile("is incomplete: it is cut short in the header. Download it again")
 
-    def _take(self, count: int) -> int:
+    def _advance(self, count: int) -> int:
         """Advance by `count` bytes, and return the offset at which they start."""
-        self._reach(self._at + count)
-        self._at += count
-        return self._at - count
+        self._buffer_until(self._offset + count)
+        self._offset += count
+        return self._offset - count
 
     def _unpack(self, layout: str) -> tuple[Any, ...]:
         layout = "<" + layout
-        return struct.unpack_from(layout, self._data, self._take(struct.calcsize(layout)))
+        return struct.unpack_from(layout, self._data, self._advance(struct.calcsize(layout)))
 
     def _bytes(self) -> bytes:
         (count,) = self._unpack("Q")
-        _within(count, MAX_STRING_BYTES, "bytes in one string")
-        return bytes(self._data[self._take(count) : self._at])
+        _check_limit(count, MAX_STRING_BYTES, "bytes in one string")
+        return bytes(self._data[self._advance(count) : self._offset])
 
     def _string(self) -> str:
         return self._bytes().decode(errors="replace")
@@ -170,14 +170,14 @@ class _Reader:
             return self._unpack(_scalar(kind))[0]
         kind, count = self._unpack("IQ")
         wanted = self._with_tokens and key in (TOKENS, TOKEN_TYPES)
-        _within(count, MAX_ITEMS, "items in one array")
+        _check_limit(count, MAX_ITEMS, "items in one array")
         if kind != _STRING:
             if wanted or count <= _SMALL_ARRAY:
-                self._spend(count)
+                self._count_items(count)
                 return list(self._unpack(f"{count}{_scalar(kind)}"))
-            self._take(count * struct.calcsize("<" + _scalar(kind)))
+            self._advance(count * struct.calcsize("<" + _scalar(kind)))
             return None
-        self._spend(count)
+        self._count_items(count)
         if wanted:
             return [self._bytes() for _ in range(count)]
         digests = [
@@ -188,24 +188,24 @@ class _Reader:
             self._header.vocabulary_size, self._header.vocabulary_blocks = count, digests
         return None
 
-    def _spend(self, items: int) -> None:
+    def _count_items(self, items: int) -> None:
         self._items_left -= items
-        _within(MAX_ITEMS - self._items_left, MAX_ITEMS, "array items")
+        _check_limit(MAX_ITEMS - self._items_left, MAX_ITEMS, "array items")
 
     def _skip_strings(self, count: int, digest: bool) -> str:
         """Skip `count` strings, and return their digest if `digest` is set.
 
         This is the hot loop of a scan, so more of the file is read only when unpacking fails.
         """
-        data, at = self._data, self._at
+        data, at = self._data, self._offset
         while True:
             try:
                 for count in range(count, 0, -1):  # noqa: B007, B020 (a retry resumes from it)
-                    at += 8 + _length(data, at)[0]
+                    at += 8 + _unpack_length(data, at)[0]
                 break
             except (struct.error, OverflowError):
-                self._reach(at + 8)
-        start = self._take(at - self._at)
+                self._buffer_until(at + 8)
+        start = self._advance(at - self._offset)
         if not digest:
             return ""
         return hashlib.sha1(data[start:at], usedforsecurity=False).hexdigest()[:10]
@@ -215,10 +215,10 @@ class _Reader:
 
         name = self._string()
         (dimensions,) = self._unpack("I")
-        _within(dimensions, 4, "dimensions in one tensor")
+        _check_limit(dimensions, 4, "dimensions in one tensor")
         *shape, kind, offset = self._unpack(f"{dimensions}QIQ")
         elements = math.prod(shape)
-        _within(elements, 1 << 44, "values in one tensor")
+        _check_limit(elements, 1 << 44, "values in one tensor")
         if kind not in GGML_QUANT_SIZES:  # newer than the gguf package; left to llama.cpp
             return Tensor(name, elements, f"type {kind}", offset, elements // 8)
         block, block_bytes = GGML_QUANT_SIZES[kind]
@@ -231,7 +231,7 @@ class _Reader:
         alignment = self._header.metadata.get("general.alignment", 32)
         if not isinstance(alignment, int) or alignment <= 0 or alignment & (alignment - 1):
             raise BadFile("is damaged: its alignment is not a power of two")
-        start = self._at + -self._at % alignment
+        start = self._offset + -self._offset % alignment
         self._header.weights_start = start
         needed = start + max(tensor.offset + tensor.size for tensor in self._header.tensors)
         if needed > self._header.file_size:
@@ -247,6 +247,6 @@ def _scalar(kind: int) -> str:
     return _SCALARS[kind]
 
 
-def _within(count: int, limit: int, what: str) -> None:
+def _check_limit(count: int, limit: int, what: str) -> None:
     if count > limit:
         raise BadFile(f"is damaged: it claims {count:,} {what}, and the limit is {limit:,}")

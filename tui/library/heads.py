@@ -10,14 +10,14 @@ from tui.library.info import QUANTIZATION, SHARD, Coupling, HeadLayers, ModelInf
 # The architectures for which the pinned llama.cpp has an MTP graph (it exports no such list).
 # Others may have MTP layers too, but llama.cpp would build their normal graph over an empty KV
 # cache.
-_WITH_MTP_LAYERS = (
+_MTP_ARCHITECTURES = (
     *("qwen35", "qwen35moe", "qwen3next", "qwen4exp", "glm4moe", "glm-dsa", "glm5-next"),
     *("deepseek2", "deepseek32", "deepseek4", "deepseek41", "bailingmoe3", "cohere2moe"),
     *("hy_v3", "mellum", "mimo2", "nemotron_h_moe", "step35", "xing4_0"),
 )
 # Only these architectures may have several MTP layers. In any other, llama.cpp aborts.
-_WITH_CHAINS = ("hy_v3", "mimo2", "step35")
-_LONGEST_CHAIN = 64
+_MULTI_LAYER_MTP = ("hy_v3", "mimo2", "step35")
+_MAX_MTP_LAYERS = 64
 _GEMMA, _ASSISTANT = "gemma4", "gemma4-assistant"
 
 
@@ -31,7 +31,7 @@ def read_coupling(header: Header, family: str) -> Coupling | None:
         return value if isinstance(value, int) else 0
 
     width = number("embedding_length_out") or number("embedding_length")
-    if family in _WITH_MTP_LAYERS:
+    if family in _MTP_ARCHITECTURES:
         return Coupling(family, width, (number("block_count") - number("nextn_predict_layers"),))
     if family not in (_GEMMA, _ASSISTANT):
         return None
@@ -48,8 +48,8 @@ def read_head_layers(header: Header, family: str) -> HeadLayers | None:
     if family == _ASSISTANT and count:
         return HeadLayers(count, sum(tensor.size for tensor in header.tensors))
     blocks = header.number(f"{family}.block_count")
-    most = min(blocks, _LONGEST_CHAIN if family in _WITH_CHAINS else 1)
-    if family not in _WITH_MTP_LAYERS or not 0 < count <= most:
+    max_layers = min(blocks, _MAX_MTP_LAYERS if family in _MULTI_LAYER_MTP else 1)
+    if family not in _MTP_ARCHITECTURES or not 0 < count <= max_layers:
         return None
     prefixes = tuple(f"blk.{layer}." for layer in range(blocks - count, blocks))
     tensors = [tensor for tensor in header.tensors if tensor.name.startswith(prefixes)]
@@ -71,17 +71,17 @@ def hidden_states(target: ModelInfo) -> str:
 
 def mismatch(target: ModelInfo, head: ModelInfo) -> str | None:
     """Why the MTP head doesn't fit the target, as a clause. None if it fits."""
-    ours, theirs = target.coupling, head.coupling
-    assert theirs
-    if ours is None or ours.family != theirs.family:
-        return f"it is for {theirs.family} models, and the target is of type {target.family}"
-    if ours.width != theirs.width:
-        return f"it reads hidden states of {theirs.width:,}, and the target's are of {ours.width:,}"
-    if ours.layout == theirs.layout:
+    actual, wanted = target.coupling, head.coupling
+    assert wanted
+    if actual is None or actual.family != wanted.family:
+        return f"it is for {wanted.family} models, and the target is of type {target.family}"
+    if actual.width != wanted.width:
+        return f"its hidden size is {wanted.width:,}, and the target's is {actual.width:,}"
+    if actual.layout == wanted.layout:
         return None
-    if theirs.family == _GEMMA:
-        return "it expects a cache of another shape than the target's"
-    return f"it follows {theirs.layout[0]} layers, and the target has {ours.layout[0]}"
+    if wanted.family == _GEMMA:
+        return "it expects a KV cache of a different shape from the target's"
+    return f"it is for a model of {wanted.layout[0]} layers, and the target has {actual.layout[0]}"
 
 
 def name_words(name: str) -> list[str]:
@@ -89,13 +89,13 @@ def name_words(name: str) -> list[str]:
     return re.findall(r"[a-z0-9]+", QUANTIZATION.sub("", SHARD.sub("", name)).lower())
 
 
-def named_after(build: str, heads: Sequence[str]) -> list[str]:
+def named_after(model_file: str, heads: Sequence[str]) -> list[str]:
     """The MTP head files named like the model file, ignoring "mtp" and the quantization."""
 
     def words(name: str) -> list[str]:
         return [word for word in name_words(PurePath(name).name) if word != "mtp"]
 
-    return [head for head in heads if words(head) == words(build)]
+    return [head for head in heads if words(head) == words(model_file)]
 
 
 def files_beside(target: ModelInfo) -> list[Path]:
@@ -104,9 +104,11 @@ def files_beside(target: ModelInfo) -> list[Path]:
     return [*folder.glob("mtp-*.gguf"), *folder.glob("MTP/*.gguf")]
 
 
-def came_with(target: ModelInfo, head: ModelInfo) -> bool:
+def same_origin(target: ModelInfo, head: ModelInfo) -> bool:
     """Whether both come from one repository or, if that is unknown, from one folder."""
     if target.repo and head.repo:
         return target.repo == head.repo
-    place = PurePath(head.path).parent
-    return PurePath(target.path).parent == (place.parent if place.name.lower() == "mtp" else place)
+    folder = PurePath(head.path).parent
+    if folder.name.lower() == "mtp":
+        folder = folder.parent
+    return PurePath(target.path).parent == folder

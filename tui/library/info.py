@@ -33,7 +33,7 @@ class CacheNeed(Struct, frozen=True, array_like=True):
 
     layers: tuple[int, ...]
     each_token: float = 0  # with an f16 KV cache
-    slides: bool = False
+    slides: bool = False  # whether these layers use sliding-window attention
     state: int = 0  # the recurrent state, whose size doesn't depend on the context
     each_rollback: int = 0
 
@@ -43,8 +43,9 @@ class Needs(Struct, frozen=True, array_like=True):
 
     caches: tuple[CacheNeed, ...] = ()
     scratch: tuple[int, ...] = ()  # compute buffer, for each dry-run batch and context size
+    # `scratch` again, with a ring buffer for the sliding-window layers.
     ring_scratch: tuple[int, ...] = ()
-    window: int = 0
+    window: int = 0  # the sliding window's length in tokens
 
 
 # `ModelInfo.key` hashes this struct's repr, so renaming it or a field orphans stored measurements.

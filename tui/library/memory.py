@@ -7,14 +7,14 @@ from tui.config.settings import DEFAULT_CONTEXT, HIDDEN_ROWS, MAX_WIDTH, MIN_CON
 from tui.library.info import ModelInfo, Needs
 from tui.library.needs import BATCHES, CONTEXTS
 
-_OF_F16 = {"f16": 1.0, "q8_0": 34 / 64, "q4_0": 18 / 64}
-_CACHE_PADDING = 256
+_SIZE_RELATIVE_TO_F16 = {"f16": 1.0, "q8_0": 34 / 64, "q4_0": 18 / 64}
+_KV_CACHE_PADDING = 256
 _TOKENIZER_BYTES = 330  # for each token: llama.cpp's tables of texts, pieces and merges
 _CONTEXT_BYTES = 6 << 20
-_SNAPSHOTS = 5
+_CHECKPOINTS = 5
 _ROLLBACK_SHARE = 0.05  # memory for rollback states, as a fraction of the weights
 # The limits of `rollback_depth`.
-_SHALLOWEST, _DEEPEST = 3, 15
+_MIN_ROLLBACK, _MAX_ROLLBACK = 3, 15
 
 
 @dataclass(frozen=True)
@@ -60,21 +60,25 @@ def rollback_depth(model: ModelInfo) -> int:
     Each takes a copy of the recurrent state.
     """
     affordable = int(_ROLLBACK_SHARE * model.size_bytes / max(_state_bytes(model), 1))
-    return min(max(affordable, _SHALLOWEST), _DEEPEST)
+    return min(max(affordable, _MIN_ROLLBACK), _MAX_ROLLBACK)
 
 
-def _cells(tokens: int) -> int:
-    return tokens + -tokens % _CACHE_PADDING
+def _padded_cells(tokens: int) -> int:
+    return tokens + -tokens % _KV_CACHE_PADDING
 
 
-def layer_caches(model: ModelInfo, setup: Setup) -> list[int]:
+def kv_bytes_by_layer(model: ModelInfo, setup: Setup) -> list[int]:
     """KV cache bytes for each layer, including any MTP head in the file (the default draft)."""
     sizes = [0] * len(model.shape.layer_bytes)
     depth = rollback_depth(model)
     for needs in (model.needs, model.head_needs):
         for cache in needs.caches:
             kept = needs.window + setup.batch if setup.ring and cache.slides else setup.n_ctx
-            size = cache.each_token * _cells(min(kept, setup.n_ctx)) * _OF_F16[setup.cache_type]
+            size = (
+                cache.each_token
+                * _padded_cells(min(kept, setup.n_ctx))
+                * _SIZE_RELATIVE_TO_F16[setup.cache_type]
+            )
             size += cache.state + depth * cache.each_rollback
             for layer in cache.layers:
                 sizes[min(layer, len(sizes) - 1)] += int(size / len(cache.layers))
@@ -86,11 +90,14 @@ def _scratch(needs: Needs, setup: Setup) -> int:
     if not measured:
         return 0
 
-    def between(sizes: Sequence[float], ends: tuple[int, int], at: int) -> float:
+    def interpolate(sizes: Sequence[float], ends: tuple[int, int], at: int) -> float:
         return sizes[0] + (sizes[1] - sizes[0]) * (at - ends[0]) / (ends[1] - ends[0])
 
-    by_batch = [between(row, CONTEXTS, _cells(setup.n_ctx)) for row in (measured[:2], measured[2:])]
-    return max(int(between(by_batch, BATCHES, setup.batch)), 0)
+    by_batch = [
+        interpolate(row, CONTEXTS, _padded_cells(setup.n_ctx))
+        for row in (measured[:2], measured[2:])
+    ]
+    return max(int(interpolate(by_batch, BATCHES, setup.batch)), 0)
 
 
 def scratch_bytes(model: ModelInfo, setup: Setup) -> int:
@@ -98,13 +105,13 @@ def scratch_bytes(model: ModelInfo, setup: Setup) -> int:
     return _scratch(model.needs, setup) + _scratch(model.head_needs, setup)
 
 
-def _own_bytes(model: ModelInfo, setup: Setup) -> int:
+def _overhead_bytes(model: ModelInfo, setup: Setup) -> int:
     """RAM used beside llama.cpp's buffers: logits, tokenizer, checkpoints, hidden states."""
     checkpoint = _state_bytes(model)
     if setup.ring:
         each_token = sum(cache.each_token for cache in model.needs.caches if cache.slides)
-        checkpoint += int(each_token * model.needs.window * _OF_F16[setup.cache_type])
-    size = _CONTEXT_BYTES + _SNAPSHOTS * checkpoint
+        checkpoint += int(each_token * model.needs.window * _SIZE_RELATIVE_TO_F16[setup.cache_type])
+    size = _CONTEXT_BYTES + _CHECKPOINTS * checkpoint
     size += (4 * MAX_WIDTH + _TOKENIZER_BYTES) * model.vocabulary.size
     if model.coupling and not model.is_head:
         size += 4 * model.coupling.width * min(setup.n_ctx, HIDDEN_ROWS)
@@ -115,6 +122,6 @@ def estimate(model: ModelInfo, setup: Setup) -> Footprint:
     shape = model.shape
     return Footprint(
         sum(shape.layer_bytes) + shape.input_bytes + shape.output_bytes,
-        sum(layer_caches(model, setup)),
-        scratch_bytes(model, setup) + _own_bytes(model, setup),
+        sum(kv_bytes_by_layer(model, setup)),
+        scratch_bytes(model, setup) + _overhead_bytes(model, setup),
     )

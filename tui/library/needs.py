@@ -16,9 +16,9 @@ from tui.library.info import CacheNeed, ModelInfo, Needs
 # The compute buffer is measured at these context and batch sizes, and assumed linear in each.
 CONTEXTS = (1024, 32768)
 BATCHES = (128, 512)
-_ROLLBACK = 7
+_ROLLBACK_DEPTH = 7
 
-_helper = ChildProcess(
+_child = ChildProcess(
     ["-m", "tui.native.dry_run"],
     {
         "PYTHONPATH": str(Path(__file__).parents[2]),
@@ -28,11 +28,11 @@ _helper = ChildProcess(
         "GGML_NO_BACKTRACE": "1",  # otherwise ggml starts a debugger on abort
     },
 )
-_asking = threading.Lock()
-atexit.register(_helper.close)
+_child_lock = threading.Lock()
+atexit.register(_child.close)
 
 
-class Refusal(Exception):
+class LoadRejected(Exception):
     """llama.cpp's reason for not loading the file."""
 
 
@@ -45,7 +45,7 @@ class _Trial:
 
 
 _GRID = [_Trial(n_ctx, batch) for batch in BATCHES for n_ctx in CONTEXTS]
-_SPARING = _Trial(CONTEXTS[-1], BATCHES[0], ring=True, rollback=_ROLLBACK)
+_RING_TRIAL = _Trial(CONTEXTS[-1], BATCHES[0], ring=True, rollback=_ROLLBACK_DEPTH)
 
 
 def _dry_run(model: ModelInfo, trials: list[_Trial], as_head: bool) -> dict[str, Any]:
@@ -64,38 +64,38 @@ def _dry_run(model: ModelInfo, trials: list[_Trial], as_head: bool) -> dict[str,
             },
             "trials": [{"options": asdict(trial), "as_head": as_head} for trial in trials],
         }
-        with _asking:
+        with _child_lock:
             # Getting no answer need not mean a crash: the child also exits when idle.
-            answer = _helper.ask(request)
-            if answer is None and _helper.crashed:
+            answer = _child.ask(request)
+            if answer is None and _child.crashed:
                 answer = {"refusal": "it aborts on this file's metadata"}
         if answer is not None and "refusal" not in answer:
             break
     if answer and "refusal" in answer:
-        raise Refusal(answer["refusal"])
+        raise LoadRejected(answer["refusal"])
     return answer or {}
 
 
 def measure(model: ModelInfo, as_head: bool = False) -> Needs:
-    """The memory requirements of the model, or of its MTP head. Raises `Refusal`."""
-    answer = _dry_run(model, [*_GRID, _SPARING], as_head)
+    """The memory requirements of the model, or of its MTP head. Raises `LoadRejected`."""
+    answer = _dry_run(model, [*_GRID, _RING_TRIAL], as_head)
     if not answer:
         return Needs()
-    *grid, sparing = answer["contexts"]
+    *grid, ring_result = answer["contexts"]
     caches = []
-    for full, spare in zip(grid[-1]["caches"], sparing["caches"], strict=False):
+    for full, with_ring in zip(grid[-1]["caches"], ring_result["caches"], strict=False):
         layers = tuple(full["layers"])
         if full["state"]:
-            each_rollback = (spare["size"] - full["size"]) // _ROLLBACK
+            each_rollback = (with_ring["size"] - full["size"]) // _ROLLBACK_DEPTH
             caches.append(CacheNeed(layers, state=full["size"], each_rollback=each_rollback))
         else:
             each_token = full["size"] / CONTEXTS[-1]
-            caches.append(CacheNeed(layers, each_token, slides=spare["size"] < full["size"]))
-    on_ring = grid
+            caches.append(CacheNeed(layers, each_token, slides=with_ring["size"] < full["size"]))
+    ring_grid = grid
     if any(cache.slides for cache in caches):
-        rings = [replace(trial, ring=True) for trial in _GRID]
-        on_ring = _dry_run(model, rings, as_head).get("contexts", grid)
-    return Needs(tuple(caches), _scratch(grid), _scratch(on_ring), answer["window"])
+        ring_trials = [replace(trial, ring=True) for trial in _GRID]
+        ring_grid = _dry_run(model, ring_trials, as_head).get("contexts", grid)
+    return Needs(tuple(caches), _scratch(grid), _scratch(ring_grid), answer["window"])
 
 
 def _scratch(contexts: list[dict[str, Any]]) -> tuple[int, ...]:

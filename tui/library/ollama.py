@@ -18,12 +18,12 @@ _DIGEST = re.compile(r"sha256[:-][0-9a-fA-F]{1,128}")
 _MAX_BYTES = 1 << 20
 _HOST, _NAMESPACE, _LATEST = "registry.ollama.ai/", "library/", ":latest"
 # Ollama's files of these architectures lack metadata keys, which Ollama fills in at load time.
-_PATCHED = (
+_PATCHED_ARCHITECTURES = (
     *("gemma3", "gemma3n", "gemma4", "lfm2", "mistral3", "llama4", "laguna", "nemotron_h_moe"),
     *("qwen35", "qwen35moe", "qwen3next", "qwen3vl", "qwen3vlmoe"),
 )
 # Published GGUFs of Ollama's own models, by name and billions of parameters.
-_PUBLISHED: dict[str, dict[float, str]] = {
+_PUBLISHED_GGUFS: dict[str, dict[float, str]] = {
     "gemma3": {n: f"ggml-org/gemma-3-{n}b-it-GGUF" for n in (1, 4, 12, 27)},
     "gemma3n": {4.5: "ggml-org/gemma-3n-E2B-it-GGUF", 6.9: "ggml-org/gemma-3n-E4B-it-GGUF"},
     "gemma4": {
@@ -59,8 +59,8 @@ def full_name(name: str) -> str:
 
 def is_named(model: ModelInfo, name: str) -> bool:
     """Whether `name` refers to this Ollama model. Another registry's host may be left out."""
-    ours = model.name.lower()
-    names = (ours, "/".join(ours.split("/")[-2:]).removeprefix(_NAMESPACE))
+    listed = model.name.lower()
+    names = (listed, "/".join(listed.split("/")[-2:]).removeprefix(_NAMESPACE))
     return model.source == "ollama" and full_name(name.lower()) in names
 
 
@@ -78,7 +78,7 @@ def read_manifest(root: Path, manifest: Path) -> Tag | None:
         return None
     paths = {kind: root / "blobs" / name for kind, name in blobs.items()}
     name = full_name(f"{'/'.join(manifest.parts[-4:-1])}:{manifest.name}")
-    return Tag(name, paths["model"], defaults.of_ollama(_parameters(paths)), "adapter" in paths)
+    return Tag(name, paths["model"], defaults.from_ollama(_parameters(paths)), "adapter" in paths)
 
 
 def _parameters(blobs: dict[str, Path]) -> dict[str, object]:
@@ -90,25 +90,25 @@ def _parameters(blobs: dict[str, Path]) -> dict[str, object]:
     return found
 
 
-def under_tag(model: ModelInfo, tag: Tag) -> ModelInfo:
+def with_tag(model: ModelInfo, tag: Tag) -> ModelInfo:
     """A blob's library entry, with the name and defaults of one of its tags."""
     given = {default.key: default for default in (*model.defaults, *tag.defaults)}
     model = replace(model, name=text.wellformed(tag.name), defaults=tuple(given.values()))
     if tag.has_adapter and model.usable:
         return replace(model, problem="needs an adapter (LoRA), which draftdeck can't apply")
     if model.problem == ONLY_OLLAMA:
-        return replace(model, instead=_instead(model))
+        return replace(model, instead=_find_replacement(model))
     # Ollama doesn't alter the files that it pulls from other registries.
-    is_ollamas_own = tag.name.count("/") < 2
-    if model.is_refused and model.family in _PATCHED and is_ollamas_own:
+    from_ollama_registry = tag.name.count("/") < 2
+    if model.is_refused and model.family in _PATCHED_ARCHITECTURES and from_ollama_registry:
         problem = f"{ONLY_OLLAMA}. It {model.problem}"
-        return replace(model, problem=problem, instead=_instead(model))
+        return replace(model, problem=problem, instead=_find_replacement(model))
     return model
 
 
-def _instead(model: ModelInfo) -> str:
+def _find_replacement(model: ModelInfo) -> str:
     name, _, tag = model.name.rpartition(":")
-    published, billions = _PUBLISHED.get(name, {}), model.parameters / 1e9
+    published, billions = _PUBLISHED_GGUFS.get(name, {}), model.parameters / 1e9
     by_size = {size: abs(billions - size) / size for size in published}
     nearest = min(by_size, key=by_size.__getitem__, default=None)
     if nearest and by_size[nearest] <= _SIZE_TOLERANCE:

@@ -13,13 +13,13 @@ from tui.library import heads
 from tui.library.header import TOKEN_TYPES, TOKENS, BadFile, read_header
 from tui.library.info import ModelInfo, Vocabulary
 
-_ORDINARY = (1, 6)  # GGUF's normal and byte tokens; the rest are added or padding
-_SPARE_TOKENS = 256
-_SPARE_SHARE = 0.02
+_ORDINARY_TYPES = (1, 6)  # GGUF's normal and byte tokens; the rest are added or padding
+_MAX_EXTRA_TOKENS = 256
+_MAX_EXTRA_FRACTION = 0.02
 # Target size to the largest draft that tends to help, both in billions of active parameters.
-_ADVICE = {1.5: 0.3, 7: 1.0, 14: 3.0, 32: 7.0, 70: 9.0}
-_ABOUT = 1.3
-OWN_HEAD = "The head that was trained with the target, inside its file."
+_LARGEST_DRAFT = {1.5: 0.3, 7: 1.0, 14: 3.0, 32: 7.0, 70: 9.0}
+_SIZE_TOLERANCE = 1.3
+OWN_HEAD = "The MTP head that was trained with the target, inside its file."
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Verdict:
 
 def largest_useful_draft(target: ModelInfo) -> float:
     billions = target.active_parameters / 1e9
-    return float(np.interp(billions, (0, *_ADVICE), (0, *_ADVICE.values()))) * 1e9
+    return float(np.interp(billions, (0, *_LARGEST_DRAFT), (0, *_LARGEST_DRAFT.values()))) * 1e9
 
 
 def judge(target: ModelInfo, draft: ModelInfo, speedup: float | None = None) -> Verdict:
@@ -41,22 +41,23 @@ def judge(target: ModelInfo, draft: ModelInfo, speedup: float | None = None) -> 
     if not draft.can_draft:
         return Verdict(draft, False, f"It {draft.problem}.", draft.kind.replace("-", " "))
     if draft.is_head and (why := heads.mismatch(target, draft)):
-        return Verdict(draft, False, f"It is another model's head, since {why}.", "other model")
-    difference, clash = _compare(
-        _Tokens(target.vocabulary, target.path), _Tokens(draft.vocabulary, draft.path)
+        return Verdict(draft, False, f"It is another model's MTP head: {why}.", "other model")
+    difference, incompatible = _compare(
+        _VocabularyFile(target.vocabulary, target.path),
+        _VocabularyFile(draft.vocabulary, draft.path),
     )
-    if clash:
+    if incompatible:
         return Verdict(draft, False, f"It has another tokenizer: {difference}.", "tokenizer")
     same = f"Same tokenizer{f', {difference}' if difference else ''}."
     if draft.is_head:
-        same = "A trained head that fits this target."
+        same = "An MTP head that fits this target."
     if speedup is not None:
         return Verdict(draft, True, f"{same} Measured here at {speedup:.2f}× plain.", "", speedup)
     if draft.is_head:
         return Verdict(draft, True, same)
     limit = largest_useful_draft(target)
-    if draft.active_parameters > limit * _ABOUT:
-        advice = f"Unlikely to pay at this size: aim for {text.parameters(limit)} or less."
+    if draft.active_parameters > limit * _SIZE_TOLERANCE:
+        advice = f"Probably too large to give a speed-up: aim for {text.parameters(limit)} or less."
         return Verdict(draft, True, f"{same} {advice}", "unlikely to pay")
     share = draft.active_parameters / max(target.active_parameters, 1)
     return Verdict(draft, True, f"{same} A good size, at {share:.0%} of the target.")
@@ -101,7 +102,7 @@ def head_file_for(target: ModelInfo, models: Iterable[ModelInfo]) -> ModelInfo |
 
     Prefers a file named after the target, and then the smallest.
     """
-    near = (model for model in models if model.is_head and heads.came_with(target, model))
+    near = (model for model in models if model.is_head and heads.same_origin(target, model))
     fitting = (head for head in near if judge(target, head).compatible)
 
     def rank(head: ModelInfo) -> tuple[bool, int, str]:
@@ -110,7 +111,7 @@ def head_file_for(target: ModelInfo, models: Iterable[ModelInfo]) -> ModelInfo |
     return min(fitting, key=rank, default=None)
 
 
-class _Tokens:
+class _VocabularyFile:
     """A vocabulary and a file that has it.
 
     Equality ignores the path, so files with the same vocabulary share cached comparisons.
@@ -124,29 +125,29 @@ class _Tokens:
         return hash(self.vocabulary)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Tokens) and self.vocabulary == other.vocabulary
+        return isinstance(other, _VocabularyFile) and self.vocabulary == other.vocabulary
 
 
-def _read(tokens: _Tokens) -> tuple[list[bytes], list[bool]]:
+def _read_tokens(tokens: _VocabularyFile) -> tuple[list[bytes], list[bool]]:
     metadata = read_header(Path(tokens.path), with_tokens=True).metadata
     texts, types = metadata.get(TOKENS), metadata.get(TOKEN_TYPES)
     if not isinstance(texts, list):
         raise BadFile("has no tokens")
     if not isinstance(types, list) or len(types) != len(texts):
         return texts, [True] * len(texts)
-    return texts, [kind in _ORDINARY for kind in types]
+    return texts, [kind in _ORDINARY_TYPES for kind in types]
 
 
-def _compare(target: _Tokens, draft: _Tokens) -> tuple[str, bool]:
+def _compare(target: _VocabularyFile, draft: _VocabularyFile) -> tuple[str, bool]:
     """How two vocabularies differ, and whether that rules the pair out."""
-    ours, theirs = target.vocabulary, draft.vocabulary
-    if ours == theirs:
+    of_target, of_draft = target.vocabulary, draft.vocabulary
+    if of_target == of_draft:
         return "", False
-    if ours.scheme != theirs.scheme:
-        return f"it is of type {theirs.scheme}, and the target's is {ours.scheme}", True
-    blocks = [a != b for a, b in zip(ours.blocks, theirs.blocks, strict=False)]
+    if of_target.scheme != of_draft.scheme:
+        return f"it is of type {of_draft.scheme}, and the target's is {of_target.scheme}", True
+    blocks = [a != b for a, b in zip(of_target.blocks, of_draft.blocks, strict=False)]
     if len(blocks) >= 8 and sum(blocks) > len(blocks) / 2:
-        return f"its {theirs.size:,} tokens are not the target's {ours.size:,}", True
+        return f"its {of_draft.size:,} tokens are not the target's {of_target.size:,}", True
     try:
         return _compare_tokens(target, draft)
     except BadFile as error:
@@ -154,15 +155,18 @@ def _compare(target: _Tokens, draft: _Tokens) -> tuple[str, bool]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _compare_tokens(target: _Tokens, draft: _Tokens) -> tuple[str, bool]:
-    (ours, our_kinds), (theirs, their_kinds) = _read(target), _read(draft)
-    shared = min(len(ours), len(theirs))
-    differing = [index for index in range(shared) if ours[index] != theirs[index]]
-    clashes = sum(our_kinds[index] and their_kinds[index] for index in differing)
-    if clashes or len(differing) > shared / 4:
+def _compare_tokens(target: _VocabularyFile, draft: _VocabularyFile) -> tuple[str, bool]:
+    (of_target, target_ordinary), (of_draft, draft_ordinary) = (
+        _read_tokens(target),
+        _read_tokens(draft),
+    )
+    shared = min(len(of_target), len(of_draft))
+    differing = [index for index in range(shared) if of_target[index] != of_draft[index]]
+    conflicts = sum(target_ordinary[index] and draft_ordinary[index] for index in differing)
+    if conflicts or len(differing) > shared / 4:
         return f"{len(differing):,} of {shared:,} token ids stand for other text", True
-    extra = sum((our_kinds if len(ours) > shared else their_kinds)[shared:])
-    if extra > min(max(_SPARE_TOKENS, _SPARE_SHARE * shared), shared):
+    extra = sum((target_ordinary if len(of_target) > shared else draft_ordinary)[shared:])
+    if extra > min(max(_MAX_EXTRA_TOKENS, _MAX_EXTRA_FRACTION * shared), shared):
         return f"one has {extra:,} ordinary tokens that the other lacks", True
-    added = len(differing) + abs(len(ours) - len(theirs))
-    return f"but for {text.counted(added, 'added or padding token')}", False
+    added = len(differing) + abs(len(of_target) - len(of_draft))
+    return f"except for {text.counted(added, 'added or padding token')}", False

@@ -17,7 +17,7 @@ from tui.library.memory import Setup
 
 CPU_BATCH = 128  # as fast as any larger batch on a CPU, and progress shows more often
 GPU_BATCH = 512
-_SMALLEST_OFFER = 512
+_MIN_SUGGESTED_CONTEXT = 512
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Placement:
         return sum(self.layers.values())
 
     @property
-    def experts_left_behind(self) -> int:
+    def offloaded_with_cpu_experts(self) -> int:
         """How many offloaded layers keep their experts in RAM."""
         return max(self.cpu_experts - (self.total_layers - self.offloaded), 0)
 
@@ -55,12 +55,13 @@ class Placement:
     def __str__(self) -> str:
         places = {**self.layers, "CPU": self.total_layers - self.offloaded}
         used = {name: count for name, count in places.items() if count}
-        said = [f"{text.counted(count, 'layer')} on {name}" for name, count in used.items()]
+        parts = [f"{text.counted(count, 'layer')} on {name}" for name, count in used.items()]
+        partial = self.offloaded_with_cpu_experts
         if len(used) == 1:
-            said = [f"{'dense parts' if self.experts_left_behind else 'all'} on {next(iter(used))}"]
-        if self.experts_left_behind:
-            said.append(f"experts of {text.counted(self.experts_left_behind, 'layer')} in RAM")
-        return ", ".join([*said, "ring cache"] if self.ring else said)
+            parts = [f"{'dense parts' if partial else 'all'} on {next(iter(used))}"]
+        if partial:
+            parts.append(f"experts of {text.counted(partial, 'layer')} in RAM")
+        return ", ".join([*parts, "ring-buffer KV cache"] if self.ring else parts)
 
 
 @dataclass(frozen=True)
@@ -81,19 +82,20 @@ def plan(
     """The draft is placed first, since on the CPU it would be slower than an offloaded target."""
     devices = choose_devices(devices, load.devices)
     n_ctx = memory.context_size(target, load.ctx_size)
-    small = place_draft(draft, n_ctx, devices, load) if draft else None
-    taken = small.device_bytes if small else {}
-    room = {device.name: device.room - taken.get(device.name, 0) for device in devices}
+    draft_placement = place_draft(draft, n_ctx, devices, load) if draft else None
+    taken = draft_placement.device_bytes if draft_placement else {}
+    available = {device.name: device.usable_bytes - taken.get(device.name, 0) for device in devices}
     shared = [device.name for device in devices if device.kind == "unified"]
 
     def planned(ring: bool) -> Plan:
-        large = _place(target, Setup(n_ctx, load.cache_type, GPU_BATCH, ring), devices, room, load)
+        setup = Setup(n_ctx, load.cache_type, GPU_BATCH, ring)
+        target_placement = _place(target, setup, devices, available, load)
         needed = sum(
             placed.host_bytes + sum(placed.device_bytes.get(name, 0) for name in shared)
-            for placed in (large, small)
+            for placed in (target_placement, draft_placement)
             if placed
         )
-        return Plan(large, small, needed, ram_free)
+        return Plan(target_placement, draft_placement, needed, ram_free)
 
     # A full-size KV cache keeps speculation lossless and edits cheap. So a ring buffer is used only
     # if it lets more be offloaded, or saves RAM that is short.
@@ -101,19 +103,19 @@ def plan(
     if load.swa_full or not any(cache.slides for cache in target.needs.caches):
         return full
     ring = planned(ring=True)
-    gains = ring.target.is_faster_than(full.target)
-    gains = gains or (not full.fits and ring.ram_needed < full.ram_needed)
-    return ring if gains or load.swa_full is False else full
+    ring_helps = ring.target.is_faster_than(full.target)
+    ring_helps = ring_helps or (not full.fits and ring.ram_needed < full.ram_needed)
+    return ring if ring_helps or load.swa_full is False else full
 
 
 def place_draft(draft: ModelInfo, n_ctx: int, devices: Sequence[Device], load: Load) -> Placement:
     """Use the local device with the most free memory: drafting must not wait for a network."""
-    local = sorted((d for d in devices if d.kind != "remote"), key=lambda d: -d.room)[:1]
-    room = {device.name: device.room for device in local}
+    local = sorted((d for d in devices if d.kind != "remote"), key=lambda d: -d.usable_bytes)[:1]
+    available = {device.name: device.usable_bytes for device in local}
     if not draft.is_head:
         n_ctx = min(n_ctx, memory.context_size(draft, None))
-    wishes = Load(gpu_layers=load.draft_gpu_layers)
-    return _place(draft, Setup(n_ctx, batch=GPU_BATCH), local, room, wishes)
+    draft_load = Load(gpu_layers=load.draft_gpu_layers)
+    return _place(draft, Setup(n_ctx, batch=GPU_BATCH), local, available, draft_load)
 
 
 def smaller_context(
@@ -121,7 +123,7 @@ def smaller_context(
 ) -> int | None:
     """Halve the context until the target and the draft fit. None if they never do."""
     n_ctx = memory.context_size(target, load.ctx_size)
-    while (n_ctx := n_ctx // 2) >= _SMALLEST_OFFER:
+    while (n_ctx := n_ctx // 2) >= _MIN_SUGGESTED_CONTEXT:
         if plan(target, draft, devices, ram_free, replace(load, ctx_size=n_ctx)).fits:
             return n_ctx
     return None
@@ -152,36 +154,40 @@ def _candidates(experts: Sequence[int], load: Load) -> Iterator[tuple[int, int]]
 
 
 def _place(
-    model: ModelInfo, setup: Setup, devices: Sequence[Device], room: dict[str, int], load: Load
+    model: ModelInfo, setup: Setup, devices: Sequence[Device], available: dict[str, int], load: Load
 ) -> Placement:
     shape, split = model.shape, load.tensor_split
     if len(split) > max(len(devices), 1):
         raise DeckError(
             f"The tensor split has {len(split)} shares, and there are {len(devices)} devices."
         )
-    caches = memory.layer_caches(model, setup)
+    caches = memory.kv_bytes_by_layer(model, setup)
     whole = [weights + cache for weights, cache in zip(shape.layer_bytes, caches, strict=True)]
     whole.append(shape.output_bytes or shape.input_bytes)
     experts = shape.expert_bytes or (0,) * len(caches)
     dense = [size - routed for size, routed in zip(whole, (*experts, 0), strict=True)]
     for count, cpu_experts in _candidates(experts, load) if devices else ():
-        tail = (dense[:cpu_experts] + whole[cpu_experts:])[len(whole) - count :]
+        offloaded = (dense[:cpu_experts] + whole[cpu_experts:])[len(whole) - count :]
         # During prefill, the GPU copies experts from RAM, one layer at a time.
         scratch = memory.scratch_bytes(model, setup) + max(experts[:cpu_experts], default=0)
-        space = [max(room[device.name] - scratch, 0) for device in devices]
-        counts = _by_shares(count, split) if split else _by_space(tail, space, devices)
-        if count and (load.gpu_layers is not None or _within(tail, counts, space)):
+        space = [max(available[device.name] - scratch, 0) for device in devices]
+        counts = (
+            _split_by_ratio(count, split) if split else _split_to_fit(offloaded, space, devices)
+        )
+        if count and (load.gpu_layers is not None or _fits(offloaded, counts, space)):
             break
     else:
-        tail, counts, cpu_experts, scratch = [], [], 0, 0
+        offloaded, counts, cpu_experts, scratch = [], [], 0, 0
     layers = {device.name: n for device, n in zip(devices, counts, strict=False) if n}
-    used = dict(zip(layers, _totals(tail, list(layers.values())), strict=True))
+    used = dict(zip(layers, _bytes_by_device(offloaded, list(layers.values())), strict=True))
     local = any(device.kind != "remote" for device in devices if device.name in layers)
     # With tied embeddings, the device gets a copy and the original stays in RAM.
-    moved = sum(tail) - (0 if shape.output_bytes or not tail else shape.input_bytes)
-    in_all = memory.estimate(model, setup if local else dataclasses.replace(setup, batch=CPU_BATCH))
+    moved = sum(offloaded) - (0 if shape.output_bytes or not offloaded else shape.input_bytes)
+    footprint = memory.estimate(
+        model, setup if local else dataclasses.replace(setup, batch=CPU_BATCH)
+    )
     device_bytes = {name: size + scratch for name, size in used.items()}
-    host = in_all.total - moved
+    host = footprint.total - moved
     return Placement(
         setup.n_ctx, len(whole), layers, device_bytes, host, local, cpu_experts, setup.ring
     )
@@ -189,32 +195,34 @@ def _place(
 
 def yielding(load: Load, failed: Placement, model: ModelInfo) -> Load:
     """Load settings that offload less than `failed`, a placement that ran out of memory."""
-    held = replace(load, gpu_layers=failed.offloaded, n_cpu_moe=failed.cpu_experts)
+    pinned = replace(load, gpu_layers=failed.offloaded, n_cpu_moe=failed.cpu_experts)
     slides = any(cache.slides for cache in model.needs.caches)
     if slides and not failed.ring and load.swa_full is None:
-        return replace(held, swa_full=False)
-    held = replace(held, swa_full=not failed.ring)
+        return replace(pinned, swa_full=False)
+    pinned = replace(pinned, swa_full=not failed.ring)
     routed = sum(1 for size in model.shape.expert_bytes[failed.cpu_experts :] if size)
     if routed:
-        return replace(held, n_cpu_moe=failed.cpu_experts + max(routed // 3, min(routed, 4)))
-    return replace(held, gpu_layers=failed.offloaded * 3 // 4)
+        return replace(pinned, n_cpu_moe=failed.cpu_experts + max(routed // 3, min(routed, 4)))
+    return replace(pinned, gpu_layers=failed.offloaded * 3 // 4)
 
 
-def _totals(sizes: list[int], counts: list[int]) -> list[int]:
+def _bytes_by_device(sizes: list[int], counts: list[int]) -> list[int]:
     edges = itertools.pairwise(itertools.accumulate(counts, initial=0))
     return [sum(sizes[start:end]) for start, end in edges]
 
 
-def _within(sizes: list[int], counts: list[int], space: list[int]) -> bool:
-    return all(used <= free for used, free in zip(_totals(sizes, counts), space, strict=False))
+def _fits(sizes: list[int], counts: list[int], space: list[int]) -> bool:
+    return all(
+        used <= free for used, free in zip(_bytes_by_device(sizes, counts), space, strict=False)
+    )
 
 
-def _by_shares(count: int, shares: Sequence[float]) -> list[int]:
+def _split_by_ratio(count: int, shares: Sequence[float]) -> list[int]:
     edges = [round(count * edge / sum(shares)) for edge in itertools.accumulate(shares, initial=0)]
     return [end - start for start, end in itertools.pairwise(edges)]
 
 
-def _by_space(sizes: list[int], space: list[int], devices: Sequence[Device]) -> list[int]:
+def _split_to_fit(sizes: list[int], space: list[int], devices: Sequence[Device]) -> list[int]:
     """Layer counts for each device.
 
     Tries the largest local device, then all local ones, then workers too, since each further device
@@ -222,9 +230,9 @@ def _by_space(sizes: list[int], space: list[int], devices: Sequence[Device]) -> 
     """
     local = [0 if d.kind == "remote" else free for free, d in zip(space, devices, strict=True)]
     largest = local.index(max(local))
-    roomiest = [free if index == largest else 0 for index, free in enumerate(local)]
-    for shares in (roomiest, local, space):
-        if any(shares) and _within(sizes, counts := _by_shares(len(sizes), shares), space):
+    largest_only = [free if index == largest else 0 for index, free in enumerate(local)]
+    for shares in (largest_only, local, space):
+        if any(shares) and _fits(sizes, counts := _split_by_ratio(len(sizes), shares), space):
             return counts
     # A proportional split can overflow when memory is tight, so fill devices from last to first.
     counts, left = [], list(sizes)
@@ -234,5 +242,5 @@ def _by_space(sizes: list[int], space: list[int], devices: Sequence[Device]) -> 
             free -= left.pop()
             counts[0] += 1
     if left:  # the layers don't fit, but `-ngl` may force them
-        return _by_shares(len(sizes), space if any(space) else [1] * len(space))
+        return _split_by_ratio(len(sizes), space if any(space) else [1] * len(space))
     return counts

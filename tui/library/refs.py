@@ -14,7 +14,7 @@ _REF = re.compile(
     rf"(?P<site>(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/)?(?P<repo>{_PART}/{_PART})"
     r"(?::(?P<tag>[^:?#]+?\.(?i:gguf)|[\w.+-]+))?(?P<rest>[/?#].*)?"
 )
-_PLACE = re.compile(
+_REPO_PATH = re.compile(
     r"/(?P<view>blob|resolve|raw|tree|commit)/(?P<revision>refs/\w+/[^/?#]+|[^/?#]+)"
     r"/?(?P<path>[^?#]*)"
 )
@@ -41,36 +41,36 @@ class HubRef:
             return name
         return f"huggingface.co/{name}/tree/{revision}/{quote(self.folder)}".rstrip("/")
 
-    def _plainest_first(self, paths: Iterable[str]) -> list[str]:
+    def _simplest_first(self, paths: Iterable[str]) -> list[str]:
         inside = (path for path in paths if not self.folder or path.startswith(f"{self.folder}/"))
         return sorted(inside, key=lambda path: (path.count("/"), len(_stem(path)), path))
 
-    def certain(self, paths: Iterable[str]) -> str | None:
-        """The file that this reference selects, if no other file in the repository could override
-        it.
-        """
-        paths = self._plainest_first(paths)
+    def certain_match(self, paths: Iterable[str]) -> str | None:
+        """The file that this reference selects, whatever other files the repository may have."""
+        paths = self._simplest_first(paths)
         if self.file:
             return _first(paths, _first_shard(self.file).__eq__)
         if self.tag:
-            return _first(paths, lambda path: _usual(quantization_of(path)) == _usual(self.tag))
+            return _first(
+                paths, lambda path: _normalized(quantization_of(path)) == _normalized(self.tag)
+            )
         return _preferred(paths)
 
     def choose(self, paths: Iterable[str]) -> str | None:
         """The file that this reference selects, given the repository's complete file list."""
-        paths = self._plainest_first(paths)
-        if found := self.certain(paths):
+        paths = self._simplest_first(paths)
+        if found := self.certain_match(paths):
             return found
         if self.file:
             ending = f"/{_first_shard(self.file)}".lower()
             return _first(paths, lambda path: f"/{path}".lower().endswith(ending))
         if not self.tag or QUANTIZATION.fullmatch(self.tag):
-            return HubRef(self.repo, f"UD-{self.tag}").certain(paths)
+            return HubRef(self.repo, f"UD-{self.tag}").certain_match(paths)
         word = re.compile(rf"(?i)(?<![^-_. /]){re.escape(self.tag)}(?![^-. /])")
         stems = {path: str(PurePosixPath(path).with_name(_stem(path))) for path in paths}
-        holding = [path for path in paths if word.search(stems[path])]
-        ending_in_it = (p for p in holding if stems[p].lower().endswith(self.tag.lower()))
-        return next(ending_in_it, None) or _preferred(holding)
+        containing = [path for path in paths if word.search(stems[path])]
+        ending_with_tag = (p for p in containing if stems[p].lower().endswith(self.tag.lower()))
+        return next(ending_with_tag, None) or _preferred(containing)
 
 
 def _first(paths: list[str], fits: Callable[[str], bool]) -> str | None:
@@ -92,7 +92,7 @@ def _preferred(paths: list[str]) -> str | None:
     return min(known, key=lambda path: ranks.index(quantization_of(path)), default=first)
 
 
-def _usual(quantization: str | None) -> str:
+def _normalized(quantization: str | None) -> str:
     return (quantization or "").upper().replace("FP", "F")
 
 
@@ -108,7 +108,7 @@ def parse_ref(name: str) -> HubRef | None:
         return None
     if not found["site"] and (found["rest"] or found["repo"].endswith(".gguf")):
         return None  # a relative path
-    place, shown = _PLACE.match(found["rest"] or ""), _SHOWN_FILE.search(found["rest"] or "")
+    place, shown = _REPO_PATH.match(found["rest"] or ""), _SHOWN_FILE.search(found["rest"] or "")
     revision = unquote(place["revision"]) if place else MAIN
     if not _REVISION.fullmatch(revision):
         return None

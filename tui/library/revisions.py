@@ -44,7 +44,7 @@ def note(repo: str, revision: str, commit: str) -> None:
         files.write_atomic(ref, commit.encode())
 
 
-def of_revision(candidates: list[Found], revision: str) -> dict[str, Found]:
+def files_of_revision(candidates: list[Found], revision: str) -> dict[str, Found]:
     """The files of one repository that belong to the revision, keyed by path in the repository."""
     ranked: list[tuple[int, str, Found]] = []
     for found in candidates:

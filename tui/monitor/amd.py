@@ -8,7 +8,7 @@ from tui.monitor.cgroup import read_number
 from tui.monitor.readings import Gpu
 
 _VENDOR = "0x1002"
-_LARGEST_CARVE_OUT = 2 << 30
+_MAX_INTEGRATED_VRAM = 2 << 30
 
 
 def _text(path: Path) -> str:
@@ -27,7 +27,7 @@ def devices(root: Path = Path("/")) -> list[Path]:
 def is_built_in(device: Path) -> bool:
     """Only an integrated GPU reports a northbridge voltage, or has almost no VRAM."""
     vram = read_number(device / "mem_info_vram_total") or 0
-    return any(device.glob("hwmon/hwmon*/in1_input")) or vram <= _LARGEST_CARVE_OUT
+    return any(device.glob("hwmon/hwmon*/in1_input")) or vram <= _MAX_INTEGRATED_VRAM
 
 
 def read_gpus(root: Path = Path("/")) -> list[Gpu]:
@@ -46,7 +46,7 @@ def _read(device: Path, root: Path) -> Gpu:
         "amd",
         used=read_number(device / "mem_info_vram_used"),
         total=read_number(device / "mem_info_vram_total"),
-        ours=_ours(root, device.resolve().name),
+        ours=_process_vram(root, device.resolve().name),
         load=read_number(device / "gpu_busy_percent"),
         celsius=None if celsius is None else round(celsius),
         watts=sensor("power1_input", 10**6) if watts is None else watts,
@@ -54,12 +54,12 @@ def _read(device: Path, root: Path) -> Gpu:
     )
 
 
-def _ours(root: Path, address: str) -> int | None:
+def _process_vram(root: Path, address: str) -> int | None:
     """This process's VRAM on the card, which the kernel reports for each open file descriptor."""
     clients: dict[str, int] = {}
     with contextlib.suppress(OSError):
         for path in (root / "proc/self/fdinfo").iterdir():
-            facts = dict(re.findall(r"^(drm-[\w-]+):\s*(\S+)", _text(path), re.MULTILINE))
-            if facts.get("drm-pdev") == address and facts.get("drm-memory-vram", "").isdigit():
-                clients[facts.get("drm-client-id", "")] = int(facts["drm-memory-vram"]) * 1024
+            fields = dict(re.findall(r"^(drm-[\w-]+):\s*(\S+)", _text(path), re.MULTILINE))
+            if fields.get("drm-pdev") == address and fields.get("drm-memory-vram", "").isdigit():
+                clients[fields.get("drm-client-id", "")] = int(fields["drm-memory-vram"]) * 1024
     return sum(clients.values()) if clients else None

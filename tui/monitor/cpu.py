@@ -19,7 +19,7 @@ def usable_cores(cgroup: Cgroup | None = None) -> float:
     return min(cores, (cgroup or Cgroup()).cpu_quota() or cores)
 
 
-def _listed(text: str) -> list[int]:
+def _parse_cpu_list(text: str) -> list[int]:
     """Parse the kernel's notation for a set of CPUs, such as 0-7,16."""
     spans = [[int(end) for end in span.split("-")] for span in text.split(",")]
     return [cpu for span in spans for cpu in range(span[0], span[-1] + 1)]
@@ -36,7 +36,7 @@ def performance_cores(root: Path = Path("/")) -> int | None:
             return int(
                 subprocess.check_output(["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"])
             )
-        fast = _listed((root / "sys/devices/cpu_core/cpus").read_text())
+        fast = _parse_cpu_list((root / "sys/devices/cpu_core/cpus").read_text())
         cpus = root / "sys/devices/system/cpu"
         return len({(cpus / f"cpu{n}/topology/thread_siblings").read_text() for n in fast})
     return None

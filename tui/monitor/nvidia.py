@@ -19,7 +19,7 @@ def _available() -> bool:
     return True
 
 
-def _ask(function: Callable[..., Any], *arguments: object) -> Any:
+def _query(function: Callable[..., Any], *arguments: object) -> Any:
     try:
         return function(*arguments)
     except pynvml.NVMLError:
@@ -27,29 +27,29 @@ def _ask(function: Callable[..., Any], *arguments: object) -> Any:
 
 
 def read_gpus() -> list[Gpu]:
-    count = _ask(pynvml.nvmlDeviceGetCount) if _available() else 0
+    count = _query(pynvml.nvmlDeviceGetCount) if _available() else 0
     return [_read(index) for index in range(count or 0)]
 
 
 def _read(index: int) -> Gpu:
-    handle = _ask(pynvml.nvmlDeviceGetHandleByIndex, index)
+    handle = _query(pynvml.nvmlDeviceGetHandleByIndex, index)
     if handle is None:
         return Gpu(f"GPU {index}", "nvidia")
-    memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
-    rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, handle)
-    draw = _ask(pynvml.nvmlDeviceGetPowerUsage, handle)
-    limit = _ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)
-    processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or ()
+    memory = _query(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    rates = _query(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    draw = _query(pynvml.nvmlDeviceGetPowerUsage, handle)
+    limit = _query(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)
+    processes = _query(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or ()
     # In a container NVML reports the host's process ids, so a missing pid means unknown, not zero.
     ours = next((p.usedGpuMemory for p in processes if p.pid == os.getpid()), None)
     return Gpu(
-        _ask(pynvml.nvmlDeviceGetName, handle) or f"GPU {index}",
+        _query(pynvml.nvmlDeviceGetName, handle) or f"GPU {index}",
         "nvidia",
         used=None if memory is None else memory.used,
         total=None if memory is None else memory.total,
         ours=ours,
         load=None if rates is None else rates.gpu,
-        celsius=_ask(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
+        celsius=_query(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
         watts=None if draw is None else draw / 1000,
         watt_limit=None if limit is None else limit / 1000,
     )

@@ -14,7 +14,7 @@ from tui.monitor.memory import SwapWatch, read_memory
 from tui.monitor.readings import Gpu, Readings
 
 _log = logging.getLogger("draftdeck.monitor")
-_PATIENCE = 3  # after this many intervals, a hung sensor counts as unavailable
+_MAX_AGE = 3  # after this many intervals, a hung sensor counts as unavailable
 
 
 def vendor_gpus() -> list[Gpu]:
@@ -38,12 +38,12 @@ class _Sensor:
                 self.last, self._age = self._read(), 0
             except Exception:
                 _log.debug("a sensor failed", exc_info=True)
-                self._age = _PATIENCE
+                self._age = _MAX_AGE
             self._stop.wait(self._interval)
 
     def fresh(self) -> Any:
         self._age += 1
-        return self.last if self._age <= _PATIENCE else None
+        return self.last if self._age <= _MAX_AGE else None
 
 
 class Watcher:

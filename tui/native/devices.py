@@ -96,12 +96,12 @@ def remote(endpoint: str, connected: bool) -> list[NativeDevice]:
     if not has_rpc():
         raise DeckError(NO_RPC)
     if not connected:
-        _knock(endpoint)
-    with listen() as heard:
+        _check_worker(endpoint)
+    with listen() as log:
         registry = ggml("ggml_backend_rpc_add_server", c_void_p, c_char_p)(endpoint.encode())
     if not registry:
         raise DeckError(
-            f"The worker at {endpoint} is of another version, or is no worker ({heard.reason}). "
+            f"The worker at {endpoint} is of another version, or is not a worker ({log.reason}). "
             f"Run draftdeck with llama-cpp-python {VERSION} on both machines."
         )
     count = ggml("ggml_backend_reg_dev_count", c_size_t, c_void_p)(registry)
@@ -109,7 +109,7 @@ def remote(endpoint: str, connected: bool) -> list[NativeDevice]:
     return [device for index in range(count) if (device := _describe(get(registry, index)))]
 
 
-def _knock(endpoint: str) -> None:
+def _check_worker(endpoint: str) -> None:
     """Check that a worker is listening and idle, since llama.cpp would otherwise wait forever.
 
     A worker serves one client at a time, and closes the connection as soon as a client closes its
@@ -131,7 +131,7 @@ def _knock(endpoint: str) -> None:
             f"No worker at {endpoint}: {reason.lower()}. Start one there with `draftdeck worker`."
         ) from None
     if greeting:
-        raise DeckError(f"The service at {endpoint} is no worker. Check the port.")
+        raise DeckError(f"The service at {endpoint} is not a worker. Check the port.")
 
 
 def serve(endpoint: str, devices: list[NativeDevice], threads: int) -> None:

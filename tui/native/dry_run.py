@@ -22,11 +22,11 @@ _LAYER = re.compile(r"layer\s+(\d+): dev =")
 _CACHE = re.compile(r"(?<!buffer) size =\s*([0-9.]+) MiB")
 
 
-def _caches(heard: CapturedLog) -> list[dict[str, Any]]:
+def _caches(log: CapturedLog) -> list[dict[str, Any]]:
     """Parse llama.cpp's log, where each KV cache lists its layers and then its size."""
     caches: list[dict[str, Any]] = []
     layers: list[int] = []
-    for line in heard.lines:
+    for line in log.lines:
         if layer := _LAYER.search(line):
             layers.append(int(layer[1]))
         elif layers and (size := _CACHE.search(line)):

@@ -23,7 +23,7 @@ class _Arena(ctypes.Structure):
     _fields_ = (("size", c_size_t), ("memory", c_void_p), ("no_data", c_bool))
 
 
-class _TensorHead(ctypes.Structure):
+class _TensorHeader(ctypes.Structure):
     _fields_ = (("type", c_int), ("buffer", c_void_p), ("shape", c_int64 * 4))
 
 
@@ -56,33 +56,33 @@ class Graph(contextlib.ExitStack):
         self._backend = _call("ggml_backend_cpu_init")
         self.callback(_call, "ggml_backend_free", self._backend)
         self._device = _call("ggml_backend_get_device", self._backend)
-        self._plain = _call("ggml_backend_cpu_buffer_type")
+        self._cpu_buffer_type = _call("ggml_backend_cpu_buffer_type")
         return super().__enter__()
 
     def tensor(self, data: NDArray[Any], ggml_type: int | None = None) -> Tensor:
         """A tensor holding `data`. If `ggml_type` is given, each row of `data` is raw bytes."""
-        tensor = self._describe(data, ggml_type)
-        self._allocate(tensor, self._plain)
+        tensor = self._new_tensor(data, ggml_type)
+        self._allocate(tensor, self._cpu_buffer_type)
         self._fill(tensor, data)
         return tensor
 
     def weights(self, data: NDArray[np.uint8], ggml_type: int, experts: bool = False) -> Tensor:
         """A weight tensor, in the buffer type that llama.cpp's loader would choose for it."""
-        tensor = self._describe(data, ggml_type)
+        tensor = self._new_tensor(data, ggml_type)
         ggml("ggml_set_name", c_void_p, c_void_p, c_char_p)(tensor, b"trial.weight")
-        head = _TensorHead.from_address(tensor)
-        row = np.empty((1 if experts else head.shape[2], 1, head.shape[0]), np.float32)
-        ids = [self._describe(np.empty((1, 1), np.int32))] if experts else []
+        header = _TensorHeader.from_address(tensor)
+        row = np.empty((1 if experts else header.shape[2], 1, header.shape[0]), np.float32)
+        ids = [self._new_tensor(np.empty((1, 1), np.int32))] if experts else []
         use = _call(
             "ggml_mul_mat_id" if experts else "ggml_mul_mat",
-            *(self._arena, tensor, self._describe(row), *ids),
+            *(self._arena, tensor, self._new_tensor(row), *ids),
         )
         supports = ggml("ggml_backend_dev_supports_op", c_bool, c_void_p, c_void_p)
-        for buffer_type in (*self._extra_buffer_types(), self._plain):
-            head.buffer = self._buffer(buffer_type, 0)
+        for buffer_type in (*self._extra_buffer_types(), self._cpu_buffer_type):
+            header.buffer = self._buffer(buffer_type, 0)
             if supports(self._device, use):
                 break
-        head.buffer = None
+        header.buffer = None
         self._allocate(tensor, buffer_type)
         self._fill(tensor, data)
         return tensor
@@ -93,12 +93,11 @@ class Graph(contextlib.ExitStack):
         """Add a call of the ggml function `name` to the graph, without computing it."""
         arguments = [c_void_p] * (1 + len(sources)) + [c_float] * len(numbers)
         result: Tensor = ggml(name, c_void_p, *arguments)(self._arena, *sources, *numbers)
-        self._allocate(result, self._plain)
+        self._allocate(result, self._cpu_buffer_type)
         return result
 
     def swap_axes(self, tensor: Tensor) -> Tensor:
-        """A view with the two middle axes swapped, the layout in which attention reads a KV cache.
-        """
+        """A view with the two middle axes swapped, as attention expects of a KV cache."""
         permute = ggml("ggml_permute", c_void_p, c_void_p, c_void_p, *[c_int] * 4)
         view: Tensor = permute(self._arena, tensor, 0, 2, 1, 3)
         _call("ggml_backend_view_init", view)
@@ -111,11 +110,11 @@ class Graph(contextlib.ExitStack):
         _call("ggml_build_forward_expand", graph, result)
         ggml("ggml_backend_cpu_set_n_threads", None, c_void_p, c_int)(self._backend, threads)
         _call("ggml_backend_graph_compute", self._backend, graph)
-        values = np.empty(_TensorHead.from_address(result).shape[::-1], np.float32)
+        values = np.empty(_TensorHeader.from_address(result).shape[::-1], np.float32)
         self._transfer("ggml_backend_tensor_get", result, values)
         return values
 
-    def _describe(self, data: NDArray[Any], ggml_type: int | None = None) -> Tensor:
+    def _new_tensor(self, data: NDArray[Any], ggml_type: int | None = None) -> Tensor:
         shape = list(data.shape[::-1])
         if ggml_type is None:
             ggml_type = _TYPES[data.dtype]
@@ -138,7 +137,7 @@ class Graph(contextlib.ExitStack):
     def _buffer(self, buffer_type: int, size: int) -> int:
         allocate = ggml("ggml_backend_buft_alloc_buffer", c_void_p, c_void_p, c_size_t)
         if not (buffer := allocate(buffer_type, size)):
-            raise OutOfMemory("Out of memory while trying the kernels.")
+            raise OutOfMemory("Out of memory while testing the kernels.")
         self.callback(_call, "ggml_backend_buffer_free", buffer)
         return int(buffer)
 

@@ -22,7 +22,7 @@ def _random(*shape: int) -> np.ndarray:
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
-def _product(graph: Graph, ggml_type: int) -> Tensor:
+def _matmul(graph: Graph, ggml_type: int) -> Tensor:
     weights = graph.weights(quantize(_random(40, 256), ggml_type), ggml_type)
     return graph.operation("ggml_mul_mat", weights, graph.tensor(_random(3, 256)))
 
@@ -34,13 +34,13 @@ def _attention(graph: Graph) -> Tensor:
     return graph.operation("ggml_flash_attn_ext", query, cache, cache, mask, numbers=(0.1, 0, 0))
 
 
-def _agrees(build: Callable[[Graph], Tensor]) -> bool:
+def _matches_stock(build: Callable[[Graph], Tensor]) -> bool:
     with Graph() as graph:
         expected = graph.compute(build(graph), 1)
     with Graph() as graph, kernel_library.enabled(True):
         found = graph.compute(build(graph), 1)
-        ours = not kernel_library.uncovered()
-    return ours and bool(np.abs(found - expected).max() <= _TOLERANCE * np.abs(expected).max())
+        covered = not kernel_library.uncovered()
+    return covered and bool(np.abs(found - expected).max() <= _TOLERANCE * np.abs(expected).max())
 
 
 @functools.cache
@@ -49,8 +49,8 @@ def problem() -> str | None:
     runtime.start()
     if missing := kernel_library.problem():
         return missing
-    products = (functools.partial(_product, ggml_type=type_) for type_ in (_Q4_K, _Q8_0, F16))
-    if not (all(map(_agrees, products)) and _agrees(_attention)):
+    matmuls = (functools.partial(_matmul, ggml_type=type_) for type_ in (_Q4_K, _Q8_0, F16))
+    if not (all(map(_matches_stock, matmuls)) and _matches_stock(_attention)):
         return "they failed their self-test with this build of llama.cpp"
     return None
 
@@ -66,16 +66,16 @@ def speed_over_stock(ggml_type: int) -> float:
         with kernel_library.enabled(True):
             own = graph.weights(data, ggml_type)
 
-        def seconds(product: Tensor) -> float:
+        def seconds(matmul: Tensor) -> float:
             started = time.perf_counter()
-            graph.compute(product, 1)
+            graph.compute(matmul, 1)
             return time.perf_counter() - started
 
         ratios = []
         for width in _WIDTHS:
             inputs = graph.tensor(_random(width, _COLUMNS))
-            sides = [graph.operation("ggml_mul_mat", weights, inputs) for weights in (stock, own)]
-            timings = [[seconds(side) for side in sides] for _ in range(_TIMINGS)]
-            theirs, ours = np.min(timings, axis=0)
-            ratios.append(float(theirs / ours))
+            matmuls = [graph.operation("ggml_mul_mat", weights, inputs) for weights in (stock, own)]
+            timings = [[seconds(matmul) for matmul in matmuls] for _ in range(_TIMINGS)]
+            stock_seconds, own_seconds = np.min(timings, axis=0)
+            ratios.append(float(stock_seconds / own_seconds))
     return statistics.geometric_mean(ratios)

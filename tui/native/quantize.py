@@ -21,9 +21,9 @@ def quantize(
     params.pure = pure
     params.nthread = threads
     params.max_buf_size = _WORKING_BYTES
-    with listen() as heard:
+    with listen() as log:
         status = api.llama_model_quantize(
             os.fsencode(source), os.fsencode(destination), ctypes.byref(params)
         )
     if status != 0:
-        raise DeckError(f"Quantizing to {quantization} failed: {heard.reason}. Is the disk full?")
+        raise DeckError(f"Quantizing to {quantization} failed: {log.reason}. Is the disk full?")

@@ -46,23 +46,23 @@ class CapturedLog:
 
     @property
     def out_of_memory(self) -> bool:
-        signs = ["failed to allocate", "unable to allocate", "out of memory", "bad_alloc"]
-        signs += ["cannot allocate", "insufficient memory"]
-        return any(sign in line.lower() for line in self.errors for sign in signs)
+        phrases = ["failed to allocate", "unable to allocate", "out of memory", "bad_alloc"]
+        phrases += ["cannot allocate", "insufficient memory"]
+        return any(phrase in line.lower() for line in self.errors for phrase in phrases)
 
 
-_listening = threading.local()
+_capture = threading.local()
 
 
 @contextmanager
 def listen() -> Iterator[CapturedLog]:
     """Capture what llama.cpp logs on this thread. Initializes the library if need be."""
     start()
-    _listening.transcript = CapturedLog()
+    _capture.log = CapturedLog()
     try:
-        yield _listening.transcript
+        yield _capture.log
     finally:
-        _listening.transcript = None
+        _capture.log = None
 
 
 def _on_log(level: int, message: bytes | None, _data: object) -> None:
@@ -71,18 +71,18 @@ def _on_log(level: int, message: bytes | None, _data: object) -> None:
         return
     if level != _DEBUG:
         _log.log(logging.ERROR if level == _ERROR else logging.INFO, "%s", line)
-    if transcript := getattr(_listening, "transcript", None):
-        (transcript.errors if level == _ERROR else transcript.lines).append(line)
+    if log := getattr(_capture, "log", None):
+        (log.errors if level == _ERROR else log.lines).append(line)
 
 
 _log_callback = api.llama_log_callback(_on_log)
 
 
-_starting = threading.Lock()
+_start_lock = threading.Lock()
 
 
 def start() -> None:
-    with _starting:  # `functools.cache` alone would let two threads initialize at once
+    with _start_lock:  # `functools.cache` alone would let two threads initialize at once
         _start_once()
 
 

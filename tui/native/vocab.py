@@ -48,23 +48,25 @@ class NativeVocab:
 
     def _encode(self, text: str) -> list[int]:
         data = text.encode(errors="replace")
-        room = len(data) + 8
+        capacity = len(data) + 8
         while True:
-            tokens = (api.llama_token * room)()
-            count = api.llama_tokenize(self._handle, data, len(data), tokens, room, False, False)
+            tokens = (api.llama_token * capacity)()
+            count = api.llama_tokenize(
+                self._handle, data, len(data), tokens, capacity, False, False
+            )
             if count >= 0:
                 return list(tokens[:count])
-            room = -count
+            capacity = -count
 
     def piece(self, token: int) -> bytes:
         """The bytes that a token stands for. A control token gives its name."""
-        room = 64
+        capacity = 64
         while True:
-            buffer = ctypes.create_string_buffer(room)
-            count = api.llama_token_to_piece(self._handle, token, buffer, room, 0, True)
+            buffer = ctypes.create_string_buffer(capacity)
+            count = api.llama_token_to_piece(self._handle, token, buffer, capacity, 0, True)
             if count >= 0:
                 return buffer.raw[:count]
-            room = -count
+            capacity = -count
 
     def ends_turn(self, token: int) -> bool:
         return bool(api.llama_vocab_is_eog(self._handle, token))

@@ -51,7 +51,7 @@ class Refused(DeckError):
         self.reason = reason
 
 
-class _Placing(ctypes.Structure):
+class _TensorOverride(ctypes.Structure):
     """llama_model_tensor_buft_override"""
 
     _fields_ = [("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p)]
@@ -63,19 +63,19 @@ class Weights:
         self.name = path.name
         self.handle: Any = None
         try:
-            with listen() as heard:
+            with listen() as log:
                 self.own_kernels = options.own_kernels and not kernel_library.problem()
                 with kernel_library.enabled(self.own_kernels):
-                    self._load(path, options, progress, heard)
+                    self._load(path, options, progress, log)
         except BaseException:
             self.close()
             raise
-        self.buffers = buffers_in(heard)
-        offloaded = [int(found[1]) for line in heard.lines if (found := _OFFLOADED.search(line))]
+        self.buffers = buffers_in(log)
+        offloaded = [int(found[1]) for line in log.lines if (found := _OFFLOADED.search(line))]
         self.gpu_layers = offloaded[-1] if offloaded else 0
 
     def _load(
-        self, path: Path, options: Options, progress: Callable[[float], bool], heard: CapturedLog
+        self, path: Path, options: Options, progress: Callable[[float], bool], log: CapturedLog
     ) -> None:
         cancelled = False
 
@@ -97,8 +97,10 @@ class Weights:
         params.no_alloc = options.dry
         if options.in_ram:
             ram = ggml("ggml_backend_cpu_buffer_type", ctypes.c_void_p)()
-            self._placings = (_Placing * 2)(_Placing(options.in_ram.encode(), ram))
-            params.tensor_buft_overrides = ctypes.addressof(self._placings)
+            self._tensor_overrides = (_TensorOverride * 2)(
+                _TensorOverride(options.in_ram.encode(), ram)
+            )
+            params.tensor_buft_overrides = ctypes.addressof(self._tensor_overrides)
         if options.bare_vocabulary:
             params.kv_overrides = self._overrides = _without_tokenizer(*options.bare_vocabulary)
         params.progress_callback = self._report
@@ -106,17 +108,17 @@ class Weights:
         if cancelled:
             raise Cancelled
         if not self.handle:
-            raise self.failure(heard, "load")
+            raise self.failure(log, "load")
         if api.llama_model_has_encoder(self.handle) or api.llama_model_is_diffusion(self.handle):
-            raise DeckError(f"{self.name} doesn't write a token at a time, so it can't chat here.")
+            raise DeckError(f"{self.name} is not a decoder-only model, so it can't chat here.")
 
-    def failure(self, heard: CapturedLog, action: str) -> DeckError:
-        if heard.out_of_memory:
+    def failure(self, log: CapturedLog, action: str) -> DeckError:
+        if log.out_of_memory:
             return OutOfMemory(
                 f"Out of memory: can't {action} {self.name}. "
                 "Choose a smaller context with `-c`, or a smaller quantization."
             )
-        return Refused(f"llama.cpp can't {action} {self.name}: {heard.reason}.", heard.reason)
+        return Refused(f"llama.cpp can't {action} {self.name}: {log.reason}.", log.reason)
 
     def close(self) -> None:
         if self.handle:
@@ -139,11 +141,11 @@ def _without_tokenizer(family: str, size: int) -> Any:
     return overrides
 
 
-def buffers_in(heard: CapturedLog) -> Buffers:
+def buffers_in(log: CapturedLog) -> Buffers:
     """The buffer sizes that llama.cpp logged."""
     parts = {"model": "weights", "KV": "cache", "RS": "cache", "compute": "compute"}
     buffers: Buffers = Counter()
-    for line in heard.lines:
+    for line in log.lines:
         if found := _BUFFER.search(line):
             name = found[1].split("[")[0]
             host = name.startswith(("CPU", "AMX", "BLAS")) or name.endswith("_Host")

@@ -74,8 +74,7 @@ def compile_libraries(folder: Path, extra_flags: Sequence[str] = ()) -> None:
 
 class KernelsHook(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        """Build beside the sources for an editable install, and in a temporary folder for a wheel.
-        """
+        """Build beside the sources for an editable install, or in a temporary folder."""
         self._scratch = tempfile.TemporaryDirectory()
         folder = SOURCES if version == "editable" else Path(self._scratch.name)
         for name in (*LIBRARIES, FAILURE):
