@@ -28,7 +28,8 @@ _PROBLEM_BY_KIND = {
     "other": "is not a language model: it has no tokenizer or no layers",
 }
 ONLY_OLLAMA = "is in a layout that only Ollama can load"
-_OLLAMA_TENSOR_PREFIXES = ("v.", "mm.", "a.", "mtp.")  # separate files in llama.cpp
+# Vision, audio and MTP tensors, which Ollama bundles and llama.cpp keeps in separate files.
+_OLLAMA_TENSOR_PREFIXES = ("v.", "mm.", "a.", "mtp.")
 _OLLAMA_ARCHITECTURES = (
     *("gptoss", "qwen25vl", "olmo3", "glm4moelite", "glmocr", "deepseekocr", "nemotron_h_omni"),
 )
@@ -136,12 +137,8 @@ def _read_shards(paths: list[Path]) -> tuple[Header, str]:
 
 
 def _rejection_reason(info: ModelInfo, header: Header, reason: str) -> str:
-    has_ollama_tensors = any(
-        tensor.name.startswith(_OLLAMA_TENSOR_PREFIXES) for tensor in header.tensors
-    )
-    if info.family in _OLLAMA_ARCHITECTURES or (
-        has_ollama_tensors and "number of tensors" in reason
-    ):
+    bundled = any(tensor.name.startswith(_OLLAMA_TENSOR_PREFIXES) for tensor in header.tensors)
+    if info.family in _OLLAMA_ARCHITECTURES or (bundled and "number of tensors" in reason):
         return ONLY_OLLAMA
     if "unknown model architecture" in reason:
         family = info.family or "unnamed"

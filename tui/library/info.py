@@ -146,15 +146,12 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
 
     @property
     def key(self) -> str:
-        """Identifies the weights regardless of the file's path.
-
-        Measurements are stored under it.
-        """
+        """The key for stored measurements. It identifies the weights, whatever their path."""
         return hashlib.sha256(f"{self.unsampled_key} {self.sample}".encode()).hexdigest()[:16]
 
     @property
     def unsampled_key(self) -> str:
-        """The older key, under which stored race results are still found.
+        """A fallback key for race results that earlier releases stored.
 
         It omits the weight sample, so two fine-tunes can share it.
         """
