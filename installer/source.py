@@ -11,13 +11,13 @@ from pathlib import Path
 from installer import pip
 
 _FLAGS = "-DGGML_NATIVE=on -DGGML_RPC=on -DLLAVA_BUILD=off"
-_STEP = re.compile(r"\s*\[(?:(\d+)/(\d+)| *(\d+)%)\] ")  # as Ninja and Make count
+_STEP = re.compile(r"\s*\[(?:(\d+)/(\d+)| *(\d+)%)\] ")  # Ninja's or Make's progress prefix
 _BAR = 30
 _LINES_SHOWN = 25
 
 
 class Progress:
-    """A bar on a terminal, and elsewhere a line for each tenth."""
+    """Build progress: a bar on a terminal, and otherwise a line for every 10%."""
 
     def __init__(self) -> None:
         self._started = time.monotonic()
@@ -43,7 +43,7 @@ def install(requirement: str, flags: str) -> None:
     variables = {"CMAKE_ARGS": f"{_FLAGS} {shlex.quote(lean)} {flags}"}
     log, progress = Path(sys.prefix, "llama-build.log"), Progress()
     with (
-        log.open("w", encoding="utf-8") as kept,
+        log.open("w", encoding="utf-8") as log_file,
         subprocess.Popen(
             [*pip.INSTALL, *pip.REPLACE, "--verbose", "--no-binary", pip.PACKAGE, requirement],
             stdout=subprocess.PIPE,
@@ -54,7 +54,7 @@ def install(requirement: str, flags: str) -> None:
         ) as building,
     ):
         for line in building.stdout or ():
-            kept.write(line)
+            log_file.write(line)
             progress.hear(line)
     print()
     if building.returncode:

@@ -1,4 +1,4 @@
-"""Polling the sensors away from the screen and the engine."""
+"""Polling the sensors on background threads, so that they never block the UI or the engine."""
 
 import logging
 import threading
@@ -14,7 +14,7 @@ from tui.monitor.memory import SwapWatch, read_memory
 from tui.monitor.readings import Gpu, Readings
 
 _log = logging.getLogger("draftdeck.monitor")
-_PATIENCE = 3  # intervals before a sensor that hangs counts as unavailable
+_MAX_AGE = 3  # after this many intervals, a hung sensor counts as unavailable
 
 
 def vendor_gpus() -> list[Gpu]:
@@ -24,7 +24,7 @@ def vendor_gpus() -> list[Gpu]:
 
 
 class _Sensor:
-    """Reads on a thread of its own, so that a driver that hangs holds up nothing else."""
+    """Polls one sensor on its own thread, so that a hung driver blocks nothing else."""
 
     def __init__(self, read: Callable[[], Any], stop: threading.Event, interval: float) -> None:
         self.last: Any = None
@@ -38,16 +38,16 @@ class _Sensor:
                 self.last, self._age = self._read(), 0
             except Exception:
                 _log.debug("a sensor failed", exc_info=True)
-                self._age = _PATIENCE
+                self._age = _MAX_AGE
             self._stop.wait(self._interval)
 
     def fresh(self) -> Any:
         self._age += 1
-        return self.last if self._age <= _PATIENCE else None
+        return self.last if self._age <= _MAX_AGE else None
 
 
 class Watcher:
-    """Call `read` about once an interval. It never waits."""
+    """The latest sensor readings. Call `read` about once per interval; it never blocks."""
 
     def __init__(self, gpus: Callable[[], Sequence[Gpu]], interval: float) -> None:
         self._stop = threading.Event()

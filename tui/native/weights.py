@@ -13,13 +13,13 @@ from tui.base.errors import Cancelled, DeckError, OutOfMemory
 from tui.native import kernel_library
 from tui.native.runtime import CapturedLog, api, ggml, listen
 
-# By mmap and mlock. With -1, llama.cpp maps the file where the devices can use that.
+# Keyed by (mmap, mlock). With -1, llama.cpp maps the file if the devices support that.
 _LOAD_MODES = {(True, False): -1, (False, False): 0, (False, True): 2, (True, True): 3}
 _INTEGER, _STRING = 0, 3
 _BUFFER = re.compile(r"(\S+)\s+(model|KV|RS|compute) buffer size =\s*([0-9.]+) MiB")
 _OFFLOADED = re.compile(r"offloaded (\d+)/\d+ layers")
 
-Buffers = Counter[tuple[str, str]]  # bytes, by device and by weights, cache or compute
+Buffers = Counter[tuple[str, str]]  # bytes by (device, "weights" or "cache" or "compute")
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,14 @@ class Options:
 
 
 class Refused(DeckError):
-    """llama.cpp won't have the file."""
+    """llama.cpp rejected the file."""
 
     def __init__(self, message: str, reason: str) -> None:
         super().__init__(message)
         self.reason = reason
 
 
-class _Placing(ctypes.Structure):
+class _TensorOverride(ctypes.Structure):
     """llama_model_tensor_buft_override"""
 
     _fields_ = [("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p)]
@@ -64,19 +64,19 @@ class Weights:
         self.name = path.name
         self.handle: Any = None
         try:
-            with listen() as heard:
+            with listen() as log:
                 self.own_kernels = options.own_kernels and not kernel_library.problem()
                 with kernel_library.enabled(self.own_kernels):
-                    self._load(path, options, progress, heard)
+                    self._load(path, options, progress, log)
         except BaseException:
             self.close()
             raise
-        self.buffers = buffers_in(heard)
-        offloaded = [int(found[1]) for line in heard.lines if (found := _OFFLOADED.search(line))]
+        self.buffers = buffers_in(log)
+        offloaded = [int(found[1]) for line in log.lines if (found := _OFFLOADED.search(line))]
         self.gpu_layers = offloaded[-1] if offloaded else 0
 
     def _load(
-        self, path: Path, options: Options, progress: Callable[[float], bool], heard: CapturedLog
+        self, path: Path, options: Options, progress: Callable[[float], bool], log: CapturedLog
     ) -> None:
         cancelled = False
 
@@ -85,7 +85,7 @@ class Weights:
             cancelled = cancelled or not progress(fraction)
             return not cancelled
 
-        # llama.cpp keeps these pointers, so they live as long as the model.
+        # llama.cpp keeps these pointers, so the objects must live as long as the model.
         self._devices = (ctypes.c_void_p * (len(options.devices) + 1))(*options.devices)
         self._split = (ctypes.c_float * api.llama_max_devices())(*options.split)
         self._report = api.llama_progress_callback(report)
@@ -98,8 +98,10 @@ class Weights:
         params.no_alloc = options.dry
         if options.in_ram:
             ram = ggml("ggml_backend_cpu_buffer_type", ctypes.c_void_p)()
-            self._placings = (_Placing * 2)(_Placing(options.in_ram.encode(), ram))
-            params.tensor_buft_overrides = ctypes.addressof(self._placings)
+            self._tensor_overrides = (_TensorOverride * 2)(
+                _TensorOverride(options.in_ram.encode(), ram)
+            )
+            params.tensor_buft_overrides = ctypes.addressof(self._tensor_overrides)
         if options.bare_vocabulary:
             params.kv_overrides = self._overrides = _without_tokenizer(*options.bare_vocabulary)
         params.progress_callback = self._report
@@ -107,23 +109,23 @@ class Weights:
         if cancelled:
             raise Cancelled
         if not self.handle:
-            raise self.failure(heard, "load")
+            raise self.failure(log, "load")
         if api.llama_model_has_encoder(self.handle) or api.llama_model_is_diffusion(self.handle):
-            raise DeckError(f"{self.name} doesn't write a token at a time, so it can't chat here.")
+            raise DeckError(f"{self.name} is not a decoder-only model, so it can't chat here.")
 
-    def failure(self, heard: CapturedLog, action: str) -> DeckError:
-        if heard.out_of_memory:
+    def failure(self, log: CapturedLog, action: str) -> DeckError:
+        if log.out_of_memory:
             return OutOfMemory(
                 f"Out of memory: can't {action} {self.name}. "
                 "Choose a smaller context with `-c`, or a smaller quantization."
             )
-        return Refused(f"llama.cpp can't {action} {self.name}: {heard.reason}.", heard.reason)
+        return Refused(f"llama.cpp can't {action} {self.name}: {log.reason}.", log.reason)
 
     def close(self) -> None:
         if self.handle:
             api.llama_model_free(self.handle)
         self.handle = None
-        # glibc would keep the tokenizer's many small blocks, some 30 MB a model.
+        # Otherwise glibc keeps the tokenizer's many small allocations, about 30 MB per model.
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
             trim(0)
 
@@ -140,11 +142,11 @@ def _without_tokenizer(family: str, size: int) -> Any:
     return overrides
 
 
-def buffers_in(heard: CapturedLog) -> Buffers:
-    """What llama.cpp says that it has allocated."""
+def buffers_in(log: CapturedLog) -> Buffers:
+    """The buffer sizes that llama.cpp logged."""
     parts = {"model": "weights", "KV": "cache", "RS": "cache", "compute": "compute"}
     buffers: Buffers = Counter()
-    for line in heard.lines:
+    for line in log.lines:
         if found := _BUFFER.search(line):
             name = found[1].split("[")[0]
             host = name.startswith(("CPU", "AMX", "BLAS")) or name.endswith("_Host")
