@@ -73,7 +73,7 @@ def test_what_only_looks_like_a_mark_stays(source):
     ],
 )
 def test_marks(source, shown, marks):
-    assert inline.shown(source) == shown
+    assert inline.plain_text(source) == shown
     assert {mark for run in inline.runs(source) for mark in run.marks} == marks
 
 

@@ -10,8 +10,8 @@ import pytest
 from tests.support.chats import store
 from tui.base import files
 from tui.base.errors import DeckError
+from tui.ui.cli_hints import reword_for_app
 from tui.ui.keys import Keymap
-from tui.ui.remedies import for_the_app
 
 FIRST = "<think>a needle</think>Two:\n\n```python\none = 1\nneedle = 2\n```\n\n```sh\necho two\n```"
 
@@ -137,9 +137,10 @@ def test_a_flag_in_a_message_becomes_the_apps_own_remedy():
     sources = [p for p in Path(__file__).parents[2].glob("tui/*/*.py") if p.parent.name != "cli"]
     flags = {f for p in sources for f in re.findall(r"`(--?[a-z-]+)`", p.read_text("utf-8"))}
     assert "-c" in flags
-    assert all(for_the_app(f"`{flag}`", Keymap({})).startswith("/set ") for flag in flags)
+    assert all(reword_for_app(f"`{flag}`", Keymap({})).startswith("/set ") for flag in flags)
     assert (
-        for_the_app("`draftdeck models` or `draftdeck pull a/b`", Keymap({})) == "F2 or /pull a/b"
+        reword_for_app("`draftdeck models` or `draftdeck pull a/b`", Keymap({}))
+        == "F2 or /pull a/b"
     )
 
 

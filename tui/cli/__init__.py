@@ -19,11 +19,11 @@ from tui.cli import (
     completion,
     doctor,
     drafts,
+    llama_flags,
     models,
     profiles,
     pull,
     serve,
-    spelling,
     streams,
     worker,
 )
@@ -56,7 +56,7 @@ def run(arguments: list[str]) -> int:
     try:
         if asked := os.environ.get(completion.VARIABLE):
             return shell_complete(cli, {}, "draftdeck", completion.VARIABLE, asked)
-        with cli.make_context("draftdeck", list(spelling.checked(cli, arguments))) as context:
+        with cli.make_context("draftdeck", list(llama_flags.normalize(cli, arguments))) as context:
             cli.invoke(context)
         sys.stdout.flush()
     except click.exceptions.Exit as exit_:

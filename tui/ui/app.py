@@ -22,28 +22,28 @@ from tui.session.session import Session
 from tui.session.setup.launch import Launch
 from tui.session.tasks import background
 from tui.ui import terminal, themes
-from tui.ui.actions.browsing import Browsing
-from tui.ui.actions.chatting import Chatting
-from tui.ui.actions.choosing import Choosing
-from tui.ui.actions.composing import Composing
-from tui.ui.actions.configuring import Configuring
-from tui.ui.actions.copying import Copying
-from tui.ui.actions.fetching import Fetching
-from tui.ui.actions.keeping import Keeping
-from tui.ui.actions.sharing import Sharing
-from tui.ui.actions.viewing import Viewing
-from tui.ui.commands import Run
+from tui.ui.actions.chat import ChatActions
+from tui.ui.actions.chat_history import ChatHistoryActions
+from tui.ui.actions.composer import ComposerActions
+from tui.ui.actions.copy_and_save import CopyAndSaveActions
+from tui.ui.actions.downloads import DownloadActions
+from tui.ui.actions.library import LibraryActions
+from tui.ui.actions.models import ModelActions
+from tui.ui.actions.server import ServerActions
+from tui.ui.actions.settings import SettingsActions
+from tui.ui.actions.view import ViewActions
+from tui.ui.cli_hints import reword_for_app
+from tui.ui.command_palette import CommandProvider
+from tui.ui.commands import RunCommand
 from tui.ui.keys import Keymap, bindings
-from tui.ui.main import MainScreen
+from tui.ui.main_screen import MainScreen
 from tui.ui.markdown.code import prepare_lexers
-from tui.ui.ordering import OrderedInput
-from tui.ui.palette import Commands
+from tui.ui.ordered_input import OrderedInput
 from tui.ui.panes.completion import Completer
 from tui.ui.panes.composer import Composer
 from tui.ui.panes.drafts import DraftsPane
 from tui.ui.panes.library import LibraryPane
 from tui.ui.panes.transcript import Transcript
-from tui.ui.remedies import for_the_app
 from tui.ui.screens.dialog import Dialog
 from tui.ui.screens.race import RaceScreen
 from tui.ui.widgets.lines import Lines
@@ -61,7 +61,7 @@ class DeckApp(App[None], inherit_bindings=False):
         self.palettes, problems = themes.load(launch.home.paths.themes)
         state = launch.home.state.read()
         remembered = state.theme or launch.home.config_layer.get("theme")
-        self.palette = themes.starting(self.palettes, theme, remembered, problems)
+        self.palette = themes.initial_palette(self.palettes, theme, remembered, problems)
         super().__init__(ansi_color=True if os.environ.get("NO_COLOR") else None)
         self.guard: Callable[[], None] = lambda: None  # against native crashes, once it can load
         self.took_terminal: Callable[[], None] = lambda: None  # once Textual has taken it
@@ -72,21 +72,21 @@ class DeckApp(App[None], inherit_bindings=False):
         completer = Completer(launch.home.profiles.names, list(self.palettes))
         self.main = MainScreen(self.session.snapshot, self.keys, completer, state.hidden_panes)
         self.input = OrderedInput(self, super().on_event)
-        self._choosing = Choosing(self)
+        self._choosing = ModelActions(self)
         others = (
-            Chatting,
-            Composing,
-            Copying,
-            Keeping,
-            Browsing,
-            Fetching,
-            Configuring,
-            Sharing,
-            Viewing,
+            ChatActions,
+            ComposerActions,
+            CopyAndSaveActions,
+            ChatHistoryActions,
+            LibraryActions,
+            DownloadActions,
+            SettingsActions,
+            ServerActions,
+            ViewActions,
         )
         self.actions = (self._choosing, *(actions(self) for actions in others))
         plain = terminal.lacks_unicode() if config.ascii is None else config.ascii
-        self._plain = terminal.Plain(ascii_only or plain)
+        self._plain = terminal.OutputFilter(ascii_only or plain)
         self.animation_level = "none"
         self._apply_theme()
 
@@ -157,7 +157,7 @@ class DeckApp(App[None], inherit_bindings=False):
     def action_command(self, name: str) -> None:
         self.perform(name)
 
-    def on_run(self, run: Run) -> None:
+    def on_run_command(self, run: RunCommand) -> None:
         self.perform(run.command, run.argument)
 
     def on_text_area_changed(self, changed: Composer.Changed) -> None:
@@ -209,7 +209,7 @@ class DeckApp(App[None], inherit_bindings=False):
         return await self.push_screen(dialog, wait_for_dismiss=True)
 
     def tell(self, message: str, severity: SeverityLevel = "information") -> None:
-        self.main.notices.add(text.printable(for_the_app(message[:2000], self.keys)), severity)
+        self.main.notices.add(text.printable(reword_for_app(message[:2000], self.keys)), severity)
 
     def run_outside(self, command: Sequence[str]) -> int:
         """Give the terminal to another program until it ends. Ctrl+C is that program's."""
@@ -222,10 +222,10 @@ class DeckApp(App[None], inherit_bindings=False):
         return return_code
 
     def open_palette(self) -> None:
-        self.push_screen(CommandPalette([Commands], placeholder="Search the commands"))
+        self.push_screen(CommandPalette([CommandProvider], placeholder="Search the commands"))
 
     def use_theme(self, name: str) -> None:
-        if (palette := themes.named(self.palettes, name)) is not self.palette:
+        if (palette := themes.palette_named(self.palettes, name)) is not self.palette:
             self.palette = palette
             self._apply_theme()
             for screen in self.screen_stack:

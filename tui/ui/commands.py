@@ -20,14 +20,14 @@ class Command:
 
 
 @dataclass
-class Run(Message):
+class RunCommand(Message):
     """Asks the app to carry out a command."""
 
     command: str
     argument: str = ""
 
 
-GROUPS = {
+COMMAND_GROUPS = {
     "Chat": (
         Command("send", "Send the message", "enter", scope="input"),
         Command("newline", "Start a new line", "ctrl+j,alt+enter,shift+enter", scope="input"),
@@ -99,5 +99,5 @@ GROUPS = {
         Command("quit", "Quit", "ctrl+q", scope="everywhere"),
     ),
 }
-COMMANDS = {command.name: command for group in GROUPS.values() for command in group}
+COMMANDS = {command.name: command for group in COMMAND_GROUPS.values() for command in group}
 KEYS_ONLY = ("send", "newline", "clear")  # typing them would undo what they are for

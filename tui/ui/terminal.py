@@ -34,7 +34,7 @@ _DRAWN = {
 _ASCII = {ord(glyph): plain for plain, glyphs in _DRAWN.items() for glyph in glyphs}
 
 
-class Plain(LineFilter):
+class OutputFilter(LineFilter):
     """The last guard before the screen: no control character passes, whatever drew it."""
 
     def __init__(self, ascii_only: bool) -> None:

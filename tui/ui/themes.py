@@ -109,22 +109,22 @@ def load(folder: Path) -> tuple[dict[str, Palette], list[str]]:
     return palettes, problems
 
 
-def named(palettes: dict[str, Palette], name: str) -> Palette:
+def palette_named(palettes: dict[str, Palette], name: str) -> Palette:
     if name not in palettes:
         raise DeckError(f"There is no theme {name}. There are: {', '.join(palettes)}.")
     return palettes[name]
 
 
-def starting(
+def initial_palette(
     palettes: dict[str, Palette], flag: str | None, chosen: str | None, problems: list[str]
 ) -> Palette:
     """The flag's theme, else the one that was chosen earlier, else one to suit the terminal."""
     if flag:
-        return named(palettes, flag)
+        return palette_named(palettes, flag)
     poor = Console(force_terminal=True).color_system == "standard"
     usual = TERMINAL if poor else DEFAULT
     try:
-        return named(palettes, TERMINAL if os.environ.get("NO_COLOR") else chosen or usual)
+        return palette_named(palettes, TERMINAL if os.environ.get("NO_COLOR") else chosen or usual)
     except DeckError as error:
         problems.append(str(error))
         return palettes[usual]

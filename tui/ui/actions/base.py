@@ -6,14 +6,14 @@ from typing import Protocol, TypeVar
 from textual.notifications import SeverityLevel
 
 from tui.session.session import Session
-from tui.ui.main import MainScreen
+from tui.ui.main_screen import MainScreen
 from tui.ui.screens.dialog import Dialog
 from tui.ui.themes import Palette
 
 _Answer = TypeVar("_Answer")
 
 
-class Host(Protocol):
+class ActionHost(Protocol):
     session: Session
     main: MainScreen
     palette: Palette
@@ -30,7 +30,7 @@ class Host(Protocol):
 
 
 class Actions:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: ActionHost) -> None:
         self.host = host
         self.session = host.session
         self.main = host.main

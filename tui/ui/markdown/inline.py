@@ -76,7 +76,7 @@ def runs(source: str, marks: tuple[str, ...] = ()) -> Iterator[StyledRun]:
     yield StyledRun(source[at:], marks)
 
 
-def shown(source: str) -> str:
+def plain_text(source: str) -> str:
     return "".join(run.text for run in runs(source))
 
 

@@ -13,7 +13,7 @@ from tui.ui.markdown import code, formulas, inline, tables
 from tui.ui.markdown.document import Document
 from tui.ui.markdown.scanner import Piece
 from tui.ui.themes import Palette
-from tui.ui.widgets.lines import CONSOLE, spread, strip, wrap
+from tui.ui.widgets.lines import CONSOLE, left_and_right, strip, wrap
 
 _WEIGHTS = {
     "strong": Style(bold=True),
@@ -84,7 +84,7 @@ class Layout:
 
     def _code_title(self, title: str, width: int) -> Text:
         palette = self._palette
-        line = spread(Text(f" {one_line(title)}"), Text(), width)
+        line = left_and_right(Text(f" {one_line(title)}"), Text(), width)
         line.style = palette["surface"] + palette["muted"] + Style(bold=True)
         return line
 
@@ -102,7 +102,7 @@ class Layout:
         border, cells = self._palette["border"], [self._inline(cell) for cell in piece.cells]
         for cell in cells if first else ():
             cell.stylize("bold")
-        widths = tables.fitted(wanted, width)
+        widths = tables.fit_widths(wanted, width)
         if widths is None:
             return wrap(Text.assemble((" │ ", border)).join(cells), width)
 

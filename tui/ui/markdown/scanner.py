@@ -184,10 +184,12 @@ class Scanner:
         if (held := self._held) and (alignments := tables.alignments(body)):
             self._held = None
             self._gap(not self._lists)
-            alignments += ("left",) * (tables.spaced_cells(held.text) - len(alignments))
+            alignments += ("left",) * (tables.header_column_count(held.text) - len(alignments))
             widths = (0,) * len(alignments)
             self._row(held._replace(head=self._count, widths=widths, alignments=alignments))
-        elif self._last.kind == "row" and not held and tables.continues(self._last.text, body):
+        elif (
+            self._last.kind == "row" and not held and tables.continues_table(self._last.text, body)
+        ):
             self._row(self._last._replace(text=body, first=self._last.rest))
         else:
             return False
@@ -197,7 +199,7 @@ class Scanner:
         cells = tables.cells(row.text.strip(), len(row.widths))
         measured = cells
         if self._count - row.head < _MEASURED_ROWS:
-            measured = tuple(max(inline.shown(c).split("\n"), key=cell_len) for c in cells)
+            measured = tuple(max(inline.plain_text(c).split("\n"), key=cell_len) for c in cells)
         widths = tuple(map(max, row.widths, map(cell_len, measured)))
         self._add(
             Piece(

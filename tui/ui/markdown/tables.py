@@ -27,7 +27,7 @@ def alignments(line: str) -> tuple[str, ...] | None:
     )
 
 
-def spaced_cells(head: str) -> int:
+def header_column_count(head: str) -> int:
     """How many columns a head surely has. A model may give the rule under it too few."""
     padded = f" {head.strip()} "
     if padded.count("|") != padded.count(" | "):
@@ -35,7 +35,7 @@ def spaced_cells(head: str) -> int:
     return sum(1 for cell in _split(padded, _READINGS[1]) if cell.strip())
 
 
-def continues(above: str, line: str) -> bool:
+def continues_table(above: str, line: str) -> bool:
     """Under rows that start with a pipe, a sentence that merely holds one is no row."""
     return line.startswith("|") or line.endswith("|") or not above.lstrip().startswith("|")
 
@@ -60,7 +60,7 @@ def _split(row: str, reading: re.Pattern[str]) -> list[str]:
     return [row[start + 1 : end] for start, end in zip((-1, *pipes), (*pipes, None), strict=True)]
 
 
-def fitted(wanted: tuple[int, ...], width: int) -> list[int] | None:
+def fit_widths(wanted: tuple[int, ...], width: int) -> list[int] | None:
     """Columns give way from the widest down. None if there is no room for their borders."""
     room = width - 3 * len(wanted) - 1
     if room < _NARROWEST * len(wanted):

@@ -8,8 +8,8 @@ from textual.notifications import SeverityLevel
 from tui.base.text import counted, one_line
 from tui.session.snapshot import Snapshot
 from tui.ui.keys import Keymap
-from tui.ui.panes.pane import View
-from tui.ui.widgets.lines import Lines, bar, spread, wrap
+from tui.ui.panes.pane import SnapshotView
+from tui.ui.widgets.lines import Lines, bar, left_and_right, wrap
 
 # A command's name, and then its words where they differ.
 _HINTS = {
@@ -35,7 +35,7 @@ _ROLES = {"information": "accent", "warning": "warning", "error": "error"}
 _NOTICES_SHOWN, _NOTICE_ROWS = 3, 6
 
 
-class Activity(View):
+class Activity(SnapshotView):
     fit_height = True
 
     def subject(self, snapshot: Snapshot) -> object:
@@ -56,13 +56,13 @@ class Activity(View):
             if task.fraction is not None:
                 right += bar([(task.fraction, "━", palette["accent"])], 16, palette["border"])
                 right.append(f" {task.fraction:4.0%}", palette["foreground"])
-            lines.append(spread(Text(one_line(task.what)), right, width))
+            lines.append(left_and_right(Text(one_line(task.what)), right, width))
         if serving := self.now.serving:
             busy = Text(
                 counted(serving.requests, "request") if serving.requests else "", palette["accent"]
             )
             lines.append(
-                spread(Text(f"Serving at {serving.address}", palette["muted"]), busy, width)
+                left_and_right(Text(f"Serving at {serving.address}", palette["muted"]), busy, width)
             )
         if self.now.machine.build_problem:
             notice = "This build can't use your GPU. `draftdeck doctor` gives the fix."
@@ -70,7 +70,7 @@ class Activity(View):
         return lines
 
 
-class Hints(View):
+class Hints(SnapshotView):
     def __init__(self, snapshot: Snapshot, keys: Keymap) -> None:
         super().__init__(snapshot)
         self._keys = keys

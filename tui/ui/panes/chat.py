@@ -10,15 +10,15 @@ from tui.base.text import counted, one_line
 from tui.decoding.drafters.protocol import DRAFT, LOOKUP, TARGET
 from tui.message.stats import exactness
 from tui.session.snapshot import Snapshot
-from tui.ui import figures
+from tui.ui import stats_style
+from tui.ui.cli_hints import reword_for_app
 from tui.ui.keys import Keymap
 from tui.ui.panes.completion import Completer
 from tui.ui.panes.composer import Composer
 from tui.ui.panes.message import MISSES, PLAIN, source_style
 from tui.ui.panes.pane import Pane
 from tui.ui.panes.transcript import Transcript
-from tui.ui.remedies import for_the_app
-from tui.ui.widgets.lines import bar, spread
+from tui.ui.widgets.lines import bar, left_and_right
 from tui.ui.widgets.note import Note
 
 _LONG_PROMPT = 128
@@ -70,7 +70,7 @@ class ChatPane(Pane):
             if view == MISSES:
                 legend.append(Text("⟦miss⟧", palette["error"] + Style(strike=True)))
             right = Text(" ").join(legend)
-        return [spread(self._state(), right, width)]
+        return [left_and_right(self._state(), right, width)]
 
     def _box_size(self) -> Text:
         """The message's tokens, and what the context will hold with them."""
@@ -101,10 +101,10 @@ class ChatPane(Pane):
                 count = f" {reading.done}/{reading.total} tokens"
                 return Text.assemble("Reading ", bar(share, 12, palette["border"]), count)
             if stats:
-                return figures.summary(stats, palette, now.writing.draft_paused)
+                return stats_style.summary(stats, palette, now.writing.draft_paused)
             return Text("Reading…", palette["accent"])
         if now.problem:
-            return Text(one_line(for_the_app(now.problem, self.keys)), palette["error"])
+            return Text(one_line(reword_for_app(now.problem, self.keys)), palette["error"])
         pairing = now.pairing
         if pairing.target is None or now.preparing:
             return Text("Loading…" if now.preparing else "No model", palette["muted"])

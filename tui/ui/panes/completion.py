@@ -24,7 +24,7 @@ _MOST_SEARCHED = 3000  # entries under the working folder
 _SKIPPED = (".", "__pycache__", "node_modules")
 
 
-def parse(typed: str) -> tuple[str, str] | None:
+def parse_command(typed: str) -> tuple[str, str] | None:
     """A command and its argument, or None for a message, such as one that starts with a path."""
     found = _COMMAND.fullmatch(typed)
     if not found:

@@ -17,11 +17,11 @@ from tui.hub.starters import suggest_draft
 from tui.library.info import ModelInfo
 from tui.library.pairing import OWN_HEAD
 from tui.session.snapshot import Snapshot
-from tui.ui.figures import gain_role
+from tui.ui.cli_hints import reword_for_app
 from tui.ui.keys import Keymap, bindings
 from tui.ui.panes.pane import Pane
-from tui.ui.remedies import for_the_app
-from tui.ui.widgets.lines import spread
+from tui.ui.stats_style import speedup_role
+from tui.ui.widgets.lines import left_and_right
 from tui.ui.widgets.note import Note
 from tui.ui.widgets.rows import Rows
 
@@ -106,10 +106,10 @@ class DraftsPane(Pane):
         name, right = Text(text.one_line(draft.label)), Text(entry.brief, palette["muted"])
         if not entry.compatible:
             left = Text.assemble(("  ✗ ", palette["error"]), name, style=palette["muted"])
-            return spread(left, right, width)
+            return left_and_right(left, right, width)
         speedup = 1.0 if draft == OFF else results.overall(now.library.speedups.get(draft.key, {}))
         if speedup:
-            right = Text(f"{speedup:.2f}×", palette[gain_role(speedup)])
+            right = Text(f"{speedup:.2f}×", palette[speedup_role(speedup)])
         mark = "○" if now.pairing.holds(draft) else " "
         if now.pairing.target and draft.key == now.pairing.draft.key:
             mark, name.style = "●", palette["strong"]
@@ -125,19 +125,21 @@ class DraftsPane(Pane):
             right.plain = entry.brief.partition(" ")[0]
         place = self.rows.items.index(entry)
         digit = (f"{place} " if place < 10 else "  ", palette["muted"])
-        return spread(Text.assemble(digit, (f"{mark} ", palette["accent"]), name), right, width)
+        return left_and_right(
+            Text.assemble(digit, (f"{mark} ", palette["accent"]), name), right, width
+        )
 
     def _explain(self, width: int) -> list[Text]:
         now, palette, entry = self.now, self.palette, self.rows.current
         lines = []
         if entry and now.target:
             reason = now.failures.get(entry.draft.key, entry.reason)
-            lines.append(Text(text.one_line(for_the_app(reason, self.keys))))
+            lines.append(Text(text.one_line(reword_for_app(reason, self.keys))))
             if measured := now.library.speedups.get(entry.draft.key):
                 figures = (
                     Text.assemble(
                         text.one_line(name),
-                        (f"\N{NO-BREAK SPACE}{gain:.2f}×", palette[gain_role(gain)]),
+                        (f"\N{NO-BREAK SPACE}{gain:.2f}×", palette[speedup_role(gain)]),
                     )
                     for name, gain in measured.items()
                 )

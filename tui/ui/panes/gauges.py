@@ -9,12 +9,12 @@ from tui.base.text import one_line, size
 from tui.engine.events import Pairing
 from tui.monitor.readings import Gpu, Memory
 from tui.session.snapshot import Snapshot
-from tui.ui.figures import SPEED
 from tui.ui.keys import Keymap
-from tui.ui.panes import pace
-from tui.ui.panes.pane import Pane, View
+from tui.ui.panes import speed_charts
+from tui.ui.panes.pane import Pane, SnapshotView
+from tui.ui.stats_style import SPEED_ROLE
 from tui.ui.themes import Palette
-from tui.ui.widgets.lines import bar, spread
+from tui.ui.widgets.lines import bar, left_and_right
 
 _UNAVAILABLE = "n/a"
 _HOT, _TOO_HOT = 80, 90
@@ -36,12 +36,12 @@ def _figure(value: float | None, unit: str) -> str:
     return _UNAVAILABLE if value is None else f"{value:.0f}{unit}"
 
 
-class Gauges(View):
+class Gauges(SnapshotView):
     _width = 0
 
     def subject(self, snapshot: Snapshot) -> object:
         settled = None if snapshot.writing else snapshot.last_stats  # else by the second
-        stats = pace.latest(snapshot)
+        stats = speed_charts.latest_stats(snapshot)
         accepted = stats and stats.acceptance and f"{stats.acceptance:.0%}"
         return snapshot.machine, snapshot.pairing, settled, accepted
 
@@ -61,13 +61,13 @@ class Gauges(View):
             self._context_fill(),
         ]
         spare = height - sum(map(len, sections))
-        sections += pace.sections(self.now, self.palette, width, spare, len(sections))
+        sections += speed_charts.sections(self.now, self.palette, width, spare, len(sections))
         roomy = sum(len(section) + 1 for section in sections) <= height + 1
         gap = [Text()] if roomy else []
         return [line for section in sections for line in (*section, *gap)][:height]
 
     def _line(self, name: str, value: Text) -> Text:
-        return spread(Text(one_line(name), "bold"), value, self._width)
+        return left_and_right(Text(one_line(name), "bold"), value, self._width)
 
     def _meter(
         self, name: str, share: float | None, value: str, role: str = "accent"
@@ -90,7 +90,7 @@ class Gauges(View):
         yield bar(shares, self._width, palette["border"])
         for name, count, glyph, role in parts if len(parts) > 1 else ():
             left = Text.assemble((f"{glyph} ", palette[role]), (name, palette["muted"]))
-            yield spread(left, Text(size(count), palette["muted"]), self._width)
+            yield left_and_right(left, Text(size(count), palette["muted"]), self._width)
 
     def _memory(self, memory: Memory | None) -> Iterator[Text]:
         if memory is None:
@@ -131,7 +131,7 @@ class Gauges(View):
             yield Text("memory is counted as RAM", palette["muted"])
         else:
             name = "memory" if gpu.vendor == "worker" else "VRAM"
-            yield spread(Text(name), _fill(gpu.used, gpu.total, palette), self._width)
+            yield left_and_right(Text(name), _fill(gpu.used, gpu.total, palette), self._width)
             if gpu.used is not None and gpu.total:
                 ours = [] if gpu.ours is None else [("ours", gpu.ours, "━", "accent")]
                 yield from self._shares(ours, gpu.used, gpu.total)
@@ -142,7 +142,7 @@ class Gauges(View):
                 f"/{gpu.watt_limit:.0f} W" if gpu.watt_limit else ""
             )
             left = Text(f"temp {_figure(gpu.celsius, '°C')}", palette[heat])
-            yield spread(left, Text(power, palette["muted"]), self._width)
+            yield left_and_right(left, Text(power, palette["muted"]), self._width)
 
     def _brief_gpu(self, index: int, gpu: Gpu) -> Text:
         name = gpu.name if gpu.vendor == "worker" else f"GPU{index} {_figure(gpu.load, '%')}"
@@ -175,7 +175,7 @@ class GaugesPane(Pane):
         self._gauges.show(snapshot)
 
 
-class GaugeStrip(View):
+class GaugeStrip(SnapshotView):
     def subject(self, snapshot: Snapshot) -> object:
         return snapshot.machine, snapshot.pairing
 
@@ -192,7 +192,7 @@ class GaugeStrip(View):
             load = f"{max(loads)}% " if loads else ""
             parts[1] = Text.assemble(("GPU ", palette["muted"]), load, vram)
         if samples := machine.samples:
-            parts.append(Text(f"{samples[-1].speed:.1f} tok/s", palette[SPEED]))
+            parts.append(Text(f"{samples[-1].speed:.1f} tok/s", palette[SPEED_ROLE]))
         draft = one_line(pairing.draft.label)
         right = Text.assemble(("draft ", palette["muted"]), (draft, palette["draft"]))
-        return [spread(Text("   ").join(parts), right, width)]
+        return [left_and_right(Text("   ").join(parts), right, width)]

@@ -16,10 +16,10 @@ from tui.engine.draft import OFF
 from tui.library.info import ModelInfo
 from tui.library.placement import Plan
 from tui.session.snapshot import Snapshot
+from tui.ui.cli_hints import reword_for_app
 from tui.ui.keys import Keymap, bindings
 from tui.ui.panes.pane import Pane
-from tui.ui.remedies import for_the_app
-from tui.ui.widgets.lines import spread
+from tui.ui.widgets.lines import left_and_right
 from tui.ui.widgets.note import Note
 from tui.ui.widgets.rows import Rows
 
@@ -125,11 +125,11 @@ class LibraryPane(Pane):
         name = text.one_line(model.label)
         if model.is_head:
             size = Text(f"head {text.size(model.size_bytes):>4}", palette["muted"])
-            return spread(Text(f"  {name}", palette["muted"]), size, width)
+            return left_and_right(Text(f"  {name}", palette["muted"]), size, width)
         if not model.usable:
             kind = "can't load" if model.is_refused else model.kind
             left = Text.assemble(("✗ ", palette["error"]), (name, palette["muted"]))
-            return spread(left, Text(kind, palette["muted"]), width)
+            return left_and_right(left, Text(kind, palette["muted"]), width)
         plan, mark = self.plan(model), Text("  ")
         if target and target.setting == model.setting:
             mark = Text("● ", palette["accent"])
@@ -139,7 +139,7 @@ class LibraryPane(Pane):
         if width >= _ROOMY:
             more = f"{text.parameters(model.parameters):>5} {context_label(model):>4}"
             facts = f"{model.family[:9]:9} {more} {model.source:11} {facts:>12}"
-        return spread(
+        return left_and_right(
             Text.assemble(mark, name), Text(text.one_line(facts), palette["muted"]), width
         )
 
@@ -152,7 +152,7 @@ class LibraryPane(Pane):
             offer = " Enter looks for its GGUF." if model.instead else ""
             return [
                 Text(
-                    text.one_line(for_the_app(f"It {model.problem}.{offer}", self.keys)),
+                    text.one_line(reword_for_app(f"It {model.problem}.{offer}", self.keys)),
                     palette[role],
                 )
             ]

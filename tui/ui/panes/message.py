@@ -16,7 +16,7 @@ from tui.decoding.drafters.protocol import DRAFT, LOOKUP, SCHEMA
 from tui.message import parts
 from tui.message.parts import Attachment, Part, Paste
 from tui.store.message import Message
-from tui.ui import figures
+from tui.ui import stats_style as figures
 from tui.ui.markdown.document import Document
 from tui.ui.markdown.layout import Layout
 from tui.ui.themes import Palette

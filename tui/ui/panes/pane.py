@@ -32,7 +32,7 @@ class Pane(Vertical):
             self.border_subtitle = Content(one_line(bottom))
 
 
-class View(Lines):
+class SnapshotView(Lines):
     """Lines that are drawn again only when what they show has changed."""
 
     def __init__(self, snapshot: Snapshot) -> None:

@@ -14,13 +14,13 @@ _DRAWINGS_KEPT = 100
 _HEAD_WEIGHT = 150  # characters that take as much room as a message's head and foot
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     message: int = 0
     piece: int = 0
     row: int = 0
 
 
-class Scroll:
+class ChatRows:
     def __init__(self, chat: Chat, look: Look) -> None:
         self.chat, self.look, self.growing = chat, look, False
         self.flipped: dict[str, frozenset[str]] = {}  # by a message's key
@@ -28,8 +28,8 @@ class Scroll:
         self._weighed: tuple[tuple[str, ...], list[int]] = ((), [0])
 
     @property
-    def end(self) -> Place:
-        return Place(len(self.chat.messages))
+    def end(self) -> Position:
+        return Position(len(self.chat.messages))
 
     def drawing(self, index: int) -> Drawing:
         message, tree = self.chat.messages[index], self.chat.tree
@@ -49,33 +49,33 @@ class Scroll:
     def flip(self, key: str, item: str) -> None:
         self.flipped[key] = self.flipped.get(key, frozenset()) ^ {item}
 
-    def down_from(self, start: Place) -> Iterator[tuple[Place, Strip]]:
+    def down_from(self, start: Position) -> Iterator[tuple[Position, Strip]]:
         """A place that a fold or a resize has taken away stands for the next that there is."""
         first_piece, first_row = start.piece, start.row
         for index in range(start.message, len(self.chat.messages)):
             drawing = self.drawing(index)
             for piece in range(first_piece, len(drawing)):
                 for row, strip in enumerate(drawing.rows(piece)[first_row:], first_row):
-                    yield Place(index, piece, row), strip
+                    yield Position(index, piece, row), strip
                 first_row = 0
             first_piece = first_row = 0
 
-    def up_from(self, start: Place) -> Iterator[tuple[Place, Strip]]:
+    def up_from(self, start: Position) -> Iterator[tuple[Position, Strip]]:
         """The rows above a place, nearest first."""
         for index in reversed(range(min(start.message + 1, len(self.chat.messages)))):
             drawing = self.drawing(index)
             count = min(start.piece + 1, len(drawing)) if index == start.message else len(drawing)
             for piece in reversed(range(count)):
                 for row, strip in reversed(list(enumerate(drawing.rows(piece)))):
-                    if (place := Place(index, piece, row)) < start:
+                    if (place := Position(index, piece, row)) < start:
                         yield place, strip
 
-    def moved(self, start: Place, by: int) -> Place:
+    def moved(self, start: Position, by: int) -> Position:
         rows = self.up_from(start) if by < 0 else self.down_from(start)
         passed = itertools.islice(rows, -by if by < 0 else by + 1)
         return [start, *(place for place, _ in passed)][-1]
 
-    def share(self, place: Place) -> float:
+    def share(self, place: Position) -> float:
         """Roughly how much of the chat lies above a place, judged by characters."""
         messages, path = self.chat.messages, self.chat.tree.path
         if place.message >= len(messages):

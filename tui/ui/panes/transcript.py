@@ -17,10 +17,10 @@ from textual.strip import Strip
 from tui.session.snapshot import Snapshot
 from tui.store.message import Message
 from tui.ui.keys import Keymap
-from tui.ui.panes.finding import Search
 from tui.ui.panes.message import MISSES, PLAIN, WHOLE, Item, Look
-from tui.ui.panes.pane import View
-from tui.ui.panes.scroll import Place, Scroll
+from tui.ui.panes.pane import SnapshotView
+from tui.ui.panes.scroll import ChatRows, Position
+from tui.ui.panes.search import TranscriptSearch
 from tui.ui.panes.welcome import welcome
 from tui.ui.themes import Palette
 from tui.ui.widgets.editor import in_brief
@@ -48,7 +48,7 @@ def _frame(row: Strip, selected: bool, thumb: bool, width: int, palette: Palette
     return Strip.join([left, row, *((gap, strip(Text("┃", palette["muted"]))) if thumb else ())])
 
 
-class Transcript(View, can_focus=True):
+class Transcript(SnapshotView, can_focus=True):
     """While it has the focus, one item is selected, and commands act on that."""
 
     FOCUS_ON_CLICK = False  # or the letters of the next message would be commands
@@ -75,13 +75,13 @@ class Transcript(View, can_focus=True):
     def __init__(self, snapshot: Snapshot, keys: Keymap) -> None:
         super().__init__(snapshot)
         self.view = PLAIN
-        self.top: Place | None = None  # None follows the end
-        self.search: Search | None = None
+        self.top: Position | None = None  # None follows the end
+        self.search: TranscriptSearch | None = None
         self._keys = keys
         self._unfolded = False
-        self._kept: Scroll | None = None
+        self._kept: ChatRows | None = None
         self._cursor: tuple[int, str] | None = None  # a message's index, and an item's name
-        self._in_view: list[tuple[Place, Strip]] = []
+        self._in_view: list[tuple[Position, Strip]] = []
         # The last frame's rows with their gutters. Each holds its row, so that its id stays taken.
         self._frames: dict[tuple[int, bool, bool, int, Palette], tuple[Strip, Strip]] = {}
 
@@ -97,10 +97,10 @@ class Transcript(View, can_focus=True):
         super().show(snapshot)
 
     @property
-    def _scroll(self) -> Scroll:
+    def _scroll(self) -> ChatRows:
         width = max(min(self._columns - _GUTTERS, _WIDEST), 8)
         look = Look(width, self.palette, self.view, self._unfolded)
-        scroll = self._kept = self._kept or Scroll(self.now.chat, look)
+        scroll = self._kept = self._kept or ChatRows(self.now.chat, look)
         scroll.chat, scroll.look, scroll.growing = self.now.chat, look, bool(self.now.writing)
         return scroll
 
@@ -108,7 +108,7 @@ class Transcript(View, can_focus=True):
         self.redraw()
         self.post_message(self.Moved())
 
-    def go_to(self, top: Place | None) -> None:
+    def go_to(self, top: Position | None) -> None:
         self.top = top
         self._moved()
 
@@ -140,7 +140,7 @@ class Transcript(View, can_focus=True):
         self._cursor = index, name
         if (selected := self.selected) and self._in_view:
             scroll, pieces = self._scroll, selected.item.pieces
-            start, end = Place(index, pieces.start), Place(index, pieces.stop)
+            start, end = Position(index, pieces.start), Position(index, pieces.stop)
             highest = scroll.moved(start, -_CONTEXT_ROWS)
             self.top = min(max(self._in_view[0][0], scroll.moved(end, 1 - self._rows)), highest)
         self._moved()
@@ -171,7 +171,7 @@ class Transcript(View, can_focus=True):
 
     def find(self, words: str) -> bool:
         """Go to the latest match. False if there is none."""
-        search = Search(words)
+        search = TranscriptSearch(words)
         if search.look(self.now.chat):
             self.search = search
             self.action_next_hit(0)
@@ -184,11 +184,11 @@ class Transcript(View, can_focus=True):
             self._select_at(place)
             self.go_to(self._scroll.moved(place, -self._rows // 3))
 
-    def _item_at(self, place: Place) -> Item:
+    def _item_at(self, place: Position) -> Item:
         items = self._scroll.drawing(place.message).items()
         return next((item for item in items[1:] if place.piece in item.pieces), items[0])
 
-    def _select_at(self, place: Place) -> None:
+    def _select_at(self, place: Position) -> None:
         self._cursor = place.message, self._item_at(place).name
 
     def on_focus(self) -> None:
@@ -228,7 +228,7 @@ class Transcript(View, can_focus=True):
         below = rows[room][0] if len(rows) > room else scroll.end
         return [*self._framed(width, below), *unsent]
 
-    def _framed(self, width: int, below: Place) -> list[Strip]:
+    def _framed(self, width: int, below: Position) -> list[Strip]:
         palette, selected, rows = self.palette, self.selected, self._in_view
         thumb, path = self._thumb(below), self.now.chat.tree.path
         before, self._frames, lines = self._frames, {}, []
@@ -247,10 +247,10 @@ class Transcript(View, can_focus=True):
             lines.append(self._frames[facts][1])
         return lines
 
-    def _thumb(self, below: Place) -> range:
+    def _thumb(self, below: Position) -> range:
         """The rows of the scroll bar that stand for what is in view. None if all of it is."""
         height, scroll = len(self._in_view), self._scroll
-        if not height or (self._in_view[0][0] == Place() and below == scroll.end):
+        if not height or (self._in_view[0][0] == Position() and below == scroll.end):
             return range(0)
         above, after = scroll.share(self._in_view[0][0]), 1 - scroll.share(below)
         size = min(max(round((1 - above - after) * height), 1), max(height - 1, 1))

@@ -4,8 +4,8 @@ from rich.text import Text
 
 from tui.base.text import printable
 from tui.session.snapshot import Snapshot
+from tui.ui.cli_hints import reword_for_app
 from tui.ui.keys import Keymap
-from tui.ui.remedies import for_the_app
 from tui.ui.themes import Palette
 from tui.ui.widgets.lines import wrap
 
@@ -20,7 +20,7 @@ def welcome(now: Snapshot, keys: Keymap, palette: Palette, width: int, height: i
     tips[keys.hint("help")] = "keys and commands"
     paragraphs = [Text("draftdeck", palette["strong"]), Text(), Text(words, palette["muted"])]
     if now.problem:
-        paragraphs[-1] = Text(printable(for_the_app(now.problem, keys)), palette["error"])
+        paragraphs[-1] = Text(printable(reword_for_app(now.problem, keys)), palette["error"])
     lines = [line for text in (*paragraphs, Text()) for line in wrap(text, min(width, 64))]
     for key, tip in tips.items():
         lines.append(Text.assemble((f"{key:>8}  ", palette["accent"]), f"{tip:22}"))

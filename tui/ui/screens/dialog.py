@@ -71,7 +71,7 @@ class _Scroller(VerticalScroll):
         self.styles.max_height = max(self.app.size.height - 4, 1)
 
 
-class Page(Dialog[None]):
+class PageDialog(Dialog[None]):
     BINDINGS = [Binding("enter,q,f1", "answer(None)")]
 
     def __init__(
@@ -81,7 +81,7 @@ class Page(Dialog[None]):
         super().__init__(title, hints, _Scroller(Note(text)), classes="wide" if wide else "")
 
 
-class Changes(Dialog[bool]):
+class DiffDialog(Dialog[bool]):
     """A diff, and whether to go ahead with it."""
 
     BINDINGS = [Binding("y", "answer(True)"), Binding("n", "answer(False)")]

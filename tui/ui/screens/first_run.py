@@ -6,7 +6,7 @@ from textual.binding import Binding
 from tui.base import text
 from tui.hub.starters import Starter, best_fit, starters
 from tui.ui.screens.dialog import Dialog
-from tui.ui.widgets.lines import spread
+from tui.ui.widgets.lines import left_and_right
 from tui.ui.widgets.note import Note
 from tui.ui.widgets.rows import Rows
 
@@ -38,7 +38,7 @@ class FirstRun(Dialog[Starter | str]):
     def _row(self, pair: Starter, width: int) -> Text:
         words, role = _FITS[pair.fit(*self._machine)]
         right = Text.assemble(f"{text.size(pair.download):>6}  ", (words, self.palette[role]))
-        return spread(Text(pair.name), right, width)
+        return left_and_right(Text(pair.name), right, width)
 
     def _describe(self, width: int) -> list[Text]:
         ram, vram, threads = self._machine

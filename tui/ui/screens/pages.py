@@ -10,7 +10,7 @@ from tui.library.info import ModelInfo
 from tui.library.placement import Plan
 from tui.message.stats import Stats
 from tui.store.message import Details
-from tui.ui.commands import GROUPS, KEYS_ONLY
+from tui.ui.commands import COMMAND_GROUPS, KEYS_ONLY
 from tui.ui.keys import Keymap
 from tui.ui.themes import Palette
 from tui.ui.widgets.lines import bar, wrap
@@ -28,7 +28,7 @@ _SELECTION_KEYS = {
 
 def help_page(keys: Keymap, palette: Palette) -> Iterator[Text]:
     yield from (Text(text.one_line(problem), palette["warning"]) for problem in keys.problems)
-    for group, commands in GROUPS.items():
+    for group, commands in COMMAND_GROUPS.items():
         in_pane = any(command.scope in ("library", "drafts") for command in commands)
         note = "  single keys work in the pane" if in_pane else ""
         yield Text.assemble((group, palette["strong"]), (note, palette["muted"]))

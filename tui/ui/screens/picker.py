@@ -13,7 +13,7 @@ from tui.base.errors import explain
 from tui.base.text import one_line, printable
 from tui.ui.screens.dialog import Dialog
 from tui.ui.widgets.editor import Editor
-from tui.ui.widgets.lines import spread, wrap
+from tui.ui.widgets.lines import left_and_right, wrap
 from tui.ui.widgets.note import Note
 from tui.ui.widgets.rows import Rows
 
@@ -99,7 +99,7 @@ class Picker(Dialog[tuple[str, Any]]):
         if choice.snippet:
             label.truncate(width // 3, overflow="ellipsis", pad=True)
             label.append(f"  {one_line(choice.snippet)}", self.palette["muted"])
-        return spread(self._marked(label), note, width)
+        return left_and_right(self._marked(label), note, width)
 
     def _marked(self, line: Text) -> Text:
         if words := (self._searched or "").split():

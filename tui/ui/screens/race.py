@@ -7,9 +7,9 @@ from tui.base.text import one_line
 from tui.bench.score import Outcome, score
 from tui.engine.draft import OFF, Draft
 from tui.session.snapshot import Race
-from tui.ui.figures import SPEED, gain_role
 from tui.ui.screens.dialog import Dialog
-from tui.ui.widgets.lines import bar, spread, wrap
+from tui.ui.stats_style import SPEED_ROLE, speedup_role
+from tui.ui.widgets.lines import bar, left_and_right, wrap
 from tui.ui.widgets.note import Note
 
 
@@ -64,10 +64,12 @@ class RaceScreen(Dialog[str]):
             elif live and live[0] == draft:
                 mark, role = "▸ ", "accent"
             right = bar([(speed / fastest, "━", palette[role])], width // 3, palette["border"])
-            right.append(f" {speed:6.1f} tok/s" if speed else " " * 13, palette[SPEED])
-            gain = palette[gain_role(result.speedup if result else 1)]
+            right.append(f" {speed:6.1f} tok/s" if speed else " " * 13, palette[SPEED_ROLE])
+            gain = palette[speedup_role(result.speedup if result else 1)]
             right.append(f" {result.speedup:5.2f}×" if result else " " * 7, gain)
-            lines.append(spread(Text.assemble((mark, palette[role]), _name(draft)), right, width))
+            lines.append(
+                left_and_right(Text.assemble((mark, palette[role]), _name(draft)), right, width)
+            )
         if outcome is None:
             return [*lines, Text(), Text(self._progress(), palette["muted"])]
         words = _verdict(outcome)

@@ -35,7 +35,7 @@ def wrap(text: Text, width: int) -> list[Text]:
     return lines
 
 
-def spread(left: Text, right: Text, width: int) -> Text:
+def left_and_right(left: Text, right: Text, width: int) -> Text:
     """`right` at the right edge, and as much of `left` as there is room for."""
     left = left.copy()
     right = Text.assemble(" ", right) if right else right

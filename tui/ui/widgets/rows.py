@@ -14,7 +14,7 @@ from textual.style import Style
 from textual.visual import RenderOptions, Visual
 from textual.widgets import OptionList
 
-from tui.ui.widgets.lines import palette_of, spread, strip
+from tui.ui.widgets.lines import left_and_right, palette_of, strip
 
 _Item = TypeVar("_Item")
 
@@ -26,7 +26,7 @@ class _Row(Visual):
     def render_strips(
         self, width: int, height: int | None, style: Style, options: RenderOptions
     ) -> list[Strip]:
-        line = Text.assemble(" ", spread(self._draw(width - 2), Text(), width - 2), " ")
+        line = Text.assemble(" ", left_and_right(self._draw(width - 2), Text(), width - 2), " ")
         if (
             style.bold
         ):  # the cursor. Reverse needs no colours, but an option's CSS can't ask for it.

@@ -15,7 +15,7 @@ from tui.ui.screens.picker import Choice, Picker
 _KEYS = {"ctrl+f": "default", "ctrl+r": "rename", "ctrl+d": "delete"}
 
 
-class Configuring(Actions):
+class SettingsActions(Actions):
     async def do_save(self, name: str) -> None:
         target, in_use = self.session.target(), self.session.snapshot.asked.profile
         usual = in_use or re.sub(r"[^\w.]+", "-", target.label.lower())[:60].strip("-.")

@@ -14,7 +14,7 @@ _SETTINGS = {
 _COMMANDS = {"models": "library", "drafts": "drafts", "profiles": "profile", "chats": "chats"}
 
 
-def for_the_app(message: str, keys: Keymap) -> str:
+def reword_for_app(message: str, keys: Keymap) -> str:
     def reworded(found: re.Match[str]) -> str:
         command = found[1].removeprefix("draftdeck ")
         if command != found[1] and command in _COMMANDS:

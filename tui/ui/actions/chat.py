@@ -7,8 +7,8 @@ from tui.base.errors import DeckError
 from tui.session.chat.conversation import ONE_VERSION, check_size
 from tui.store.chat import Chat
 from tui.store.message import Message
-from tui.ui.actions.base import Actions, Host
-from tui.ui.panes.scroll import Place
+from tui.ui.actions.base import ActionHost, Actions
+from tui.ui.panes.scroll import Position
 from tui.ui.screens.dialog import InputDialog
 from tui.ui.screens.picker import Choice, Picker
 from tui.ui.widgets.editor import in_brief
@@ -16,8 +16,8 @@ from tui.ui.widgets.editor import in_brief
 _DOUBLE_PRESS_SECONDS = 2
 
 
-class Chatting(Actions):
-    def __init__(self, host: Host) -> None:
+class ChatActions(Actions):
+    def __init__(self, host: ActionHost) -> None:
         super().__init__(host)
         self._composer, self._transcript = self.main.chat.composer, self.main.chat.transcript
         self._conversation, self._outbox = self.session.conversation, self.session.outbox
@@ -102,7 +102,7 @@ class Chatting(Actions):
         now = self.session.snapshot
         self._transcript.show(now)
         index = now.chat.tree.path.index(key)
-        self._transcript.go_to(Place(index))
+        self._transcript.go_to(Position(index))
         if self._selected:
             self._transcript.select(index)
 

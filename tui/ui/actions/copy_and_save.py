@@ -14,7 +14,7 @@ from tui.ui.actions.base import Actions
 from tui.ui.markdown.code import file_patterns
 from tui.ui.markdown.document import code_blocks
 from tui.ui.panes.message import REASONING, WHOLE
-from tui.ui.screens.dialog import Changes, InputDialog
+from tui.ui.screens.dialog import DiffDialog, InputDialog
 from tui.ui.screens.picker import Choice, Picker
 
 
@@ -25,7 +25,7 @@ class _Excerpt(NamedTuple):
     file: str = ""
 
 
-class Copying(Actions):
+class CopyAndSaveActions(Actions):
     def _answer(self) -> str:
         """The selected message, or else the last reply, without its reasoning."""
         if selected := self.main.chat.transcript.selected:
@@ -97,6 +97,6 @@ class Copying(Actions):
             raise DeckError(f"{name} is not a text file, and is left as it is.")
         if before == content:
             self.host.tell(f"{name} holds that already.")
-        elif await self.host.ask(Changes(name, before, content)):
+        elif await self.host.ask(DiffDialog(name, before, content)):
             await background(lambda: files.overwrite(path, old, content))
             self.host.tell(f"Saved {name}.")

@@ -11,11 +11,11 @@ from textual.strip import Strip
 from tui.message.parts import Attachment, Part
 from tui.store.chat import Chat
 from tui.ui.panes.message import WHOLE, Drawing
-from tui.ui.panes.scroll import Place, Scroll
+from tui.ui.panes.scroll import ChatRows, Position
 
 
 @dataclass
-class Search:
+class TranscriptSearch:
     words: str
     hits: list[tuple[str, int]] = field(default_factory=list)  # a message's key, and which match
     at: int = 0
@@ -32,7 +32,7 @@ class Search:
         self.at = next(found, len(self.hits) - 1)
         return bool(self.hits)
 
-    def reveal(self, scroll: Scroll) -> Place:
+    def reveal(self, scroll: ChatRows) -> Position:
         """Where the present hit is, once whatever hides a match in its message is unfolded."""
         (key, number), pattern = self.hits[self.at], _pattern(self.words)
         index = scroll.chat.tree.path.index(key)
@@ -41,7 +41,7 @@ class Search:
         for item in scroll.drawing(index).items()[1:]:
             if len(item.pieces) == 1 and pattern.search(item.text()):
                 scroll.flip(key, item.name)
-        return Place(index, *_locate(scroll.drawing(index), pattern, number))
+        return Position(index, *_locate(scroll.drawing(index), pattern, number))
 
     def marked(self, row: Strip, style: Style) -> Strip:
         text = row.text

@@ -7,9 +7,9 @@ from rich.text import Text
 
 from tui.message.stats import Stats
 from tui.session.snapshot import Snapshot
-from tui.ui.figures import ACCEPTED, SPEED, gain_role
+from tui.ui.stats_style import ACCEPTANCE_ROLE, SPEED_ROLE, speedup_role
 from tui.ui.themes import Palette
-from tui.ui.widgets.lines import bar, spread
+from tui.ui.widgets.lines import bar, left_and_right
 
 _LEVELS = " ▁▂▃▄▅▆▇█"
 _SCALE_WIDTH = 5
@@ -18,7 +18,7 @@ _FIXED_ROWS = 7  # all but the charts
 _PHASES = (("draft", "━", "draft"), ("check", "═", "accent"), ("other", "╍", "muted"))
 
 
-def latest(now: Snapshot) -> Stats | None:
+def latest_stats(now: Snapshot) -> Stats | None:
     if now.writing:
         return now.writing.stats
     return now.serving.stats if now.serving and now.serving.requests else now.last_stats
@@ -30,9 +30,9 @@ def sections(
     """The charts take the `room` that the rest leaves. There are `above` sections before these."""
 
     def line(name: str, value: str, role: str) -> Text:
-        return spread(Text(name, "bold"), Text.assemble((value, palette[role])), width)
+        return left_and_right(Text(name, "bold"), Text.assemble((value, palette[role])), width)
 
-    stats, samples = latest(now), now.machine.samples[-max(width - _SCALE_WIDTH, 1) :]
+    stats, samples = latest_stats(now), now.machine.samples[-max(width - _SCALE_WIDTH, 1) :]
     spare = room - _FIXED_ROWS
     gaps = above + 2
     rows = min(max((spare - gaps if spare - gaps >= 4 else spare) // 2, 1), _TALLEST)
@@ -61,16 +61,18 @@ def sections(
     gain, accepted = (stats.speedup, stats.acceptance) if stats else (None, None)
     return [
         [
-            line("Speed", f"{speed:.1f} tok/s" if speed else "", SPEED),
-            *chart([speed / top for speed in speeds], str(top), SPEED),
+            line("Speed", f"{speed:.1f} tok/s" if speed else "", SPEED_ROLE),
+            *chart([speed / top for speed in speeds], str(top), SPEED_ROLE),
         ],
         [
-            line("Accepted", "" if accepted is None else f"{accepted:.0%}", ACCEPTED),
-            *chart([sample.acceptance for sample in samples], "100%", ACCEPTED),
+            line("Accepted", "" if accepted is None else f"{accepted:.0%}", ACCEPTANCE_ROLE),
+            *chart([sample.acceptance for sample in samples], "100%", ACCEPTANCE_ROLE),
         ],
         [
             line(
-                "Gain over plain", f"~{gain:.1f}×" if gain else "", gain_role(round(gain or 1, 1))
+                "Gain over plain",
+                f"~{gain:.1f}×" if gain else "",
+                speedup_role(round(gain or 1, 1)),
             ),
             *_phases(stats.seconds if stats else (), palette, width),
         ],

@@ -7,19 +7,19 @@ from typing import cast
 from textual.command import DiscoveryHit, Hit, Hits, Provider
 from textual.content import Content
 
-from tui.ui.commands import COMMANDS, Command, Run
-from tui.ui.main import MainScreen
+from tui.ui.commands import COMMANDS, Command, RunCommand
+from tui.ui.main_screen import MainScreen
 
 _UNLISTED = ("send", "newline", "palette")
 
 
-class Commands(Provider):
+class CommandProvider(Provider):
     def _entries(self) -> Iterator[tuple[Command, Content, Callable[[], object]]]:
         keys = cast(MainScreen, self.screen).keys
         for name, command in COMMANDS.items():
             if name not in _UNLISTED:
                 row = Content(f"{command.usage:18}{command.help:44}{' '.join(keys.labels(name))}")
-                yield command, row, functools.partial(self.screen.post_message, Run(name))
+                yield command, row, functools.partial(self.screen.post_message, RunCommand(name))
 
     async def discover(self) -> Hits:
         for _, row, run in self._entries():

@@ -7,12 +7,12 @@ from tui.base.errors import DeckError
 from tui.library.info import ModelInfo
 from tui.session.tasks import background
 from tui.ui.actions.base import Actions
-from tui.ui.screens.dialog import ChoiceDialog, InputDialog, Page
+from tui.ui.screens.dialog import ChoiceDialog, InputDialog, PageDialog
 from tui.ui.screens.pages import model_page
 from tui.ui.screens.picker import Choice, Picker
 
 
-class Browsing(Actions):
+class LibraryActions(Actions):
     def do_rescan(self, _: str) -> None:
         self.session.library.rescan()
 
@@ -65,7 +65,9 @@ class Browsing(Actions):
     async def do_info(self, _: str) -> None:
         model, palette = self._highlighted(), self.host.palette
         plan = self.main.library.plan(model) if model.usable else None
-        await self.host.ask(Page(model.name, lambda width: model_page(model, plan, width, palette)))
+        await self.host.ask(
+            PageDialog(model.name, lambda width: model_page(model, plan, width, palette))
+        )
 
     async def do_delete(self, _: str) -> None:
         model, now = self._highlighted(), self.session.snapshot

@@ -9,7 +9,7 @@ from textual.screen import Screen
 from textual.widget import Widget
 
 from tui.session.snapshot import Snapshot
-from tui.ui.commands import Run
+from tui.ui.commands import RunCommand
 from tui.ui.keys import Keymap, bindings
 from tui.ui.panes.bars import Activity, Hints, Notices
 from tui.ui.panes.chat import ChatPane
@@ -60,7 +60,7 @@ class MainScreen(Screen[None]):
         self._arrange()
 
     def action_command(self, name: str, argument: str = "") -> None:
-        self.post_message(Run(name, argument))
+        self.post_message(RunCommand(name, argument))
 
     def on_mount(self) -> None:
         self.go_to("chat")

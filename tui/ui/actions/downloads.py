@@ -20,7 +20,7 @@ _TYPING_PAUSE = 0.4
 _CACHE_ALLOWANCE = 1.2
 
 
-class Fetching(Actions):
+class DownloadActions(Actions):
     async def do_starters(self, _: str) -> None:
         room = await self.session.loading.memory_budget()
         answer = await self.host.ask(FirstRun(*room.ram_and_vram(), default_threads()))

@@ -13,15 +13,15 @@ from tui.config.settings import MAX_MESSAGE_BYTES
 from tui.message.parts import Text
 from tui.session.chat import attachments
 from tui.session.tasks import background
-from tui.ui.actions.base import Actions, Host
-from tui.ui.panes.completion import parse
+from tui.ui.actions.base import ActionHost, Actions
+from tui.ui.panes.completion import parse_command
 from tui.ui.screens.dialog import InputDialog
 
 _ESCAPED_COMMAND = re.compile(r"//[A-Za-z]+(\s|$)")
 
 
-class Composing(Actions):
-    def __init__(self, host: Host) -> None:
+class ComposerActions(Actions):
+    def __init__(self, host: ActionHost) -> None:
         super().__init__(host)
         self._composer, self._outbox = self.main.chat.composer, self.session.outbox
 
@@ -34,7 +34,7 @@ class Composing(Actions):
             return
         composer.require_whole_labels()
         self._outbox.type(message)
-        if composer.text.startswith("/") and (command := parse(typed)):
+        if composer.text.startswith("/") and (command := parse_command(typed)):
             self._outbox.clear()
             composer.parts = ()
             self.host.perform(*command)

@@ -8,7 +8,7 @@ from tui.server import DEFAULT_HOST, DEFAULT_PORT, KEY_VARIABLE
 from tui.ui.actions.base import Actions
 
 
-class Sharing(Actions):
+class ServerActions(Actions):
     _serving: asyncio.Task[object] | None = None
 
     async def do_serve(self, port: str) -> None:

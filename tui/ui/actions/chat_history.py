@@ -31,7 +31,7 @@ def _choice(hit: Hit) -> Choice:
     return Choice(chat.id, chat.title, _when(chat.updated), "\n".join(lines), snippet=hit.snippet)
 
 
-class Keeping(Actions):
+class ChatHistoryActions(Actions):
     async def _pick(self, words: str) -> tuple[str, int] | None:
         search = self.session.archive.search()
 

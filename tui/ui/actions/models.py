@@ -13,7 +13,7 @@ from tui.ui.screens.race import RaceScreen
 _ANSWERS: dict[str | None, Answer] = {"s": "smaller", "y": "anyway", None: "cancel"}
 
 
-class Choosing(Actions):
+class ModelActions(Actions):
     def load(self, model: ModelInfo) -> None:
         if model.instead:
             self.host.perform("pull", model.instead)

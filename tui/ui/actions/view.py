@@ -3,14 +3,14 @@
 from tui.base.errors import DeckError
 from tui.session.tasks import background
 from tui.ui.actions.base import Actions
-from tui.ui.main import PANES
-from tui.ui.panes.scroll import Place
-from tui.ui.screens.dialog import InputDialog, Page
+from tui.ui.main_screen import PANES
+from tui.ui.panes.scroll import Position
+from tui.ui.screens.dialog import InputDialog, PageDialog
 from tui.ui.screens.pages import help_page, stats_page
 from tui.ui.screens.picker import Choice, Picker
 
 
-class Viewing(Actions):
+class ViewActions(Actions):
     def do_library(self, _: str) -> None:
         self.main.go_to("library")
 
@@ -66,7 +66,7 @@ class Viewing(Actions):
         transcript.scroll_lines(transcript.size.height - 2)
 
     def do_top(self, _: str) -> None:
-        self.main.chat.transcript.go_to(Place())
+        self.main.chat.transcript.go_to(Position())
 
     def do_bottom(self, _: str) -> None:
         self.main.chat.transcript.go_to(None)
@@ -85,7 +85,7 @@ class Viewing(Actions):
         if details is None or (stats := details.stats) is None:
             raise DeckError("That has no statistics." if selected else "There is no reply yet.")
         palette = self.host.palette
-        page = Page("Statistics", lambda width: stats_page(details, stats, width, palette))
+        page = PageDialog("Statistics", lambda width: stats_page(details, stats, width, palette))
         await self.host.ask(page)
 
     async def do_theme(self, name: str) -> None:
@@ -109,7 +109,7 @@ class Viewing(Actions):
     async def do_help(self, _: str) -> None:
         keys, palette = self.main.keys, self.host.palette
         await self.host.ask(
-            Page("Keys and commands", lambda _: help_page(keys, palette), wide=True)
+            PageDialog("Keys and commands", lambda _: help_page(keys, palette), wide=True)
         )
 
     def do_palette(self, _: str) -> None:

@@ -13,7 +13,7 @@ _LIKE_A_FLAG = re.compile(r"-[a-z][a-z-]+")
 _NOT_MODELS = ("-mg", "-mm", "-mu", "-mli", "-mmdev")  # -mNAME is -m NAME, but these aren't
 
 
-def checked(command: click.Command, arguments: list[str]) -> Iterator[str]:
+def normalize(command: click.Command, arguments: list[str]) -> Iterator[str]:
     """The arguments, with a value for a bare -fa. A flag that we lack is named as it was typed."""
     rest = list(arguments)
     while rest:
