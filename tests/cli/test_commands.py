@@ -108,7 +108,7 @@ def test_help_imports_nothing_heavy():
     assert "click" in loaded and not loaded & {"textual", "numpy", "llama_cpp", "huggingface_hub"}
 
 
-def test_a_built_in_head_is_the_default_and_has_a_name(home, cli, models):
+def test_a_built_in_mtp_head_is_the_default_and_has_a_name(home, cli, models):
     clockwork.write(home.paths.models, "inside")
     for flags, draft in (((), "head"), (("-md", "head"), "head"), (("-md", "lookup"), None)):
         assert cli("ask", "-m", "otter", "-n", 4, "--json", *flags, "hi").json["draft"] == draft

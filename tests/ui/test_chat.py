@@ -10,7 +10,7 @@ from tests.support.sessions import ENDLESS, engine_held
 CODE = "<think>hmm</think>Two ways:\n\n```python\none = 1\n```\n\n```sh\necho two\n```"
 
 
-async def test_a_reply_streams_with_its_figures_and_is_stored(home, models, start):
+async def test_a_reply_streams_with_its_stats_and_is_stored(home, models, start):
     async with start(target="big", draft="small", speculation={"draft_tokens": 3}) as user:
         await user.press("h", "i", "ctrl+j", "x", "enter")
         await user.until(r"tok/s · ~[\d.]+× · \d+% accepted · lossless")
@@ -20,9 +20,9 @@ async def test_a_reply_streams_with_its_figures_and_is_stored(home, models, star
         await user.press("f7")
         await user.until("draft lookup target")
         await user.press("f7")
-        await user.until("⟦miss⟧")
+        await user.until("⟦rejected⟧")
         await user.enter("/stats")
-        await user.until(r"guess 1 +[━─]+ +\d+%")
+        await user.until(r"position 1 +[━─]+ +\d+%")
     assert [message.content for message in home.chats.load(1).messages] == messages
 
 
@@ -237,7 +237,7 @@ async def test_chats_are_searched_renamed_opened_and_deleted(home, models, start
         await user.press("ctrl+d", "y")
         await user.until(lambda: "birds" in user.screen and "brew" not in user.screen)
         await user.press("escape")
-        for key in ("ctrl+l", *"owls", "enter"):  # ahead of the results
+        for key in ("ctrl+l", *"owls", "enter"):  # sent before the search results arrive
             user.app.post_message(events.Key(key, key if len(key) == 1 else None))
         await user.until(lambda: user.messages == ["about owls"])
         await user.enter("/title owls")

@@ -1,4 +1,4 @@
-"""Files, pastes and the keys of the box."""
+"""The input box: attached files, pastes and keys."""
 
 from pathlib import Path
 

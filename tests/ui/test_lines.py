@@ -1,4 +1,4 @@
-"""What is sent to the terminal is cut down, and still shows the same."""
+"""Merging segments sends fewer bytes to the terminal without changing what it shows."""
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -6,7 +6,7 @@ from rich.segment import Segment
 from rich.style import Style
 from textual.strip import Strip
 
-from tui.ui.widgets.lines import _compact
+from tui.ui.widgets.lines import _merge_segments
 
 STYLES = ["red on black", "bold blue on black", "red on white", "underline red on black", "reverse"]
 
@@ -28,10 +28,10 @@ def cells(segments):
     )
 )
 def test_merging_spaces_changes_no_cell(segments):
-    assert cells(_compact(Strip(segments))) == cells(segments)
+    assert cells(_merge_segments(Strip(segments))) == cells(segments)
 
 
 def test_spaces_cost_no_change_of_style():
     plain, keyword = map(Style.parse, STYLES[:2])
     line = Strip([Segment("  ", plain), Segment("def", keyword), Segment("  ", plain)])
-    assert _compact(line) == [Segment("  def  ", keyword)]
+    assert _merge_segments(line) == [Segment("  def  ", keyword)]

@@ -54,7 +54,7 @@ def readings(monkeypatch):
     ],
 )
 async def test_snapshots(home, models, start, readings, name, size, keys):
-    """UPDATE_SNAPSHOTS=1 rewrites them."""
+    """Set UPDATE_SNAPSHOTS=1 to rewrite the expected screens."""
     store(home.chats, "Show me.", REPLY, title="Markdown")
     path = Path(__file__).with_name("snapshots") / f"{name}.txt"
     async with start(size=size, resume=True, target="big", draft="off") as user:

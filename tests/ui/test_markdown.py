@@ -139,7 +139,7 @@ def test_a_blank_line_does_not_end_a_formula():
     assert rows("$$\na\n\n- c\n$$\nThen **b**") == ["  a", "", "  - c", "Then b"]
 
 
-def test_a_table_keeps_its_heads_columns_a_norm_and_the_sentence_after_it():
+def test_a_table_keeps_its_header_columns_a_norm_and_the_sentence_after_it():
     shown = rows("| a | b | c |\n|---|---|\n| $\\|x\\|$ | 2 | 3 |\nSo a | b holds.")
     assert shown[3] == r"│ $\|x\|$ │ 2  │ 3  │" and shown[-1] == "So a | b holds."
 
@@ -184,7 +184,7 @@ def test_streaming_ends_as_if_drawn_at_once(source):
 
 
 def counted(text):
-    """In any order, since a table's cells wrap side by side."""
+    """The text's letters, digits and operators, sorted, since a table's cells wrap side by side."""
     return sorted(re.findall(r"[^\W_]|[=+<%]", unicodedata.normalize("NFKC", text)))
 
 

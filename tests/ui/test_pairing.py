@@ -73,7 +73,7 @@ async def test_a_race_leaves_its_results_and_says_which_draft_failed(home, model
         assert len(user.messages) == 2
 
 
-async def test_a_built_in_head_is_a_draft_like_any_other(home, start):
+async def test_a_built_in_mtp_head_is_a_draft_like_any_other(home, start):
     clockwork.write(home.paths.models, "inside")
     async with start(target="otter", speculation={"draft_tokens": 3}) as user:
         await in_use(user, "MTP head")
@@ -175,7 +175,7 @@ async def test_a_suggested_draft_is_fetched_with_one_key(hub, models, start, mon
     for module in ("session.draft_switcher", "ui.panes.drafts"):
         monkeypatch.setattr(f"tui.{module}.suggest_draft", lambda _: Source(0.1, ("org/kin",)))
     async with start(target="big") as user:
-        await user.until("No draft here fits")
+        await user.until("No compatible draft")
         await user.press("f3", "g")
         await in_use(user, "kin")
 
@@ -260,7 +260,7 @@ async def test_a_folder_is_added_on_the_first_run_and_remembered_until_forgotten
         await user.until(lambda: not user.now.library.models)
 
 
-async def test_a_starter_comes_with_its_head(hub, start, monkeypatch, tmp_path):
+async def test_a_starter_comes_with_its_mtp_head(hub, start, monkeypatch, tmp_path):
     gemma = next(pair for pair in starters() if pair.name.startswith("Gemma"))
     monkeypatch.setattr("tui.ui.screens.first_run.best_fit", lambda *_: gemma)
     model, head = (path.read_bytes() for path in clockwork.write(tmp_path, "assistant"))

@@ -133,7 +133,7 @@ async def test_panes_hide_and_stay_hidden(start):
         await user.until(lambda: user.app.main.chat.outer_size.width == 160)
 
 
-def test_a_flag_in_a_message_becomes_the_apps_own_remedy():
+def test_a_flag_in_a_message_becomes_a_slash_command():
     sources = [p for p in Path(__file__).parents[2].glob("tui/*/*.py") if p.parent.name != "cli"]
     flags = {f for p in sources for f in re.findall(r"`(--?[a-z-]+)`", p.read_text("utf-8"))}
     assert "-c" in flags

@@ -1,4 +1,4 @@
-"""The command line. Each command is a module that imports what is heavy only when it runs."""
+"""The command line. Each command is a module, which delays slow imports until it runs."""
 
 import contextlib
 import os
@@ -52,10 +52,10 @@ def _fail(message: str, status: int) -> int:
 
 
 def run(arguments: list[str]) -> int:
-    """Run a command, and give its exit status."""
+    """Run a command, and return its exit status."""
     try:
-        if asked := os.environ.get(completion.VARIABLE):
-            return shell_complete(cli, {}, "draftdeck", completion.VARIABLE, asked)
+        if instruction := os.environ.get(completion.VARIABLE):
+            return shell_complete(cli, {}, "draftdeck", completion.VARIABLE, instruction)
         with cli.make_context("draftdeck", list(llama_flags.normalize(cli, arguments))) as context:
             cli.invoke(context)
         sys.stdout.flush()
@@ -80,7 +80,7 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    # numpy's own threads would only spin beside llama.cpp's.
+    # numpy's BLAS threads would only busy-wait and take cores from llama.cpp's threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     streams.prepare()
     status = run(sys.argv[1:])

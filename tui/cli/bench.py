@@ -23,14 +23,16 @@ _ALL = "all"
 
 @click.command("bench")
 @options.model_options
-@click.option("--prompts", type=Path, metavar="FILE", help="A prompt a line: text or JSON Lines.")
-@click.option("--workload", "only", metavar="NAME", multiple=True, help="Run only these.")
+@click.option(
+    "--prompts", type=Path, metavar="FILE", help="One prompt per line: text or JSON Lines."
+)
+@click.option("--workload", "only", metavar="NAME", multiple=True, help="Run only these workloads.")
 @click.option("--runs", type=click.IntRange(1, 1000), default=1, help="Times to run each prompt.")
 @options.json_option
 def command(
     prompts: Path | None, only: tuple[str, ...], runs: int, as_json: bool, **values: Any
 ) -> None:
-    """Measure the speed-up of lookup, and of each -md or else the model's head.
+    """Measure the speed-up of prompt lookup and of each -md, or else the MTP head.
 
     Unless set otherwise, replies are greedy and at most 128 tokens long.
     """
@@ -65,7 +67,7 @@ async def _bench(
         target.default_layer, _DEFAULTS, session.home.config_layer, session.preferences.layer
     )
     loadable = (draft for draft in drafts[1:] if not draft.model or draft.model.can_draft)
-    largest = max(loadable, key=size_of)  # placement has to leave room for it
+    largest = max(loadable, key=size_of)  # the target's placement must leave room for this draft
     await headless.load(target, largest, probed=True)
     race = await headless.race(Course(cases, sorted(drafts, key=size_of), settings, runs))
     _report(race, drafts, target.path, headless.warnings, as_json)
@@ -83,11 +85,11 @@ def _advice(outcome: "Outcome") -> str:
     best = outcome.choice
     advice = "Use plain decoding (--no-speculation): nothing was clearly faster."
     if best != OFF:
-        flag = "lookup alone (-md lookup)" if best == LOOKUP else f"-md {_name(best)}"
+        flag = "prompt lookup alone (-md lookup)" if best == LOOKUP else f"-md {_name(best)}"
         advice = f"Use {flag}: {outcome.speedup:.2f}× the speed of plain decoding."
     if not outcome.is_clear:
-        level = " and ".join(map(_name, outcome.level))
-        advice += f" There is no winner: it takes more --runs to tell {level} apart."
+        tied = " and ".join(map(_name, outcome.level))
+        advice += f" There is no winner: it takes more --runs to tell {tied} apart."
     return advice
 
 

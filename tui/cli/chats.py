@@ -24,7 +24,7 @@ def command(context: click.Context, as_json: bool) -> None:
 @click.argument("words", nargs=-1)
 @options.json_option
 def search(words: tuple[str, ...], as_json: bool) -> None:
-    """List the chats that hold all these words."""
+    """List the chats that contain all these words."""
     from tui.store.chat import timestamp
 
     found = options.open_home().chats.summaries(" ".join(words))

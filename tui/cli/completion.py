@@ -1,4 +1,4 @@
-"""draftdeck completion, and what it offers."""
+"""draftdeck completion, and the shell completions for models, drafts and profiles."""
 
 import contextlib
 from collections.abc import Callable, Iterable

@@ -11,7 +11,7 @@ from tui.cli import completion, options, output
 
 class _DraftRow(NamedTuple):
     name: str
-    path: str  # what -md takes
+    path: str  # the value to pass to -md
     size: int
     compatible: bool
     reason: str
@@ -22,7 +22,7 @@ class _DraftRow(NamedTuple):
 @click.argument("target", shell_complete=completion.models)
 @options.json_option
 def command(target: str, as_json: bool) -> None:
-    """Judge every model as a draft for TARGET, best first."""
+    """List every model with its verdict as a draft for TARGET, best first."""
     from tui.bench import results
     from tui.config.settings import HEAD
     from tui.hub.starters import suggest_draft
@@ -60,10 +60,12 @@ def command(target: str, as_json: bool) -> None:
         )
         return
     output.print_table(
-        ("name", ">size", "pairs", "reason"),
+        ("name", ">size", "compatible", "reason"),
         ((r.name, text.size(r.size), "yes" if r.compatible else "no", r.reason) for r in rows),
     )
     if not any(row.compatible for row in rows):
         source = suggest_draft(model)
-        advice = f"Try `draftdeck pull {source.sources[0]}`." if source else "Lookup needs none."
-        print(f"No draft on this machine fits. {advice}", file=sys.stderr)
+        advice = (
+            f"Try `draftdeck pull {source.sources[0]}`." if source else "Prompt lookup needs none."
+        )
+        print(f"No compatible draft model is on this machine. {advice}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""llama.cpp's flags have one dash and several letters, which click would take apart."""
+"""Handles llama.cpp's single-dash flags such as -ngl, which click would split into letters."""
 
 import re
 from collections.abc import Iterator
@@ -10,11 +10,15 @@ from tui.base.errors import UsageError
 _FLASH_ATTENTION = ("-fa", "--flash-attn")
 _SWITCH_VALUES = ("on", "off", "auto", "1", "0", "true", "false")
 _LIKE_A_FLAG = re.compile(r"-[a-z][a-z-]+")
-_NOT_MODELS = ("-mg", "-mm", "-mu", "-mli", "-mmdev")  # -mNAME is -m NAME, but these aren't
+# llama.cpp flags that must not be read as -m with a model's name attached.
+_NOT_MODELS = ("-mg", "-mm", "-mu", "-mli", "-mmdev")
 
 
 def normalize(command: click.Command, arguments: list[str]) -> Iterator[str]:
-    """The arguments, with a value for a bare -fa. A flag that we lack is named as it was typed."""
+    """Yield the arguments, adding "on" after a bare -fa.
+
+    An unknown flag raises a UsageError that names the whole flag, not just its first letter.
+    """
     rest = list(arguments)
     while rest:
         argument = rest.pop(0)

@@ -14,18 +14,18 @@ if TYPE_CHECKING:
     from tui.session.setup.home import Home
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
-_FLAGGED = [(field, field.flag) for field in PROFILE_FIELDS.values() if field.flag]
+_FIELDS_WITH_FLAGS = [(field, field.flag) for field in PROFILE_FIELDS.values() if field.flag]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def _require_flash_attention(_context: object, _option: object, value: str | None) -> None:
     if value in ("off", "0", "false"):
-        raise UsageError("-fa off is not supported: exact replies need flash attention.")
+        raise UsageError("-fa off is not supported: lossless decoding needs flash attention.")
 
 
-# What llama.cpp needs to be told, and we always do.
-_OF_LLAMA_CPP = (
+# Accepted so that llama.cpp's command lines work. draftdeck always does what these ask for.
+_LLAMA_CPP_COMPATIBILITY = (
     click.option("-ctv", "--cache-type-v", hidden=True),
     click.option("--jinja", is_flag=True, hidden=True, expose_value=False),
     click.option(
@@ -34,7 +34,7 @@ _OF_LLAMA_CPP = (
 )
 
 
-def _variable(field: Field) -> str:
+def _parameter_name(field: Field) -> str:
     return field.key.replace(".", "_")
 
 
@@ -51,7 +51,7 @@ def _help(field: Field, flag: Flag) -> str:
 def _options(field: Field, flag: Flag) -> Iterator[Callable[[Any], Any]]:
     yield click.option(
         *flag.names.split(),
-        _variable(field),
+        _parameter_name(field),
         type=click.Path(readable=False) if flag.metavar == "FILE" else None,  # for completion
         metavar=flag.metavar,
         multiple=flag.repeats,
@@ -61,12 +61,14 @@ def _options(field: Field, flag: Flag) -> Iterator[Callable[[Any], Any]]:
     )
     if flag.shorthand:
         names, value, meaning = flag.shorthand
-        variable = f"{_variable(field)}_shorthand"
+        variable = f"{_parameter_name(field)}_shorthand"
         yield click.option(*names.split(), variable, flag_value=value, default=None, help=meaning)
 
 
 def model_options(command: _Command) -> _Command:
-    model, *others = (option for field, flag in _FLAGGED for option in _options(field, flag))
+    model, *others = (
+        option for field, flag in _FIELDS_WITH_FLAGS for option in _options(field, flag)
+    )
     draft_help = _help(PROFILE_FIELDS["draft"], Flag("-md", "MODEL"))
     pairing = (
         model,
@@ -77,7 +79,7 @@ def model_options(command: _Command) -> _Command:
             help=draft_help,
             shell_complete=completion.drafts,
         ),
-        click.option("--no-speculation", is_flag=True, help="Decode plainly."),
+        click.option("--no-speculation", is_flag=True, help="Use plain decoding, with no draft."),
         click.option(
             "--profile",
             metavar="NAME",
@@ -85,13 +87,13 @@ def model_options(command: _Command) -> _Command:
             shell_complete=completion.profiles,
         ),
     )
-    for option in reversed([*pairing, *others, *_OF_LLAMA_CPP]):
+    for option in reversed([*pairing, *others, *_LLAMA_CPP_COMPATIBILITY]):
         command = option(command)
     return command
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:
-    """A command's flags, over any that stood before the command's name."""
+    """A command's flags, merged over any that were given before the command's name."""
     outer = click.get_current_context().find_root().params
     return {k: outer.get(k, v) if v is None or v == () else v for k, v in values.items()} | {
         "no_speculation": values["no_speculation"] or outer.get("no_speculation")
@@ -123,14 +125,14 @@ def flags_layer(values: dict[str, Any]) -> "Layer":
 
     flat: dict[str, Any] = {}
     labels = {"draft": "--model-draft"}
-    for field, flag in _FLAGGED:
-        typed = values.get(f"{_variable(field)}_shorthand") or values[_variable(field)]
+    for field, flag in _FIELDS_WITH_FLAGS:
+        typed = values.get(f"{_parameter_name(field)}_shorthand") or values[_parameter_name(field)]
         flat[field.key] = _value(field, flag, typed)
         labels[field.key] = next(name for name in flag.names.split() if name.startswith("--"))
-    if values_type := values["cache_type_v"]:
-        if flat["load.cache_type"] not in (None, values_type):
-            raise UsageError("-ctk and -ctv must agree: keys and values have one precision here.")
-        flat["load.cache_type"], labels["load.cache_type"] = values_type, "--cache-type-v"
+    if v_type := values["cache_type_v"]:
+        if flat["load.cache_type"] not in (None, v_type):
+            raise UsageError("-ctk and -ctv must agree: the KV cache has one type for both.")
+        flat["load.cache_type"], labels["load.cache_type"] = v_type, "--cache-type-v"
     if values["no_speculation"]:
         flat["draft"] = OFF
     elif values["drafts"]:

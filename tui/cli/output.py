@@ -1,4 +1,4 @@
-"""Printing: tables, JSON and progress. Text from files and models never acts on the terminal."""
+"""Prints tables, JSON and progress. Control characters in text are escaped for a terminal."""
 
 import shutil
 import sys
@@ -15,46 +15,46 @@ def print_json(value: object) -> None:
 
 
 def for_stdout(content: str) -> str:
-    """A pipe gets the text as it is."""
+    """Escape control characters if stdout is a terminal. A pipe gets the text unchanged."""
     return text.printable(content) if sys.stdout.isatty() else content
 
 
-def print_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """A column whose heading starts with ">" is aligned to the right."""
-    cells = [[name.lstrip(">") for name in head], *([*map(text.one_line, row)] for row in rows)]
-    widths = [max(len(row[column]) for row in cells) for column in range(len(head))]
+    cells = [[name.lstrip(">") for name in headings], *([*map(text.one_line, row)] for row in rows)]
+    widths = [max(len(row[column]) for row in cells) for column in range(len(headings))]
     for row in cells:
         padded = (
             cell.rjust(width) if name.startswith(">") else cell.ljust(width)
-            for cell, width, name in zip(row, widths, head, strict=True)
+            for cell, width, name in zip(row, widths, headings, strict=True)
         )
         print("  ".join(padded).rstrip())
 
 
 class Status:
-    """One line of progress on stderr. Off a terminal, each stage is named once."""
+    """A progress line on stderr. If stderr isn't a terminal, each stage is printed once."""
 
     def __init__(self, quiet: bool = False) -> None:
         self._quiet = quiet
-        self._live = sys.stderr.isatty()
+        self._is_terminal = sys.stderr.isatty()
         self._stage = ""
-        self._drawn = 0.0
+        self._drawn_at = 0.0
         self._meter = text.Speedometer()
 
     def show(self, stage: str, fraction: float | None = None, detail: str = "") -> None:
         changed, self._stage = stage != self._stage, stage
-        if not self._live:
+        if not self._is_terminal:
             if changed and not self._quiet:
                 print(f"{text.one_line(stage)}...", file=sys.stderr)
-        elif changed or time.monotonic() - self._drawn > 0.1:
-            self._drawn = time.monotonic()
+        elif changed or time.monotonic() - self._drawn_at > 0.1:
+            self._drawn_at = time.monotonic()
             bar = "" if fraction is None else f" [{'#' * round(20 * fraction):20}] {fraction:.0%}"
             line = text.one_line(f"{stage}{bar} {detail}")[: shutil.get_terminal_size().columns - 1]
             print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
 
     def step(self, stage: str, done: int, total: int, detail: str) -> None:
-        """Progress in steps that are long enough to deserve a line each in a log."""
-        if self._live:
+        """Report a long step. If stderr is not a terminal, each step gets a line of its own."""
+        if self._is_terminal:
             self.show(stage, done / total, detail)
         else:
             self.say(f"[{done}/{total}] {detail}")
@@ -63,7 +63,7 @@ class Status:
         self.show(stage, done / total if total else None, self._meter.describe(stage, done, total))
 
     def clear(self) -> None:
-        if self._live and self._stage:
+        if self._is_terminal and self._stage:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
             self._stage = ""
 

@@ -67,7 +67,7 @@ def show(name: str) -> None:
 @click.argument("name", shell_complete=completion.profiles)
 @options.model_options
 def save(name: str, **values: Any) -> None:
-    """Save these flags as a profile, or change the ones given in it."""
+    """Save these flags as a profile, or update an existing profile with them."""
     from tui.base import files
     from tui.config import layers, settings
     from tui.library.catalog import NotOnDisk
@@ -80,7 +80,7 @@ def save(name: str, **values: Any) -> None:
                 model = home.catalog.find(flags[key], as_draft=key == "draft")
                 flags[key] = model.setting if key == "target" else model.path
             except NotOnDisk:
-                continue  # it is fetched when the profile is first used
+                continue  # the model is fetched when the profile is first used
     stored = home.profiles.load(name) if files.exists(home.profiles.path(name)) else None
     base = home.profiles.load(values["profile"]) if values["profile"] else stored
     layer = layers.merge(base or {}, flags)
@@ -107,7 +107,7 @@ def delete(name: str) -> None:
 
 @command.command()
 @click.argument("name", required=False, shell_complete=completion.profiles)
-@click.option("--clear", is_flag=True, help="Have no default.")
+@click.option("--clear", is_flag=True, help="Unset the default profile.")
 def default(name: str | None, clear: bool) -> None:
     """Make a profile the one that is used when no model is named."""
     if clear == (name is not None):
@@ -128,4 +128,4 @@ def use(name: str) -> None:
             state.set_draft(layer["target"], layer["draft"], over_a_head=True)
     if state.default_profile not in (None, name) or "target" in home.config_layer:
         first = "the default profile" if state.default_profile else "the config's target"
-        print(f"warning: {first} still comes first. See `profiles default`.", file=sys.stderr)
+        print(f"warning: {first} still takes precedence. See `profiles default`.", file=sys.stderr)

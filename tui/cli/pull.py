@@ -24,7 +24,8 @@ def command(ref: str, as_json: bool) -> None:
     except DeckError as error:
         raise UsageError(str(error)) from None
     status = output.Status()
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # half-made files are removed
+    # Ctrl+C must raise KeyboardInterrupt, so that incomplete files are removed.
+    previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         home = options.open_home()
         transfer = Transfer(status.transfer, warn=lambda words: status.say(f"warning: {words}"))
@@ -32,9 +33,9 @@ def command(ref: str, as_json: bool) -> None:
         try:
             fetch_missing_head(home, parsed, model, Transfer(status.transfer))
         except DeckError as error:
-            status.say(f"warning: The model is here, but no head could be fetched. {error}")
+            status.say(f"warning: Fetched the model, but not its MTP head. {error}")
     finally:
-        signal.signal(signal.SIGINT, usual)
+        signal.signal(signal.SIGINT, previous_handler)
         status.clear()
     if as_json:
         output.print_json({"name": model.name, "path": model.path, "size_bytes": model.size_bytes})

@@ -10,7 +10,9 @@ from tui.server import DEFAULT_HOST, DEFAULT_PORT, KEY_VARIABLE
 
 
 @click.command("serve")
-@click.option("--host", default=DEFAULT_HOST, help="The address. Any but loopback needs a key.")
+@click.option(
+    "--host", default=DEFAULT_HOST, help="Address to listen on. All but loopback need an API key."
+)
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -23,11 +25,11 @@ from tui.server import DEFAULT_HOST, DEFAULT_PORT, KEY_VARIABLE
     "key",
     envvar=KEY_VARIABLE,
     metavar="KEY",
-    help=f"What clients must send. Or set {KEY_VARIABLE}.",
+    help=f"The key that clients must send. Or set {KEY_VARIABLE}.",
 )
 @options.model_options
 def command(host: str, port: int, key: str | None, **values: Any) -> None:
-    """Serve the pair to other programs, by OpenAI's protocol."""
+    """Serve the model and its draft over an OpenAI-compatible HTTP API."""
     from tui.cli.headless import Headless
     from tui.server.guard import is_loopback
     from tui.server.listening import bind, serve
@@ -49,6 +51,6 @@ def command(host: str, port: int, key: str | None, **values: Any) -> None:
         await headless.load(target, draft, probed=True)
         await serve(headless.session, listener, key, ready)
 
-    with bind(host, port) as listener:  # before the wait for the model
+    with bind(host, port) as listener:  # a port in use fails before the slow model load
         headless = Headless(values)
         headless.run(steps)

@@ -1,4 +1,4 @@
-"""The standard streams, any of which may be closed, full or gone."""
+"""Handles standard streams that are closed, full or disconnected."""
 
 import array
 import contextlib
@@ -23,18 +23,21 @@ def require_stdout() -> None:
 
 
 def prepare() -> None:
-    """A closed stream's number is filled, or the next file opened would get its output."""
+    """Point closed standard descriptors at /dev/null, so that a file opened later can't get one.
+
+    Such a file would receive the stream's output.
+    """
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         if stream := getattr(sys, name):
             stream.reconfigure(errors="replace")
         else:
             os.dup2(os.open(os.devnull, os.O_RDWR), number)
-            nothing = open(number, "w" if number else "r", closefd=False)  # noqa: SIM115
-            setattr(sys, name, _Closed() if name == "stdout" else nothing)
+            devnull = open(number, "w" if number else "r", closefd=False)  # noqa: SIM115
+            setattr(sys, name, _Closed() if name == "stdout" else devnull)
 
 
 def finish() -> None:
-    """Python flushes once more at the exit, and would complain of what can't be written."""
+    """Flush the output, discarding what can't be written so that Python's exit prints no error."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
@@ -44,7 +47,7 @@ def finish() -> None:
 
 
 def input_is_waiting() -> bool:
-    """Whether a pipe or a file on stdin holds something. None of it is taken."""
+    """Whether a pipe or a file on stdin has unread data. No data is consumed."""
     with contextlib.suppress(OSError, ValueError):
         count = array.array("i", [0])
         fcntl.ioctl(sys.stdin.fileno(), termios.FIONREAD, count)

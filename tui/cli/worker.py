@@ -20,7 +20,7 @@ def listening_address(host: str, insecure: bool) -> str:
     if not ipaddress.ip_address(address).is_loopback and not insecure:
         raise UsageError(
             f"Anyone who can reach {address} could run code on this machine, since the protocol "
-            "has no authentication. Use an SSH tunnel, or insist with --insecure."
+            "has no authentication. Use an SSH tunnel, or pass --insecure."
         )
     return address
 
@@ -74,6 +74,7 @@ def command(
         if kernels == OWN:
             kernel_library.enable_everywhere()
     print(f"Serving {served} on {address}:{port}. Ctrl+C stops it.", file=sys.stderr, flush=True)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python never gets control back to handle it
+    # Python can't run a handler while the RPC server blocks in native code.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     devices.serve(f"{address}:{port}", chosen, threads or default_threads())
     raise DeckError(f"The worker on {address}:{port} stopped accepting connections.")

@@ -53,26 +53,27 @@ _Answer = TypeVar("_Answer")
 
 class DeckApp(App[None], inherit_bindings=False):
     CSS_PATH = "app.tcss"
-    ENABLE_COMMAND_PALETTE = False  # it has a command and a key of ours
+    ENABLE_COMMAND_PALETTE = False  # opened by /palette instead, whose key can be remapped
     BINDINGS = bindings("everywhere")
 
     def __init__(self, launch: Launch, theme: str | None = None, ascii_only: bool = False) -> None:
         config = launch.home.config
         self.palettes, problems = themes.load(launch.home.paths.themes)
         state = launch.home.state.read()
-        remembered = state.theme or launch.home.config_layer.get("theme")
-        self.palette = themes.initial_palette(self.palettes, theme, remembered, problems)
+        saved_theme = state.theme or launch.home.config_layer.get("theme")
+        self.palette = themes.initial_palette(self.palettes, theme, saved_theme, problems)
         super().__init__(ansi_color=True if os.environ.get("NO_COLOR") else None)
-        self.guard: Callable[[], None] = lambda: None  # against native crashes, once it can load
-        self.took_terminal: Callable[[], None] = lambda: None  # once Textual has taken it
-        self.warmed_up: Callable[[], None] = lambda: None  # once it has imported all that it needs
+        # Hooks that `run_app` sets. The crash guard is installed once the native library can load.
+        self.install_crash_guard: Callable[[], None] = lambda: None
+        self.after_terminal_setup: Callable[[], None] = lambda: None
+        self.after_warm_up: Callable[[], None] = lambda: None  # all slow imports are done by then
         self.keys = Keymap(config.keys)
         launch.notices += filter(None, ("\n".join(problems), "\n".join(self.keys.problems)))
-        self.session = Session(launch, self._hear)
+        self.session = Session(launch, self._handle_session_event)
         completer = Completer(launch.home.profiles.names, list(self.palettes))
         self.main = MainScreen(self.session.snapshot, self.keys, completer, state.hidden_panes)
         self.input = OrderedInput(self, super().on_event)
-        self._choosing = ModelActions(self)
+        self._model_actions = ModelActions(self)
         others = (
             ChatActions,
             ComposerActions,
@@ -84,9 +85,9 @@ class DeckApp(App[None], inherit_bindings=False):
             ServerActions,
             ViewActions,
         )
-        self.actions = (self._choosing, *(actions(self) for actions in others))
-        plain = terminal.lacks_unicode() if config.ascii is None else config.ascii
-        self._plain = terminal.OutputFilter(ascii_only or plain)
+        self.actions = (self._model_actions, *(actions(self) for actions in others))
+        needs_ascii = terminal.lacks_unicode() if config.ascii is None else config.ascii
+        self._output_filter = terminal.OutputFilter(ascii_only or needs_ascii)
         self.animation_level = "none"
         self._apply_theme()
 
@@ -94,31 +95,31 @@ class DeckApp(App[None], inherit_bindings=False):
         return self.main
 
     def get_line_filters(self) -> Sequence[LineFilter]:
-        return [*super().get_line_filters(), self._plain]
+        return [*super().get_line_filters(), self._output_filter]
 
     def on_mount(self) -> None:
         self.set_keymap(self.keys.overrides)
-        self.took_terminal()
+        self.after_terminal_setup()
         self.session.start()
-        self._show()
-        self.call_after_refresh(self._begin)
+        self._show_snapshot()
+        self.call_after_refresh(self._after_first_frame)
 
     def on_unmount(self) -> None:
         self.session.leave_loop()
 
-    def _begin(self) -> None:
-        self.start(self._welcome(self.session.warm_up(self.guard)))
+    def _after_first_frame(self) -> None:
+        self.start(self._choose_start_pane(self.session.warm_up(self.install_crash_guard)))
         self.run_worker(self.input.run())
 
-    async def _welcome(self, warming_up: Awaitable[None]) -> None:
+    async def _choose_start_pane(self, warming_up: Awaitable[None]) -> None:
         await warming_up
-        now = self.session.snapshot
-        if not now.asked.settings.target and not now.preparing:
-            self.main.go_to("chat" if now.chat.messages or now.box.parts else "library")
-            if not any(model.usable for model in now.library.models):
+        snapshot = self.session.snapshot
+        if not snapshot.asked.settings.target and not snapshot.preparing:
+            self.main.go_to("chat" if snapshot.chat.messages or snapshot.box.parts else "library")
+            if not any(model.usable for model in snapshot.library.models):
                 self.perform("starters")
         await background(prepare_lexers)
-        self.warmed_up()
+        self.after_warm_up()
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
@@ -126,31 +127,31 @@ class DeckApp(App[None], inherit_bindings=False):
         else:
             await super().on_event(event)
 
-    def _hear(self, event: Event) -> None:
+    def _handle_session_event(self, event: Event) -> None:
         match event:
             case Changed() if self.is_running:
-                self._show()
+                self._show_snapshot()
             case Notice(words, severity):
                 self.tell(words, severity)
             case Failed(error):
                 self.tell(explain(error), "error")
             case ShortOfMemory():
-                self.start(self._choosing.ask_about_memory(event))
+                self.start(self._model_actions.ask_about_memory(event))
 
-    def _show(self) -> None:
+    def _show_snapshot(self) -> None:
         outbox, composer = self.session.outbox, self.main.chat.composer
         if outbox.held:
             outbox.type(composer.parts)
             if outbox.take_back():
                 composer.parts = outbox.box.parts
-        self._measure_box()
+        self._count_input_tokens()
         snapshot = self.session.snapshot
         self.main.show(snapshot)
         for screen in self.screen_stack:
             if isinstance(screen, RaceScreen) and snapshot.race:
                 screen.show(snapshot.race)
 
-    def _measure_box(self) -> None:
+    def _count_input_tokens(self) -> None:
         is_command = re.match(r"/[A-Za-z]*(\s|$)", self.main.chat.composer.document[0])
         self.session.token_counter.measure(() if is_command else self.session.outbox.box.parts)
 
@@ -163,13 +164,13 @@ class DeckApp(App[None], inherit_bindings=False):
     def on_text_area_changed(self, changed: Composer.Changed) -> None:
         if isinstance(changed.text_area, Composer):
             self.session.outbox.type(changed.text_area.parts)
-            self._measure_box()
+            self._count_input_tokens()
 
     def on_transcript_stepped(self, stepped: Transcript.Stepped) -> None:
         def step() -> None:
             self.session.conversation.step_version(stepped.step, stepped.message)
 
-        self._attempt(step)
+        self._run_guarded(step)
 
     def on_composer_recall(self, recall: Composer.Recall) -> None:
         outbox, composer = self.session.outbox, self.main.chat.composer
@@ -178,16 +179,16 @@ class DeckApp(App[None], inherit_bindings=False):
             composer.show_recalled(outbox.box.parts)
 
     def on_library_pane_chosen(self, chosen: LibraryPane.Chosen) -> None:
-        self._attempt(lambda: self._choosing.load(chosen.model))
+        self._run_guarded(lambda: self._model_actions.load(chosen.model))
 
     def on_drafts_pane_chosen(self, chosen: DraftsPane.Chosen) -> None:
         self.start(self.session.draft_switcher.choose(chosen.draft))
 
     def perform(self, command: str, argument: str = "") -> None:
         handlers = (getattr(actions, f"do_{command}", None) for actions in self.actions)
-        self._attempt(lambda: next(filter(None, handlers))(argument))
+        self._run_guarded(lambda: next(filter(None, handlers))(argument))
 
-    def _attempt(self, action: Callable[[], Awaitable[object] | None]) -> None:
+    def _run_guarded(self, action: Callable[[], Awaitable[object] | None]) -> None:
         try:
             if pending := action():
                 self.start(pending)
@@ -195,7 +196,7 @@ class DeckApp(App[None], inherit_bindings=False):
             self.session.fail(error)
 
     def start(self, work: Awaitable[object]) -> None:
-        """Run an action to its end. If it fails, the user is told and the app goes on."""
+        """Run an action in a worker. An exception is shown to the user and doesn't end the app."""
 
         async def guarded() -> None:
             try:
@@ -211,14 +212,14 @@ class DeckApp(App[None], inherit_bindings=False):
     def tell(self, message: str, severity: SeverityLevel = "information") -> None:
         self.main.notices.add(text.printable(reword_for_app(message[:2000], self.keys)), severity)
 
-    def run_outside(self, command: Sequence[str]) -> int:
-        """Give the terminal to another program until it ends. Ctrl+C is that program's."""
-        usual = signal.signal(signal.SIGINT, lambda *_: None)
+    def run_external(self, command: Sequence[str]) -> int:
+        """Suspend the app while another program runs. Ctrl+C goes to that program only."""
+        previous_handler = signal.signal(signal.SIGINT, lambda *_: None)
         try:
             with self.suspend():
                 return_code = subprocess.call(command)
         finally:
-            signal.signal(signal.SIGINT, usual)
+            signal.signal(signal.SIGINT, previous_handler)
         return return_code
 
     def open_palette(self) -> None:

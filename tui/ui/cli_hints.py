@@ -1,4 +1,8 @@
-"""A message that names a flag or a command in backticks names the app's own way instead."""
+"""Rewrites command-line advice in a message for the app.
+
+A flag or command in backticks becomes the slash command or key that does the same in the app: for
+example, `-c` becomes "/set ctx_size".
+"""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Our commands in Textual's command palette."""
+"""Lists the app's commands in Textual's command palette."""
 
 import functools
 from collections.abc import Callable, Iterator

@@ -11,7 +11,7 @@ class Command:
     help: str
     keys: str = ""
     argument: str = ""
-    # Where its keys work: everywhere, on the main screen (app), or in input, library or drafts.
+    # Where the keys work: "everywhere", "app" (the main screen), "input", "library" or "drafts".
     scope: str = "app"
 
     @property
@@ -54,13 +54,13 @@ COMMAND_GROUPS = {
         Command("select", "Step through messages and code blocks", "alt+up"),
         Command("fold", "Fold or unfold the last reply"),
         Command("find", "Find words in this chat", "ctrl+underscore,ctrl+slash", "[WORDS]"),
-        Command("speculation", "Colour tokens by source; again for misses", "f7"),
+        Command("speculation", "Colour tokens by source; again for rejects", "f7"),
         Command("stats", "Acceptance by position and by drafter"),
         Command("reasoning", "Fold or unfold reasoning and files", "ctrl+f"),
         Command("up", "Scroll up", "pageup", scope="input"),
         Command("down", "Scroll down", "pagedown", scope="input"),
         Command("top", "Go to the start of the chat", "ctrl+home", scope="input"),
-        Command("bottom", "Follow the reply", "ctrl+end", scope="input"),
+        Command("bottom", "Go to the end and follow the reply", "ctrl+end", scope="input"),
         Command("library", "Go to the library", "f2"),
         Command("drafts", "Go to the drafts", "f3"),
         Command("chat", "Go to the chat", "f4"),
@@ -71,7 +71,7 @@ COMMAND_GROUPS = {
     "Drafts": (
         Command("next", "Next draft", "f9,ctrl+t"),
         Command("previous", "Previous draft", "f8"),
-        Command("draft", "Use a draft: a name, a digit, head, lookup or off", argument="[NAME]"),
+        Command("draft", "Use a draft: name, digit, head, lookup or off", argument="[NAME]"),
         Command("race", "Find my best draft", "f6", "[WORKLOAD]"),
         Command("suggest", "Fetch a draft of the same family", "g", scope="drafts"),
     ),
@@ -85,7 +85,7 @@ COMMAND_GROUPS = {
         Command("rescan", "Look for models again", "r", scope="library"),
         Command("info", "Details of the highlighted model", "i", scope="library"),
         Command("delete", "Delete a model that draftdeck fetched", "delete,d", scope="library"),
-        Command("unload", "Free the models"),
+        Command("unload", "Unload the models from memory"),
     ),
     "Profiles": (
         Command("save", "Save the pairing as a profile", "ctrl+s", "[NAME]"),
@@ -93,11 +93,12 @@ COMMAND_GROUPS = {
         Command("set", "Change settings", "ctrl+g", "[KEY VALUE]"),
     ),
     "App": (
-        Command("serve", "Let other programs use the pair, or stop", argument="[PORT]"),
+        Command("serve", "Start or stop the HTTP API server", argument="[PORT]"),
         Command("help", "Keys and commands", "f1"),
         Command("palette", "Search the commands", "ctrl+p"),
         Command("quit", "Quit", "ctrl+q", scope="everywhere"),
     ),
 }
 COMMANDS = {command.name: command for group in COMMAND_GROUPS.values() for command in group}
-KEYS_ONLY = ("send", "newline", "clear")  # typing them would undo what they are for
+# Not offered as slash commands: they act on the input box, which typing a command would replace.
+KEYS_ONLY = ("send", "newline", "clear")

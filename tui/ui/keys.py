@@ -1,4 +1,4 @@
-"""The keys in force: the defaults, with the config's laid over them."""
+"""Key bindings: the defaults, overridden by the config's `[keys]` table."""
 
 import re
 from collections.abc import Mapping
@@ -9,54 +9,57 @@ from textual.keys import Keys, key_to_character
 from tui.base.text import suggestion
 from tui.ui.commands import COMMANDS
 
-_NAMED = {key.value for key in Keys} | {"space"}
+_NAMED_KEYS = {key.value for key in Keys} | {"space"}
 _SYNONYMS = {"esc": "escape", "return": "enter", "del": "delete", "pgup": "pageup"}
 _SYNONYMS |= {"pgdn": "pagedown", "/": "slash", "?": "question_mark"}
 _PANES = ("library", "drafts")
 _MODIFIERS = re.compile(r"((?:(?:ctrl|alt|shift|super)\+)*)(.+)")
-_SHOWN = {"escape": "Esc", "slash": "/", "pageup": "PgUp", "pagedown": "PgDn", "delete": "Del"}
-_SHOWN |= {"question_mark": "?", "underscore": "/"}  # a terminal sends Ctrl+/ as Ctrl+_
+_LABELS = {"escape": "Esc", "slash": "/", "pageup": "PgUp", "pagedown": "PgDn", "delete": "Del"}
+_LABELS |= {"question_mark": "?", "underscore": "/"}  # a terminal sends Ctrl+/ as Ctrl+_
 
 
 def bindings(scope: str) -> list[BindingType]:
-    """A scope's default keys. A binding's id is its command's name, by which a keymap moves it."""
+    """A scope's default bindings. Each id is a command's name, which a keymap uses to rebind."""
     target = "app" if scope == "everywhere" else "screen"
     return [
-        Binding(c.keys or _no_key(name), f"{target}.command('{name}')", id=name, priority=True)
+        Binding(
+            c.keys or _placeholder_key(name), f"{target}.command('{name}')", id=name, priority=True
+        )
         for name, c in COMMANDS.items()
         if c.scope == scope
     ]
 
 
-def _no_key(name: str) -> str:
-    """Textual has no binding without a key, so this is one that nobody can press."""
+def _placeholder_key(name: str) -> str:
+    """A key that can't be pressed, since Textual requires every binding to have a key."""
     return f"unbound-{name}"
 
 
-def _normal(key: str) -> str | None:
+def _normalize(key: str) -> str | None:
     found = _MODIFIERS.fullmatch(key if len(key) == 1 else key.lower())
     if not found:
         return None
     base = _SYNONYMS.get(found[2], found[2])
-    if base not in _NAMED and not (base.isalnum() and len(base) == 1) and base not in _SHOWN:
+    if base not in _NAMED_KEYS and not (base.isalnum() and len(base) == 1) and base not in _LABELS:
         return None
     return "+".join([*sorted(found[1].split("+")[:-1]), base])
 
 
-def _types(key: str) -> bool:
-    return key == "space" or (key not in _NAMED and bool(key_to_character(key)))
+def _is_printable(key: str) -> bool:
+    return key == "space" or (key not in _NAMED_KEYS and bool(key_to_character(key)))
 
 
 class Keymap:
-    """It checks the config's keys, and words them for the screen."""
+    """Validates the config's key bindings, and gives their labels for the screen."""
 
     def __init__(self, remapped: Mapping[str, str]) -> None:
         self.problems: list[str] = []
         self._keys: dict[str, list[str]] = {name: [] for name in COMMANDS}
-        chosen = {name: keys for name, keys in remapped.items() if self._check(name, keys)}
-        defaults = {name: c.keys for name, c in COMMANDS.items() if name not in chosen}
-        for name, keys in (chosen | defaults).items():  # the user's own come first, and win
-            for key in filter(None, (_normal(key.strip()) for key in keys.split(","))):
+        custom = {name: keys for name, keys in remapped.items() if self._check(name, keys)}
+        defaults = {name: c.keys for name, c in COMMANDS.items() if name not in custom}
+        # custom keys are bound first, so they win a clash
+        for name, keys in (custom | defaults).items():
+            for key in filter(None, (_normalize(key.strip()) for key in keys.split(","))):
                 self._bind(name, key)
 
     def _check(self, name: str, keys: str) -> bool:
@@ -64,8 +67,8 @@ class Keymap:
             self.problems.append(f"keys.{name}: no such command.{suggestion(name, COMMANDS)}")
             return False
         for typed in filter(None, map(str.strip, keys.split(","))):
-            key = _normal(typed)
-            if key is None or (_types(key) and COMMANDS[name].scope not in _PANES):
+            key = _normalize(typed)
+            if key is None or (_is_printable(key) and COMMANDS[name].scope not in _PANES):
                 why = "is needed for typing" if key else "is not a key"
                 self.problems.append(f"keys.{name}: {typed} {why}, so the default stays.")
                 return False
@@ -83,19 +86,21 @@ class Keymap:
 
     @property
     def overrides(self) -> dict[str, str]:
-        """For Textual's `set_keymap`."""
+        """The bindings that differ from the defaults, as Textual's `set_keymap` takes them."""
         joined = {name: ",".join(keys) for name, keys in self._keys.items()}
-        return {n: keys or _no_key(n) for n, keys in joined.items() if keys != COMMANDS[n].keys}
+        return {
+            n: keys or _placeholder_key(n) for n, keys in joined.items() if keys != COMMANDS[n].keys
+        }
 
     def labels(self, name: str) -> list[str]:
         def label(key: str) -> str:
             parts = key.split("+")
             return "+".join(
-                _SHOWN.get(p) or (p if p == key and len(p) == 1 else p.title()) for p in parts
+                _LABELS.get(p) or (p if p == key and len(p) == 1 else p.title()) for p in parts
             )
 
         return list(dict.fromkeys(map(label, self._keys[name])))
 
     def hint(self, name: str) -> str:
-        """The shortest way to say how a command is given."""
+        """The label of the command's first key, or its slash command if it has no key."""
         return (self.labels(name) or [f"/{name}"])[0]

@@ -1,4 +1,4 @@
-"""The main screen: where the panes go at each size."""
+"""The main screen, which lays out the panes for the terminal's size."""
 
 from collections.abc import Iterable
 
@@ -19,15 +19,15 @@ from tui.ui.panes.gauges import GaugesPane, GaugeStrip
 from tui.ui.panes.library import LibraryPane
 
 _WIDE, _TALL = 120, 30
-_SIDE_WIDTHS = (30, 44)  # the least and the most
+_SIDE_WIDTHS = (30, 44)  # minimum and maximum
 _GAUGES_WIDTH, _GAUGES_HEIGHT = 28, 22
 PANES = ("library", "drafts", "gauges")
 
 
 class MainScreen(Screen[None]):
-    """Side panes are as large as what they hold, and share one column if they fit in it.
+    """Side panes are sized to their content, and share one column if they all fit in it.
 
-    A narrow screen shows one column at a time, and a strip in place of the gauges.
+    A narrow screen shows one column at a time, and a one-line strip in place of the gauges.
     """
 
     AUTO_FOCUS = ""
@@ -42,13 +42,13 @@ class MainScreen(Screen[None]):
         self.chat, self.gauges = ChatPane(snapshot, keys, completer), GaugesPane(snapshot, keys)
         self.notices = Notices()
         self.focused_pane = "chat"
-        self.hidden = set(hidden)  # on a wide screen
-        self._gauges_asked_for = False  # on a narrow one
+        self.hidden = set(hidden)  # the panes that a wide screen hides
+        self._gauges_shown_when_narrow = False
         self._models = Vertical(self.library, self.drafts, id="models")
         self._grid = Grid(self._models, self.chat, self.gauges)
         self._activity, self._strip = Activity(snapshot), GaugeStrip(snapshot)
         self._hints = Hints(snapshot, keys)
-        self._arranged: object = None
+        self._layout_key: object = None
 
     def compose(self) -> ComposeResult:
         yield from (self._grid, self.notices, self._activity, self._strip, self._hints)
@@ -57,7 +57,7 @@ class MainScreen(Screen[None]):
         panes = (self.chat, self.library, self.drafts, self.gauges)
         for part in (*panes, self._activity, self._strip, self._hints):
             part.show(snapshot)
-        self._arrange()
+        self._lay_out_panes()
 
     def action_command(self, name: str, argument: str = "") -> None:
         self.post_message(RunCommand(name, argument))
@@ -66,22 +66,22 @@ class MainScreen(Screen[None]):
         self.go_to("chat")
 
     def on_screen_suspend(self) -> None:
-        self.notices.wait(True)
+        self.notices.set_paused(True)
 
     def on_screen_resume(self) -> None:
-        self.notices.wait(False)
+        self.notices.set_paused(False)
 
     def on_resize(self) -> None:
-        self._arrange()
+        self._lay_out_panes()
 
     def go_to(self, pane: str) -> None:
-        """A hidden pane shows for as long as it has the focus."""
+        """Focus a pane. A hidden pane is shown for as long as it has the focus."""
         self.focused_pane = pane
-        self._arrange()
+        self._lay_out_panes()
         widgets: dict[str, Widget] = {"library": self.library.rows, "drafts": self.drafts.rows}
         widgets["transcript"] = self.chat.transcript
         self.set_focus(widgets.get(pane, self.chat.composer))
-        self._note_focus()
+        self._update_for_focus()
 
     def on_descendant_focus(self) -> None:
         panes = (self.library, self.drafts, self.chat)
@@ -89,13 +89,13 @@ class MainScreen(Screen[None]):
         self.focused_pane = next(focused, None) or self.focused_pane
         if self.focused is self.chat.transcript:
             self.focused_pane = "transcript"
-        self._arrange()
-        self._note_focus()
+        self._lay_out_panes()
+        self._update_for_focus()
 
-    def _note_focus(self) -> None:
+    def _update_for_focus(self) -> None:
         if self.focused_pane != "transcript":
-            self.chat.transcript.leave()
-        self._hints.show_for(self.focused_pane)
+            self.chat.transcript.deselect()
+        self._hints.set_pane(self.focused_pane)
         self.on_rows_moved()
 
     def on_rows_moved(self) -> None:
@@ -104,42 +104,44 @@ class MainScreen(Screen[None]):
     def toggle(self, *panes: str) -> None:
         """Hide these panes, or show them if they are all hidden."""
         if panes == ("gauges",) and self.app.size.width < _WIDE:
-            self._gauges_asked_for = not self._gauges_asked_for
+            self._gauges_shown_when_narrow = not self._gauges_shown_when_narrow
         elif self.hidden.issuperset(panes):
             self.hidden -= set(panes)
         else:
             self.hidden |= set(panes)
         self.go_to("chat" if self.focused_pane in self.hidden else self.focused_pane)
 
-    def _arrange(self) -> None:
+    def _lay_out_panes(self) -> None:
         (width, height), focus = self.app.size, self.focused_pane
-        wide, chatting = width >= _WIDE, focus not in PANES
+        wide, chat_focused = width >= _WIDE, focus not in PANES
         shown = (set(PANES) - self.hidden | {focus}) if wide else set()
         if not wide:
-            shown |= {"gauges"} if self._gauges_asked_for else set()
-            shown |= set() if chatting else {"library", "drafts"}
+            shown |= {"gauges"} if self._gauges_shown_when_narrow else set()
+            shown |= set() if chat_focused else {"library", "drafts"}
         lists = [pane for pane in (self.library, self.drafts) if pane.id in shown]
-        wanted = [pane.wanted for pane in lists]
-        if (facts := (width, height, chatting, shown, wanted)) == self._arranged:
+        sizes = [pane.preferred_size for pane in lists]
+        if (layout_key := (width, height, chat_focused, shown, sizes)) == self._layout_key:
             return
-        self._arranged = facts
+        self._layout_key = layout_key
         self.set_class(not wide, "narrow")
         self.set_class(height >= _TALL, "roomy")
         for pane in (self.library, self.drafts, self.gauges):
             pane.display = pane.id in shown
-        for pane, size in zip(lists, wanted, strict=True):
+        for pane, size in zip(lists, sizes, strict=True):
             pane.styles.height = f"{min(size.height, height)}fr"
-        self._models.display, self.chat.display = bool(lists), wide or chatting
+        self._models.display, self.chat.display = bool(lists), wide or chat_focused
         self._strip.display = not self.gauges.display
-        least, most = _SIDE_WIDTHS
-        side = min(max([least, *(size.width for size in wanted)]), most, max(width // 4, least))
-        tall = sum(size.height for size in wanted)
-        stacked = bool(wide and lists and self.gauges.display and height - tall > _GAUGES_HEIGHT)
-        columns = [f"{side}", "1fr"] if wide and lists else ["1fr"]
+        min_width, max_width = _SIDE_WIDTHS
+        widest = max([min_width, *(size.width for size in sizes)])
+        side_width = min(widest, max_width, max(width // 4, min_width))
+        lists_height = sum(size.height for size in sizes)
+        gauges_fit_below = height - lists_height > _GAUGES_HEIGHT
+        stacked = bool(wide and lists and self.gauges.display and gauges_fit_below)
+        columns = [f"{side_width}", "1fr"] if wide and lists else ["1fr"]
         if self.gauges.display and not stacked:
             columns.append(f"{_GAUGES_WIDTH}")
         styles = self._grid.styles
         styles.grid_size_columns, styles.grid_columns = len(columns), " ".join(columns)
-        styles.grid_rows = f"{tall} 1fr" if stacked else "1fr"
+        styles.grid_rows = f"{lists_height} 1fr" if stacked else "1fr"
         self.chat.styles.row_span = 2 if stacked else 1
         self._grid.refresh(layout=True)

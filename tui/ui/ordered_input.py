@@ -1,8 +1,8 @@
-"""Keys take effect in the order that they were typed.
+"""Makes keys take effect in the order in which they were typed.
 
-Textual passes a key along the queues of several widgets, and runs its binding last. When keys come
-in one packet, as they do over SSH, a later letter would overtake Backspace, or miss the dialog that
-an earlier key opens. So each key waits here until the one before it has been dealt with.
+Textual passes a key through the queues of several widgets, and runs its binding last. When keys
+arrive in one packet, as they do over SSH, a later letter would overtake Backspace, or miss the
+dialog that an earlier key opens. So each key waits here until the previous key has been handled.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from textual.app import App
 from textual.dom import DOMNode
 from textual.widgets import TextArea
 
-_MOST_PASSES = 8  # each lets messages climb from the focus to the app once
+_MAX_PASSES = 8  # each pass lets messages bubble from the focused widget to the app once
 
 
 class OrderedInput:
@@ -30,33 +30,33 @@ class OrderedInput:
         typing = False
         while True:
             event = await self._events.get()
-            # Letters for a text box keep their order by themselves, so a run of them needn't wait.
+            # Printable keys for a text box stay in order anyway, so a run of them needn't wait.
             letter = isinstance(event, events.Key) and event.is_printable
             was_typing, typing = typing, letter and isinstance(self._app.focused, TextArea)
             if was_typing and not typing:
-                await self._dealt_with()
+                await self._wait_until_handled()
             await self._deliver(event)
             if not typing:
-                await self._dealt_with()
+                await self._wait_until_handled()
             self._events.task_done()
 
     async def drained(self) -> None:
         await self._events.join()
 
-    def _route(self) -> list[DOMNode]:
+    def _bubble_path(self) -> list[DOMNode]:
         return (self._app.focused or self._app.screen).ancestors_with_self
 
-    async def _dealt_with(self) -> None:
-        for _ in range(_MOST_PASSES):
-            route = self._route()
-            for node in route:
-                await _caught_up(node)
-            if route == self._route() and not any(node.message_queue_size for node in route):
+    async def _wait_until_handled(self) -> None:
+        for _ in range(_MAX_PASSES):
+            path = self._bubble_path()
+            for node in path:
+                await _wait_for_queue(node)
+            if path == self._bubble_path() and not any(node.message_queue_size for node in path):
                 return
 
 
-async def _caught_up(node: DOMNode) -> None:
-    """Until the node has handled the messages that it has now, or is removed."""
+async def _wait_for_queue(node: DOMNode) -> None:
+    """Wait until the node has handled the messages already in its queue, or is removed."""
     reached = asyncio.get_running_loop().create_future()
     if node.call_later(reached.set_result, None):
         ends = [reached, node._task] if node._task else [reached]

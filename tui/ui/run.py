@@ -1,4 +1,4 @@
-"""Running the app on a terminal that may vanish, beside native code that may abort."""
+"""Runs the app, and saves the user's work on a signal, a hang-up or a crash in native code."""
 
 import contextlib
 import gc
@@ -17,20 +17,24 @@ from tui.session.setup.launch import Launch
 from tui.ui.app import DeckApp
 from tui.ui.terminal import recognise_alt_enter
 
-# Mouse and focus reports, bracketed paste, the keyboard protocol, wrapping, screen and cursor.
+# Resets mouse and focus reporting, bracketed paste, the keyboard protocol, line wrapping, the
+# alternate screen and the cursor.
 _RESET = b"\x1b[?1000;1003;1006;1015;1004;2004;2048;2026l\x1b[<u\x1b[?7h\x1b[0m\x1b[?1049l\x1b[?25h"
 _GRACE_SECONDS = 2.5
 _STDIN, _STDERR = 0, 2
 
 
-class _Exits:
+class _Shutdown:
     def __init__(self, app: DeckApp) -> None:
         self._app = app
         self._modes = termios.tcgetattr(_STDIN)
-        self._leaving = threading.Lock()
+        self._exit_requested = threading.Lock()
 
     def restore_terminal(self) -> int:
-        """Take the terminal from Textual, which may still be drawing. Gives its new descriptor."""
+        """Restore the terminal's modes, and return a new file descriptor for the terminal.
+
+        Textual may still be drawing, so stderr, which it draws to, is redirected to /dev/null.
+        """
         terminal = os.dup(_STDERR)
         os.dup2(os.open(os.devnull, os.O_WRONLY), _STDERR)
         with contextlib.suppress(OSError, termios.error):
@@ -38,62 +42,65 @@ class _Exits:
             os.write(terminal, _RESET)
         return terminal
 
-    def leave(self, *_: object) -> None:
-        if self._leaving.acquire(blocking=False):
-            threading.Thread(target=self._leave, name="leave", daemon=True).start()
+    def request_exit(self, *_: object) -> None:
+        if self._exit_requested.acquire(blocking=False):
+            threading.Thread(target=self._save_and_exit, name="leave", daemon=True).start()
 
-    def _leave(self) -> None:
-        """Textual may never finish on a dead terminal, so this doesn't count on it."""
+    def _save_and_exit(self) -> None:
+        """Textual may never exit on a dead terminal, so save first and start a watchdog."""
         self._app.session.rescue()
         self._app.call_later(self._app.exit)
-        watchdog = threading.Timer(_GRACE_SECONDS, self._end)
+        watchdog = threading.Timer(_GRACE_SECONDS, self._force_exit)
         watchdog.daemon = True
         watchdog.start()
 
-    def _end(self) -> None:
+    def _force_exit(self) -> None:
         signal.alarm(2)  # ends the process if the disk or the terminal hangs too
-        shortfall = self._app.session.rescue()
+        save_error = self._app.session.rescue()
         terminal = self.restore_terminal()
-        if shortfall:
+        if save_error:
             with contextlib.suppress(OSError):
-                os.write(terminal, text.printable(f"draftdeck: {shortfall}\n").encode())
-        os._exit(1 if shortfall else 0)
+                os.write(terminal, text.printable(f"draftdeck: {save_error}\n").encode())
+        os._exit(1 if save_error else 0)
 
-    def watch_input(self) -> None:
-        """With no events asked for, poll returns only when the terminal has gone."""
+    def watch_for_hangup(self) -> None:
+        """Block until the terminal hangs up: with an empty event mask, only that ends the poll."""
         poll = select.poll()
         poll.register(_STDIN, 0)
         if poll.poll()[0][1] & (select.POLLHUP | select.POLLERR):
-            self.leave()
+            self.request_exit()
 
 
-def _survive_stops(app: DeckApp) -> None:
-    """Textual gives the terminal back on SIGTSTP and takes it on SIGCONT, but draws nothing then.
+def _handle_job_control(app: DeckApp) -> None:
+    """Repaint the screen when the process is continued after a stop.
 
-    After a SIGSTOP, which it can't see, it would take the terminal a second time.
+    Textual releases the terminal on SIGTSTP and sets it up again on SIGCONT, but doesn't repaint.
+    It can't see a SIGSTOP, so after one it would set the terminal up twice without releasing it.
     """
-    give_back, take = (signal.getsignal(number) for number in (signal.SIGTSTP, signal.SIGCONT))
-    assert callable(give_back) and callable(take)
-    given_back = False
+    on_sigtstp, on_sigcont = (
+        signal.getsignal(number) for number in (signal.SIGTSTP, signal.SIGCONT)
+    )
+    assert callable(on_sigtstp) and callable(on_sigcont)
+    terminal_released = False
 
     def stopped(number: int, frame: FrameType | None) -> None:
-        nonlocal given_back
-        given_back = True
-        give_back(number, frame)
+        nonlocal terminal_released
+        terminal_released = True
+        on_sigtstp(number, frame)
 
     def continued(number: int, frame: FrameType | None) -> None:
-        if given_back:
-            take(number, frame)
+        if terminal_released:
+            on_sigcont(number, frame)
         else:
-            app.call_later(take_again)
+            app.call_later(reacquire_terminal)
 
-    def take_again() -> None:
+    def reacquire_terminal() -> None:
         with app.suspend():
             pass
 
     def resumed(_: object) -> None:
-        nonlocal given_back
-        given_back = False
+        nonlocal terminal_released
+        terminal_released = False
         app.screen.refresh(layout=True)
 
     signal.signal(signal.SIGTSTP, stopped)
@@ -103,21 +110,21 @@ def _survive_stops(app: DeckApp) -> None:
 
 def run_app(launch: Launch, theme: str | None, ascii_only: bool) -> None:
     app = DeckApp(launch, theme, ascii_only)
-    exits = _Exits(app)
+    shutdown = _Shutdown(app)
     recognise_alt_enter()
-    app.took_terminal = lambda: _survive_stops(app)
-    app.guard = lambda: crash.guard(app.session, exits.restore_terminal)
+    app.after_terminal_setup = lambda: _handle_job_control(app)
+    app.install_crash_guard = lambda: crash.guard(app.session, shutdown.restore_terminal)
     for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
-        signal.signal(number, exits.leave)
-    threading.Thread(target=exits.watch_input, name="hang-up", daemon=True).start()
-    sys.setswitchinterval(0.001)  # the engine waits this long for the screen's thread
-    gc.freeze()  # a full collection over all that was imported would stall a reply
-    app.warmed_up = gc.freeze
+        signal.signal(number, shutdown.request_exit)
+    threading.Thread(target=shutdown.watch_for_hangup, name="hang-up", daemon=True).start()
+    sys.setswitchinterval(0.001)  # the longest that the engine waits for the UI thread's GIL
+    gc.freeze()  # a full collection over all imported objects would stall a reply
+    app.after_warm_up = gc.freeze
     try:
         app.run()
     finally:
-        shortfall = app.session.close()
-    if shortfall:
-        raise DeckError(shortfall)
+        save_error = app.session.close()
+    if save_error:
+        raise DeckError(save_error)
     if app.return_code:
-        raise DeckError("The screen failed, as shown above. The chat is saved.")
+        raise DeckError("The interface crashed, as shown above. The chat is saved.")

@@ -1,4 +1,4 @@
-"""What the terminal can do, and getting text to it safely."""
+"""Terminal capabilities, and filtering of the text that is sent to the terminal."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from textual.color import Color
 from textual.filter import LineFilter
 
 _CONTROLS = dict.fromkeys((*range(0x20), *range(0x7F, 0xA0)), "")
-_DRAWN = {
+_GLYPHS_BY_ASCII = {
     "+": "╭╮╰╯┌┐└┘├┤┬┴┼✓",
     "-": "─–·",
     "|": "│▌▎",
@@ -31,11 +31,14 @@ _DRAWN = {
     "[": "⟦",
     "]": "⟧",
 }
-_ASCII = {ord(glyph): plain for plain, glyphs in _DRAWN.items() for glyph in glyphs}
+_ASCII = {ord(glyph): plain for plain, glyphs in _GLYPHS_BY_ASCII.items() for glyph in glyphs}
 
 
 class OutputFilter(LineFilter):
-    """The last guard before the screen: no control character passes, whatever drew it."""
+    """The last filter before the terminal. It removes control characters from every widget.
+
+    With `ascii_only`, it also replaces box-drawing characters and symbols with ASCII.
+    """
 
     def __init__(self, ascii_only: bool) -> None:
         super().__init__()
@@ -46,7 +49,7 @@ class OutputFilter(LineFilter):
 
 
 def recognise_alt_enter() -> None:
-    """Textual takes the usual sequence for a bare Enter, which would send the message."""
+    """Textual parses Alt+Enter's usual sequence as plain Enter, which would send the message."""
     sequences: Any = ANSI_SEQUENCES_KEYS
     sequences["\x1b\r"] = (SimpleNamespace(value="alt+enter"),)
 
@@ -60,7 +63,7 @@ def lacks_unicode() -> bool:
 
 
 def copy_through_tmux(text: str) -> None:
-    """By default tmux ignores a program's OSC 52, but sends one itself when asked this way."""
+    """tmux ignores a program's OSC 52 by default, but sends its own for `load-buffer -w`."""
     if "TMUX" in os.environ:
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             command = ("tmux", "load-buffer", "-w", "-")

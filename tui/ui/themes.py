@@ -68,7 +68,7 @@ class Palette:
 
 
 class DeckTheme(Theme):
-    """Textual's theme, from which any widget can get the palette."""
+    """A Textual theme that carries its palette, so that any widget can get the palette."""
 
     palette: Palette
 
@@ -94,7 +94,7 @@ def _parse(document: dict[str, Any], path: Path, known: dict[str, Palette]) -> P
 
 
 def load(folder: Path) -> tuple[dict[str, Palette], list[str]]:
-    """The built-in themes and the user's, and what is wrong with those that are left out."""
+    """Return the built-in and user themes, and an error for each file that can't be loaded."""
     palettes: dict[str, Palette] = {}
     problems = []
     for path in sorted(_BUILT_IN.glob("*.toml")):
@@ -118,13 +118,15 @@ def palette_named(palettes: dict[str, Palette], name: str) -> Palette:
 def initial_palette(
     palettes: dict[str, Palette], flag: str | None, chosen: str | None, problems: list[str]
 ) -> Palette:
-    """The flag's theme, else the one that was chosen earlier, else one to suit the terminal."""
+    """The theme from --theme, else the saved one, else a default that suits the terminal."""
     if flag:
         return palette_named(palettes, flag)
-    poor = Console(force_terminal=True).color_system == "standard"
-    usual = TERMINAL if poor else DEFAULT
+    only_16_colours = Console(force_terminal=True).color_system == "standard"
+    fallback = TERMINAL if only_16_colours else DEFAULT
     try:
-        return palette_named(palettes, TERMINAL if os.environ.get("NO_COLOR") else chosen or usual)
+        return palette_named(
+            palettes, TERMINAL if os.environ.get("NO_COLOR") else chosen or fallback
+        )
     except DeckError as error:
         problems.append(str(error))
-        return palettes[usual]
+        return palettes[fallback]

@@ -1,1 +1,1 @@
-"""What commands do. A method `do_NAME` carries out the command NAME."""
+"""Command handlers. A method named `do_NAME` handles the command NAME."""

@@ -1,4 +1,4 @@
-"""What every group of actions has at hand. An action turns a command into calls on the session."""
+"""The base class of the command handlers, which turn commands into calls on the session."""
 
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
@@ -14,6 +14,8 @@ _Answer = TypeVar("_Answer")
 
 
 class ActionHost(Protocol):
+    """The part of the app that command handlers use."""
+
     session: Session
     main: MainScreen
     palette: Palette
@@ -24,7 +26,7 @@ class ActionHost(Protocol):
     def perform(self, command: str, argument: str = "") -> None: ...
     def use_theme(self, name: str) -> None: ...
     def copy_to_clipboard(self, text: str) -> None: ...
-    def run_outside(self, command: Sequence[str]) -> int: ...
+    def run_external(self, command: Sequence[str]) -> int: ...
     def open_palette(self) -> None: ...
     def exit(self) -> None: ...
 

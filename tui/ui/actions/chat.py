@@ -1,4 +1,4 @@
-"""Stopping and redoing turns."""
+"""Commands that act on the open chat: stop, regenerate, edit, versions and the system prompt."""
 
 import time
 
@@ -21,13 +21,13 @@ class ChatActions(Actions):
         super().__init__(host)
         self._composer, self._transcript = self.main.chat.composer, self.main.chat.transcript
         self._conversation, self._outbox = self.session.conversation, self.session.outbox
-        self._interrupted = 0.0
+        self._last_interrupt = 0.0
 
     @property
     def _selected(self) -> Message | None:
         return selected.message if (selected := self._transcript.selected) else None
 
-    def _sync_box(self) -> None:
+    def _sync_composer(self) -> None:
         self._composer.parts = self._outbox.box.parts
 
     def do_stop(self, _: str) -> None:
@@ -37,21 +37,21 @@ class ChatActions(Actions):
             self.main.go_to("chat")
         elif self.session.stop():
             if self._outbox.box is not box:
-                self._sync_box()
-        elif self.main.focused_pane == "library" and self.main.library.words:
+                self._sync_composer()
+        elif self.main.focused_pane == "library" and self.main.library.filter_text:
             self.main.library.filter("")
         else:
             self.main.notices.clear()
             self.main.go_to("chat")
 
     def do_interrupt(self, _: str) -> None:
-        """Ctrl+C stops work. Twice in a row with nothing to stop, it quits."""
+        """Ctrl+C stops the work in progress. With nothing to stop, a double press quits."""
         if self.session.snapshot.busy:
             self.main.go_to("chat" if self._selected else self.main.focused_pane)
             self.do_stop("")
             return
-        last, self._interrupted = self._interrupted, time.monotonic()
-        if self._interrupted - last < _DOUBLE_PRESS_SECONDS:
+        last, self._last_interrupt = self._last_interrupt, time.monotonic()
+        if self._last_interrupt - last < _DOUBLE_PRESS_SECONDS:
             self.host.exit()
         else:
             self.host.tell("Press Ctrl+C again to quit.")
@@ -67,41 +67,43 @@ class ChatActions(Actions):
 
     async def do_edit(self, number: str) -> None:
         questions = (m for m in self._conversation.chat.messages if m.role == "user")
-        asked = {str(n): message for n, message in enumerate(questions, 1)}
-        if not asked or (number and number not in asked):
-            raise DeckError(f"You have sent {text.counted(len(asked), 'message')} in this chat.")
-        last = str(len(asked))
+        by_number = {str(n): message for n, message in enumerate(questions, 1)}
+        if not by_number or (number and number not in by_number):
+            raise DeckError(
+                f"You have sent {text.counted(len(by_number), 'message')} in this chat."
+            )
+        last = str(len(by_number))
         if (selected := self._selected) and not number:
             keys = (selected.key, selected.parent)
-            number = next((n for n in reversed(asked) if asked[n].key in keys), "")
-        if not number and len(asked) > 1:
+            number = next((n for n in reversed(by_number) if by_number[n].key in keys), "")
+        if not number and len(by_number) > 1:
             choices = [
                 Choice(n, in_brief(m.parts, 200), n, in_brief(m.parts, 1000))
-                for n, m in asked.items()
+                for n, m in by_number.items()
             ]
             picked = await self.host.ask(Picker("Edit a message", choices, "edit", start=last))
             if picked is None:
                 return
             number = picked[1]
         self._outbox.type(self._composer.parts)
-        self._conversation.edit(asked[number or last])
-        self._sync_box()
+        self._conversation.edit(by_number[number or last])
+        self._sync_composer()
         self.main.go_to("chat")
 
     def do_older(self, _: str) -> None:
-        self._step(-1)
+        self._step_version(-1)
 
     def do_newer(self, _: str) -> None:
-        self._step(1)
+        self._step_version(1)
 
-    def _step(self, step: int) -> None:
+    def _step_version(self, step: int) -> None:
         if key := self._conversation.step_version(step, self._selected):
-            self._reveal(key)
+            self._scroll_to_message(key)
 
-    def _reveal(self, key: str) -> None:
-        now = self.session.snapshot
-        self._transcript.show(now)
-        index = now.chat.tree.path.index(key)
+    def _scroll_to_message(self, key: str) -> None:
+        snapshot = self.session.snapshot
+        self._transcript.show(snapshot)
+        index = snapshot.chat.tree.path.index(key)
         self._transcript.go_to(Position(index))
         if self._selected:
             self._transcript.select(index)
@@ -118,24 +120,25 @@ class ChatActions(Actions):
         start = [choice.value for choice in choices if choice.value in tree.path][-1]
         if picked := await self.host.ask(Picker("Versions", choices, "show", start=start)):
             self._conversation.choose_version(picked[1])
-            self._reveal(picked[1])
+            self._scroll_to_message(picked[1])
 
     async def do_new(self, _: str) -> None:
         await self._conversation.open(Chat())
         self.main.go_to("chat")
 
     async def do_system(self, words: str) -> None:
-        asked = "It applies from the next reply. Leave it empty for none."
-        present = self.session.snapshot.asked.settings.system or ""
+        explanation = "It applies from the next reply. Leave it empty for none."
+        current = self.session.snapshot.asked.settings.system or ""
         answer = words or await self.host.ask(
-            InputDialog("System prompt", asked, present, lines=True)
+            InputDialog("System prompt", explanation, current, lines=True)
         )
         if answer is not None:
             check_size(answer)
-            now = self.session.snapshot
-            inherited = self.session.home.settings(now.asked.target, {}).system
-            none = "" if inherited else None  # "" overrides the config's and the model's
-            self.session.set("system", answer.strip() or none)
+            snapshot = self.session.snapshot
+            inherited = self.session.home.settings(snapshot.asked.target, {}).system
+            # "" is needed to override a system prompt from the config or the model.
+            no_prompt = "" if inherited else None
+            self.session.set("system", answer.strip() or no_prompt)
             self.host.tell("The system prompt is set." if answer.strip() else "No system prompt.")
 
 

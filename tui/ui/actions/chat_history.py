@@ -1,4 +1,4 @@
-"""Stored chats."""
+"""Commands for stored chats: search, open, rename, export and delete."""
 
 import contextlib
 import time
@@ -15,7 +15,7 @@ from tui.ui.widgets.editor import in_brief
 _KEYS = {"ctrl+r": "rename", "ctrl+e": "export", "ctrl+d": "delete"}
 
 
-def _when(seconds: float) -> str:
+def _time_label(seconds: float) -> str:
     then, now = time.localtime(seconds), time.localtime()
     return time.strftime("%H:%M" if then[:3] == now[:3] else "%Y-%m-%d", then)
 
@@ -28,11 +28,13 @@ def _choice(hit: Hit) -> Choice:
     for message in hit.opening:
         who, length = ("you", 140) if message.role == "user" else ("reply", 600)
         lines.append(f"{who}: {in_brief(message.parts, length)}")
-    return Choice(chat.id, chat.title, _when(chat.updated), "\n".join(lines), snippet=hit.snippet)
+    return Choice(
+        chat.id, chat.title, _time_label(chat.updated), "\n".join(lines), snippet=hit.snippet
+    )
 
 
 class ChatHistoryActions(Actions):
-    async def _pick(self, words: str) -> tuple[str, int] | None:
+    async def _pick_chat(self, words: str) -> tuple[str, int] | None:
         search = self.session.archive.search()
 
         async def find(words: str) -> list[Choice]:
@@ -46,25 +48,25 @@ class ChatHistoryActions(Actions):
             return await self.host.ask(picker)
 
     async def do_chats(self, words: str) -> None:
-        verbs = {"ctrl+r": self._rename, "ctrl+e": self._export, "ctrl+d": self._delete}
-        while picked := await self._pick(words):
+        handlers = {"ctrl+r": self._rename, "ctrl+e": self._export, "ctrl+d": self._delete}
+        while picked := await self._pick_chat(words):
             key, chat = picked[0], await self.session.archive.load(picked[1])
             if key == "enter":
                 await self.session.conversation.open(chat)
                 self.main.go_to("chat")
                 return
-            await verbs[key](chat)
+            await handlers[key](chat)
 
     async def _rename(self, chat: Chat, title: str = "") -> None:
-        asked = InputDialog("Rename the chat", "Its title.", chat.title)
-        if title := (title or await self.host.ask(asked) or "").strip():
+        dialog = InputDialog("Rename the chat", "Its title.", chat.title)
+        if title := (title or await self.host.ask(dialog) or "").strip():
             await self.session.archive.rename(chat, title)
 
     async def _export(self, chat: Chat, name: str = "") -> None:
-        asked = InputDialog(
+        dialog = InputDialog(
             "Export the chat", "A new file, ending in .md or .json.", f"chat-{chat.id}.md"
         )
-        if name := name or await self.host.ask(asked) or "":
+        if name := name or await self.host.ask(dialog) or "":
             await self._write(name, (as_json if name.endswith(".json") else as_markdown)(chat))
 
     async def _delete(self, chat: Chat) -> None:

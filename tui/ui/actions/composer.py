@@ -1,4 +1,4 @@
-"""Writing a message: the box, its files, and an editor."""
+"""Commands of the input box: send, clear, attach files and open an external editor."""
 
 import os
 import re
@@ -59,30 +59,30 @@ class ComposerActions(Actions):
         self.main.notices.clear()
 
     async def do_read(self, names: str) -> None:
-        asked = InputDialog("Attach files", "Paths or globs, with spaces between.")
-        if names := (names or await self.host.ask(asked) or "").strip():
+        dialog = InputDialog("Attach files", "Paths or globs, with spaces between.")
+        if names := (names or await self.host.ask(dialog) or "").strip():
             for attachment in await background(lambda: attachments.named(names)):
                 self._composer.add(attachment)
                 self._composer.add(Text(" "))
             self.main.go_to("chat")
 
     def do_editor(self, _: str) -> None:
-        """Files and pastes stay labels there too."""
-        command, before = _editor(), self._composer.text
+        """Edit the message in $VISUAL or $EDITOR. Attachments and long pastes appear as labels."""
+        command, before = _editor_command(), self._composer.text
         self.session.home.paths.journals.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.session.home.paths.journals) as folder:
             path = Path(folder, "message.md")
             path.write_text(before and f"{before}\n", encoding="utf-8")
-            failed = self.host.run_outside([*command, str(path)])
+            failed = self.host.run_external([*command, str(path)])
             written = text.decode(files.read_limited(path, 4 * MAX_MESSAGE_BYTES))
         if (written := written.removesuffix("\n")) != before:
             self._composer.rewrite(written)
             self._outbox.type(self._composer.parts)
         elif failed:
-            raise DeckError(f"{command[0]} ended with an error. The message is as it was.")
+            raise DeckError(f"{command[0]} ended with an error. The message is unchanged.")
 
 
-def _editor() -> list[str]:
+def _editor_command() -> list[str]:
     named = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     try:
         command = shlex.split(named)

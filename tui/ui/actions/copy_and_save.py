@@ -1,4 +1,4 @@
-"""Getting a message or a code block out of the app."""
+"""Commands that copy a message or a code block to the clipboard, or save it to a file."""
 
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class _Excerpt(NamedTuple):
 
 
 class CopyAndSaveActions(Actions):
-    def _answer(self) -> str:
+    def _message_text(self) -> str:
         """The selected message, or else the last reply, without its reasoning."""
         if selected := self.main.chat.transcript.selected:
             return parts.answer(selected.message.parts)
@@ -36,14 +36,14 @@ class CopyAndSaveActions(Actions):
         return parts.answer(replies[-1].parts)
 
     def _excerpt(self, number: str) -> _Excerpt:
-        """A code block by its number, or else what is selected, or else the last reply."""
+        """The code block with this number, or else the selected item, or else the last reply."""
         if number:
-            blocks = {str(n): block for n, block in enumerate(code_blocks(self._answer()), 1)}
+            blocks = {str(n): block for n, block in enumerate(code_blocks(self._message_text()), 1)}
             if number not in blocks:
                 raise DeckError(f"There is no code block {number}. The reply has {len(blocks)}.")
             return _Excerpt(f"code block {number}", blocks[number].code, blocks[number].language)
         if (selected := self.main.chat.transcript.selected) is None:
-            return _Excerpt("the reply", self._answer())
+            return _Excerpt("the reply", self._message_text())
         item = selected.item
         names = {WHOLE: "the message", REASONING: "the reasoning"}
         name = item.file or names.get(item.name, f"block {item.name}")
@@ -51,7 +51,7 @@ class CopyAndSaveActions(Actions):
 
     async def do_copy(self, number: str) -> None:
         excerpt = self._excerpt(number)
-        content = text.printable(excerpt.text)  # it may be pasted into a shell
+        content = text.printable(excerpt.text)  # no control characters: it may go into a shell
         self.host.copy_to_clipboard(content)
         await background(lambda: terminal.copy_through_tmux(content))
         self.host.tell(f"Copied {excerpt.name}.")
@@ -59,7 +59,7 @@ class CopyAndSaveActions(Actions):
     async def do_code(self, _: str) -> None:
         choices = [
             Choice(str(n), f"{n}  {code.strip()[:200].partition(chr(10))[0]}", language, code)
-            for n, (language, code, _) in enumerate(code_blocks(self._answer()), 1)
+            for n, (language, code, _) in enumerate(code_blocks(self._message_text()), 1)
         ]
         if len(choices) < 2:
             await self.do_copy("1")
@@ -67,12 +67,18 @@ class CopyAndSaveActions(Actions):
             await self.do_copy(picked[1])
 
     def _likely_file(self, excerpt: _Excerpt) -> str:
-        """Of the attached files in the block's language, the one that shares most lines with it."""
+        """Suggest a file to save the excerpt to.
+
+        An excerpt from an attachment suggests its own file. Otherwise this is the attached file in
+        the same language that shares the most lines with the excerpt.
+        """
         messages, patterns = self.session.snapshot.chat.messages, file_patterns(excerpt.language)
         attached = (p for m in reversed(messages) for p in m.parts if isinstance(p, Attachment))
-        alike = [file for file in attached if any(map(PurePath(file.name).match, patterns))]
+        same_language = [file for file in attached if any(map(PurePath(file.name).match, patterns))]
         lines = set(excerpt.text.splitlines()) - {""}
-        best = max(alike, key=lambda file: len(lines & set(file.text.splitlines())), default=None)
+        best = max(
+            same_language, key=lambda file: len(lines & set(file.text.splitlines())), default=None
+        )
         return excerpt.file or (best.name if best else "")
 
     async def do_write(self, argument: str) -> None:
@@ -82,8 +88,8 @@ class CopyAndSaveActions(Actions):
         excerpt = self._excerpt(number)
         if not name.strip():
             words = "A file's name. If the file exists, you see the changes first."
-            asked = InputDialog(f"Write {excerpt.name}", words, self._likely_file(excerpt))
-            name = await self.host.ask(asked) or ""
+            dialog = InputDialog(f"Write {excerpt.name}", words, self._likely_file(excerpt))
+            name = await self.host.ask(dialog) or ""
         if name := name.strip().strip("\"'"):
             await self._write(name, files.expand(name).absolute(), excerpt.text)
 
@@ -96,7 +102,7 @@ class CopyAndSaveActions(Actions):
         if "\0" in (before := text.decode(old)):
             raise DeckError(f"{name} is not a text file, and is left as it is.")
         if before == content:
-            self.host.tell(f"{name} holds that already.")
+            self.host.tell(f"{name} already has that content.")
         elif await self.host.ask(DiffDialog(name, before, content)):
             await background(lambda: files.overwrite(path, old, content))
             self.host.tell(f"Saved {name}.")

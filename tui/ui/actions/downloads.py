@@ -1,4 +1,4 @@
-"""Getting models from the hub, in the background."""
+"""Commands that search Hugging Face and download models in the background."""
 
 import asyncio
 from typing import TYPE_CHECKING
@@ -16,14 +16,14 @@ from tui.ui.screens.picker import Choice, Picker
 if TYPE_CHECKING:
     from tui.hub.pull import Offer
 
-_TYPING_PAUSE = 0.4
-_CACHE_ALLOWANCE = 1.2
+_DEBOUNCE_SECONDS = 0.4
+_MEMORY_FACTOR = 1.2  # memory needed per byte of weights, allowing for the KV cache
 
 
 class DownloadActions(Actions):
     async def do_starters(self, _: str) -> None:
-        room = await self.session.loading.memory_budget()
-        answer = await self.host.ask(FirstRun(*room.ram_and_vram(), default_threads()))
+        budget = await self.session.loading.memory_budget()
+        answer = await self.host.ask(FirstRun(*budget.ram_and_vram(), default_threads()))
         if isinstance(answer, Starter):
             self.main.go_to("chat")
             self.session.loading.start_with(answer)
@@ -41,24 +41,24 @@ class DownloadActions(Actions):
                 return
             ref = picked[1]
         if not (ref.tag or ref.file or ref.folder):
-            ref = await self._choose_build(ref)
+            ref = await self._choose_quantization(ref)
         if ref:
             model = await self.session.library.fetch([str(ref)])
             self.host.tell(f"{model.name} is in the library.")
 
-    async def _choose_build(self, ref: HubRef) -> HubRef | None:
-        def ask(transfer: Transfer) -> "list[Offer]":
+    async def _choose_quantization(self, ref: HubRef) -> HubRef | None:
+        def list_offers(transfer: Transfer) -> "list[Offer]":
             from tui.hub.pull import offers
 
             found = offers(ref, transfer)
-            transfer.step("Asking the hub", 0, 0)  # it may have been cancelled meanwhile
+            transfer.step("Asking the hub", 0, 0)  # raises if the user has cancelled meanwhile
             return found
 
-        found = await self.session.library.transfer(ref.repo, ask)
+        found = await self.session.library.transfer(ref.repo, list_offers)
         ram, vram = (await self.session.loading.memory_budget()).ram_and_vram()
         choices = []
         for offer in found:
-            needs = offer.size * _CACHE_ALLOWANCE
+            needs = offer.size * _MEMORY_FACTOR
             fit = (
                 "fits the GPU" if needs <= vram else "fits" if needs <= ram + vram else "too large"
             )
@@ -67,8 +67,12 @@ class DownloadActions(Actions):
             role = "error" if fit == "too large" else "success"
             note = f"{text.size(offer.size)}  {fit}"
             choices.append(Choice(offer.ref, offer.label, note, detail, role))
-        usual = (c.value for c in choices if c.label in ("Q4_K_M", "Q8_0") and c.role == "success")
-        picked = await self.host.ask(Picker(ref.repo, choices, "fetch", start=[None, *usual][-1]))
+        preferred = (
+            c.value for c in choices if c.label in ("Q4_K_M", "Q8_0") and c.role == "success"
+        )
+        picked = await self.host.ask(
+            Picker(ref.repo, choices, "fetch", start=[None, *preferred][-1])
+        )
         return picked[1] if picked else None
 
 
@@ -77,7 +81,7 @@ async def _search(words: str) -> list[Choice]:
         return [Choice(ref, str(ref))]
     if not words.strip():
         return []
-    await asyncio.sleep(_TYPING_PAUSE)
+    await asyncio.sleep(_DEBOUNCE_SECONDS)
 
     def search() -> list[Choice]:
         from tui.hub import client

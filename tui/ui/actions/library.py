@@ -1,4 +1,4 @@
-"""Looking through the library."""
+"""Commands of the library pane: folders, filter, sort order, model details and deletion."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ class LibraryActions(Actions):
         self.session.library.rescan()
 
     async def do_folder(self, name: str) -> None:
-        choices = await background(self._folders)
+        choices = await background(self._folder_choices)
         if not name and len(choices) > 1:
             keys = {"ctrl+d": "forget"}
             picked = await self.host.ask(Picker("Folders of models", choices, "add", keys))
@@ -27,15 +27,15 @@ class LibraryActions(Actions):
                 await self.session.library.forget_folder(Path(picked[1]))
                 self.host.tell(f"{picked[1]} is no longer searched. Its files are untouched.")
                 return
-        asked = InputDialog(
+        dialog = InputDialog(
             "Add a folder", "It is searched for GGUF files, subfolders included.", ""
         )
-        if name := (name or await self.host.ask(asked) or "").strip():
+        if name := (name or await self.host.ask(dialog) or "").strip():
             self.main.go_to("library")
             count = await self.session.library.add_folder(name)
             self.host.tell(f"Added {name}, with {text.counted(count, 'model')}.")
 
-    def _folders(self) -> list[Choice]:
+    def _folder_choices(self) -> list[Choice]:
         home = self.session.home
         return [
             Choice("", "Add a folder…"),
@@ -47,8 +47,12 @@ class LibraryActions(Actions):
 
     async def do_filter(self, words: str) -> None:
         library = self.main.library
-        asked = "Words in a model's name, family, quantization, source or kind. None shows all."
-        answer = words or await self.host.ask(InputDialog("Filter", asked, library.words))
+        explanation = (
+            "Words in a model's name, family, quantization, source or kind. Empty shows all."
+        )
+        answer = words or await self.host.ask(
+            InputDialog("Filter", explanation, library.filter_text)
+        )
         if answer is not None:
             library.filter(answer.strip())
         self.main.go_to("library")
@@ -56,27 +60,27 @@ class LibraryActions(Actions):
     def do_sort(self, _: str) -> None:
         self.main.library.next_order()
 
-    def _highlighted(self) -> ModelInfo:
+    def _highlighted_model(self) -> ModelInfo:
         model = self.main.library.rows.current
         if model is None:
             raise DeckError("The library is empty.")
         return model
 
     async def do_info(self, _: str) -> None:
-        model, palette = self._highlighted(), self.host.palette
+        model, palette = self._highlighted_model(), self.host.palette
         plan = self.main.library.plan(model) if model.usable else None
         await self.host.ask(
             PageDialog(model.name, lambda width: model_page(model, plan, width, palette))
         )
 
     async def do_delete(self, _: str) -> None:
-        model, now = self._highlighted(), self.session.snapshot
+        model, snapshot = self._highlighted_model(), self.session.snapshot
         if not self.session.home.owned.has(model.path):
             raise DeckError(f"draftdeck didn't fetch {model.path}, so it won't delete it.")
-        if now.target and model in (now.target, now.pairing.draft.model):
+        if snapshot.target and model in (snapshot.target, snapshot.pairing.draft.model):
             raise DeckError(f"{model.name} is in use. Choose another first, or /unload.")
         question = (
-            f"Delete {model.name} ({text.size(model.size_bytes)}) and what was fetched for it?"
+            f"Delete {model.name} ({text.size(model.size_bytes)}) and the files fetched with it?"
         )
         if await self.host.ask(ChoiceDialog("Delete a model", question, {"y": "Delete"})):
             await self.session.library.delete(model)

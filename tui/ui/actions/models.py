@@ -1,4 +1,4 @@
-"""Choosing the target and the draft."""
+"""Commands that choose the target model and the draft, and that benchmark drafts."""
 
 from tui.base import files
 from tui.library import placement
@@ -32,12 +32,15 @@ class ModelActions(Actions):
     def do_unload(self, _: str) -> None:
         self.session.loading.unload()
 
-    async def ask_about_memory(self, short: ShortOfMemory) -> None:
+    async def ask_about_memory(self, shortage: ShortOfMemory) -> None:
         answers = {"y": "Load anyway"}
-        if short.smaller_context:
-            answers = {"s": f"Use a smaller context of {short.smaller_context} tokens", **answers}
-        title, words = f"{short.model.label} may not fit", placement.shortfall(short.plan)
-        key = await self.host.ask(ChoiceDialog(title, words, answers, sudden=True))
+        if shortage.smaller_context:
+            answers = {
+                "s": f"Use a smaller context of {shortage.smaller_context} tokens",
+                **answers,
+            }
+        title, words = f"{shortage.model.label} may not fit", placement.shortfall(shortage.plan)
+        key = await self.host.ask(ChoiceDialog(title, words, answers, unprompted=True))
         self.session.loading.answer(_ANSWERS[key])
 
     async def do_next(self, _: str) -> None:
@@ -47,8 +50,8 @@ class ModelActions(Actions):
         await self.session.draft_switcher.cycle(-1)
 
     async def do_draft(self, name: str) -> None:
-        drafting = self.session.draft_switcher
-        await (drafting.choose_named(name) if name else drafting.cycle(1))
+        switcher = self.session.draft_switcher
+        await (switcher.choose_named(name) if name else switcher.cycle(1))
 
     async def do_suggest(self, _: str) -> None:
         await self.session.draft_switcher.suggest()
@@ -66,7 +69,7 @@ class ModelActions(Actions):
             workload = picked[1]
 
     async def _race(self, workload: str) -> str | None:
-        """Gives the workload that was raced, if the user wants another."""
+        """Run one race. If the user then wants another workload, return the one just raced."""
         racing = self.session.racing
         running = racing.find_best(workload)
         assert racing.race

@@ -1,4 +1,4 @@
-"""Letting other programs use the pair."""
+"""The command that starts and stops the HTTP server inside the app."""
 
 import asyncio
 import os
@@ -9,13 +9,13 @@ from tui.ui.actions.base import Actions
 
 
 class ServerActions(Actions):
-    _serving: asyncio.Task[object] | None = None
+    _server_task: asyncio.Task[object] | None = None
 
     async def do_serve(self, port: str) -> None:
-        if self._serving:
+        if self._server_task:
             if port not in ("", "off"):
-                raise DeckError("It is serving already. /serve stops that.")
-            self._serving.cancel()
+                raise DeckError("The server is already running. /serve stops it.")
+            self._server_task.cancel()
             self.host.tell("The server has stopped.")
         elif port != "off":
             if port and not (port.isdecimal() and len(port) < 6 and int(port) < 65536):
@@ -26,10 +26,10 @@ class ServerActions(Actions):
         from tui.server.listening import bind, serve  # slow to import
 
         def ready(address: str) -> None:
-            self.host.tell(f"Programs can use {address}. /serve again stops that.")
+            self.host.tell(f"Programs can connect to {address}. /serve stops the server.")
 
-        listener, self._serving = bind(DEFAULT_HOST, port), asyncio.current_task()
+        listener, self._server_task = bind(DEFAULT_HOST, port), asyncio.current_task()
         try:
             await serve(self.session, listener, os.environ.get(KEY_VARIABLE), ready)
         finally:
-            self._serving = None
+            self._server_task = None

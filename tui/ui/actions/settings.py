@@ -1,4 +1,4 @@
-"""Profiles and settings."""
+"""Commands that save and manage profiles and that change settings."""
 
 import functools
 import re
@@ -12,15 +12,15 @@ from tui.ui.actions.base import Actions
 from tui.ui.screens.dialog import ChoiceDialog, InputDialog
 from tui.ui.screens.picker import Choice, Picker
 
-_KEYS = {"ctrl+f": "default", "ctrl+r": "rename", "ctrl+d": "delete"}
+_PROFILE_KEYS = {"ctrl+f": "default", "ctrl+r": "rename", "ctrl+d": "delete"}
 
 
 class SettingsActions(Actions):
     async def do_save(self, name: str) -> None:
         target, in_use = self.session.target(), self.session.snapshot.asked.profile
-        usual = in_use or re.sub(r"[^\w.]+", "-", target.label.lower())[:60].strip("-.")
-        asked = InputDialog("Save a profile", "A name for this pair and its settings.", usual)
-        name = (name or await self.host.ask(asked) or "").strip()
+        suggested = in_use or re.sub(r"[^\w.]+", "-", target.label.lower())[:60].strip("-.")
+        dialog = InputDialog("Save a profile", "A name for this pair and its settings.", suggested)
+        name = (name or await self.host.ask(dialog) or "").strip()
         if not name:
             return
         if name != in_use and files.exists(self.session.home.profiles.path(name)):
@@ -32,13 +32,13 @@ class SettingsActions(Actions):
         await self.session.preferences.save(name)
         self.host.tell(f"Saved the profile {name}.")
 
-    def _profiles(self) -> list[Choice]:
+    def _profile_choices(self) -> list[Choice]:
         default = self.session.home.state.read().default_profile
         choices = []
         for listed in self.session.home.profiles.listing():
             marks = {"in use": self.session.snapshot.asked.profile, "default": default}
             note = ", ".join(mark for mark, name in marks.items() if name == listed.name)
-            names = {key: listed.layer.get(key, "the usual") for key in ("target", "draft")}
+            names = {key: listed.layer.get(key, "default") for key in ("target", "draft")}
             pair = "\n".join(f"{key}: {name.rpartition('/')[2]}" for key, name in names.items())
             if listed.problem:
                 choices.append(Choice(listed.name, listed.name, "broken", listed.problem, "error"))
@@ -50,8 +50,8 @@ class SettingsActions(Actions):
         empty = f"No profiles found. {self.main.keys.hint('save')} saves one."
         start = self.session.snapshot.asked.profile
         while not name:
-            choices = await background(self._profiles)
-            picker = Picker("Profiles", choices, "switch", _KEYS, start, empty=empty)
+            choices = await background(self._profile_choices)
+            picker = Picker("Profiles", choices, "switch", _PROFILE_KEYS, start, empty=empty)
             picked = await self.host.ask(picker)
             if picked is None:
                 return
@@ -59,11 +59,11 @@ class SettingsActions(Actions):
             if key == "enter":
                 name = picked[1]
             else:
-                await self._manage(_KEYS[key], picked[1])
+                await self._manage_profile(_PROFILE_KEYS[key], picked[1])
         self.session.loading.open_profile(name)
         self.main.go_to("chat")
 
-    async def _manage(self, verb: str, name: str) -> None:
+    async def _manage_profile(self, verb: str, name: str) -> None:
         home, new_name = self.session.home, None
         if verb == "default":
             is_default = home.state.read().default_profile == name
@@ -80,10 +80,10 @@ class SettingsActions(Actions):
         await self.session.preferences.rename_profile(name, new_name)
 
     def _value(self, key: str) -> str:
-        in_force = self.session.snapshot.asked.settings
-        return layers.spell(functools.reduce(getattr, key.split("."), in_force))
+        current = self.session.snapshot.asked.settings
+        return layers.spell(functools.reduce(getattr, key.split("."), current))
 
-    def _choice(self, field: Field) -> Choice:
+    def _setting_choice(self, field: Field) -> Choice:
         asked, key = self.session.snapshot.asked, field.key
         label = f"{key} (unsaved)" if key in asked.unsaved else key
         source = asked.sources.get(key, "default")
@@ -95,21 +95,26 @@ class SettingsActions(Actions):
     async def do_set(self, argument: str) -> None:
         if argument:
             key, _, typed = re.sub(r"\s*=\s*|\s+", " ", argument, count=1).partition(" ")
-            await self._edit(_field(key), typed or None)
+            await self._edit(_find_field(key), typed or None)
         else:
-            await self._browse()
+            await self._browse_settings()
         self.session.loading.apply()
 
-    async def _browse(self) -> None:
+    async def _browse_settings(self) -> None:
         key = ""
         while picked := await self.host.ask(
-            Picker("Settings", [*map(self._choice, PROFILE_FIELDS.values())], "change", start=key)
+            Picker(
+                "Settings",
+                [*map(self._setting_choice, PROFILE_FIELDS.values())],
+                "change",
+                start=key,
+            )
         ):
             key = picked[1]
             await self._edit(PROFILE_FIELDS[key], None)
 
     async def _edit(self, field: Field, typed: str | None) -> None:
-        """A value that is asked for is asked for again until it suits."""
+        """Set a field. With no `typed` value, show a dialog until the value is valid."""
         if typed is not None:
             await self._apply(field, typed)
             return
@@ -145,8 +150,8 @@ def _help(field: Field) -> str:
     return f"{field.sentence} It takes {field.expects}."
 
 
-def _field(name: str) -> Field:
-    """By its dotted key, or by the last part of that."""
+def _find_field(name: str) -> Field:
+    """Find a setting by its dotted key, or by the last part of that key."""
     known = {
         key.rpartition(".")[2]: field for key, field in PROFILE_FIELDS.items()
     } | PROFILE_FIELDS

@@ -1,4 +1,4 @@
-"""Moving around, and changing how things look."""
+"""Commands that move the focus, scroll, search and change the view or the theme."""
 
 from tui.base.errors import DeckError
 from tui.session.tasks import background
@@ -49,9 +49,9 @@ class ViewActions(Actions):
 
     async def do_find(self, words: str) -> None:
         transcript = self.main.chat.transcript
-        last = transcript.search.words if transcript.search else ""
-        asked = InputDialog("Find in this chat", "It starts from the end, and ignores case.", last)
-        if words := (words or await self.host.ask(asked) or "").strip():
+        last = transcript.search.query if transcript.search else ""
+        dialog = InputDialog("Find in this chat", "It starts from the end, and ignores case.", last)
+        if words := (words or await self.host.ask(dialog) or "").strip():
             if not transcript.find(words):
                 chats = self.main.keys.hint("chats")
                 raise DeckError(f'"{words}" is not in this branch. {chats} searches every chat.')
@@ -83,7 +83,9 @@ class ViewActions(Actions):
         replies = (message.details for message in reversed(messages))
         details = next((details for details in replies if details.stats), None)
         if details is None or (stats := details.stats) is None:
-            raise DeckError("That has no statistics." if selected else "There is no reply yet.")
+            raise DeckError(
+                "That message has no statistics." if selected else "There is no reply yet."
+            )
         palette = self.host.palette
         page = PageDialog("Statistics", lambda width: stats_page(details, stats, width, palette))
         await self.host.ask(page)

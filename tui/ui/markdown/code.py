@@ -10,7 +10,7 @@ from pygments.util import ClassNotFound
 from tui.base.text import printable
 from tui.ui.markdown.document import Document
 
-Tokens = tuple[tuple[str, str | None], ...]  # texts, each with its colour's role
+Tokens = tuple[tuple[str, str | None], ...]  # (text, colour role) pairs
 
 _ROLES = (
     (Token.Comment.Preproc, "lookup"),
@@ -28,10 +28,10 @@ _ROLES = (
     (Token.Generic.Inserted, "success"),
     (Token.Generic.Deleted, "error"),
 )
-# Lines that are lexed together. A string that spans two such stretches may get wrong colours.
-_WHILE_GROWING, _AT_REST = 12, 400
-_LONGEST_LEXED = 30_000
-_USUAL_LANGUAGES = ("python", "bash", "json", "javascript", "typescript", "c", "cpp", "rust")
+# Lines per chunk. Chunks are lexed separately, so a string that spans two may get wrong colours.
+_CHUNK_WHILE_STREAMING, _CHUNK_WHEN_DONE = 12, 400
+_MAX_LEXED_CHARS = 30_000
+_COMMON_LANGUAGES = ("python", "bash", "json", "javascript", "typescript", "c", "cpp", "rust")
 
 
 @functools.lru_cache(maxsize=64)
@@ -43,8 +43,8 @@ def _lexer(language: str) -> Lexer | None:
 
 
 def prepare_lexers() -> None:
-    """Each takes several frames' time to set up, which in mid-reply would stall the model."""
-    for language in _USUAL_LANGUAGES:
+    """Load common lexers early. Each takes several frames, which would stall a streaming reply."""
+    for language in _COMMON_LANGUAGES:
         _lexer(language)
 
 
@@ -54,15 +54,15 @@ def _role(kind: tuple[str, ...]) -> str | None:
 
 
 @functools.lru_cache(maxsize=16)
-def _lexed(lines: tuple[str, ...], language: str) -> list[Tokens]:
+def _lex(lines: tuple[str, ...], language: str) -> list[Tokens]:
     code = "\n".join(map(printable, lines))
-    lexer = _lexer(language) if len(code) < _LONGEST_LEXED else None
+    lexer = _lexer(language) if len(code) < _MAX_LEXED_CHARS else None
     found: list[list[tuple[str, str | None]]] = [[]]
     for kind, text in lexer.get_tokens(f"{code}\n") if lexer else ():
         first, *others = text.split("\n")
         found[-1].append((first, _role(kind)))
         found += ([(other, _role(kind))] for other in others)
-    # A lexer may tidy or swallow text, and no colour is worth that.
+    # A lexer may alter or drop text. A line that it has changed is shown as written, uncoloured.
     return [
         tuple(tokens) if "".join(text for text, _ in tokens) == line else ((line, None),)
         for line, tokens in zip(code.split("\n"), [*found, *[[]] * len(lines)], strict=False)
@@ -70,12 +70,12 @@ def _lexed(lines: tuple[str, ...], language: str) -> list[Tokens]:
 
 
 def tokens(document: Document, index: int, growing: bool) -> Tokens:
-    """Those of one line of a code block."""
+    """The highlighted tokens of one line of a code block."""
     head = document[index].head
-    lines, step = document.span(head)[1:], _WHILE_GROWING if growing else _AT_REST
-    start, place = divmod(index - lines.start, step)
-    stretch = tuple(document[line].text for line in lines[start * step : (start + 1) * step])
-    return _lexed(stretch, document[head].text.partition(" ")[0])[place]
+    lines, step = document.span(head)[1:], _CHUNK_WHILE_STREAMING if growing else _CHUNK_WHEN_DONE
+    start, offset = divmod(index - lines.start, step)
+    chunk = tuple(document[line].text for line in lines[start * step : (start + 1) * step])
+    return _lex(chunk, document[head].text.partition(" ")[0])[offset]
 
 
 def file_patterns(language: str) -> list[str]:

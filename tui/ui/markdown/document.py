@@ -1,4 +1,4 @@
-"""A text that may be growing, as pieces. Only what is new is read."""
+"""A possibly streaming text, parsed into pieces. Each update parses only the appended text."""
 
 import bisect
 import copy
@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 from tui.ui.markdown.scanner import Piece, Scanner
 
-_LONGEST = 2400  # of a piece. A longer line is cut, after a sentence if there is one.
+_MAX_PIECE_CHARS = 2400  # a longer line is split, at the end of a sentence if possible
 
 
 class CodeBlock(NamedTuple):
     language: str
     code: str
-    fenced: bool  # and not merely indented
+    fenced: bool  # false for an indented block
 
 
-def _cut(source: str, start: int) -> int:
-    earliest, latest = start + _LONGEST // 2, start + _LONGEST
+def _split_point(source: str, start: int) -> int:
+    earliest, latest = start + _MAX_PIECE_CHARS // 2, start + _MAX_PIECE_CHARS
     for boundary in (". ", "。", " "):
         if (found := source.rfind(boundary, earliest, latest)) >= 0:
             return found + len(boundary)
@@ -25,50 +25,51 @@ def _cut(source: str, start: int) -> int:
 
 
 class Document:
-    """With `literal`, each line is a piece as it stands, and `head` is where it starts."""
+    """With `literal`, each line is one unparsed piece, whose `head` is its offset in the source."""
 
     def __init__(self, source: str = "", literal: bool = False, keeps_marks: bool = False) -> None:
         self._literal, self._keeps_marks = literal, keeps_marks
-        self._restart()
+        self._reset()
         self.update(source)
 
-    def _restart(self) -> None:
+    def _reset(self) -> None:
         self._source = ""
-        self._read = 0  # characters that are settled
+        self._parsed_chars = 0  # the source up to here is never parsed again
         self._continued = False
         self._scanner = Scanner(self._keeps_marks)
         self._pieces: list[Piece] = []
-        self._settled = 0  # of those
+        self._final_pieces = 0  # later pieces come from the unfinished last line
         self._fences: list[int] = []
-        self._ends: dict[int, int] = {}  # a code block's or table's last piece, by its first
+        # For each code block and table: the index of its first piece to that of its last.
+        self._ends: dict[int, int] = {}
         self._words = 0
 
     def update(self, source: str) -> None:
         if source == self._source:
             return
         if not source.startswith(self._source):
-            self._restart()
+            self._reset()
         self._source = source
-        self._forget_tail()
+        self._drop_provisional_pieces()
         while True:
-            start = self._read
-            end = source.find("\n", start, start + _LONGEST + 1)
+            start = self._parsed_chars
+            end = source.find("\n", start, start + _MAX_PIECE_CHARS + 1)
             whole = end >= 0
-            if not whole and len(source) - start <= _LONGEST:
+            if not whole and len(source) - start <= _MAX_PIECE_CHARS:
                 break
-            end = end if whole else _cut(source, start)
+            end = end if whole else _split_point(source, start)
             self._scan(self._scanner, source[start:end], whole)
-            self._read, self._continued = end + whole, not whole
+            self._parsed_chars, self._continued = end + whole, not whole
             self._words += len(source[start:end].split()) if self._literal else 0
-        self._settled = len(self._pieces)
+        self._final_pieces = len(self._pieces)
         scanner = copy.copy(self._scanner)
-        if tail := source[self._read :]:
+        if tail := source[self._parsed_chars :]:
             self._scan(scanner, tail, whole=True)
         self._extend(scanner.finish())
 
     def _scan(self, scanner: Scanner, line: str, whole: bool) -> None:
         if self._literal:
-            self._pieces.append(Piece("literal", line, head=self._read))
+            self._pieces.append(Piece("literal", line, head=self._parsed_chars))
         else:
             self._extend(scanner.read(line.removesuffix("\r"), self._continued, whole))
 
@@ -80,12 +81,12 @@ class Document:
                 self._fences.append(piece.head)
             self._pieces.append(piece)
 
-    def _forget_tail(self) -> None:
-        for piece in self._pieces[self._settled :]:
+    def _drop_provisional_pieces(self) -> None:
+        for piece in self._pieces[self._final_pieces :]:
             if piece.kind in ("fence", "code", "row"):
-                self._ends[piece.head] = self._settled - 1
-        del self._fences[bisect.bisect_left(self._fences, self._settled) :]
-        del self._pieces[self._settled :]
+                self._ends[piece.head] = self._final_pieces - 1
+        del self._fences[bisect.bisect_left(self._fences, self._final_pieces) :]
+        del self._pieces[self._final_pieces :]
 
     def __len__(self) -> int:
         return len(self._pieces)
@@ -95,11 +96,11 @@ class Document:
 
     @property
     def words(self) -> int:
-        """Of a literal document."""
-        return self._words + len(self._source[self._read :].split())
+        """The word count. Only valid for a literal document."""
+        return self._words + len(self._source[self._parsed_chars :].split())
 
     def span(self, head: int) -> range:
-        """The pieces of the code block or table that starts here."""
+        """The indices of the pieces of the code block or table that starts at `head`."""
         return range(head, self._ends[head] + 1)
 
     @property

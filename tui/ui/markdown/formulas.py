@@ -1,4 +1,4 @@
-"""LaTeX as Unicode. A formula that isn't understood in full is left as it was written."""
+"""Converts LaTeX to Unicode. A formula that can't be converted in full is left as written."""
 
 import itertools
 import re
@@ -29,22 +29,22 @@ _SYMBOLS: dict[str, str] = {
     **dict.fromkeys(("!", "displaystyle"), ""),
     **{sign: sign for sign in "{}%$&#_"},
 }
-_WORDS = ("text", "textbf", "mathrm", "mathbf", "mathit", "operatorname")
-_RAISED = str.maketrans("0123456789+-=()inxkT", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁼⁽⁾ⁱⁿˣᵏᵀ")
-_LOWERED = str.maketrans("0123456789+-=()aeijknmtx", "₀₁₂₃₄₅₆₇₈₉₊₋₌₍₎ₐₑᵢⱼₖₙₘₜₓ")
+_TEXT_COMMANDS = ("text", "textbf", "mathrm", "mathbf", "mathit", "operatorname")
+_SUPERSCRIPTS = str.maketrans("0123456789+-=()inxkT", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁼⁽⁾ⁱⁿˣᵏᵀ")
+_SUBSCRIPTS = str.maketrans("0123456789+-=()aeijknmtx", "₀₁₂₃₄₅₆₇₈₉₊₋₌₍₎ₐₑᵢⱼₖₙₘₜₓ")
 _TOKEN = re.compile(r"\\[A-Za-z]+|\\?.", re.DOTALL)
-_APART = "=+-±<>≤≥≈≠→⇒"
-_NAMED = re.compile(r"\\(?:text|math|operator)\w*\{[^{}]*\}|\\[A-Za-z]+")
-_SINGLE = re.compile(r"\d+(\.\d+)?|[^\W\d]")
+_LOOSE_OPERATORS = "=+-±<>≤≥≈≠→⇒"
+_COMMANDS = re.compile(r"\\(?:text|math|operator)\w*\{[^{}]*\}|\\[A-Za-z]+")
+_SINGLE_TERM = re.compile(r"\d+(\.\d+)?|[^\W\d]")
 
 
-class _NotUnderstood(Exception):
+class _UnsupportedLatex(Exception):
     pass
 
 
 def has_words(latex: str) -> bool:
-    """Then it may well be a shell's variables or a pattern, and no formula."""
-    return bool(re.search(r"[A-Za-z]{3}", _NAMED.sub(" ", latex)))
+    """Whether there are plain words, which suggest shell variables or a regex, not a formula."""
+    return bool(re.search(r"[A-Za-z]{3}", _COMMANDS.sub(" ", latex)))
 
 
 def as_unicode(latex: str) -> str | None:
@@ -52,40 +52,43 @@ def as_unicode(latex: str) -> str | None:
         return None
     try:
         return " ".join(_group(iter(_TOKEN.findall(latex)), closed=False).split())
-    except (_NotUnderstood, RecursionError):
+    except (_UnsupportedLatex, RecursionError):
         return None
 
 
 def script(text: str, raised: bool) -> str:
     """A superscript or a subscript, spelt out where Unicode lacks a character."""
-    table = _RAISED if raised else _LOWERED
+    table = _SUPERSCRIPTS if raised else _SUBSCRIPTS
     if all(ord(character) in table for character in text):
         return text.translate(table)
     return ("^" if raised else "_") + _bracketed(text)
 
 
 def _bracketed(text: str) -> str:
-    return text.strip() if _SINGLE.fullmatch(text.strip()) else f"({text.strip()})"
+    return text.strip() if _SINGLE_TERM.fullmatch(text.strip()) else f"({text.strip()})"
 
 
 def _group(tokens: Iterator[str], closed: bool) -> str:
-    items: list[tuple[str, str]] = []  # each token, and what it gives
+    items: list[tuple[str, str]] = []  # each token with its Unicode text
     for token in tokens:
         if token == "}" and closed:
             return _joined(items)
         items.append((token, _item(token, tokens)))
     if closed:
-        raise _NotUnderstood
+        raise _UnsupportedLatex
     return _joined(items)
 
 
 def _joined(items: list[tuple[str, str]]) -> str:
-    """With brackets or a space wherever a neighbour would change the meaning: 2½ is not 21/2."""
+    """Join items, adding brackets or a space where needed: 2½ must not become 21/2."""
     written = ""
     for place, (token, item) in enumerate(items):
         following = (pair for pair in itertools.islice(items, place + 1, None) if pair[1].strip())
         next_token, after = next(following, ("", ""))
-        stands_apart = written.rstrip()[-1:] in f"([{_APART}" and after[:1] in f")],.{_APART}"
+        stands_apart = (
+            written.rstrip()[-1:] in f"([{_LOOSE_OPERATORS}"
+            and after[:1] in f")],.{_LOOSE_OPERATORS}"
+        )
         if token.endswith("frac") and not stands_apart:
             item = f"({item})"
         elif token == "{" and next_token in ("^", "_") and item:
@@ -104,7 +107,7 @@ def _item(token: str, tokens: Iterator[str]) -> str:
     if token == "{":
         return _group(tokens, closed=True)
     if token in ("}", "&"):
-        raise _NotUnderstood
+        raise _UnsupportedLatex
     if token in ("^", "_"):
         return script(_argument(tokens), raised=token == "^")
     if not token.startswith("\\"):
@@ -116,8 +119,8 @@ def _item(token: str, tokens: Iterator[str]) -> str:
         return f"√{_bracketed(root)}"
     if name in ("left", "right"):
         return _argument(tokens).removeprefix(".")
-    if name in _WORDS:
+    if name in _TEXT_COMMANDS:
         return _item(next(tokens, "}"), tokens)
     if name not in _SYMBOLS:
-        raise _NotUnderstood
+        raise _UnsupportedLatex
     return _SYMBOLS[name]

@@ -1,4 +1,4 @@
-"""The marks within a line: emphasis, code, links, formulas and a little HTML."""
+"""Inline markup: emphasis, code, links, formulas and a little HTML."""
 
 import html
 import re
@@ -21,20 +21,21 @@ _TAGS = {
     **dict.fromkeys(("code", "kbd"), "code"),
     **dict.fromkeys(("span", "small", "p"), ""),
 }
-_BY_LENGTH = {1: ("em",), 2: ("strong",), 3: ("strong", "em")}
-# Emphasis opens and closes only at a word's edge. Scripts without spaces have one anywhere.
+_MARKS_BY_DELIMITER_LENGTH = {1: ("em",), 2: ("strong",), 3: ("strong", "em")}
+# Emphasis opens and closes only at a word boundary, which in CJK scripts can be anywhere.
 _UNSPACED = "\u2e80-\ud7ff\uff00-\uffef"
 _OPENS = rf"(?<![^\s(\[\"'“‘«—–>*_~{_UNSPACED}])"
 _CLOSES = rf"(?!(?<=/\*)/|(?<=/\*\*)/)(?![^\s)\]\"'”’»—–<*_~.,;:!?/…{_UNSPACED}-])"
-_WORDY = r"(?=[^\W_]|[\[(\"'“‘`$\\_*]+[\w(\\]|[^\x00-\x7f])"
+_BEFORE_WORD = r"(?=[^\W_]|[\[(\"'“‘`$\\_*]+[\w(\\]|[^\x00-\x7f])"
 CODE = r"(?<!`)(?P<ticks>`+)(?!`)(?P<code>.+?)(?<!`)(?P=ticks)(?!`)"
 FORMULA = (
     r"\\\((?P<round>.+?)\\\)|\\\[(?P<square>.+?)\\\]|\$\$(?P<double>.+?)\$\$"
     r"|(?<![\w\\$])\$(?P<single>[^\s$`](?:[^$`]*[^\s$`\\])?)\$(?![\w{(])"
 )
-# A mark in a code span closes nothing. The bound keeps marks that never close cheap.
+# The text between delimiters. A delimiter inside a code span doesn't close it. The length limit
+# keeps matching fast when a delimiter is never closed.
 _INSIDE = r"(?:`[^`]*`|(?![\s(]\*[\w(])[^`]|[\s(]\*[^*]*[^\s*(]\*|`(?![^`]*`)){1,600}?"
-_MARKED = (  # compiled when it is first needed, since that would delay the first frame
+_MARKUP = (  # compiled on first use, since compiling at import would delay the first frame
     "|".join(
         (
             CODE,
@@ -53,7 +54,7 @@ _MARKED = (  # compiled when it is first needed, since that would delay the firs
             r"(?<=[^\W_])\\(?P<escaped>_)(?=[^\W_])|\\(?P<dollar>\$)(?=\d)",
             rf"{_OPENS}(?<!\*)(?P<stars>\*{{2,3}})(?![\s*]|kwargs\b(?!\*))(?P<strong>{_INSIDE})(?<![\s\\])"
             rf"(?P=stars)(?!\*)(?:{_CLOSES}|(?<=:\*\*))",
-            rf"{_OPENS}(?<!\*)(?<!\w\()\*(?!\*|args\b(?!\*)){_WORDY}(?P<em>{_INSIDE})(?<![\s\\*])(?<!\\.)\*(?!\*)"
+            rf"{_OPENS}(?<!\*)(?<!\w\()\*(?!\*|args\b(?!\*)){_BEFORE_WORD}(?P<em>{_INSIDE})(?<![\s\\*])(?<!\\.)\*(?!\*)"
             rf"{_CLOSES}",
             rf"{_OPENS}(?<!_)(?P<bars>_{{1,2}})(?=[^\W_])(?P<barred>[^_]+)(?<![\s\\])(?P=bars)"
             rf"(?!_|\.\w){_CLOSES}",
@@ -61,17 +62,17 @@ _MARKED = (  # compiled when it is first needed, since that would delay the firs
         )
     )
 )
-_MAY_BE_MARKED = re.compile(r"[`\\$\[<&*_~]")
+_MAY_HAVE_MARKUP = re.compile(r"[`\\$\[<&*_~]")
 _MATHEMATICAL = re.compile(r"[\\^_=]|^[A-Za-z](\(\w\))?$|\w ?[-+*<>|] ?\w")
-_DEEPEST = 6
+_MAX_NESTING = 6
 
 
 def runs(source: str, marks: tuple[str, ...] = ()) -> Iterator[StyledRun]:
     at = 0
-    if _MAY_BE_MARKED.search(source) and len(marks) < _DEEPEST:
-        for found in re.finditer(_MARKED, source):
+    if _MAY_HAVE_MARKUP.search(source) and len(marks) < _MAX_NESTING:
+        for found in re.finditer(_MARKUP, source):
             yield StyledRun(source[at : found.start()], marks)
-            yield from _meaning(found, marks)
+            yield from _runs_of_match(found, marks)
             at = found.end()
     yield StyledRun(source[at:], marks)
 
@@ -80,7 +81,7 @@ def plain_text(source: str) -> str:
     return "".join(run.text for run in runs(source))
 
 
-def _meaning(found: re.Match[str], marks: tuple[str, ...]) -> Iterator[StyledRun]:
+def _runs_of_match(found: re.Match[str], marks: tuple[str, ...]) -> Iterator[StyledRun]:
     def marked(text: str, *more: str) -> Iterator[StyledRun]:
         return runs(text, (*marks, *filter(None, more)))
 
@@ -107,13 +108,13 @@ def _meaning(found: re.Match[str], marks: tuple[str, ...]) -> Iterator[StyledRun
     elif found["tag"]:
         yield from marked(found["tagged"], _TAGS[found["tag"]])
     elif found["stars"]:
-        yield from marked(found["strong"], *_BY_LENGTH[len(found["stars"])])
+        yield from marked(found["strong"], *_MARKS_BY_DELIMITER_LENGTH[len(found["stars"])])
     elif found["em"] and found["em"].count("(") > found["em"].count(")"):  # *p = (char*)
         yield StyledRun(found[0], marks)
     elif found["em"]:
         yield from marked(found["em"], "em")
     elif found["bars"] == "_" or (found["bars"] and " " in found["barred"]):  # not __init__
-        yield from marked(found["barred"], *_BY_LENGTH[len(found["bars"])])
+        yield from marked(found["barred"], *_MARKS_BY_DELIMITER_LENGTH[len(found["bars"])])
     elif found["struck"]:
         yield from marked(found["struck"], "strike")
     elif found["wrapper"]:

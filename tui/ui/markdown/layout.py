@@ -1,4 +1,4 @@
-"""A document's pieces as rows of the screen. Only those that are asked for are laid out."""
+"""Lays out a document's pieces as rows of the screen, on demand."""
 
 import itertools
 from typing import cast
@@ -15,33 +15,33 @@ from tui.ui.markdown.scanner import Piece
 from tui.ui.themes import Palette
 from tui.ui.widgets.lines import CONSOLE, left_and_right, strip, wrap
 
-_WEIGHTS = {
+_TEXT_STYLES = {
     "strong": Style(bold=True),
     "em": Style(italic=True),
     "strike": Style(strike=True),
     "link": Style(underline=True),
 }
 _COLOURS = {"code": "draft", "formula": "lookup", "address": "muted"}
-_NARROWEST = 8
-_KEPT = 150  # pieces
+_MIN_TEXT_WIDTH = 8
+_MAX_CACHED_PIECES = 150
 
 
 class Layout:
     def __init__(self, document: Document, width: int, palette: Palette) -> None:
         self._document, self._width, self._palette = document, width, palette
-        self._kept: dict[int, tuple[object, list[Strip]]] = {}
+        self._cache: dict[int, tuple[object, list[Strip]]] = {}
 
     def rows(self, index: int, growing: bool = False, title: str = "") -> list[Strip]:
-        """`title` is for the line above a code block."""
+        """The rows of one piece. `title` is the header line, if the piece starts a code block."""
         document, piece = self._document, self._document[index]
         tokens = code.tokens(document, index, growing) if piece.kind == "code" else ()
         table = document.span(piece.head) if piece.kind == "row" else range(0)
         widths = document[table[-1]].widths if table else ()
         edges = (index in table[:1], index in table[-1:])
-        facts = (piece, tokens, widths, edges, title)
-        if index in self._kept and self._kept[index][0] == facts:
-            return self._kept[index][1]
-        margin = min(len(piece.rest), max(self._width - _NARROWEST, 0))
+        cache_key = (piece, tokens, widths, edges, title)
+        if index in self._cache and self._cache[index][0] == cache_key:
+            return self._cache[index][1]
+        margin = min(len(piece.margin), max(self._width - _MIN_TEXT_WIDTH, 0))
         width = self._width - margin
         if piece.kind == "fence":
             lines = [self._code_title(title, width)]
@@ -51,20 +51,20 @@ class Layout:
             lines = self._table_row(piece, widths, *edges, width)
         else:
             lines = self._text(piece, width)
-        marks = itertools.chain([piece.first], itertools.repeat(piece.rest))
+        marks = itertools.chain([piece.first_margin], itertools.repeat(piece.margin))
         rows = [
             strip(Text.assemble((mark[len(mark) - margin :], self._palette["accent"]), line))
             for mark, line in zip(marks, lines, strict=False)
         ]
-        if len(self._kept) > _KEPT:
-            del self._kept[next(iter(self._kept))]
-        self._kept[index] = facts, rows
+        if len(self._cache) > _MAX_CACHED_PIECES:
+            del self._cache[next(iter(self._cache))]
+        self._cache[index] = cache_key, rows
         return rows
 
     def _inline(self, source: str) -> Text:
         line = Text()
         for text, marks in inline.runs(source):
-            styles = (_WEIGHTS.get(mark) or self._palette[_COLOURS[mark]] for mark in marks)
+            styles = (_TEXT_STYLES.get(mark) or self._palette[_COLOURS[mark]] for mark in marks)
             line.append(printable(text), Style.chain(*styles) if marks else None)
         return line
 
@@ -127,6 +127,6 @@ class Layout:
             lines.append(line)
         if last:
             lines.append(rule("╰", "┴", "╯"))
-        elif first or sum(widths) < sum(wanted):  # rows that wrap would run together
+        elif first or sum(widths) < sum(wanted):  # wrapped rows need a rule between them
             lines.append(rule("├", "┼", "┤"))
         return lines

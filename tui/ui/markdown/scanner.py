@@ -1,4 +1,4 @@
-"""From lines of Markdown to pieces, each of which can be drawn without the others."""
+"""Parses lines of Markdown into pieces, each of which can be drawn without the others."""
 
 import re
 from typing import Literal, NamedTuple
@@ -12,12 +12,14 @@ Kind = Literal["blank", "prose", "heading", "rule", "formula", "fence", "code", 
 
 
 class Piece(NamedTuple):
+    """One line of output before wrapping, such as a line of prose or code, or a table's row."""
+
     kind: Kind
-    text: str = ""  # of a fence, its language
-    first: str = ""  # the margin of its first row
-    rest: str = ""
-    head: int = 0  # where its code block or table starts, among the pieces
-    continued: bool = False  # it is more of a long line
+    text: str = ""  # for a fence, the language
+    first_margin: str = ""  # indentation, list marker and quote bars of the first screen row
+    margin: str = ""  # the same for the rows that it wraps onto
+    head: int = 0  # the index of the first piece of its code block or table
+    continued: bool = False  # true for the later parts of a long line that was split
     cells: tuple[str, ...] = ()
     widths: tuple[int, ...] = ()  # of the table's columns, up to this row
     alignments: tuple[str, ...] = ()
@@ -38,27 +40,30 @@ _RULE = re.compile(r"([-*_])(?: ?\1){2,}|<hr ?/?>")
 _HEADING = re.compile(r"#{1,6} +(?=\S)")
 _WORD = re.compile(r"[^\W\d]{3}|[^\x00-\u024f]|:\W*$")
 _SENTENCE = re.compile(r" +[A-Z]\S* .*")
-_ANNOUNCES = re.compile(r"[^#].*:")
+_INTRODUCES_CODE = re.compile(r"[^#].*:")
 _FENCE_AT_END = re.compile(r"([^`]*[:.]) ?(```\w+)")
 _MARKDOWN = ("markdown", "md", "mdx")
 _MAY_NEST = (*_MARKDOWN, "", "text", "txt", "plaintext")
-_DISPLAYS = {"$$": "$$", "\\[": "\\]"}
-_MEASURED_ROWS = 100  # later ones count with their marks, which is quicker
+_DISPLAY_MATH = {"$$": "$$", "\\[": "\\]"}
+_MEASURED_ROWS = 100  # later rows are measured with their markup included, which is faster
 
 
 class Scanner:
-    """Its state is immutable values, so a shallow copy can read a line that isn't finished."""
+    """A line-by-line parser. Its state is immutable values, so a shallow copy is independent.
+
+    `Document` uses such a copy to parse an unfinished last line.
+    """
 
     def __init__(self, keeps_marks: bool = False) -> None:
-        """`keeps_marks` is for text in which # may start a comment and - a line of a diff."""
+        """`keeps_marks` keeps # and - as typed, for text where they may be a comment or a diff."""
         self._keeps_marks = keeps_marks
-        self._count = 0  # of pieces
+        self._count = 0  # pieces produced so far
         self._last = Piece("blank")
-        self._held: Piece | None = None  # a line that may turn out to be a table's head
+        self._pending: Piece | None = None  # a line that may turn out to be a table's header
         self._blanks = 0
         self._lists: tuple[tuple[int, int], ...] = ()  # each open item's indent and margin
         self._fence: _Fence | None = None
-        self._depth = 0  # of fences within that one
+        self._depth = 0  # fences nested inside the open one
         self._dedent = 0
         self._last_code = ""  # the block's last line that isn't blank
         self._in_string = False
@@ -66,38 +71,41 @@ class Scanner:
         self._out: list[Piece] = []
 
     def read(self, line: str, continued: bool = False, whole: bool = True) -> list[Piece]:
-        """A long line comes in parts: only the last is `whole`, and only the first is new."""
+        """Parse a line, or one part of a long line, and return the new pieces.
+
+        All parts but the first are `continued`, and only the last is `whole`.
+        """
         self._out = []
         if continued:
             last = self._last
             kind: Kind = last.kind if last.kind in ("code", "formula") else "prose"
-            self._add(Piece(kind, line, last.rest, last.rest, last.head, continued=True))
+            self._add(Piece(kind, line, last.margin, last.margin, last.head, continued=True))
         elif not (self._fence and self._in_code(self._fence, line)):
             self._outside_code(line, whole)
         return self._out
 
     def finish(self) -> list[Piece]:
-        return [self._held] if self._held else []
+        return [self._pending] if self._pending else []
 
-    def _release(self) -> None:
-        if held := self._held:
-            self._held = None
-            self._add(held)
+    def _flush_pending(self) -> None:
+        if pending := self._pending:
+            self._pending = None
+            self._add(pending)
 
     def _add(self, piece: Piece) -> None:
-        self._release()
+        self._flush_pending()
         self._out.append(piece)
         self._count, self._last = self._count + 1, piece
 
-    def _gap(self, wanted: bool) -> None:
-        """One blank row stands for any number, and sets a block apart."""
-        self._release()
+    def _add_blank_row(self, wanted: bool) -> None:
+        """Add one blank row if `wanted`, or in place of any number of blank lines in the source."""
+        self._flush_pending()
         if self._last.kind != "blank" and (wanted or self._blanks):
             self._add(Piece("blank"))
         self._blanks = 0
 
     def _in_code(self, fence: _Fence, line: str) -> bool:
-        """False if the block has ended before this line."""
+        """Parse a line of the open code block. False if the block ended before this line."""
         quote = _QUOTE.match(line) if fence.quoted else None
         line = line[quote.end() :] if quote else line
         body = line.lstrip(" \t")
@@ -115,25 +123,30 @@ class Scanner:
 
     def _code(self, fence: _Fence, line: str) -> None:
         spaces = len(line) - len(line.lstrip(" "))
-        if line.strip() and not self._last_code:  # the block may stand left of its fence
+        if line.strip() and not self._last_code:  # the code may be indented less than its fence
             self._dedent = min(
                 fence.indent, len(line.expandtabs(4)) - len(line.expandtabs(4).lstrip())
             )
         cut = 1 if self._dedent >= 4 and line[:1] == "\t" else min(self._dedent, spaces)
-        margin, head = self._last.rest, self._last.head
+        margin, head = self._last.margin, self._last.head
         for text in (*[""] * self._blanks, line[cut:]):
             self._add(Piece("code", text, margin, margin, head))
         self._blanks, self._last_code = 0, line.strip() or self._last_code
         self._in_string ^= bool((line.count('"""') + line.count("'''")) % 2)
 
     def _ends_code(self, fence: _Fence, line: str, indent: int) -> bool:
-        """Models nest fences without making the outer one longer, and put text beside one."""
+        """Whether this line closes the code block.
+
+        Models nest fences without making the outer fence longer, and put text on a fence's line.
+        """
         is_markdown = fence.language in _MARKDOWN
         found = _FENCE.fullmatch(line.strip())
         if not found:
             before, _, after = line.partition(fence.marker)
-            glued = not after and before[-1:] not in " `" and not (is_markdown or self._in_string)
-            if not glued or self._depth:
+            ends_line = (
+                not after and before[-1:] not in " `" and not (is_markdown or self._in_string)
+            )
+            if not ends_line or self._depth:
                 return False
             self._code(fence, before)
         elif indent > fence.indent + 3 or not found[1].startswith(fence.marker):
@@ -141,7 +154,7 @@ class Scanner:
         elif is_sentence := not self._depth and _SENTENCE.match(line.strip(), len(found[1])):
             self._add(Piece("prose", is_sentence[0].strip()))
         elif found[2] or (
-            is_markdown and not self._depth and _ANNOUNCES.fullmatch(self._last_code)
+            is_markdown and not self._depth and _INTRODUCES_CODE.fullmatch(self._last_code)
         ):
             self._depth += fence.language in _MAY_NEST or self._in_string
             return False
@@ -160,7 +173,7 @@ class Scanner:
             return
         indent = len(line[: line.index(body[0])].expandtabs(4))
         if self._formula_end and not (_FENCE.fullmatch(body) or _HEADING.match(body)):
-            self._gap(False)
+            self._add_blank_row(False)
             self._in_formula(body)
         elif whole and "```" in body and (split := _FENCE_AT_END.fullmatch(line.rstrip())):
             for part in (split[1], " " * indent + split[2]):
@@ -173,7 +186,7 @@ class Scanner:
         margin, after = " " * self._margin(), ""
         if end in body:
             self._formula_end = None
-            if end in _DISPLAYS.values():
+            if end in _DISPLAY_MATH.values():
                 body, _, after = body.partition(end)
         if body.strip():
             self._add(Piece("formula", body, margin, margin))
@@ -181,16 +194,18 @@ class Scanner:
             self._add(Piece("prose", after.strip(), margin, margin))
 
     def _in_table(self, body: str) -> bool:
-        if (held := self._held) and (alignments := tables.alignments(body)):
-            self._held = None
-            self._gap(not self._lists)
-            alignments += ("left",) * (tables.header_column_count(held.text) - len(alignments))
+        if (pending := self._pending) and (alignments := tables.alignments(body)):
+            self._pending = None
+            self._add_blank_row(not self._lists)
+            alignments += ("left",) * (tables.header_column_count(pending.text) - len(alignments))
             widths = (0,) * len(alignments)
-            self._row(held._replace(head=self._count, widths=widths, alignments=alignments))
+            self._row(pending._replace(head=self._count, widths=widths, alignments=alignments))
         elif (
-            self._last.kind == "row" and not held and tables.continues_table(self._last.text, body)
+            self._last.kind == "row"
+            and not pending
+            and tables.continues_table(self._last.text, body)
         ):
-            self._row(self._last._replace(text=body, first=self._last.rest))
+            self._row(self._last._replace(text=body, first_margin=self._last.margin))
         else:
             return False
         return True
@@ -203,7 +218,15 @@ class Scanner:
         widths = tuple(map(max, row.widths, map(cell_len, measured)))
         self._add(
             Piece(
-                "row", row.text, row.first, row.rest, row.head, False, cells, widths, row.alignments
+                "row",
+                row.text,
+                row.first_margin,
+                row.margin,
+                row.head,
+                False,
+                cells,
+                widths,
+                row.alignments,
             )
         )
 
@@ -211,8 +234,8 @@ class Scanner:
         return self._lists[-1][1] if self._lists else 0
 
     def _is_item(self, item: re.Match[str]) -> bool:
-        """Under a line of arithmetic, "- 5" is more of it."""
-        last = self._held or self._last
+        """Whether this is a list item. Below a line of arithmetic, "- 5" continues the sum."""
+        last = self._pending or self._last
         under_text = last.kind == "prose" and not self._blanks and not self._lists
         return bool(item[1] or not under_text or _WORD.search(last.text))
 
@@ -222,35 +245,43 @@ class Scanner:
         item = item if item and self._is_item(item) else None
         while self._lists and indent < self._lists[-1][0] + (2 if item else 1):
             self._lists = self._lists[:-1]
-        first = rest = quotes + " " * self._margin()
+        first_margin = margin = quotes + " " * self._margin()
         if item:
             mark = f"{item[1] or (body[0] if body[0] == '+' or self._keeps_marks else '•')} "
             self._lists += ((indent, self._margin() + len(mark)),)
-            first, rest = first + mark, first + " " * len(mark)
+            first_margin, margin = first_margin + mark, first_margin + " " * len(mark)
             body, indent = body[item.end() :], indent + item.end()
         fence, heading = _FENCE.fullmatch(body) if whole else None, _HEADING.match(body)
-        starts_afresh = self._blanks or not self._count
-        indented = indent >= 4 and starts_afresh and not (self._lists or self._held)
-        after_block = self._last.kind in ("fence", "code", "row") and not self._held
-        self._gap(bool(fence or heading or after_block) and not self._lists)
+        after_blank = self._blanks or not self._count
+        indented = indent >= 4 and after_blank and not (self._lists or self._pending)
+        after_block = self._last.kind in ("fence", "code", "row") and not self._pending
+        self._add_blank_row(bool(fence or heading or after_block) and not self._lists)
         self._formula_end = None
         if fence or indented:
             language = fence[2] if fence else ""
             marker, indent = (fence[1], indent) if fence else ("", 4)
             self._fence, self._depth = _Fence(marker, indent, bool(quotes), language.lower()), 0
             self._last_code, self._in_string = "", False
-            self._add(Piece("fence", language, first, rest, self._count, fenced=bool(fence)))
+            self._add(
+                Piece("fence", language, first_margin, margin, self._count, fenced=bool(fence))
+            )
             if not fence:
                 self._code(self._fence, line)
         elif is_rule:
-            self._add(Piece("rule", "", first, rest))
+            self._add(Piece("rule", "", first_margin, margin))
         elif heading:
             self._add(
-                Piece("heading", body[0 if self._keeps_marks else heading.end() :], first, rest)
+                Piece(
+                    "heading",
+                    body[0 if self._keeps_marks else heading.end() :],
+                    first_margin,
+                    margin,
+                )
             )
         else:
             self._prose(
-                Piece("prose", body if self._lists else " " * indent + body, first, rest), whole
+                Piece("prose", body if self._lists else " " * indent + body, first_margin, margin),
+                whole,
             )
 
     def _prose(self, piece: Piece, whole: bool) -> None:
@@ -260,18 +291,18 @@ class Scanner:
                 self._formula_end = "\\end{" + body[len("\\begin{") :].partition("}")[0]
                 self._in_formula(body)
                 return
-            for opening, closing in _DISPLAYS.items():
+            for opening, closing in _DISPLAY_MATH.items():
                 before, found, after = body.partition(opening)
                 at_an_edge = (
                     before.rstrip().endswith(":") and not after if before else not has_words(after)
                 )
                 if found and at_an_edge and closing not in after:
-                    if before or piece.first != piece.rest:
+                    if before or piece.first_margin != piece.margin:
                         self._add(piece._replace(text=before))
                     self._formula_end = closing
                     self._in_formula(after)
                     return
         if whole and "|" in body:
-            self._held = piece
+            self._pending = piece
         else:
             self._add(piece)

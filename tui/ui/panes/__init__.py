@@ -1,1 +1,1 @@
-"""The parts of the main screen. Each draws the workspace, and changes nothing in it."""
+"""The parts of the main screen. Each draws snapshots, and never changes the session."""

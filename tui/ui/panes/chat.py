@@ -21,93 +21,93 @@ from tui.ui.panes.transcript import Transcript
 from tui.ui.widgets.lines import bar, left_and_right
 from tui.ui.widgets.note import Note
 
-_LONG_PROMPT = 128
+_PREFILL_BAR_MIN_TOKENS = 128
 _NEARLY_FULL = 0.85
-_FIGURES_SECONDS = 0.5  # faster, they couldn't be read, and would only fill the link
+_STATS_INTERVAL = 0.5  # seconds. Faster updates are unreadable and waste SSH bandwidth.
 
 
 class ChatPane(Pane):
     def __init__(self, snapshot: Snapshot, keys: Keymap, completer: Completer) -> None:
         super().__init__("chat", snapshot, keys)
         self.transcript = Transcript(snapshot, keys)
-        self.composer = Composer(lambda typed: completer.complete(typed, self.now))
+        self.composer = Composer(lambda typed: completer.complete(typed, self.snapshot))
         self._status = Note(self._status_line, "status", fit=False)
-        self._figures_drawn = 0.0
+        self._status_drawn_at = 0.0
 
     def compose(self) -> ComposeResult:
         yield from (self.transcript, self._status, self.composer.suggestions, self.composer)
 
     def show(self, snapshot: Snapshot) -> None:
-        last, self.now = self.now, snapshot
+        last, self.snapshot = self.snapshot, snapshot
         names = ("Chat", snapshot.asked.profile, snapshot.chat.title)
-        self.set_titles(" · ".join(filter(None, names)), self._unsaved())
+        self.set_titles(" · ".join(filter(None, names)), self._unsaved_label())
         self.transcript.show(snapshot)
-        streaming = all(now.writing and now.writing.stats for now in (last, snapshot))
-        due = time.monotonic() > self._figures_drawn + _FIGURES_SECONDS
+        streaming = all(s.writing and s.writing.stats for s in (last, snapshot))
+        due = time.monotonic() > self._status_drawn_at + _STATS_INTERVAL
         box_changed = (last.box.edits, last.box_size) != (snapshot.box.edits, snapshot.box_size)
         if due or not streaming or box_changed:
-            self._figures_drawn = time.monotonic()
+            self._status_drawn_at = time.monotonic()
             self._status.redraw()
 
     def on_transcript_moved(self) -> None:
         self._status.redraw()
 
-    def _unsaved(self) -> str:
-        names = ", ".join(key.rpartition(".")[2] for key in self.now.asked.unsaved)
+    def _unsaved_label(self) -> str:
+        names = ", ".join(key.rpartition(".")[2] for key in self.snapshot.asked.unsaved)
         return f"unsaved: {names} · {self.keys.hint('save')} saves" if names else ""
 
     def _status_line(self, width: int) -> list[Text]:
         palette, view, right = self.palette, self.transcript.view, Text()
         if search := self.transcript.search:
-            found = f"{one_line(search.words)[:20]}: {search.at + 1} of {len(search.hits)}"
+            found = f"{one_line(search.query)[:20]}: {search.current + 1} of {len(search.hits)}"
             right = Text(found, palette["warning"])
-        elif size := self._box_size():
+        elif size := self._input_size_text():
             right = size
         elif self.transcript.top is not None:
             right = Text(f"↓ {self.keys.hint('bottom')}", palette["warning"])
         elif view != PLAIN:
             legend = [Text(name, source_style(name, palette)) for name in (DRAFT, LOOKUP, TARGET)]
             if view == MISSES:
-                legend.append(Text("⟦miss⟧", palette["error"] + Style(strike=True)))
+                legend.append(Text("⟦rejected⟧", palette["error"] + Style(strike=True)))
             right = Text(" ").join(legend)
-        return [left_and_right(self._state(), right, width)]
+        return [left_and_right(self._status_text(), right, width)]
 
-    def _box_size(self) -> Text:
-        """The message's tokens, and what the context will hold with them."""
-        size, loaded = self.now.box_size, self.now.pairing.target
+    def _input_size_text(self) -> Text:
+        """The size of the typed message in tokens, and how full it would make the context."""
+        size, loaded = self.snapshot.box_size, self.snapshot.pairing.target
         if not (size and loaded):
             return Text()
         if size.unmatched and not self.composer.suggestions.items:
             return Text(f"no file @{one_line(size.unmatched[0])[-30:]}", self.palette["warning"])
-        held = 0 if self.now.box.edits else self.now.context_used
+        used = 0 if self.snapshot.box.edits else self.snapshot.context_used
         files = f"{counted(size.files, 'file')} · " if size.files else ""
         if size.tokens >= loaded.n_ctx:
             words, role = f"too long: {size.tokens:,} tokens of {loaded.n_ctx:,}", "error"
         else:
-            total = held + size.tokens
+            total = used + size.tokens
             words = f"{counted(size.tokens, 'token')} · {total:,}/{loaded.n_ctx:,}"
             role = "warning" if total >= _NEARLY_FULL * loaded.n_ctx else "muted"
         return Text(files + words, self.palette[role])
 
-    def _state(self) -> Text:
-        now, palette = self.now, self.palette
-        if now.box.edits:
+    def _status_text(self) -> Text:
+        snapshot, palette = self.snapshot, self.palette
+        if snapshot.box.edits:
             words = f"Editing: this becomes a new version. {self.keys.hint('stop')} cancels."
             return Text(words, palette["warning"])
-        if now.writing:
-            reading, stats = now.writing.prefill, now.writing.stats
-            if reading and reading.total > _LONG_PROMPT:
-                share = [(reading.done / reading.total, "━", palette["accent"])]
-                count = f" {reading.done}/{reading.total} tokens"
-                return Text.assemble("Reading ", bar(share, 12, palette["border"]), count)
+        if snapshot.writing:
+            progress, stats = snapshot.writing.prefill, snapshot.writing.stats
+            if progress and progress.total > _PREFILL_BAR_MIN_TOKENS:
+                share = [(progress.done / progress.total, "━", palette["accent"])]
+                count = f" {progress.done}/{progress.total} tokens"
+                return Text.assemble("Prefill ", bar(share, 12, palette["border"]), count)
             if stats:
-                return stats_style.summary(stats, palette, now.writing.draft_paused)
-            return Text("Reading…", palette["accent"])
-        if now.problem:
-            return Text(one_line(reword_for_app(now.problem, self.keys)), palette["error"])
-        pairing = now.pairing
-        if pairing.target is None or now.preparing:
-            return Text("Loading…" if now.preparing else "No model", palette["muted"])
+                return stats_style.summary(stats, palette, snapshot.writing.draft_paused)
+            return Text("Prefill…", palette["accent"])
+        if snapshot.problem:
+            return Text(one_line(reword_for_app(snapshot.problem, self.keys)), palette["error"])
+        pairing = snapshot.pairing
+        if pairing.target is None or snapshot.preparing:
+            return Text("Loading…" if snapshot.preparing else "No model", palette["muted"])
         parts = [pairing.target.model.label, f"draft: {pairing.draft.label}"]
         parts.append(pairing.why_plain or exactness(pairing.exact))
         return Text(one_line(" · ".join(parts)), palette["muted"])

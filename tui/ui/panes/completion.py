@@ -1,4 +1,4 @@
-"""Reading slash commands, and completing them."""
+"""Parses slash commands, and completes commands, their arguments and file paths."""
 
 import os
 import re
@@ -17,10 +17,10 @@ from tui.ui.commands import COMMANDS, KEYS_ONLY
 _COMMAND = re.compile(r"/([A-Za-z]*)(?:\s+(.*))?", re.DOTALL)
 _MENTION = re.compile(r"""(?<![^\s(])@("[^"\n]*|[^\s"`]*)\Z""")
 _LAST_WORD = re.compile(r"""\s("[^"]*|[^\s"]*)\Z""")
-_TAKE_PATHS = ("read", "write", "export", "folder")
-_LONGEST_PATH = 1000
-_MOST_SHOWN = 50
-_MOST_SEARCHED = 3000  # entries under the working folder
+_PATH_COMMANDS = ("read", "write", "export", "folder")
+_MAX_PATH_LENGTH = 1000
+_MAX_COMPLETIONS = 50
+_MAX_ENTRIES_SEARCHED = 3000  # entries under the working folder
 _SKIPPED = (".", "__pycache__", "node_modules")
 
 
@@ -40,8 +40,8 @@ def parse_command(typed: str) -> tuple[str, str] | None:
 class Completion:
     text: str
     help: str = ""
-    takes_more: bool = False
-    kept: int = 0  # characters before it that stay as they are
+    add_space: bool = False
+    prefix_length: int = 0  # characters of the input that stay in front of the completion
 
 
 @dataclass(frozen=True)
@@ -49,33 +49,35 @@ class Completer:
     profiles: Callable[[], Iterable[str]]
     themes: Sequence[str]
 
-    def complete(self, typed: str, now: Snapshot) -> list[Completion]:
-        """Ways to finish what is typed up to the cursor."""
+    def complete(self, typed: str, snapshot: Snapshot) -> list[Completion]:
+        """The completions for `typed`, which is the input up to the cursor."""
         found = _COMMAND.fullmatch(typed)
         if not found:
-            mention = _MENTION.search(typed[-_LONGEST_PATH:])
+            mention = _MENTION.search(typed[-_MAX_PATH_LENGTH:])
             return (
                 _path_completions("@", mention[1], len(typed) - len(mention[0])) if mention else []
             )
         if "\n" in typed:
             return []
-        if found[1].lower() in _TAKE_PATHS and (last := _LAST_WORD.search(typed)):
+        if found[1].lower() in _PATH_COMMANDS and (last := _LAST_WORD.search(typed)):
             return _path_completions("", last[1], last.start(1))
         name, argument = found[1].lower(), found[2]
         if argument is None:
             names = (c for c in COMMANDS if c.startswith(name) and c not in KEYS_ONLY)
             exact_first = sorted(names, key=lambda c: c != name)
-            return [Completion(f"/{c}", COMMANDS[c].help, takes_more=True) for c in exact_first]
+            return [Completion(f"/{c}", COMMANDS[c].help, add_space=True) for c in exact_first]
         return [
-            Completion(f"/{name} {option}", takes_more=name == "set")
-            for option in self._arguments(name, now)
+            Completion(f"/{name} {option}", add_space=name == "set")
+            for option in self._arguments(name, snapshot)
             if argument.lower() in option.lower()
         ]
 
-    def _arguments(self, command: str, now: Snapshot) -> Iterable[str]:
+    def _arguments(self, command: str, snapshot: Snapshot) -> Iterable[str]:
         sources: dict[str, Callable[[], Iterable[str]]] = {
-            "draft": lambda: (d.model.name if d.model else d.setting for d in now.library.choices),
-            "model": lambda: (model.name for model in now.library.models if model.usable),
+            "draft": lambda: (
+                d.model.name if d.model else d.setting for d in snapshot.library.choices
+            ),
+            "model": lambda: (model.name for model in snapshot.library.models if model.usable),
             "profile": self.profiles,
             "race": lambda: suite.workloads(()),
             "hide": lambda: ("library", "drafts", "gauges"),
@@ -96,10 +98,10 @@ def _paths(typed: str) -> list[str]:
         return []
 
 
-def _deeper(start: str) -> Iterator[str]:
-    """Files further down whose names hold this, nearest first."""
+def _search_subfolders(start: str) -> Iterator[str]:
+    """Paths in subfolders whose names contain `start`, shallowest first."""
     folders, seen = deque(name for name in _paths("") if name.endswith("/")), 0
-    while folders and seen < _MOST_SEARCHED:
+    while folders and seen < _MAX_ENTRIES_SEARCHED:
         if not os.path.basename(folders[0][:-1]).startswith(_SKIPPED):  # noqa: PTH119
             names = _paths(folders[0])
             seen += len(names) + 1
@@ -108,17 +110,19 @@ def _deeper(start: str) -> Iterator[str]:
         folders.popleft()
 
 
-def _path_completions(sign: str, typed: str, kept: int) -> list[Completion]:
+def _path_completions(marker: str, typed: str, prefix_length: int) -> list[Completion]:
     start = typed.removeprefix('"')
-    deeper = _deeper(start) if sign and len(start) > 1 and "/" not in start else ()
+    deeper = _search_subfolders(start) if marker and len(start) > 1 and "/" not in start else ()
     completions = []
-    for path in islice(chain(_paths(start), deeper), _MOST_SHOWN):
+    for path in islice(chain(_paths(start), deeper), _MAX_COMPLETIONS):
         is_file = not path.endswith("/")
         quoted = path
         if re.search(r"[\s']", path):
             quoted = f'"{path}"' if is_file else f'"{path}'
         if text.printable(quoted) == quoted:
             completions.append(
-                Completion(sign + quoted, takes_more=is_file and bool(sign), kept=kept)
+                Completion(
+                    marker + quoted, add_space=is_file and bool(marker), prefix_length=prefix_length
+                )
             )
     return completions

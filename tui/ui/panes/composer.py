@@ -1,4 +1,4 @@
-"""The input box, with its completions and the chat's own keys."""
+"""The input box, with completion, history and its key bindings."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,7 +31,9 @@ class Composer(Editor):
         self.suggestions = Rows(self._suggestion, id="suggestions")
         self.suggestions.can_focus = False
         self._complete = complete
-        self._recalled: str | None = None  # its completions would take the arrow keys
+        # Text recalled from the history. It gets no completions, which would capture the arrow
+        # keys.
+        self._recalled: str | None = None
 
     def _suggestion(self, completion: Completion, width: int) -> Text:
         palette = palette_of(self)
@@ -63,12 +65,15 @@ class Composer(Editor):
         if chosen is None:
             raise SkipAction
         row, column = self.cursor_location
-        start = (row, max(column - (len(self._before_cursor) - chosen.kept), 0))
-        finished = f"{chosen.text} " if chosen.takes_more else chosen.text
+        start = (row, max(column - (len(self._before_cursor) - chosen.prefix_length), 0))
+        finished = f"{chosen.text} " if chosen.add_space else chosen.text
         self.replace(finished, start, (row, column), maintain_selection_offset=False)
 
     def accept_suggestion(self) -> bool:
-        """One that the user has moved to. True if it is a file, so that the message goes on."""
+        """Apply the suggestion that the user has moved to, if any.
+
+        Returns True if the suggestion is an @file, in which case Enter must not send the message.
+        """
         chosen = self.suggestions.current
         if not (chosen and self.suggestions.highlighted):
             return False

@@ -1,4 +1,4 @@
-"""The gauges pane, and the strip that stands in for it on a small screen."""
+"""The gauges pane, and the one-line strip that replaces it on a narrow screen."""
 
 from collections.abc import Iterator, Sequence
 
@@ -18,52 +18,55 @@ from tui.ui.widgets.lines import bar, left_and_right
 
 _UNAVAILABLE = "n/a"
 _HOT, _TOO_HOT = 80, 90
-_SHORTEST_BAR = 6
-_OTHER_LINES = 16  # the least that everything but the GPUs takes
+_MIN_BAR_WIDTH = 6
+_MIN_NON_GPU_ROWS = 16
 
 
-def _role(share: float, usual: str = "foreground") -> str:
-    return "error" if share >= 0.95 else "warning" if share >= 0.85 else usual
+def _usage_role(share: float, normal: str = "foreground") -> str:
+    return "error" if share >= 0.95 else "warning" if share >= 0.85 else normal
 
 
-def _fill(used: int | None, total: int | None, palette: Palette) -> Text:
+def _usage(used: int | None, total: int | None, palette: Palette) -> Text:
     if used is None or not total:
         return Text(_UNAVAILABLE, palette["muted"])
-    return Text(f"{size(used)}/{size(total)}", palette[_role(used / total)])
+    return Text(f"{size(used)}/{size(total)}", palette[_usage_role(used / total)])
 
 
-def _figure(value: float | None, unit: str) -> str:
+def _format_reading(value: float | None, unit: str) -> str:
     return _UNAVAILABLE if value is None else f"{value:.0f}{unit}"
 
 
 class Gauges(SnapshotView):
     _width = 0
 
-    def subject(self, snapshot: Snapshot) -> object:
-        settled = None if snapshot.writing else snapshot.last_stats  # else by the second
+    def redraw_key(self, snapshot: Snapshot) -> object:
+        # During a reply, the machine's readings trigger a redraw once a second.
+        final_stats = None if snapshot.writing else snapshot.last_stats
         stats = speed_charts.latest_stats(snapshot)
         accepted = stats and stats.acceptance and f"{stats.acceptance:.0%}"
-        return snapshot.machine, snapshot.pairing, settled, accepted
+        return snapshot.machine, snapshot.pairing, final_stats, accepted
 
     def draw(self, width: int, height: int) -> list[Text]:
-        readings, self._width = self.now.machine.readings, width
+        readings, self._width = self.snapshot.machine.readings, width
         gpus = [list(self._gpu(index, gpu)) for index, gpu in enumerate(readings.gpus)]
-        if gpus and sum(map(len, gpus)) > height - _OTHER_LINES:
+        if gpus and sum(map(len, gpus)) > height - _MIN_NON_GPU_ROWS:
             gpus = [[self._brief_gpu(index, gpu) for index, gpu in enumerate(readings.gpus)]]
         sections = [
             list(self._memory(readings.memory)),
             self._meter(
                 "CPU" if gpus else "CPU, no GPU",
                 readings.cpu,
-                _figure(readings.cpu and 100 * readings.cpu, "%"),
+                _format_reading(readings.cpu and 100 * readings.cpu, "%"),
             ),
             *gpus,
-            self._context_fill(),
+            self._context_usage(),
         ]
-        spare = height - sum(map(len, sections))
-        sections += speed_charts.sections(self.now, self.palette, width, spare, len(sections))
-        roomy = sum(len(section) + 1 for section in sections) <= height + 1
-        gap = [Text()] if roomy else []
+        spare_rows = height - sum(map(len, sections))
+        sections += speed_charts.sections(
+            self.snapshot, self.palette, width, spare_rows, len(sections)
+        )
+        has_gaps = sum(len(section) + 1 for section in sections) <= height + 1
+        gap = [Text()] if has_gaps else []
         return [line for section in sections for line in (*section, *gap)][:height]
 
     def _line(self, name: str, value: Text) -> Text:
@@ -72,20 +75,26 @@ class Gauges(SnapshotView):
     def _meter(
         self, name: str, share: float | None, value: str, role: str = "accent"
     ) -> list[Text]:
-        """In one row, where the name leaves room for a bar."""
-        room = self._width - len(name) - max(len(value), 4) - 2
+        """A name, a bar and a value in one row, or in two if the bar doesn't fit in one."""
+        bar_width = self._width - len(name) - max(len(value), 4) - 2
         parts, rest = [(share or 0, "━", self.palette[role])], self.palette["border"]
-        if room < _SHORTEST_BAR:
+        if bar_width < _MIN_BAR_WIDTH:
             return [self._line(name, Text(value)), bar(parts, self._width, rest)]
-        return [self._line(name, Text.assemble(bar(parts, room, rest), f" {value:>4}"))]
+        return [self._line(name, Text.assemble(bar(parts, bar_width, rest), f" {value:>4}"))]
 
-    def _shares(
+    def _memory_breakdown(
         self, parts: Sequence[tuple[str, int, str, str]], used: int, total: int
     ) -> Iterator[Text]:
-        """Each part is a name, its bytes, a glyph and a colour. The rest of `used` is others'."""
+        """A stacked bar and its legend. Each part is (name, bytes, glyph, colour role).
+
+        The rest of `used` is attributed to other programs.
+        """
         palette = self.palette
         others = max(used - sum(part[1] for part in parts), 0)
-        parts = [*parts, ("others" if parts else "used", others, "╍", _role(used / total, "muted"))]
+        parts = [
+            *parts,
+            ("others" if parts else "used", others, "╍", _usage_role(used / total, "muted")),
+        ]
         shares = ((count / total, glyph, palette[role]) for _, count, glyph, role in parts)
         yield bar(shares, self._width, palette["border"])
         for name, count, glyph, role in parts if len(parts) > 1 else ():
@@ -94,31 +103,33 @@ class Gauges(SnapshotView):
 
     def _memory(self, memory: Memory | None) -> Iterator[Text]:
         if memory is None:
-            yield self._line("RAM", _fill(None, None, self.palette))
+            yield self._line("RAM", _usage(None, None, self.palette))
             return
-        pairing = self.now.pairing
+        pairing = self.snapshot.pairing
         parts = []
-        head = sum(loaded.borrowed_bytes for loaded in pairing.drafts)
-        for name, role, models, moved in (
-            ("target", "accent", [pairing.target] if pairing.target else [], -head),
-            ("draft", "draft", pairing.drafts, head),
+        # An MTP head inside the target's file is counted under the draft, not the target.
+        head_bytes = sum(loaded.borrowed_bytes for loaded in pairing.drafts)
+        for name, role, models, head_adjustment in (
+            ("target", "accent", [pairing.target] if pairing.target else [], -head_bytes),
+            ("draft", "draft", pairing.drafts, head_bytes),
         ):
             if models:
-                caches = sum(loaded.ram.cache + loaded.ram.working for loaded in models)
-                weights = sum(loaded.ram.weights for loaded in models) + moved
+                # The compute buffers are counted with the KV cache.
+                cache_bytes = sum(loaded.ram.cache + loaded.ram.working for loaded in models)
+                weights = sum(loaded.ram.weights for loaded in models) + head_adjustment
                 experts = sum(loaded.expert_bytes for loaded in models)
                 parts.append((name, weights - experts, "━", role))
                 if experts:
                     parts.append((f"{name} experts", experts, "┅", role))
-                parts.append((f"{name} cache", caches, "═", role))
+                parts.append((f"{name} KV cache", cache_bytes, "═", role))
         used = ram_used(memory, pairing)
         yield self._line(
-            "RAM limit" if memory.limited else "RAM", _fill(used, memory.total, self.palette)
+            "RAM limit" if memory.limited else "RAM", _usage(used, memory.total, self.palette)
         )
-        yield from self._shares(parts, used, memory.total)
+        yield from self._memory_breakdown(parts, used, memory.total)
         if memory.swap_total:
-            name = "Swapping" if self.now.machine.readings.swapping else "Swap"
-            yield self._line(name, _fill(memory.swap_used, memory.swap_total, self.palette))
+            name = "Swapping" if self.snapshot.machine.readings.swapping else "Swap"
+            yield self._line(name, _usage(memory.swap_used, memory.swap_total, self.palette))
 
     def _gpu(self, index: int, gpu: Gpu) -> Iterator[Text]:
         palette = self.palette
@@ -126,38 +137,44 @@ class Gauges(SnapshotView):
             yield self._line(gpu.name, Text())
         else:
             name = f"GPU{index} {gpu.name.removeprefix('NVIDIA ').removeprefix('GeForce ')}"
-            yield from self._meter(name, gpu.load and gpu.load / 100, _figure(gpu.load, "%"))
+            yield from self._meter(
+                name, gpu.load and gpu.load / 100, _format_reading(gpu.load, "%")
+            )
         if gpu.unified:
             yield Text("memory is counted as RAM", palette["muted"])
         else:
             name = "memory" if gpu.vendor == "worker" else "VRAM"
-            yield left_and_right(Text(name), _fill(gpu.used, gpu.total, palette), self._width)
+            yield left_and_right(Text(name), _usage(gpu.used, gpu.total, palette), self._width)
             if gpu.used is not None and gpu.total:
-                ours = [] if gpu.ours is None else [("ours", gpu.ours, "━", "accent")]
-                yield from self._shares(ours, gpu.used, gpu.total)
+                parts = [] if gpu.ours is None else [("draftdeck", gpu.ours, "━", "accent")]
+                yield from self._memory_breakdown(parts, gpu.used, gpu.total)
         if gpu.vendor in ("nvidia", "amd"):
             celsius = gpu.celsius or 0
             heat = "error" if celsius >= _TOO_HOT else "warning" if celsius >= _HOT else "muted"
-            power = _figure(gpu.watts, " W") + (
+            power = _format_reading(gpu.watts, " W") + (
                 f"/{gpu.watt_limit:.0f} W" if gpu.watt_limit else ""
             )
-            left = Text(f"temp {_figure(gpu.celsius, '°C')}", palette[heat])
+            left = Text(f"temp {_format_reading(gpu.celsius, '°C')}", palette[heat])
             yield left_and_right(left, Text(power, palette["muted"]), self._width)
 
     def _brief_gpu(self, index: int, gpu: Gpu) -> Text:
-        name = gpu.name if gpu.vendor == "worker" else f"GPU{index} {_figure(gpu.load, '%')}"
-        return self._line(name, _fill(gpu.used, gpu.total, self.palette))
+        name = (
+            gpu.name if gpu.vendor == "worker" else f"GPU{index} {_format_reading(gpu.load, '%')}"
+        )
+        return self._line(name, _usage(gpu.used, gpu.total, self.palette))
 
-    def _context_fill(self) -> list[Text]:
-        loaded, used = self.now.pairing.target, self.now.context_used
+    def _context_usage(self) -> list[Text]:
+        loaded, used = self.snapshot.pairing.target, self.snapshot.context_used
         if loaded is None:
             return self._meter("Context", None, "no model")
         share = used / loaded.n_ctx
-        return self._meter("Context", share, f"{used:,}/{loaded.n_ctx:,}", _role(share, "accent"))
+        return self._meter(
+            "Context", share, f"{used:,}/{loaded.n_ctx:,}", _usage_role(share, "accent")
+        )
 
 
 def ram_used(memory: Memory, pairing: Pairing) -> int:
-    """The kernel counts a mapped model as free, though it can't run without that room."""
+    """RAM in use, plus the memory-mapped weights, which the OS counts as free but a model needs."""
     mapped = sum(loaded.ram.total - loaded.private_bytes for loaded in pairing.in_memory)
     return memory.used if memory.limited else min(memory.used + mapped, memory.total)
 
@@ -176,18 +193,20 @@ class GaugesPane(Pane):
 
 
 class GaugeStrip(SnapshotView):
-    def subject(self, snapshot: Snapshot) -> object:
+    def redraw_key(self, snapshot: Snapshot) -> object:
         return snapshot.machine, snapshot.pairing
 
     def draw(self, width: int, height: int) -> list[Text]:
-        machine, pairing, palette = self.now.machine, self.now.pairing, self.palette
+        machine, pairing, palette = self.snapshot.machine, self.snapshot.pairing, self.palette
         memory, gpus = machine.readings.memory, machine.readings.gpus
         used, total = (ram_used(memory, pairing), memory.total) if memory else (None, None)
-        ram = _fill(used, total, palette)
+        ram = _usage(used, total, palette)
         parts = [Text.assemble(("RAM ", palette["muted"]), ram), Text("no GPU", palette["muted"])]
         if gpus:
             known = [gpu for gpu in gpus if gpu.used is not None and gpu.total and not gpu.unified]
-            vram = _fill(sum(g.used or 0 for g in known), sum(g.total or 0 for g in known), palette)
+            vram = _usage(
+                sum(g.used or 0 for g in known), sum(g.total or 0 for g in known), palette
+            )
             loads = [gpu.load for gpu in gpus if gpu.load is not None]
             load = f"{max(loads)}% " if loads else ""
             parts[1] = Text.assemble(("GPU ", palette["muted"]), load, vram)

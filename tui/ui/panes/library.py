@@ -29,9 +29,10 @@ ORDERS: dict[str, Callable[[ModelInfo], Any]] = {
     "family": lambda model: (model.family, -model.parameters),
     "date": lambda model: -model.modified,
 }
-_ROOMY = 70
-_AROUND_A_ROW, _AROUND_THE_ROWS = 12, 6  # the frame, a mark and a size; the frame and the facts
-_RAM_STEP = 256 << 20  # of free memory, by which the verdicts on fit are renewed
+_WIDE_ROW = 70
+_EXTRA_WIDTH = 12  # the border, a row's mark and the file size
+_EXTRA_HEIGHT = 6  # the border, and the details below the list
+_RAM_STEP = 256 << 20  # placement plans are recomputed when free RAM changes by this much
 
 
 def context_label(model: ModelInfo) -> str:
@@ -47,84 +48,96 @@ class LibraryPane(Pane):
 
     def __init__(self, snapshot: Snapshot, keys: Keymap) -> None:
         super().__init__("library", snapshot, keys)
-        self.words = ""
+        self.filter_text = ""
         self.rows = Rows(self._row)
         self._order = "name"
-        self._facts = Note(self._describe, "facts", fit=False)
-        self._subject: object = None
-        self._placed: ModelInfo | None = None  # where we last put the cursor
-        self._following = True  # the target, until the user moves the cursor
+        self._details = Note(self._describe, "facts", fit=False)
+        self._redraw_key: object = None
+        self._auto_selected: ModelInfo | None = None  # where the pane last put the cursor
+        self._follows_target = True  # true until the user moves the cursor
         self._plans: dict[str, Plan | None] = {}
 
     def compose(self) -> ComposeResult:
-        yield from (self.rows, self._facts)
+        yield from (self.rows, self._details)
 
     def show(self, snapshot: Snapshot) -> None:
-        self.now = now = snapshot
-        memory = now.machine.readings.memory
-        room = (now.pairing.in_memory, now.machine.devices, memory and memory.free // _RAM_STEP)
-        subject = (now.library, now.target, now.asked.settings.load, room)
-        if subject != self._subject:
-            self._subject, self._plans = subject, {}
-            self._list()
+        self.snapshot = snapshot
+        memory = snapshot.machine.readings.memory
+        memory_state = (
+            snapshot.pairing.in_memory,
+            snapshot.machine.devices,
+            memory and memory.free // _RAM_STEP,
+        )
+        redraw_key = (snapshot.library, snapshot.target, snapshot.asked.settings.load, memory_state)
+        if redraw_key != self._redraw_key:
+            self._redraw_key, self._plans = redraw_key, {}
+            self._update_rows()
 
     def filter(self, words: str) -> None:
-        self.words = words
-        self._list()
+        self.filter_text = words
+        self._update_rows()
 
     def next_order(self) -> None:
         orders = list(ORDERS)
         self._order = orders[(orders.index(self._order) + 1) % len(orders)]
-        self._list()
+        self._update_rows()
 
-    def _list(self) -> None:
-        shown = sorted(filter(self._matches, self.now.library.models), key=ORDERS[self._order])
+    def _update_rows(self) -> None:
+        shown = sorted(filter(self._matches, self.snapshot.library.models), key=ORDERS[self._order])
         shown.sort(key=lambda model: not model.usable)
-        self._following = self._following and self.rows.current == self._placed
-        wanted = self.now.target if self._following else self.rows.current
-        places = (i for i, model in enumerate(shown) if wanted and model.setting == wanted.setting)
-        self.rows.show(shown, next(places, 0 if self._following else None), self._empty())
-        self._placed = self.rows.current
-        models = self.now.library.models
+        self._follows_target = self._follows_target and self.rows.current == self._auto_selected
+        wanted = self.snapshot.target if self._follows_target else self.rows.current
+        indices = (i for i, model in enumerate(shown) if wanted and model.setting == wanted.setting)
+        self.rows.show(
+            shown, next(indices, 0 if self._follows_target else None), self._empty_text()
+        )
+        self._auto_selected = self.rows.current
+        models = self.snapshot.library.models
         widest = max((len(model.label) + len(model.quantization) for model in models), default=0)
-        self.wanted = Size(
-            widest + _AROUND_A_ROW, max(len(models), 2 if models else 4) + _AROUND_THE_ROWS
+        self.preferred_size = Size(
+            widest + _EXTRA_WIDTH, max(len(models), 2 if models else 4) + _EXTRA_HEIGHT
         )
         notes = {
-            "scanning…": self.now.library.scanning,
-            f'"{self.words}"': self.words,
+            "scanning…": self.snapshot.library.scanning,
+            f'"{self.filter_text}"': self.filter_text,
             f"by {self._order}": self._order != "name",
         }
-        self.set_titles("Library", " · ".join(note for note, holds in notes.items() if holds))
+        self.set_titles("Library", " · ".join(note for note, applies in notes.items() if applies))
 
     def _matches(self, model: ModelInfo) -> bool:
         facts = f"{model.name} {model.family} {model.quantization} {model.source} {model.kind}"
-        return all(word in facts.casefold() for word in self.words.casefold().split())
+        return all(word in facts.casefold() for word in self.filter_text.casefold().split())
 
     def plan(self, model: ModelInfo) -> Plan | None:
-        """Where the model would go if it were loaded alone."""
+        """The model's placement on devices if it were loaded without a draft."""
         if model.path not in self._plans:
-            room, load = self.now.memory_budget, self.now.asked.settings.load
+            budget, load = self.snapshot.memory_budget, self.snapshot.asked.settings.load
             try:
-                self._plans[model.path] = room.plan(model, OFF, load) if room else None
+                self._plans[model.path] = budget.plan(model, OFF, load) if budget else None
             except DeckError:
                 self._plans[model.path] = None
         return self._plans[model.path]
 
-    def _empty(self) -> str:
+    def _empty_text(self) -> str:
         hint = self.keys.hint
-        if self.now.library.scanning:
+        if self.snapshot.library.scanning:
             return "Looking for models…"
-        if self.words:
+        if self.filter_text:
             return "Nothing matches."
-        ways = {"starters": "starter models", "pull": "search the hub", "folder": "add a folder"}
-        return "\n".join(["No models yet.", *(f"{hint(way)}  {ways[way]}" for way in ways)])
+        commands = {
+            "starters": "starter models",
+            "pull": "search the hub",
+            "folder": "add a folder",
+        }
+        return "\n".join(
+            ["No models yet.", *(f"{hint(name)}  {commands[name]}" for name in commands)]
+        )
 
     def _row(self, model: ModelInfo, width: int) -> Text:
-        palette, target = self.palette, self.now.target
+        palette, target = self.palette, self.snapshot.target
         name = text.one_line(model.label)
         if model.is_head:
-            size = Text(f"head {text.size(model.size_bytes):>4}", palette["muted"])
+            size = Text(f"MTP head {text.size(model.size_bytes):>4}", palette["muted"])
             return left_and_right(Text(f"  {name}", palette["muted"]), size, width)
         if not model.usable:
             kind = "can't load" if model.is_refused else model.kind
@@ -136,7 +149,7 @@ class LibraryPane(Pane):
         elif plan and not plan.fits:
             mark = Text("! ", palette["warning"])
         facts = f"{model.quantization} {text.size(model.size_bytes):>4}"
-        if width >= _ROOMY:
+        if width >= _WIDE_ROW:
             more = f"{text.parameters(model.parameters):>5} {context_label(model):>4}"
             facts = f"{model.family[:9]:9} {more} {model.source:11} {facts:>12}"
         return left_and_right(
@@ -158,16 +171,16 @@ class LibraryPane(Pane):
             ]
         facts = (model.family, text.parameters(model.parameters), f"{context_label(model)} context")
         lines = [Text(text.one_line(" · ".join(facts)), palette["muted"])]
-        kind = f"{model.kind}, with a head" if model.has_head else model.kind
+        kind = f"{model.kind}, MTP head" if model.has_head else model.kind
         lines.append(Text(f"{model.source} · {kind}", palette["muted"]))
         if plan := self.plan(model):
             verdict = "fits" if plan.fits else "too large"
             style = palette["success" if plan.fits else "warning"]
             lines.append(Text(f"{verdict}: needs {text.size(plan.ram_needed)} of RAM", style))
-        return [Text(" · ", palette["muted"]).join(lines)] if width >= _ROOMY else lines
+        return [Text(" · ", palette["muted"]).join(lines)] if width >= _WIDE_ROW else lines
 
     def on_rows_moved(self) -> None:
-        self._facts.redraw()
+        self._details.redraw()
 
     def on_rows_chosen(self, event: Rows.Chosen) -> None:
         self.post_message(self.Chosen(event.item))

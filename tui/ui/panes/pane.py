@@ -1,4 +1,4 @@
-"""The parts of the main screen. Each is shown snapshots, and posts messages."""
+"""Base classes for the parts of the main screen, which receive snapshots and post messages."""
 
 from textual.containers import Vertical
 from textual.content import Content
@@ -12,13 +12,13 @@ from tui.ui.widgets.lines import Lines, palette_of
 
 
 class Pane(Vertical):
-    """A framed part. Its id is the scope of its keys."""
+    """A pane with a border. Its id is also the scope of its key bindings."""
 
     def __init__(self, id: str, snapshot: Snapshot, keys: Keymap) -> None:
         super().__init__(id=id)
-        self.now = snapshot
+        self.snapshot = snapshot
         self.keys = keys
-        self.wanted = Size()  # to show all that it holds
+        self.preferred_size = Size()  # large enough to show all its content
         self._titles = ("", "")
 
     @property
@@ -33,19 +33,19 @@ class Pane(Vertical):
 
 
 class SnapshotView(Lines):
-    """Lines that are drawn again only when what they show has changed."""
+    """A widget that shows part of the snapshot, and redraws only when that part changes."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__()
-        self.now = snapshot
-        self._subject: object = None
+        self.snapshot = snapshot
+        self._redraw_key: object = None
 
-    def subject(self, snapshot: Snapshot) -> object:
-        """All of a snapshot that the drawing depends on."""
+    def redraw_key(self, snapshot: Snapshot) -> object:
+        """The values from the snapshot that `draw` depends on."""
         raise NotImplementedError
 
     def show(self, snapshot: Snapshot) -> None:
-        self.now = snapshot
-        if (subject := self.subject(snapshot)) != self._subject:
-            self._subject = subject
+        self.snapshot = snapshot
+        if (key := self.redraw_key(snapshot)) != self._redraw_key:
+            self._redraw_key = key
             self.redraw()

@@ -1,4 +1,4 @@
-"""Finding words in the open chat."""
+"""Text search in the open chat."""
 
 import itertools
 import re
@@ -10,61 +10,67 @@ from textual.strip import Strip
 
 from tui.message.parts import Attachment, Part
 from tui.store.chat import Chat
+from tui.ui.panes.chat_rows import ChatRows, Position
 from tui.ui.panes.message import WHOLE, Drawing
-from tui.ui.panes.scroll import ChatRows, Position
 
 
 @dataclass
 class TranscriptSearch:
-    words: str
-    hits: list[tuple[str, int]] = field(default_factory=list)  # a message's key, and which match
-    at: int = 0
+    query: str
+    # Each hit is a message's key and the index of the match within that message.
+    hits: list[tuple[str, int]] = field(default_factory=list)
+    current: int = 0
 
-    def look(self, chat: Chat) -> bool:
-        """Bring the hits up to date. The present one stays if it can, and else it is the last."""
-        pattern, present = _pattern(self.words), self.hits[self.at : self.at + 1]
+    def refresh(self, chat: Chat) -> bool:
+        """Search the chat again, and return whether there are hits.
+
+        The current hit stays current if it still exists. Otherwise the last hit becomes current.
+        """
+        pattern, current_hit = _pattern(self.query), self.hits[self.current : self.current + 1]
         self.hits = [
             (message.key, number)
             for message in chat.messages
-            for number in range(sum(len(pattern.findall(_shown(part))) for part in message.parts))
+            for number in range(
+                sum(len(pattern.findall(_searchable_text(part))) for part in message.parts)
+            )
         ]
-        found = (place for place, hit in enumerate(self.hits) if hit in present)
-        self.at = next(found, len(self.hits) - 1)
+        found = (index for index, hit in enumerate(self.hits) if hit in current_hit)
+        self.current = next(found, len(self.hits) - 1)
         return bool(self.hits)
 
-    def reveal(self, scroll: ChatRows) -> Position:
-        """Where the present hit is, once whatever hides a match in its message is unfolded."""
-        (key, number), pattern = self.hits[self.at], _pattern(self.words)
-        index = scroll.chat.tree.path.index(key)
-        if WHOLE in scroll.flipped.get(key, ()):
-            scroll.flip(key, WHOLE)
-        for item in scroll.drawing(index).items()[1:]:
+    def reveal(self, chat_rows: ChatRows) -> Position:
+        """Unfold all matches in the current hit's message, and return the hit's position."""
+        (key, number), pattern = self.hits[self.current], _pattern(self.query)
+        index = chat_rows.chat.tree.path.index(key)
+        if WHOLE in chat_rows.toggled.get(key, ()):
+            chat_rows.toggle(key, WHOLE)
+        for item in chat_rows.drawing(index).items()[1:]:
             if len(item.pieces) == 1 and pattern.search(item.text()):
-                scroll.flip(key, item.name)
-        return Position(index, *_locate(scroll.drawing(index), pattern, number))
+                chat_rows.toggle(key, item.name)
+        return Position(index, *_locate(chat_rows.drawing(index), pattern, number))
 
-    def marked(self, row: Strip, style: Style) -> Strip:
+    def highlight(self, row: Strip, style: Style) -> Strip:
         text = row.text
         edges = [
-            cell_len(text[:at]) for hit in _pattern(self.words).finditer(text) for at in hit.span()
+            cell_len(text[:at]) for hit in _pattern(self.query).finditer(text) for at in hit.span()
         ]
         if not edges:
             return row
-        stretches = itertools.pairwise((0, *edges, row.cell_length))
-        cut = (row.crop(start, end) for start, end in stretches)
+        spans = itertools.pairwise((0, *edges, row.cell_length))
+        cut = (row.crop(start, end) for start, end in spans)
         return Strip.join(
             Strip([segment._replace(style=style) for segment in part]) if index % 2 else part
             for index, part in enumerate(cut)
         )
 
 
-def _pattern(words: str) -> re.Pattern[str]:
-    """Marks that aren't shown may stand between the letters."""
-    between = "" if re.search("[*`]", words) else "[*`]{0,4}"
-    return re.compile(between.join(map(re.escape, words)), re.IGNORECASE)
+def _pattern(query: str) -> re.Pattern[str]:
+    """Match the query even where hidden Markdown marks (* and `) lie between its characters."""
+    between = "" if re.search("[*`]", query) else "[*`]{0,4}"
+    return re.compile(between.join(map(re.escape, query)), re.IGNORECASE)
 
 
-def _shown(part: Part) -> str:
+def _searchable_text(part: Part) -> str:
     return f"{part.name}\n{part.text}" if isinstance(part, Attachment) else part.text
 
 

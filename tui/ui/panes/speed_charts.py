@@ -1,4 +1,4 @@
-"""The gauges of a reply: its speed, its gain, its acceptance and where its time goes."""
+"""The gauges for a reply: speed, acceptance rate, speed-up and time per phase."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,29 +13,34 @@ from tui.ui.widgets.lines import bar, left_and_right
 
 _LEVELS = " ▁▂▃▄▅▆▇█"
 _SCALE_WIDTH = 5
-_TALLEST = 8
-_FIXED_ROWS = 7  # all but the charts
-_PHASES = (("draft", "━", "draft"), ("check", "═", "accent"), ("other", "╍", "muted"))
+_MAX_CHART_ROWS = 8
+_FIXED_ROWS = 7  # rows other than the charts
+_PHASES = (("draft", "━", "draft"), ("verify", "═", "accent"), ("other", "╍", "muted"))
 
 
-def latest_stats(now: Snapshot) -> Stats | None:
-    if now.writing:
-        return now.writing.stats
-    return now.serving.stats if now.serving and now.serving.requests else now.last_stats
+def latest_stats(snapshot: Snapshot) -> Stats | None:
+    if snapshot.writing:
+        return snapshot.writing.stats
+    serving = snapshot.serving
+    return serving.stats if serving and serving.requests else snapshot.last_stats
 
 
 def sections(
-    now: Snapshot, palette: Palette, width: int, room: int, above: int
+    snapshot: Snapshot, palette: Palette, width: int, height: int, sections_above: int
 ) -> list[list[Text]]:
-    """The charts take the `room` that the rest leaves. There are `above` sections before these."""
+    """The three sections, with the charts sized to fill `height` rows.
+
+    `sections_above` counts the pane's earlier sections, which may each be followed by a blank row.
+    """
 
     def line(name: str, value: str, role: str) -> Text:
         return left_and_right(Text(name, "bold"), Text.assemble((value, palette[role])), width)
 
-    stats, samples = latest_stats(now), now.machine.samples[-max(width - _SCALE_WIDTH, 1) :]
-    spare = room - _FIXED_ROWS
-    gaps = above + 2
-    rows = min(max((spare - gaps if spare - gaps >= 4 else spare) // 2, 1), _TALLEST)
+    stats = latest_stats(snapshot)
+    samples = snapshot.machine.samples[-max(width - _SCALE_WIDTH, 1) :]
+    spare = height - _FIXED_ROWS
+    gaps = sections_above + 2
+    rows = min(max((spare - gaps if spare - gaps >= 4 else spare) // 2, 1), _MAX_CHART_ROWS)
     speeds = [sample.speed for sample in samples]
     top = _round_up(max(speeds, default=10))
     marks = "".join("↑" if sample.switched else "─" for sample in samples)
@@ -46,10 +51,10 @@ def sections(
     axis.highlight_words(["↑"], palette["warning"])
 
     def chart(shares: Sequence[float | None], label: str, role: str) -> Iterator[Text]:
-        """From zero, unlike Textual's Sparkline."""
+        """A bar chart whose axis starts at zero, unlike Textual's Sparkline."""
         heights = [0 if share is None else max(round(8 * rows * share), 1) for share in shares]
         for row in reversed(range(rows)):
-            cells = "".join(_LEVELS[max(min(height - 8 * row, 8), 0)] for height in heights)
+            cells = "".join(_LEVELS[max(min(level - 8 * row, 8), 0)] for level in heights)
             yield Text.assemble(
                 (f"{label if row == rows - 1 else '':>{_SCALE_WIDTH - 1}}", palette["muted"]),
                 ("│", palette["border"]),
@@ -58,7 +63,7 @@ def sections(
         yield axis
 
     speed = stats.tokens_per_second if stats else 0
-    gain, accepted = (stats.speedup, stats.acceptance) if stats else (None, None)
+    speedup, accepted = (stats.speedup, stats.acceptance) if stats else (None, None)
     return [
         [
             line("Speed", f"{speed:.1f} tok/s" if speed else "", SPEED_ROLE),
@@ -70,11 +75,11 @@ def sections(
         ],
         [
             line(
-                "Gain over plain",
-                f"~{gain:.1f}×" if gain else "",
-                speedup_role(round(gain or 1, 1)),
+                "Speed-up",
+                f"~{speedup:.1f}×" if speedup else "",
+                speedup_role(round(speedup or 1, 1)),
             ),
-            *_phases(stats.seconds if stats else (), palette, width),
+            *_time_per_phase(stats.seconds if stats else (), palette, width),
         ],
     ]
 
@@ -84,16 +89,16 @@ def _round_up(value: float) -> int:
     return max(math.ceil(value / step), 1) * step
 
 
-def _phases(seconds: Sequence[float], palette: Palette, width: int) -> list[Text]:
-    """A round's time."""
+def _time_per_phase(seconds: Sequence[float], palette: Palette, width: int) -> list[Text]:
+    """A bar and legend of the time spent drafting, verifying and on everything else."""
     shares = [spent / (sum(seconds) or 1) for spent in seconds] or [0.0] * len(_PHASES)
     phases = list(zip(shares, _PHASES, strict=False))
     drawn = bar(
         [(s, glyph, palette[role]) for s, (_, glyph, role) in phases], width, palette["border"]
     )
-    figures = [
+    labels = [
         Text(f"{name} {share:.0%}" if seconds else name, palette[role])
         for share, (name, _, role) in phases
     ]
-    legend = Text(" ").join(figures)
-    return [drawn, legend if len(legend) <= width else Text(" ").join(figures[:2])]
+    legend = Text(" ").join(labels)
+    return [drawn, legend if len(legend) <= width else Text(" ").join(labels[:2])]

@@ -1,4 +1,4 @@
-"""Small dialogs: a page to read, a question and a line to type."""
+"""Small dialogs: a page of text, a diff, a multiple-choice question and a text input."""
 
 import difflib
 import time
@@ -27,7 +27,7 @@ _DIFF_LINES, _DIFF_WIDTH = 1000, 1000
 
 
 class Dialog(ModalScreen[_Answer | None]):
-    """Esc closes it with None."""
+    """A modal dialog. Esc dismisses it with the result None."""
 
     BINDINGS = [Binding("escape,ctrl+c", "answer(None)", priority=True)]
 
@@ -60,7 +60,7 @@ class Dialog(ModalScreen[_Answer | None]):
 
 
 class _Scroller(VerticalScroll):
-    """As tall as its content, up to what the screen has room for."""
+    """A scrolling container that is as tall as its content, up to the screen's height."""
 
     BINDINGS = [Binding("space", "page_down")]
 
@@ -82,7 +82,7 @@ class PageDialog(Dialog[None]):
 
 
 class DiffDialog(Dialog[bool]):
-    """A diff, and whether to go ahead with it."""
+    """Shows a diff, and returns whether to replace the file."""
 
     BINDINGS = [Binding("y", "answer(True)"), Binding("n", "answer(False)")]
 
@@ -104,18 +104,18 @@ class DiffDialog(Dialog[bool]):
         ]
         if more := len(self._diff) - len(shown):
             lines.append(Text(f"… and {more:,} more lines"))
-        return lines or [Text("Only the last line's end differs.")]
+        return lines or [Text("Only the final newline differs.")]
 
 
 class ChoiceDialog(Dialog[str]):
-    """Gives the key of the chosen answer."""
+    """Returns the key of the chosen answer."""
 
     def __init__(
-        self, title: str, question: str, answers: dict[str, str], sudden: bool = False
+        self, title: str, question: str, answers: dict[str, str], unprompted: bool = False
     ) -> None:
-        """A `sudden` question may open in the middle of a sentence, so it waits for a pause."""
+        """An `unprompted` dialog may open while the user types, so it waits for a pause."""
         self._question, self._answers = question, answers
-        self._pause = _TYPING_PAUSE if sudden else 0.0
+        self._pause = _TYPING_PAUSE if unprompted else 0.0
         self._last_key = time.monotonic()
         super().__init__(title, "Esc cancel", Note(self._text))
 
@@ -145,8 +145,10 @@ class InputDialog(Dialog[str]):
         if not lines:
             hints = "Enter accept · Esc cancel"
             self._field.select_all()
-        said = [(words, "foreground"), (problem, "error")]
-        note = Note(lambda _: [Text(printable(t), self.palette[role]) for t, role in said if t])
+        paragraphs = [(words, "foreground"), (problem, "error")]
+        note = Note(
+            lambda _: [Text(printable(t), self.palette[role]) for t, role in paragraphs if t]
+        )
         super().__init__(title, hints, note, self._field, classes="prompt")
 
     def action_accept(self) -> None:

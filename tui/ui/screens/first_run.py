@@ -1,4 +1,4 @@
-"""The starter models."""
+"""The first-run dialog, which offers starter models."""
 
 from rich.text import Text
 from textual.binding import Binding
@@ -11,7 +11,7 @@ from tui.ui.widgets.note import Note
 from tui.ui.widgets.rows import Rows
 
 _WELCOME = (
-    "A small drafter guesses ahead and the large model checks the guesses in one pass. "
+    "A small drafter guesses ahead and the large model verifies the guesses in one pass. "
     "You get the large model's own reply, sooner. Choose a model to begin."
 )
 _FITS = {"good": ("runs well", "success"), "slow": ("slow here", "warning")}
@@ -19,7 +19,7 @@ _FITS["too large"] = ("too large", "error")
 
 
 class FirstRun(Dialog[Starter | str]):
-    """Gives a pair, or the name of a command that looks for something else."""
+    """Returns the chosen starter, or the name of a command that finds other models."""
 
     BINDINGS = [Binding("h", "answer('pull')"), Binding("a", "answer('folder')")]
 
@@ -42,7 +42,7 @@ class FirstRun(Dialog[Starter | str]):
 
     def _describe(self, width: int) -> list[Text]:
         ram, vram, threads = self._machine
-        gpu = f"{text.size(vram)} of GPU memory" if vram else "no GPU"
+        gpu = f"{text.size(vram)} of VRAM" if vram else "no GPU"
         machine = f"This machine: {text.size(ram)} of free RAM, {threads} threads, {gpu}."
         sizes = "Sizes are downloads. A conversion from safetensors fetches more."
         muted = self.palette["muted"]

@@ -22,7 +22,7 @@ _SELECTION_KEYS = {
     "e, r": "Edit the question; answer it again",
     "← →": "Show the previous or the next version",
     "Space, i": "Fold or unfold; the reply's statistics",
-    "/, n, N": "Find; the match before, and after",
+    "/, n, N": "Find; the previous match; the next match",
 }
 
 
@@ -45,8 +45,8 @@ def help_page(keys: Keymap, palette: Palette) -> Iterator[Text]:
         yield Text.assemble((f"{keys_shown:30}", palette["draft"]), words)
 
 
-def _facts(facts: Iterable[tuple[str, str]], width: int, palette: Palette) -> Iterator[Text]:
-    for name, value in facts:
+def _field_rows(fields: Iterable[tuple[str, str]], width: int, palette: Palette) -> Iterator[Text]:
+    for name, value in fields:
         for index, line in enumerate(wrap(Text(text.one_line(value)), width - 14) if value else ()):
             yield Text.assemble((f"{'' if index else name:14}", palette["muted"]), line)
 
@@ -56,7 +56,7 @@ def model_page(model: ModelInfo, plan: Plan | None, width: int, palette: Palette
     if model.active_parameters < model.parameters:
         parameters += f", {text.parameters(model.active_parameters)} active"
     vocabulary, size = model.vocabulary, text.size(model.size_bytes)
-    facts = {
+    fields = {
         "problem": f"It {model.problem}." if model.problem else "",
         "kind": model.kind,
         "family": model.family,
@@ -74,29 +74,29 @@ def model_page(model: ModelInfo, plan: Plan | None, width: int, palette: Palette
     }
     if plan:
         needs = f"{text.size(plan.ram_needed)} of {text.size(plan.ram_free)} free"
-        facts["RAM"] = f"{needs}, at a context of {plan.target.n_ctx:,}"
-        facts["placement"] = str(plan.target)
-    return _facts(facts.items(), width, palette)
+        fields["RAM"] = f"{needs}, at a context of {plan.target.n_ctx:,}"
+        fields["placement"] = str(plan.target)
+    return _field_rows(fields.items(), width, palette)
 
 
 def stats_page(details: Details, stats: Stats, width: int, palette: Palette) -> Iterator[Text]:
-    def rate(name: str, checked: int, accepted: int) -> Text:
-        share = accepted / checked
+    def rate(name: str, verified: int, accepted: int) -> Text:
+        share = accepted / verified
         drawn = bar([(share, "━", palette["draft"])], width - 36, palette["border"])
-        return Text.assemble(f"{name:14}", drawn, f" {share:4.0%} {accepted:>6} of {checked}")
+        return Text.assemble(f"{name:14}", drawn, f" {share:4.0%} {accepted:>6} of {verified}")
 
     cached = stats.prompt_tokens - stats.prompt_evaluated
     first = f"first token after {stats.seconds_to_first_token:.2f} s"
-    facts = {
+    fields = {
         "pair": f"{details.model}, draft: {details.draft}",
         "seed": "" if details.seed is None else str(details.seed),
         "reply": " · ".join(stats.summary()),
         "prompt": f"{stats.prompt_tokens} tokens, {cached} cached, {first}",
     }
-    yield from _facts(facts.items(), width, palette)
+    yield from _field_rows(fields.items(), width, palette)
     if stats.drafted:
         yield Text("\nAccepted, by drafter", palette["strong"])
         yield from (rate(source, *counts) for source, counts in stats.by_source.items())
-        yield Text("\nBy position in the round", palette["strong"])
-        for place, counts in enumerate(stats.by_position[:_POSITIONS_SHOWN], 1):
-            yield rate(f"guess {place}", *counts)
+        yield Text("\nAccepted, by position in the draft", palette["strong"])
+        for position, counts in enumerate(stats.by_position[:_POSITIONS_SHOWN], 1):
+            yield rate(f"position {position}", *counts)

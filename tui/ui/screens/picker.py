@@ -1,4 +1,4 @@
-"""Choosing one of a list, by typing or with the arrows."""
+"""A dialog for choosing an item from a list, by typing or with the arrow keys."""
 
 import asyncio
 import contextlib
@@ -23,7 +23,7 @@ class Choice:
     value: Any
     label: str
     note: str = ""  # at the row's right edge
-    detail: str = ""  # under the list, while it is highlighted
+    detail: str = ""  # shown below the list while this choice is highlighted
     role: str = "muted"  # the note's colour
     snippet: str = ""  # after the label
     aside: str = ""  # a column after the note
@@ -32,25 +32,25 @@ class Choice:
 _MOVES = {"up": "cursor_up", "down": "cursor_down", "pageup": "page_up", "pagedown": "page_down"}
 _SEARCH_SECONDS = 5
 _ASIDE_WIDTH = 9
-_WIDEST, _MOST_ROWS, _TALLEST_DETAIL = 96, 34, 8
-_AROUND_THE_ROWS, _AROUND_THE_DETAIL = 7, 6
-_PICKS = ("enter", "ctrl+d", "ctrl+e", "ctrl+f", "ctrl+r")
+_MAX_WIDTH, _MAX_ROWS, _MAX_DETAIL_ROWS = 96, 34, 8
+_EXTRA_HEIGHT, _DETAIL_MARGIN = 7, 6
+_PICK_KEYS = ("enter", "ctrl+d", "ctrl+e", "ctrl+f", "ctrl+r")
 
-Search = Callable[[str], Awaitable[Sequence[Choice]]]
+SearchFunction = Callable[[str], Awaitable[Sequence[Choice]]]
 
 
 class Picker(Dialog[tuple[str, Any]]):
-    """Gives the key that was pressed, Enter or one of `keys`, and the highlighted value."""
+    """Returns the key that was pressed (Enter or one of `keys`) and the highlighted value."""
 
     BINDINGS = [
         *(Binding(key, f"move('{action}')", priority=True) for key, action in _MOVES.items()),
-        *(Binding(key, f"pick('{key}')", priority=True) for key in _PICKS),
+        *(Binding(key, f"pick('{key}')", priority=True) for key in _PICK_KEYS),
     ]
 
     def __init__(
         self,
         title: str,
-        choices: Sequence[Choice] | Search,
+        choices: Sequence[Choice] | SearchFunction,
         verb: str = "choose",
         keys: dict[str, str] | None = None,
         start: object = None,
@@ -65,30 +65,32 @@ class Picker(Dialog[tuple[str, Any]]):
         self._rows = Rows(self._row)
         self._rows.can_focus = False
         self._detail = Note(self._describe, "detail", fit=False)
-        self._searched: str | None = None
-        self._answered = asyncio.Event()
+        self._last_query: str | None = None
+        self._results_ready = asyncio.Event()
         hints = {"Enter": verb, **{k.title(): v for k, v in self._keys.items()}, "Esc": "close"}
         shown = " · ".join(f"{key} {words}" for key, words in hints.items())
         super().__init__(title, shown, self._field, self._rows, self._detail, classes="wide")
         self._detail_rows = detail_rows
-        self._most_rows = 1 if callable(choices) else len(choices)
+        self._peak_rows = 1 if callable(choices) else len(choices)
 
     def on_resize(self) -> None:
         self._fit()
 
     def _fit(self) -> None:
-        """It grows with its list and never shrinks, so that it holds still under typing."""
-        room, wanted = self.app.size.height - _AROUND_THE_ROWS, self._detail_rows
+        """Size the dialog. It grows with its list but never shrinks, so typing doesn't move it."""
+        available, wanted = self.app.size.height - _EXTRA_HEIGHT, self._detail_rows
         if not wanted:
-            width = min(self.app.size.width, _WIDEST) - _AROUND_THE_DETAIL
+            width = min(self.app.size.width, _MAX_WIDTH) - _DETAIL_MARGIN
             choices = () if callable(self._choices) else self._choices[:100]
             heights = (
                 len(wrap(Text(printable(c.detail[:1000])), width)) for c in choices if c.detail
             )
-            wanted = min(max(heights, default=2 if callable(self._choices) else 0), _TALLEST_DETAIL)
-        detail = min(wanted, room // 2)
+            wanted = min(
+                max(heights, default=2 if callable(self._choices) else 0), _MAX_DETAIL_ROWS
+            )
+        detail = min(wanted, available // 2)
         self._detail.display, self._detail.styles.height = detail > 0, max(detail, 0) + 1
-        self._rows.styles.height = max(min(self._most_rows, room - detail, _MOST_ROWS), 1)
+        self._rows.styles.height = max(min(self._peak_rows, available - detail, _MAX_ROWS), 1)
 
     def _row(self, choice: Choice, width: int) -> Text:
         note = Text(one_line(choice.note), self.palette[choice.role])
@@ -99,17 +101,17 @@ class Picker(Dialog[tuple[str, Any]]):
         if choice.snippet:
             label.truncate(width // 3, overflow="ellipsis", pad=True)
             label.append(f"  {one_line(choice.snippet)}", self.palette["muted"])
-        return left_and_right(self._marked(label), note, width)
+        return left_and_right(self._highlight_query(label), note, width)
 
-    def _marked(self, line: Text) -> Text:
-        if words := (self._searched or "").split():
+    def _highlight_query(self, line: Text) -> Text:
+        if words := (self._last_query or "").split():
             line.highlight_words(words, self.palette["warning"], case_sensitive=False)
         return line
 
     def _describe(self, width: int) -> list[Text]:
         choice = self._rows.current
         return (
-            [self._marked(Text(printable(choice.detail[:1500]), self.palette["muted"]))]
+            [self._highlight_query(Text(printable(choice.detail[:1500]), self.palette["muted"]))]
             if choice
             else []
         )
@@ -124,14 +126,14 @@ class Picker(Dialog[tuple[str, Any]]):
 
     def _search(self) -> None:
         words = self._field.value
-        if words == self._searched:
+        if words == self._last_query:
             return
-        self._searched = words
+        self._last_query = words
         if callable(self._choices):
             if not self._rows.items:
                 self._rows.show([], empty="Searching…")
-            self._answered.clear()
-            self.run_worker(self._ask(self._choices, words), exclusive=True)
+            self._results_ready.clear()
+            self.run_worker(self._run_search(self._choices, words), exclusive=True)
             return
         wanted = words.casefold().split()
         found = [
@@ -141,7 +143,7 @@ class Picker(Dialog[tuple[str, Any]]):
         ]
         self._show(sorted(found, key=lambda c: words.casefold() not in ("", c.value)))
 
-    async def _ask(self, search: Search, words: str) -> None:
+    async def _run_search(self, search: SearchFunction, words: str) -> None:
         try:
             found = await search(words)
         except Exception as error:
@@ -149,12 +151,12 @@ class Picker(Dialog[tuple[str, Any]]):
         self._show(found)
 
     def _show(self, choices: Sequence[Choice]) -> None:
-        starts = self._start is not None and not self._searched
-        places = (i for i, c in enumerate(choices) if starts and c.value == self._start)
-        self._rows.show(choices, next(places, 0), self._empty)
-        self._most_rows = max(self._most_rows, len(choices))
+        starts = self._start is not None and not self._last_query
+        indices = (i for i, c in enumerate(choices) if starts and c.value == self._start)
+        self._rows.show(choices, next(indices, 0), self._empty)
+        self._peak_rows = max(self._peak_rows, len(choices))
         self._fit()
-        self._answered.set()
+        self._results_ready.set()
 
     def on_rows_moved(self) -> None:
         if self._rows.current:
@@ -171,8 +173,12 @@ class Picker(Dialog[tuple[str, Any]]):
         return action != "pick" or parameters[0] in ("enter", *self._keys)
 
     async def action_pick(self, key: str) -> None:
-        """A key that was typed ahead of the results waits a little for them."""
+        """If the key arrives before the search results, wait a few seconds for them."""
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._answered.wait(), _SEARCH_SECONDS)
-        if self._answered.is_set() and self._rows.current and self._rows.current.value is not None:
+            await asyncio.wait_for(self._results_ready.wait(), _SEARCH_SECONDS)
+        if (
+            self._results_ready.is_set()
+            and self._rows.current
+            and self._rows.current.value is not None
+        ):
             self.action_answer((key, self._rows.current.value))

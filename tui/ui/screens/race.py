@@ -1,4 +1,4 @@
-"""Find my best draft: live bars, then a winner if there is one."""
+"""The "Find my best draft" dialog: live speed bars for each draft, then the winner if any."""
 
 from rich.text import Text
 from textual.binding import Binding
@@ -14,7 +14,7 @@ from tui.ui.widgets.note import Note
 
 
 class RaceScreen(Dialog[str]):
-    """Gives "adopt", or "other" for another workload."""
+    """Returns "adopt" to use the recommended draft, or "other" to try another workload."""
 
     BINDINGS = [Binding("w", "answer('other')"), Binding("enter", "adopt")]
 
@@ -32,7 +32,7 @@ class RaceScreen(Dialog[str]):
         self._note.redraw()
 
     def race_ended(self, race: Race | None) -> None:
-        if self.is_attached and not (race and race.finished):  # it failed, and a notice says why
+        if self.is_attached and not (race and race.finished):  # the race failed; a notice says why
             self.action_answer(None)
 
     def action_adopt(self) -> None:
@@ -82,7 +82,9 @@ class RaceScreen(Dialog[str]):
             return "The replies were too short to time. Try another workload."
         run, done = divmod(len(self.race.laps), self.race.laps_a_run)
         words = f"Reply {done + 1} of {self.race.laps_a_run}"
-        return f"{words}, run {run + 1}. It runs on until a lead is clear." if run else words
+        return (
+            f"{words}, run {run + 1}. Runs repeat until one draft clearly leads." if run else words
+        )
 
 
 def _name(draft: Draft) -> str:
@@ -93,4 +95,4 @@ def _verdict(outcome: Outcome) -> str:
     if outcome.is_clear:
         return f"Winner: {_name(outcome.choice)}, at {outcome.speedup:.2f}× plain."
     *others, last = map(_name, outcome.level)
-    return f"No winner: {', '.join(others)} and {last} can't be told apart."
+    return f"No winner: {', '.join(others)} and {last} are too close to tell apart."

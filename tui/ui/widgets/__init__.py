@@ -1,1 +1,1 @@
-"""Building blocks that know nothing of models or chats."""
+"""General widgets, which don't depend on models or chats."""

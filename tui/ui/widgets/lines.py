@@ -1,4 +1,4 @@
-"""A widget made of lines, which sends the terminal only the ones that changed."""
+"""A widget that draws lines of text and repaints only the lines that changed."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -36,7 +36,7 @@ def wrap(text: Text, width: int) -> list[Text]:
 
 
 def left_and_right(left: Text, right: Text, width: int) -> Text:
-    """`right` at the right edge, and as much of `left` as there is room for."""
+    """One line with `right` at the right edge, and `left` truncated to the remaining width."""
     left = left.copy()
     right = Text.assemble(" ", right) if right else right
     left.truncate(max(width - right.cell_len, 1), overflow="ellipsis", pad=True)
@@ -44,29 +44,30 @@ def left_and_right(left: Text, right: Text, width: int) -> Text:
 
 
 def bar(parts: Iterable[tuple[float, str, Style]], width: int, rest: Style) -> Text:
-    """Shares of a whole, side by side, each in its own glyph so that it reads without colour."""
-    line, reached = Text(), 0.0
+    """A stacked bar. Each part has its own glyph, so that the bar is readable without colour."""
+    line, filled_share = Text(), 0.0
     for share, glyph, style in parts:
-        reached += max(share, 0)
-        line.append(glyph * (min(round(reached * width), width) - len(line)), style)
+        filled_share += max(share, 0)
+        line.append(glyph * (min(round(filled_share * width), width) - len(line)), style)
     return line.append("─" * (width - len(line)), rest)
 
 
 class Lines(Widget):
-    """Subclasses say what to draw in `draw`. Call `redraw` when that may have changed."""
+    """Subclasses implement `draw`. Call `redraw` whenever its result may have changed."""
 
     ALLOW_SELECT = False
-    fit_height = False  # take as many rows as `draw` gives
+    fit_height = False  # if true, the widget's height follows the number of lines from `draw`
 
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id=id)
-        self._base: Style | None = None  # this and the size are slow to work out
+        # The style and the size are cached, since Textual is slow to compute them.
+        self._base_style: Style | None = None
         self._columns = self._rows = 0
-        self._measured: Size | None = None
-        self._shown: list[Strip] = []
-        self._drawn: Sequence[Text | Strip] = ()
+        self._measured_size: Size | None = None
+        self._strips: list[Strip] = []
+        self._source_lines: Sequence[Text | Strip] = ()
         self._background = Color(0, 0, 0)
-        self._finished: dict[int, Strip] = {}  # by the id of a line that is shown
+        self._rendered_lines: dict[int, Strip] = {}  # keyed by the id of a visible line
         self.auto_links = False
 
     @property
@@ -83,20 +84,23 @@ class Lines(Widget):
         lines = self.draw(width, height)
         if self.fit_height and len(lines) != height:
             self.styles.height = len(lines) + self.styles.gutter.height
-        before, drawn = self._shown, self._drawn
-        self._drawn, self._shown = lines, []
+        before, drawn = self._strips, self._source_lines
+        self._source_lines, self._strips = lines, []
         for y, line in enumerate(lines):
-            kept = y < len(drawn) and _same(line, drawn[y])
-            self._shown.append(
-                before[y] if kept else line if isinstance(line, Strip) else strip(line)
+            unchanged = y < len(drawn) and _same(line, drawn[y])
+            self._strips.append(
+                before[y] if unchanged else line if isinstance(line, Strip) else strip(line)
             )
-        # A line that has only scrolled keeps what Textual has worked out for it.
-        stay = set(map(id, before)).intersection(map(id, self._shown))
-        self._finished = {key: line for key, line in self._finished.items() if key in stay}
+        # A line that has only scrolled keeps its rendered strip, and Textual's caches on that
+        # strip.
+        reused = set(map(id, before)).intersection(map(id, self._strips))
+        self._rendered_lines = {
+            key: line for key, line in self._rendered_lines.items() if key in reused
+        }
         changed = [
             Region(0, y, min(max(old.cell_length, new.cell_length, 1), width), 1)
             for y, (old, new) in enumerate(
-                itertools.zip_longest(before, self._shown, fillvalue=BLANK)
+                itertools.zip_longest(before, self._strips, fillvalue=BLANK)
             )
             if old is not new
         ]
@@ -104,35 +108,37 @@ class Lines(Widget):
             self.refresh(*changed)
 
     def on_resize(self) -> None:
-        self._measured, (self._columns, self._rows) = self.outer_size, self.size
-        self._finished = {}
+        self._measured_size, (self._columns, self._rows) = self.outer_size, self.size
+        self._rendered_lines = {}
         self.redraw()
 
     def on_show(self) -> None:
         self.on_resize()
 
     def on_hide(self) -> None:
-        self._measured, self._columns = None, 0
+        self._measured_size, self._columns = None, 0
         self.refresh()
 
     def notify_style_update(self) -> None:
         super().notify_style_update()
-        self._base, self._finished = None, {}
+        self._base_style, self._rendered_lines = None, {}
 
     def render_line(self, y: int) -> Strip:
-        # Textual sends no Show or Resize if anyone has asked for a size before its layout ran.
-        if self._measured != self.outer_size:
+        # Textual sends no Show or Resize event if the size was read before the layout ran.
+        if self._measured_size != self.outer_size:
             self.on_resize()
-        if self._base is None:
-            self._base, self._background = self.rich_style, self.background_colors[1]
-        line = self._shown[y] if y < len(self._shown) else BLANK
-        if id(line) not in self._finished:
-            filled = line.apply_style(self._base).adjust_cell_length(self._columns, self._base)
-            self._finished[id(line)] = Strip(_compact(filled), self._columns)
-        return self._finished[id(line)]
+        if self._base_style is None:
+            self._base_style, self._background = self.rich_style, self.background_colors[1]
+        line = self._strips[y] if y < len(self._strips) else BLANK
+        if id(line) not in self._rendered_lines:
+            filled = line.apply_style(self._base_style).adjust_cell_length(
+                self._columns, self._base_style
+            )
+            self._rendered_lines[id(line)] = Strip(_merge_segments(filled), self._columns)
+        return self._rendered_lines[id(line)]
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """With no border or padding to add, Textual needn't make every line anew."""
+        """Skip Textual's rebuilding of every line when there is no border or padding to add."""
         if any(self.styles.gutter):
             return super().render_lines(crop)
         lines = [self.render_line(y) for y in crop.line_range]
@@ -141,18 +147,18 @@ class Lines(Widget):
         return [line.crop(*crop.column_span) for line in lines]
 
 
-def _ground(style: Style | None) -> object:
-    """All that shows of a style on a space."""
+def _look_of_space(style: Style | None) -> object:
+    """The part of a style that is visible on a space: usually just the background colour."""
     return style if not style or style.underline or style.strike or style.reverse else style.bgcolor
 
 
-def _compact(line: Strip) -> list[Segment]:
-    """Spaces join their neighbours, since each change of style costs the terminal 25 bytes."""
+def _merge_segments(line: Strip) -> list[Segment]:
+    """Merge spaces into neighbouring segments: each style change sends about 25 bytes."""
     merged: list[Segment] = []
     for text, style, _ in line:
         if merged:
             last, last_style, _ = merged[-1]
-            alike = _ground(style) == _ground(last_style)
+            alike = _look_of_space(style) == _look_of_space(last_style)
             if style == last_style or (alike and not (text.strip(" ") and last.strip(" "))):
                 merged[-1] = Segment(last + text, last_style if last.strip(" ") else style)
                 continue

@@ -1,4 +1,4 @@
-"""Wrapped text that is worked out when it is drawn."""
+"""A widget of wrapped text, which a callback supplies on each redraw."""
 
 from collections.abc import Callable, Iterable
 
@@ -11,7 +11,7 @@ class Note(Lines):
     def __init__(
         self, text: Callable[[int], Iterable[Text]], id: str | None = None, fit: bool = True
     ) -> None:
-        """`text` gives paragraphs for a width."""
+        """`text` takes the width and returns the paragraphs."""
         super().__init__(id)
         self.fit_height = fit
         self._text = text

@@ -1,4 +1,4 @@
-"""Textual's option list, with rows that are drawn to the width at hand and only when in view."""
+"""An option list whose rows are drawn at the current width, and only when they are visible."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -27,9 +27,9 @@ class _Row(Visual):
         self, width: int, height: int | None, style: Style, options: RenderOptions
     ) -> list[Strip]:
         line = Text.assemble(" ", left_and_right(self._draw(width - 2), Text(), width - 2), " ")
-        if (
-            style.bold
-        ):  # the cursor. Reverse needs no colours, but an option's CSS can't ask for it.
+        # Bold marks the highlighted row. It is drawn in reverse video, which works without
+        # colours but can't be set in an option's CSS.
+        if style.bold:
             line = Text(line.plain, "reverse")
         return [strip(line).apply_style(style.rich_style)]
 
@@ -61,7 +61,10 @@ class Rows(OptionList, Generic[_Item]):
         return None if self.highlighted is None else self.items[self.highlighted]
 
     def show(self, items: Sequence[_Item], cursor: int | None = None, empty: str = "") -> None:
-        """With no `cursor`, it stays on its row. `empty` stands in for no items."""
+        """Set the items. The highlight stays unless `cursor` is given.
+
+        `empty` is the text to show when there are no items.
+        """
         cursor, scrolled = (self.highlighted or 0) if cursor is None else cursor, self.scroll_y
         self.items, self._empty = items, [] if items else empty.split("\n")
         self.set_options(_Row(lambda width, item=item: self._row(item, width)) for item in items)  # type: ignore[misc]
@@ -91,7 +94,7 @@ class Rows(OptionList, Generic[_Item]):
             self.post_message(self.Chosen(self.current))
 
     def on_click(self, event: events.Click) -> None:
-        """It takes a double click to choose, since that may load a model."""
+        """A single click only highlights a row, since choosing a row may load a model."""
         if event.chain == 1:
             event.prevent_default()
             self.highlighted = event.style.meta.get("option", self.highlighted)

@@ -1,4 +1,4 @@
-"""Places in a chat, and the rows between them. Only the messages that are asked for are read."""
+"""A chat as rows on the screen, and positions in it. Messages are laid out only on demand."""
 
 import itertools
 from collections.abc import Iterator
@@ -10,8 +10,8 @@ from tui.message.parts import Text
 from tui.store.chat import Chat
 from tui.ui.panes.message import Drawing, Look, MessageState, Version
 
-_DRAWINGS_KEPT = 100
-_HEAD_WEIGHT = 150  # characters that take as much room as a message's head and foot
+_MAX_CACHED_MESSAGES = 100
+_MESSAGE_OVERHEAD_CHARS = 150  # the space of a message's header and footer, in characters
 
 
 class Position(NamedTuple):
@@ -23,9 +23,10 @@ class Position(NamedTuple):
 class ChatRows:
     def __init__(self, chat: Chat, look: Look) -> None:
         self.chat, self.look, self.growing = chat, look, False
-        self.flipped: dict[str, frozenset[str]] = {}  # by a message's key
+        # The items that the user has folded or unfolded, by message key.
+        self.toggled: dict[str, frozenset[str]] = {}
         self._drawings: dict[str, Drawing] = {}
-        self._weighed: tuple[tuple[str, ...], list[int]] = ((), [0])
+        self._char_offsets: tuple[tuple[str, ...], list[int]] = ((), [0])
 
     @property
     def end(self) -> Position:
@@ -37,20 +38,20 @@ class ChatRows:
         state = MessageState(
             Version(versions.index(message.key) + 1, len(versions)),
             self.growing and index == len(tree.path) - 1,
-            self.flipped.get(message.key, frozenset()),
+            self.toggled.get(message.key, frozenset()),
         )
         drawing = self._drawings.pop(message.key, None) or Drawing(message, state, self.look)
         drawing.update(message, state, self.look)
         self._drawings[message.key] = drawing
-        if len(self._drawings) > _DRAWINGS_KEPT:
+        if len(self._drawings) > _MAX_CACHED_MESSAGES:
             del self._drawings[next(iter(self._drawings))]
         return drawing
 
-    def flip(self, key: str, item: str) -> None:
-        self.flipped[key] = self.flipped.get(key, frozenset()) ^ {item}
+    def toggle(self, key: str, item: str) -> None:
+        self.toggled[key] = self.toggled.get(key, frozenset()) ^ {item}
 
-    def down_from(self, start: Position) -> Iterator[tuple[Position, Strip]]:
-        """A place that a fold or a resize has taken away stands for the next that there is."""
+    def rows_from(self, start: Position) -> Iterator[tuple[Position, Strip]]:
+        """The rows from `start` down, or from the next row if a fold or resize removed it."""
         first_piece, first_row = start.piece, start.row
         for index in range(start.message, len(self.chat.messages)):
             drawing = self.drawing(index)
@@ -60,34 +61,37 @@ class ChatRows:
                 first_row = 0
             first_piece = first_row = 0
 
-    def up_from(self, start: Position) -> Iterator[tuple[Position, Strip]]:
-        """The rows above a place, nearest first."""
+    def rows_above(self, start: Position) -> Iterator[tuple[Position, Strip]]:
+        """The rows above `start`, nearest first."""
         for index in reversed(range(min(start.message + 1, len(self.chat.messages)))):
             drawing = self.drawing(index)
             count = min(start.piece + 1, len(drawing)) if index == start.message else len(drawing)
             for piece in reversed(range(count)):
                 for row, strip in reversed(list(enumerate(drawing.rows(piece)))):
-                    if (place := Position(index, piece, row)) < start:
-                        yield place, strip
+                    if (position := Position(index, piece, row)) < start:
+                        yield position, strip
 
-    def moved(self, start: Position, by: int) -> Position:
-        rows = self.up_from(start) if by < 0 else self.down_from(start)
+    def offset_by(self, start: Position, by: int) -> Position:
+        rows = self.rows_above(start) if by < 0 else self.rows_from(start)
         passed = itertools.islice(rows, -by if by < 0 else by + 1)
-        return [start, *(place for place, _ in passed)][-1]
+        return [start, *(position for position, _ in passed)][-1]
 
-    def share(self, place: Position) -> float:
-        """Roughly how much of the chat lies above a place, judged by characters."""
+    def fraction_above(self, position: Position) -> float:
+        """The fraction of the chat above a position, estimated from character counts."""
         messages, path = self.chat.messages, self.chat.tree.path
-        if place.message >= len(messages):
+        if position.message >= len(messages):
             return 1.0
 
-        def weight(index: int) -> int:
-            return _HEAD_WEIGHT + sum(
+        def char_count(index: int) -> int:
+            return _MESSAGE_OVERHEAD_CHARS + sum(
                 len(p.text) for p in messages[index].parts if isinstance(p, Text)
             )
 
-        if self._weighed[0] is not path:
-            self._weighed = path, [0, *itertools.accumulate(map(weight, range(len(path) - 1)))]
-        before = self._weighed[1]
-        within = weight(place.message) * place.piece / len(self.drawing(place.message))
-        return (before[place.message] + within) / (before[-1] + weight(-1))
+        if self._char_offsets[0] is not path:
+            self._char_offsets = (
+                path,
+                [0, *itertools.accumulate(map(char_count, range(len(path) - 1)))],
+            )
+        before = self._char_offsets[1]
+        within = char_count(position.message) * position.piece / len(self.drawing(position.message))
+        return (before[position.message] + within) / (before[-1] + char_count(-1))
