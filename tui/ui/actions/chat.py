@@ -8,7 +8,7 @@ from tui.session.chat.conversation import ONE_VERSION, check_size
 from tui.store.chat import Chat
 from tui.store.message import Message
 from tui.ui.actions.base import ActionHost, Actions
-from tui.ui.panes.scroll import Position
+from tui.ui.panes.chat_rows import Position
 from tui.ui.screens.dialog import InputDialog
 from tui.ui.screens.picker import Choice, Picker
 from tui.ui.widgets.editor import in_brief

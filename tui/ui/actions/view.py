@@ -4,7 +4,7 @@ from tui.base.errors import DeckError
 from tui.session.tasks import background
 from tui.ui.actions.base import Actions
 from tui.ui.main_screen import PANES
-from tui.ui.panes.scroll import Position
+from tui.ui.panes.chat_rows import Position
 from tui.ui.screens.dialog import InputDialog, PageDialog
 from tui.ui.screens.pages import help_page, stats_page
 from tui.ui.screens.picker import Choice, Picker
