@@ -1,4 +1,4 @@
-"""What every group of actions has at hand. An action turns a command into calls on the session."""
+"""The base class of the command handlers, which turn commands into calls on the session."""
 
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
@@ -6,14 +6,16 @@ from typing import Protocol, TypeVar
 from textual.notifications import SeverityLevel
 
 from tui.session.session import Session
-from tui.ui.main import MainScreen
+from tui.ui.main_screen import MainScreen
 from tui.ui.screens.dialog import Dialog
 from tui.ui.themes import Palette
 
 _Answer = TypeVar("_Answer")
 
 
-class Host(Protocol):
+class ActionHost(Protocol):
+    """The part of the app that command handlers use."""
+
     session: Session
     main: MainScreen
     palette: Palette
@@ -24,13 +26,13 @@ class Host(Protocol):
     def perform(self, command: str, argument: str = "") -> None: ...
     def use_theme(self, name: str) -> None: ...
     def copy_to_clipboard(self, text: str) -> None: ...
-    def run_outside(self, command: Sequence[str]) -> int: ...
+    def run_external(self, command: Sequence[str]) -> int: ...
     def open_palette(self) -> None: ...
     def exit(self) -> None: ...
 
 
 class Actions:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: ActionHost) -> None:
         self.host = host
         self.session = host.session
         self.main = host.main

@@ -1,4 +1,4 @@
-"""The starter models."""
+"""The first-run dialog, which offers starter models."""
 
 from rich.text import Text
 from textual.binding import Binding
@@ -6,12 +6,12 @@ from textual.binding import Binding
 from tui.base import text
 from tui.hub.starters import Starter, best_fit, starters
 from tui.ui.screens.dialog import Dialog
-from tui.ui.widgets.lines import spread
+from tui.ui.widgets.lines import left_and_right
 from tui.ui.widgets.note import Note
 from tui.ui.widgets.rows import Rows
 
 _WELCOME = (
-    "A small drafter guesses ahead and the large model checks the guesses in one pass. "
+    "A small drafter guesses ahead and the large model verifies the guesses in one pass. "
     "You get the large model's own reply, sooner. Choose a model to begin."
 )
 _FITS = {"good": ("runs well", "success"), "slow": ("slow here", "warning")}
@@ -19,7 +19,7 @@ _FITS["too large"] = ("too large", "error")
 
 
 class FirstRun(Dialog[Starter | str]):
-    """Gives a pair, or the name of a command that looks for something else."""
+    """Returns the chosen starter, or the name of a command that finds other models."""
 
     BINDINGS = [Binding("h", "answer('pull')"), Binding("a", "answer('folder')")]
 
@@ -38,11 +38,11 @@ class FirstRun(Dialog[Starter | str]):
     def _row(self, pair: Starter, width: int) -> Text:
         words, role = _FITS[pair.fit(*self._machine)]
         right = Text.assemble(f"{text.size(pair.download):>6}  ", (words, self.palette[role]))
-        return spread(Text(pair.name), right, width)
+        return left_and_right(Text(pair.name), right, width)
 
     def _describe(self, width: int) -> list[Text]:
         ram, vram, threads = self._machine
-        gpu = f"{text.size(vram)} of GPU memory" if vram else "no GPU"
+        gpu = f"{text.size(vram)} of VRAM" if vram else "no GPU"
         machine = f"This machine: {text.size(ram)} of free RAM, {threads} threads, {gpu}."
         sizes = "Sizes are downloads. A conversion from safetensors fetches more."
         muted = self.palette["muted"]

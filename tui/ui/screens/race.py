@@ -1,4 +1,4 @@
-"""Find my best draft: live bars, then a winner if there is one."""
+"""The "Find my best draft" dialog: live speed bars for each draft, then the winner if any."""
 
 from rich.text import Text
 from textual.binding import Binding
@@ -7,14 +7,14 @@ from tui.base.text import one_line
 from tui.bench.score import Outcome, score
 from tui.engine.draft import OFF, Draft
 from tui.session.snapshot import Race
-from tui.ui.figures import SPEED, gain_role
 from tui.ui.screens.dialog import Dialog
-from tui.ui.widgets.lines import bar, spread, wrap
+from tui.ui.stats_style import SPEED_ROLE, speedup_role
+from tui.ui.widgets.lines import bar, left_and_right, wrap
 from tui.ui.widgets.note import Note
 
 
 class RaceScreen(Dialog[str]):
-    """Gives "adopt", or "other" for another workload."""
+    """Returns "adopt" to use the recommended draft, or "other" to try another workload."""
 
     BINDINGS = [Binding("w", "answer('other')"), Binding("enter", "adopt")]
 
@@ -32,7 +32,7 @@ class RaceScreen(Dialog[str]):
         self._note.redraw()
 
     def race_ended(self, race: Race | None) -> None:
-        if self.is_attached and not (race and race.finished):  # it failed, and a notice says why
+        if self.is_attached and not (race and race.finished):  # the race failed; a notice says why
             self.action_answer(None)
 
     def action_adopt(self) -> None:
@@ -64,10 +64,12 @@ class RaceScreen(Dialog[str]):
             elif live and live[0] == draft:
                 mark, role = "▸ ", "accent"
             right = bar([(speed / fastest, "━", palette[role])], width // 3, palette["border"])
-            right.append(f" {speed:6.1f} tok/s" if speed else " " * 13, palette[SPEED])
-            gain = palette[gain_role(result.speedup if result else 1)]
+            right.append(f" {speed:6.1f} tok/s" if speed else " " * 13, palette[SPEED_ROLE])
+            gain = palette[speedup_role(result.speedup if result else 1)]
             right.append(f" {result.speedup:5.2f}×" if result else " " * 7, gain)
-            lines.append(spread(Text.assemble((mark, palette[role]), _name(draft)), right, width))
+            lines.append(
+                left_and_right(Text.assemble((mark, palette[role]), _name(draft)), right, width)
+            )
         if outcome is None:
             return [*lines, Text(), Text(self._progress(), palette["muted"])]
         words = _verdict(outcome)
@@ -80,7 +82,9 @@ class RaceScreen(Dialog[str]):
             return "The replies were too short to time. Try another workload."
         run, done = divmod(len(self.race.laps), self.race.laps_a_run)
         words = f"Reply {done + 1} of {self.race.laps_a_run}"
-        return f"{words}, run {run + 1}. It runs on until a lead is clear." if run else words
+        return (
+            f"{words}, run {run + 1}. Runs repeat until one draft clearly leads." if run else words
+        )
 
 
 def _name(draft: Draft) -> str:
@@ -91,4 +95,4 @@ def _verdict(outcome: Outcome) -> str:
     if outcome.is_clear:
         return f"Winner: {_name(outcome.choice)}, at {outcome.speedup:.2f}× plain."
     *others, last = map(_name, outcome.level)
-    return f"No winner: {', '.join(others)} and {last} can't be told apart."
+    return f"No winner: {', '.join(others)} and {last} are too close to tell apart."

@@ -1,4 +1,8 @@
-"""A message that names a flag or a command in backticks names the app's own way instead."""
+"""Rewrites command-line advice in a message for the app.
+
+A flag or command in backticks becomes the slash command or key that does the same in the app: for
+example, `-c` becomes "/set ctx_size".
+"""
 
 import re
 
@@ -14,7 +18,7 @@ _SETTINGS = {
 _COMMANDS = {"models": "library", "drafts": "drafts", "profiles": "profile", "chats": "chats"}
 
 
-def for_the_app(message: str, keys: Keymap) -> str:
+def reword_for_app(message: str, keys: Keymap) -> str:
     def reworded(found: re.Match[str]) -> str:
         command = found[1].removeprefix("draftdeck ")
         if command != found[1] and command in _COMMANDS:

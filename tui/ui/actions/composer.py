@@ -1,4 +1,4 @@
-"""Writing a message: the box, its files, and an editor."""
+"""Commands of the input box: send, clear, attach files and open an external editor."""
 
 import os
 import re
@@ -13,15 +13,15 @@ from tui.config.settings import MAX_MESSAGE_BYTES
 from tui.message.parts import Text
 from tui.session.chat import attachments
 from tui.session.tasks import background
-from tui.ui.actions.base import Actions, Host
-from tui.ui.panes.completion import parse
+from tui.ui.actions.base import ActionHost, Actions
+from tui.ui.panes.completion import parse_command
 from tui.ui.screens.dialog import InputDialog
 
 _ESCAPED_COMMAND = re.compile(r"//[A-Za-z]+(\s|$)")
 
 
-class Composing(Actions):
-    def __init__(self, host: Host) -> None:
+class ComposerActions(Actions):
+    def __init__(self, host: ActionHost) -> None:
         super().__init__(host)
         self._composer, self._outbox = self.main.chat.composer, self.session.outbox
 
@@ -34,7 +34,7 @@ class Composing(Actions):
             return
         composer.require_whole_labels()
         self._outbox.type(message)
-        if composer.text.startswith("/") and (command := parse(typed)):
+        if composer.text.startswith("/") and (command := parse_command(typed)):
             self._outbox.clear()
             composer.parts = ()
             self.host.perform(*command)
@@ -59,30 +59,30 @@ class Composing(Actions):
         self.main.notices.clear()
 
     async def do_read(self, names: str) -> None:
-        asked = InputDialog("Attach files", "Paths or globs, with spaces between.")
-        if names := (names or await self.host.ask(asked) or "").strip():
+        dialog = InputDialog("Attach files", "Paths or globs, with spaces between.")
+        if names := (names or await self.host.ask(dialog) or "").strip():
             for attachment in await background(lambda: attachments.named(names)):
                 self._composer.add(attachment)
                 self._composer.add(Text(" "))
             self.main.go_to("chat")
 
     def do_editor(self, _: str) -> None:
-        """Files and pastes stay labels there too."""
-        command, before = _editor(), self._composer.text
+        """Edit the message in $VISUAL or $EDITOR. Attachments and long pastes appear as labels."""
+        command, before = _editor_command(), self._composer.text
         self.session.home.paths.journals.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.session.home.paths.journals) as folder:
             path = Path(folder, "message.md")
             path.write_text(before and f"{before}\n", encoding="utf-8")
-            failed = self.host.run_outside([*command, str(path)])
+            failed = self.host.run_external([*command, str(path)])
             written = text.decode(files.read_limited(path, 4 * MAX_MESSAGE_BYTES))
         if (written := written.removesuffix("\n")) != before:
             self._composer.rewrite(written)
             self._outbox.type(self._composer.parts)
         elif failed:
-            raise DeckError(f"{command[0]} ended with an error. The message is as it was.")
+            raise DeckError(f"{command[0]} ended with an error. The message is unchanged.")
 
 
-def _editor() -> list[str]:
+def _editor_command() -> list[str]:
     named = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     try:
         command = shlex.split(named)
