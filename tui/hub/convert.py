@@ -1,8 +1,8 @@
-"""Converting a Llama checkpoint to GGUF, a tensor at a time."""
+"""Converting a safetensors checkpoint to GGUF, one tensor at a time."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import gguf
@@ -10,53 +10,78 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tui.base import files
-from tui.hub.checkpoint import Architecture, Tokenizer, Unconvertible
+from tui.hub.checkpoint import CheckpointConfig, Unconvertible
 from tui.hub.safetensors import StoredTensor, read_index
+from tui.hub.tokenizer import Tokenizer
 from tui.hub.transfer import Transfer
 
-BITS_A_WEIGHT = {"Q8_0": 8.5, "Q4_K_M": 5.2, "Q4_0": 4.8, "F16": 16.0}
+BITS_PER_WEIGHT = {"Q8_0": 8.5, "Q4_K_M": 5.2, "Q4_0": 4.8, "F16": 16.0}
 
 
 @dataclass(frozen=True)
-class _Wanted:
+class _TensorMapping:
+    """A GGUF tensor, and where the checkpoint stores its values. Names omit ".weight"."""
+
     source: str
     name: str
     shape: tuple[int, ...]
-    rotary_heads: int = 0
+    rope_heads: int = 0  # the number of attention heads, if RoPE is applied to the output
+    # A fused source stacks `parts` tensors of this shape by rows. This one has the index `part`.
+    part: int = 0
+    parts: int = 1
+
+    @property
+    def source_shape(self) -> tuple[int, ...]:
+        return (self.parts * self.shape[0], *self.shape[1:])
 
     @property
     def dtype(self) -> type[np.floating]:
         return np.float16 if len(self.shape) == 2 else np.float32
 
-
-def _layout(model: Architecture, has_head: bool) -> Iterator[_Wanted]:
-    width, wide = model.hidden_size, model.intermediate_size
-    heads, kv_heads, head = model.num_attention_heads, model.kv_heads, model.head_size
-    yield _Wanted("model.embed_tokens", "token_embd", (model.vocab_size, width))
-    for layer in range(model.num_hidden_layers):
-        for source, name, shape, rotary in (
-            ("input_layernorm", "attn_norm", (width,), 0),
-            ("self_attn.q_proj", "attn_q", (heads * head, width), heads),
-            ("self_attn.k_proj", "attn_k", (kv_heads * head, width), kv_heads),
-            ("self_attn.v_proj", "attn_v", (kv_heads * head, width), 0),
-            ("self_attn.o_proj", "attn_output", (width, heads * head), 0),
-            ("post_attention_layernorm", "ffn_norm", (width,), 0),
-            ("mlp.gate_proj", "ffn_gate", (wide, width), 0),
-            ("mlp.up_proj", "ffn_up", (wide, width), 0),
-            ("mlp.down_proj", "ffn_down", (width, wide), 0),
-        ):
-            yield _Wanted(f"model.layers.{layer}.{source}", f"blk.{layer}.{name}", shape, rotary)
-    yield _Wanted("model.norm", "output_norm", (width,))
-    if has_head:
-        yield _Wanted("lm_head", "output", (model.vocab_size, width))
+    def read(self, stored: dict[str, StoredTensor]) -> NDArray[np.floating]:
+        source = stored[f"{self.source}.weight"].read(self.dtype)
+        values: NDArray[np.floating] = source.reshape(self.parts, *self.shape)[self.part]
+        if self.rope_heads:
+            # For RoPE, transformers pairs dimension i of a head with i + head_size / 2, and
+            # llama.cpp pairs adjacent dimensions. Reorder the rows to match.
+            halves = values.reshape(self.rope_heads, 2, -1, self.shape[1])
+            values = halves.swapaxes(1, 2).reshape(self.shape)
+        return values
 
 
-def parameter_count(model: Architecture) -> int:
-    return sum(math.prod(wanted.shape) for wanted in _layout(model, not model.tie_word_embeddings))
+def _tensor_mappings(config: CheckpointConfig) -> Iterator[_TensorMapping]:
+    hidden, mlp = config.hidden_size, config.intermediate_size
+    heads, kv_heads, head_size = config.num_attention_heads, config.kv_heads, config.head_size
+    mlp_shapes = {"ffn_gate": (mlp, hidden), "ffn_up": (mlp, hidden), "ffn_down": (hidden, mlp)}
+    per_layer = [
+        _TensorMapping("input_layernorm", "attn_norm", (hidden,)),
+        _TensorMapping("self_attn.q_proj", "attn_q", (heads * head_size, hidden), heads),
+        _TensorMapping("self_attn.k_proj", "attn_k", (kv_heads * head_size, hidden), kv_heads),
+        _TensorMapping("self_attn.v_proj", "attn_v", (kv_heads * head_size, hidden)),
+        _TensorMapping("self_attn.o_proj", "attn_output", (hidden, heads * head_size)),
+        _TensorMapping("post_attention_layernorm", "ffn_norm", (hidden,)),
+        *(
+            _TensorMapping(source, name, mlp_shapes[name], part=part, parts=len(names))
+            for source, names in config.architecture.mlp_tensors.items()
+            for part, name in enumerate(names)
+        ),
+    ]
+    yield _TensorMapping("model.embed_tokens", "token_embd", (config.vocab_size, hidden))
+    for layer in range(config.num_hidden_layers):
+        for tensor in per_layer:
+            source, name = f"model.layers.{layer}.{tensor.source}", f"blk.{layer}.{tensor.name}"
+            yield replace(tensor, source=source, name=name)
+    yield _TensorMapping("model.norm", "output_norm", (hidden,))
+    if not config.tie_word_embeddings:
+        yield _TensorMapping("lm_head", "output", (config.vocab_size, hidden))
+
+
+def parameter_count(config: CheckpointConfig) -> int:
+    return sum(math.prod(tensor.shape) for tensor in _tensor_mappings(config))
 
 
 def convert(
-    model: Architecture,
+    config: CheckpointConfig,
     tokenizer: Tokenizer,
     weights: list[Path],
     destination: Path,
@@ -64,21 +89,21 @@ def convert(
     threads: int,
     transfer: Transfer,
 ) -> None:
-    """Write `destination` whole, or not at all."""
+    """Write `destination` atomically: a failed or cancelled conversion leaves no file."""
     stored = {name: tensor for path in weights for name, tensor in read_index(path).items()}
     name = destination.stem.removesuffix(f"-{quantization}")
     with files.locked(destination.parent / "conversion", seconds=1):
-        for leftover in destination.parent.glob(".*.part"):  # of a conversion that was killed
+        for leftover in destination.parent.glob(".*.part"):  # left by a killed conversion
             leftover.unlink()
         with files.replacing(destination) as scratch:
             if quantization == "F16":
-                _write(model, tokenizer, stored, name, scratch, transfer)
+                _write_f16(config, tokenizer, stored, name, scratch, transfer)
             else:
                 from tui.native.quantize import quantize
 
                 unquantized = scratch.with_suffix(".f16.part")
                 try:
-                    _write(model, tokenizer, stored, name, unquantized, transfer)
+                    _write_f16(config, tokenizer, stored, name, unquantized, transfer)
                     transfer.step(f"Quantizing to {quantization}", 0, 0)
                     quantize(unquantized, scratch, quantization, threads)
                 finally:
@@ -86,26 +111,26 @@ def convert(
             scratch.chmod(0o644)
 
 
-def _write(
-    model: Architecture,
+def _write_f16(
+    config: CheckpointConfig,
     tokenizer: Tokenizer,
     stored: dict[str, StoredTensor],
     name: str,
     path: Path,
     transfer: Transfer,
 ) -> None:
-    layout = list(_layout(model, not model.tie_word_embeddings))
-    _check(layout, stored)
-    factors = _rope_factors(model)
-    writer = gguf.GGUFWriter(path, "llama")
+    mappings = list(_tensor_mappings(config))
+    _check_tensors(mappings, stored)
+    factors = _rope_factors(config)
+    writer = gguf.GGUFWriter(path, config.architecture.gguf_name)
     try:
         writer.add_name(name)
-        _add_architecture(writer, model)
+        _add_hyperparameters(writer, config)
         _add_tokenizer(writer, tokenizer)
-        for wanted in layout:
-            dtype = np.dtype(wanted.dtype)
-            size = math.prod(wanted.shape) * dtype.itemsize
-            writer.add_tensor_info(f"{wanted.name}.weight", wanted.shape, dtype, size)
+        for tensor in mappings:
+            dtype = np.dtype(tensor.dtype)
+            size = math.prod(tensor.shape) * dtype.itemsize
+            writer.add_tensor_info(f"{tensor.name}.weight", tensor.shape, dtype, size)
         if factors is not None:
             writer.add_tensor_info(
                 "rope_freqs.weight", factors.shape, factors.dtype, factors.nbytes
@@ -113,14 +138,10 @@ def _write(
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
-        done, total = 0, 2 * parameter_count(model)
-        for wanted in layout:
+        done, total = 0, 2 * parameter_count(config)
+        for tensor in mappings:
             transfer.step("Converting", done, total)
-            values = stored[f"{wanted.source}.weight"].read(wanted.dtype)
-            if wanted.rotary_heads:
-                # Hugging Face rotates a head's two halves; llama.cpp rotates neighbours.
-                halves = values.reshape(wanted.rotary_heads, 2, -1, wanted.shape[1])
-                values = halves.swapaxes(1, 2).reshape(wanted.shape)
+            values = tensor.read(stored)
             writer.write_tensor_data(values)
             done += 2 * values.size
         if factors is not None:
@@ -129,49 +150,56 @@ def _write(
         writer.close()
 
 
-def _check(layout: list[_Wanted], stored: dict[str, StoredTensor]) -> None:
-    shapes = {f"{wanted.source}.weight": wanted.shape for wanted in layout}
+def _check_tensors(mappings: list[_TensorMapping], stored: dict[str, StoredTensor]) -> None:
+    shapes = {f"{tensor.source}.weight": tensor.source_shape for tensor in mappings}
     for name, shape in shapes.items():
         if name not in stored or stored[name].shape != shape:
             raise Unconvertible(f"its tensor {name} is missing or of another shape")
     for name in stored.keys() - shapes.keys() - {"lm_head.weight"}:
         if not name.endswith("inv_freq"):
-            raise Unconvertible(f"it has a tensor that Llama lacks, {name}")
+            raise Unconvertible(f"it has an unexpected tensor, {name}")
 
 
-def _rope_factors(model: Architecture) -> NDArray[np.float32] | None:
-    """Llama 3.1 slows its long waves by `factor`, keeps the short ones and blends between."""
-    rope = model.rope
+def _rope_factors(config: CheckpointConfig) -> NDArray[np.float32] | None:
+    """The divisor of each RoPE frequency under Llama 3.1's scaling, or None without that scaling.
+
+    Low frequencies are divided by `factor`, high ones are unchanged, and the rest are interpolated.
+    """
+    rope = config.rope
     if rope["rope_type"] != "llama3":
         return None
-    frequencies = rope["rope_theta"] ** (-np.arange(0, model.head_size, 2) / model.head_size)
-    turns = rope.get("original_max_position_embeddings", 8192) * frequencies / (2 * np.pi)
-    kept = np.interp(turns, (rope["low_freq_factor"], rope["high_freq_factor"]), (0, 1))
-    return np.asarray(1 / (kept + (1 - kept) / rope["factor"]), np.float32)
+    frequencies = rope["rope_theta"] ** (-np.arange(0, config.head_size, 2) / config.head_size)
+    rotations = rope.get("original_max_position_embeddings", 8192) * frequencies / (2 * np.pi)
+    unscaled_share = np.interp(
+        rotations, (rope["low_freq_factor"], rope["high_freq_factor"]), (0, 1)
+    )
+    return np.asarray(1 / (unscaled_share + (1 - unscaled_share) / rope["factor"]), np.float32)
 
 
-def _add_architecture(writer: gguf.GGUFWriter, model: Architecture) -> None:
+def _add_hyperparameters(writer: gguf.GGUFWriter, config: CheckpointConfig) -> None:
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
-    writer.add_context_length(model.max_position_embeddings)
-    writer.add_embedding_length(model.hidden_size)
-    writer.add_block_count(model.num_hidden_layers)
-    writer.add_feed_forward_length(model.intermediate_size)
-    writer.add_head_count(model.num_attention_heads)
-    writer.add_head_count_kv(model.kv_heads)
-    writer.add_key_length(model.head_size)
-    writer.add_value_length(model.head_size)
-    writer.add_layer_norm_rms_eps(model.rms_norm_eps)
-    writer.add_vocab_size(model.vocab_size)
-    writer.add_rope_dimension_count(model.head_size)
-    writer.add_rope_freq_base(model.rope["rope_theta"])
-    if model.rope["rope_type"] == "linear":
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.kv_heads)
+    writer.add_key_length(config.head_size)
+    writer.add_value_length(config.head_size)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_vocab_size(config.vocab_size)
+    writer.add_rope_dimension_count(config.head_size)
+    writer.add_rope_freq_base(config.rope["rope_theta"])
+    if config.rope["rope_type"] == "linear":
         writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
-        writer.add_rope_scaling_factor(model.rope["factor"])
+        writer.add_rope_scaling_factor(config.rope["factor"])
+    for config_key, gguf_key in config.architecture.scales.items():
+        writer.add_float32(f"{writer.arch}.{gguf_key}", getattr(config, config_key))
 
 
 def _add_tokenizer(writer: gguf.GGUFWriter, tokenizer: Tokenizer) -> None:
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(tokenizer.splitter)
+    writer.add_tokenizer_pre(tokenizer.pre_tokenizer)
     writer.add_token_list(tokenizer.tokens)
     writer.add_token_types(tokenizer.types)
     writer.add_token_merges(tokenizer.merges)
@@ -179,7 +207,7 @@ def _add_tokenizer(writer: gguf.GGUFWriter, tokenizer: Tokenizer) -> None:
     if tokenizer.bos is not None:
         writer.add_bos_token_id(tokenizer.bos)
     adders = (writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id)
-    for add, token in zip(adders, tokenizer.ends, strict=False):
+    for add, token in zip(adders, tokenizer.eos_ids, strict=False):
         add(token)
-    if tokenizer.template:
-        writer.add_chat_template(tokenizer.template)
+    if tokenizer.chat_template:
+        writer.add_chat_template(tokenizer.chat_template)

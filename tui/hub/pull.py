@@ -8,9 +8,10 @@ from tui.base.errors import DeckError
 from tui.hub import checkpoint, client
 from tui.hub.checkpoint import Unconvertible
 from tui.hub.contents import Contents
-from tui.hub.convert import BITS_A_WEIGHT, convert, parameter_count
+from tui.hub.convert import BITS_PER_WEIGHT, convert, parameter_count
 from tui.hub.download import cached_path, download, require_room
 from tui.hub.owned import Owned
+from tui.hub.tokenizer import Tokenizer, read_tokenizer
 from tui.hub.transfer import Transfer
 from tui.library.describe import describe
 from tui.library.refs import MAIN, HubRef, quantization_of
@@ -30,9 +31,9 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class _Source:
-    model: checkpoint.Architecture
-    tokenizer: checkpoint.Tokenizer
+class _Checkpoint:
+    config: checkpoint.CheckpointConfig
+    tokenizer: Tokenizer
     weights: list[str]
     small_files: list[Path]
 
@@ -49,8 +50,8 @@ def offers(ref: HubRef, transfer: Transfer) -> list[Offer]:
     if not found:
         source = _inspect(repo, Transfer())
         fetched = client.total_size(repo, source.weights)
-        for label, bits in BITS_A_WEIGHT.items():
-            size = int(parameter_count(source.model) * bits / 8)
+        for label, bits in BITS_PER_WEIGHT.items():
+            size = int(parameter_count(source.config) * bits / 8)
             found.append(Offer(replace(ref, tag=label), label, size, fetched, converted=True))
     return sorted(found, key=lambda offer: offer.size)
 
@@ -120,42 +121,42 @@ def _refusal(repo: client.Repository, why: Unconvertible) -> DeckError:
     )
 
 
-def _inspect(repo: client.Repository, transfer: Transfer) -> _Source:
+def _inspect(repo: client.Repository, transfer: Transfer) -> _Checkpoint:
     """Judge a checkpoint by its small files alone."""
     quiet = Transfer(cancel=transfer.cancel, fetched=transfer.fetched)
     try:
         if "config.json" not in repo.sizes:
             raise Unconvertible("it has no config.json")
-        (config,) = download(repo, ["config.json"], quiet)
-        model = checkpoint.read_architecture(config)
+        (config_path,) = download(repo, ["config.json"], quiet)
+        config = checkpoint.read_config(config_path)
         others = download(
             repo, [name for name in checkpoint.SMALL_FILES if name in repo.sizes], quiet
         )
-        tokenizer = checkpoint.read_tokenizer(config.parent, model)
-        weights = checkpoint.weight_files(config.parent, list(repo.sizes))
+        tokenizer = read_tokenizer(config_path.parent, config)
+        weights = checkpoint.weight_files(config_path.parent, list(repo.sizes))
     except Unconvertible as why:
         raise _refusal(repo, why) from None
-    return _Source(model, tokenizer, weights, [config, *others])
+    return _Checkpoint(config, tokenizer, weights, [config_path, *others])
 
 
 def _convert(
     repo: client.Repository, quantization: str, path: Path, threads: int, transfer: Transfer
 ) -> list[Path]:
     source = _inspect(repo, transfer)
-    if quantization not in BITS_A_WEIGHT:
+    if quantization not in BITS_PER_WEIGHT:
         raise DeckError(
             f"{repo.name} has only safetensors, which can be converted to "
-            f"{', '.join(BITS_A_WEIGHT)}, not to {quantization}."
+            f"{', '.join(BITS_PER_WEIGHT)}, not to {quantization}."
         )
-    bits = BITS_A_WEIGHT[quantization]
+    bits = BITS_PER_WEIGHT[quantization]
     if quantization != "F16":
-        bits += BITS_A_WEIGHT["F16"]  # for the copy that it is quantized from
-    room = int(parameter_count(source.model) * bits / 8)
+        bits += BITS_PER_WEIGHT["F16"]  # for the copy that it is quantized from
+    room = int(parameter_count(source.config) * bits / 8)
     require_room(path.parent, room, f"converting {repo.name}")
     weights = download(repo, source.weights, transfer)
     require_room(path.parent, room, f"converting {repo.name}")
     try:
-        convert(source.model, source.tokenizer, weights, path, quantization, threads, transfer)
+        convert(source.config, source.tokenizer, weights, path, quantization, threads, transfer)
     except Unconvertible as why:
         raise _refusal(repo, why) from None
     return source.small_files + weights
