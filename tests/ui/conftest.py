@@ -1,6 +1,8 @@
 import asyncio
 import contextlib
 import re
+import threading
+import time
 
 import pytest
 from textual import events
@@ -11,6 +13,9 @@ from tui.config.layers import merge
 from tui.session.setup.home import Home
 from tui.session.setup.launch import for_app
 from tui.ui.app import DeckApp
+
+# Some tests hold the engine or slow a download, so work on other threads may not end by itself.
+SETTLE_SECONDS = 2
 
 
 class User:
@@ -45,15 +50,39 @@ class User:
         while not re.search(pattern, self.told.pop(0)):
             pass
 
+    async def settle(self, *_):
+        """Wait until the app has handled and drawn everything, and has no short job left."""
+        loop, end = asyncio.get_running_loop(), time.monotonic() + SETTLE_SECONDS
+        while True:
+            # Read first: a thread that ends after this has already queued its result on the loop.
+            working = self._working() and time.monotonic() < end
+            if not loop._ready and self.app.screen_stack:
+                self.app.screen._on_timer_update()  # draws the frame that is due in 1/60 s
+            if loop._ready:
+                await asyncio.sleep(0)
+            elif working:
+                await asyncio.sleep(0.004)
+            else:
+                return
+
+    def _working(self):
+        """Whether a snapshot or a job is pending. Jobs that run until stopped don't count."""
+        now, tasks = self.now, self.session._tasks
+        if tasks._publishing or any(t.name == "background" for t in threading.enumerate()):
+            return True
+        endless = now.writing and now.writing.stats and now.asked.settings.sampling.max_tokens < 0
+        racing = now.race and not now.race.finished
+        return bool(tasks._running) and not (endless or racing or now.serving)
+
     async def rest(self):
-        await self.pilot.pause()
+        await self.settle()
         await self.session.finished()
-        await self.pilot.pause()
+        await self.settle()
 
     async def _typed(self):
-        await self.pilot.pause()
+        await self.settle()
         await asyncio.wait_for(self.app.input.drained(), 30)
-        await self.pilot.pause()
+        await self.settle()
 
     async def press(self, *keys):
         await self.pilot.press(*keys)
@@ -73,11 +102,14 @@ class User:
 
 
 @pytest.fixture
-def start():
+def start(monkeypatch):
     @contextlib.asynccontextmanager
     async def running(size=(130, 36), profile=None, resume=False, ascii_only=False, **flags):
         app = DeckApp(for_app(Home(), merge(QUICK, flags), profile, resume), ascii_only=ascii_only)
         user = User(app)
+        # Textual sleeps in steps of 20 ms until the process uses no CPU, twice for each key.
+        for module in ("app", "pilot"):
+            monkeypatch.setattr(f"textual.{module}.wait_for_idle", user.settle)
         try:
             async with app.run_test(size=size) as user.pilot:
                 await user.until(lambda: not user.now.library.scanning)
