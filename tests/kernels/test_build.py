@@ -16,7 +16,11 @@ ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.usefixtures("usable_kernels")
 
 WARNINGS = ("-Wall", "-Wextra", "-Wshadow", "-Werror")
-SANITIZERS = ("-O1", "-g1", "-fsanitize=address")
+# The parameter makes each check a call. GCC takes minutes to inline them in the unrolled loops.
+SANITIZERS = (
+    *("-O1", "-g1", "-fsanitize=address"),
+    "--param=asan-instrumentation-with-call-threshold=0",
+)
 ON_LIBRARY = """
 import pathlib, sys
 from tui.native import kernel_library
@@ -61,10 +65,13 @@ def run_on(library, program, *arguments, **environment):
 
 
 @pytest.mark.timeout(1800)
-def test_the_kernels_tests_pass_under_address_sanitizer(tmp_path):
+def test_the_kernels_tests_pass_under_address_sanitizer(tmp_path, monkeypatch):
     preloaded = [runtime_library(name) for name in ("libasan.so", "libstdc++.so")]
     if not all(map(os.path.isabs, preloaded)):
         pytest.skip("this compiler has no AddressSanitizer to preload")
+    # The sanitizer finds nothing in a library that can't run here. The wheel's test compiles all.
+    libraries = {path.name: build.LIBRARIES[path.name] for path in runnable()}
+    monkeypatch.setattr(build, "LIBRARIES", libraries)
     build.compile_libraries(tmp_path, SANITIZERS)
     tests = [f"tests/kernels/test_{name}.py" for name in ("products", "attention", "models")]
     checked = {"LD_PRELOAD": " ".join(preloaded), "ASAN_OPTIONS": "detect_leaks=0"}
