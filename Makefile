@@ -1,17 +1,25 @@
 # `make run` opens the app and `make test` runs every check. Both set up .venv first.
+# `make test-quick` leaves out the linters and the tests that tests/conftest.py counts as slow.
 PYTHON ?= python3
 BIN := .venv/bin
 
 KERNELS := $(wildcard tui/native/kernels/*.cpp tui/native/kernels/*.h)
 JOBS ?= $(shell nproc 2>/dev/null || sysctl -n hw.ncpu)
+# Many tests wait for a child process or a timer, so one worker more than cores keeps them busy.
+WORKERS ?= $(shell expr $(JOBS) + 1)
+# Tests are handed out one at a time, so the long ones, which come first, are spread evenly.
+PYTEST := $(BIN)/pytest --numprocesses=$(WORKERS) --maxprocesses=8 --maxschedchunk=1
 
-.PHONY: run test lint bench clean
+.PHONY: run test test-quick lint bench clean
 
 run: .venv/.app
 	@$(BIN)/draftdeck $(ARGS)
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-quick: .venv/.dev
+	$(PYTEST) -m 'not slow' $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

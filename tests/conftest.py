@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from tests.support import tiny
@@ -18,11 +20,64 @@ _hub = Hub()
 os.environ.update(HF_ENDPOINT=_hub.url, NO_PROXY="127.0.0.1", no_proxy="127.0.0.1")
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
 os.environ.pop("HF_HUB_OFFLINE", None)
+# By default llama.cpp's threads spin at each barrier. When another test has taken one thread's
+# core, the others spin through whole time slices. OpenMP reads this when it is loaded.
+os.environ["OMP_WAIT_POLICY"] = "passive"
+# Without bytecode files, every process that a test starts would compile the whole package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+
+# `make test-quick` leaves these out. They start first, in this order, which is longest first.
+SLOW = (
+    "kernels/test_build.py",
+    "session/test_random_actions.py",
+    "e2e/",
+    "test_installer.py",
+    "ui/test_pairing.py",
+)
+# In these every case loads or simulates a model, so `make test-quick` runs one case of each test.
+SAMPLED = (
+    "cli/",
+    "decoding/test_planner.py",
+    "engine/",
+    "kernels/test_models.py",
+    "prompt/test_reasoning.py",
+    "server/",
+    "session/test_reopening.py",
+    "ui/test_looks.py",
+)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    def rank(item):
+        path = item.nodeid.removeprefix("tests/")
+        return next((at for at, slow in enumerate(SLOW) if path.startswith(slow)), len(SLOW))
+
+    seen = set()
+    for item in items:
+        test = item.nodeid.removeprefix("tests/").partition("[")[0]
+        later_case = test in seen and test.startswith(SAMPLED)
+        seen.add(test)
+        if later_case or rank(item) < len(SLOW) or item.get_closest_marker("real"):
+            item.add_marker("slow")
+    items.sort(key=rank)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that garbage collections skip the imported modules and the collected tests
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    """An xdist worker inherits the environment as changed above, so it is sent the original."""
+    node.workerinput["outside"] = OUTSIDE
 
 
 @pytest.fixture(autouse=True)
@@ -59,11 +114,57 @@ def _originals(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def _remembering_dry_run(_originals):
+    """llama.cpp's dry run, done only once for all the copies of each of the originals."""
+    from tui.library.needs import _dry_run
+
+    originals, answers = {path.read_bytes() for path in _originals.iterdir()}, {}
+    sizes = set(map(len, originals))
+
+    def dry_run(model, trials, as_head):
+        path = Path(model.path)
+        data = path.read_bytes() if path.is_file() and path.stat().st_size in sizes else None
+        if data not in originals:
+            return _dry_run(model, trials, as_head)
+        if not answers.get(key := (data, *trials, as_head)):
+            answers[key] = _dry_run(model, trials, as_head)
+        return answers[key]
+
+    return dry_run
+
+
 @pytest.fixture
-def models(home, _originals):
+def models(home, _originals, _remembering_dry_run, monkeypatch):
     """A library of a target (big), a draft (small) and a model with another tokenizer (foreign)."""
+    monkeypatch.setattr("tui.library.needs._dry_run", _remembering_dry_run)
     shutil.copytree(_originals, home.paths.models)
     return {path.stem: path for path in home.paths.models.iterdir()}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _reused_sandboxes():
+    """An engine takes over the chat template process of a closed one. Starting it takes 0.15 s."""
+    from tui.prompt.template import Sandbox
+
+    idle = []
+
+    class Borrowed:
+        def __init__(self):
+            self._sandbox = idle.pop() if idle else Sandbox()
+
+        def __getattr__(self, name):
+            return getattr(self._sandbox, name)
+
+        def close(self):
+            idle.append(self._sandbox)
+            self._sandbox = Sandbox()  # which starts no process unless it is used
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tui.engine.engine.Sandbox", Borrowed)
+        yield
+    for sandbox in idle:
+        sandbox.close()
 
 
 @dataclass
@@ -90,19 +191,23 @@ def cli(capsys):
 
 
 @pytest.fixture(scope="session")
-def real_pair():
+def real_pair(pytestconfig):
     """SmolLM2 360M and 135M, converted by our own `pull` and kept between runs."""
-    kept = Path(OUTSIDE.get("HOME", "/tmp"), ".cache/draftdeck-tests")
+    outside = getattr(pytestconfig, "workerinput", {}).get("outside", OUTSIDE)
+    kept = Path(outside.get("HOME", "/tmp"), ".cache/draftdeck-tests")
+    kept.mkdir(parents=True, exist_ok=True)
     paths = []
     for size in ("360M", "135M"):
-        pulled = subprocess.run(
-            [sys.executable, "-m", "tui", "pull", f"HuggingFaceTB/SmolLM2-{size}-Instruct:Q8_0"],
-            env=OUTSIDE | {"DRAFTDECK_HOME": str(kept)},
-            capture_output=True,
-            text=True,
-        )
+        name = f"HuggingFaceTB/SmolLM2-{size}-Instruct:Q8_0"
+        with FileLock(kept / "pull.lock"):  # one worker downloads, and the others find the file
+            pulled = subprocess.run(
+                [sys.executable, "-m", "tui", "pull", name],
+                env=outside | {"DRAFTDECK_HOME": str(kept)},
+                capture_output=True,
+                text=True,
+            )
         if pulled.returncode:
-            give_up = pytest.fail if OUTSIDE.get("DRAFTDECK_REQUIRE_MODELS") else pytest.skip
+            give_up = pytest.fail if outside.get("DRAFTDECK_REQUIRE_MODELS") else pytest.skip
             give_up(f"the test pair can't be fetched: {pulled.stderr}")
         paths.append(Path(pulled.stdout.splitlines()[-1]))
     return paths

@@ -118,8 +118,10 @@ def test_a_worker_that_dies_in_mid_reply_loses_no_chat(endless, workers, stored_
     assert len(stored_reply()) >= shown
 
 
-def test_an_absent_worker(models, unused_tcp_port):
-    failed = ask("--rpc", f"127.0.0.1:{unused_tcp_port}")
+def test_an_absent_worker(models):
+    with socket.socket() as reserved:  # bound without listening, so no other test can take the port
+        reserved.bind(("127.0.0.1", 0))
+        failed = ask("--rpc", f"127.0.0.1:{reserved.getsockname()[1]}")
     assert failed.returncode == 1 and "No worker at" in failed.stderr
 
 
