@@ -8,7 +8,7 @@ import psutil
 from benchmarks import common
 from benchmarks.common import Choices
 from tests.support.terminal import Terminal
-from tui.library.memory import Setup, estimate
+from tui.library.memory import ContextParams, estimate
 from tui.store.chats import Chats
 
 _MB = 1 << 20
@@ -34,7 +34,7 @@ def _estimates() -> None:
         for n_ctx in (2048, 8192):
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 used = pool.apply(_measured, (model.path, n_ctx))
-            guess = estimate(model, Setup(n_ctx)).total
+            guess = estimate(model, ContextParams(n_ctx)).total
             rows.append((model.label, n_ctx, guess // _MB, used // _MB, f"{guess / used - 1:+.1%}"))
             common.progress(f"{model.label} at {n_ctx}")
     common.table("Memory estimate", ("Model", "context", "estimate MB", "used MB", "error"), rows)
@@ -43,8 +43,8 @@ def _estimates() -> None:
 def memory(choices: Choices) -> None:
     _estimates()
     pair = [common.model(name) for name in (choices.target, choices.draft)]
-    sizes = [estimate(model, Setup(8192)) for model in pair]
-    needed, rows = sum(size.weights + size.cache for size in sizes), []
+    sizes = [estimate(model, ContextParams(8192)) for model in pair]
+    needed, rows = sum(size.weights + size.kv_cache for size in sizes), []
     flags = ("-m", pair[0].path, "-md", pair[1].path, "-n", "4", "-t", "1")
     with (
         common.scratch() as home,

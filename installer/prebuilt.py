@@ -67,7 +67,7 @@ def kinds_for(card: Card | None) -> list[str]:
     return ["rocm72"] if Path("/opt/rocm").is_dir() and Path("/dev/kfd").exists() else ["cpu"]
 
 
-def makers_index(requirement: str) -> str:
+def upstream_index(requirement: str) -> str:
     """The URL of the wheel index, read from the pinned release's package description."""
     report = pip.install(
         *("--dry-run", "--no-deps", "--ignore-installed", "--quiet", "--report", "-", requirement)
@@ -81,7 +81,7 @@ def makers_index(requirement: str) -> str:
 def install(requirement: str, kinds: list[str]) -> None:
     """Install the first of `kinds` that the index has. pip is never allowed to compile."""
     print(f"Fetching a prebuilt llama.cpp ({kinds[0]}).", flush=True)
-    index = (os.environ.get("PREBUILT_INDEX") or makers_index(requirement)).rstrip("/")
+    index = (os.environ.get("PREBUILT_INDEX") or upstream_index(requirement)).rstrip("/")
     for kind in kinds:
         page = ("--no-index", "--find-links", f"{index}/{kind}/{PACKAGE}/", "--retries", "1")
         try:

@@ -23,7 +23,7 @@ class Progress:
         self._started = time.monotonic()
         self._tenths = -1
 
-    def hear(self, line: str) -> None:
+    def feed(self, line: str) -> None:
         if not (step := _STEP.match(line)):
             return
         share = int(step[3]) / 100 if step[3] else int(step[1]) / int(step[2])
@@ -55,7 +55,7 @@ def install(requirement: str, flags: str) -> None:
     ):
         for line in building.stdout or ():
             log_file.write(line)
-            progress.hear(line)
+            progress.feed(line)
     print()
     if building.returncode:
         lines = log.read_text("utf-8").splitlines()

@@ -117,7 +117,7 @@ def _originals(tmp_path_factory):
 @pytest.fixture(scope="session")
 def _remembering_dry_run(_originals):
     """llama.cpp's dry run, done only once for all the copies of each of the originals."""
-    from tui.library.needs import _dry_run
+    from tui.library.measure_memory import _dry_run
 
     originals, answers = {path.read_bytes() for path in _originals.iterdir()}, {}
     sizes = set(map(len, originals))
@@ -137,7 +137,7 @@ def _remembering_dry_run(_originals):
 @pytest.fixture
 def models(home, _originals, _remembering_dry_run, monkeypatch):
     """A library of a target (big), a draft (small) and a model with another tokenizer (foreign)."""
-    monkeypatch.setattr("tui.library.needs._dry_run", _remembering_dry_run)
+    monkeypatch.setattr("tui.library.measure_memory._dry_run", _remembering_dry_run)
     shutil.copytree(_originals, home.paths.models)
     return {path.stem: path for path in home.paths.models.iterdir()}
 
@@ -216,18 +216,18 @@ def real_pair(pytestconfig):
 @pytest.fixture(autouse=True)
 def _untimed_choices(monkeypatch):
     """What a test gets must not depend on how busy the machine is."""
-    monkeypatch.setattr("tui.native.kernel_trials.speed_over_stock", lambda _: 2.0)
+    monkeypatch.setattr("tui.native.kernel_checks.speed_over_stock", lambda _: 2.0)
     monkeypatch.setattr("tui.decoding.probe.expected_seconds", lambda _: 0)
 
 
 @pytest.fixture
 def usable_kernels():
     """Our kernels must work wherever the processor allows."""
-    from tui.native import kernel_trials, runtime
+    from tui.native import kernel_checks, runtime
 
     if "AVX2" not in runtime.features():
         pytest.skip("the kernels need AVX2")
-    assert kernel_trials.problem() is None
+    assert kernel_checks.problem() is None
 
 
 @pytest.fixture

@@ -168,15 +168,15 @@ def test_the_index_is_the_one_that_the_release_names(machine, tmp_path, monkeypa
     write_wheel(tmp_path / "a", "llama-cpp-python", "1", {"": readme})
     write_wheel(tmp_path / "a", "llama-cpp-python", "2", {})
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "a"))
-    assert prebuilt.makers_index("llama-cpp-python==1") == "https://wheels.example/whl"
+    assert prebuilt.upstream_index("llama-cpp-python==1") == "https://wheels.example/whl"
     with pytest.raises(Failure, match="PREBUILT_INDEX"):
-        prebuilt.makers_index("llama-cpp-python==2")
+        prebuilt.upstream_index("llama-cpp-python==2")
 
 
 def test_progress_is_read_from_either_build_tool(capsys):
     progress = source.Progress()
     for line in ("Collecting [1/2] ", "  [1/40] cc", "  [2/40] cc", "  [20/40] cc", "[ 95%] Built"):
-        progress.hear(line)
+        progress.feed(line)
     assert [line.split()[-2] for line in capsys.readouterr().out.splitlines()] == [
         "2%",
         "50%",

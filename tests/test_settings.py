@@ -31,7 +31,7 @@ def test_the_example_explains_every_setting_with_its_true_default():
 )
 def test_a_typed_value_is_spelt_back_the_same(key, typed):
     built = layers.build(layers.nest({key: layers.parse(key, typed)}))
-    assert layers.spell(functools.reduce(getattr, key.split("."), built)) == typed
+    assert layers.format_value(functools.reduce(getattr, key.split("."), built)) == typed
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from tui.base.errors import DeckError
 from tui.engine.events import Notice
 from tui.engine.kernels import KernelChoice
 from tui.library.placement import Placement
-from tui.native import kernel_library, kernel_trials
-from tui.native.kernel_trials import speed_over_stock
+from tui.native import kernel_checks, kernel_library
+from tui.native.kernel_checks import speed_over_stock
 from tui.native.quantize import quantize
 
 pytestmark = pytest.mark.usefixtures("usable_kernels")
@@ -30,21 +30,21 @@ def chosen(home, path, **load):
 @pytest.mark.parametrize(("first", "expected"), [(0.5, "stock"), (0.95, "own"), (2.0, "own")])
 def test_the_faster_kernels_are_measured_once_and_kept(home, models, monkeypatch, first, expected):
     speeds = [2.5 - first, first]
-    monkeypatch.setattr(kernel_trials, "speed_over_stock", lambda _: speeds.pop())
+    monkeypatch.setattr(kernel_checks, "speed_over_stock", lambda _: speeds.pop())
     assert chosen(home, models["big"]) == chosen(home, models["small"]) == (expected, "")
     assert len(speeds) == 1
     assert [chosen(home, models["big"], kernels=k)[0] for k in ("own", "stock")] == ["own", "stock"]
 
 
 def test_the_speed_trial_runs_each_side_on_its_own_kernels(monkeypatch):
-    compute, claimed = kernel_trials.Graph.compute, []
+    compute, claimed = kernel_checks.Graph.compute, []
 
     def watched(*arguments):
         with kernel_library.enabled(True):
             compute(*arguments)
             claimed.append(kernel_library.uncovered() is None)
 
-    monkeypatch.setattr(kernel_trials.Graph, "compute", watched)
+    monkeypatch.setattr(kernel_checks.Graph, "compute", watched)
     assert speed_over_stock(12) > 0
     assert claimed[:4] == [False, True, False, True]
 
@@ -68,10 +68,10 @@ def test_a_model_on_a_gpu_is_left_alone(home, models):
 
 
 def test_kernels_that_give_wrong_answers_fail_the_self_test(home, cli, models, monkeypatch):
-    compute = kernel_trials.Graph.compute
+    compute = kernel_checks.Graph.compute
     calls = iter(range(100))
-    monkeypatch.setattr(kernel_trials, "problem", kernel_trials.problem.__wrapped__)
-    monkeypatch.setattr(kernel_trials.Graph, "compute", lambda *a: compute(*a) * (1 + next(calls)))
+    monkeypatch.setattr(kernel_checks, "problem", kernel_checks.problem.__wrapped__)
+    monkeypatch.setattr(kernel_checks.Graph, "compute", lambda *a: compute(*a) * (1 + next(calls)))
     assert chosen(home, models["big"]) == ("stock", "")
     assert "self-test" in chosen(home, models["big"], kernels="own")[1]
     assert any("self-test" in problem for problem in cli("doctor", "--json").json["problems"])

@@ -103,10 +103,10 @@ def test_a_ring_cache_is_edited_by_checkpoints_and_is_not_called_exact(home, tmp
         return [first, *later, ask(runner, opening, **greedy), ask(runner, "Tell me", **greedy)]
 
     with running(home, target) as runner:
-        full, full_size = edited(runner), runner.pairing.target.ram.cache
+        full, full_size = edited(runner), runner.pairing.target.ram.kv_cache
     with running(home, target, draft, ALWAYS, swa_full=False) as runner:
         ring = edited(runner)
-        assert runner.pairing.target.ram.cache * 15 < full_size and not runner.pairing.exact
+        assert runner.pairing.target.ram.kv_cache * 15 < full_size and not runner.pairing.exact
     assert [reply.tokens for reply in ring] == [reply.tokens for reply in full]
     assert all(reply.stats.accepted and not reply.stats.exact for reply in ring)
     assert ring[2].stats.prompt_evaluated < len(ring[2].prompt.tokens) / 1.5

@@ -96,7 +96,7 @@ def test_a_measured_draft_ranks_above_one_larger_than_the_target(tmp_path):
 def test_an_mtp_head_pairs_only_with_its_own_model(tmp_path, kind, change, words):
     target, head = map(describe, clockwork.write(tmp_path, kind))
     assert pairing.head_file_for(target, [head]) == head and not head.usable
-    other = replace(head, coupling=replace(head.coupling, **change))
+    other = replace(head, mtp_signature=replace(head.mtp_signature, **change))
     assert words in pairing.judge(target, other).reason
     assert pairing.head_file_for(target, [other]) is None
 

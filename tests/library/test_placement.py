@@ -9,9 +9,9 @@ from tui.engine.draft import LOOKUP
 from tui.engine.events import Loaded, Pairing
 from tui.engine.memory_budget import MemoryBudget
 from tui.library.devices import Device
-from tui.library.info import CacheNeed, ModelInfo, Needs, Shape, Vocabulary
+from tui.library.info import ContextMemory, KVCacheSize, ModelInfo, Shape, Vocabulary
 from tui.library.memory import Footprint
-from tui.library.placement import plan, smaller_context, yielding
+from tui.library.placement import offload_less, plan, smaller_context
 from tui.monitor.readings import Memory
 
 GB = 1 << 30
@@ -23,18 +23,18 @@ def model(gigabytes, layers, cache, experts=0.0, sliding=0):
     ends = int(gigabytes * 0.05 * GB)
     shape = Shape((each,) * layers, (int(experts * each),) * layers, ends, ends)
     caches = tuple(
-        CacheNeed(tuple(span), 2 * cache * len(span), slides)
-        for span, slides in ((range(sliding), True), (range(sliding, layers), False))
+        KVCacheSize(tuple(span), 2 * cache * len(span), sliding_window)
+        for span, sliding_window in ((range(sliding), True), (range(sliding, layers), False))
         if span
     )
     scratch = tuple(megabytes << 20 for megabytes in (30, 38, 118, 150))
-    needs = Needs(caches, scratch, scratch, 1024)
+    context_memory = ContextMemory(caches, scratch, scratch, 1024)
     return ModelInfo(
         name="m",
         path="m",
         context=32768,
         shape=shape,
-        needs=needs,
+        context_memory=context_memory,
         vocabulary=Vocabulary("", 152064),
     )
 
@@ -170,14 +170,14 @@ def test_overrides_for_experts(load, layers, experts):
 def test_a_ring_is_used_only_where_a_full_cache_costs_layers_or_does_not_fit(
     gigabytes, ram, load, ring
 ):
-    assert placed(SLIDING, gigabytes, ram, **load).ring == ring
+    assert placed(SLIDING, gigabytes, ram, **load).swa_ring == ring
 
 
 @pytest.mark.parametrize("target", [MEDIUM, MIXTURE, SLIDING])
 def test_each_retry_puts_less_on_the_card_until_nothing_is_left(target):
     made, cards = placed(target, 23.6), [card(0, 23.6, 24)]
     while made.offloaded:
-        before, made = made, plan(target, None, cards, 0, yielding(Load(), made, target)).target
+        before, made = made, plan(target, None, cards, 0, offload_less(Load(), made, target)).target
         assert sum(made.device_bytes.values()) < sum(before.device_bytes.values())
 
 

@@ -28,7 +28,7 @@ class Vocab:
     """Token 0 ends the turn. The others are the given pieces, or else letters."""
 
     bos, eos, wants_bos, specials = None, END, False, {}
-    spaces_first_word = False
+    adds_space_prefix = False
 
     def __init__(self, pieces=()):
         self._pieces = pieces
@@ -63,7 +63,7 @@ def reciter(text, size=64):
 class Model:
     """It fails the test when it is used as a real cache can't be."""
 
-    batch, ring, batch_invariant = 32, False, True
+    batch, swa_ring, batch_invariant = 32, False, True
 
     def __init__(self, script, n_ctx=512, rewindable=True, costs=CPU, clock=None, rollback=0):
         self.script, self.n_ctx, self.rewindable = script, n_ctx, rewindable

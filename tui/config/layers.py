@@ -117,7 +117,7 @@ def _parse_as(kind: inspect.Type, typed: str, in_list: bool = False) -> object:
     return typed if in_list else typed.strip()
 
 
-def spell(value: object) -> str:
+def format_value(value: object) -> str:
     """The inverse of `parse`."""
     if isinstance(value, list | tuple):
         return ", ".join(str(item).replace(",", "\\,").replace("\n", "\\n") for item in value)

@@ -99,7 +99,7 @@ class Decoder:
         batches = cache.prefill(prompt)
         cached = next(batches)
         # Draft tokens also move the cells of a ring buffer, which only an empty cache undoes.
-        if cached <= (0 if cache.model.ring else cache.inexact_from or 0):
+        if cached <= (0 if cache.model.swa_ring else cache.inexact_from or 0):
             cache.inexact_from = None
         sequence.stats.prompt_evaluated = total = len(prompt) - cached
         yield PrefillProgress(0, total)

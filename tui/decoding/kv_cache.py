@@ -79,7 +79,7 @@ class KVCache:
         self.rewind(shared if has_logits else min(shared, len(prompt) - 1))
         reused = len(self.tokens)
         yield reused
-        needs_checkpoints = self.model.ring or not self.model.rewindable
+        needs_checkpoints = self.model.swa_ring or not self.model.rewindable
         while (start := len(self.tokens)) < len(prompt):
             self._prompt = []
             end = min(start + self.model.batch, len(prompt))

@@ -17,7 +17,7 @@ class Model(Protocol):
     n_ctx: int
     n_vocab: int
     batch: int  # the most tokens in one forward pass
-    ring: bool  # its sliding window drops old tokens, so a deep `truncate` may be refused
+    swa_ring: bool  # its sliding window drops old tokens, so a deep `truncate` may be refused
     rewindable: bool  # `truncate` can drop tokens. False for recurrent and hybrid models.
     rollback_depth: int  # if it can't: how many tokens of the last pass it can still drop
 

@@ -84,7 +84,7 @@ def usual_draft(target: ModelInfo, models: Iterable[ModelInfo]) -> Draft:
     """What a target gets when none is named. `models` is read only if it may hold a head for it."""
     if target.has_head:
         return HEAD
-    head = head_file_for(target, models) if target.coupling else None
+    head = head_file_for(target, models) if target.mtp_signature else None
     return DraftModel(head) if head else LOOKUP
 
 

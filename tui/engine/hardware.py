@@ -70,8 +70,10 @@ class Hardware:
                 free, total = device.free, device.total
             elif twins := [g for g in gpus if _same_card(g, backend, device.description)]:
                 # The vendor can't tell our share inside a container, but a lone card is certain.
-                if len(twins) == 1 and twins[0].ours is None:
-                    gpus[gpus.index(twins[0])] = replace(twins[0], ours=ours.get(device.name))
+                if len(twins) == 1 and twins[0].process_used is None:
+                    gpus[gpus.index(twins[0])] = replace(
+                        twins[0], process_used=ours.get(device.name)
+                    )
                 continue
             else:
                 free, total = native[device.name].memory()
@@ -83,7 +85,7 @@ class Hardware:
                     "worker" if device.kind == "remote" else backend,
                     used=max(total - free, held) if total else None,
                     total=total or None,
-                    ours=held,
+                    process_used=held,
                     unified=device.kind == "unified",
                 )
             )

@@ -31,11 +31,11 @@ class KernelChoice:
         warn: Callable[[str], None],
     ) -> bool:
         """`fits` says whether the model can be read into the free RAM, which packing needs."""
-        from tui.native import kernel_trials
+        from tui.native import kernel_checks
 
         if setting == STOCK:
             return False
-        obstacle = "it runs on a GPU" if placement.on_gpu else kernel_trials.problem()
+        obstacle = "it runs on a GPU" if placement.on_gpu else kernel_checks.problem()
         if obstacle:
             if setting == OWN:
                 warn(f"{model.label} uses llama.cpp's kernels and not draftdeck's: {obstacle}.")
@@ -53,7 +53,7 @@ class KernelChoice:
         """Whether our kernels, if they work here, are the better ones for weights of this type."""
         from gguf import GGMLQuantizationType
 
-        from tui.native import devices, kernel_library, kernel_trials, runtime
+        from tui.native import devices, kernel_checks, kernel_library, runtime
 
         known = GGMLQuantizationType.__members__.get(weight_type)
         if known is None or not kernel_library.covers(known):
@@ -63,14 +63,14 @@ class KernelChoice:
         key = f"{weight_type}, {processor}, {builds}"
         speeds: dict[str, float] = files.read_cache(self._kept, dict[str, float]) or {}
         if key not in speeds:
-            speeds[key] = round(kernel_trials.speed_over_stock(known), 2)
+            speeds[key] = round(kernel_checks.speed_over_stock(known), 2)
             files.write_cache(self._kept, speeds)
         return speeds[key] >= _LEAST_SPEED
 
     def for_any_model(self, setting: str) -> str:
         """The kernels for a machine whose models aren't known yet: a worker's, or in a report."""
-        from tui.native import kernel_trials
+        from tui.native import kernel_checks
 
-        if setting == STOCK or kernel_trials.problem():
+        if setting == STOCK or kernel_checks.problem():
             return STOCK
         return OWN if setting == OWN or self.suits("Q4_K") else STOCK

@@ -24,7 +24,7 @@ from tui.library.header import BadFile, read_header
 from tui.library.info import EXPERTS, ModelInfo
 from tui.library.memory import Footprint, rollback_depth
 from tui.library.pairing import require_compatible
-from tui.library.placement import Placement, place_draft, plan, yielding
+from tui.library.placement import Placement, offload_less, place_draft, plan
 from tui.monitor.cpu import default_threads
 from tui.monitor.memory import read_memory
 
@@ -81,7 +81,7 @@ class Loader:
         devices, ram = self.hardware.survey(load.rpc), read_memory().free
 
         def place(failed: Placement | None) -> Placement:
-            chosen = yielding(load, failed, model) if failed else load
+            chosen = offload_less(load, failed, model) if failed else load
             return plan(model, draft, devices, ram, chosen).target
 
         template = _template_of(model)  # now, since the file may be gone by the first message
@@ -92,7 +92,7 @@ class Loader:
             # A worker can come back on other kernels, which only its logits tell.
             conditions += f" {fingerprint(resident.native, resident.native.vocab)}"
         alone, paired = plan(model, None, devices, ram, load).target, place(None)
-        displaced = alone.is_faster_than(paired) or alone.ring != paired.ring
+        displaced = alone.is_faster_than(paired) or alone.swa_ring != paired.swa_ring
         for warning in _surprises(resident, load, devices, used, displaced):
             self._warn(warning)
         return resident, template, conditions
@@ -190,7 +190,7 @@ class Loader:
             mmap=not (repacked and fits) if load.mmap is None else load.mmap,
             mlock=load.mlock,
             own_kernels=own_kernels,
-            ring=placement.ring,
+            swa_ring=placement.swa_ring,
             in_ram="|".join(rf"blk\.{n}\.{EXPERTS}" for n in range(placement.cpu_experts)),
         )
 
@@ -220,7 +220,7 @@ def _surprises(
             "The draft takes room from the target, so rounding may differ from a run without it. "
             "`-ngl`, `--n-cpu-moe` and `--swa-full` fix the target's placement."
         )
-    if resident.placement.ring and load.swa_full is None:
+    if resident.placement.swa_ring and load.swa_full is None:
         yield (
             f"{model.label} keeps a ring cache to save memory, so a draft may change its rounding. "
             "`--swa-full` or a smaller context keeps it exact."

@@ -76,7 +76,7 @@ class Target:
                 resident.loaded.key,
                 placed.layers,
                 placed.cpu_experts,
-                placed.ring,
+                placed.swa_ring,
                 resident.threads,
                 resident.loaded.kernels,
                 min(placed.n_ctx, probe.CONTEXT),
@@ -110,7 +110,7 @@ class Target:
         self._set_calibration(calibration)
         if self.native.batch_invariant:
             self._set_exact(self._every_width)
-        elif self.native.ring:  # its cells' order depends on the drafts, which no probe shows
+        elif self.native.swa_ring:  # its cells' order depends on the drafts, which no probe shows
             self._set_exact((1,))
         elif probe.expected_seconds(calibration.seconds) < _QUICK_PROBE_SECONDS:
             self.probe(cancel)
@@ -212,7 +212,7 @@ class Target:
         if self.needs_probe and speculation.exact is not False:
             return "whether that is lossless is yet to be checked"
         if speculation.exact and len(self.decoder.exact_widths) == 1:
-            where = "with a ring-buffer KV cache" if self.native.ring else "on this machine"
+            where = "with a ring-buffer KV cache" if self.native.swa_ring else "on this machine"
             return f"it isn't lossless {where}, and `--exact` requires that"
         return None
 

@@ -62,7 +62,7 @@ def download(repo: client.Repository, names: list[str], transfer: Transfer) -> l
         remotes = [_locate(repo, name, root) for name in names]
         total = sum(remote.size for remote in remotes)
         require_room(root, total - sum(remote.received for remote in remotes), repo.name)
-        revisions.note(repo.name, repo.revision, repo.commit)
+        revisions.record_commit(repo.name, repo.revision, repo.commit)
         done = 0
         for remote in remotes:
             if not remote.link.exists():

@@ -64,7 +64,7 @@ class Catalog:
             seen.add(entry)
             info = current.get(identity) or cached.get(identity) or describe(found.path)
             # Don't cache a failed read or dry run: the failure may be temporary.
-            if info.kind != "damaged" and (info.needs.scratch or not info.usable):
+            if info.kind != "damaged" and (info.context_memory.scratch or not info.usable):
                 current[identity] = replace(info, name="", path="")
             yield _with_location(info, found)
         if current.keys() != cached.keys():

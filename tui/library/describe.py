@@ -9,9 +9,9 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from tui.base import files
-from tui.library import defaults, needs
+from tui.library import defaults, measure_memory
 from tui.library.header import BadFile, Header, Tensor, read_header, sample_weights
-from tui.library.heads import read_coupling, read_head_layers
+from tui.library.heads import read_head_layers, read_mtp_signature
 from tui.library.info import EXPERTS, QUANTIZATION, SHARD, ModelInfo, Shape, Vocabulary
 
 _AnyPath = TypeVar("_AnyPath", bound=PurePath)
@@ -95,7 +95,7 @@ def describe(path: Path) -> ModelInfo:
             tuple(header.vocabulary_blocks),
         ),
         shape=_shape(header, family),
-        coupling=read_coupling(header, family),
+        mtp_signature=read_mtp_signature(header, family),
         head=head,
         defaults=defaults.from_gguf(header.metadata),
     )
@@ -106,14 +106,14 @@ def _with_dry_run(info: ModelInfo, header: Header) -> ModelInfo:
     """Add the result of a llama.cpp dry run: the memory requirements, or why loading fails."""
     if info.usable:
         try:
-            info = replace(info, needs=needs.measure(info))
-        except needs.LoadRejected as refusal:
+            info = replace(info, context_memory=measure_memory.measure(info))
+        except measure_memory.LoadRejected as refusal:
             return replace(info, problem=_rejection_reason(info, header, str(refusal)))
     if info.head:
         # An MTP head that shares its target's KV cache can't be dry-run alone.
-        with contextlib.suppress(needs.LoadRejected):
-            head_needs = needs.measure(info, as_head=True)
-            return replace(info, **{"needs" if info.is_head else "head_needs": head_needs})
+        with contextlib.suppress(measure_memory.LoadRejected):
+            mtp_memory = measure_memory.measure(info, as_head=True)
+            return replace(info, **{"context_memory" if info.is_head else "mtp_memory": mtp_memory})
     return info
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 from tui.library.header import Header
-from tui.library.info import QUANTIZATION, SHARD, Coupling, HeadLayers, ModelInfo
+from tui.library.info import QUANTIZATION, SHARD, HeadLayers, ModelInfo, MtpSignature
 
 # The architectures for which the pinned llama.cpp has an MTP graph (it exports no such list).
 # Others may have MTP layers too, but llama.cpp would build their normal graph over an empty KV
@@ -21,7 +21,7 @@ _MAX_MTP_LAYERS = 64
 _GEMMA, _ASSISTANT = "gemma4", "gemma4-assistant"
 
 
-def read_coupling(header: Header, family: str) -> Coupling | None:
+def read_mtp_signature(header: Header, family: str) -> MtpSignature | None:
     """What an MTP head and its target must share. None if the architecture has no MTP heads."""
 
     def number(key: str, layer: int = -1) -> int:
@@ -32,14 +32,16 @@ def read_coupling(header: Header, family: str) -> Coupling | None:
 
     width = number("embedding_length_out") or number("embedding_length")
     if family in _MTP_ARCHITECTURES:
-        return Coupling(family, width, (number("block_count") - number("nextn_predict_layers"),))
+        return MtpSignature(
+            family, width, (number("block_count") - number("nextn_predict_layers"),)
+        )
     if family not in (_GEMMA, _ASSISTANT):
         return None
     # Gemma's assistant reads the KV cache of the target's last two layers: one with sliding-window
     # attention, and one with full attention.
     heads = (number("attention.head_count_kv", layer) for layer in (-2, -1))
     sizes = (number("attention.key_length_swa"), number("attention.key_length"))
-    return Coupling(_GEMMA, width, (*heads, *sizes))
+    return MtpSignature(_GEMMA, width, (*heads, *sizes))
 
 
 def read_head_layers(header: Header, family: str) -> HeadLayers | None:
@@ -64,14 +66,14 @@ def hidden_states(target: ModelInfo) -> str:
     The target outputs them whichever draft is in use. An MTP head may be switched on at any time,
     and outputting them changes the last layer's rounding, which must not depend on the draft.
     """
-    if target.coupling is None:
+    if target.mtp_signature is None:
         return ""
-    return "outputs" if target.coupling.family == _GEMMA else "all"
+    return "outputs" if target.mtp_signature.family == _GEMMA else "all"
 
 
 def mismatch(target: ModelInfo, head: ModelInfo) -> str | None:
     """Why the MTP head doesn't fit the target, as a clause. None if it fits."""
-    actual, wanted = target.coupling, head.coupling
+    actual, wanted = target.mtp_signature, head.mtp_signature
     assert wanted
     if actual is None or actual.family != wanted.family:
         return f"it is for {wanted.family} models, and the target is of type {target.family}"

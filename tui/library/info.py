@@ -3,7 +3,7 @@
 import hashlib
 import re
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tui.base.errors import DeckError
 from tui.config import layers
@@ -28,23 +28,23 @@ class Shape(Struct, frozen=True, array_like=True):
     main_type: str = ""  # the ggml type of most of the weights
 
 
-class CacheNeed(Struct, frozen=True, array_like=True):
+class KVCacheSize(Struct, frozen=True, array_like=True):
     """The size in bytes of one KV cache or recurrent state, divided evenly among its layers."""
 
     layers: tuple[int, ...]
-    each_token: float = 0  # with an f16 KV cache
-    slides: bool = False  # whether these layers use sliding-window attention
+    bytes_per_token: float = 0  # with an f16 KV cache
+    sliding_window: bool = False  # whether these layers use sliding-window attention
     state: int = 0  # the recurrent state, whose size doesn't depend on the context
-    each_rollback: int = 0
+    bytes_per_rollback: int = 0
 
 
-class Needs(Struct, frozen=True, array_like=True):
+class ContextMemory(Struct, frozen=True, array_like=True):
     """What llama.cpp allocates for a context, beside the weights."""
 
-    caches: tuple[CacheNeed, ...] = ()
+    caches: tuple[KVCacheSize, ...] = ()
     scratch: tuple[int, ...] = ()  # compute buffer, for each dry-run batch and context size
     # `scratch` again, with a ring buffer for the sliding-window layers.
-    ring_scratch: tuple[int, ...] = ()
+    swa_ring_scratch: tuple[int, ...] = ()
     window: int = 0  # the sliding window's length in tokens
 
 
@@ -55,7 +55,7 @@ class Vocabulary(Struct, frozen=True, array_like=True):
     blocks: tuple[str, ...] = ()
 
 
-class Coupling(Struct, frozen=True, array_like=True):
+class MtpSignature(Struct, frozen=True, array_like=True):
     """What an MTP head and its target must have in common."""
 
     family: str
@@ -94,9 +94,11 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     sample: str = ""  # a digest of a sample from every tensor
     vocabulary: Vocabulary = Vocabulary()
     shape: Shape = Shape()
-    needs: Needs = Needs()
-    head_needs: Needs = Needs()  # for an MTP head inside the model's own file
-    coupling: Coupling | None = None
+    # `name` is the field's name in the library's cache file.
+    context_memory: ContextMemory = field(default=ContextMemory(), name="needs")
+    # For an MTP head inside the model's own file.
+    mtp_memory: ContextMemory = field(default=ContextMemory(), name="head_needs")
+    mtp_signature: MtpSignature | None = field(default=None, name="coupling")
     head: HeadLayers | None = None
     defaults: tuple[Default, ...] = ()
     # For a file that only Ollama can load: an equivalent hub repository, or search words.

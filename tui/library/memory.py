@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tui.config.settings import DEFAULT_CONTEXT, HIDDEN_ROWS, MAX_WIDTH, MIN_CONTEXT
-from tui.library.info import ModelInfo, Needs
-from tui.library.needs import BATCHES, CONTEXTS
+from tui.library.info import ContextMemory, ModelInfo
+from tui.library.measure_memory import BATCHES, CONTEXTS
 
 _SIZE_RELATIVE_TO_F16 = {"f16": 1.0, "q8_0": 34 / 64, "q4_0": 18 / 64}
 _KV_CACHE_PADDING = 256
@@ -20,22 +20,22 @@ _MIN_ROLLBACK, _MAX_ROLLBACK = 3, 15
 @dataclass(frozen=True)
 class Footprint:
     weights: int = 0
-    cache: int = 0
-    working: int = 0
+    kv_cache: int = 0
+    compute: int = 0
 
     @property
     def total(self) -> int:
-        return self.weights + self.cache + self.working
+        return self.weights + self.kv_cache + self.compute
 
 
 @dataclass(frozen=True)
-class Setup:
+class ContextParams:
     """The settings that a context's memory use depends on."""
 
     n_ctx: int
     cache_type: str = "f16"
     batch: int = BATCHES[0]
-    ring: bool = False  # sliding-window layers cache only their window (no `swa_full`)
+    swa_ring: bool = False  # sliding-window layers cache only their window (no `swa_full`)
 
 
 def context_size(model: ModelInfo, chosen: int | None) -> int:
@@ -51,7 +51,7 @@ def context_size(model: ModelInfo, chosen: int | None) -> int:
 
 
 def _state_bytes(model: ModelInfo) -> int:
-    return sum(cache.state for cache in model.needs.caches)
+    return sum(cache.state for cache in model.context_memory.caches)
 
 
 def rollback_depth(model: ModelInfo) -> int:
@@ -67,26 +67,30 @@ def _padded_cells(tokens: int) -> int:
     return tokens + -tokens % _KV_CACHE_PADDING
 
 
-def kv_bytes_by_layer(model: ModelInfo, setup: Setup) -> list[int]:
+def kv_bytes_by_layer(model: ModelInfo, setup: ContextParams) -> list[int]:
     """KV cache bytes for each layer, including any MTP head in the file (the default draft)."""
     sizes = [0] * len(model.shape.layer_bytes)
     depth = rollback_depth(model)
-    for needs in (model.needs, model.head_needs):
-        for cache in needs.caches:
-            kept = needs.window + setup.batch if setup.ring and cache.slides else setup.n_ctx
+    for context_memory in (model.context_memory, model.mtp_memory):
+        for cache in context_memory.caches:
+            kept = (
+                context_memory.window + setup.batch
+                if setup.swa_ring and cache.sliding_window
+                else setup.n_ctx
+            )
             size = (
-                cache.each_token
+                cache.bytes_per_token
                 * _padded_cells(min(kept, setup.n_ctx))
                 * _SIZE_RELATIVE_TO_F16[setup.cache_type]
             )
-            size += cache.state + depth * cache.each_rollback
+            size += cache.state + depth * cache.bytes_per_rollback
             for layer in cache.layers:
                 sizes[min(layer, len(sizes) - 1)] += int(size / len(cache.layers))
     return sizes
 
 
-def _scratch(needs: Needs, setup: Setup) -> int:
-    measured = needs.ring_scratch if setup.ring else needs.scratch
+def _scratch(context_memory: ContextMemory, setup: ContextParams) -> int:
+    measured = context_memory.swa_ring_scratch if setup.swa_ring else context_memory.scratch
     if not measured:
         return 0
 
@@ -100,25 +104,29 @@ def _scratch(needs: Needs, setup: Setup) -> int:
     return max(int(interpolate(by_batch, BATCHES, setup.batch)), 0)
 
 
-def scratch_bytes(model: ModelInfo, setup: Setup) -> int:
+def scratch_bytes(model: ModelInfo, setup: ContextParams) -> int:
     """The compute buffer that each device needs for a forward pass."""
-    return _scratch(model.needs, setup) + _scratch(model.head_needs, setup)
+    return _scratch(model.context_memory, setup) + _scratch(model.mtp_memory, setup)
 
 
-def _overhead_bytes(model: ModelInfo, setup: Setup) -> int:
+def _overhead_bytes(model: ModelInfo, setup: ContextParams) -> int:
     """RAM used beside llama.cpp's buffers: logits, tokenizer, checkpoints, hidden states."""
     checkpoint = _state_bytes(model)
-    if setup.ring:
-        each_token = sum(cache.each_token for cache in model.needs.caches if cache.slides)
-        checkpoint += int(each_token * model.needs.window * _SIZE_RELATIVE_TO_F16[setup.cache_type])
+    if setup.swa_ring:
+        bytes_per_token = sum(
+            cache.bytes_per_token for cache in model.context_memory.caches if cache.sliding_window
+        )
+        checkpoint += int(
+            bytes_per_token * model.context_memory.window * _SIZE_RELATIVE_TO_F16[setup.cache_type]
+        )
     size = _CONTEXT_BYTES + _CHECKPOINTS * checkpoint
     size += (4 * MAX_WIDTH + _TOKENIZER_BYTES) * model.vocabulary.size
-    if model.coupling and not model.is_head:
-        size += 4 * model.coupling.width * min(setup.n_ctx, HIDDEN_ROWS)
+    if model.mtp_signature and not model.is_head:
+        size += 4 * model.mtp_signature.width * min(setup.n_ctx, HIDDEN_ROWS)
     return size
 
 
-def estimate(model: ModelInfo, setup: Setup) -> Footprint:
+def estimate(model: ModelInfo, setup: ContextParams) -> Footprint:
     shape = model.shape
     return Footprint(
         sum(shape.layer_bytes) + shape.input_bytes + shape.output_bytes,

@@ -13,7 +13,7 @@ from tui.config.settings import Load
 from tui.library import memory
 from tui.library.devices import Device, choose_devices
 from tui.library.info import ModelInfo
-from tui.library.memory import Setup
+from tui.library.memory import ContextParams
 
 CPU_BATCH = 128  # as fast as any larger batch on a CPU, and progress shows more often
 GPU_BATCH = 512
@@ -34,7 +34,7 @@ class Placement:
     host_bytes: int = 0
     on_gpu: bool = False  # whether any layer is on a local GPU
     cpu_experts: int = 0  # this many leading layers keep their experts in RAM (`--n-cpu-moe`)
-    ring: bool = False
+    swa_ring: bool = False
 
     @property
     def batch(self) -> int:
@@ -61,7 +61,7 @@ class Placement:
             parts = [f"{'dense parts' if partial else 'all'} on {next(iter(used))}"]
         if partial:
             parts.append(f"experts of {text.counted(partial, 'layer')} in RAM")
-        return ", ".join([*parts, "ring-buffer KV cache"] if self.ring else parts)
+        return ", ".join([*parts, "ring-buffer KV cache"] if self.swa_ring else parts)
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,8 @@ def plan(
     available = {device.name: device.usable_bytes - taken.get(device.name, 0) for device in devices}
     shared = [device.name for device in devices if device.kind == "unified"]
 
-    def planned(ring: bool) -> Plan:
-        setup = Setup(n_ctx, load.cache_type, GPU_BATCH, ring)
+    def planned(swa_ring: bool) -> Plan:
+        setup = ContextParams(n_ctx, load.cache_type, GPU_BATCH, swa_ring)
         target_placement = _place(target, setup, devices, available, load)
         needed = sum(
             placed.host_bytes + sum(placed.device_bytes.get(name, 0) for name in shared)
@@ -99,13 +99,13 @@ def plan(
 
     # A full-size KV cache keeps speculation lossless and edits cheap. So a ring buffer is used only
     # if it lets more be offloaded, or saves RAM that is short.
-    full = planned(ring=False)
-    if load.swa_full or not any(cache.slides for cache in target.needs.caches):
+    full = planned(swa_ring=False)
+    if load.swa_full or not any(cache.sliding_window for cache in target.context_memory.caches):
         return full
-    ring = planned(ring=True)
-    ring_helps = ring.target.is_faster_than(full.target)
-    ring_helps = ring_helps or (not full.fits and ring.ram_needed < full.ram_needed)
-    return ring if ring_helps or load.swa_full is False else full
+    swa_ring = planned(swa_ring=True)
+    ring_helps = swa_ring.target.is_faster_than(full.target)
+    ring_helps = ring_helps or (not full.fits and swa_ring.ram_needed < full.ram_needed)
+    return swa_ring if ring_helps or load.swa_full is False else full
 
 
 def place_draft(draft: ModelInfo, n_ctx: int, devices: Sequence[Device], load: Load) -> Placement:
@@ -115,7 +115,7 @@ def place_draft(draft: ModelInfo, n_ctx: int, devices: Sequence[Device], load: L
     if not draft.is_head:
         n_ctx = min(n_ctx, memory.context_size(draft, None))
     draft_load = Load(gpu_layers=load.draft_gpu_layers)
-    return _place(draft, Setup(n_ctx, batch=GPU_BATCH), local, available, draft_load)
+    return _place(draft, ContextParams(n_ctx, batch=GPU_BATCH), local, available, draft_load)
 
 
 def smaller_context(
@@ -129,7 +129,7 @@ def smaller_context(
     return None
 
 
-def shortfall(plan: Plan) -> str:
+def ram_shortage(plan: Plan) -> str:
     return (
         f"This needs about {text.size(plan.ram_needed)} of RAM "
         f"and {text.size(plan.ram_free)} is free."
@@ -154,7 +154,11 @@ def _candidates(experts: Sequence[int], load: Load) -> Iterator[tuple[int, int]]
 
 
 def _place(
-    model: ModelInfo, setup: Setup, devices: Sequence[Device], available: dict[str, int], load: Load
+    model: ModelInfo,
+    setup: ContextParams,
+    devices: Sequence[Device],
+    available: dict[str, int],
+    load: Load,
 ) -> Placement:
     shape, split = model.shape, load.tensor_split
     if len(split) > max(len(devices), 1):
@@ -189,17 +193,17 @@ def _place(
     device_bytes = {name: size + scratch for name, size in used.items()}
     host = footprint.total - moved
     return Placement(
-        setup.n_ctx, len(whole), layers, device_bytes, host, local, cpu_experts, setup.ring
+        setup.n_ctx, len(whole), layers, device_bytes, host, local, cpu_experts, setup.swa_ring
     )
 
 
-def yielding(load: Load, failed: Placement, model: ModelInfo) -> Load:
+def offload_less(load: Load, failed: Placement, model: ModelInfo) -> Load:
     """Load settings that offload less than `failed`, a placement that ran out of memory."""
     pinned = replace(load, gpu_layers=failed.offloaded, n_cpu_moe=failed.cpu_experts)
-    slides = any(cache.slides for cache in model.needs.caches)
-    if slides and not failed.ring and load.swa_full is None:
+    sliding_window = any(cache.sliding_window for cache in model.context_memory.caches)
+    if sliding_window and not failed.swa_ring and load.swa_full is None:
         return replace(pinned, swa_full=False)
-    pinned = replace(pinned, swa_full=not failed.ring)
+    pinned = replace(pinned, swa_full=not failed.swa_ring)
     routed = sum(1 for size in model.shape.expert_bytes[failed.cpu_experts :] if size)
     if routed:
         return replace(pinned, n_cpu_moe=failed.cpu_experts + max(routed // 3, min(routed, 4)))

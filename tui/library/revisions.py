@@ -28,7 +28,7 @@ def _refs(root: Path) -> dict[str, str]:
     return found
 
 
-def note(repo: str, revision: str, commit: str) -> None:
+def record_commit(repo: str, revision: str, commit: str) -> None:
     """Record which commit a revision points to. Call this before adding the commit's files."""
     root = cache_folder(repo)
     ref = root / "refs" / revision

@@ -46,7 +46,7 @@ def _read(device: Path, root: Path) -> Gpu:
         "amd",
         used=read_number(device / "mem_info_vram_used"),
         total=read_number(device / "mem_info_vram_total"),
-        ours=_process_vram(root, device.resolve().name),
+        process_used=_process_vram(root, device.resolve().name),
         load=read_number(device / "gpu_busy_percent"),
         celsius=None if celsius is None else round(celsius),
         watts=sensor("power1_input", 10**6) if watts is None else watts,

@@ -47,7 +47,7 @@ def _read(index: int) -> Gpu:
         "nvidia",
         used=None if memory is None else memory.used,
         total=None if memory is None else memory.total,
-        ours=ours,
+        process_used=ours,
         load=None if rates is None else rates.gpu,
         celsius=_query(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
         watts=None if draw is None else draw / 1000,

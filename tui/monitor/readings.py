@@ -22,7 +22,7 @@ class Gpu:
     vendor: str
     used: int | None = None
     total: int | None = None
-    ours: int | None = None  # the VRAM that this process uses
+    process_used: int | None = None  # the VRAM that this process uses
     load: int | None = None
     celsius: int | None = None
     watts: float | None = None

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tui.base.errors import Cancelled, DeckError, OutOfMemory
 from tui.config.settings import MAX_WIDTH
 from tui.native import kernel_library
-from tui.native.runtime import api, listen
+from tui.native.runtime import api, capture_log
 from tui.native.weights import Options, Weights, buffers_in
 
 _CACHE_TYPES = {"f16": 1, "q4_0": 2, "q8_0": 8}
@@ -36,21 +36,23 @@ class Context:
         self.width: int = api.llama_model_n_embd_out(weights.handle)  # of a hidden state
         # Whether every pass so far was made of operations that give a token the same logits at
         # any batch width. Operations on other devices can't be seen from here.
-        self.batch_invariant = weights.own_kernels and not options.gpu_layers and not options.ring
+        self.batch_invariant = (
+            weights.own_kernels and not options.gpu_layers and not options.swa_ring
+        )
         self._sequences = options.sequences
         self._stop = ctypes.create_string_buffer(2)
         params = self._parameters(options)
         if as_head:
             params.ctx_type, params.ctx_other = _MTP, target and target.handle
-        with listen() as heard, kernel_library.enabled(weights.own_kernels):
+        with capture_log() as log, kernel_library.enabled(weights.own_kernels):
             self.handle: Any = api.llama_init_from_model(weights.handle, params)
         if not self.handle:
-            raise weights.failure(heard, f"make a context of {options.n_ctx} tokens for")
+            raise weights.failure(log, f"make a context of {options.n_ctx} tokens for")
         self.memory = api.llama_get_memory(self.handle)
         if not self.memory:
             self.close()
             raise DeckError(f"{self.name} keeps no cache, so it is not a model that writes text.")
-        self.heard, self.buffers = heard, buffers_in(heard)
+        self.log, self.buffers = log, buffers_in(log)
         # llama.cpp cuts the batch down to the context, and asserts on a longer one.
         self.batch: int = api.llama_n_batch(self.handle)
         if options.hidden:
@@ -70,7 +72,7 @@ class Context:
         params.flash_attn_type = _FLASH_ATTENTION_AUTO
         params.kv_unified = True
         # A sliding window's ring buffer reorders those sums, and drops what a deep rewind needs.
-        params.swa_full = not options.ring
+        params.swa_full = not options.swa_ring
         params.no_perf = True
         params.abort_callback = _STRLEN
         params.abort_callback_data = ctypes.addressof(self._stop)

@@ -5,7 +5,7 @@ from ctypes import POINTER, Structure, byref, c_bool, c_char_p, c_int, c_size_t,
 from dataclasses import dataclass
 
 from tui.base.errors import DeckError
-from tui.native.runtime import VERSION, ggml, listen
+from tui.native.runtime import VERSION, capture_log, ggml
 
 _CPU, _GPU, _INTEGRATED_GPU = 0, 1, 2
 _CONNECT_SECONDS = 5
@@ -97,7 +97,7 @@ def remote(endpoint: str, connected: bool) -> list[NativeDevice]:
         raise DeckError(NO_RPC)
     if not connected:
         _check_worker(endpoint)
-    with listen() as log:
+    with capture_log() as log:
         registry = ggml("ggml_backend_rpc_add_server", c_void_p, c_char_p)(endpoint.encode())
     if not registry:
         raise DeckError(

@@ -39,7 +39,7 @@ def _caches(log: CapturedLog) -> list[dict[str, Any]]:
 def _measure(weights: Weights, options: Options, as_head: bool) -> dict[str, Any]:
     context = Context(weights, options, as_head=as_head)
     context.close()
-    return {"caches": _caches(context.heard), "scratch": context.buffers["CPU", "compute"]}
+    return {"caches": _caches(context.log), "scratch": context.buffers["CPU", "compute"]}
 
 
 def _answer(request: dict[str, Any]) -> dict[str, Any]:

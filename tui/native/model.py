@@ -42,7 +42,7 @@ class NativeModel:
         self.name, self.n_vocab = path.name, self.vocab.size
         self.own_kernels, self.gpu_layers = self.weights.own_kernels, self.weights.gpu_layers
         self.buffers = self.weights.buffers + self.context.buffers
-        self.ring = options.ring
+        self.swa_ring = options.swa_ring
         self.rewindable = not (
             api.llama_model_is_recurrent(self.weights.handle)
             or api.llama_model_is_hybrid(self.weights.handle)
@@ -113,7 +113,7 @@ class NativeModel:
 
     def truncate(self, length: int) -> bool:
         """Keep the first `length` tokens. False if the cache can't go back there."""
-        if length > self._held() or (self.ring and not self._window_is_held(length)):
+        if length > self._held() or (self.swa_ring and not self._window_is_held(length)):
             return False
         self._intact_from = min(self._intact_from, length)
         return self.context.truncate(self.seq_id, length)

@@ -7,7 +7,7 @@ from pathlib import Path
 from gguf import LlamaFileType
 
 from tui.base.errors import DeckError
-from tui.native.runtime import api, listen
+from tui.native.runtime import api, capture_log
 
 _WORKING_BYTES = 256 << 20
 
@@ -21,7 +21,7 @@ def quantize(
     params.pure = pure
     params.nthread = threads
     params.max_buf_size = _WORKING_BYTES
-    with listen() as log:
+    with capture_log() as log:
         status = api.llama_model_quantize(
             os.fsencode(source), os.fsencode(destination), ctypes.byref(params)
         )

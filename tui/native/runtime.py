@@ -55,7 +55,7 @@ _capture = threading.local()
 
 
 @contextmanager
-def listen() -> Iterator[CapturedLog]:
+def capture_log() -> Iterator[CapturedLog]:
     """Capture what llama.cpp logs on this thread. Initializes the library if need be."""
     start()
     _capture.log = CapturedLog()

@@ -27,7 +27,7 @@ class NativeVocab:
         self.eos = self._optional(api.llama_vocab_eos(self._handle))
         self.wants_bos = bool(api.llama_vocab_get_add_bos(self._handle)) and self.bos is not None
         self._by_regex = api.llama_vocab_type(self._handle) == api.LLAMA_VOCAB_TYPE_BPE
-        self.spaces_first_word = b"".join(map(self.piece, self.encode("a"))).startswith(b" ")
+        self.adds_space_prefix = b"".join(map(self.piece, self.encode("a"))).startswith(b" ")
 
     @functools.cached_property
     def suppressed(self) -> list[int]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from tui.base.errors import Cancelled, DeckError, OutOfMemory
 from tui.native import kernel_library
-from tui.native.runtime import CapturedLog, api, ggml, listen
+from tui.native.runtime import CapturedLog, api, capture_log, ggml
 
 # Keyed by (mmap, mlock). With -1, llama.cpp maps the file if the devices support that.
 _LOAD_MODES = {(True, False): -1, (False, False): 0, (False, True): 2, (True, True): 3}
@@ -38,7 +38,7 @@ class Options:
     head_layers: bool = False  # load the file's MTP layers too
     hidden: str = ""  # whose hidden states a pass keeps: "all" its tokens', or its "outputs'"
     rollback: int = 0  # earlier recurrent states to keep, where llama.cpp can
-    ring: bool = False  # sliding windows drop what they have left behind
+    swa_ring: bool = False  # sliding windows drop what they have left behind
     in_ram: str = ""  # a pattern for tensors that stay in RAM, wherever their layer is
     dry: bool = False  # allocate nothing
     bare_vocabulary: tuple[str, int] | None = None  # a family and a size, in place of the tokenizer
@@ -64,7 +64,7 @@ class Weights:
         self.name = path.name
         self.handle: Any = None
         try:
-            with listen() as log:
+            with capture_log() as log:
                 self.own_kernels = options.own_kernels and not kernel_library.problem()
                 with kernel_library.enabled(self.own_kernels):
                     self._load(path, options, progress, log)

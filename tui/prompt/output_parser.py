@@ -42,7 +42,7 @@ class OutputParser:
         self._first_deltas: list[Delta] = [ReasoningStart(None)] if opened_by_template else []
         # SentencePiece puts a space before the first word, and so does a model after "Assistant:".
         self._strip_space = not prompt.continues and (
-            vocab.spaces_first_word or prompt.text.endswith(":")
+            vocab.adds_space_prefix or prompt.text.endswith(":")
         )
 
     def _stops_with_codes(self, stops: Sequence[str]) -> list[str]:

@@ -8,7 +8,7 @@ class Vocab(Protocol):
     bos: int | None
     eos: int | None
     wants_bos: bool
-    spaces_first_word: bool
+    adds_space_prefix: bool
 
     @property
     def specials(self) -> dict[str, int]: ...
@@ -21,7 +21,7 @@ class Vocab(Protocol):
 
 def encode_mid_text(vocab: Vocab, text: str) -> list[int]:
     """Tokenize text that continues other text, without the space that SentencePiece puts first."""
-    if vocab.spaces_first_word:
+    if vocab.adds_space_prefix:
         tokens, wanted = vocab.encode(f"\n{text}"), text.encode()
         for start in range(len(tokens[:3])):  # past that space and the newline
             if b"".join(map(vocab.piece, tokens[start:])) == wanted:

@@ -21,12 +21,12 @@ from tui.session.setup.home import Home
 
 def _kernels(home: Home, setting: str) -> tuple[str, str, list[str]]:
     """The kernels that models on the CPU get, why, and any problem that the user can mend."""
-    from tui.native import kernel_library, kernel_trials
+    from tui.native import kernel_checks, kernel_library
 
     chosen = KernelChoice(home.paths.kernel_speeds).for_any_model(setting)
     if setting == STOCK:
         return chosen, "as the config asks", []
-    if not (problem := kernel_trials.problem()):
+    if not (problem := kernel_checks.problem()):
         reason = "llama.cpp's are faster here" if chosen == STOCK else kernel_library.instructions()
         return chosen, reason, []
     if platform.machine() != "x86_64" or "lacks AVX2" in problem:

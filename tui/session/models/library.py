@@ -90,7 +90,9 @@ class Library:
             known = [*models, *(m for m in others if files.exists(Path(m.path)))]
             drafts = BUILT_IN | {m.path: DraftModel(m) for m in known if m.can_draft}
             heads = [model for model in known if model.is_head]
-            usual = {model.path: usual_draft(model, heads) for model in known if model.coupling}
+            usual = {
+                model.path: usual_draft(model, heads) for model in known if model.mtp_signature
+            }
             stored = state.read()
             names = ((path, stored.last_draft(path)) for path in stored.drafts)
             last = usual | {path: drafts[name] for path, name in names if name and name in drafts}
@@ -127,7 +129,7 @@ class Library:
         return BUILT_IN.get(name) or DraftModel(await self.find(name, stored, as_draft=True))
 
     async def usual_draft(self, target: ModelInfo) -> Draft:
-        if target.coupling is None:
+        if target.mtp_signature is None:
             return LOOKUP
         return await background(lambda: self._home.usual_draft(target))
 

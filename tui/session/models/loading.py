@@ -271,7 +271,7 @@ class Loading:
         if plan.fits:
             return None
         if mode != "user":
-            shortfall = f"{placement.shortfall(plan)} A smaller context (-c) needs less."
+            shortfall = f"{placement.ram_shortage(plan)} A smaller context (-c) needs less."
             if mode == "unattended":
                 raise OutOfMemory(shortfall)
             self._tasks.emit(Notice(shortfall))

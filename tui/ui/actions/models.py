@@ -39,7 +39,7 @@ class ModelActions(Actions):
                 "s": f"Use a smaller context of {shortage.smaller_context} tokens",
                 **answers,
             }
-        title, words = f"{shortage.model.label} may not fit", placement.shortfall(shortage.plan)
+        title, words = f"{shortage.model.label} may not fit", placement.ram_shortage(shortage.plan)
         key = await self.host.ask(ChoiceDialog(title, words, answers, unprompted=True))
         self.session.loading.answer(_ANSWERS[key])
 

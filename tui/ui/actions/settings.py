@@ -81,7 +81,7 @@ class SettingsActions(Actions):
 
     def _value(self, key: str) -> str:
         current = self.session.snapshot.asked.settings
-        return layers.spell(functools.reduce(getattr, key.split("."), current))
+        return layers.format_value(functools.reduce(getattr, key.split("."), current))
 
     def _setting_choice(self, field: Field) -> Choice:
         asked, key = self.session.snapshot.asked, field.key

@@ -115,7 +115,7 @@ class Gauges(SnapshotView):
         ):
             if models:
                 # The compute buffers are counted with the KV cache.
-                cache_bytes = sum(loaded.ram.cache + loaded.ram.working for loaded in models)
+                cache_bytes = sum(loaded.ram.kv_cache + loaded.ram.compute for loaded in models)
                 weights = sum(loaded.ram.weights for loaded in models) + head_adjustment
                 experts = sum(loaded.expert_bytes for loaded in models)
                 parts.append((name, weights - experts, "━", role))
@@ -146,7 +146,11 @@ class Gauges(SnapshotView):
             name = "memory" if gpu.vendor == "worker" else "VRAM"
             yield left_and_right(Text(name), _usage(gpu.used, gpu.total, palette), self._width)
             if gpu.used is not None and gpu.total:
-                parts = [] if gpu.ours is None else [("draftdeck", gpu.ours, "━", "accent")]
+                parts = (
+                    []
+                    if gpu.process_used is None
+                    else [("draftdeck", gpu.process_used, "━", "accent")]
+                )
                 yield from self._memory_breakdown(parts, gpu.used, gpu.total)
         if gpu.vendor in ("nvidia", "amd"):
             celsius = gpu.celsius or 0

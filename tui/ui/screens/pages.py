@@ -68,7 +68,7 @@ def model_page(model: ModelInfo, plan: Plan | None, width: int, palette: Palette
         "source": ", ".join(filter(None, (model.source, model.repo))),
         "path": model.path,
         "defaults": ", ".join(
-            f"{default.key.rpartition('.')[2]} {layers.spell(default.value)[:60]}"
+            f"{default.key.rpartition('.')[2]} {layers.format_value(default.value)[:60]}"
             for default in model.defaults
         ),
     }

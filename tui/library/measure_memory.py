@@ -11,7 +11,7 @@ from typing import Any
 
 from tui.base.child_process import ChildProcess
 from tui.library import heads
-from tui.library.info import CacheNeed, ModelInfo, Needs
+from tui.library.info import ContextMemory, KVCacheSize, ModelInfo
 
 # The compute buffer is measured at these context and batch sizes, and assumed linear in each.
 CONTEXTS = (1024, 32768)
@@ -40,12 +40,12 @@ class LoadRejected(Exception):
 class _Trial:
     n_ctx: int
     batch: int
-    ring: bool = False
+    swa_ring: bool = False
     rollback: int = 0
 
 
 _GRID = [_Trial(n_ctx, batch) for batch in BATCHES for n_ctx in CONTEXTS]
-_RING_TRIAL = _Trial(CONTEXTS[-1], BATCHES[0], ring=True, rollback=_ROLLBACK_DEPTH)
+_RING_TRIAL = _Trial(CONTEXTS[-1], BATCHES[0], swa_ring=True, rollback=_ROLLBACK_DEPTH)
 
 
 def _dry_run(model: ModelInfo, trials: list[_Trial], as_head: bool) -> dict[str, Any]:
@@ -76,26 +76,32 @@ def _dry_run(model: ModelInfo, trials: list[_Trial], as_head: bool) -> dict[str,
     return answer or {}
 
 
-def measure(model: ModelInfo, as_head: bool = False) -> Needs:
+def measure(model: ModelInfo, as_head: bool = False) -> ContextMemory:
     """The memory requirements of the model, or of its MTP head. Raises `LoadRejected`."""
     answer = _dry_run(model, [*_GRID, _RING_TRIAL], as_head)
     if not answer:
-        return Needs()
+        return ContextMemory()
     *grid, ring_result = answer["contexts"]
     caches = []
     for full, with_ring in zip(grid[-1]["caches"], ring_result["caches"], strict=False):
         layers = tuple(full["layers"])
         if full["state"]:
-            each_rollback = (with_ring["size"] - full["size"]) // _ROLLBACK_DEPTH
-            caches.append(CacheNeed(layers, state=full["size"], each_rollback=each_rollback))
+            bytes_per_rollback = (with_ring["size"] - full["size"]) // _ROLLBACK_DEPTH
+            caches.append(
+                KVCacheSize(layers, state=full["size"], bytes_per_rollback=bytes_per_rollback)
+            )
         else:
-            each_token = full["size"] / CONTEXTS[-1]
-            caches.append(CacheNeed(layers, each_token, slides=with_ring["size"] < full["size"]))
+            bytes_per_token = full["size"] / CONTEXTS[-1]
+            caches.append(
+                KVCacheSize(
+                    layers, bytes_per_token, sliding_window=with_ring["size"] < full["size"]
+                )
+            )
     ring_grid = grid
-    if any(cache.slides for cache in caches):
-        ring_trials = [replace(trial, ring=True) for trial in _GRID]
+    if any(cache.sliding_window for cache in caches):
+        ring_trials = [replace(trial, swa_ring=True) for trial in _GRID]
         ring_grid = _dry_run(model, ring_trials, as_head).get("contexts", grid)
-    return Needs(tuple(caches), _scratch(grid), _scratch(ring_grid), answer["window"])
+    return ContextMemory(tuple(caches), _scratch(grid), _scratch(ring_grid), answer["window"])
 
 
 def _scratch(contexts: list[dict[str, Any]]) -> tuple[int, ...]:

@@ -22,7 +22,7 @@ def compare(info, setup):
         head_layers=info.has_head,
         hidden=heads.hidden_states(info),
         rollback=memory.rollback_depth(info),
-        ring=setup.ring,
+        swa_ring=setup.swa_ring,
     )
     model = NativeModel(Path(info.path), options)
     buffers = model.buffers
@@ -32,10 +32,10 @@ def compare(info, setup):
         head.close()
     model.close()
     estimate = memory.estimate(info, setup)
-    total = estimate.weights + estimate.cache + memory.scratch_bytes(info, setup)
+    total = estimate.weights + estimate.kv_cache + memory.scratch_bytes(info, setup)
     assert total == pytest.approx(buffers.total(), rel=0.1)
     # llama.cpp's log gives sizes to 0.01 MiB.
-    assert estimate.cache == pytest.approx(buffers["CPU", "cache"], rel=0.02, abs=20_000)
+    assert estimate.kv_cache == pytest.approx(buffers["CPU", "cache"], rel=0.02, abs=20_000)
 
 
 @pytest.mark.parametrize("kind", tiny.KINDS)
@@ -45,12 +45,15 @@ def test_estimates_for_each_kind(tmp_path, kind, n_ctx, cache_type):
     info = describe(tiny.write(tmp_path / "a.gguf", kind))
     for ring in (False, True):
         for batch in (128, 512):
-            compare(info, memory.Setup(n_ctx, cache_type, batch, ring))
+            compare(info, memory.ContextParams(n_ctx, cache_type, batch, ring))
 
 
 def test_a_ring_buffer_is_smaller_than_a_full_kv_cache(tmp_path):
     info = describe(tiny.write(tmp_path / "a.gguf", "sliding"))
-    full, ring = (memory.estimate(info, memory.Setup(8192, ring=r)).cache for r in (False, True))
+    full, ring = (
+        memory.estimate(info, memory.ContextParams(8192, swa_ring=r)).kv_cache
+        for r in (False, True)
+    )
     assert ring * 8192 == full * 256
 
 
@@ -63,17 +66,17 @@ def test_a_file_that_cannot_load_is_listed_with_the_cause(tmp_path):
 @pytest.mark.parametrize("kind", ["inside", "chain", "assistant"])
 def test_estimates_for_targets_with_mtp_heads(tmp_path, kind):
     target, _ = clockwork.write(tmp_path, kind)
-    compare(describe(target), memory.Setup(4096))
+    compare(describe(target), memory.ContextParams(4096))
 
 
 def test_a_file_that_aborts_llama_cpp_is_refused_and_harms_no_other(home, models):
     tiny.write(home.paths.models / "a.gguf", "experts", metadata={"llama.expert_used_count": 9})
     bad, *others = home.catalog.models()
-    assert "aborts" in bad.problem and all(model.needs.scratch for model in others)
+    assert "aborts" in bad.problem and all(model.context_memory.scratch for model in others)
 
 
 def test_a_dry_run_with_no_answer_is_tried_again_at_the_next_scan(home, models, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("tui.library.needs._dry_run", lambda *_: {})
+        patch.setattr("tui.library.measure_memory._dry_run", lambda *_: {})
         assert all(model.usable for model in home.catalog.models())
-    assert all(model.needs.scratch for model in home.catalog.models())
+    assert all(model.context_memory.scratch for model in home.catalog.models())
