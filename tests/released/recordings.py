@@ -1,0 +1,108 @@
+"""Replaying a recorded command line or request, and comparing the answer with the recorded one.
+
+A recording is one line of JSON. Beside its input and its `status`, it may have:
+
+- `text`: the whole of stdout
+- `json`: the whole of the answer's JSON
+- `values`: part of that JSON, since a later release may add keys
+- `keys`: dotted paths that the JSON must have, whatever their values
+"""
+
+import contextlib
+import io
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+from unittest import mock
+
+from tests.support.terminal import DRAFTDECK
+
+
+def read(path):
+    lines = path.read_text(encoding="utf-8").splitlines()
+    return [json.loads(os.path.expandvars(line)) for line in lines]
+
+
+def key_paths(value, at=""):
+    if isinstance(value, dict):
+        return {
+            p for key, item in value.items() for p in {at + key, *key_paths(item, f"{at}{key}.")}
+        }
+    return {p for item in value for p in key_paths(item, at)} if isinstance(value, list) else set()
+
+
+def restricted(value, like):
+    """`value` without the keys that `like` lacks, at any depth."""
+    if isinstance(value, dict) and isinstance(like, dict):
+        return {key: restricted(item, like[key]) for key, item in value.items() if key in like}
+    if isinstance(value, list) and isinstance(like, list) and len(value) == len(like):
+        return list(map(restricted, value, like))
+    return value
+
+
+def check_json(answer, recording):
+    if "json" in recording:
+        assert answer == recording["json"], recording
+    if "values" in recording:
+        assert restricted(answer, recording["values"]) == recording["values"], recording
+    assert key_paths(answer) >= set(recording.get("keys", ())), recording
+
+
+def run(cli, recording):
+    stdin = io.TextIOWrapper(io.BytesIO(recording.get("stdin", "").encode()))
+    with mock.patch("sys.stdin", stdin):
+        return cli(*shlex.split(recording["line"]))
+
+
+@contextlib.contextmanager
+def serve_command(flags):
+    """Runs `draftdeck serve` on a free port, and gives its URL."""
+    command = [*DRAFTDECK, "serve", "--port", "0", *shlex.split(flags)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            said = ""
+            while not (found := re.search(r"(http://\S+)/v1", said)):
+                line = process.stderr.readline()
+                assert line, said
+                said += line
+            yield found[1]
+        finally:
+            process.send_signal(signal.SIGINT)
+
+
+def request(http, recording):
+    """The body is the JSON of `body` and then `padding` spaces, or else the text `raw`."""
+    method, path = recording["route"].split()
+    body = json.dumps(recording["body"]) if "body" in recording else recording.get("raw", "")
+    body += " " * recording.get("padding", 0)
+    return http.build_request(method, path, content=body, headers=recording.get("headers"))
+
+
+def answer(response):
+    """The response's media type, and its JSON."""
+    media_type, text = response.headers["content-type"].partition(";")[0], response.text
+    return media_type, _stream(text) if media_type == "text/event-stream" else json.loads(text)
+
+
+def _stream(text):
+    """Where a stream is cut into chunks depends on timing, so its deltas are joined."""
+    events = text.removesuffix("\n\n").split("\n\n")
+    assert all(event.startswith("data: ") for event in events), text
+    done = events[-1] == "data: [DONE]"
+    chunks = [json.loads(event.removeprefix("data: ")) for event in events[: -1 if done else None]]
+    choices = [choice for chunk in chunks for choice in chunk.get("choices", ())]
+    joined = {}
+    for choice in choices:
+        delta = choice["delta"] if "delta" in choice else {"text": choice["text"]}
+        for name, piece in delta.items():
+            joined[name] = joined.get(name, "") + piece
+    return {
+        "first": chunks[0],
+        "joined": joined,
+        "finish_reasons": [c["finish_reason"] for c in choices if c["finish_reason"]],
+        "last": chunks[-1],
+        "done": done,
+    }
