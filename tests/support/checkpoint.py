@@ -1,4 +1,4 @@
-"""A tiny Llama checkpoint as Hugging Face stores one, and its forward pass in numpy."""
+"""Tiny checkpoints in Hugging Face's format, and their forward pass in numpy."""
 
 import json
 import struct
@@ -8,9 +8,33 @@ import numpy as np
 from tests.support import tiny
 
 WIDTH, WIDE, HEADS, KV_HEADS, HEAD = 64, 96, 4, 2, 16
+_GRANITE_SCALES = {
+    "attention_multiplier": 0.125,
+    "embedding_multiplier": 3,
+    "residual_multiplier": 0.5,
+    "logits_scaling": 2,
+}
+# The config.json keys in which each architecture differs from the tiny Llama.
+SMOLLM3 = {
+    "architectures": ["SmolLM3ForCausalLM"],
+    "num_hidden_layers": 4,
+    "no_rope_layers": [1, 1, 1, 0],
+    "rope_theta": 5e4,
+    "tie_word_embeddings": True,
+}
+GRANITE = {"architectures": ["GraniteForCausalLM"], **_GRANITE_SCALES}
+GRANITE_4 = {
+    "architectures": ["GraniteMoeHybridForCausalLM"],
+    "intermediate_size": 32,  # the size of an expert, so unused
+    "shared_intermediate_size": WIDE,
+    "layer_types": ["attention"],
+    "num_local_experts": 0,
+    "position_embedding_type": "rope",
+    **_GRANITE_SCALES,
+}
 
 
-def weights():
+def weights(layers=1):
     size, rng = len(tiny.vocabulary()), np.random.default_rng(0)
     shapes = {"model.embed_tokens": (size, WIDTH), "model.norm": (WIDTH,), "lm_head": (size, WIDTH)}
     layer = {
@@ -24,10 +48,26 @@ def weights():
         "mlp.up_proj": (WIDE, WIDTH),
         "mlp.down_proj": (WIDTH, WIDE),
     }
-    shapes |= {f"model.layers.0.{name}": shape for name, shape in layer.items()}
+    shapes |= {f"model.layers.{i}.{name}": layer[name] for i in range(layers) for name in layer}
     # Multiples of 1/64 are exact in BF16 and in F16.
     draw = lambda shape: rng.integers(-16, 16, shape) / 64 + (len(shape) == 1)  # noqa: E731
     return {f"{name}.weight": draw(shape).astype(np.float32) for name, shape in shapes.items()}
+
+
+def stored_weights(config):
+    """The weights under the names that the architecture's checkpoints use."""
+    layers = config.get("num_hidden_layers", 1)
+    tensors = weights(layers)
+    if config.get("tie_word_embeddings"):
+        del tensors["lm_head.weight"]
+    if "shared_intermediate_size" in config:
+        for prefix in (f"model.layers.{layer}" for layer in range(layers)):
+            gate, up, down = (
+                tensors.pop(f"{prefix}.mlp.{name}_proj.weight") for name in ("gate", "up", "down")
+            )
+            tensors[f"{prefix}.shared_mlp.input_linear.weight"] = np.concatenate([gate, up])
+            tensors[f"{prefix}.shared_mlp.output_linear.weight"] = down
+    return tensors
 
 
 def safetensors(tensors):
@@ -42,7 +82,7 @@ def safetensors(tensors):
 
 
 def repository(sharded=False, tokenizer=None, **config):
-    tokens, tensors = tiny.vocabulary(), weights()
+    tokens, tensors = tiny.vocabulary(), stored_weights(config)
     documents = {
         "config.json": {
             "architectures": ["LlamaForCausalLM"],
@@ -79,13 +119,17 @@ def repository(sharded=False, tokenizer=None, **config):
     }
 
 
-def logits(tokens):
-    """The model by Hugging Face's conventions, which rotate the two halves of each head."""
-    w = {name.split(".")[-2]: values for name, values in weights().items()}
-    angles = np.arange(len(tokens))[:, None] * 10000.0 ** (-np.arange(0, HEAD, 2) / HEAD)
+def logits(tokens, **config):
+    """The forward pass by transformers' conventions, in which RoPE pairs the halves of a head."""
+    layers = config.get("num_hidden_layers", 1)
+    tensors = weights(layers)
+    positions = np.arange(len(tokens)) / config.get("rope_scaling", {}).get("factor", 1)
+    angles = positions[:, None] * config.get("rope_theta", 1e4) ** (-np.arange(0, HEAD, 2) / HEAD)
+    attention_scale = config.get("attention_multiplier", HEAD**-0.5)
+    residual_scale = config.get("residual_multiplier", 1)
 
-    def norm(x, name):
-        return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * w[name]
+    def norm(x, weight):
+        return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * weight
 
     def heads(x):
         split = x.reshape(len(tokens), -1, HEAD).swapaxes(0, 1)
@@ -95,11 +139,18 @@ def logits(tokens):
         (a, b), cos, sin = np.split(x, 2, -1), np.cos(angles), np.sin(angles)
         return np.concatenate([a * cos - b * sin, b * cos + a * sin], -1)
 
-    x = w["embed_tokens"][tokens]
-    q, k, v = (heads(norm(x, "input_layernorm") @ w[f"{name}_proj"].T) for name in "qkv")
-    scores = np.tril(np.exp(rotate(q) @ rotate(k).swapaxes(1, 2) / HEAD**0.5))
-    mixed = (scores / scores.sum(-1, keepdims=True) @ v).swapaxes(0, 1).reshape(len(tokens), -1)
-    x = x + mixed @ w["o_proj"].T
-    gate, up = (norm(x, "post_attention_layernorm") @ w[f"{n}_proj"].T for n in ("gate", "up"))
-    x = x + (gate / (1 + np.exp(-gate)) * up) @ w["down_proj"].T
-    return norm(x, "norm") @ w["lm_head"].T
+    embeddings = tensors["model.embed_tokens.weight"]
+    x = embeddings[tokens] * config.get("embedding_multiplier", 1)
+    for layer, uses_rope in enumerate(config.get("no_rope_layers", [1] * layers)):
+        w = {name.split(".")[-2]: tensors[name] for name in tensors if f".{layer}." in name}
+        q, k, v = (heads(norm(x, w["input_layernorm"]) @ w[f"{name}_proj"].T) for name in "qkv")
+        if uses_rope:
+            q, k = rotate(q), rotate(k)
+        scores = np.tril(np.exp(q @ k.swapaxes(1, 2) * attention_scale))
+        mixed = (scores / scores.sum(-1, keepdims=True) @ v).swapaxes(0, 1).reshape(len(tokens), -1)
+        x = x + mixed @ w["o_proj"].T * residual_scale
+        normed = norm(x, w["post_attention_layernorm"])
+        gate, up = normed @ w["gate_proj"].T, normed @ w["up_proj"].T
+        x = x + (gate / (1 + np.exp(-gate)) * up) @ w["down_proj"].T * residual_scale
+    output = embeddings if config.get("tie_word_embeddings") else tensors["lm_head.weight"]
+    return norm(x, tensors["model.norm.weight"]) @ output.T / config.get("logits_scaling", 1)
