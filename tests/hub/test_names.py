@@ -1,4 +1,4 @@
-"""A name on the hub gives the file that was meant."""
+"""Resolving a hub reference to the right file."""
 
 from pathlib import Path
 
@@ -172,4 +172,4 @@ def test_names_decide_where_headers_cannot_be_read(hub):
 def test_the_quantizations_of_a_model_take_one_look(hub, data):
     hub.repos["org/m"] = distinct(data, *(f"m-Q{n}_K.gguf" for n in range(2, 7)), "mmproj.gguf")
     offers(HubRef("org/m"), Transfer())
-    assert len(hub.looks) == 2
+    assert len(hub.header_reads) == 2

@@ -1,4 +1,4 @@
-"""A local server that answers as the Hugging Face hub documents."""
+"""A local mock of the Hugging Face hub's documented HTTP API."""
 
 import hashlib
 import json
@@ -19,15 +19,15 @@ class Hub:
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
     def reset(self):
-        self.repos = {}  # files by name, by repository
-        self.gated = {}  # the token that opens a repository
-        self.revisions = {}  # earlier files, by repository and commit
+        self.repos = {}  # {repository: {file name: bytes}}
+        self.gated = {}  # {repository: the access token that it requires}
+        self.revisions = {}  # {repository: {earlier commit: {file name: bytes}}}
         self.downloads = []  # (file, first byte)
-        self.looks = []  # files of which only the start was asked for
-        self.limited = {}  # the headers of a refusal
+        self.header_reads = []  # names of files whose GGUF header alone was requested
+        self.limited = {}  # if set, every request gets status 429 with these headers
         self.cut_at = None  # no file is served past this byte
         self.corrupt = False
-        self.pause = 0.0  # after each 4 kB
+        self.pause = 0.0  # seconds to sleep after each 4 kB
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -79,7 +79,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _file(self, name, data, commit):
         first, last = self.headers.get("Range", "bytes=0-")[6:].split("-")
         if last:
-            self.hub.looks.append(name)
+            self.hub.header_reads.append(name)
             self._head(206, len(part := data[int(first) : int(last) + 1]))
             self.wfile.write(part)
             return

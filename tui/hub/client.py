@@ -1,4 +1,4 @@
-"""Asking the Hugging Face hub what it has."""
+"""Requests to the Hugging Face hub: repository listings, file metadata, streams and search."""
 
 import contextlib
 import logging
@@ -20,7 +20,7 @@ from tui.library.refs import MAIN
 
 _TIMEOUT_SECONDS = 60
 
-# Its warnings would be drawn over the screen. They still reach the log file.
+# huggingface-hub prints its warnings, which would corrupt the screen. Send them to the log file.
 logging.getLogger("huggingface_hub").handlers.clear()
 logging.getLogger("huggingface_hub").propagate = True
 
@@ -29,8 +29,8 @@ logging.getLogger("huggingface_hub").propagate = True
 class Repository:
     name: str
     commit: str
-    sizes: dict[str, int | None]  # by file; some mirrors give no sizes
-    revision: str = MAIN  # as it was asked for
+    sizes: dict[str, int | None]  # by file name; some mirrors report no sizes
+    revision: str = MAIN  # the branch, tag or commit that the user named
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class RepoHit:
 
 
 @contextlib.contextmanager
-def explained(subject: str) -> Iterator[None]:
-    """Turn the client's many exceptions into sentences."""
+def translate_errors(subject: str) -> Iterator[None]:
+    """Turn network and huggingface-hub exceptions into a `DeckError` that says what to do."""
     try:
         yield
     except errors.OfflineModeIsEnabled:
@@ -59,7 +59,7 @@ def explained(subject: str) -> Iterator[None]:
             f"{subject} was not found on the hub. Check the name, or set HF_TOKEN if it is private."
         ) from None
     except errors.HfHubHTTPError as error:
-        raise DeckError(_refusal(subject, error.response)) from None
+        raise DeckError(_http_error_message(subject, error.response)) from None
     except errors.HFValidationError:
         raise DeckError(f"{subject} is not a valid repository name.") from None
     except (httpx2.HTTPError, httpx2.InvalidURL, errors.LocalEntryNotFoundError) as error:
@@ -75,7 +75,7 @@ def explained(subject: str) -> Iterator[None]:
         ) from error
 
 
-def _refusal(subject: str, response: httpx2.Response) -> str:
+def _http_error_message(subject: str, response: httpx2.Response) -> str:
     status = response.status_code
     if status == 429:
         limit = parse_ratelimit_headers(response.headers)
@@ -90,7 +90,7 @@ def _refusal(subject: str, response: httpx2.Response) -> str:
 
 
 def repository(name: str, revision: str = MAIN, timeout: float = _TIMEOUT_SECONDS) -> Repository:
-    with explained(name):
+    with translate_errors(name):
         info = huggingface_hub.model_info(
             name,
             revision=None if revision == MAIN else revision,
@@ -110,7 +110,7 @@ def total_size(repo: Repository, names: list[str]) -> int:
 
 
 def metadata(repo: Repository, name: str) -> huggingface_hub.HfFileMetadata:
-    with explained(repo.name):
+    with translate_errors(repo.name):
         url = huggingface_hub.hf_hub_url(repo.name, name, revision=repo.commit)
         timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT + _TIMEOUT_SECONDS
         return huggingface_hub.get_hf_file_metadata(url, timeout=timeout)
@@ -118,7 +118,7 @@ def metadata(repo: Repository, name: str) -> huggingface_hub.HfFileMetadata:
 
 @contextlib.contextmanager
 def stream(url: str, byte_range: str = "") -> Iterator[httpx2.Response]:
-    """The client drops the token when a redirect leaves the hub's host."""
+    """Stream a GET request. httpx drops the access token if a redirect leaves the hub's host."""
     headers = {**build_hf_headers(), "Accept-Encoding": "identity"}
     if byte_range:
         headers["Range"] = f"bytes={byte_range}"
@@ -132,7 +132,7 @@ def stream(url: str, byte_range: str = "") -> Iterator[httpx2.Response]:
 
 def search(words: str, limit: int = 30) -> list[RepoHit]:
     """GGUF repositories, most downloaded first."""
-    with explained("the search"):
+    with translate_errors("the search"):
         found = huggingface_hub.list_models(
             search=words, filter="gguf", sort="downloads", limit=limit
         )

@@ -1,6 +1,7 @@
-"""What a repository's GGUF files are: models, their heads, or side files.
+"""Classifying a repository's GGUF files as models, MTP heads or auxiliary files.
 
-A name can mislead, so the start of a file is read. Its name decides only where that fails.
+File names can mislead, so a file is classified by its GGUF header. The name is the fallback when
+the header isn't read or is inconclusive.
 """
 
 import functools
@@ -18,12 +19,13 @@ from tui.library.header import MAX_HEADER_BYTES, Header, read_start
 from tui.library.heads import name_words, named_after, read_head_layers
 from tui.library.refs import HubRef, quantization_of
 
-# A "rare" file can't chat, but may be all that a repository is for. A "side" file never is.
-Role = Literal["model", "head", "rare", "side"]
+# A "non_chat" file, such as an embedding model, is offered if the repository has nothing better.
+# An "auxiliary" file, such as a vision projector or an importance matrix, is never offered.
+Role = Literal["model", "mtp_head", "non_chat", "auxiliary"]
 
-_MOST_READS = 12  # a header takes up to about 15 MB
-_WIDEST_SPREAD = 20  # between the sizes of one model's quantizations
-_OTHER_HEADS = ("eagle3-", "dflash-", "dspark-")
+_MAX_HEADER_READS = 12  # a header takes up to about 15 MB
+_MAX_SIZE_RATIO = 20  # between the largest and the smallest quantization of a model
+_NON_MTP_HEAD_PREFIXES = ("eagle3-", "dflash-", "dspark-")
 
 
 class Contents:
@@ -32,44 +34,44 @@ class Contents:
         self._transfer = transfer
         paths = (PurePosixPath(name) for name in sorted(repo.sizes))
         shards = (shard_paths(path) for path in paths if path.suffix.lower() == ".gguf")
-        self.files = {str(names[0]): [*map(str, names)] for names in shards}  # by the first
+        # The shards of each GGUF, keyed by its first shard. An unsplit file is its own only shard.
+        self.shards = {str(names[0]): [*map(str, names)] for names in shards}
 
     def _size(self, first: str) -> int:
-        return sum(self._repo.sizes.get(name) or 0 for name in self.files[first])
+        return sum(self._repo.sizes.get(name) or 0 for name in self.shards[first])
 
-    def _groups(self) -> list[list[str]]:
-        """The quantizations of one thing need only one look. The largest of each comes first."""
+    def _quantization_groups(self) -> list[list[str]]:
+        """Group the quantizations of each model, largest first, so one header classifies all."""
         groups: dict[object, list[str]] = defaultdict(list)
-        for first in sorted(self.files, key=self._size, reverse=True):
+        for first in sorted(self.shards, key=self._size, reverse=True):
             words = ("-".join(name_words(part)) for part in first.split("/"))
             name = (*filter(None, words), bool(quantization_of(first)))
-            apart = name in groups and self._size(groups[name][0]) > _WIDEST_SPREAD * self._size(
-                first
-            )
-            groups[first if apart else name].append(first)
+            largest = self._size(groups[name][0]) if name in groups else 0
+            too_small_for_group = largest > _MAX_SIZE_RATIO * self._size(first)
+            groups[first if too_small_for_group else name].append(first)
         return list(groups.values())
 
     @functools.cached_property
     def _roles(self) -> dict[str, Role]:
-        groups, roles = self._groups(), dict[str, Role]()
+        groups, roles = self._quantization_groups(), dict[str, Role]()
         for index, group in enumerate(groups):
-            role = self._by_name(group[0])
-            if index < _MOST_READS and (len(groups) > 1 or role != "model"):
-                role = self._by_header(group[0]) or role
+            role = self._role_from_name(group[0])
+            if index < _MAX_HEADER_READS and (len(groups) > 1 or role != "model"):
+                role = self._role_from_header(group[0]) or role
             roles |= dict.fromkeys(group, role)
         return roles
 
-    def _by_name(self, first: str) -> Role:
-        path, largest = PurePosixPath(first.lower()), max(map(self._size, self.files))
+    def _role_from_name(self, first: str) -> Role:
+        path, largest = PurePosixPath(first.lower()), max(map(self._size, self.shards))
         words, small = name_words(path.name), self._size(first) < largest / 2
         if "mmproj" in words or ("imatrix" in words and not quantization_of(first)):
-            return "side"
-        if path.name.startswith(_OTHER_HEADS):
-            return "rare"
+            return "auxiliary"
+        if path.name.startswith(_NON_MTP_HEAD_PREFIXES):
+            return "non_chat"
         is_head = path.name.startswith("mtp-") or (path.parent.name == "mtp" and small)
-        return "head" if is_head else "model"
+        return "mtp_head" if is_head else "model"
 
-    def _by_header(self, first: str) -> Role | None:
+    def _role_from_header(self, first: str) -> Role | None:
         self._transfer.step("Asking the hub", 0, 0)
         try:
             header = self._header(first)
@@ -78,17 +80,17 @@ class Contents:
         kind = kind_of(header)
         if kind in ("chat", "base"):
             return "model"
-        if len(self.files[first]) > 1 and kind != "projector":
-            return None  # the other shards hold tensors that would tell
+        if len(self.shards[first]) > 1 and kind != "projector":
+            return None  # the kind depends on tensors that only the other shards list
         if kind == "draft-head" and read_head_layers(header, header.text("general.architecture")):
-            return "head"
-        return "side" if kind in ("projector", "other") else "rare"
+            return "mtp_head"
+        return "auxiliary" if kind in ("projector", "other") else "non_chat"
 
     def _header(self, name: str) -> Header:
         size = client.total_size(self._repo, [name])
         url = huggingface_hub.hf_hub_url(self._repo.name, name, revision=self._repo.commit)
         start = f"0-{min(size, MAX_HEADER_BYTES) - 1}"
-        with client.explained(self._repo.name), client.stream(url, start) as response:
+        with client.translate_errors(self._repo.name), client.stream(url, start) as response:
             chunks = response.iter_bytes()
 
             def read(count: int) -> bytes:
@@ -99,28 +101,31 @@ class Contents:
 
             return read_start(read, size)
 
-    def _with(self, role: Role) -> list[str]:
+    def _with_role(self, role: Role) -> list[str]:
         return sorted(first for first, found in self._roles.items() if found == role)
 
-    def builds(self) -> list[str]:
-        """What the repository is for, by first files."""
-        return self._with("model") or self._with("head") or self._with("rare")
+    def candidates(self) -> list[str]:
+        """The first shard of each GGUF to offer: models, else MTP heads, else non-chat files."""
+        return (
+            self._with_role("model") or self._with_role("mtp_head") or self._with_role("non_chat")
+        )
 
     def choose(self, ref: HubRef) -> str | None:
-        """The file that is meant. None if there is no GGUF to choose from."""
-        first = ref.choose(self.files if ref.file else self.builds())
-        if first is None and self.builds():
-            known = sorted({quantization_of(name) or name for name in self.builds()})
+        """The first shard of the GGUF that `ref` names, or None if there is no GGUF to offer."""
+        first = ref.choose(self.shards if ref.file else self.candidates())
+        if first is None and self.candidates():
+            known = sorted({quantization_of(name) or name for name in self.candidates()})
             wanted = ref.file or ref.tag or f"model in {ref.folder}"
             raise DeckError(f"{ref.repo} has no {wanted}. It has {', '.join(known)}.")
         return first
 
-    def head_for(self, build: str) -> list[str]:
+    def mtp_head_files(self, model_file: str) -> list[str]:
         """The files of a model's MTP head, in the same quantization if there is a choice."""
-        heads = self._with("head")
-        if self._roles.get(build, "model") != "model":
+        heads = self._with_role("mtp_head")
+        if self._roles.get(model_file, "model") != "model":
             return []
-        others = {head for other in self._with("model") for head in named_after(other, heads)}
-        heads = named_after(build, heads) or [head for head in heads if head not in others]
-        same = HubRef(self._repo.name, quantization_of(build).removeprefix("UD-")).choose(heads)
-        return self.files.get(same or HubRef(self._repo.name).choose(heads) or "", [])
+        others = {head for other in self._with_role("model") for head in named_after(other, heads)}
+        heads = named_after(model_file, heads) or [head for head in heads if head not in others]
+        quantization = quantization_of(model_file).removeprefix("UD-")
+        same = HubRef(self._repo.name, quantization).choose(heads)
+        return self.shards.get(same or HubRef(self._repo.name).choose(heads) or "", [])

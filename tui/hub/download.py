@@ -1,7 +1,7 @@
-"""Downloading one file into the Hugging Face cache.
+"""Downloading files into the Hugging Face cache.
 
-huggingface-hub discards a partial file and can't be cancelled, so the bytes are streamed here,
-through its session, into the cache's documented layout.
+huggingface-hub's own download discards partial files and can't be cancelled. So this module streams
+the bytes through that library's HTTP session and writes the cache's documented layout itself.
 """
 
 import hashlib
@@ -20,12 +20,12 @@ from tui.hub import client
 from tui.hub.transfer import Transfer
 from tui.library import revisions
 
-_CHUNK = 1 << 18
-_STALLS_ALLOWED = 3
+_CHUNK_BYTES = 1 << 18
+_MAX_STALLS = 3
 _DISK_MARGIN = 64 << 20
 
 
-def require_room(folder: Path, needed: int, purpose: str) -> None:
+def require_disk_space(folder: Path, needed: int, purpose: str) -> None:
     existing = next(path for path in (folder, *folder.absolute().parents) if files.exists(path))
     free = shutil.disk_usage(existing).free
     if needed and needed + _DISK_MARGIN > free:
@@ -36,7 +36,7 @@ def require_room(folder: Path, needed: int, purpose: str) -> None:
 
 
 @dataclass(frozen=True)
-class _Remote:
+class _RemoteFile:
     url: str
     size: int
     blob: Path
@@ -56,12 +56,12 @@ def cached_path(repo: client.Repository, name: str) -> Path:
 
 
 def download(repo: client.Repository, names: list[str], transfer: Transfer) -> list[Path]:
-    """Fetch files, carrying on from any earlier attempt. Gives their paths in the cache."""
+    """Download files, resuming any partial download, and return their paths in the cache."""
     root = revisions.cache_folder(repo.name)
     try:
         remotes = [_locate(repo, name, root) for name in names]
         total = sum(remote.size for remote in remotes)
-        require_room(root, total - sum(remote.received for remote in remotes), repo.name)
+        require_disk_space(root, total - sum(remote.received for remote in remotes), repo.name)
         revisions.note(repo.name, repo.revision, repo.commit)
         done = 0
         for remote in remotes:
@@ -75,21 +75,21 @@ def download(repo: client.Repository, names: list[str], transfer: Transfer) -> l
     return [remote.link for remote in remotes]
 
 
-def _locate(repo: client.Repository, name: str, root: Path) -> _Remote:
+def _locate(repo: client.Repository, name: str, root: Path) -> _RemoteFile:
     found = client.metadata(repo, name)
     etag, commit = found.etag or "", found.commit_hash or repo.commit
     if found.size is None or not all(re.fullmatch(r"\w[\w.-]*", part) for part in (etag, commit)):
         raise DeckError(f"The hub gave no size or checksum for {name}. Check HF_ENDPOINT.")
     url = huggingface_hub.hf_hub_url(repo.name, name, revision=commit)
-    return _Remote(url, found.size, root / "blobs" / etag, root / "snapshots" / commit / name)
+    return _RemoteFile(url, found.size, root / "blobs" / etag, root / "snapshots" / commit / name)
 
 
 def _fetch(
-    repo: client.Repository, remote: _Remote, transfer: Transfer, done: int, total: int
+    repo: client.Repository, remote: _RemoteFile, transfer: Transfer, done: int, total: int
 ) -> None:
     with files.locked(remote.blob, seconds=1):
         if not remote.blob.exists():
-            with client.explained(repo.name):
+            with client.translate_errors(repo.name):
                 _receive(remote, transfer, done, total)
             _verify(remote, transfer)
             remote.partial.replace(remote.blob)
@@ -100,7 +100,7 @@ def _fetch(
     transfer.fetched.append(remote.link)
 
 
-def _receive(remote: _Remote, transfer: Transfer, done: int, total: int) -> None:
+def _receive(remote: _RemoteFile, transfer: Transfer, done: int, total: int) -> None:
     remote.partial.touch()
     stalls = furthest = 0
     while remote.received < remote.size:
@@ -110,14 +110,14 @@ def _receive(remote: _Remote, transfer: Transfer, done: int, total: int) -> None
             transfer.cancel.wait(0.3 * stalls)
         stalls = 0 if remote.received > furthest else stalls + 1
         furthest = max(furthest, remote.received)
-        if stalls >= _STALLS_ALLOWED:
+        if stalls >= _MAX_STALLS:
             raise DeckError(
                 f"The download of {remote.link.name} was cut short at {text.size(remote.received)} "
                 f"of {text.size(remote.size)}. Fetch it again to carry on from there."
             )
 
 
-def _stream(remote: _Remote, transfer: Transfer, done: int, total: int) -> None:
+def _stream(remote: _RemoteFile, transfer: Transfer, done: int, total: int) -> None:
     received = remote.received
     transfer.step("Downloading", done + received, total)
     with client.stream(remote.url, f"{received}-" if received else "") as response:
@@ -130,13 +130,13 @@ def _stream(remote: _Remote, transfer: Transfer, done: int, total: int) -> None:
                     return
 
 
-def _verify(remote: _Remote, transfer: Transfer) -> None:
-    """The hub names a large file by its SHA-256."""
+def _verify(remote: _RemoteFile, transfer: Transfer) -> None:
+    """Check the size, and the SHA-256 if the ETag (the blob's name) is one, as for large files."""
     intact = remote.received == remote.size
     if intact and re.fullmatch("[0-9a-f]{64}", remote.blob.name):
         digest = hashlib.sha256()
         with remote.partial.open("rb") as partial:
-            while chunk := partial.read(16 * _CHUNK):
+            while chunk := partial.read(16 * _CHUNK_BYTES):
                 digest.update(chunk)
                 transfer.step("Checking", partial.tell(), remote.size)
         intact = digest.hexdigest() == remote.blob.name

@@ -1,4 +1,4 @@
-"""The record of what draftdeck fetched or made, which is all that it will delete."""
+"""The record of the files that draftdeck downloaded or converted. No others may be deleted."""
 
 import contextlib
 import json
@@ -25,12 +25,15 @@ class Owned:
         return model in self._read()
 
     def add(self, model: Path, created: list[Path], sources: list[Path]) -> None:
-        """`sources` were used, and count as ours only if an earlier fetch of ours created them."""
+        """Record the files that were `created` for a model, and the `sources` that it used.
+
+        A source is recorded only if draftdeck created it, since another tool may own it.
+        """
         with files.locked(self._path):
             record = self._read()
-            ours = {name for names in record.values() for name in names}
+            recorded = {name for names in record.values() for name in names}
             used = {str(path) for source in sources for path in (source, source.resolve())}
-            names = {*record.get(str(model), ()), *map(str, created), *(used & ours)}
+            names = {*record.get(str(model), ()), *map(str, created), *(used & recorded)}
             record[str(model)] = sorted(names)
             files.write_atomic(self._path, json.dumps(record, indent=1).encode())
 
@@ -41,8 +44,8 @@ class Owned:
                 raise DeckError(f"draftdeck didn't fetch {model}, so it won't delete it.")
             names = record.pop(model)
             shared = {name for others in record.values() for name in others}
-            ours = {Path(name) for name in names if name not in shared}
-            for path in ours - _wanted_by_others(ours):
+            unshared = {Path(name) for name in names if name not in shared}
+            for path in unshared - _linked_elsewhere(unshared):
                 try:
                     path.unlink(missing_ok=True)
                 except OSError as error:
@@ -52,8 +55,8 @@ class Owned:
             files.write_atomic(self._path, json.dumps(record, indent=1).encode())
 
 
-def _wanted_by_others(paths: set[Path]) -> set[Path]:
-    """Blobs that another tool has since linked into a snapshot of its own."""
+def _linked_elsewhere(paths: set[Path]) -> set[Path]:
+    """The blobs among `paths` that a snapshot link outside `paths` uses, e.g. another tool's."""
     blobs = {path.resolve(): path for path in paths if path.parent.name == "blobs"}
     snapshots = {path.parents[1] / "snapshots" for path in blobs.values()}
     links = {link for folder in snapshots for link in folder.rglob("*") if link.is_symlink()}

@@ -9,7 +9,7 @@ from tui.hub import checkpoint, client
 from tui.hub.checkpoint import Unconvertible
 from tui.hub.contents import Contents
 from tui.hub.convert import BITS_PER_WEIGHT, convert, parameter_count
-from tui.hub.download import cached_path, download, require_room
+from tui.hub.download import cached_path, download, require_disk_space
 from tui.hub.owned import Owned
 from tui.hub.tokenizer import Tokenizer, read_tokenizer
 from tui.hub.transfer import Transfer
@@ -21,7 +21,7 @@ DEFAULT_CONVERSION = "Q8_0"
 
 @dataclass(frozen=True)
 class Offer:
-    """One way to get a repository's model."""
+    """A quantization that `pull` can provide, as a published GGUF or by conversion."""
 
     ref: HubRef
     label: str
@@ -39,12 +39,12 @@ class _Checkpoint:
 
 
 def offers(ref: HubRef, transfer: Transfer) -> list[Offer]:
-    """What can be had from a repository, smallest first."""
+    """The quantizations that can be pulled from a repository, smallest first."""
     repo = _repository(ref, transfer)
     contents, found = Contents(repo, transfer), []
-    quantizations = [quantization_of(first) for first in contents.builds()]
-    for first, quantization in zip(contents.builds(), quantizations, strict=True):
-        size = client.total_size(repo, contents.files[first] + contents.head_for(first))
+    quantizations = [quantization_of(first) for first in contents.candidates()]
+    for first, quantization in zip(contents.candidates(), quantizations, strict=True):
+        size = client.total_size(repo, contents.shards[first] + contents.mtp_head_files(first))
         label = quantization if quantization and quantizations.count(quantization) == 1 else first
         found.append(Offer(HubRef(ref.repo, None, first, ref.revision), label, size, size))
     if not found:
@@ -62,13 +62,13 @@ def _repository(ref: HubRef, transfer: Transfer) -> client.Repository:
 
 
 def resolve(ref: HubRef, transfer: Transfer) -> HubRef:
-    """With the very file that is meant, if the repository has GGUFs."""
+    """A reference to the exact GGUF file that `ref` names, or `ref` if there is no GGUF."""
     first = Contents(_repository(ref, transfer), transfer).choose(ref)
     return HubRef(ref.repo, None, first, ref.revision) if first else ref
 
 
 def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, transfer: Transfer) -> Path:
-    """Fetch the model with its head, and give its path. Conversions are written under `folder`."""
+    """Download a model and its MTP head, and return its path. Conversions go under `folder`."""
     transfer.fetched.clear()
     repo = _repository(ref, transfer)
     contents = Contents(repo, transfer)
@@ -77,15 +77,16 @@ def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, transfer: Transf
     sources: list[Path] = []
     try:
         if first:
-            # The head comes first, since a model that is on disk is never fetched again.
-            head = contents.head_for(first)
-            fetched = download(repo, head + contents.files[first], transfer)
+            # Download the MTP head first: once the model is on disk, `pull` isn't called again.
+            head = contents.mtp_head_files(first)
+            fetched = download(repo, head + contents.shards[first], transfer)
             sources, path = fetched[: len(head)], fetched[len(head)]
         elif not (path.exists() and describe(path).usable):
             sources = _convert(repo, quantization, path, threads, transfer)
             transfer.fetched.append(path)
     finally:
-        if transfer.fetched:  # after a failure too, since the next attempt won't fetch these again
+        # Record new files after a failure too. A retry finds them cached and wouldn't record them.
+        if transfer.fetched:
             owned.add(path, transfer.fetched, sources)
     if (info := describe(path)).kind == "damaged":
         info.require_usable()
@@ -93,7 +94,7 @@ def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, transfer: Transf
 
 
 def _conversion_path(repo: client.Repository, quantization: str, folder: Path) -> Path:
-    """Another revision's lies deeper, where it isn't taken for the repository's model."""
+    """A revision other than main gets a subfolder, so the bare repository name won't match it."""
     folder /= repo.name.replace("/", "--")
     stem = repo.name.split("/")[1]
     if repo.revision != MAIN:
@@ -102,10 +103,10 @@ def _conversion_path(repo: client.Repository, quantization: str, folder: Path) -
     return folder / f"{stem}-{quantization}.gguf"
 
 
-def pull_head(ref: HubRef, build: str, owned: Owned, transfer: Transfer) -> None:
-    """Fetch the head of a model that is on disk without it, if its repository has one."""
+def pull_head(ref: HubRef, model_file: str, owned: Owned, transfer: Transfer) -> None:
+    """Download the MTP head for a model that is already on disk, if its repository has one."""
     repo = _repository(ref, transfer)
-    if files := Contents(repo, transfer).head_for(build):
+    if files := Contents(repo, transfer).mtp_head_files(model_file):
         try:
             download(repo, files, transfer)
         finally:
@@ -113,7 +114,7 @@ def pull_head(ref: HubRef, build: str, owned: Owned, transfer: Transfer) -> None
                 owned.add(cached_path(repo, files[0]), transfer.fetched, [])
 
 
-def _refusal(repo: client.Repository, why: Unconvertible) -> DeckError:
+def _cannot_convert(repo: client.Repository, why: Unconvertible) -> DeckError:
     stem = repo.name.split("/")[1]
     return DeckError(
         f"{repo.name} has no GGUF file, and can't be converted here: {why}. "
@@ -122,7 +123,7 @@ def _refusal(repo: client.Repository, why: Unconvertible) -> DeckError:
 
 
 def _inspect(repo: client.Repository, transfer: Transfer) -> _Checkpoint:
-    """Judge a checkpoint by its small files alone."""
+    """Check that a checkpoint can be converted, downloading only its config and tokenizer."""
     quiet = Transfer(cancel=transfer.cancel, fetched=transfer.fetched)
     try:
         if "config.json" not in repo.sizes:
@@ -135,7 +136,7 @@ def _inspect(repo: client.Repository, transfer: Transfer) -> _Checkpoint:
         tokenizer = read_tokenizer(config_path.parent, config)
         weights = checkpoint.weight_files(config_path.parent, list(repo.sizes))
     except Unconvertible as why:
-        raise _refusal(repo, why) from None
+        raise _cannot_convert(repo, why) from None
     return _Checkpoint(config, tokenizer, weights, [config_path, *others])
 
 
@@ -150,13 +151,13 @@ def _convert(
         )
     bits = BITS_PER_WEIGHT[quantization]
     if quantization != "F16":
-        bits += BITS_PER_WEIGHT["F16"]  # for the copy that it is quantized from
-    room = int(parameter_count(source.config) * bits / 8)
-    require_room(path.parent, room, f"converting {repo.name}")
+        bits += BITS_PER_WEIGHT["F16"]  # for the temporary F16 file that is then quantized
+    needed_bytes = int(parameter_count(source.config) * bits / 8)
+    require_disk_space(path.parent, needed_bytes, f"converting {repo.name}")
     weights = download(repo, source.weights, transfer)
-    require_room(path.parent, room, f"converting {repo.name}")
+    require_disk_space(path.parent, needed_bytes, f"converting {repo.name}")
     try:
         convert(source.config, source.tokenizer, weights, path, quantization, threads, transfer)
     except Unconvertible as why:
-        raise _refusal(repo, why) from None
+        raise _cannot_convert(repo, why) from None
     return source.small_files + weights

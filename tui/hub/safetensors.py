@@ -1,4 +1,4 @@
-"""Reading a safetensors file a tensor at a time."""
+"""Reading a safetensors file one tensor at a time."""
 
 import math
 import struct
@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from tui.base.errors import DeckError
 
 MAX_HEADER_BYTES = 16 << 20
-_STORED = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
-_VALUES_AT_ONCE = 1 << 22
+_NUMPY_DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+_CHUNK_VALUES = 1 << 22
 
 
 class _TensorEntry(msgspec.Struct):
@@ -30,14 +30,14 @@ class StoredTensor:
     offset: int
 
     def read(self, dtype: type[np.floating]) -> NDArray[np.floating]:
-        """The values as `dtype`, converted in pieces so that only the result takes memory."""
+        """The values as `dtype`. Converting in chunks avoids a second full-size array."""
         result = np.empty(math.prod(self.shape), dtype)
         with self.path.open("rb") as handle, np.errstate(over="ignore", invalid="ignore"):
             handle.seek(self.offset)
-            for start in range(0, len(result), _VALUES_AT_ONCE):
-                part = result[start : start + _VALUES_AT_ONCE]
-                values = np.fromfile(handle, _STORED[self.dtype], len(part))
-                if self.dtype == "BF16":  # the top half of a float32
+            for start in range(0, len(result), _CHUNK_VALUES):
+                part = result[start : start + _CHUNK_VALUES]
+                values = np.fromfile(handle, _NUMPY_DTYPES[self.dtype], len(part))
+                if self.dtype == "BF16":  # BF16 is the upper 16 bits of a float32
                     values = (values.astype(np.uint32) << 16).view(np.float32)
                 part[:] = values
                 if not np.isfinite(part).all():
@@ -61,12 +61,12 @@ def read_index(path: Path) -> dict[str, StoredTensor]:
             raise DeckError(f"{path.name} has a damaged header: {error}.") from None
     tensors = {}
     for name, entry in entries.items():
-        if entry.dtype not in _STORED:
+        if entry.dtype not in _NUMPY_DTYPES:
             raise DeckError(f"{path.name} stores {name} as {entry.dtype}, which isn't supported.")
         start, end = entry.data_offsets
-        sane = len(entry.shape) <= 4 and all(0 < side < 1 << 40 for side in entry.shape)
-        item_bytes = np.dtype(_STORED[entry.dtype]).itemsize
-        if not sane or start < 0 or end - start != math.prod(entry.shape) * item_bytes:
+        valid_shape = len(entry.shape) <= 4 and all(0 < side < 1 << 40 for side in entry.shape)
+        item_bytes = np.dtype(_NUMPY_DTYPES[entry.dtype]).itemsize
+        if not valid_shape or start < 0 or end - start != math.prod(entry.shape) * item_bytes:
             raise DeckError(f"{path.name} has a damaged header: the shape of {name} is wrong.")
         if 8 + length + end > size:
             raise DeckError(f"{path.name} is incomplete: it is cut short in the weights.")

@@ -1,4 +1,4 @@
-"""Models to begin with, and drafts to suggest."""
+"""The starter models that the first-run screen offers, and draft models to suggest."""
 
 import functools
 from pathlib import Path
@@ -8,9 +8,9 @@ import msgspec
 from tui.library.devices import MARGIN
 from tui.library.info import ModelInfo
 
-# A CPU reads weights at roughly this rate for each core, up to its memory's limit.
-_CPU_BYTES_A_SECOND, _MEMORY_BYTES_A_SECOND = 8e9, 60e9
-_COMFORTABLE_TOKENS_A_SECOND = 8
+# Rough memory bandwidth when reading weights: for one CPU core, and the limit for all cores.
+_CORE_BYTES_PER_SECOND, _MEMORY_BYTES_PER_SECOND = 8e9, 60e9
+_COMFORTABLE_TOKENS_PER_SECOND = 8
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -21,12 +21,12 @@ class Source(msgspec.Struct, frozen=True):
 class Starter(msgspec.Struct, frozen=True):
     name: str
     note: str
-    cache_gigabytes: float
+    kv_cache_gigabytes: float
     target: Source
-    draft: Source | None = None  # None where a head comes with the target, or lookup serves
-    # Of a mixture: what its experts take, and the share of them that a token wakes.
+    draft: Source | None = None  # None if the target drafts with an MTP head or prompt lookup
+    # For a mixture of experts: the size of all experts, and the fraction active for each token.
     expert_gigabytes: float = 0
-    woken: float = 1
+    active_expert_fraction: float = 1
     recommended: bool = False
     vocabulary: tuple[int, ...] = ()
     families: tuple[str, ...] = ()
@@ -37,23 +37,23 @@ class Starter(msgspec.Struct, frozen=True):
 
     @property
     def memory(self) -> int:
-        return self.download + int(self.cache_gigabytes * 1e9)
+        return self.download + int(self.kv_cache_gigabytes * 1e9)
 
     def bytes_read_in_ram(self, vram: int) -> float:
-        """For each token. Experts are the first to stay in RAM."""
+        """The bytes of weights read from RAM per token. Experts are the last to be offloaded."""
         in_ram = max(self.memory - max(vram - MARGIN, 0), 0)
         experts = self.expert_gigabytes * 1e9
         dense_share = max(in_ram - experts, 0) / (self.memory - experts)
         dense = self.target.gigabytes * 1e9 - experts
-        return min(in_ram, experts) * self.woken + dense * dense_share
+        return min(in_ram, experts) * self.active_expert_fraction + dense * dense_share
 
     def fit(self, ram: int, vram: int, threads: int) -> str:
-        """good, slow or too large"""
+        """How the model would run on this machine: "good", "slow" or "too large"."""
         if self.memory > ram + max(vram - MARGIN, 0):
             return "too large"
-        rate = min(threads * _CPU_BYTES_A_SECOND, _MEMORY_BYTES_A_SECOND)
-        quick = self.bytes_read_in_ram(vram) * _COMFORTABLE_TOKENS_A_SECOND <= rate
-        return "good" if quick else "slow"
+        rate = min(threads * _CORE_BYTES_PER_SECOND, _MEMORY_BYTES_PER_SECOND)
+        fast_enough = self.bytes_read_in_ram(vram) * _COMFORTABLE_TOKENS_PER_SECOND <= rate
+        return "good" if fast_enough else "slow"
 
 
 @functools.cache
@@ -63,16 +63,19 @@ def starters() -> tuple[Starter, ...]:
 
 
 def best_fit(ram: int, vram: int, threads: int) -> Starter:
-    """The most capable that runs well. Beside a GPU, only experts may stay in RAM."""
+    """The most capable recommended starter that runs well, or else the smallest starter.
+
+    A starter that fits in VRAM, apart from its experts, is preferred.
+    """
     good = [pair for pair in starters() if pair.fit(ram, vram, threads) == "good"]
-    current = [pair for pair in good if pair.recommended]
-    on_gpu = [p for p in current if p.memory - p.expert_gigabytes * 1e9 <= vram - MARGIN]
+    recommended = [pair for pair in good if pair.recommended]
+    on_gpu = [p for p in recommended if p.memory - p.expert_gigabytes * 1e9 <= vram - MARGIN]
     smallest = min(starters(), key=lambda pair: pair.download)
-    return (on_gpu or current or [smallest])[-1]
+    return (on_gpu or recommended or [smallest])[-1]
 
 
 def suggest_draft(target: ModelInfo) -> Source | None:
-    """A small model of the target's family. Its real verdict comes once it is on disk."""
+    """A small draft model of the target's family. Compatibility is checked after the download."""
     for pair in starters():
         related = target.family in pair.families and target.vocabulary.size in pair.vocabulary
         if related and pair.draft and 2 * pair.draft.gigabytes * 1e9 < target.size_bytes:

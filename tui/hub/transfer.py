@@ -1,4 +1,4 @@
-"""How a download or a conversion reports its progress and learns that it should stop."""
+"""Progress reporting and cancellation for downloads and conversions."""
 
 import threading
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from tui.base.errors import Cancelled
 class Transfer:
     report: Callable[[str, int, int], None] = lambda stage, done, total: None
     cancel: threading.Event = field(default_factory=threading.Event)
-    fetched: list[Path] = field(default_factory=list)  # files that weren't in the cache before
+    fetched: list[Path] = field(default_factory=list)  # the files that this transfer created
     warn: Callable[[str], None] = lambda warning: None
 
     def step(self, stage: str, done: int, total: int) -> None:
