@@ -356,7 +356,7 @@ class Config(Settings, frozen=True, kw_only=True):
     prefix_memory_mb: Annotated[
         int,
         Meta(ge=0, le=1 << 24),
-        _doc("a whole number, 0 or more", "memory for the prompt cache while serving"),
+        _doc("a whole number, 0 or more", "memory for the prompt cache"),
     ] = 2048
     keys: Annotated[dict[str, str], _doc("a table of strings", "action = keys")] = {}
 
