@@ -172,7 +172,7 @@ async def test_search_fetch_cancel_resume_and_delete(hub, models, start, tmp_pat
 async def test_a_suggested_draft_is_fetched_with_one_key(hub, models, start, monkeypatch):
     hub.repos["org/kin"] = {"kin-Q8_0.gguf": models["small"].read_bytes()}
     models["small"].unlink()
-    for module in ("session.draft_switcher", "ui.panes.drafts"):
+    for module in ("session.models.draft_switcher", "ui.panes.drafts"):
         monkeypatch.setattr(f"tui.{module}.suggest_draft", lambda _: Source(0.1, ("org/kin",)))
     async with start(target="big") as user:
         await user.until("No compatible draft")
