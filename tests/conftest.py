@@ -33,24 +33,29 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-# `make test-quick` leaves these out. They start first, in this order, which is longest first.
+# `make test-quick` leaves out the tests whose ids start so. `make test` starts them first.
 SLOW = (
     "kernels/test_build.py",
     "session/test_random_actions.py",
     "e2e/",
     "test_installer.py",
     "ui/test_pairing.py",
+    "ui/test_looks.py",
+    "ui/test_transcript.py",
+    "test_fuzz.py",
+    "decoding/test_sampling.py::test_speculative_replies_follow",
 )
-# In these every case loads or simulates a model, so `make test-quick` runs one case of each test.
+# Most cases here load or simulate a model, so `make test-quick` runs only each test's first case.
 SAMPLED = (
+    "bench/",
     "cli/",
     "decoding/test_planner.py",
     "engine/",
     "kernels/test_models.py",
+    "library/test_needs.py",
     "prompt/test_reasoning.py",
     "server/",
-    "session/test_reopening.py",
-    "ui/test_looks.py",
+    "session/",
 )
 
 
