@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.usefixtures("usable_kernels")
 
 WARNINGS = ("-Wall", "-Wextra", "-Wshadow", "-Werror")
-# The parameter makes each check a call. GCC takes minutes to inline them in the unrolled loops.
+# The parameter makes each check a call. Inline checks in the unrolled loops compile very slowly.
 SANITIZERS = (
     *("-O1", "-g1", "-fsanitize=address"),
     "--param=asan-instrumentation-with-call-threshold=0",
