@@ -117,7 +117,7 @@ def test_a_built_in_mtp_head_is_the_default_and_has_a_name(home, cli, models):
     assert [row["draft"] for row in results[:3]] == ["plain", "lookup", "head"]
     for command in (("ask", "hi"), ("bench",)):
         refused = cli(*command, "-m", "big", "-md", "head")
-        assert refused.status == 1 and "big has no built-in head" in refused.err
+        assert refused.status == 1 and "big has no MTP head" in refused.err
 
 
 @pytest.mark.parametrize("fault", [tiny.FAILS_LATE, {"llama.block_count": 3}])

@@ -164,7 +164,7 @@ def test_a_head_that_does_not_fit_is_refused_with_the_reason(home, tmp_path):
     qwen, _ = clockwork.write(tmp_path / "qwen", "file")
     _, assistant = clockwork.write(tmp_path / "gemma", "assistant")
     with running(home, qwen, LOOKUP) as runner:
-        for draft, words in ((assistant, "it is for gemma4 models"), (HEAD, "no built-in head")):
+        for draft, words in ((assistant, "it is for gemma4 models"), (HEAD, "no MTP head")):
             with pytest.raises(DeckError, match=words):
                 switch(runner, as_draft(home, draft), ALWAYS).result()
         assert runner.pairing.draft == LOOKUP

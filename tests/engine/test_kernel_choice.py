@@ -63,8 +63,8 @@ def test_a_model_too_large_to_pack_is_mapped_and_says_so(home, models, monkeypat
 def test_a_model_on_a_gpu_is_left_alone(home, models):
     choice, said = KernelChoice(home.paths.kernel_speeds), []
     big, placement = home.catalog.find("big"), Placement(64, 3, {"CUDA0": 1}, on_gpu=True)
-    assert not choice.use_own(big, placement, True, "auto", said.append) and not said
-    assert not choice.use_own(big, placement, True, "own", said.append) and "GPU" in said[0]
+    assert not choice.use_own_kernels(big, placement, True, "auto", said.append) and not said
+    assert not choice.use_own_kernels(big, placement, True, "own", said.append) and "GPU" in said[0]
 
 
 def test_kernels_that_give_wrong_answers_fail_the_self_test(home, cli, models, monkeypatch):

@@ -58,7 +58,7 @@ def test_an_idle_probe_gives_way_to_a_message_and_spares_the_chats_cache(
     midway, asked, done = (threading.Event() for _ in range(3))
 
     def watched(model, *arguments):
-        passes.append("probe" if model.n_ctx == probe.CONTEXT else "other")
+        passes.append("probe" if model.n_ctx == probe.N_CTX else "other")
         if passes.count("probe") == 20 and not midway.is_set():
             midway.set()
             assert asked.wait(60)
@@ -88,7 +88,7 @@ def test_with_no_room_for_a_second_cache_the_probe_uses_the_first(
     def twin(*_):
         raise OutOfMemory("no room")
 
-    monkeypatch.setattr(NativeModel, "twin", twin)
+    monkeypatch.setattr(NativeModel, "with_new_context", twin)
     with running(home, models["big"], models["small"], ALWAYS, kernels="stock") as runner:
         plain = ask(runner, "hi")
         runner.submit(Engine.probe).result()

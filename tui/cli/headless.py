@@ -10,7 +10,7 @@ from tui.base.errors import UsageError, explain
 from tui.bench.race import Course
 from tui.cli import options
 from tui.cli.output import Status
-from tui.engine.draft import OFF, Draft, require_fit
+from tui.engine.draft import OFF, Draft, require_usable_draft
 from tui.engine.events import Failed, Finished, Notice, Progress
 from tui.engine.request import Listener, Reply
 from tui.library.info import ModelInfo
@@ -100,10 +100,10 @@ class Headless:
     ) -> Draft:
         """With `may_fail`, one that llama.cpp refuses is left to fail when it is used."""
         if name is None:
-            return await self.session.library.usual_draft(target)
+            return await self.session.library.default_draft(target)
         draft = await self.session.library.find_draft(name, stored="draft" not in self._flags)
         if not (may_fail and draft.model and draft.model.is_refused):
-            require_fit(target, draft)
+            require_usable_draft(target, draft)
         return draft
 
     async def load(self, target: ModelInfo, draft: Draft, probed: bool = False) -> None:

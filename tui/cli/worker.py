@@ -69,7 +69,7 @@ def command(
         raise DeckError(f"Can't listen on {address}:{port}: {os_reason(error)}.") from error
     served = ", ".join(device.name for device in chosen)
     if all(device.kind == "cpu" for device in chosen):
-        kernels = KernelChoice(home.paths.kernel_speeds).for_any_model(kernels)
+        kernels = KernelChoice(home.paths.kernel_speeds).default_for_machine(kernels)
         served += f" with {kernels} kernels"
         if kernels == OWN:
             kernel_library.enable_everywhere()

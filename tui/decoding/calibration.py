@@ -1,4 +1,4 @@
-"""A first measure of a model on this machine, from a few passes. Real rounds refine it."""
+"""Measures a model on this machine with a few forward passes. Real rounds refine the result."""
 
 import hashlib
 import time
@@ -13,10 +13,10 @@ from tui.decoding.kv_cache import KVCache
 from tui.decoding.model import Model, MtpHead
 from tui.prompt.vocab import Vocab
 
-WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16, 24, MAX_WIDTH)  # that the planner chooses from
-_TIMED = (1, 4, 8, 16)
-_BUDGET_SECONDS = 1.0  # past this, no more passes are timed than must be
-_PICKS = 16
+WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16, 24, MAX_WIDTH)  # the planner's choices
+_TIMED_WIDTHS = (1, 4, 8, 16)
+_BUDGET_SECONDS = 1.0  # past this time, only the required passes are timed
+_GREEDY_TOKENS = 16
 _TEXT = (
     "The river rises in the hills to the north of the town, and it flows south until it reaches "
     "the sea. In the spring, when the snow melts, the water is cold and fast. By the end of the "
@@ -25,17 +25,18 @@ _TEXT = (
 
 
 class Calibration(Struct, frozen=True):
-    seconds: dict[int, float]
-    exact: tuple[int, ...] | None  # the widths that give the logits of single passes, if known
+    seconds: dict[int, float]  # of a forward pass, by batch width
+    exact: tuple[int, ...] | None  # the batch widths that are bit-exact with width 1, if known
     snapshot_seconds: float | None
     rewinds: bool
     text: tuple[int, ...]
-    picks: tuple[int, ...]  # the model's choices along the end of `text`, to try drafts against
-    rolls_back: bool = False  # whether a recurrent model's own rollback leaves no trace
+    # The model's greedy choices along the end of `text`, to test drafts against.
+    greedy_tokens: tuple[int, ...] = field(name="picks")
+    rolls_back: bool = False  # whether a recurrent model's native rollback restores its state
 
 
 class DraftProfile(Struct, frozen=True):
-    """What is known of one pair of target and draft. It is stored in the cache folder."""
+    """The measurements for one pair of target and draft, stored in the cache folder."""
 
     seconds: dict[int, float]  # of the draft's pass, by batch width
     initial_weights: dict[str, float] = field(name="first_opinion")  # of its `AcceptanceModel`
@@ -45,12 +46,12 @@ class DraftProfile(Struct, frozen=True):
 
 def sample_text(vocab: Vocab, length: int) -> list[int]:
     tokens = vocab.encode(_TEXT)
-    opening = [vocab.bos or 0] if vocab.wants_bos else []
-    return (opening + tokens * (length // len(tokens) + 1))[:length]
+    bos = [vocab.bos or 0] if vocab.wants_bos else []
+    return (bos + tokens * (length // len(tokens) + 1))[:length]
 
 
 def fingerprint(model: Model, vocab: Vocab) -> str:
-    """Differs between two sets of kernels that round differently. Leaves the cache empty."""
+    """A hash of some logits, to tell apart kernels that round differently. Clears the KV cache."""
     try:
         return hashlib.sha256(model.decode(sample_text(vocab, 2), 0, 1).tobytes()).hexdigest()
     finally:
@@ -58,8 +59,11 @@ def fingerprint(model: Model, vocab: Vocab) -> str:
 
 
 def calibrate(model: Model, vocab: Vocab) -> Calibration:
-    """Leaves the model's cache empty, and its exact widths unknown."""
-    text, cache = sample_text(vocab, 1 + sum(_TIMED)), KVCache(model)
+    """Time the model's passes and test its rollback.
+
+    Leaves the KV cache empty and `exact` unknown: `probe.py` finds the exact widths.
+    """
+    text, cache = sample_text(vocab, 1 + sum(_TIMED_WIDTHS)), KVCache(model)
     best: dict[int, float] = {}
 
     def timed_pass(width: int) -> np.ndarray:
@@ -70,7 +74,7 @@ def calibrate(model: Model, vocab: Vocab) -> Calibration:
 
     def time_widths(at_least: int) -> list[np.ndarray]:
         rows: list[np.ndarray] = []
-        for width in _TIMED:
+        for width in _TIMED_WIDTHS:
             late = len(rows) >= at_least and time.perf_counter() > deadline
             if late or len(cache) + width > min(model.n_ctx, model.batch):
                 break
@@ -86,22 +90,24 @@ def calibrate(model: Model, vocab: Vocab) -> Calibration:
         cache.set_rollback_point()
         snapshot_seconds = None if model.rewindable else time.perf_counter() - started
         logits = np.concatenate(time_widths(at_least=2))
-        # A rewind can claim success and still leave a trace, so the logits have the last word.
+        # A rewind can report success without restoring the state, so compare the logits too.
         rewinds = len(cache) == 1 and np.allclose(
             time_widths(at_least=1)[0], logits[:1], atol=0.02, equal_nan=True
         )
         time_widths(at_least=0)  # a third timing, if the budget allows
-        rolls_back = bool(rewinds and model.rollback_depth) and _rolls_back(cache, text)
+        rolls_back = bool(rewinds and model.rollback_depth) and _rollback_works(cache, text)
     finally:
         model.truncate(0)
     widths = [width for width in WIDTHS if width <= min(model.batch, model.n_ctx - 1)]
-    picks = tuple(map(int, logits[-_PICKS:].argmax(axis=1)))
-    heard = tuple(text[: 1 + len(logits)])
-    seconds = _filled(best, widths)
-    return Calibration(seconds, None, snapshot_seconds, rewinds, heard, picks, rolls_back)
+    greedy_tokens = tuple(map(int, logits[-_GREEDY_TOKENS:].argmax(axis=1)))
+    evaluated = tuple(text[: 1 + len(logits)])
+    seconds = _interpolate_costs(best, widths)
+    return Calibration(
+        seconds, None, snapshot_seconds, rewinds, evaluated, greedy_tokens, rolls_back
+    )
 
 
-def _rolls_back(cache: KVCache, text: list[int]) -> bool:
+def _rollback_works(cache: KVCache, text: list[int]) -> bool:
     start = len(cache)
     expected = cache.forward(text[start : start + 3], 2)[0].copy()
     cache.rollback(start + 1, 3)
@@ -111,9 +117,11 @@ def _rolls_back(cache: KVCache, text: list[int]) -> bool:
     return np.allclose(again, expected, atol=0.02, equal_nan=True)
 
 
-def _filled(timings: dict[int, float], widths: Sequence[int]) -> dict[int, float]:
-    """Every width's cost. Noise only ever adds time, so a timing is cut down to what others allow:
-    a pass costs no more than a wider one, and a token no more than in a narrower one.
+def _interpolate_costs(timings: dict[int, float], widths: Sequence[int]) -> dict[int, float]:
+    """Interpolate a cost for every batch width.
+
+    Noise only ever adds time, so each timing is first capped by the others: a pass costs no more
+    than a wider pass, and a token costs no more than in a narrower pass.
     """
     curve = CostCurve(
         {
@@ -125,9 +133,9 @@ def _filled(timings: dict[int, float], widths: Sequence[int]) -> dict[int, float
 
 
 def profile_draft(draft: Model, target: Calibration) -> tuple[dict[int, float], list[bool]]:
-    """A draft's cost by width, and where it agrees with the target. It takes a few passes."""
+    """Time a draft model by batch width, and find where its greedy tokens match the target's."""
     text = [token if token < draft.n_vocab else 0 for token in target.text][: draft.n_ctx]
-    count = min(len(target.picks), draft.batch, len(text) - 1)
+    count = min(len(target.greedy_tokens), draft.batch, len(text) - 1)
     seconds: dict[int, float] = {}
     agreement: list[bool] = []
     try:
@@ -136,7 +144,7 @@ def profile_draft(draft: Model, target: Calibration) -> tuple[dict[int, float], 
         cache.forward(text[: len(text) - count], 0)
         rows = cache.forward(text[len(text) - count :], count)
         if len(text) == len(target.text):
-            agreement = list(map(bool, rows.argmax(axis=1) == target.picks[-count:]))
+            agreement = list(map(bool, rows.argmax(axis=1) == target.greedy_tokens[-count:]))
         for widths in ((1, 1, 1, 2, 2, 4), (min(len(text), draft.batch),)):
             cache.rewind(0)
             for width in widths:
@@ -148,12 +156,15 @@ def profile_draft(draft: Model, target: Calibration) -> tuple[dict[int, float], 
     return seconds, agreement
 
 
-def time_head(head: MtpHead, target_length: int) -> dict[int, float]:
-    """A head's cost by width. One that shares the target's cache only ever guesses at its end."""
+def time_mtp_head(head: MtpHead, target_length: int) -> dict[int, float]:
+    """Time an MTP head by batch width.
+
+    A head that shares the target's KV cache only ever drafts at the end of that cache.
+    """
     seconds: dict[int, float] = {}
-    start, more = (target_length, ()) if head.shares_cache else (0, (4, min(32, head.batch)))
+    start, wider = (target_length, ()) if head.shares_cache else (0, (4, min(32, head.batch)))
     try:
-        for width in (1, 1, 1, *more):
+        for width in (1, 1, 1, *wider):
             head.truncate(0)
             started = time.perf_counter()
             head.decode([0] * width, np.ones((width, head.width), np.float32), start, width <= 4)

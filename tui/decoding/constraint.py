@@ -72,7 +72,7 @@ class Constraint:
         forced = self._scout.compute_ff_tokens() if self._scout_to(history) else []
         return forced[0] if forced else None
 
-    def usual_after(self, history: Sequence[int]) -> int | None:
+    def likely_after(self, history: Sequence[int]) -> int | None:
         """Where the forced letters may share a token with what follows, the usual such token."""
         forced = self._scout.compute_ff_bytes() if self._scout_to(history) else b""
         for sequel in _SEQUELS if forced else ():
@@ -81,7 +81,7 @@ class Constraint:
                 return None if sequel.isdigit() and len(tokens) == 1 else tokens[0]
         return None
 
-    def opens_a_value(self, history: Sequence[int]) -> bool:
+    def at_value_start(self, history: Sequence[int]) -> bool:
         ending = self._tokenizer.decode_bytes(list(history[-4:]))
         return self.start is not None and ending.endswith(_BEFORE_A_VALUE)
 

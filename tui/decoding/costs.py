@@ -58,7 +58,7 @@ class CostCurve:
         return math.exp(self._terms[_LEVEL])
 
     @property
-    def wants_plain_pass(self) -> bool:
+    def needs_plain_pass(self) -> bool:
         """Slow wide passes may mean a busy machine or dear guesses. Only a plain pass can tell."""
         risen = self._terms[_LEVEL] - self._confirmed > _UNCONFIRMED
         return bool(risen) and self._since_plain >= _CONFIRMING_GAP

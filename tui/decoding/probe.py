@@ -13,7 +13,7 @@ from tui.prompt.vocab import Vocab
 
 # llama.cpp changes its attention kernel at 512 tokens of context.
 _SHORT, _LONG = 16, 520
-CONTEXT = _LONG + MAX_WIDTH  # that a probe needs
+N_CTX = _LONG + MAX_WIDTH  # that a probe needs
 _USUAL_WIDEST = 16
 _FLAT = 3.0  # wider passes are tried only where 16 tokens cost less than this many single ones
 
@@ -40,7 +40,7 @@ class Probe:
         self._untried = self._exact[1:]
         self._reference: np.ndarray | None = None
         self._cache = KVCache(model)
-        self._text = sample_text(vocab, CONTEXT)
+        self._text = sample_text(vocab, N_CTX)
 
     def run(self, progress: Callable[[float], None]) -> tuple[int, ...]:
         """The exact widths. `progress` comes before each pass, and may raise to stop."""
@@ -61,7 +61,7 @@ class Probe:
         cache, start = self._cache, self._contexts[0]
 
         def feed(count: int, outputs: int) -> np.ndarray:
-            progress(len(cache) / CONTEXT)
+            progress(len(cache) / N_CTX)
             return cache.forward(self._text[len(cache) : len(cache) + count], outputs).copy()
 
         cache.rewind(start)

@@ -1,4 +1,4 @@
-"""Who guesses ahead."""
+"""The choices of draft: none, prompt lookup, an MTP head or a draft model."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from tui.library.pairing import head_file_for, require_compatible
 
 @dataclass(frozen=True)
 class Off:
-    """Nobody: plain decoding."""
+    """No draft: plain decoding."""
 
     key = setting = label = settings.OFF
     model = kind = None
@@ -25,8 +25,8 @@ class LookupOnly:
 
 
 @dataclass(frozen=True)
-class OwnHead:
-    """The trained head inside the target's file."""
+class EmbeddedMtpHead:
+    """The MTP head inside the target's file."""
 
     key = setting = settings.HEAD
     label = "MTP head"
@@ -36,18 +36,18 @@ class OwnHead:
 
 @dataclass(frozen=True)
 class DraftModel:
-    """A small model, or a trained head in a file of its own."""
+    """A small model, or an MTP head in a separate file."""
 
     model: ModelInfo
 
     @property
     def key(self) -> str:
-        """What its measurements are kept under."""
+        """The key under which the draft's measurements are stored."""
         return self.model.key
 
     @property
     def setting(self) -> str:
-        """As a profile names it."""
+        """The value that selects this draft in a profile."""
         return self.model.path
 
     @property
@@ -56,13 +56,13 @@ class DraftModel:
 
     @property
     def kind(self) -> str:
-        """Its name in `drafter_kinds/table.py`."""
+        """The draft's key in `drafter_kinds/table.py`."""
         return "mtp" if self.model.is_head else "model"
 
 
-Draft = Off | LookupOnly | OwnHead | DraftModel
+Draft = Off | LookupOnly | EmbeddedMtpHead | DraftModel
 
-OFF, LOOKUP, HEAD = Off(), LookupOnly(), OwnHead()
+OFF, LOOKUP, HEAD = Off(), LookupOnly(), EmbeddedMtpHead()
 BUILT_IN: dict[str, Draft] = {draft.setting: draft for draft in (OFF, LOOKUP, HEAD)}
 
 
@@ -70,18 +70,18 @@ def has_weights(draft: Draft) -> bool:
     return draft.kind is not None
 
 
-def require_fit(target: ModelInfo, draft: Draft) -> None:
+def require_usable_draft(target: ModelInfo, draft: Draft) -> None:
     if draft.model:
         require_compatible(target, draft.model)
     elif draft == HEAD and not target.has_head:
         raise DeckError(
-            f"{target.name} has no built-in head that can run here. "
-            "With no draft named, it gets any head that came with it."
+            f"{target.name} has no MTP head that can run here. "
+            "With no draft named, it uses any MTP head file that came with it."
         )
 
 
-def usual_draft(target: ModelInfo, models: Iterable[ModelInfo]) -> Draft:
-    """What a target gets when none is named. `models` is read only if it may hold a head for it."""
+def default_draft(target: ModelInfo, models: Iterable[ModelInfo]) -> Draft:
+    """The draft to use when none is named. `models` is read only to look for an MTP head."""
     if target.has_head:
         return HEAD
     head = head_file_for(target, models) if target.mtp_signature else None

@@ -34,7 +34,7 @@ class Hardware:
         self.devices = tuple(map(as_device, found))
         return self.devices
 
-    def now(self) -> list[Device]:
+    def current_devices(self) -> list[Device]:
         """The surveyed devices, with what is free now on those of this machine."""
         return [
             d if d.kind == "remote" else replace(d, free=self._native[d.name].memory()[0])
@@ -47,10 +47,10 @@ class Hardware:
             replace(d, free=min(d.free + released.get(d.name, 0), d.total))
             if d.kind == "remote"
             else d
-            for d in self.now()
+            for d in self.current_devices()
         )
 
-    def owner(self, buffers: str) -> str:
+    def device_of_buffer(self, buffers: str) -> str:
         """A device's name, from that of its buffers. A worker's are RPC0[HOST:PORT], and so on."""
         if found := re.fullmatch(r"RPC(\d+)\[(.+)\]", buffers):
             return [d.name for d in self.devices if d.description == found[2]][int(found[1])]
@@ -59,7 +59,7 @@ class Hardware:
     def handle(self, name: str) -> int:
         return self._native[name].handle
 
-    def gauges(self, ours: Mapping[str, int]) -> list[Gpu]:
+    def gpu_readings(self, ours: Mapping[str, int]) -> list[Gpu]:
         """A reading of every GPU: the vendor's where there is one, and else ggml's."""
         gpus, native = vendor_gpus(), self._native
         cards = distinct(sorted(self.devices, key=lambda d: not ours.get(d.name)))

@@ -22,7 +22,7 @@ class KernelChoice:
     def __init__(self, kept: Path) -> None:
         self._kept = kept
 
-    def use_own(
+    def use_own_kernels(
         self,
         model: ModelInfo,
         placement: Placement,
@@ -67,7 +67,7 @@ class KernelChoice:
             files.write_cache(self._kept, speeds)
         return speeds[key] >= _LEAST_SPEED
 
-    def for_any_model(self, setting: str) -> str:
+    def default_for_machine(self, setting: str) -> str:
         """The kernels for a machine whose models aren't known yet: a worker's, or in a report."""
         from tui.native import kernel_checks
 

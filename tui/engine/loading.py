@@ -1,4 +1,4 @@
-"""Loading a model where its placement says, with less on the GPU if that fails."""
+"""Loads a model as its placement says, and offloads fewer layers if VRAM runs out."""
 
 import dataclasses
 import functools
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tui.base.errors import Cancelled, DeckError, OutOfMemory
 from tui.config.settings import Load
 from tui.decoding.calibration import fingerprint
-from tui.engine.draft import HEAD, Draft, require_fit
+from tui.engine.draft import HEAD, Draft, require_usable_draft
 from tui.engine.events import Event, Loaded, Notice, Pairing
 from tui.engine.hardware import Hardware
 from tui.engine.jobs import CancelToken, reporting
@@ -35,15 +35,17 @@ if TYPE_CHECKING:
 
 _Native_co = TypeVar("_Native_co", bound="NativeModel | NativeHead", covariant=True)
 _Native = TypeVar("_Native", bound="NativeModel | NativeHead")
-_Open = Callable[[Path, "Options", Callable[[float], bool]], _Native]
+_OpenModel = Callable[[Path, "Options", Callable[[float], bool]], _Native]
 
-# llama.cpp's CPU kernels copy these into another layout, as ours do with every type. A mapped file
-# would then be in RAM twice.
-_REPACKED = ("Q4_0", "Q4_K", "Q2_K", "IQ4_NL", "MXFP4")
+# llama.cpp's CPU kernels repack these types into another layout, as draftdeck's kernels do with
+# every type. With mmap, the weights would then be in RAM twice.
+_REPACKED_TYPES = ("Q4_0", "Q4_K", "Q2_K", "IQ4_NL", "MXFP4")
 
 
 @dataclass(frozen=True)
 class Resident(Generic[_Native_co]):
+    """A loaded model or MTP head, and where it was placed."""
+
     native: _Native_co
     loaded: Loaded
     placement: Placement
@@ -61,22 +63,26 @@ class Loader:
     def target(
         self, model: ModelInfo, draft: ModelInfo | None, load: Load, cancel: CancelToken
     ) -> tuple[Resident["NativeModel"], str, str]:
-        """The model with room left for the draft, its chat template, and its conditions."""
+        """Load the target, leaving memory for the draft.
+
+        Also returns its chat template, and a description of the build, KV cache type and devices,
+        on which its measurements and logits depend.
+        """
         from tui.native.model import NativeModel
         from tui.native.runtime import build_id
 
         def open_target(
             path: Path, options: "Options", progress: Callable[[float], bool]
         ) -> NativeModel:
-            # Whatever the draft, since one may be switched on at any time.
-            ready = dataclasses.replace(
+            # Set these for any draft, since another draft may be switched on at any time.
+            target_options = dataclasses.replace(
                 options,
                 cache_type=load.cache_type,
                 head_layers=model.has_head,
                 hidden=heads.hidden_states(model),
                 rollback=rollback_depth(model),
             )
-            return NativeModel(path, ready, progress)
+            return NativeModel(path, target_options, progress)
 
         devices, ram = self.hardware.survey(load.rpc), read_memory().free
 
@@ -84,41 +90,42 @@ class Loader:
             chosen = offload_less(load, failed, model) if failed else load
             return plan(model, draft, devices, ram, chosen).target
 
-        template = _template_of(model)  # now, since the file may be gone by the first message
+        template = _template_of(model)  # read early: the file may be gone by the first message
         resident = self._load(model, open_target, place, load, cancel)
         used = [device for device in devices if device.name in resident.placement.layers]
         conditions = f"{build_id()} {load.cache_type} {[device.description for device in used]}"
         if any(device.kind == "remote" for device in used):
-            # A worker can come back on other kernels, which only its logits tell.
+            # A worker may restart with other kernels, which shows only in its logits.
             conditions += f" {fingerprint(resident.native, resident.native.vocab)}"
         alone, paired = plan(model, None, devices, ram, load).target, place(None)
         displaced = alone.is_faster_than(paired) or alone.swa_ring != paired.swa_ring
-        for warning in _surprises(resident, load, devices, used, displaced):
+        for warning in _load_warnings(resident, load, devices, used, displaced):
             self._warn(warning)
         return resident, template, conditions
 
-    def draft(self, model: ModelInfo, beside: Pairing, cancel: CancelToken) -> ResidentDraft:
-        """A model of its own, which any thread may load."""
+    def draft(self, model: ModelInfo, pairing: Pairing, cancel: CancelToken) -> ResidentDraft:
+        """Load a draft model. Any thread may call this."""
         from tui.native.model import NativeModel
 
-        return self._beside(model, NativeModel, beside, cancel)
+        return self._load_draft(model, NativeModel, pairing, cancel)
 
     def head(
-        self, draft: Draft, target: Resident["NativeModel"], beside: Pairing, cancel: CancelToken
+        self, draft: Draft, target: Resident["NativeModel"], pairing: Pairing, cancel: CancelToken
     ) -> ResidentDraft:
-        """Only on the target's thread."""
+        """Load an MTP head. Call this only on the target's thread."""
         from tui.native.head import NativeHead
 
         if draft.model:
-            opening = functools.partial(NativeHead.load, target.native)
-            return self._beside(draft.model, opening, beside, cancel)
+            open_model = functools.partial(NativeHead.load, target.native)
+            return self._load_draft(draft.model, open_model, pairing, cancel)
         model, placement = target.loaded.model, target.placement
-        require_fit(model, draft)
+        require_usable_draft(model, draft)
         assert model.head
         native = NativeHead(target.native)
-        on_cpu = placement.offloaded <= 1  # the last layers leave it first, after the output
+        # The output layer is offloaded first, then the last layers.
+        on_cpu = placement.offloaded <= 1
         loaded = dataclasses.replace(
-            _as_loaded(model, native, placement, False, self.hardware),
+            _describe_loaded(model, native, placement, False, self.hardware),
             key=HEAD.key,
             where="inside the target",
             expert_bytes=0,
@@ -126,30 +133,34 @@ class Loader:
         )
         return Resident(native, loaded, placement, target.threads)
 
-    def _beside(
-        self, model: ModelInfo, opening: _Open[_Native], beside: Pairing, cancel: CancelToken
+    def _load_draft(
+        self,
+        model: ModelInfo,
+        open_model: _OpenModel[_Native],
+        pairing: Pairing,
+        cancel: CancelToken,
     ) -> Resident[_Native]:
-        target, load = beside.target, beside.load
-        if target is None:  # it has been unloaded meanwhile
+        target, load = pairing.target, pairing.load
+        if target is None:  # the target has been unloaded meanwhile
             raise Cancelled
         require_compatible(target.model, model)
-        devices = choose_devices(self.hardware.now(), load.devices)
+        devices = choose_devices(self.hardware.current_devices(), load.devices)
 
         def place(failed: Placement | None) -> Placement:
             chosen = replace(load, draft_gpu_layers=failed.offloaded * 3 // 4) if failed else load
             return place_draft(model, target.n_ctx, devices, chosen)
 
-        return self._load(model, opening, place, load, cancel)
+        return self._load(model, open_model, place, load, cancel)
 
     def _load(
         self,
         model: ModelInfo,
-        opening: _Open[_Native],
+        open_model: _OpenModel[_Native],
         place: Callable[[Placement | None], Placement],
         load: Load,
         cancel: CancelToken,
     ) -> Resident[_Native]:
-        """`place` gives the placement to try after one that failed, or the first with None."""
+        """`place(None)` gives the first placement to try, and `place(failed)` the next."""
         cancel.check()
         placement = place(None)
         with reporting(f"Loading {model.label}", self._emit) as report:
@@ -161,14 +172,14 @@ class Loader:
             while True:
                 options = self._options(model, placement, load)
                 try:
-                    native = opening(Path(model.path), options, progress)
+                    native = open_model(Path(model.path), options, progress)
                     break
                 except OutOfMemory:
                     if not placement.offloaded:
                         raise
                 placement = place(placement)
                 self._warn(f"{model.label} didn't fit on the GPU as planned. Trying {placement}.")
-        loaded = _as_loaded(model, native, placement, options.mmap, self.hardware)
+        loaded = _describe_loaded(model, native, placement, options.mmap, self.hardware)
         return Resident(native, loaded, placement, options.threads)
 
     def _options(self, model: ModelInfo, placement: Placement, load: Load) -> "Options":
@@ -176,10 +187,10 @@ class Loader:
 
         # A model larger than the free RAM can still run from a mapped file.
         fits = placement.host_bytes < read_memory().free
-        own_kernels = self.hardware.kernels.use_own(
+        own_kernels = self.hardware.kernels.use_own_kernels(
             model, placement, fits, load.kernels, self._warn
         )
-        repacked = own_kernels or model.quantization.startswith(_REPACKED)
+        repacked = own_kernels or model.quantization.startswith(_REPACKED_TYPES)
         return Options(
             n_ctx=placement.n_ctx,
             threads=load.threads or default_threads(),
@@ -205,7 +216,7 @@ def _template_of(model: ModelInfo) -> str:
         raise DeckError(f"{model.path} {error}.") from error
 
 
-def _surprises(
+def _load_warnings(
     resident: Resident["NativeModel"],
     load: Load,
     devices: Sequence[Device],
@@ -214,24 +225,24 @@ def _surprises(
 ) -> Iterator[str]:
     target, model = resident.loaded, resident.loaded.model
     if model.context and target.n_ctx > model.context:
-        yield f"{model.label} was trained for {model.context} tokens; past that it may ramble."
+        yield f"{model.label} was trained for {model.context} tokens; quality may drop past that."
     if displaced:
         yield (
-            "The draft takes room from the target, so rounding may differ from a run without it. "
+            "The draft takes memory from the target, so rounding may differ from a run without it. "
             "`-ngl`, `--n-cpu-moe` and `--swa-full` fix the target's placement."
         )
     if resident.placement.swa_ring and load.swa_full is None:
         yield (
-            f"{model.label} keeps a ring cache to save memory, so a draft may change its rounding. "
-            "`--swa-full` or a smaller context keeps it exact."
+            f"{model.label} uses a ring-buffer KV cache to save memory, so a draft may change its "
+            "rounding. `--swa-full` or a smaller context keeps it lossless."
         )
     if not devices and (load.gpu_layers or load.draft_gpu_layers):
-        yield "This build has no GPU to use, so all runs on the CPU. See `draftdeck doctor`."
+        yield "This build has no GPU to use, so it runs on the CPU. See `draftdeck doctor`."
     elif load.rpc and not any(device.kind == "remote" for device in used):
         yield "The workers are idle: no layers were placed on them. See `--tensor-split`."
 
 
-def _as_loaded(
+def _describe_loaded(
     model: ModelInfo,
     native: "NativeModel | NativeHead",
     placement: Placement,
@@ -239,20 +250,21 @@ def _as_loaded(
     hardware: Hardware,
 ) -> Loaded:
     devices: Counter[str] = Counter()
-    moved = 0
+    offloaded_bytes = 0
     for (device, part), size in native.buffers.items():
         if device != "CPU":
-            devices[hardware.owner(device)] += size
-            moved += size * (part == "weights")
+            devices[hardware.device_of_buffer(device)] += size
+            offloaded_bytes += size * (part == "weights")
     weights, cache, compute = (
         native.buffers.get(("CPU", part), 0) for part in ("weights", "cache", "compute")
     )
     where = str(placement)
     if native.gpu_layers != placement.offloaded:
         where = f"{native.gpu_layers} of {placement.total_layers} layers on {', '.join(devices)}"
-    # A mapped file is reported from its first tensor in RAM to its last, with all between.
+    # llama.cpp reports a mapped file's size from its first tensor in RAM to its last, including the
+    # offloaded tensors between them.
     copied = 0 if model.shape.output_bytes else model.shape.input_bytes
-    weights = min(weights, model.size_bytes - max(moved - copied, 0))
+    weights = min(weights, model.size_bytes - max(offloaded_bytes - copied, 0))
     ram = Footprint(weights, cache, compute)
     experts = sum(model.shape.expert_bytes[: placement.cpu_experts])
     private = ram.total - ram.weights if mapped else ram.total

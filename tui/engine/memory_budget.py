@@ -18,7 +18,7 @@ class MemoryBudget:
     ram: int
 
     @classmethod
-    def without(
+    def after_unloading(
         cls, pairing: Pairing, devices: tuple[Device, ...], memory: Memory
     ) -> "MemoryBudget":
         """As it would be with this pairing unloaded."""

@@ -79,7 +79,7 @@ class Target:
                 placed.swa_ring,
                 resident.threads,
                 resident.loaded.kernels,
-                min(placed.n_ctx, probe.CONTEXT),
+                min(placed.n_ctx, probe.N_CTX),
             )
         return self._measurements / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}.json"
 
@@ -160,7 +160,7 @@ class Target:
 
         if self._probe is None:
             with contextlib.suppress(OutOfMemory):
-                twin = self.native.twin(min(self.native.n_ctx, probe.CONTEXT))
+                twin = self.native.with_new_context(min(self.native.n_ctx, probe.N_CTX))
                 self._probe = twin, probe.Probe(twin, twin.vocab, seconds)
         if self._probe:
             twin, running = self._probe

@@ -1,4 +1,4 @@
-"""A llama.cpp context: one cache over some weights, and the results of its last pass."""
+"""A llama.cpp context: one KV cache for some weights, and the results of its last forward pass."""
 
 import ctypes
 from typing import Any
@@ -15,7 +15,7 @@ from tui.native.weights import Options, Weights, buffers_in
 _CACHE_TYPES = {"f16": 1, "q4_0": 2, "q8_0": 8}
 _FLASH_ATTENTION_AUTO = -1
 _MTP = 1
-_ABORTED, _NO_ROOM, _NO_MEMORY = 2, 1, -2
+_ABORTED, _NO_KV_SLOT, _NO_MEMORY = 2, 1, -2
 
 # llama.cpp asks "should I stop?" after every operation. A Python callback would wait for the
 # interpreter's lock each time, so the C library's strlen answers from a one-character string.
@@ -30,7 +30,7 @@ class Context:
         as_head: bool = False,
         target: "Context | None" = None,
     ) -> None:
-        """`as_head`, it runs the weights' MTP layers for the context `target`."""
+        """With `as_head`, the context runs the weights' MTP layers for the context `target`."""
         self.name = weights.name
         self.n_vocab: int = api.llama_vocab_n_tokens(api.llama_model_get_vocab(weights.handle))
         self.width: int = api.llama_model_n_embd_out(weights.handle)  # of a hidden state
@@ -51,7 +51,7 @@ class Context:
         self.memory = api.llama_get_memory(self.handle)
         if not self.memory:
             self.close()
-            raise DeckError(f"{self.name} keeps no cache, so it is not a model that writes text.")
+            raise DeckError(f"{self.name} has no KV cache, so it can't generate text.")
         self.log, self.buffers = log, buffers_in(log)
         # llama.cpp cuts the batch down to the context, and asserts on a longer one.
         self.batch: int = api.llama_n_batch(self.handle)
@@ -67,29 +67,32 @@ class Context:
         params.n_threads = params.n_threads_batch = options.threads
         params.type_k = params.type_v = _CACHE_TYPES[options.cache_type]
         params.n_rs_seq = options.rollback
-        # Flash attention on a unified cache sums in the same order at every width, which is
-        # what makes a wide pass equal to single passes bit for bit.
+        # Flash attention on a unified KV cache sums in the same order at every batch width, which
+        # makes a wide pass equal to single-token passes bit for bit.
         params.flash_attn_type = _FLASH_ATTENTION_AUTO
         params.kv_unified = True
-        # A sliding window's ring buffer reorders those sums, and drops what a deep rewind needs.
+        # A sliding window's ring buffer reorders those sums, and drops cells that a long rollback
+        # needs.
         params.swa_full = not options.swa_ring
         params.no_perf = True
         params.abort_callback = _STRLEN
         params.abort_callback_data = ctypes.addressof(self._stop)
         return params
 
-    def require_room(self, tokens: int, outputs: int) -> None:
+    def check_batch(self, tokens: int, outputs: int) -> None:
         if not (0 < tokens <= self.batch and outputs <= min(tokens, MAX_WIDTH)):
             raise ValueError(f"a pass can't hold {tokens} tokens with {outputs} outputs")
 
     def logits(self, status: int, outputs: int) -> NDArray[np.float32]:
-        """Those of the pass that ended with `status`, as a view that the next one overwrites."""
+        """The logits of the pass that returned `status`, as a view that the next pass
+        overwrites.
+        """
         if status == _ABORTED:
             raise Cancelled
         if status == _NO_MEMORY:
             raise OutOfMemory(f"Out of memory while running {self.name}. Try a smaller context.")
         if status != 0:
-            reason = "its cache is full" if status == _NO_ROOM else f"error {status}"
+            reason = "its KV cache is full" if status == _NO_KV_SLOT else f"error {status}"
             raise DeckError(f"llama.cpp can't run {self.name}: {reason}. The log has the details.")
         if not outputs:
             api.llama_synchronize(self.handle)
@@ -100,7 +103,7 @@ class Context:
         return _view(logits, outputs, self.n_vocab)
 
     def hidden(self, rows: int) -> NDArray[np.float32]:
-        """The hidden states that the last pass kept, as a view too."""
+        """The hidden states of the last pass, as a view that the next pass overwrites."""
         states = api.llama_get_embeddings_nextn(self.handle) if rows else None
         return _view(states, rows, self.width) if states else np.empty((0, self.width), np.float32)
 
@@ -120,6 +123,6 @@ class Context:
 
 
 def _view(pointer: Any, rows: int, columns: int) -> NDArray[np.float32]:
-    # A pointer-to-array type for each shape would be cached by ctypes for ever; this isn't.
+    # ctypes would cache a pointer-to-array type for each shape for ever, so avoid making those.
     raw = (ctypes.c_float * (rows * columns)).from_address(ctypes.addressof(pointer.contents))
     return np.frombuffer(memoryview(raw), np.float32).reshape(rows, columns)

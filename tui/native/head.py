@@ -1,4 +1,4 @@
-"""A trained MTP head, run on a context of its own beside its target's."""
+"""An MTP head, which runs in a separate llama.cpp context from its target."""
 
 import contextlib
 import ctypes
@@ -20,20 +20,21 @@ _DECODE = 1
 
 
 class NativeHead:
-    """It works on its target's memory, so it belongs to that one's thread and is closed first."""
+    """Shares memory with its target, so use it on the target's thread and close it first."""
 
     def __init__(self, target: NativeModel, own: Weights | None = None) -> None:
-        """Without weights of its `own`, it is the head inside the target's file."""
+        """`own` holds the weights of a separate head file. Without it, use the target's file."""
         weights = own or target.weights
         self._own = own
         self._seq_id = target.seq_id
         self.name = weights.name
         self.own_kernels, self.gpu_layers = weights.own_kernels, weights.gpu_layers
-        # A head that shares the target's cache must agree with it on that cache's type and size.
+        # A head that shares the target's KV cache must use the same cache type and size.
         options = replace(target.options, hidden="outputs", rollback=0)
-        # llama.cpp also empties the cells that it shares. Such a head reads only outputs' states.
+        # Creating a context clears any KV cells that it shares with the target. Only a head that
+        # reads just the output tokens' hidden states can share them.
         may_share = target.options.hidden == "outputs"
-        with target.cache_kept() if may_share else contextlib.nullcontext():
+        with target.preserving_cache() if may_share else contextlib.nullcontext():
             self._context = context = Context(weights, options, True, target.context)
         self._batch = api.llama_batch_ext_init(context.handle)
         self.n_ctx, self.batch = target.n_ctx, context.batch
@@ -64,13 +65,14 @@ class NativeHead:
         outputs: bool,
         layer: int = 0,
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Read each token with its row of `hidden`. With `outputs`, gives their logits and states.
+        """Run each token with its row of `hidden`. With `outputs`, return logits and states.
 
-        It is all or none, since Qwen's head gives its first tokens' states whichever are asked for.
+        Outputs are for all tokens or none, since Qwen's MTP head returns the first tokens' hidden
+        states whichever tokens are requested.
         """
         context, batch = self._context, self._batch
         rows_out = len(tokens) if outputs else 0
-        context.require_room(len(tokens), rows_out)
+        context.check_batch(len(tokens), rows_out)
         rows = np.ascontiguousarray(hidden, np.float32).reshape(len(tokens), self.width)
         api.llama_batch_ext_clear(batch)
         for index, (token, row) in enumerate(zip(tokens, rows, strict=True)):
@@ -86,7 +88,7 @@ class NativeHead:
         return context.logits(status, rows_out), context.hidden(rows_out)
 
     def truncate(self, length: int) -> bool:
-        """Keep what it has read of the first `length` positions. A shared cache is the target's."""
+        """Keep the first `length` positions. A shared KV cache is left for the target to cut."""
         return self.shares_cache or self._context.truncate(self._seq_id, length)
 
     def close(self) -> None:

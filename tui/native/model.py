@@ -1,4 +1,4 @@
-"""A model and its cache, loaded through llama.cpp's low-level interface."""
+"""A model and its KV cache, loaded through llama.cpp's low-level interface."""
 
 import contextlib
 import copy
@@ -61,21 +61,22 @@ class NativeModel:
         other.seq_id, other._intact_from = seq_id, 0
         return other
 
-    def twin(self, n_ctx: int) -> "NativeModel":
-        """The same weights with an empty cache of their own. Close it before this one."""
-        twin = copy.copy(self)
-        twin._owns_weights = False
-        twin._open(replace(self.options, n_ctx=n_ctx))
-        return twin
+    def with_new_context(self, n_ctx: int) -> "NativeModel":
+        """A model with the same weights and a new, empty KV cache. Close it before this model."""
+        other = copy.copy(self)
+        other._owns_weights = False
+        other._open(replace(self.options, n_ctx=n_ctx))
+        return other
 
     def _open(self, options: Options) -> None:
         self.context = Context(self.weights, options)
         self.options, self.n_ctx, self.batch = options, options.n_ctx, self.context.batch
         self._hidden_rows = 0
-        self._intact_from = 0  # a ring holds all that any token from here on looks at
+        # A ring-buffer KV cache has the full window of every position from this one on.
+        self._intact_from = 0
         self._batch = api.llama_batch_init(self.batch, 0, 1)
         np.ctypeslib.as_array(self._batch.n_seq_id, (self.batch,))[:] = 1
-        self._tokens, self._positions, self._wanted = (
+        self._tokens, self._positions, self._wants_logits = (
             np.ctypeslib.as_array(pointer, (self.batch,))
             for pointer in (self._batch.token, self._batch.pos, self._batch.logits)
         )
@@ -86,14 +87,16 @@ class NativeModel:
         The result is a view that the next call overwrites.
         """
         count = len(tokens)
-        self.context.require_room(count, outputs)
-        if start != self._held():  # llama.cpp would carry on from an empty cache without a word
-            raise DeckError(f"{self.name} has lost its cache. Try again.")
+        self.context.check_batch(count, outputs)
+        if (
+            start != self._cached_length()
+        ):  # llama.cpp would silently continue from an empty KV cache
+            raise DeckError(f"{self.name} has lost its KV cache. Try again.")
         self._intact_from = start
         self._tokens[:count] = tokens
         self._positions[:count] = np.arange(start, start + count)
-        self._wanted[:count] = 0
-        self._wanted[count - outputs : count] = 1
+        self._wants_logits[:count] = 0
+        self._wants_logits[count - outputs : count] = 1
         self._batch.n_tokens = count
         for seq_ids in self._batch.seq_id[:count]:
             seq_ids[0] = self.seq_id
@@ -108,31 +111,36 @@ class NativeModel:
         return logits
 
     def hidden(self) -> NDArray[np.float32]:
-        """The hidden states of the last pass's last tokens. There are none unless asked for."""
+        """The hidden states of the last pass's last tokens. Empty unless `options.hidden`
+        is set.
+        """
         return self.context.hidden(self._hidden_rows)
 
     def truncate(self, length: int) -> bool:
-        """Keep the first `length` tokens. False if the cache can't go back there."""
-        if length > self._held() or (self.swa_ring and not self._window_is_held(length)):
+        """Keep the first `length` tokens. False if the KV cache can't be rolled back that far."""
+        if length > self._cached_length() or (self.swa_ring and not self._has_window(length)):
             return False
         self._intact_from = min(self._intact_from, length)
         return self.context.truncate(self.seq_id, length)
 
-    def _window_is_held(self, length: int) -> bool:
-        """llama.cpp would cut a ring back anywhere, and carry on without what it has dropped."""
-        first_needed = max(length - api.llama_model_n_swa(self.weights.handle) + 1, 0)
-        first_held: int = api.llama_memory_seq_pos_min(self.context.memory, self.seq_id)
-        return length == 0 or length >= self._intact_from or first_held <= first_needed
+    def _has_window(self, length: int) -> bool:
+        """Whether a ring-buffer KV cache still has the sliding window for position `length`.
 
-    def _held(self) -> int:
+        llama.cpp doesn't check this, and would continue without the overwritten cells.
+        """
+        first_needed = max(length - api.llama_model_n_swa(self.weights.handle) + 1, 0)
+        first_cached: int = api.llama_memory_seq_pos_min(self.context.memory, self.seq_id)
+        return length == 0 or length >= self._intact_from or first_cached <= first_needed
+
+    def _cached_length(self) -> int:
         return int(api.llama_memory_seq_pos_max(self.context.memory, self.seq_id)) + 1
 
     @contextlib.contextmanager
-    def cache_kept(self) -> Iterator[None]:
-        """Whatever happens to the cache in the block, it is put back, cell for cell."""
+    def preserving_cache(self) -> Iterator[None]:
+        """Restore the KV cache cell for cell after the block, whatever the block does to it."""
         context, intact_from = self.context.handle, self._intact_from
-        # Saving one sequence would drop what has left a sliding window, and restoring them all
-        # would have the next tokens overwrite that.
+        # Save all sequences, since saving by id drops the cells that have left a sliding window.
+        # Restore by id, since restoring all sequences lets the next tokens overwrite those cells.
         state = (ctypes.c_uint8 * api.llama_state_seq_get_size(context, _ALL_SEQUENCES))()
         size = api.llama_state_seq_get_data(context, state, len(state), _ALL_SEQUENCES)
         try:
@@ -156,18 +164,18 @@ class NativeModel:
         return int(api.llama_state_seq_get_size(self.context.handle, self._saved_sequence))
 
     def save_cache(self, path: Path) -> bool:
-        none = (api.llama_token * 1)()
+        no_tokens = (api.llama_token * 1)()
         handle, name = self.context.handle, os.fsencode(path)
-        return bool(api.llama_state_seq_save_file(handle, name, self._saved_sequence, none, 0))
+        return bool(api.llama_state_seq_save_file(handle, name, self._saved_sequence, no_tokens, 0))
 
     def load_cache(self, path: Path, length: int) -> bool:
-        """In place of the present one. If it fails, the cache is empty."""
-        none, count = (api.llama_token * 1)(), ctypes.c_size_t()
+        """Replace the KV cache with the one in this file. On failure, the KV cache is empty."""
+        no_tokens, count = (api.llama_token * 1)(), ctypes.c_size_t()
         handle, name = self.context.handle, os.fsencode(path)
         read = api.llama_state_seq_load_file(
-            handle, name, self.seq_id, none, 1, ctypes.byref(count)
+            handle, name, self.seq_id, no_tokens, 1, ctypes.byref(count)
         )
-        return self._took_up(bool(read), length)
+        return self._finish_restore(bool(read), length)
 
     def cache_data(self) -> object:
         data = (ctypes.c_uint8 * self.cache_bytes())()
@@ -177,11 +185,11 @@ class NativeModel:
     def set_cache_data(self, data: Any, length: int) -> bool:
         """As `load_cache`, from memory."""
         read = api.llama_state_seq_set_data(self.context.handle, data, len(data), self.seq_id)
-        return self._took_up(bool(read), length)
+        return self._finish_restore(bool(read), length)
 
-    def _took_up(self, read: bool, length: int) -> bool:
+    def _finish_restore(self, read: bool, length: int) -> bool:
         self._intact_from = length
-        if read and self._held() == length:
+        if read and self._cached_length() == length:
             return True
         self.truncate(0)
         return False
@@ -195,11 +203,11 @@ class NativeModel:
         return (ctypes.c_uint8 * len(data)).from_buffer_copy(data)
 
     def snapshot(self) -> object:
-        """The part of the state that can't be rewound."""
+        """Copy the state that `truncate` can't roll back, such as a recurrent state."""
         context = self.context.handle
-        room = api.llama_state_seq_get_size_ext(context, self.seq_id, _PARTIAL_STATE)
-        state = (ctypes.c_uint8 * room)()
-        if not api.llama_state_seq_get_data_ext(context, state, room, self.seq_id, _PARTIAL_STATE):
+        size = api.llama_state_seq_get_size_ext(context, self.seq_id, _PARTIAL_STATE)
+        state = (ctypes.c_uint8 * size)()
+        if not api.llama_state_seq_get_data_ext(context, state, size, self.seq_id, _PARTIAL_STATE):
             raise DeckError(f"llama.cpp can't save the state of {self.name}.")
         return state
 
@@ -212,7 +220,7 @@ class NativeModel:
         return bool(restored) and self.truncate(length)
 
     def interrupt(self, stop: bool = True) -> None:
-        """While set, a pass on the CPU gives up at its next operation and raises `Cancelled`."""
+        """While set, a forward pass on the CPU raises `Cancelled` at its next operation."""
         self.context.interrupt(stop)
 
     def close(self) -> None:

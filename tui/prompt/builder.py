@@ -96,7 +96,7 @@ class PromptBuilder:
         self._stubborn = tuple(
             name for name, token in self._markers.items() if not vocab.is_control(token)
         )
-        wording = template.wording()
+        wording = template.searchable_text()
         formats = ModelFormats.of(
             wording,
             tokens=(tag for tag in TAGS if tag in vocab.specials or len(vocab.encode(tag)) == 1),
@@ -181,7 +181,7 @@ class PromptBuilder:
         if opened and wanted.thinking is False and not warning:  # the template has no switch
             text += self._formats.closing_text(*opened)
             answering, opened = opened.format.implied, None
-        elif switches.idle and self._may_reason(text):
+        elif switches.cannot_disable and self._may_reason(text):
             warning = _NO_SWITCH
         partial = turns[-1].parts if continues else ()
         partial = tuple(part for part in partial if part != parts.Text(""))
@@ -214,7 +214,9 @@ class PromptBuilder:
         )
 
     def _may_reason(self, prompt: str) -> bool:
-        known = [own for own in self._formats.own if own.signature in self.template.wording()]
+        known = [
+            own for own in self._formats.own if own.signature in self.template.searchable_text()
+        ]
         return bool(known) and not prompt.rstrip().endswith(tuple(own.closing for own in known))
 
     def _tokenize(self, text: str, guard: str) -> list[int]:

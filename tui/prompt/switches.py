@@ -19,7 +19,7 @@ _NO_EFFORT = ("none", "no_think", "minimal")
 class Switches:
     variables: Variables
     warning: str | None = None
-    idle: bool = False  # reasoning is to be off, and no variable does that
+    cannot_disable: bool = False  # reasoning is to be off, and no variable does that
 
 
 def _thinking(on: bool) -> Variables:
@@ -77,7 +77,7 @@ def _least_thinking(
         if render(variables | _effort("high") | way) not in (None, at_full_effort):
             return Switches(variables | way)
     if render(variables | _effort("low")) in (None, at_full_effort):
-        return Switches(variables, idle=True)
+        return Switches(variables, cannot_disable=True)
     why = (
         "This model can't turn its reasoning off, so it runs at low effort. "
         "A reasoning budget of 0 cuts the reasoning out."

@@ -82,7 +82,7 @@ class ChatTemplate:
             return self._render([TemplateMessage("user", _PROBES["user"]), *more], variables)
         return None
 
-    def wording(self) -> str:
+    def searchable_text(self) -> str:
         """Its source and a prompt of its making, since some markers are put together in parts."""
         return self._source + (self._trial({}) or "")
 

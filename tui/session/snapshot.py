@@ -161,4 +161,8 @@ class Snapshot:
     @property
     def memory_budget(self) -> MemoryBudget | None:
         memory = self.machine.readings.memory
-        return MemoryBudget.without(self.pairing, self.machine.devices, memory) if memory else None
+        return (
+            MemoryBudget.after_unloading(self.pairing, self.machine.devices, memory)
+            if memory
+            else None
+        )

@@ -22,7 +22,7 @@ class EarlierRepliesDrafter(Drafter):
 
     def index(self, replies: Sequence[Sequence[int]]) -> None:
         """The likeliest come last."""
-        self._replies.become([token for reply in replies for token in (*reply, _GAP)])
+        self._replies.set_text([token for reply in replies for token in (*reply, _GAP)])
 
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
         pass
@@ -32,7 +32,7 @@ class EarlierRepliesDrafter(Drafter):
 
     def propose(self, tokens: list[int], lookahead: Sequence[int] = ()) -> list[Proposal]:
         match = self._replies.vote(self._replies.matches(tokens))
-        if match is None or (token := self._replies.tokens[match.place]) == _GAP:
+        if match is None or (token := self._replies.tokens[match.position]) == _GAP:
             return []
-        prior = PRIORS[match.grade] - _DISTANCE
-        return [Proposal(token, LOOKUP, f"recall {match.grade}", prior, private=True)]
+        prior = PRIORS[match.bucket] - _DISTANCE
+        return [Proposal(token, LOOKUP, f"recall {match.bucket}", prior, private=True)]

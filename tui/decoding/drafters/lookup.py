@@ -32,23 +32,23 @@ class LookupDrafter(Drafter):
         self._copy: tuple[int, int] | None = None  # the last copy's end, in its source and here
 
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
-        self._text.become(tokens)
+        self._text.set_text(tokens)
         self._joined_at, self._copy = len(tokens), None
 
     def commit(self, tokens: list[int]) -> None:
         known = self._text.tokens
         for token in tokens[len(known) :]:
             match = self._best(known)
-            if match and match.length >= _COPY_LENGTH and known[match.place] == token:
-                self._copy = (match.place + 1, len(known) + 1)
+            if match and match.length >= _COPY_LENGTH and known[match.position] == token:
+                self._copy = (match.position + 1, len(known) + 1)
             self._text.append(token)
 
     def propose(self, tokens: list[int], lookahead: Sequence[int] = ()) -> list[Proposal]:
         match = self._best(tokens)
         if match is None:
             return []
-        token, echo = self._text.tokens[match.place], match.place >= self._joined_at
-        return [Proposal(token, LOOKUP, f"lookup {match.grade}", PRIORS[match.grade], echo=echo)]
+        token, echo = self._text.tokens[match.position], match.position >= self._joined_at
+        return [Proposal(token, LOOKUP, f"lookup {match.bucket}", PRIORS[match.bucket], echo=echo)]
 
     def _best(self, tokens: list[int]) -> Match | None:
         text = self._text

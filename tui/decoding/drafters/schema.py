@@ -27,7 +27,7 @@ class SchemaDrafter(Drafter):
             return []
         if (token := self._constraint.forced_after(tokens)) is not None:
             return [Proposal(token, SCHEMA, "forced", _CERTAIN)]
-        token = self._constraint.usual_after(tokens)
+        token = self._constraint.likely_after(tokens)
         return [] if token is None else [Proposal(token, SCHEMA, "usual", _USUAL)]
 
     def review(self, tokens: list[int], proposal: Proposal) -> Proposal | None:
@@ -36,6 +36,6 @@ class SchemaDrafter(Drafter):
         if not self._constraint.allows(tokens, proposal.token):
             return None
         # Records repeat their keys. However long that makes a match, it says little of the value.
-        if proposal.echo and self._constraint.opens_a_value(tokens):
+        if proposal.echo and self._constraint.at_value_start(tokens):
             return proposal._replace(kind="same value", prior=min(proposal.prior, _SAME_VALUE))
         return proposal

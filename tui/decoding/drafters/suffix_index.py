@@ -12,12 +12,12 @@ _LENGTH_GRADES = (2, 3, 4, 6, 10, 20)
 
 
 class Match(NamedTuple):
-    place: int  # of the token that followed
+    position: int  # of the token that followed
     length: int
     support: int  # 0 where the places disagree, 1 for a lone place and 2 where several agree
 
     @property
-    def grade(self) -> int:
+    def bucket(self) -> int:
         return 3 * bisect.bisect(_LENGTH_GRADES, self.length) + self.support
 
 
@@ -26,7 +26,7 @@ class SuffixIndex:
         self.tokens: list[int] = []
         self._places: dict[tuple[int, ...], list[int]] = {}  # where the token after a key stands
 
-    def become(self, tokens: list[int]) -> None:
+    def set_text(self, tokens: list[int]) -> None:
         """Index this text in place of the last. What they start with is kept."""
         kept = shared_prefix(self.tokens, tokens)
         while len(self.tokens) > kept:
@@ -46,11 +46,11 @@ class SuffixIndex:
     def matches(self, text: list[int]) -> dict[int, int]:
         """The latest places that follow an ending like this text's, and how long that is."""
         places = next((found for key in _keys(text) if (found := self._places.get(key))), [])
-        return {place: self.match_length(text, place) for place in places[-_PLACES:]}
+        return {position: self.match_length(text, position) for position in places[-_PLACES:]}
 
-    def match_length(self, text: list[int], place: int) -> int:
-        length, limit = 0, min(place, len(text), _LONGEST)
-        while length < limit and self.tokens[place - 1 - length] == text[-1 - length]:
+    def match_length(self, text: list[int], position: int) -> int:
+        length, limit = 0, min(position, len(text), _LONGEST)
+        while length < limit and self.tokens[position - 1 - length] == text[-1 - length]:
             length += 1
         return length
 
@@ -59,11 +59,13 @@ class SuffixIndex:
             return None
         tokens = self.tokens
         votes: dict[int, float] = {}
-        for place, length in lengths.items():
-            votes[tokens[place]] = votes.get(tokens[place], 0) + length**3
-        best = max(lengths, key=lambda place: (votes[tokens[place]], lengths[place], place))
+        for position, length in lengths.items():
+            votes[tokens[position]] = votes.get(tokens[position], 0) + length**3
+        best = max(
+            lengths, key=lambda position: (votes[tokens[position]], lengths[position], position)
+        )
         disputed = votes[tokens[best]] < 0.85 * sum(votes.values())
-        agreeing = sum(tokens[place] == tokens[best] for place in lengths)
+        agreeing = sum(tokens[position] == tokens[best] for position in lengths)
         return Match(best, lengths[best], 0 if disputed else min(agreeing, 2))
 
 

@@ -68,7 +68,7 @@ class Planner:
         setup, fixed = self.setup, self.setup.fixed_length
         longest = min(fixed or remaining, remaining)
         lengths = [width - pending for width in setup.widths if 0 < width - pending <= longest]
-        if not lengths or not self._drafters or (self._costs.wants_plain_pass and not fixed):
+        if not lengths or not self._drafters or (self._costs.needs_plain_pass and not fixed):
             return []
         rate = max(self._recent_tokens / self._recent_passes, 1.0)
         value = DraftValue(self._costs, rate, self._budget.margin, setup.snapshot, pending, lengths)

@@ -1,6 +1,6 @@
 """An MTP head, inside the target's file or in a file of its own."""
 
-from tui.decoding.calibration import time_head
+from tui.decoding.calibration import time_mtp_head
 from tui.decoding.costs import DrafterCosts
 from tui.decoding.drafters.mtp import MtpDrafter
 from tui.decoding.drafters.protocol import Drafter
@@ -22,7 +22,7 @@ class MtpKind:
         return loader.head(draft, target.resident, pairing, cancel)
 
     def measure(self, native: MtpHead, target: Target) -> Measurement:
-        return Measurement(time_head(native, len(target.cache)), [])  # trained for this target
+        return Measurement(time_mtp_head(native, len(target.cache)), [])  # trained for this target
 
     def create(self, native: MtpHead, target: Target, costs: DrafterCosts) -> Drafter:
         return MtpDrafter(native, target.native.n_vocab, costs)

@@ -23,7 +23,7 @@ def _kernels(home: Home, setting: str) -> tuple[str, str, list[str]]:
     """The kernels that models on the CPU get, why, and any problem that the user can mend."""
     from tui.native import kernel_checks, kernel_library
 
-    chosen = KernelChoice(home.paths.kernel_speeds).for_any_model(setting)
+    chosen = KernelChoice(home.paths.kernel_speeds).default_for_machine(setting)
     if setting == STOCK:
         return chosen, "as the config asks", []
     if not (problem := kernel_checks.problem()):

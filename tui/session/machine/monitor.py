@@ -35,7 +35,8 @@ class MachineMonitor:
     def start(self) -> None:
         engine_thread = self._engine_thread
         self._watcher = Watcher(
-            lambda: engine_thread.hardware.gauges(engine_thread.pairing.device_bytes), _INTERVAL
+            lambda: engine_thread.hardware.gpu_readings(engine_thread.pairing.device_bytes),
+            _INTERVAL,
         )
         asyncio.get_running_loop().call_later(FRAME_SECONDS, self._look)
 

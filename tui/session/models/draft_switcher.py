@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Callable
 
 from tui.base.errors import Cancelled, DeckError, explain
-from tui.engine.draft import OFF, Draft, DraftModel, has_weights, require_fit
+from tui.engine.draft import OFF, Draft, DraftModel, has_weights, require_usable_draft
 from tui.engine.drafter_kinds.table import kind_of
 from tui.engine.engine import Engine
 from tui.engine.events import Notice
@@ -57,7 +57,7 @@ class DraftSwitcher:
         """A reply in progress carries on, and switches between two rounds."""
         target = self._target()
         if draft not in self._library.listing.choices:
-            await background(lambda: require_fit(target, draft))
+            await background(lambda: require_usable_draft(target, draft))
             self._library.judge(target, draft)
         undo = self._preferences.choose_draft(draft)
         self._undo = self._undo or undo

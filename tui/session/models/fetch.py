@@ -62,7 +62,7 @@ def fetch(home: Home, names: Sequence[str], transfer: Transfer) -> ModelInfo:
 
 def fetch_missing_head(home: Home, ref: HubRef, model: ModelInfo, transfer: Transfer) -> None:
     """For a model that another tool fetched, or whose head was published later."""
-    if model.repo and model.usable and model.mtp_signature and home.usual_draft(model) == LOOKUP:
+    if model.repo and model.usable and model.mtp_signature and home.default_draft(model) == LOOKUP:
         from tui.hub.pull import pull_head
 
         pull_head(ref, Path(model.path).name, home.owned, transfer)

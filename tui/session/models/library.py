@@ -10,7 +10,7 @@ from typing import TypeVar
 from tui.base import files, text
 from tui.base.errors import DeckError
 from tui.bench import results
-from tui.engine.draft import BUILT_IN, LOOKUP, Draft, DraftModel, usual_draft
+from tui.engine.draft import BUILT_IN, LOOKUP, Draft, DraftModel, default_draft
 from tui.engine.events import Finished, Notice, Progress
 from tui.hub.transfer import Transfer
 from tui.library.info import ModelInfo
@@ -91,7 +91,7 @@ class Library:
             drafts = BUILT_IN | {m.path: DraftModel(m) for m in known if m.can_draft}
             heads = [model for model in known if model.is_head]
             usual = {
-                model.path: usual_draft(model, heads) for model in known if model.mtp_signature
+                model.path: default_draft(model, heads) for model in known if model.mtp_signature
             }
             stored = state.read()
             names = ((path, stored.last_draft(path)) for path in stored.drafts)
@@ -128,10 +128,10 @@ class Library:
     async def find_draft(self, name: str, stored: bool = False) -> Draft:
         return BUILT_IN.get(name) or DraftModel(await self.find(name, stored, as_draft=True))
 
-    async def usual_draft(self, target: ModelInfo) -> Draft:
+    async def default_draft(self, target: ModelInfo) -> Draft:
         if target.mtp_signature is None:
             return LOOKUP
-        return await background(lambda: self._home.usual_draft(target))
+        return await background(lambda: self._home.default_draft(target))
 
     async def on_disk(self, name: str, as_draft: bool = True) -> Draft | None:
         """What a stored name stands for, if that takes no download."""

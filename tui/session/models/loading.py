@@ -74,7 +74,7 @@ class Loading:
 
     async def memory_budget(self) -> MemoryBudget:
         memory = await background(read_memory)
-        return MemoryBudget.without(
+        return MemoryBudget.after_unloading(
             self._engine_thread.pairing, self._engine_thread.hardware.devices, memory
         )
 
@@ -117,7 +117,7 @@ class Loading:
                 f"draftdeck stopped unexpectedly with {model.label} last time, so it was not "
                 f"loaded. Choose it in the library to try again. The log is {self._home.paths.log}"
             )
-        usual = await self._library.usual_draft(model)
+        usual = await self._library.default_draft(model)
         name = named.draft or (None if profile else state.last_draft(model.path))
         draft = await self._optional(self._library.find_draft(name, stored=True)) if name else usual
         if profile:
@@ -170,7 +170,7 @@ class Loading:
             state = await background(self._home.state.read)
             last = state.last_draft(model.path)
             draft = await self._library.on_disk(last) if last else None
-        draft = draft or await self._library.usual_draft(model)
+        draft = draft or await self._library.default_draft(model)
         await self._load(model, draft, self._layer_at_request, self._preferences.profile, mode=mode)
 
     def start_with(self, pair: Starter) -> asyncio.Task[None]:
@@ -180,7 +180,7 @@ class Loading:
         async def fetch_and_load() -> None:
             target = await self._library.fetch(pair.target.sources)
             draft = await self._optional(fetch_draft(pair.draft)) if pair.draft else None
-            draft = draft or await self._library.usual_draft(target)
+            draft = draft or await self._library.default_draft(target)
             await self._load(target, draft, self._layer_at_request, None)
 
         return self._prepare(fetch_and_load)
@@ -218,7 +218,7 @@ class Loading:
         """When `switching` to a profile, its system prompt replaces the open chat's."""
         model.require_usable()
         smaller = await self._smaller_context(model, draft or LOOKUP, layer, mode)
-        has_head = await self._library.usual_draft(model) != LOOKUP
+        has_head = await self._library.default_draft(model) != LOOKUP
         meanwhile = layers.changes(self._layer_at_request, self._preferences.layer)
         meanwhile.pop("draft", None)  # it was chosen for the last target
         layer = layers.apply(layer, meanwhile)

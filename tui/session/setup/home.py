@@ -101,11 +101,11 @@ class Home:
         last = {"target": state.target_name or state.target, **({"draft": draft} if draft else {})}
         return state.profile if saved else None, saved, saved | last
 
-    def usual_draft(self, target: ModelInfo) -> "Draft":
-        from tui.engine.draft import usual_draft
+    def default_draft(self, target: ModelInfo) -> "Draft":
+        from tui.engine.draft import default_draft
 
         beside = (self.catalog.find(str(path)) for path in files_beside(target))
-        return usual_draft(target, itertools.chain(self.catalog.scan(), beside))
+        return default_draft(target, itertools.chain(self.catalog.scan(), beside))
 
     def suspect(self, model: str, suspected: bool) -> None:
         """A model that is suspected when the process dies isn't loaded unasked the next time."""

@@ -7,7 +7,7 @@ from typing import Any
 from tui.base.errors import DeckError
 from tui.config import layers
 from tui.config.layers import Layer
-from tui.engine.draft import BUILT_IN, DraftModel, require_fit
+from tui.engine.draft import BUILT_IN, DraftModel, require_usable_draft
 from tui.library.catalog import NotOnDisk
 from tui.library.info import ModelInfo
 from tui.session.setup.home import Home
@@ -86,7 +86,7 @@ def _check_pair(home: Home, target_name: str | None, draft_name: str | None) -> 
         model.require_usable()
     draft = DraftModel(model) if model else BUILT_IN.get(draft_name or "")
     if target and draft:
-        require_fit(target, draft)
+        require_usable_draft(target, draft)
 
 
 def _on_disk(home: Home, name: str | None, as_draft: bool = False) -> ModelInfo | None:

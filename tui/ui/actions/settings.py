@@ -138,7 +138,7 @@ class SettingsActions(Actions):
         if field.key == "target":
             self.host.perform("model", typed)
         elif field.key == "draft":
-            usual = await self.session.library.usual_draft(self.session.target())
+            usual = await self.session.library.default_draft(self.session.target())
             self.host.perform("draft", typed or usual.setting)
         else:
             self.session.set(field.key, layers.parse(field.key, typed))
