@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 
 from tests.support import tiny
@@ -7,9 +9,15 @@ from tui.prompt.builder import PromptBuilder
 from tui.prompt.template import ChatTemplate, Sandbox
 
 
+@pytest.fixture(scope="session")
+def sandbox():
+    with contextlib.closing(Sandbox()) as shared:
+        yield shared
+
+
 @pytest.fixture
-def build(tmp_path):
-    sandbox, opened = Sandbox(), []
+def build(tmp_path, sandbox):
+    opened = []
 
     def builder(template=tiny.CHATML, n_ctx=256, **model):
         path = tiny.write(tmp_path / f"{len(opened)}.gguf", **model)
@@ -20,6 +28,5 @@ def build(tmp_path):
         return made
 
     yield builder
-    sandbox.close()
     for model in opened:
         model.close()

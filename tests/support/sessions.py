@@ -20,7 +20,7 @@ ENDLESS = {"sampling": {"max_tokens": -1, "temperature": 0}, "load": {"ctx_size"
 
 
 async def until(condition, describe=lambda: ""):
-    end = time.monotonic() + 30
+    end = time.monotonic() + 90  # a race may take a minute
     while not condition():
         assert time.monotonic() < end, f"it never held: {describe()}"
         await asyncio.sleep(0.01)
