@@ -39,12 +39,12 @@ class ChildProcess:
             )
         return self._process
 
-    def ask(self, request: Mapping[str, Any]) -> Any:
+    def request(self, message: Mapping[str, Any]) -> Any:
         """The child's answer, or None if it exited without answering."""
         process, line = self.start(), ""
         if process.stdin and process.stdout:
             with contextlib.suppress(BrokenPipeError):
-                process.stdin.write(json.dumps(request) + "\n")
+                process.stdin.write(json.dumps(message) + "\n")
                 process.stdin.flush()
                 line = process.stdout.readline()
         with contextlib.suppress(ValueError):

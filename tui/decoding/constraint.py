@@ -1,4 +1,4 @@
-"""Which tokens a JSON schema allows next."""
+"""Constrained decoding: which tokens a JSON schema allows next."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -11,74 +11,86 @@ if TYPE_CHECKING:
 
 Mask = NDArray[np.bool_]
 
-_SEQUELS = (b":", b'"', b"1")  # after a key, and the start of a string or a number
+_CONTINUATIONS = (b":", b'"', b"1")  # after a key, and the start of a string or a number
 _BEFORE_A_VALUE = (b'":', b'": ', b'": "')
 
 
 class Constraint:
-    """Each `history` holds the prompt too. Until the answer begins, anything is allowed.
+    """Every `history` includes the prompt. Any token is allowed until the answer begins.
 
-    Guesses have a matcher of their own, so nothing that they do to it can change the reply.
+    Drafting uses a separate copy of the matcher, so that it can't change the reply.
     """
 
     def __init__(self, matcher: "LLMatcher", tokenizer: "LLTokenizer") -> None:
         self.start: int | None = None  # where the answer begins
         self._matcher = matcher
         self._tokenizer = tokenizer
-        self._scout = matcher.deep_copy()
-        self._scouted: list[int] = []
+        self._draft_matcher = matcher.deep_copy()
+        self._draft_tokens: list[int] = []
 
     @property
     def complete(self) -> bool:
         return self._matcher.is_stopped() and self._matcher.is_accepting()
 
     def allowed(self) -> Mask | None:
-        """For the target's next pick."""
+        """The mask for the target's next token, or None before the answer begins."""
         if self.start is None:
             return None
         mask = _allowed(self._matcher)
-        self._require_sound(bool(mask.any()))
+        self._check_matcher(bool(mask.any()))
         return mask
 
     def push(self, token: int) -> None:
         if self.start is not None:
-            self._require_sound(self._matcher.consume_token(token))
+            self._check_matcher(self._matcher.consume_token(token))
 
-    def _require_sound(self, went_on: bool) -> None:
+    def _check_matcher(self, advanced: bool) -> None:
         from tui.prompt.schema import unenforceable
 
-        if not went_on or self._matcher.is_error():
+        if not advanced or self._matcher.is_error():
             raise unenforceable(self._matcher.get_error() or "the model has no token that fits")
 
-    def _scout_to(self, history: Sequence[int]) -> bool:
-        """False where the schema has nothing to say."""
+    def _sync_draft_matcher(self, history: Sequence[int]) -> bool:
+        """Move the draft matcher to the end of `history`.
+
+        False if the answer hasn't begun, or if `history` already violates the schema.
+        """
         if self.start is None:
             return False
-        answer, scouted = list(history[self.start :]), self._scouted
-        kept = min(len(answer), len(scouted))
-        while answer[:kept] != scouted[:kept]:
-            kept -= 1
-        self._scout.rollback(len(scouted) - kept)
-        self._scouted = answer[: kept + self._scout.try_consume_tokens(answer[kept:])]
-        return len(self._scouted) == len(answer) and not self._scout.is_error()
+        answer, consumed = list(history[self.start :]), self._draft_tokens
+        shared = min(len(answer), len(consumed))
+        while answer[:shared] != consumed[:shared]:
+            shared -= 1
+        self._draft_matcher.rollback(len(consumed) - shared)
+        self._draft_tokens = answer[
+            : shared + self._draft_matcher.try_consume_tokens(answer[shared:])
+        ]
+        return len(self._draft_tokens) == len(answer) and not self._draft_matcher.is_error()
 
     def allowed_after(self, history: Sequence[int]) -> Mask | None:
-        return _allowed(self._scout) if self._scout_to(history) else None
+        return _allowed(self._draft_matcher) if self._sync_draft_matcher(history) else None
 
     def allows(self, history: Sequence[int], token: int) -> bool:
-        return not self._scout_to(history) or self._scout.validate_tokens([token]) == 1
+        return (
+            not self._sync_draft_matcher(history)
+            or self._draft_matcher.validate_tokens([token]) == 1
+        )
 
     def forced_after(self, history: Sequence[int]) -> int | None:
-        forced = self._scout.compute_ff_tokens() if self._scout_to(history) else []
+        forced = (
+            self._draft_matcher.compute_ff_tokens() if self._sync_draft_matcher(history) else []
+        )
         return forced[0] if forced else None
 
     def likely_after(self, history: Sequence[int]) -> int | None:
-        """Where the forced letters may share a token with what follows, the usual such token."""
-        forced = self._scout.compute_ff_bytes() if self._scout_to(history) else b""
-        for sequel in _SEQUELS if forced else ():
-            tokens = self._tokenizer.tokenize_bytes(forced + sequel)
-            if tokens and self._scout.validate_tokens(tokens) == len(tokens):
-                return None if sequel.isdigit() and len(tokens) == 1 else tokens[0]
+        """The likely next token, where the forced bytes may merge with the text after them."""
+        forced = (
+            self._draft_matcher.compute_ff_bytes() if self._sync_draft_matcher(history) else b""
+        )
+        for continuation in _CONTINUATIONS if forced else ():
+            tokens = self._tokenizer.tokenize_bytes(forced + continuation)
+            if tokens and self._draft_matcher.validate_tokens(tokens) == len(tokens):
+                return None if continuation.isdigit() and len(tokens) == 1 else tokens[0]
         return None
 
     def at_value_start(self, history: Sequence[int]) -> bool:

@@ -1,4 +1,4 @@
-"""What a pass costs at each width: estimated at first, then corrected by every real pass."""
+"""The cost of a forward pass by batch width: calibrated at first, then corrected by every pass."""
 
 import contextlib
 import math
@@ -7,29 +7,31 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-# Standard deviations, all of logarithms: how wrong each term may start, and its drift in a pass.
-_LEVEL_DOUBT, _LEVEL_DRIFT = 0.3, 0.04
-_SHAPE_DOUBT, _SHAPE_DRIFT = 0.15, 0.008
-_CHANGE_DOUBT = 0.1
-_SHAPE_REACH = 1.0  # widths this far apart, as a logarithm, are taken to err alike
-_LEAST_NOISE, _NOISE_RATE = 0.03, 0.05
-_SURPRISE = 3.0  # deviations, past which something has changed
-_HOPE = 0.5  # deviations by which a width is presumed cheaper than it seems
-# Past the widest pass that was tried, the cost is taken to grow by at most this power of the width,
-# and by at least this share of the slope so far.
-_PRESUMED_GROWTH, _LEAST_SLOPE = 0.6, 0.5
-_UNCONFIRMED, _CONFIRMING_GAP = 0.2, 10  # a rise of the level, and passes
-_LEVEL, _CHANGED, _SECOND, _SHAPE = range(4)
+# Standard deviations of log seconds: each term's initial error, and its drift in one pass.
+_LEVEL_STD, _LEVEL_DRIFT = 0.3, 0.04
+_SHAPE_STD, _SHAPE_DRIFT = 0.15, 0.008
+_OVERHEAD_STD = 0.1
+_SHAPE_LENGTH_SCALE = 1.0  # the distance in log width over which errors are correlated
+_MIN_NOISE, _NOISE_RATE = 0.03, 0.05
+_OUTLIER_SIGMAS = 3.0  # a larger error means that conditions have changed
+_OPTIMISM_SIGMAS = 0.5  # how far below its estimate an uncertain cost is assumed to be
+# Beyond the widest pass tried, the cost is assumed to grow by at most this power of the width, and
+# by at least this share of the slope so far.
+_MAX_GROWTH_EXPONENT, _MIN_SLOPE_SHARE = 0.6, 0.5
+# When the level has risen this much since the last plain pass, and that was this many passes ago,
+# another plain pass is due.
+_RECHECK_RISE, _RECHECK_INTERVAL = 0.2, 10
+_LEVEL, _FIRST_PASS, _SECOND_PASS, _SHAPE = range(4)
 
 
 class CostCurve:
     """A Kalman filter over the terms of
 
-        log seconds = log measured(width) + level + shape(width) + surcharge
+        log seconds = log measured(width) + level + shape(width) + overhead
 
-    The level follows a busy machine, and the shape a longer context, a wrong calibration and the
-    experts that more tokens wake. The surcharges are for the first and the second pass at a new
-    width, since CUDA builds its graph in one and captures it in the other.
+    The level tracks the machine's load. The shape tracks a growing context, calibration errors and
+    the extra experts that a wider batch activates. The overhead applies to the first two passes at
+    a new width, since CUDA builds its graph in the first and captures it in the second.
     """
 
     def __init__(self, seconds: Mapping[int, float]) -> None:
@@ -38,117 +40,139 @@ class CostCurve:
         self._measured = np.array([seconds[width] for width in self._widths])
         self._tried = np.zeros(len(seconds), bool)
         logs = np.log(self._widths)
-        alike = np.exp(-np.abs(logs[:, None] - logs) / _SHAPE_REACH)
-        alike -= np.outer(alike[0], alike[0])  # the narrowest pass is the level's own
-        self._terms = np.zeros(_SHAPE + len(seconds))
-        self._doubt, self._drift = np.zeros((2, len(self._terms), len(self._terms)))
-        self._doubt[:_SHAPE, :_SHAPE] = np.diag([_LEVEL_DOUBT, _CHANGE_DOUBT, _CHANGE_DOUBT]) ** 2
-        self._doubt[_SHAPE:, _SHAPE:] = _SHAPE_DOUBT**2 * alike
-        self._drift[_LEVEL, _LEVEL] = _LEVEL_DRIFT**2
-        self._drift[_SHAPE:, _SHAPE:] = _SHAPE_DRIFT**2 * alike
+        correlation = np.exp(-np.abs(logs[:, None] - logs) / _SHAPE_LENGTH_SCALE)
+        # The level alone covers the narrowest pass.
+        correlation -= np.outer(correlation[0], correlation[0])
+        self._state = np.zeros(_SHAPE + len(seconds))
+        self._covariance, self._process_noise = np.zeros((2, len(self._state), len(self._state)))
+        self._covariance[:_SHAPE, :_SHAPE] = (
+            np.diag([_LEVEL_STD, _OVERHEAD_STD, _OVERHEAD_STD]) ** 2
+        )
+        self._covariance[_SHAPE:, _SHAPE:] = _SHAPE_STD**2 * correlation
+        self._process_noise[_LEVEL, _LEVEL] = _LEVEL_DRIFT**2
+        self._process_noise[_SHAPE:, _SHAPE:] = _SHAPE_DRIFT**2 * correlation
         self._variance = 0.08**2  # of one timing
-        self._last, self._run = 1, 2  # the last width, and how many passes before it had it too
-        self._confirmed, self._since_plain = 0.0, _CONFIRMING_GAP // 2  # the level at a plain pass
+        self._last_width, self._repeats = (
+            1,
+            2,
+        )  # the last width, and how many passes before it had it too
+        self._plain_level, self._since_plain = (
+            0.0,
+            _RECHECK_INTERVAL // 2,
+        )  # the level at a plain pass
         self._seconds = self._measured
-        self._known: dict[int, float] = {}
+        self._memo: dict[int, float] = {}
 
     @property
     def slowdown(self) -> float:
         """How much slower the machine is now than when it was measured."""
-        return math.exp(self._terms[_LEVEL])
+        return math.exp(self._state[_LEVEL])
 
     @property
     def needs_plain_pass(self) -> bool:
-        """Slow wide passes may mean a busy machine or dear guesses. Only a plain pass can tell."""
-        risen = self._terms[_LEVEL] - self._confirmed > _UNCONFIRMED
-        return bool(risen) and self._since_plain >= _CONFIRMING_GAP
+        """Whether to time a width-1 pass, to tell a busy machine from costly wide passes."""
+        risen = self._state[_LEVEL] - self._plain_level > _RECHECK_RISE
+        return bool(risen) and self._since_plain >= _RECHECK_INTERVAL
 
     def __call__(self, width: int) -> float:
-        """Seconds, when the passes before were as wide."""
-        if width not in self._known:
-            self._known[width] = self._along(self._seconds, width)
-        return self._known[width]
+        """The seconds that a pass takes, if the passes before it had the same width."""
+        if width not in self._memo:
+            self._memo[width] = self._interpolate(self._seconds, width)
+        return self._memo[width]
 
-    def _along(self, seconds: np.ndarray, width: int) -> float:
+    def _interpolate(self, seconds: np.ndarray, width: int) -> float:
         """Linear between measured widths, and proportional beyond the widest."""
         return float(np.interp(width, self._widths, seconds) * max(width / self._widths[-1], 1))
 
     def estimates(self, widths: list[int]) -> list[float]:
-        """What to expect of the next pass at each of these widths.
+        """The cost to plan with for the next pass, at each of these widths.
 
-        A width that seems dear is never tried, so its cost would never be corrected. Hence each
-        gets the benefit of the doubt, and one that was never tried is presumed to pay.
+        A width that seems costly is never tried, so its estimate would never be corrected. Hence
+        uncertain costs are estimated optimistically, and those of untried widths are capped.
         """
-        doubt, here = self._doubt[_SHAPE:, _SHAPE:], self._nearest(self._last)
-        apart = np.sqrt(np.maximum(doubt.diagonal() + doubt[here, here] - 2 * doubt[here], 0))
-        seconds = self._seconds * np.exp(-_HOPE * apart)
+        covariance, current = self._covariance[_SHAPE:, _SHAPE:], self._nearest(self._last_width)
+        difference_std = np.sqrt(
+            np.maximum(
+                covariance.diagonal() + covariance[current, current] - 2 * covariance[current], 0
+            )
+        )
+        seconds = self._seconds * np.exp(-_OPTIMISM_SIGMAS * difference_std)
         if len(tried := np.flatnonzero(self._tried)) and (widest := tried[-1]):
             wider, last = self._widths[widest:], self._widths[widest]
             slope = max(self._seconds[widest] - self._seconds[0], 0) / (last - self._widths[0])
-            least = seconds[widest] + _LEAST_SLOPE * slope * (wider - last)
-            most = seconds[widest] * (wider / last) ** _PRESUMED_GROWTH
-            seconds[widest:] = np.clip(seconds[widest:], least, most)
-        offers = np.interp(widths, self._widths, np.maximum.accumulate(seconds))
-        offers *= np.maximum(np.array(widths) / self._widths[-1], 1)
-        # Half of all changes lead to a second pass. The way back to plain passes is paid for on
-        # leaving them, so that it is always open.
-        sure = np.maximum(self._terms - np.sqrt(self._doubt.diagonal()), 0)
-        change = math.exp((sure[_CHANGED] + sure[_SECOND] / 2) * (2 if self._last == 1 else 1))
+            lower = seconds[widest] + _MIN_SLOPE_SHARE * slope * (wider - last)
+            upper = seconds[widest] * (wider / last) ** _MAX_GROWTH_EXPONENT
+            seconds[widest:] = np.clip(seconds[widest:], lower, upper)
+        costs = np.interp(widths, self._widths, np.maximum.accumulate(seconds))
+        costs *= np.maximum(np.array(widths) / self._widths[-1], 1)
+        # Half of all width changes lead to a second pass at the new width. Leaving width 1 is also
+        # charged for the return, so that returning to plain decoding never costs extra.
+        lower_bound = np.maximum(self._state - np.sqrt(self._covariance.diagonal()), 0)
+        change = math.exp(
+            (lower_bound[_FIRST_PASS] + lower_bound[_SECOND_PASS] / 2)
+            * (2 if self._last_width == 1 else 1)
+        )
         return [
-            offer if width in (1, self._last) else offer * change
-            for width, offer in zip(widths, offers.tolist(), strict=True)
+            cost if width in (1, self._last_width) else cost * change
+            for width, cost in zip(widths, costs.tolist(), strict=True)
         ]
 
     def _nearest(self, width: int) -> int:
         return min(int(self._widths.searchsorted(width)), len(self._widths) - 1)
 
     def observe(self, width: int, seconds: float) -> None:
-        before, nearest = self._nearest(self._last), self._nearest(width)
-        self._last, self._run = width, self._run + 1 if width == self._last else 0
-        used = np.zeros(len(self._terms))
-        used[[_LEVEL, _SHAPE + nearest]] = 1
-        surcharge = 0.0
-        if self._run < 2:
-            used[_CHANGED + self._run], surcharge = 1, float(self._terms[_CHANGED + self._run])
-        error = math.log(max(seconds, 1e-9) / self(width)) - surcharge
-        self._doubt += self._drift
-        expected = float(used @ self._doubt @ used) + self._variance
-        if error**2 > _SURPRISE**2 * expected:
-            self._suspect(before, nearest, error)
+        before, nearest = self._nearest(self._last_width), self._nearest(width)
+        self._last_width, self._repeats = (
+            width,
+            self._repeats + 1 if width == self._last_width else 0,
+        )
+        observation = np.zeros(len(self._state))
+        observation[[_LEVEL, _SHAPE + nearest]] = 1
+        overhead = 0.0
+        if self._repeats < 2:
+            observation[_FIRST_PASS + self._repeats], overhead = (
+                1,
+                float(self._state[_FIRST_PASS + self._repeats]),
+            )
+        error = math.log(max(seconds, 1e-9) / self(width)) - overhead
+        self._covariance += self._process_noise
+        error_variance = float(observation @ self._covariance @ observation) + self._variance
+        if error**2 > _OUTLIER_SIGMAS**2 * error_variance:
+            self._widen_covariance(before, nearest, error)
         self._tried[nearest] = True
-        spread = self._doubt @ used
-        gain = spread / (used @ spread + self._variance)
-        self._terms += gain * error
-        self._doubt -= np.outer(gain, spread)
-        noise = min(error**2 / expected, _SURPRISE**2) * self._variance
-        self._variance += _NOISE_RATE * (max(noise, _LEAST_NOISE**2) - self._variance)
-        self._seconds = self._measured * np.exp(self._terms[_LEVEL] + self._terms[_SHAPE:])
-        self._known = {}
-        self.last_noise = seconds - self(width) * math.exp(surcharge)
+        cross_covariance = self._covariance @ observation
+        gain = cross_covariance / (observation @ cross_covariance + self._variance)
+        self._state += gain * error
+        self._covariance -= np.outer(gain, cross_covariance)
+        noise = min(error**2 / error_variance, _OUTLIER_SIGMAS**2) * self._variance
+        self._variance += _NOISE_RATE * (max(noise, _MIN_NOISE**2) - self._variance)
+        self._seconds = self._measured * np.exp(self._state[_LEVEL] + self._state[_SHAPE:])
+        self._memo = {}
+        self.last_noise = seconds - self(width) * math.exp(overhead)
         self._since_plain += 1
         if width == 1:
-            self._confirmed, self._since_plain = self._terms[_LEVEL], 0
+            self._plain_level, self._since_plain = self._state[_LEVEL], 0
 
-    def _suspect(self, before: int, now: int, error: float) -> None:
-        """Make room for a surprise: in the level, and in the step from the last width to this."""
+    def _widen_covariance(self, before: int, now: int, error: float) -> None:
+        """After an outlier, trust the level less, and also the step between these two widths."""
         first_try = now > 0 and not self._tried[now] and self._tried.any()
         if not first_try:
-            self._doubt[_LEVEL, _LEVEL] += error**2 / 16
+            self._covariance[_LEVEL, _LEVEL] += error**2 / 16
         if before != now:
             ramp = np.clip((np.arange(len(self._widths)) - before) / (now - before), 0, 1)
             step = np.concatenate(([ramp[0], 0, 0], ramp - ramp[0]))
-            self._doubt += np.outer(step, step) * error**2 / (1 if first_try else 8)
+            self._covariance += np.outer(step, step) * error**2 / (1 if first_try else 8)
 
     def corrected(self, share: float) -> dict[int, float]:
         """The measurements, moved by `share` towards the shape that live timings show."""
-        seconds = self._measured * np.exp(share * self._terms[_SHAPE:])
+        seconds = self._measured * np.exp(share * self._state[_SHAPE:])
         return dict(zip(self._widths.tolist(), seconds.tolist(), strict=True))
 
 
 class DrafterCosts:
-    """A drafter's costs, kept apart from the machine's load.
+    """A neural drafter's costs, with the machine's load factored out.
 
-    That is taken from the target, which goes on being timed while the drafter rests.
+    The load comes from the target's curve, which is still updated while the drafter is paused.
     """
 
     _PREFILL_WIDTH = 32  # a width at which a token's cost has levelled off

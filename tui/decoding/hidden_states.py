@@ -1,4 +1,4 @@
-"""The target's hidden states for its latest tokens, which a trained head guesses from."""
+"""The target's hidden states for its latest tokens, which an MTP head drafts from."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ States = NDArray[np.float32]  # a row for each token
 
 
 class HiddenStates:
-    """Those of positions `first` up to `end`, in a ring."""
+    """A ring buffer of the states at positions `first` up to, but not including, `end`."""
 
     def __init__(self, capacity: int = HIDDEN_ROWS) -> None:
         self.first = self.end = 0
@@ -17,7 +17,7 @@ class HiddenStates:
         self._ring: States | None = None
 
     def add(self, end: int, rows: States) -> None:
-        """The states of the tokens just before position `end`."""
+        """Store the states of the tokens just before position `end`."""
         start = end - len(rows)
         if not self.first <= start <= self.end:
             self.first = start

@@ -1,4 +1,4 @@
-"""Finding which widths give the logits of single passes, where the kernels don't promise it."""
+"""Finds the batch widths that are bit-exact with width 1, for kernels that don't guarantee it."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -13,37 +13,40 @@ from tui.prompt.vocab import Vocab
 
 # llama.cpp changes its attention kernel at 512 tokens of context.
 _SHORT, _LONG = 16, 520
-N_CTX = _LONG + MAX_WIDTH  # that a probe needs
-_USUAL_WIDEST = 16
-_FLAT = 3.0  # wider passes are tried only where 16 tokens cost less than this many single ones
+N_CTX = _LONG + MAX_WIDTH  # the context size that a probe needs
+_DEFAULT_MAX_WIDTH = 16
+# Wider passes are tried only if 16 tokens cost less than this many plain passes.
+_FLAT_COST_RATIO = 3.0
 
 
-def _worth_trying(seconds: Mapping[int, float]) -> list[int]:
-    flat = CostCurve(seconds)(_USUAL_WIDEST) < _FLAT * seconds[1]
-    return [width for width in sorted(seconds) if flat or width <= _USUAL_WIDEST]
+def _candidate_widths(seconds: Mapping[int, float]) -> list[int]:
+    flat = CostCurve(seconds)(_DEFAULT_MAX_WIDTH) < _FLAT_COST_RATIO * seconds[1]
+    return [width for width in sorted(seconds) if flat or width <= _DEFAULT_MAX_WIDTH]
 
 
 def expected_seconds(seconds: Mapping[int, float]) -> float:
     """How long a probe takes at most, for a model with these costs."""
-    widths = _worth_trying(seconds)
+    widths = _candidate_widths(seconds)
     each_context = widths[-1] * seconds[1] + sum(seconds[width] for width in widths)
     return 2 * each_context + CostCurve(seconds)(_LONG)
 
 
 class Probe:
-    """It takes long on a CPU, so it can be stopped at any pass and carries on from there later."""
+    """Probing is slow on a CPU, so it can be stopped before any pass and resumed later."""
 
     def __init__(self, model: Model, vocab: Vocab, seconds: Mapping[int, float]) -> None:
         short, long = min(_SHORT, model.n_ctx // 4), min(_LONG, model.n_ctx - MAX_WIDTH)
         self._contexts = [short, long] if long > 2 * short else [short]
-        self._exact = [width for width in _worth_trying(seconds) if short + width <= model.n_ctx]
+        self._exact = [
+            width for width in _candidate_widths(seconds) if short + width <= model.n_ctx
+        ]
         self._untried = self._exact[1:]
         self._reference: np.ndarray | None = None
         self._cache = KVCache(model)
         self._text = sample_text(vocab, N_CTX)
 
     def run(self, progress: Callable[[float], None]) -> tuple[int, ...]:
-        """The exact widths. `progress` comes before each pass, and may raise to stop."""
+        """The bit-exact widths. `progress` is called before each pass, and may raise to stop."""
         while self._contexts and len(self._exact) > 1:
             if self._reference is None:
                 self._reference = self._logits([1] * self._exact[-1], progress)
@@ -57,7 +60,7 @@ class Probe:
         return tuple(self._exact)
 
     def _logits(self, widths: Sequence[int], progress: Callable[[float], None]) -> np.ndarray:
-        """Those of passes of these widths, one after the other, from the present context."""
+        """The logits of consecutive passes of these widths, at the current context length."""
         cache, start = self._cache, self._contexts[0]
 
         def feed(count: int, outputs: int) -> np.ndarray:

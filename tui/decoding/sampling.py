@@ -1,8 +1,9 @@
 """Sampling that no drafter can influence.
 
-A token is the argmax of its logit plus Gumbel noise, which is a fair draw from the softmax. The
-noise depends only on the seed, the position and the token's id, so it is the same whoever asks
-and in whatever order. A draft that uses it too tends to pick what the target will pick.
+A token is the argmax of the logits plus Gumbel noise, which is an exact sample from the softmax.
+The noise depends only on the seed, the position and the token's id, not on the caller or on the
+order of calls. A drafter that uses the same noise tends to pick the token that the target will
+pick.
 """
 
 import math
@@ -22,8 +23,8 @@ _Scores = NDArray[np.float64]
 _MASK = (1 << 64) - 1
 _GOLDEN, _MIX_1, _MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 _COLUMNS = 1024
-_RIVAL_GAP = 7.0  # a logit this far below the best adds nothing to a confidence
-_COLDEST = 1e-4
+_MAX_LOGIT_GAP = 7.0  # logits further below the best are ignored in a draft token's confidence
+_MIN_TEMPERATURE = 1e-4
 
 
 def _mix(value: int) -> int:
@@ -49,27 +50,27 @@ class Sampler:
         self.constraint = constraint
         self._settings = settings
         self._seed = seed
-        self._greedy = settings.temperature < _COLDEST or settings.top_k == 1
+        self._greedy = settings.temperature < _MIN_TEMPERATURE or settings.top_k == 1
         self._penalizes = settings.repeat_last_n > 0 and (
             settings.repeat_penalty != 1 or settings.presence_penalty or settings.frequency_penalty
         )
 
     def pick(self, logits: Logits, history: Sequence[int]) -> int:
-        """The token that follows `history`, which is the text that stands."""
+        """The target's next token. `history` is the prompt and the reply so far."""
         mask = self.constraint.allowed() if self.constraint else None
-        logits, allowed = _among(self._penalized(logits, history), mask)
+        logits, allowed = _apply_mask(self._penalized(logits, history), mask)
         if self._greedy:
             return int(_ids(logits.argmax(0, keepdims=True), allowed)[0])
         ids, scores = self._scores(logits, allowed, len(history))
         return int(ids[scores.argmax()])
 
     def draft(self, logits: Logits, history: Sequence[int]) -> tuple[int, float]:
-        """`pick` after any text, and from 0 to 1 how clearly that token won."""
+        """Like `pick`, but `history` may end in draft tokens. Also gives a confidence, 0 to 1."""
         mask = self.constraint.allowed_after(history) if self.constraint else None
-        logits, allowed = _among(self._penalized(logits, history), mask)
+        logits, allowed = _apply_mask(self._penalized(logits, history), mask)
         if self._greedy:
             best = logits.argmax(0, keepdims=True)
-            rivals = logits[logits > logits[best] - _RIVAL_GAP] - logits[best]
+            rivals = logits[logits > logits[best] - _MAX_LOGIT_GAP] - logits[best]
             return int(_ids(best, allowed)[0]), 1 / max(float(np.exp(rivals).sum()), 1)
         ids, scores = self._scores(logits, allowed, len(history))
         gaps = (scores - scores.max()) * min(self._settings.temperature, 1)
@@ -89,23 +90,25 @@ class Sampler:
         return logits
 
     def _scores(self, logits: Logits, allowed: Ids | None, position: int) -> tuple[Ids, _Scores]:
-        places = self.candidates(logits)
-        ids = _ids(places, allowed)
-        if len(ids) == 1:  # often so, and then no noise can change the pick
+        indices = self.candidates(logits)
+        ids = _ids(indices, allowed)
+        if len(ids) == 1:  # a common case, in which noise can't change the pick
             return ids, np.zeros(1)
-        scaled = logits[places].astype(np.float64) / self._settings.temperature
+        scaled = logits[indices].astype(np.float64) / self._settings.temperature
         return ids, scaled + noise(self._seed, position, ids)
 
     def candidates(self, logits: Logits) -> Ids:
         """The ids that survive the filters. Only a few of the logits are ever sorted."""
         settings = self._settings
-        few = _contenders(logits, settings.top_k) if 0 < settings.top_k < len(logits) else None
-        best = float((logits if few is None else logits[few]).max(initial=-math.inf))
+        shortlist = (
+            _top_k_superset(logits, settings.top_k) if 0 < settings.top_k < len(logits) else None
+        )
+        best = float((logits if shortlist is None else logits[shortlist]).max(initial=-math.inf))
         if not math.isfinite(best):
             return np.array([logits.argmax()])
         floor = best + math.log(settings.min_p) if settings.min_p else -math.inf
-        if few is not None:
-            ids = _ranked(logits, few)[: settings.top_k]
+        if shortlist is not None:
+            ids = _ranked(logits, shortlist)[: settings.top_k]
             mass = np.exp(logits[ids] - best, dtype=np.float64).cumsum()
             total = float(mass[-1])
         elif settings.top_p < 1:
@@ -121,34 +124,34 @@ class Sampler:
         return ids[logits[ids] >= floor]
 
 
-def _among(logits: Logits, mask: Mask | None) -> tuple[Logits, Ids | None]:
-    """The logits to choose from, and their ids if those differ from their places.
+def _apply_mask(logits: Logits, mask: Mask | None) -> tuple[Logits, Ids | None]:
+    """The logits that the mask allows, and their token ids if those differ from their indices.
 
-    A draft may lack some of the allowed tokens, or all.
+    A draft model's vocabulary may lack some or all of the allowed tokens.
     """
     if mask is None or not (count := np.count_nonzero(mask := mask[: len(logits)])):
         return logits, None
     if count < len(mask) // 2:
         ids = np.flatnonzero(mask)
         return logits[ids], ids
-    logits = logits[: len(mask)].copy()  # as in a string, where few tokens are left out
+    logits = logits[: len(mask)].copy()  # most tokens are allowed, as inside a string
     logits[np.flatnonzero(~mask)] = -np.inf
     return logits, None
 
 
-def _ids(places: Ids, allowed: Ids | None) -> Ids:
-    return places if allowed is None else allowed[places]
+def _ids(indices: Ids, allowed: Ids | None) -> Ids:
+    return indices if allowed is None else allowed[indices]
 
 
 def _ranked(logits: Logits, ids: Ids) -> Ids:
     return ids[np.argsort(-logits[ids], kind="stable")]
 
 
-def _contenders(logits: Logits, k: int) -> Ids:
-    """A few ids, in order, that include the k largest. It reads the logits once.
+def _top_k_superset(logits: Logits, k: int) -> Ids:
+    """A few ids, in ascending order, that include the top k. It scans the logits once.
 
-    With the logits as a table, the k-th largest of the column maxima is a lower bound, and only
-    the columns that reach it need a second look.
+    With the logits laid out as a table, the k-th largest column maximum is a lower bound on the top
+    k, so only the columns that reach it are scanned again.
     """
     if k > _COLUMNS // 2 or len(logits) < 2 * _COLUMNS:
         return np.flatnonzero(logits >= np.partition(logits, -k)[-k])
@@ -157,6 +160,6 @@ def _contenders(logits: Logits, k: int) -> Ids:
     maxima = table.max(axis=0)
     floor = np.partition(maxima, -k)[-k]
     columns = np.flatnonzero(maxima >= floor)
-    rows, places = np.divmod(np.flatnonzero(table[:, columns] >= floor), max(len(columns), 1))
+    rows, indices = np.divmod(np.flatnonzero(table[:, columns] >= floor), max(len(columns), 1))
     rest = whole + np.flatnonzero(logits[whole:] >= floor)
-    return np.concatenate((rows * _COLUMNS + columns[places], rest))
+    return np.concatenate((rows * _COLUMNS + columns[indices], rest))

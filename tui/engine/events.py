@@ -1,4 +1,4 @@
-"""What the runner reports. Events come from its own threads."""
+"""The events that the engine emits, from its own threads."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -15,23 +15,23 @@ class Loaded:
     """A model in memory, as llama.cpp really placed it."""
 
     model: ModelInfo
-    key: str  # a draft's is that of its `Draft`
+    key: str  # for a draft, the key of its `Draft`
     n_ctx: int
     where: str
     ram: Footprint
     devices: dict[str, int]
-    private_bytes: int  # RAM that unloading frees. A mapped file counts as free all along.
+    private_bytes: int  # RAM that unloading frees; a mapped file already counts as free
     kernels: str  # own or stock
-    expert_bytes: int = 0  # of its weights in RAM: experts whose layers are on a device
-    borrowed_bytes: int = 0  # of a built-in head: its layers, among the target's weights in RAM
+    expert_bytes: int = 0  # expert weights in RAM whose layers are otherwise offloaded
+    borrowed_bytes: int = 0  # an embedded MTP head's share of the target's weights in RAM
 
 
 @dataclass(frozen=True)
 class Pairing:
-    """What is in effect. Only the engine changes it."""
+    """The target and draft that are in use. Only the engine changes them."""
 
     target: Loaded | None = None
-    load: Load = field(default_factory=Load)  # the settings that it was loaded with
+    load: Load = field(default_factory=Load)  # the settings that the target was loaded with
     draft: Draft = OFF
     drafts: tuple[Loaded, ...] = ()  # in memory, in use or not
     calibrated: bool = False
@@ -72,7 +72,7 @@ class Notice:
 
 @dataclass(frozen=True)
 class DraftFailed:
-    """Another draft has taken its place."""
+    """A draft failed, and another has replaced it."""
 
     draft: Draft
     error: BaseException

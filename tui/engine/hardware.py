@@ -1,4 +1,4 @@
-"""The devices that models can go on, and what is free on them."""
+"""The devices that layers can be offloaded to, and their free memory."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ _BACKENDS = {"nvidia": "CUDA", "amd": "ROCm"}
 
 
 class Hardware:
-    """`survey` belongs to the engine's thread. Its last result can be read from anywhere."""
+    """Call `survey` only on the engine's thread. Any thread may read its last result."""
 
     def __init__(self, kernels: KernelChoice) -> None:
         self.kernels = kernels
@@ -25,7 +25,7 @@ class Hardware:
         self._native: dict[str, NativeDevice] = {}
 
     def survey(self, workers: Sequence[str] = (), connected: bool = False) -> tuple[Device, ...]:
-        """Workers come first, as in llama.cpp, so that the logits are computed locally."""
+        """List the devices. RPC workers come first, as in llama.cpp, to keep the logits local."""
         from tui.native import devices
 
         found = [d for worker in dict.fromkeys(workers) for d in devices.remote(worker, connected)]
@@ -35,14 +35,16 @@ class Hardware:
         return self.devices
 
     def current_devices(self) -> list[Device]:
-        """The surveyed devices, with what is free now on those of this machine."""
+        """The surveyed devices, with the local devices' free memory read again."""
         return [
             d if d.kind == "remote" else replace(d, free=self._native[d.name].memory()[0])
             for d in self.devices
         ]
 
     def refresh(self, released: Mapping[str, int]) -> None:
-        """After loading or unloading. A worker isn't asked: it may have died."""
+        """Update free memory after a load or unload, without querying workers that may have
+        died.
+        """
         self.devices = tuple(
             replace(d, free=min(d.free + released.get(d.name, 0), d.total))
             if d.kind == "remote"
@@ -51,7 +53,7 @@ class Hardware:
         )
 
     def device_of_buffer(self, buffers: str) -> str:
-        """A device's name, from that of its buffers. A worker's are RPC0[HOST:PORT], and so on."""
+        """The device that holds a llama.cpp buffer. A worker's buffers are like RPC0[HOST:PORT]."""
         if found := re.fullmatch(r"RPC(\d+)\[(.+)\]", buffers):
             return [d.name for d in self.devices if d.description == found[2]][int(found[1])]
         return buffers
@@ -59,33 +61,34 @@ class Hardware:
     def handle(self, name: str) -> int:
         return self._native[name].handle
 
-    def gpu_readings(self, ours: Mapping[str, int]) -> list[Gpu]:
-        """A reading of every GPU: the vendor's where there is one, and else ggml's."""
+    def gpu_readings(self, own_bytes: Mapping[str, int]) -> list[Gpu]:
+        """A reading of every GPU, from the vendor's interface if there is one, else from ggml."""
         gpus, native = vendor_gpus(), self._native
-        cards = distinct(sorted(self.devices, key=lambda d: not ours.get(d.name)))
+        cards = distinct(sorted(self.devices, key=lambda d: not own_bytes.get(d.name)))
         for device in (d for d in self.devices if d in cards and d.name in native):
             backend = native[device.name].backend
             if device.kind == "remote":
-                # Asking a worker that has died would abort the process, so this isn't live.
+                # Querying a dead worker would abort the process, so use the last known figures.
                 free, total = device.free, device.total
-            elif twins := [g for g in gpus if _same_card(g, backend, device.description)]:
-                # The vendor can't tell our share inside a container, but a lone card is certain.
-                if len(twins) == 1 and twins[0].process_used is None:
-                    gpus[gpus.index(twins[0])] = replace(
-                        twins[0], process_used=ours.get(device.name)
+            elif matches := [g for g in gpus if _same_card(g, backend, device.description)]:
+                # In a container the vendor can't report this process's VRAM. If exactly one card
+                # matches, use llama.cpp's figure for it.
+                if len(matches) == 1 and matches[0].process_used is None:
+                    gpus[gpus.index(matches[0])] = replace(
+                        matches[0], process_used=own_bytes.get(device.name)
                     )
                 continue
             else:
                 free, total = native[device.name].memory()
-            held = ours.get(device.name, 0)
+            own_used = own_bytes.get(device.name, 0)
             name = device.description if device.kind == "remote" else device.name
             gpus.append(
                 Gpu(
                     name,
                     "worker" if device.kind == "remote" else backend,
-                    used=max(total - free, held) if total else None,
+                    used=max(total - free, own_used) if total else None,
                     total=total or None,
-                    process_used=held,
+                    process_used=own_used,
                     unified=device.kind == "unified",
                 )
             )

@@ -1,4 +1,4 @@
-"""A piece of work for another thread, which can be cancelled alone."""
+"""A job for another thread, which can be cancelled without affecting other jobs."""
 
 import contextlib
 import threading
@@ -20,7 +20,7 @@ class CancelToken:
         self._lock = threading.Lock()
 
     def cancel(self) -> None:
-        """From any thread."""
+        """Any thread may call this."""
         with self._lock:
             self._cancelled = True
             for interrupt in self._interrupts:
@@ -35,7 +35,7 @@ class CancelToken:
 
     @contextlib.contextmanager
     def interrupting(self, interrupt: Interrupt) -> Iterator[None]:
-        """Within the block, cancelling also raises a model's flag, which cuts its pass short."""
+        """Within the block, cancelling also calls `interrupt`, which aborts a forward pass."""
         with self._lock:
             self._interrupts.append(interrupt)
             interrupt(self._cancelled)
@@ -70,7 +70,7 @@ class Job(Generic[_Result]):
 
 @contextlib.contextmanager
 def reporting(what: str, emit: Callable[[Event], None]) -> Iterator[Callable[[float], None]]:
-    """Gives a way to report the fraction of some work that is done."""
+    """Yields a function that reports the fraction done, and emits `Finished` at the end."""
     emit(Progress(what, 0.0))
     try:
         yield lambda fraction: emit(Progress(what, fraction))

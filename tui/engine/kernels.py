@@ -1,4 +1,4 @@
-"""Choosing between our CPU kernels and llama.cpp's, for each model as it loads."""
+"""Chooses between draftdeck's CPU kernels and llama.cpp's, for each model as it loads."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,18 +9,20 @@ from tui.library.placement import Placement
 
 OWN, STOCK = "own", "stock"
 
-# Ours also bring exactness and faster attention, so llama.cpp's products have to win clearly.
-_LEAST_SPEED = 0.85
+# draftdeck's kernels are also batch-invariant and have faster attention, so they are used unless
+# llama.cpp's matrix products are clearly faster.
+_MIN_RELATIVE_SPEED = 0.85
 
 
 class KernelChoice:
-    """The two round differently, so a choice that followed each day's timings would change replies.
+    """Times the kernels once, and stores the result in the data folder, not the cache folder.
 
-    That is why the timings are taken once, and kept with the data and not in the cache.
+    The two sets of kernels round differently, so a choice that changed with each new timing would
+    change replies.
     """
 
-    def __init__(self, kept: Path) -> None:
-        self._kept = kept
+    def __init__(self, speeds_path: Path) -> None:
+        self._speeds_path = speeds_path
 
     def use_own_kernels(
         self,
@@ -30,7 +32,7 @@ class KernelChoice:
         setting: str,
         warn: Callable[[str], None],
     ) -> bool:
-        """`fits` says whether the model can be read into the free RAM, which packing needs."""
+        """`fits` says whether the model fits in the free RAM, which repacking its weights needs."""
         from tui.native import kernel_checks
 
         if setting == STOCK:
@@ -50,25 +52,25 @@ class KernelChoice:
         return fits
 
     def suits(self, weight_type: str) -> bool:
-        """Whether our kernels, if they work here, are the better ones for weights of this type."""
+        """Whether draftdeck's kernels, if they run here, are the better choice for this type."""
         from gguf import GGMLQuantizationType
 
         from tui.native import devices, kernel_checks, kernel_library, runtime
 
-        known = GGMLQuantizationType.__members__.get(weight_type)
-        if known is None or not kernel_library.covers(known):
+        ggml_type = GGMLQuantizationType.__members__.get(weight_type)
+        if ggml_type is None or not kernel_library.covers(ggml_type):
             return False
         processor = next(device.description for device in devices.local() if device.kind == "cpu")
         builds = f"{runtime.VERSION} {' '.join(runtime.features())}"
         key = f"{weight_type}, {processor}, {builds}"
-        speeds: dict[str, float] = files.read_cache(self._kept, dict[str, float]) or {}
+        speeds: dict[str, float] = files.read_cache(self._speeds_path, dict[str, float]) or {}
         if key not in speeds:
-            speeds[key] = round(kernel_checks.speed_over_stock(known), 2)
-            files.write_cache(self._kept, speeds)
-        return speeds[key] >= _LEAST_SPEED
+            speeds[key] = round(kernel_checks.speed_over_stock(ggml_type), 2)
+            files.write_cache(self._speeds_path, speeds)
+        return speeds[key] >= _MIN_RELATIVE_SPEED
 
     def default_for_machine(self, setting: str) -> str:
-        """The kernels for a machine whose models aren't known yet: a worker's, or in a report."""
+        """The kernels to use when the model isn't known yet, as on a worker or in `doctor`."""
         from tui.native import kernel_checks
 
         if setting == STOCK or kernel_checks.problem():

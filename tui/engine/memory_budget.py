@@ -1,4 +1,4 @@
-"""The memory that a new pairing would have."""
+"""The RAM and VRAM that are available for loading a new target and draft."""
 
 from dataclasses import dataclass, replace
 
@@ -21,16 +21,18 @@ class MemoryBudget:
     def after_unloading(
         cls, pairing: Pairing, devices: tuple[Device, ...], memory: Memory
     ) -> "MemoryBudget":
-        """As it would be with this pairing unloaded."""
-        ours = pairing.device_bytes
-        # A card that two backends offer gets its memory back under both names.
-        back = {
-            d.name: sum(ours[other.name] for other in devices if len(distinct((d, other))) == 1)
+        """The budget as it would be with this pairing unloaded."""
+        own_bytes = pairing.device_bytes
+        # A card that two backends list regains the memory under both of its names.
+        released = {
+            d.name: sum(
+                own_bytes[other.name] for other in devices if len(distinct((d, other))) == 1
+            )
             for d in devices
         }
-        freed = (replace(d, free=min(d.free + back[d.name], d.total)) for d in devices)
+        freed = (replace(d, free=min(d.free + released[d.name], d.total)) for d in devices)
         private = sum(loaded.private_bytes for loaded in pairing.in_memory)
-        private += sum(ours[device.name] for device in devices if device.kind == "unified")
+        private += sum(own_bytes[device.name] for device in devices if device.kind == "unified")
         return cls(tuple(freed), min(memory.free + private, memory.total))
 
     def plan(self, target: ModelInfo, draft: Draft, load: Load) -> Plan:
@@ -40,7 +42,13 @@ class MemoryBudget:
         return placement.smaller_context(target, draft.model, self.devices, self.ram, load)
 
     def ram_and_vram(self) -> tuple[int, int]:
-        """Unified memory is the GPU's, and counted once."""
+        """Free RAM and VRAM. Unified memory is counted once, as VRAM if there is no other."""
         shared = sum(device.free for device in distinct(self.devices) if device.kind == "unified")
-        own = sum(device.free for device in distinct(self.devices) if device.kind != "unified")
-        return (self.ram, own) if own else (max(self.ram - shared, 0), min(shared, self.ram))
+        dedicated = sum(
+            device.free for device in distinct(self.devices) if device.kind != "unified"
+        )
+        return (
+            (self.ram, dedicated)
+            if dedicated
+            else (max(self.ram - shared, 0), min(shared, self.ram))
+        )

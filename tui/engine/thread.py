@@ -25,7 +25,7 @@ EngineWork = Callable[[Engine, CancelToken], _Result]
 
 
 @dataclass(frozen=True, eq=False)
-class _Order:
+class _QueuedJob:
     job: Job[Any]
     work: EngineWork[Any]
     between_rounds: bool
@@ -35,10 +35,10 @@ class _Order:
 
 
 class EngineThread:
-    """Its methods may be called from any thread, and only `close` waits.
+    """Any thread may call these methods, and only `close` blocks.
 
-    The `Engine` holds the models. It is a local of the thread, so only a job can reach it.
-    Whoever is given a job must take its result, since that is how a failure is reported.
+    The `Engine` holds the models. It is a local variable of the thread, so only a job can reach it.
+    The caller must take each job's result, since that is how a failure is reported.
     """
 
     def __init__(
@@ -56,21 +56,21 @@ class EngineThread:
         self._prompt_cache = prompt_cache or PromptCache()
         self._probes_when_idle = probe_when_idle
         self._idle_probe: Job[None] | None = None
-        self._orders: deque[_Order] = deque()
+        self._queue: deque[_QueuedJob] = deque()
         self._unfinished: set[Job[Any]] = set()
         self._closing = False
         self._changed = threading.Condition()
         self._preloader = ThreadPoolExecutor(1, "draft-loader")
-        self._thread = threading.Thread(target=self._serve, name="engine", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
 
     def submit(self, work: EngineWork[_Result], between_rounds: bool = False) -> Job[_Result]:
-        """Jobs run in order. With `between_rounds`, one needn't wait for a reply to end."""
+        """Jobs run in order, but a `between_rounds` job needn't wait for a reply to end."""
         job: Job[_Result] = self._new_job()
         with self._changed:
-            self._orders.append(_Order(job, work, between_rounds))
+            self._queue.append(_QueuedJob(job, work, between_rounds))
             if self._idle_probe:
-                self._idle_probe.cancel()  # it carries on at the next pause
+                self._idle_probe.cancel()  # the probe resumes when the engine is next idle
             self._changed.notify()
         return job
 
@@ -78,14 +78,16 @@ class EngineThread:
         return self.submit(lambda engine, cancel: engine.generate(request, listen, cancel))
 
     def preload(self, draft: ModelInfo) -> Job[None]:
-        """Load a draft beside a reply in progress. The loader hands it over and keeps nothing."""
+        """Load a draft model on another thread, so a reply can continue. The engine then
+        owns it.
+        """
         job: Job[None] = self._new_job()
         pairing = self.pairing
 
         def load(cancel: CancelToken) -> None:
             resident = self._loader.draft(draft, pairing, cancel)
-            handed = self.submit(lambda engine, _: engine.add_draft(resident, pairing), True)
-            handed.future.add_done_callback(self._report)
+            handover = self.submit(lambda engine, _: engine.add_draft(resident, pairing), True)
+            handover.future.add_done_callback(self._report_failure)
 
         self._preloader.submit(job.run, load)
         return job
@@ -103,10 +105,10 @@ class EngineThread:
         with self._changed:
             self._unfinished.discard(job)
 
-    def _report(self, unwatched: Future[None]) -> None:
-        error = unwatched.exception()
+    def _report_failure(self, future: Future[None]) -> None:
+        error = future.exception()
         if error and not isinstance(error, Cancelled):
-            self._probes_when_idle = False  # or one that fails would be tried for ever
+            self._probes_when_idle = False  # a probe that fails would be retried for ever
             self._emit(Failed(error))
 
     def _publish(self, pairing: Pairing) -> None:
@@ -114,14 +116,14 @@ class EngineThread:
             self.pairing = pairing
             self._emit(pairing)
 
-    def _serve(self) -> None:
+    def _run(self) -> None:
         def between_rounds() -> None:
             with self._changed:
-                due = [order for order in self._orders if order.between_rounds]
-                for order in due:
-                    self._orders.remove(order)
-            for order in due:
-                order.run(engine)
+                due = [queued for queued in self._queue if queued.between_rounds]
+                for queued in due:
+                    self._queue.remove(queued)
+            for queued in due:
+                queued.run(engine)
 
         engine = Engine(
             self._loader,
@@ -131,23 +133,23 @@ class EngineThread:
             self._publish,
             between_rounds,
         )
-        while order := self._next_order(engine):
-            order.run(engine)
+        while queued := self._next_job(engine):
+            queued.run(engine)
         engine.close()
 
-    def _next_order(self, engine: Engine) -> _Order | None:
+    def _next_job(self, engine: Engine) -> _QueuedJob | None:
         with self._changed:
             self._idle_probe = None
-            while not self._orders and not self._closing:
+            while not self._queue and not self._closing:
                 if self._probes_when_idle and engine.needs_probe:
                     self._idle_probe = self._new_job()
-                    self._idle_probe.future.add_done_callback(self._report)
-                    return _Order(self._idle_probe, Engine.probe_quietly, False)
+                    self._idle_probe.future.add_done_callback(self._report_failure)
+                    return _QueuedJob(self._idle_probe, Engine.probe_quietly, False)
                 self._changed.wait()
-            return self._orders.popleft() if self._orders else None
+            return self._queue.popleft() if self._queue else None
 
     def cancel_all(self) -> None:
-        """Only for the exit."""
+        """Cancel every job and stop probing. Call this only when the program exits."""
         with self._changed:
             self._probes_when_idle = False
             for job in self._unfinished:

@@ -66,7 +66,7 @@ def _dry_run(model: ModelInfo, trials: list[_Trial], as_head: bool) -> dict[str,
         }
         with _child_lock:
             # Getting no answer need not mean a crash: the child also exits when idle.
-            answer = _child.ask(request)
+            answer = _child.request(request)
             if answer is None and _child.crashed:
                 answer = {"refusal": "it aborts on this file's metadata"}
         if answer is not None and "refusal" not in answer:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tui.base.text import counted
 
-Counts = tuple[int, int]  # guesses checked, and accepted
+Counts = tuple[int, int]  # draft tokens verified, and accepted
 
 _ENDINGS = {
     "max_tokens": "token limit reached",
@@ -25,17 +25,17 @@ class Stats:
     exact: bool = True
     prompt_tokens: int = 0
     prompt_evaluated: int = 0
-    by_position: tuple[Counts, ...] = ()  # in the round
+    by_position: tuple[Counts, ...] = ()  # by position in the draft
     by_source: dict[str, Counts] = field(default_factory=dict)
     stop_reason: str | None = None  # end, stop_string, max_tokens, context_full or cancelled
-    seconds: tuple[float, ...] = ()  # spent guessing, in the target's passes, and on all else
+    seconds: tuple[float, ...] = ()  # spent drafting, in the target's passes, and on all else
 
     @property
     def acceptance(self) -> float | None:
         return self.accepted / self.drafted if self.drafted else None
 
     def continued_by(self, more: "Stats") -> "Stats":
-        """The figures of the whole reply. Its prompt and first token are those of its start."""
+        """The stats of a reply and its continuation. Prefill figures are the first part's."""
         timed = [part for part in (self, more) if part.tokens_per_second and part.tokens]
         seconds = sum(part.tokens / part.tokens_per_second for part in timed)
         plain_seconds = sum(p.tokens / p.tokens_per_second * (p.speedup or 1) for p in timed)

@@ -14,15 +14,15 @@ from tui.prompt.reasoning_formats import TAGS, ModelFormats, ReasoningFormat
 from tui.prompt.template import ChatTemplate, TemplateMessage
 from tui.prompt.vocab import Vocab
 
-# Unicode sets these aside for a program's own use.
+# Unicode reserves these code points for a program's internal use.
 _NONCHARACTERS = [chr(code) for code in range(0xFDD0, 0xFDF0)]
 _LOOKS_STRUCTURAL = re.compile(r"<[|｜].*>|<.*[|｜]>|<(start|end)_of_turn>|\[/?INST\]")
-_REPLY_ROOM = 1024
-# After dropping turns, this much of the room is used, so that the next turns reuse the cache.
-_REFILL = 0.6
-_MOST_CHARACTERS_A_TOKEN = 64
-_SAMPLE, _MOST_TURNS_COUNTED = 200_000, 500
-_AS_IT_COMES = Prompting()
+_REPLY_RESERVE = 1024
+# After dropping turns, fill only this share of the budget, so the next turns reuse the KV cache.
+_FILL_AFTER_DROP = 0.6
+_MAX_CHARACTERS_PER_TOKEN = 64
+_SAMPLE_CHARACTERS, _MAX_TURNS_COUNTED = 200_000, 500
+_DEFAULT_OPTIONS = Prompting()
 _NO_SWITCH = "The chat template can't turn reasoning off. A reasoning budget of 0 cuts it out."
 
 
@@ -37,13 +37,13 @@ class Prompt:
     dropped: int = 0  # leading messages that were left out
     warning: str | None = None
     stops: tuple[str, ...] = ()  # what ends a turn, for a template with no end-of-turn token
-    continues: bool = False  # it ends in a partial reply, which may be empty
+    continues: bool = False  # the prompt ends in a partial reply, which may be empty
     partial_reply: Parts = ()
     formats: ModelFormats = field(default_factory=ModelFormats)
-    open_format: ReasoningFormat | None = None  # it ends inside reasoning of this format
+    open_format: ReasoningFormat | None = None  # the prompt ends inside reasoning of this format
     reasoning: str = ""  # the text of that reasoning so far
-    reasoning_tokens: int = 0  # how many tokens of it the model wrote
-    answering: bool = False  # it ends past any reasoning
+    reasoning_tokens: int = 0  # how many tokens of that reasoning the model wrote
+    answering: bool = False  # the prompt ends after any reasoning
 
 
 def _unknown_parts_warning(turns: Iterable[Turn]) -> str | None:
@@ -58,7 +58,7 @@ def _unknown_parts_warning(turns: Iterable[Turn]) -> str | None:
 
 def count_tokens(vocab: Vocab, text: str) -> int:
     """Tokenizing megabytes takes seconds, so a huge text is measured by a sample."""
-    sample = text[:_SAMPLE]
+    sample = text[:_SAMPLE_CHARACTERS]
     return len(vocab.encode(sample)) * len(text) // max(len(sample), 1)
 
 
@@ -73,7 +73,7 @@ def _any_of(names: Iterable[str]) -> str:
 
 
 class PromptBuilder:
-    """Only the template's own markers become control tokens. In a message they stay text."""
+    """Only the chat template's markers become control tokens. In a message they stay text."""
 
     def __init__(self, vocab: Vocab, template: ChatTemplate, n_ctx: int) -> None:
         self.template = template
@@ -92,17 +92,20 @@ class PromptBuilder:
         }
         self._split = re.compile(f"({_any_of(self._markers)})").split
         self._marker_start = re.compile(f"(?={_any_of(self._markers)})(.)", re.DOTALL)
-        # llama.cpp matches these by name even in plain text, unless they are tokenized in halves.
-        self._stubborn = tuple(
+        # llama.cpp's tokenizer matches these markers even in plain text, unless the text is split
+        # inside them.
+        self._always_matched = tuple(
             name for name, token in self._markers.items() if not vocab.is_control(token)
         )
-        wording = template.searchable_text()
+        template_text = template.searchable_text()
         formats = ModelFormats.of(
-            wording,
+            template_text,
             tokens=(tag for tag in TAGS if tag in vocab.specials or len(vocab.encode(tag)) == 1),
-            controls=(tag for tag in TAGS if tag in self._markers and tag not in self._stubborn),
+            controls=(
+                tag for tag in TAGS if tag in self._markers and tag not in self._always_matched
+            ),
         )
-        used = (own for own in formats.own if own.signature in wording)
+        used = (own for own in formats.own if own.signature in template_text)
         padding = {own: found for own in used if (found := template.padding(own))}
         self._formats = replace(formats, padding=padding)
 
@@ -110,27 +113,32 @@ class PromptBuilder:
         self,
         system: str | None,
         turns: Sequence[Turn],
-        wanted: Prompting = _AS_IT_COMES,
+        wanted: Prompting = _DEFAULT_OPTIONS,
         dropped: int = 0,
         may_drop: bool = True,
     ) -> Prompt:
-        """A last turn by the assistant is continued. `dropped` is the last prompt's value."""
+        """Build the prompt. If the last turn is the assistant's, the prompt continues it.
+
+        `dropped` is the number of leading turns that the previous prompt left out.
+        """
         starts = [index for index, turn in enumerate(turns) if turn.role == "user"]
         starts = [index for index in starts if index >= dropped] or starts[-1:]
-        room = self._n_ctx - min(_REPLY_ROOM, self._n_ctx // 4)
+        budget = self._n_ctx - min(_REPLY_RESERVE, self._n_ctx // 4)
 
         def attempt(start: int, limit: float) -> Prompt | None:
             size = sum(len(turn.content) for turn in turns[start:])
-            if size > limit * _MOST_CHARACTERS_A_TOKEN or len(turns) - start > limit:
+            if size > limit * _MAX_CHARACTERS_PER_TOKEN or len(turns) - start > limit:
                 return None
             prompt = self._build(system, turns[start:], wanted, start)
             return prompt if len(prompt.tokens) <= limit else None
 
         if len(starts) > 1 and may_drop:
-            if prompt := attempt(starts[0], room):
+            if prompt := attempt(starts[0], budget):
                 return prompt
             fits = bisect.bisect_left(
-                starts[:-1], True, key=lambda start: attempt(start, room * _REFILL) is not None
+                starts[:-1],
+                True,
+                key=lambda start: attempt(start, budget * _FILL_AFTER_DROP) is not None,
             )
             starts = starts[fits:]
         if prompt := attempt(starts[0], self._n_ctx - 1):
@@ -138,8 +146,8 @@ class PromptBuilder:
         raise self._too_long(self._count(system, turns[starts[0] :]))
 
     def verbatim(self, text: str) -> Prompt:
-        """A text to carry on, with no template. Control tokens' names in it are those tokens."""
-        if len(text) > self._n_ctx * _MOST_CHARACTERS_A_TOKEN:
+        """A raw prompt, with no chat template. Control tokens' names become those tokens."""
+        if len(text) > self._n_ctx * _MAX_CHARACTERS_PER_TOKEN:
             raise self._too_long(f"about {count_tokens(self._vocab, text)}")
         tokens = self._tokenize(text, _unused_noncharacter(text))
         if len(tokens) >= self._n_ctx:
@@ -154,8 +162,8 @@ class PromptBuilder:
 
     def _count(self, system: str | None, turns: Sequence[Turn]) -> str:
         whole = "".join(turn.content for turn in turns)
-        if len(whole) <= _SAMPLE and len(turns) <= _MOST_TURNS_COUNTED:
-            return str(len(self._build(system, turns, _AS_IT_COMES, 0).tokens))
+        if len(whole) <= _SAMPLE_CHARACTERS and len(turns) <= _MAX_TURNS_COUNTED:
+            return str(len(self._build(system, turns, _DEFAULT_OPTIONS, 0).tokens))
         return f"about {count_tokens(self._vocab, whole) + len(turns)}"
 
     def _build(
@@ -164,7 +172,7 @@ class PromptBuilder:
         guard = _unused_noncharacter((system or "") + "".join(turn.content for turn in turns))
 
         def escape(text: str) -> str:
-            """Put the guard inside each marker that the text spells, so that it stays text."""
+            """Put `guard` inside each marker in a message, so that it isn't read as a marker."""
             return self._marker_start.sub(rf"\1{guard}", text)
 
         continues = turns[-1].role == "assistant"
@@ -189,7 +197,7 @@ class PromptBuilder:
             written, opened = render_partial_reply(partial, opened, self._formats, escape)
             text += written
             answering = answering or (opened is None and bool(written.strip()))
-        reasoned = partial[-1].text if continues and opened else ""
+        partial_reasoning = partial[-1].text if continues and opened else ""
         return Prompt(
             text.replace(guard, ""),
             self._tokenize(text, guard),
@@ -201,7 +209,7 @@ class PromptBuilder:
             formats=self._formats,
             open_format=opened.format if opened else None,
             reasoning=opened.text if opened else "",
-            reasoning_tokens=len(self._vocab.encode(reasoned)) if reasoned else 0,
+            reasoning_tokens=len(self._vocab.encode(partial_reasoning)) if partial_reasoning else 0,
             answering=answering,
         )
 
@@ -231,9 +239,9 @@ class PromptBuilder:
             if index + 1 < len(pieces) and vocab.strips(self._markers[pieces[index + 1]])[0]:
                 piece = piece.rstrip(" \t\n\r\f\v")
             plain = piece.replace(guard, "")
-            halve = guard in piece and any(name in plain for name in self._stubborn)
-            for half in piece.split(guard) if halve else [plain]:
-                tokens += vocab.encode(half)
+            must_split = guard in piece and any(name in plain for name in self._always_matched)
+            for segment in piece.split(guard) if must_split else [plain]:
+                tokens += vocab.encode(segment)
         if vocab.wants_bos and vocab.bos is not None:
             while tokens[:1] == [vocab.bos]:
                 del tokens[0]

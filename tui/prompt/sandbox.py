@@ -1,4 +1,4 @@
-"""The process that renders chat templates. It is run as a script and imports nothing of ours.
+"""The process that renders chat templates. It is run as a script and imports nothing from `tui`.
 
 A template comes from a downloaded file. Jinja's sandbox keeps it from running code, but only a
 process of its own can be held to a limit on time and memory. Requests and answers are JSON lines.

@@ -20,33 +20,33 @@ if TYPE_CHECKING:
 
 _MAX_BYTES = 1 << 20
 _LIMITS = LLParserLimits(verbose_errors=False)
-_SPECIAL = b"\xff"  # llguidance never takes a token that starts with this for text
-_LONGEST_REASON = 300
-_SPELLINGS = 256  # kept, since a schema's keys come up at every record and every guess
-_PLAINER = {
+_SPECIAL = b"\xff"  # llguidance treats a token with this prefix as special, never as text
+_MAX_REASON_LENGTH = 300
+_ENCODE_CACHE_SIZE = 256  # a schema's keys are encoded again for every record and draft token
+_ERROR_WORDING = {
     "coerce_one_of": "the cases of a oneOf may overlap. Use anyOf",
     "NoExtensionBias": "nothing fits it",
     "short lexemes": "it is too complex, or refers to itself without end",
 }
-# A model that is denied its line break after a bracket tends to close the bracket at once. One that
-# is given any white space may never leave it.
-_LAYOUT: "JsonCompileOptions" = {
+# If no line break is allowed after a bracket, a model tends to close the bracket at once. If any
+# white space is allowed, it may write white space for ever.
+_WHITESPACE: "JsonCompileOptions" = {
     "whitespace_pattern": r"\n[ \t]{0,40}",
     "item_separator": ", ?",
     "key_separator": ": ",
 }
-_EXACT_INTEGERS = 1 << 53  # llguidance holds numbers as doubles
+_MAX_SAFE_INTEGER = 1 << 53  # llguidance holds numbers as doubles
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
-_NOTES = ("default", "examples")
+_ANNOTATIONS = ("default", "examples")
 
-_trial, _trying = ChildProcess(["-m", "tui.prompt.schema_trial"]), threading.Lock()
-atexit.register(_trial.close)
+_validator, _validator_lock = ChildProcess(["-m", "tui.prompt.schema_trial"]), threading.Lock()
+atexit.register(_validator.close)
 
 
 def unenforceable(reason: str) -> BadSchema:
-    reason = next((plain for sign, plain in _PLAINER.items() if sign in reason), reason)
-    reason = " ".join(reason.replace("<non-verbose/>", "").split())[:_LONGEST_REASON].rstrip(".")
+    reason = next((plain for sign, plain in _ERROR_WORDING.items() if sign in reason), reason)
+    reason = " ".join(reason.replace("<non-verbose/>", "").split())[:_MAX_REASON_LENGTH].rstrip(".")
     return BadSchema(f"The JSON schema can't be enforced: {reason}.")
 
 
@@ -65,36 +65,36 @@ def _compile(source: str, name: str) -> str:
         if not isinstance(schema, dict):
             raise BadSchema(f"{name} must be a JSON object.")
         made = LLMatcher.grammar_from_json_schema(
-            json.dumps(_prepared(schema), allow_nan=False), _LAYOUT
+            json.dumps(_prepared(schema), allow_nan=False), _WHITESPACE
         )
     except (ValueError, RecursionError) as error:
         raise BadSchema(f"{name} is not valid JSON: {error}.") from None
-    with _trying:
-        complaints = _trial.ask({"grammar": made})
-    if complaints is None or complaints:
-        raise unenforceable(complaints[0] if complaints else "it is too deep or too complex")
+    with _validator_lock:
+        problems = _validator.request({"grammar": made})
+    if problems is None or problems:
+        raise unenforceable(problems[0] if problems else "it is too deep or too complex")
     return made
 
 
 def _prepared(schema: Any) -> Any:
-    """Without what llguidance would refuse in vain. What it would get wrong is refused."""
+    """Remove harmless keywords that llguidance refuses, and reject those that it gets wrong."""
     if isinstance(schema, list):
         return [_prepared(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
     kept = {}
     for key, value in schema.items():
-        # The first holds llguidance's options, which could loosen the rest.
-        if key in ("x-guidance", *_NOTES) or (key == "uniqueItems" and value is False):
+        # x-guidance holds llguidance's options, which could loosen the rest of the schema.
+        if key in ("x-guidance", *_ANNOTATIONS) or (key == "uniqueItems" and value is False):
             continue
         if key == "minProperties" and value not in (0, 1):
             raise unenforceable("a repeated key would count towards minProperties above 1")
         if key in ("const", "enum"):
-            kept[key] = json.loads(json.dumps(value), parse_int=_exact)
-        elif key in _BOUNDS and isinstance(value, int) and abs(value) > _EXACT_INTEGERS:
+            kept[key] = json.loads(json.dumps(value), parse_int=_checked_integer)
+        elif key in _BOUNDS and isinstance(value, int) and abs(value) > _MAX_SAFE_INTEGER:
             if (value > 0) != key.endswith("aximum"):
-                _exact(str(value))
-            kept[key] = _EXACT_INTEGERS if value > 0 else -_EXACT_INTEGERS  # which is stricter
+                _checked_integer(str(value))
+            kept[key] = _MAX_SAFE_INTEGER if value > 0 else -_MAX_SAFE_INTEGER  # which is stricter
         elif key in _NAMED_SCHEMAS and isinstance(value, dict):
             kept[key] = {name: _prepared(inner) for name, inner in value.items()}
         else:
@@ -102,14 +102,14 @@ def _prepared(schema: Any) -> Any:
     return kept
 
 
-def _exact(digits: str) -> int:
-    if abs(int(digits)) > _EXACT_INTEGERS:
+def _checked_integer(digits: str) -> int:
+    if abs(int(digits)) > _MAX_SAFE_INTEGER:
         raise unenforceable(f"{digits[:40]} is beyond 2^53, and would be rounded. Use a string")
     return int(digits)
 
 
-class _Speller:
-    """A vocabulary as llguidance takes it. A token that isn't shown as its letters is special."""
+class _VocabAdapter:
+    """A vocabulary in llguidance's form. Tokens that never appear as text are marked special."""
 
     bos_token_id = None
 
@@ -128,13 +128,13 @@ class _Speller:
         self._bytes = {
             piece[0]: token for token, piece in enumerate(self.tokens) if len(piece) == 1
         }
-        self._spelt = functools.lru_cache(_SPELLINGS)(self._spell)
+        self._cached_encode = functools.lru_cache(_ENCODE_CACHE_SIZE)(self._encode)
 
     def __call__(self, words: str) -> list[int]:
-        return self._spelt(words)
+        return self._cached_encode(words)
 
-    def _spell(self, words: str) -> list[int]:
-        """Exactly these letters, as the model would write them in mid-line if it can."""
+    def _encode(self, words: str) -> list[int]:
+        """Tokens for exactly this text: the usual mid-line tokens if possible, else bytes."""
         wanted = str.encode(words)
         tokens = encode_mid_text(self._vocab, words)
         if b"".join(self.tokens[token] for token in tokens) == wanted:
@@ -143,16 +143,16 @@ class _Speller:
 
 
 class Matchers:
-    """Setting one up reads the whole vocabulary, so it is kept with the model."""
+    """Makes matchers for a model. Setting up reads the whole vocabulary, so it is done once."""
 
     def __init__(self, vocab: Vocab) -> None:
-        speller = _Speller(vocab)
+        adapter = _VocabAdapter(vocab)
         self.tokenizer = LLTokenizer(
-            TokenizerWrapper(speller), eos_token=speller.ends, slices=LLTokenizer.json_slices()
+            TokenizerWrapper(adapter), eos_token=adapter.ends, slices=LLTokenizer.json_slices()
         )
 
     def matcher(self, setting: str, written: str = "") -> LLMatcher:
-        """It stands after `written`, the answer that is being continued."""
+        """A matcher that has consumed `written`, the start of an answer being continued."""
         made = LLMatcher(self.tokenizer, grammar(setting), log_level=0, limits=_LIMITS)
         if made.is_error():
             raise unenforceable(made.get_error())

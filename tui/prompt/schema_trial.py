@@ -1,4 +1,4 @@
-"""A helper process that compiles grammars first, since a deep one overflows llguidance's stack."""
+"""A child process that validates grammars, since a deep one overflows llguidance's stack."""
 
 import json
 import signal
@@ -16,9 +16,9 @@ def _serve() -> None:
     for line in sys.stdin:
         signal.alarm(_SECONDS)
         grammar = json.loads(line)["grammar"]
-        _, complaints = LLMatcher.validate_grammar_with_warnings(grammar, limits=limits)
+        _, problems = LLMatcher.validate_grammar_with_warnings(grammar, limits=limits)
         signal.alarm(0)
-        print(json.dumps(complaints), flush=True)
+        print(json.dumps(problems), flush=True)
 
 
 if __name__ == "__main__":

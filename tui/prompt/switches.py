@@ -1,6 +1,6 @@
-"""From the reasoning settings to the variables that one chat template reads.
+"""Maps the reasoning settings to the variables that one chat template reads.
 
-Publishers have not agreed on names or values, so each is tried, and kept if the prompt changes.
+Publishers use different names and values, so each is tried, and kept if the prompt changes.
 """
 
 import re
@@ -19,7 +19,7 @@ _NO_EFFORT = ("none", "no_think", "minimal")
 class Switches:
     variables: Variables
     warning: str | None = None
-    cannot_disable: bool = False  # reasoning is to be off, and no variable does that
+    cannot_disable: bool = False  # reasoning should be off, but no variable turns it off
 
 
 def _thinking(on: bool) -> Variables:
@@ -44,8 +44,8 @@ def choose(source: str, wanted: Prompting, render: Callable[[Variables], str | N
         variables["thinking_budget"] = wanted.reasoning_budget
     if thinking is not None and render(_thinking(True)) == render(_thinking(False)):
         if not thinking:
-            return _least_thinking(source, variables, render)
-        if _mentions(source, "no_think"):  # its default
+            return _minimize_thinking(source, variables, render)
+        if _mentions(source, "no_think"):  # such a template defaults to no reasoning
             effort = effort or "high"
         elif _mentions(source, "enabled"):
             variables["thinking_mode"] = "enabled"
@@ -66,16 +66,16 @@ def choose(source: str, wanted: Prompting, render: Callable[[Variables], str | N
     return Switches(variables | _effort(effort))
 
 
-def _least_thinking(
+def _minimize_thinking(
     source: str, variables: Variables, render: Callable[[Variables], str | None]
 ) -> Switches:
-    """For a template that has no plain switch."""
-    ways = [_effort(level) for level in _NO_EFFORT if _mentions(source, level)]
-    ways += [{"thinking_mode": "disabled"}] if _mentions(source, "disabled") else []
+    """Turn reasoning off, or as low as possible, in a template with no on/off variable."""
+    candidates = [_effort(level) for level in _NO_EFFORT if _mentions(source, level)]
+    candidates += [{"thinking_mode": "disabled"}] if _mentions(source, "disabled") else []
     at_full_effort = render(variables | _effort("high"))
-    for way in (*ways, {"thinking_budget": 0}):
-        if render(variables | _effort("high") | way) not in (None, at_full_effort):
-            return Switches(variables | way)
+    for candidate in (*candidates, {"thinking_budget": 0}):
+        if render(variables | _effort("high") | candidate) not in (None, at_full_effort):
+            return Switches(variables | candidate)
     if render(variables | _effort("low")) in (None, at_full_effort):
         return Switches(variables, cannot_disable=True)
     why = (

@@ -1,4 +1,4 @@
-"""A model's chat template, with its habits found out by trying it."""
+"""A model's chat template. What it supports is detected by rendering test messages."""
 
 import contextlib
 import re
@@ -24,7 +24,8 @@ _TRANSCRIPT = (
 )
 _PROBES = {"system": "S7 probe", "user": "U7 probe"}
 _PROBE_REASONING, _PROBE_ANSWER = "R7 probe", "A7 probe"
-_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")  # that templates read it from
+# The keys from which templates read a message's reasoning.
+_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 
 
 class TemplateMessage(NamedTuple):
@@ -38,17 +39,17 @@ class TemplateMessage(NamedTuple):
 class TemplateError(Exception):
     def __init__(self, reason: str, fatal: bool) -> None:
         super().__init__(reason)
-        self.fatal = fatal  # it broke a limit, so other input won't help
+        self.fatal = fatal  # the template exceeded a limit, so other input won't help
 
 
 class Sandbox(ChildProcess):
-    """The process in `sandbox.py`."""
+    """The child process that runs `sandbox.py`."""
 
     def __init__(self) -> None:
         super().__init__([str(Path(__file__).with_name("sandbox.py"))])
 
     def render(self, source: str, variables: Variables) -> str:
-        answer = self.ask({"source": source, "variables": variables})
+        answer = self.request({"source": source, "variables": variables})
         if answer is None:
             raise TemplateError("it takes too long or too much memory", fatal=True)
         if "error" in answer:
@@ -65,26 +66,26 @@ class ChatTemplate:
         self._vocab = vocab
         self._sandbox = sandbox
         self._source = source or ""
-        self._as_parts = False
-        self._has_system = True
-        self._set_aside: tuple[str, bool, bool] | None = None
+        self._content_as_parts = False
+        self._supports_system = True
+        self._suspended: tuple[str, bool, bool] | None = None
         self._switches: dict[tuple[str, Prompting], Switches] = {}
         if not source:
             self._fall_back("The model has no chat template")
             return
         try:
-            self._learn_habits()
+            self._detect_capabilities()
         except TemplateError as error:
             self._fall_back(f"The chat template is broken ({error})")
 
-    def _trial(self, variables: Variables, *more: TemplateMessage) -> str | None:
+    def _render_probe(self, variables: Variables, *more: TemplateMessage) -> str | None:
         with contextlib.suppress(TemplateError):
             return self._render([TemplateMessage("user", _PROBES["user"]), *more], variables)
         return None
 
     def searchable_text(self) -> str:
-        """Its source and a prompt of its making, since some markers are put together in parts."""
-        return self._source + (self._trial({}) or "")
+        """The source plus a rendered test prompt, since some templates build markers from parts."""
+        return self._source + (self._render_probe({}) or "")
 
     def padding(self, known: ReasoningFormat) -> Padding | None:
         """The white space around this format's markers, if a trial prompt shows it.
@@ -95,9 +96,9 @@ class ChatTemplate:
         opening, closing = re.escape(known.opening), re.escape(known.closing)
         reply = TemplateMessage("assistant", _PROBE_ANSWER, _PROBE_REASONING)
         in_history = rf"{opening}(\s*){_PROBE_REASONING}(\s*){closing}(\s*){_PROBE_ANSWER}"
-        if found := re.search(in_history, self._trial({}, reply) or ""):
+        if found := re.search(in_history, self._render_probe({}, reply) or ""):
             return Padding(*found.groups())
-        thinking_off = self._trial(self.switches(Prompting(thinking=False)).variables)
+        thinking_off = self._render_probe(self.switches(Prompting(thinking=False)).variables)
         if found := re.search(rf"{opening}(\s*){closing}(\s*)\Z", thinking_off or ""):
             half = len(found[1]) // 2
             return Padding(found[1][:half], found[1][half:], found[2])
@@ -106,14 +107,14 @@ class ChatTemplate:
     def switches(self, wanted: Prompting) -> Switches:
         key = (self._source, wanted)
         if key not in self._switches:
-            self._switches[key] = switches.choose(self._source, wanted, self._trial)
+            self._switches[key] = switches.choose(self._source, wanted, self._render_probe)
         return self._switches[key]
 
     def render(self, turns: Sequence[TemplateMessage], wanted: Prompting) -> str:
-        if self._set_aside:
-            self._source, self._as_parts, self._has_system = self._set_aside
-            self._set_aside, self.stops, self.warning = None, (), None
-        if not self._has_system and len(turns) > 1 and turns[0].role == "system":
+        if self._suspended:
+            self._source, self._content_as_parts, self._supports_system = self._suspended
+            self._suspended, self.stops, self.warning = None, (), None
+        if not self._supports_system and len(turns) > 1 and turns[0].role == "system":
             turns = [
                 TemplateMessage("user", f"{turns[0].content}\n\n{turns[1].content}"),
                 *turns[2:],
@@ -121,8 +122,8 @@ class ChatTemplate:
         try:
             return self._render(turns, self.switches(wanted).variables)
         except TemplateError as error:
-            if not error.fatal:  # it may only dislike this chat
-                self._set_aside = (self._source, self._as_parts, self._has_system)
+            if not error.fatal:  # it may fail only on this chat, so try it again next time
+                self._suspended = (self._source, self._content_as_parts, self._supports_system)
             self._fall_back(f"The chat template failed ({error})")
         try:
             return self._render(turns, self.switches(wanted).variables)
@@ -134,7 +135,7 @@ class ChatTemplate:
             {
                 "role": turn.role,
                 "content": [{"type": "text", "text": turn.content}]
-                if self._as_parts
+                if self._content_as_parts
                 else turn.content,
                 **(dict.fromkeys(_REASONING_KEYS, turn.reasoning) if turn.reasoning else {}),
             }
@@ -147,7 +148,7 @@ class ChatTemplate:
             )
         # Most templates test for tools with `if`. The others want them defined, as none or empty.
         attempts: list[dict[str, Any]] = [{}, {"tools": None}, {"tools": []}]
-        # A few insist on the reasoning behind each earlier reply, however empty.
+        # A few templates require reasoning on each earlier reply, even if it is empty.
         attempts.append({"messages": [{**m, "reasoning_content": ""} for m in messages]})
         for attempt in attempts:
             try:
@@ -157,8 +158,8 @@ class ChatTemplate:
                     raise
         raise AssertionError("the last attempt returns or raises")
 
-    def _objection(self, *roles: str) -> TemplateError | None:
-        """Why the template doesn't show one message of each role, if it doesn't."""
+    def _rendering_error(self, *roles: str) -> TemplateError | None:
+        """Why the template fails to render one message of each role, or None if it succeeds."""
         try:
             text = self._render([TemplateMessage(role, _PROBES[role]) for role in roles], {})
         except TemplateError as error:
@@ -169,17 +170,17 @@ class ChatTemplate:
             return None
         return TemplateError("it leaves the message out", fatal=False)
 
-    def _learn_habits(self) -> None:
-        if objection := self._objection("user"):
-            self._as_parts = True
-            if self._objection("user"):
-                raise objection
-        self._has_system = self._objection("system", "user") is None
+    def _detect_capabilities(self) -> None:
+        if first_error := self._rendering_error("user"):
+            self._content_as_parts = True
+            if self._rendering_error("user"):
+                raise first_error
+        self._supports_system = self._rendering_error("system", "user") is None
 
     def _fall_back(self, why: str) -> None:
         chatml = "<|im_start|>" in self._vocab.specials
         self._source = _CHATML if chatml else _TRANSCRIPT
         self.stops = () if chatml else ("\nUser:",)
-        self._as_parts, self._has_system = False, True
+        self._content_as_parts, self._supports_system = False, True
         name = "ChatML" if chatml else "a plain transcript"
         self.warning = f"{why}, so {name} is used. `--chat-template` sets another."

@@ -1,4 +1,4 @@
-"""Guessing that the model says again what it said in other replies."""
+"""Prompt lookup in the model's earlier replies, which are not part of the prompt."""
 
 from collections.abc import Sequence
 
@@ -8,12 +8,12 @@ from tui.decoding.drafters.suffix_index import SuffixIndex
 from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.sampling import Sampler
 
-_DISTANCE = 0.5  # in log-odds: a match in another reply is less safe than one in this text
-_GAP = -1  # between two replies
+_PRIOR_PENALTY = 0.5  # in log-odds: a match in another reply is less reliable than one in this text
+_SEPARATOR = -1  # between two replies
 
 
 class EarlierRepliesDrafter(Drafter):
-    """It knows only the replies that it was last given, and stores nothing."""
+    """Searches only the replies last passed to `index`, and stores nothing on disk."""
 
     source = LOOKUP
 
@@ -21,8 +21,8 @@ class EarlierRepliesDrafter(Drafter):
         self._replies = SuffixIndex()
 
     def index(self, replies: Sequence[Sequence[int]]) -> None:
-        """The likeliest come last."""
-        self._replies.set_text([token for reply in replies for token in (*reply, _GAP)])
+        """Replace the indexed replies. Those most likely to match should come last."""
+        self._replies.set_text([token for reply in replies for token in (*reply, _SEPARATOR)])
 
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
         pass
@@ -32,7 +32,7 @@ class EarlierRepliesDrafter(Drafter):
 
     def propose(self, tokens: list[int], lookahead: Sequence[int] = ()) -> list[Proposal]:
         match = self._replies.vote(self._replies.matches(tokens))
-        if match is None or (token := self._replies.tokens[match.position]) == _GAP:
+        if match is None or (token := self._replies.tokens[match.position]) == _SEPARATOR:
             return []
-        prior = PRIORS[match.bucket] - _DISTANCE
+        prior = PRIORS[match.bucket] - _PRIOR_PENALTY
         return [Proposal(token, LOOKUP, f"recall {match.bucket}", prior, private=True)]

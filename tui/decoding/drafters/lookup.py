@@ -1,4 +1,4 @@
-"""Guessing that the text repeats itself."""
+"""Prompt lookup: drafts the token that followed an earlier occurrence of the latest n-gram."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,9 @@ from tui.decoding.drafters.suffix_index import Match, SuffixIndex
 from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.sampling import Sampler
 
-PRIORS = (  # by length of match: places disagree, one place, places agree
+# Log-odds by `Match.bucket`. A row for each range of match length, and a column for each case: the
+# occurrences disagree, there is only one, they agree.
+PRIORS = (
     *(-2.0, -1.1, -0.4),
     *(-1.4, -0.4, 0.5),
     *(-0.6, 0.3, 0.9),
@@ -16,10 +18,10 @@ PRIORS = (  # by length of match: places disagree, one place, places agree
     *(0.0, 1.6, 2.2),
     *(0.3, 2.4, 2.6),
 )
-# After an edit, a copy usually carries on a few tokens past where it left off.
+# When a reply copies text with a small edit, the copy usually resumes a few tokens further on.
 _RESUME_REACH = 6
-_COPY_LENGTH = 5
-_RESUME_PATIENCE = 12
+_MIN_COPY_LENGTH = 5
+_RESUME_MAX_GAP = 12
 _RESUME_BONUS = 4
 
 
@@ -27,36 +29,37 @@ class LookupDrafter(Drafter):
     source = LOOKUP
 
     def __init__(self) -> None:
-        self._text = SuffixIndex()
-        self._joined_at = 0
-        self._copy: tuple[int, int] | None = None  # the last copy's end, in its source and here
+        self._index = SuffixIndex()
+        self._start_length = 0
+        # Where the last copied run ended, in the source and in the copy.
+        self._copy: tuple[int, int] | None = None
 
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
-        self._text.set_text(tokens)
-        self._joined_at, self._copy = len(tokens), None
+        self._index.set_text(tokens)
+        self._start_length, self._copy = len(tokens), None
 
     def commit(self, tokens: list[int]) -> None:
-        known = self._text.tokens
+        known = self._index.tokens
         for token in tokens[len(known) :]:
-            match = self._best(known)
-            if match and match.length >= _COPY_LENGTH and known[match.position] == token:
+            match = self._best_match(known)
+            if match and match.length >= _MIN_COPY_LENGTH and known[match.position] == token:
                 self._copy = (match.position + 1, len(known) + 1)
-            self._text.append(token)
+            self._index.append(token)
 
     def propose(self, tokens: list[int], lookahead: Sequence[int] = ()) -> list[Proposal]:
-        match = self._best(tokens)
+        match = self._best_match(tokens)
         if match is None:
             return []
-        token, echo = self._text.tokens[match.position], match.position >= self._joined_at
+        token, echo = self._index.tokens[match.position], match.position >= self._start_length
         return [Proposal(token, LOOKUP, f"lookup {match.bucket}", PRIORS[match.bucket], echo=echo)]
 
-    def _best(self, tokens: list[int]) -> Match | None:
-        text = self._text
-        lengths = text.matches(tokens)
-        if self._copy and len(tokens) - self._copy[1] <= _RESUME_PATIENCE:
-            source, left_at = self._copy
-            reach = min(source + _RESUME_REACH + len(tokens) - left_at, len(text.tokens))
-            for place in range(source, reach):
-                if tokens[place - 1] == tokens[-1]:
-                    lengths[place] = text.match_length(tokens, place) + _RESUME_BONUS
-        return text.vote(lengths)
+    def _best_match(self, tokens: list[int]) -> Match | None:
+        index = self._index
+        lengths = index.matches(tokens)
+        if self._copy and len(tokens) - self._copy[1] <= _RESUME_MAX_GAP:
+            source, copy_end = self._copy
+            reach = min(source + _RESUME_REACH + len(tokens) - copy_end, len(index.tokens))
+            for position in range(source, reach):
+                if tokens[position - 1] == tokens[-1]:
+                    lengths[position] = index.match_length(tokens, position) + _RESUME_BONUS
+        return index.vote(lengths)

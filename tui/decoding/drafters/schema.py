@@ -1,4 +1,4 @@
-"""Guessing what a JSON schema leaves little or no choice about."""
+"""Drafts the tokens that a JSON schema forces or makes very likely."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from tui.decoding.drafters.protocol import SCHEMA, Drafter, Proposal
 from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.sampling import Sampler
 
-_CERTAIN, _USUAL, _SAME_VALUE = 7.0, 3.5, -1.5  # in log-odds
+_PRIOR_FORCED, _PRIOR_LIKELY, _PRIOR_REPEATED_VALUE = 7.0, 3.5, -1.5  # in log-odds
 
 
 class SchemaDrafter(Drafter):
@@ -26,16 +26,18 @@ class SchemaDrafter(Drafter):
         if self._constraint is None:
             return []
         if (token := self._constraint.forced_after(tokens)) is not None:
-            return [Proposal(token, SCHEMA, "forced", _CERTAIN)]
+            return [Proposal(token, SCHEMA, "forced", _PRIOR_FORCED)]
         token = self._constraint.likely_after(tokens)
-        return [] if token is None else [Proposal(token, SCHEMA, "usual", _USUAL)]
+        return [] if token is None else [Proposal(token, SCHEMA, "usual", _PRIOR_LIKELY)]
 
     def review(self, tokens: list[int], proposal: Proposal) -> Proposal | None:
         if self._constraint is None or proposal.source == SCHEMA:
             return proposal
         if not self._constraint.allows(tokens, proposal.token):
             return None
-        # Records repeat their keys. However long that makes a match, it says little of the value.
+        # Records repeat their keys, so a long lookup match says little about the next value.
         if proposal.echo and self._constraint.at_value_start(tokens):
-            return proposal._replace(kind="same value", prior=min(proposal.prior, _SAME_VALUE))
+            return proposal._replace(
+                kind="same value", prior=min(proposal.prior, _PRIOR_REPEATED_VALUE)
+            )
         return proposal

@@ -1,55 +1,61 @@
-"""Finding where a text's ending has stood before, at a cost that doesn't grow with its length."""
+"""An n-gram index that finds earlier occurrences of a text's suffix in constant time."""
 
 import bisect
 from typing import NamedTuple
 
 from tui.decoding.kv_cache import shared_prefix
 
-_KEY_LENGTHS = (8, 4, 2, 1)
-_PLACES = 6  # of each key, the latest
-_LONGEST = 24
-_LENGTH_GRADES = (2, 3, 4, 6, 10, 20)
+_NGRAM_SIZES = (8, 4, 2, 1)
+_MAX_OCCURRENCES = 6  # only the latest occurrences of an n-gram are compared
+_MAX_MATCH_LENGTH = 24
+_LENGTH_BUCKETS = (2, 3, 4, 6, 10, 20)
 
 
 class Match(NamedTuple):
     position: int  # of the token that followed
     length: int
-    support: int  # 0 where the places disagree, 1 for a lone place and 2 where several agree
+    support: int  # 0 if the occurrences disagree, 1 for a single one, 2 if several agree
 
     @property
     def bucket(self) -> int:
-        return 3 * bisect.bisect(_LENGTH_GRADES, self.length) + self.support
+        return 3 * bisect.bisect(_LENGTH_BUCKETS, self.length) + self.support
 
 
 class SuffixIndex:
     def __init__(self) -> None:
         self.tokens: list[int] = []
-        self._places: dict[tuple[int, ...], list[int]] = {}  # where the token after a key stands
+        # Of the tokens that follow each n-gram.
+        self._positions: dict[tuple[int, ...], list[int]] = {}
 
     def set_text(self, tokens: list[int]) -> None:
-        """Index this text in place of the last. What they start with is kept."""
+        """Replace the indexed text, reusing the index of the prefix that both texts share."""
         kept = shared_prefix(self.tokens, tokens)
         while len(self.tokens) > kept:
             self.tokens.pop()
-            for key in _keys(self.tokens):
-                self._places[key].pop()
-                if not self._places[key]:
-                    del self._places[key]
+            for ngram in _ngrams(self.tokens):
+                self._positions[ngram].pop()
+                if not self._positions[ngram]:
+                    del self._positions[ngram]
         for token in tokens[kept:]:
             self.append(token)
 
     def append(self, token: int) -> None:
-        for key in _keys(self.tokens):
-            self._places.setdefault(key, []).append(len(self.tokens))
+        for ngram in _ngrams(self.tokens):
+            self._positions.setdefault(ngram, []).append(len(self.tokens))
         self.tokens.append(token)
 
     def matches(self, text: list[int]) -> dict[int, int]:
-        """The latest places that follow an ending like this text's, and how long that is."""
-        places = next((found for key in _keys(text) if (found := self._places.get(key))), [])
-        return {position: self.match_length(text, position) for position in places[-_PLACES:]}
+        """The latest positions that follow a suffix of `text`, with each match's length."""
+        positions = next(
+            (found for ngram in _ngrams(text) if (found := self._positions.get(ngram))), []
+        )
+        return {
+            position: self.match_length(text, position)
+            for position in positions[-_MAX_OCCURRENCES:]
+        }
 
     def match_length(self, text: list[int], position: int) -> int:
-        length, limit = 0, min(position, len(text), _LONGEST)
+        length, limit = 0, min(position, len(text), _MAX_MATCH_LENGTH)
         while length < limit and self.tokens[position - 1 - length] == text[-1 - length]:
             length += 1
         return length
@@ -69,5 +75,5 @@ class SuffixIndex:
         return Match(best, lengths[best], 0 if disputed else min(agreeing, 2))
 
 
-def _keys(tokens: list[int]) -> list[tuple[int, ...]]:
-    return [tuple(tokens[-length:]) for length in _KEY_LENGTHS if length <= len(tokens)]
+def _ngrams(tokens: list[int]) -> list[tuple[int, ...]]:
+    return [tuple(tokens[-length:]) for length in _NGRAM_SIZES if length <= len(tokens)]
