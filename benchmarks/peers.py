@@ -15,7 +15,7 @@ from typing import NamedTuple
 from benchmarks import common
 from benchmarks.common import Choices
 from tui.bench import suite
-from tui.bench.race import Course, Lap, race
+from tui.bench.race import RaceConfig, Timing, race
 from tui.config.settings import Sampling, Settings
 from tui.engine.draft import OFF, Draft, DraftModel
 from tui.engine.engine import Engine
@@ -61,10 +61,12 @@ def _opening(runner: EngineThread, choices: Choices, tokens: int) -> str:
 
 def _ours(runner: EngineThread, draft: Draft, tokens: int, cold: bool = False) -> Side:
     def side(case: suite.Case) -> Pace:
-        course = Course([case], [draft], _settings(tokens), cold=cold)
-        (lap,) = runner.submit(lambda engine, cancel: list(race(engine, course, cancel))).result()
-        assert isinstance(lap, Lap), lap
-        stats = lap.stats
+        config = RaceConfig([case], [draft], _settings(tokens), cold=cold)
+        (timing,) = runner.submit(
+            lambda engine, cancel: list(race(engine, config, cancel))
+        ).result()
+        assert isinstance(timing, Timing), timing
+        stats = timing.stats
         return Pace(stats.prompt_evaluated / stats.seconds_to_first_token, stats.tokens_per_second)
 
     return side

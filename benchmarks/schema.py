@@ -8,7 +8,7 @@ from collections import defaultdict
 
 from benchmarks import common
 from benchmarks.common import Choices
-from tui.bench.race import Course, Lap, race
+from tui.bench.race import RaceConfig, Timing, race
 from tui.bench.suite import Case
 from tui.config.settings import Sampling, Settings
 from tui.engine.draft import LOOKUP, OFF, Draft, DraftModel
@@ -50,10 +50,10 @@ def schema(choices: Choices) -> None:
         def speed(prompt: str, draft: Draft, wanted: str | None) -> float:
             sampling = Sampling(temperature=0, max_tokens=choices.tokens, json_schema=wanted)
             case = Case("json", (Turn.of("user", prompt),))
-            course = Course([case], [draft], Settings(sampling=sampling), cold=False)
-            (lap,) = race(engine, course, cancel)
-            assert isinstance(lap, Lap), lap
-            return lap.stats.tokens_per_second
+            config = RaceConfig([case], [draft], Settings(sampling=sampling), cold=False)
+            (timing,) = race(engine, config, cancel)
+            assert isinstance(timing, Timing), timing
+            return timing.stats.tokens_per_second
 
         started = time.perf_counter()
         engine.target.matchers.matcher("{}")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from benchmarks import common
 from benchmarks.common import Choices
 from tui.bench import suite
-from tui.bench.race import Course, Lap, race
+from tui.bench.race import RaceConfig, Timing, race
 from tui.bench.score import score
 from tui.config.settings import Sampling, Settings
 from tui.engine.draft import LOOKUP, OFF, Draft, DraftModel
@@ -27,39 +27,39 @@ def silence_lookup_alone(engine: Engine) -> None:
     )
 
 
-def laps(
+def timings(
     runner: EngineThread,
     cases: Sequence[suite.Case],
     drafts: Sequence[Draft],
     choices: Choices,
     temperature: float = 0.0,
     cold: bool = False,
-) -> list[Lap]:
+) -> list[Timing]:
     settings = Settings(sampling=Sampling(temperature=temperature, max_tokens=choices.tokens))
 
-    def measure(engine: Engine, cancel: CancelToken) -> list[Lap]:
+    def measure(engine: Engine, cancel: CancelToken) -> list[Timing]:
         done = []
-        for lap in race(
-            engine, Course(cases, [OFF, *drafts], settings, choices.runs, cold), cancel
+        for timing in race(
+            engine, RaceConfig(cases, [OFF, *drafts], settings, choices.runs, cold), cancel
         ):
-            assert isinstance(lap, Lap), lap
-            done.append(lap)
-            speed = f"{lap.stats.tokens_per_second:.1f} tok/s"
-            common.progress(f"{lap.workload}, {lap.draft.label}: {speed}")
+            assert isinstance(timing, Timing), timing
+            done.append(timing)
+            speed = f"{timing.stats.tokens_per_second:.1f} tok/s"
+            common.progress(f"{timing.workload}, {timing.draft.label}: {speed}")
         return done
 
     return runner.submit(measure).result()
 
 
-def report(title: str, done: Sequence[Lap], drafts: Sequence[Draft], cold: bool = False) -> None:
-    workloads = list(dict.fromkeys(lap.workload for lap in done))
+def report(title: str, done: Sequence[Timing], drafts: Sequence[Draft], cold: bool = False) -> None:
+    workloads = list(dict.fromkeys(timing.workload for timing in done))
     rows = []
     for draft in drafts:
         whole, plain = score(done, draft), score(done, OFF)
         assert whole and plain
         parts = (score(done, draft, workload) for workload in workloads)
-        cases = {lap.case for lap in done}
-        each = (score([lap for lap in done if lap.case == case], draft) for case in cases)
+        cases = {timing.case for timing in done}
+        each = (score([timing for timing in done if timing.case == case], draft) for case in cases)
         rows.append(
             [
                 "plain again" if draft == _CONTROL else draft.label,
@@ -95,7 +95,7 @@ def _scenario(
         drafts = [known[kind]() for kind in kinds]
         with common.running(common.model(target)) as runner:
             runner.submit(lambda engine, _: silence_lookup_alone(engine)).result()
-            done = laps(runner, cases or suite.built_in(), drafts, choices, temperature, cold)
+            done = timings(runner, cases or suite.built_in(), drafts, choices, temperature, cold)
     report(f"{title} (runs: {choices.runs})", done, drafts, cold)
 
 

@@ -7,7 +7,7 @@ from tests.support import tiny
 from tests.support.runs import as_draft, ask, asking, on_target, running, settings, switch
 from tui.base.errors import Cancelled, DeckError, OutOfMemory
 from tui.bench import suite
-from tui.bench.race import Course, race
+from tui.bench.race import RaceConfig, race
 from tui.bench.score import score
 from tui.config.settings import Load, Speculation
 from tui.engine.draft import LOOKUP, OFF
@@ -123,14 +123,16 @@ def test_a_race_learns_nothing_from_a_prompt_that_it_repeats(home, models):
     with running(home, models["big"], LOOKUP, ALWAYS) as runner:
         drafts = [OFF, LOOKUP, as_draft(home, "small")]
         chosen = replace(settings(), speculation=ALWAYS)
-        course = Course([suite.Case("w", (Turn.of("user", "hi"),))], drafts, chosen, 3)
-        laps = runner.submit(lambda engine, cancel: list(race(engine, course, cancel))).result()
-    assert [lap.draft for lap in laps[::3]] == drafts
+        config = RaceConfig([suite.Case("w", (Turn.of("user", "hi"),))], drafts, chosen, 3)
+        timings = runner.submit(lambda engine, cancel: list(race(engine, config, cancel))).result()
+    assert [timing.draft for timing in timings[::3]] == drafts
     for draft in drafts:
         own = {
-            (lap.stats.accepted, lap.stats.prompt_evaluated) for lap in laps if lap.draft == draft
+            (timing.stats.accepted, timing.stats.prompt_evaluated)
+            for timing in timings
+            if timing.draft == draft
         }
-        assert len(own) == 1 and score(laps, draft).same_text
+        assert len(own) == 1 and score(timings, draft).same_text
 
 
 def test_a_failed_load_leaves_the_runner_usable(home, models, tmp_path):

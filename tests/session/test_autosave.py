@@ -22,7 +22,7 @@ def locked(home):
 
 @pytest.fixture(autouse=True)
 def _impatient(monkeypatch):
-    monkeypatch.setattr("tui.session.chat.autosave._PATIENCE", 0.05)
+    monkeypatch.setattr("tui.session.chat.autosave._LONG_LOCK_TIMEOUT", 0.05)
 
 
 async def test_after_a_hang_up_a_queued_message_waits_in_the_box():
@@ -31,7 +31,7 @@ async def test_after_a_hang_up_a_queued_message_waits_in_the_box():
         await user.streaming()
         user.enter("queued")
         user.type("half typed")
-        user.session.rescue()
+        user.session.save_for_exit()
         await user.rest()
     async with driving(resume=True) as user:
         assert len(user.messages) == 2 and user.box == "queued\nhalf typed"
@@ -101,7 +101,7 @@ async def test_at_an_exit_with_the_database_locked_a_file_holds_the_chat(home, o
             await user.say("two")
             messages = user.messages
     (rescued,) = home.paths.journals.glob("*.json")
-    assert str(rescued) in user.shortfall and messages[3] in rescued.read_text()
+    assert str(rescued) in user.unsaved_warning and messages[3] in rescued.read_text()
     async with driving(**opening) as user:
         assert user.messages == messages and not user.box
     assert contents(home.chats.load(1)) == messages and not list(home.paths.journals.iterdir())
@@ -118,8 +118,8 @@ async def test_at_an_exit_with_the_disk_full_the_text_is_given_to_be_printed(hom
         user.type("set aside")
         user.outbox.recall(-1)
         user.outbox.type((parts.Text("half typed"),))
-    assert "the disk is full" in user.shortfall
-    assert user.shortfall.endswith("\n\n".join([*user.messages, "set aside", "half typed"]))
+    assert "the disk is full" in user.unsaved_warning
+    assert user.unsaved_warning.endswith("\n\n".join([*user.messages, "set aside", "half typed"]))
 
 
 async def test_a_database_damaged_in_mid_chat_is_set_aside_and_the_chat_stored_whole(home):

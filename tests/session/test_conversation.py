@@ -218,14 +218,14 @@ async def test_a_chat_keeps_its_system_prompt_unless_another_was_meant_for_it(ho
     async with driving(target="big", resume=True) as user:
         user.session.loading.open_profile("gone")
         await user.rest()
-        assert user.now.asked.settings.system == "pirate"
+        assert user.now.requested.settings.system == "pirate"
         await user.conversation.open(Chat())
         user.session.set("system", "for the new chat")
     async with driving(resume=True) as user:
-        assert user.now.asked.settings.system == "pirate"
+        assert user.now.requested.settings.system == "pirate"
         user.session.set("system", "for this chat")
     async with driving(resume=True) as user:
-        assert user.now.asked.settings.system == "for this chat"
+        assert user.now.requested.settings.system == "for this chat"
 
 
 async def test_other_versions_and_other_chats_are_recalled_until_they_are_deleted():

@@ -30,7 +30,7 @@ async def test_saving_writes_only_what_the_user_changed(home, hollow, draft):
             user.session.set("speculation.draft_tokens", 2)
             await user.rest()
             await user.session.preferences.save("p")
-            assert not user.now.asked.unsaved
+            assert not user.now.requested.unsaved
         assert path.read_text().startswith(original) and "draft_tokens = 2" in path.read_text()
 
 
@@ -38,19 +38,19 @@ async def test_a_draft_that_is_left_and_chosen_again_keeps_its_name(home):
     home.profiles.save("p", {"target": "big", "draft": "small"})
     async with driving(profile="p") as user:
         await user.session.draft_switcher.cycle(1)
-        assert "draft" in user.now.asked.unsaved
+        assert "draft" in user.now.requested.unsaved
         await user.session.draft_switcher.cycle(-1)
-        assert "draft" not in user.now.asked.unsaved
+        assert "draft" not in user.now.requested.unsaved
 
 
 async def test_an_unsaved_setting_is_back_with_continue_and_only_then(home):
     async with driving(target="big") as user:
         user.session.set("sampling.top_k", 7)
     async with driving() as user:
-        assert (user.now.asked.settings.sampling.top_k, user.now.asked.unsaved) == (40, ())
+        assert (user.now.requested.settings.sampling.top_k, user.now.requested.unsaved) == (40, ())
     async with driving(resume=True) as user:
-        assert user.now.asked.settings.sampling.top_k == 7
-        assert user.now.asked.unsaved == ("sampling.top_k",)
+        assert user.now.requested.settings.sampling.top_k == 7
+        assert user.now.requested.unsaved == ("sampling.top_k",)
         await user.session.preferences.save("p")
     assert home.profiles.load("p")["sampling"]["top_k"] == 7 and not home.state.read().unsaved
 
@@ -73,7 +73,7 @@ async def test_a_draft_that_failed_is_passed_by_for_that_target_only(home, hollo
         asked = []
         for _ in range(4):
             await user.session.draft_switcher.cycle(1)
-            asked.append(user.now.asked.draft.label)
+            asked.append(user.now.requested.draft.label)
             await user.rest()
         return asked
 
@@ -81,7 +81,7 @@ async def test_a_draft_that_failed_is_passed_by_for_that_target_only(home, hollo
         await user.session.draft_switcher.choose_named("hollow")
         await user.rest()
         assert "draft is not used" in user.told[0]
-        assert user.now.asked.draft == user.now.pairing.draft == LOOKUP
+        assert user.now.requested.draft == user.now.pairing.draft == LOOKUP
         assert "hollow" not in await cycled(user)
         await user.session.loading.choose(home.catalog.find("small"))
         await user.rest()
@@ -110,7 +110,7 @@ async def test_what_is_sent_and_set_during_a_load_waits_and_is_kept(home):
             assert user.now.waiting and not user.messages
         await user.rest()
         assert user.now.chat.system == "Be brief." and len(user.messages[1]) == 3
-        assert user.now.asked.unsaved == ("system",)
+        assert user.now.requested.unsaved == ("system",)
 
 
 async def test_the_last_of_several_requests_wins_and_a_stopped_one_gives_messages_back(home):
@@ -121,13 +121,13 @@ async def test_the_last_of_several_requests_wins_and_a_stopped_one_gives_message
         assert user.now.pairing.target.model.name == "small"
         with engine_held(user.session):
             user.session.loading.choose(home.catalog.find("big"))
-            await user.until(lambda: user.now.asked.target.name == "big")
+            await user.until(lambda: user.now.requested.target.name == "big")
             user.enter("early")
             user.session.stop()
             await asyncio.sleep(0.05)  # for the stop to reach the job before the engine does
         await user.rest()
         assert (user.now.target.name, user.box, user.told) == ("small", "early", [])
-        assert user.now.asked.target == user.now.target
+        assert user.now.requested.target == user.now.target
     assert not home.state.read().suspects
 
 
@@ -139,7 +139,7 @@ async def test_a_stopped_switch_goes_back_to_what_was_asked_for(home, monkeypatc
             await user.session.draft_switcher.choose_named("small")
             user.session.stop()
         await user.rest()
-        assert user.now.asked.draft == LOOKUP
+        assert user.now.requested.draft == LOOKUP
     assert list(home.state.read().drafts.values()) == ["lookup"]
 
 
@@ -187,13 +187,13 @@ async def test_a_program_that_is_short_of_memory_gets_an_error_and_no_dialog(hom
     "workload", ["json", "chat", None], ids=["race", "chat race", "calibration"]
 )
 async def test_measuring_does_not_cost_the_chat_its_kv_cache(home, monkeypatch, kind, workload):
-    monkeypatch.setattr("tui.session.models.racing.MOST_RUNS", 1)
+    monkeypatch.setattr("tui.session.models.racing.MAX_RUNS", 1)
     home.paths.config.write_text("chat_cache_mb = 0")
     target = str(tiny.write(home.paths.models / "m.gguf", kind, quantized=True))
     async with driving(target=target, draft="lookup" if workload else "off") as user:
         await user.say("Tell me about the harbour. " * 10)
         if workload:
-            assert (await user.session.racing.find_best(workload)).laps
+            assert (await user.session.racing.find_best(workload)).timings
         else:
             await user.session.draft_switcher.choose(LOOKUP)
             await user.rest()

@@ -28,10 +28,10 @@ async def test_a_task_starts_only_when_all_before_it_have_ended():
 async def test_frames_come_less_often_while_every_core_is_busy(monkeypatch):
     pauses, loop = [], asyncio.get_running_loop()
     monkeypatch.setattr(loop, "call_later", lambda seconds, _: pauses.append(seconds))
-    for crowded in (False, True):
+    for saturated in (False, True):
         tasks = SessionTasks(lambda event: None, lambda: None)
         tasks.start()
-        tasks.crowded = crowded
+        tasks.cpu_saturated = saturated
         tasks.next_frame()
         await asyncio.sleep(0)
     assert pauses == [1 / 8, 1 / 3]

@@ -61,7 +61,7 @@ class Exercise:
         """Only what a user can get at counts: the chats, the box, the queue and the history."""
         now, home = self.user.now, self.session.home
         history = list(self.user.outbox.history)
-        self.session._autosave.flush(patience=10)
+        self.session._autosave.flush(lock_timeout=10)
         stored = [home.chats.load(chat.id) for chat in home.chats.summaries()]
         messages = [m for chat in (now.chat, *stored) for m in chat.tree.messages.values()]
         unsent = (now.box, *now.waiting, *now.held, *history)
@@ -133,7 +133,7 @@ class Exercise:
         await self.user.conversation.open(Chat())
 
     async def _hang_up(self):
-        self.session.rescue()
+        self.session.save_for_exit()
         assert self.session.close() is None
         await self.start()
 
@@ -142,7 +142,7 @@ class Exercise:
         autosave, last = self.session._autosave, self.paths.data
         copy = last.with_name(f"data-{next(self._words)}")
         with autosave._writing:
-            autosave.flush(patience=10)
+            autosave.flush(lock_timeout=10)
             copy.mkdir()
             for name in ("chats.db", "unsent"):
                 if (last / name).exists():

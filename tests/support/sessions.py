@@ -48,7 +48,7 @@ class Driver:
     def _hear(self, event):
         match event:
             case Changed():
-                self.outbox.take_back()
+                self.outbox.return_held_to_box()
             case Notice(text):
                 self.told.append(text)
             case Failed(error):
@@ -62,7 +62,7 @@ class Driver:
 
     async def rest(self):
         await self.session.finished()
-        self.outbox.take_back()
+        self.outbox.return_held_to_box()
 
     async def until(self, condition):
         await until(condition, lambda: self.told)
@@ -103,4 +103,4 @@ async def driving(**options):
     try:
         yield await driver.start()
     finally:
-        driver.shortfall = driver.session.close()
+        driver.unsaved_warning = driver.session.close()

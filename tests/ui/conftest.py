@@ -70,7 +70,9 @@ class User:
         now, tasks = self.now, self.session._tasks
         if tasks._publishing or any(t.name == "background" for t in threading.enumerate()):
             return True
-        endless = now.writing and now.writing.stats and now.asked.settings.sampling.max_tokens < 0
+        endless = (
+            now.writing and now.writing.stats and now.requested.settings.sampling.max_tokens < 0
+        )
         racing = now.race and not now.race.finished
         return bool(tasks._running) and not (endless or racing or now.serving)
 

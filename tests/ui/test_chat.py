@@ -133,7 +133,7 @@ async def test_slash_commands_complete_and_mistakes_stay_in_the_box(
     async with start(target="big") as user:
         await user.press("/", "s", "y", "tab")
         await user.say("Be brief.")
-        assert user.now.asked.settings.system == "Be brief."
+        assert user.now.requested.settings.system == "Be brief."
         await user.paste(f"/read {tmp_path}/no")
         await user.press("tab", "enter")
         await user.until(r"\[notes.md #1: 2 lines\]")
@@ -186,11 +186,11 @@ async def test_a_reopened_chats_system_prompt_stays_its_own(home, models, start)
     store(home.chats, "ahoy", system="pirate")
     home.profiles.save("p", {"target": "big", "system": "mine"})
     async with start(profile="p", resume=True) as user:
-        assert user.now.asked.settings.system == "pirate"
+        assert user.now.requested.settings.system == "pirate"
         await user.enter("/save p")
         await user.notice("Saved")
         await user.say("/new")
-        assert user.now.asked.settings.system == home.profiles.load("p")["system"] == "mine"
+        assert user.now.requested.settings.system == home.profiles.load("p")["system"] == "mine"
 
 
 async def test_scrolling_away_stops_the_following(home, models, start):

@@ -113,7 +113,10 @@ async def test_profiles(home, models, start):
     (home.paths.models / "moved").rename(home.paths.models / "sub/big.gguf")
     async with start() as user:
         await in_use(user, "small")
-        assert (user.now.asked.profile, user.now.asked.settings.sampling.top_k) == ("job", 7)
+        assert (user.now.requested.profile, user.now.requested.settings.sampling.top_k) == (
+            "job",
+            7,
+        )
         assert user.now.pairing.target.n_ctx == 512
 
 
@@ -228,7 +231,7 @@ async def test_an_ollama_name_keeps_its_defaults_from_run_to_run(home, models, s
         await user.until("pirate:latest · draft")
     async with start() as user:
         await user.until("pirate:latest · draft")
-        assert user.now.asked.settings.system == "Arr."
+        assert user.now.requested.settings.system == "Arr."
 
 
 async def test_enter_on_a_blob_that_only_ollama_can_load_looks_for_its_gguf(hub, start, tmp_path):

@@ -1,4 +1,4 @@
-"""Timing drafts against plain decoding, on the same prompts and in turns."""
+"""A race: times each draft against plain decoding, on the same prompts and in turns."""
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,9 @@ _SEED = 1
 
 
 @dataclass(frozen=True)
-class Lap:
+class Timing:
+    """One timed reply: one draft on one prompt, in one run."""
+
     draft: Draft
     case: int
     workload: str
@@ -29,57 +31,59 @@ class Lap:
 
 
 @dataclass(frozen=True)
-class Dropout:
-    """A draft that failed, and runs no further lap."""
+class FailedDraft:
+    """A draft that failed, and is left out of the rest of the race."""
 
     draft: Draft
     reason: str
 
 
 @dataclass(frozen=True)
-class Course:
+class RaceConfig:
     cases: Sequence[Case]
     drafts: Sequence[Draft]
     settings: Settings
     runs: int = 1
-    cold: bool = True  # if not, the target reads each prompt only once
+    cold: bool = True  # if not, each prompt is prefilled only once
 
 
 def race(
     engine: Engine,
-    course: Course,
+    config: RaceConfig,
     cancel: CancelToken,
     live: Callable[[Draft, Stats], None] = lambda draft, stats: None,
     decided: Callable[[], bool] = lambda: False,
-) -> Generator[Lap | Dropout, None, None]:
-    """`decided` is asked after each run, and may end the race early."""
-    settings, drafts = seeded(course.settings, _SEED), list(course.drafts)
+) -> Generator[Timing | FailedDraft, None, None]:
+    """`decided` is called after each run, and may end the race early."""
+    settings, drafts = seeded(config.settings, _SEED), list(config.drafts)
 
-    def run_lap(draft: Draft, case: Case) -> Reply | Dropout:
+    def time_reply(draft: Draft, case: Case) -> Reply | FailedDraft:
         def listen(event: ReplyEvent) -> None:
             if isinstance(event, Round):
                 live(draft, event.stats)
 
         try:
-            trial = Trial(trial_setup(draft, settings.speculation), course.cold)
+            trial = Trial(trial_setup(draft, settings.speculation), config.cold)
         except (DeckError, MemoryError) as error:
-            return Dropout(draft, explain(error))
-        asked = replace(settings, system=case.system or settings.system)
-        reply = engine.generate(Request(case.turns, asked, trial=trial), listen, cancel)
+            return FailedDraft(draft, explain(error))
+        case_settings = replace(settings, system=case.system or settings.system)
+        reply = engine.generate(Request(case.turns, case_settings, trial=trial), listen, cancel)
         if reply.stats.stop_reason == "cancelled":
             raise Cancelled
-        return Dropout(draft, explain(reply.draft_failure)) if reply.draft_failure else reply
+        return FailedDraft(draft, explain(reply.draft_failure)) if reply.draft_failure else reply
 
     with engine.trials(cancel) as trial_setup:
-        for run in range(course.runs):
-            for index, case in enumerate(course.cases):
+        for run in range(config.runs):
+            for index, case in enumerate(config.cases):
                 first = (run + index) % max(len(drafts), 1)  # so that no draft always goes first
                 for draft in drafts[first:] + drafts[:first]:
-                    done = run_lap(draft, case)
-                    if isinstance(done, Dropout):
+                    done = time_reply(draft, case)
+                    if isinstance(done, FailedDraft):
                         drafts.remove(draft)
                         yield done
                     else:
-                        yield Lap(draft, index, case.workload, run, done.stats, tuple(done.tokens))
+                        yield Timing(
+                            draft, index, case.workload, run, done.stats, tuple(done.tokens)
+                        )
             if decided():
                 return

@@ -1,9 +1,9 @@
-"""Measured speed-ups, kept beside each draft."""
+"""The measured speed-ups, stored for each target and draft."""
 
 import statistics
 from collections.abc import Sequence
 
-from tui.bench.race import Lap
+from tui.bench.race import Timing
 from tui.bench.score import score
 from tui.engine.draft import LOOKUP, OFF
 from tui.library import pairing
@@ -36,9 +36,9 @@ def verdicts(
     return pairing.candidates(target, models, means)
 
 
-def keep(state: StateFile, target: ModelInfo, laps: Sequence[Lap]) -> None:
+def store(state: StateFile, target: ModelInfo, timings: Sequence[Timing]) -> None:
     with state.remember() as stored:
         results = stored.races.setdefault(target.key, {})
-        for draft, workload in dict.fromkeys((lap.draft, lap.workload) for lap in laps):
-            if draft != OFF and (result := score(laps, draft, workload)):
+        for draft, workload in dict.fromkeys((timing.draft, timing.workload) for timing in timings):
+            if draft != OFF and (result := score(timings, draft, workload)):
                 results.setdefault(draft.key, {})[workload] = round(result.speedup, 3)

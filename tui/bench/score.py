@@ -1,4 +1,4 @@
-"""From a race's laps to speed-ups, and to a winner if there is one."""
+"""From a race's timings to speed-ups, and to a winner if there is one."""
 
 import math
 import statistics
@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tui.bench.race import Lap
+from tui.bench.race import Timing
 from tui.engine.draft import OFF, Draft
 from tui.message.stats import Stats
 
-_LEAST_LEAD = 0.01
-# A few laps can agree by luck, so their scatter is pooled with this much of a usual one.
-_USUAL_SCATTER, _USUAL_WEIGHT = 0.16, 4
+_MIN_LEAD = 0.01
+# A few timings can agree by chance, so their variance is pooled with this prior.
+_PRIOR_STD, _PRIOR_DEGREES = 0.16, 4
 # Student's t at 0.5%, by degrees of freedom. It is strict since a race is judged after every run.
 _CRITICAL = {4: 4.6, 5: 4.03, 6: 3.71, 8: 3.36, 10: 3.17, 15: 2.95, 30: 2.75, 120: 2.62}
 
@@ -30,74 +30,78 @@ class Score:
     same_text: bool
 
 
-def score(laps: Sequence[Lap], draft: Draft, workload: str | None = None) -> Score | None:
+def score(timings: Sequence[Timing], draft: Draft, workload: str | None = None) -> Score | None:
     """Medians over the runs, then the geometric mean over the prompts.
 
-    A speed-up compares laps of the same run, which the machine's drift affects alike.
+    A speed-up compares timings of the same run, which the machine's drift affects alike.
     """
-    plain = {(lap.case, lap.run): lap for lap in laps if lap.draft == OFF}
-    by_case: dict[int, list[tuple[Lap, Lap]]] = {}
-    for lap in laps:
-        base = plain.get((lap.case, lap.run))
-        timed = base and base.stats.tokens_per_second and lap.stats.tokens_per_second
-        if base and timed and lap.draft == draft and workload in (None, lap.workload):
-            by_case.setdefault(lap.case, []).append((lap, base))
+    plain = {(timing.case, timing.run): timing for timing in timings if timing.draft == OFF}
+    by_case: dict[int, list[tuple[Timing, Timing]]] = {}
+    for timing in timings:
+        base = plain.get((timing.case, timing.run))
+        timed = base and base.stats.tokens_per_second and timing.stats.tokens_per_second
+        if base and timed and timing.draft == draft and workload in (None, timing.workload):
+            by_case.setdefault(timing.case, []).append((timing, base))
     if not by_case:
         return None
 
     def typical(measure: Callable[[Stats, Stats], float]) -> float:
         return statistics.geometric_mean(
-            statistics.median(measure(lap.stats, base.stats) for lap, base in pairs)
+            statistics.median(measure(timing.stats, base.stats) for timing, base in pairs)
             for pairs in by_case.values()
         )
 
     pairs = [pair for some in by_case.values() for pair in some]
-    drafted = sum(lap.stats.drafted for lap, _ in pairs)
+    drafted = sum(timing.stats.drafted for timing, _ in pairs)
     return Score(
         typical(lambda own, _: own.tokens_per_second),
         typical(lambda own, base: own.tokens_per_second / base.tokens_per_second),
-        sum(lap.stats.accepted for lap, _ in pairs) / drafted if drafted else None,
+        sum(timing.stats.accepted for timing, _ in pairs) / drafted if drafted else None,
         typical(lambda own, _: own.seconds_to_first_token),
         typical(lambda own, base: own.seconds_to_first_token / base.seconds_to_first_token),
-        all(lap.tokens == base.tokens for lap, base in pairs),
+        all(timing.tokens == base.tokens for timing, base in pairs),
     )
 
 
 @dataclass(frozen=True)
 class Outcome:
-    level: tuple[Draft, ...]  # the fastest and all within its noise, lightest first
-    choice: Draft  # the lightest that is within one standard error of the fastest
+    tied: tuple[Draft, ...]  # the fastest and those not significantly slower, smallest first
+    choice: Draft  # the smallest that is within one standard error of the fastest
     speedup: float  # the choice's
 
     @property
     def is_clear(self) -> bool:
-        return len(self.level) == 1
+        return len(self.tied) == 1
 
 
-def outcome(laps: Sequence[Lap], drafts: Sequence[Draft]) -> Outcome | None:
-    """`drafts` runs from the lightest to the heaviest. None if no reply could be timed."""
-    speedups = {draft: result.speedup for draft in drafts if (result := score(laps, draft))}
+def outcome(timings: Sequence[Timing], drafts: Sequence[Draft]) -> Outcome | None:
+    """`drafts` is ordered from smallest to largest. None if no reply could be timed."""
+    speedups = {draft: result.speedup for draft in drafts if (result := score(timings, draft))}
     if not speedups:
         return None
     fastest = max(speedups, key=speedups.__getitem__)
-    leads = {draft: _lead(laps, fastest, draft) for draft in speedups}
-    level = tuple(draft for draft, (t, critical) in leads.items() if t <= critical)
+    leads = {draft: _paired_t_test(timings, fastest, draft) for draft in speedups}
+    tied = tuple(draft for draft, (t, critical) in leads.items() if t <= critical)
     choice = next(draft for draft, (t, _) in leads.items() if t <= 1)
-    return Outcome(level, choice, speedups[choice])
+    return Outcome(tied, choice, speedups[choice])
 
 
-def _lead(laps: Sequence[Lap], first: Draft, second: Draft) -> tuple[float, float]:
+def _paired_t_test(timings: Sequence[Timing], first: Draft, second: Draft) -> tuple[float, float]:
     """A paired t-test on the logarithms of their speeds: its statistic, and the critical value."""
 
     def speeds(draft: Draft) -> dict[tuple[int, int], float]:
-        timed = (lap for lap in laps if lap.draft == draft and lap.stats.tokens_per_second)
-        return {(lap.case, lap.run): math.log(lap.stats.tokens_per_second) for lap in timed}
+        timed = (
+            timing for timing in timings if timing.draft == draft and timing.stats.tokens_per_second
+        )
+        return {
+            (timing.case, timing.run): math.log(timing.stats.tokens_per_second) for timing in timed
+        }
 
-    ours, theirs = speeds(first), speeds(second)
-    leads = [ours[key] - theirs[key] for key in ours if key in theirs]
+    first_speeds, second_speeds = speeds(first), speeds(second)
+    leads = [first_speeds[key] - second_speeds[key] for key in first_speeds if key in second_speeds]
     if not leads:
         return 0, math.inf
-    mean, freedom = statistics.fmean(leads), len(leads) - 1 + _USUAL_WEIGHT
-    squares = sum((lead - mean) ** 2 for lead in leads) + _USUAL_WEIGHT * _USUAL_SCATTER**2
-    critical = float(np.interp(freedom, list(_CRITICAL), list(_CRITICAL.values())))
-    return (mean - _LEAST_LEAD) / math.sqrt(squares / freedom / len(leads)), critical
+    mean, degrees = statistics.fmean(leads), len(leads) - 1 + _PRIOR_DEGREES
+    squares = sum((lead - mean) ** 2 for lead in leads) + _PRIOR_DEGREES * _PRIOR_STD**2
+    critical = float(np.interp(degrees, list(_CRITICAL), list(_CRITICAL.values())))
+    return (mean - _MIN_LEAD) / math.sqrt(squares / degrees / len(leads)), critical

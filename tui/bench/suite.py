@@ -12,7 +12,7 @@ from tui.message.parts import Turn
 
 BUILT_IN = Path(__file__).with_name("suite.toml")
 _MAX_BYTES = 16 << 20
-_OWN = "prompts"
+_DEFAULT_WORKLOAD = "prompts"
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def built_in(path: Path = BUILT_IN) -> list[Case]:
 
 
 def workloads(chat: Sequence[Turn]) -> dict[str, list[Case]]:
-    """What the app can race on. The first is the usual one: the chat's last question, if any."""
+    """The workloads for a race. The first is the default: the chat's last question, if any."""
     known: dict[str, list[Case]] = {"code": []}
     turns = list(chat)
     while turns and turns[-1].role != "user":
@@ -52,7 +52,7 @@ def from_file(path: Path) -> list[Case]:
         raise DeckError(f"{path} holds no prompts.")
     if path.suffix.lower() in (".jsonl", ".json", ".ndjson") or lines[0][1].startswith('{"'):
         return [_from_json(line, f"{path}, line {number},") for number, line in lines]
-    return [_case(_OWN, line) for _, line in lines]
+    return [_case(_DEFAULT_WORKLOAD, line) for _, line in lines]
 
 
 def _from_json(line: str, place: str) -> Case:
@@ -68,4 +68,4 @@ def _from_json(line: str, place: str) -> Case:
         prompt = prompt[0]
     if not isinstance(prompt, str) or not prompt.strip():
         raise DeckError(f'{place} needs "prompt" (a string) or "turns" (a list of strings).')
-    return _case(str(record.get("category") or record.get("workload") or _OWN), prompt)
+    return _case(str(record.get("category") or record.get("workload") or _DEFAULT_WORKLOAD), prompt)

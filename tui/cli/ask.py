@@ -19,8 +19,10 @@ if TYPE_CHECKING:
     from tui.message.parts import Parts
 
 _LONG_PROMPT = 256
-_WITH_A_DASH = 'ask "PROMPT" -'
-_UNREAD = f"Input is waiting, and is not read. To add it, end with a dash: {_WITH_A_DASH}"
+_DASH_USAGE = 'ask "PROMPT" -'
+_UNREAD_INPUT_WARNING = (
+    f"Input is waiting, and is not read. To add it, end with a dash: {_DASH_USAGE}"
+)
 
 
 @dataclass(frozen=True)
@@ -40,20 +42,20 @@ def _read_input() -> str:
     return text.decode(data).rstrip("\n")
 
 
-def _dash(words: tuple[str, ...]) -> int | None:
-    """Where the input goes. Between two words, a dash is a dash."""
+def _dash_index(words: tuple[str, ...]) -> int | None:
+    """The index of the dash that stands for stdin. A dash between two words is just text."""
     return next((at for at in (len(words) - 1, 0) if words and words[at] == "-"), None)
 
 
 def _message(words: tuple[str, ...], paths: tuple[Path, ...], warnings: list[str]) -> "Parts":
-    """The files, and then the words, with the input where a dash stands before or after them."""
+    """The files and then the words, with stdin in place of a leading or trailing dash."""
     from tui.message import parts
     from tui.session.chat import attachments
 
     if any(str(path) == "-" or str(path).startswith(("/dev/fd/", "/proc/self/")) for path in paths):
-        raise UsageError(f"-f takes files. To add a program's output, pipe it in: {_WITH_A_DASH}")
+        raise UsageError(f"-f takes files. To add a program's output, pipe it in: {_DASH_USAGE}")
     message: list[parts.Part] = [attachments.read(path) for path in paths]
-    dash = _dash(words)
+    dash = _dash_index(words)
     typed = parts.Text(text.wellformed(" ".join(w for at, w in enumerate(words) if at != dash)))
     added: list[parts.Part] = [typed]
     if dash is not None:
@@ -130,7 +132,9 @@ def command(
         warnings.append("The prompt is not all valid text. Bad bytes were replaced.")
     for warning in warnings:
         headless.warn(warning)
-    chosen = _Options(continues_chat, quiet, code, as_json, show_reasoning, _dash(words) is None)
+    chosen = _Options(
+        continues_chat, quiet, code, as_json, show_reasoning, _dash_index(words) is None
+    )
     headless.run(lambda: _answer(headless, message, chosen))
 
 
@@ -156,8 +160,12 @@ async def _answer(headless: "Headless", message: "Parts", chosen: _Options) -> N
                 status.show("Reasoning", detail=text.counted(event.stats.tokens, "token"))
 
     def warn_of_unread_input() -> None:
-        if chosen.leaves_input and _UNREAD not in headless.warnings and streams.input_is_waiting():
-            headless.warn(_UNREAD)
+        if (
+            chosen.leaves_input
+            and _UNREAD_INPUT_WARNING not in headless.warnings
+            and streams.input_is_waiting()
+        ):
+            headless.warn(_UNREAD_INPUT_WARNING)
 
     target = await headless.find_target()
     await headless.load(target, await headless.find_draft(target, headless.settings.draft))
@@ -191,7 +199,7 @@ async def _answer(headless: "Headless", message: "Parts", chosen: _Options) -> N
 
 
 def _code(answer: str, headless: "Headless") -> str:
-    """A model that is asked for code alone often gives it bare."""
+    """The answer's code blocks, or all of it, since models often leave out the fence."""
     from tui.ui.markdown.document import code_blocks
 
     if blocks := [block.code for block in code_blocks(answer) if block.fenced]:

@@ -53,7 +53,7 @@ def command(
 async def _bench(
     headless: "Headless", names: tuple[str, ...], cases: list["Case"], runs: int, as_json: bool
 ) -> None:
-    from tui.bench.race import Course
+    from tui.bench.race import RaceConfig
     from tui.config import layers
     from tui.engine.draft import LOOKUP, OFF, size_of
 
@@ -69,7 +69,7 @@ async def _bench(
     loadable = (draft for draft in drafts[1:] if not draft.model or draft.model.can_draft)
     largest = max(loadable, key=size_of)  # the target's placement must leave room for this draft
     await headless.load(target, largest, probed=True)
-    race = await headless.race(Course(cases, sorted(drafts, key=size_of), settings, runs))
+    race = await headless.race(RaceConfig(cases, sorted(drafts, key=size_of), settings, runs))
     _report(race, drafts, target.path, headless.warnings, as_json)
 
 
@@ -88,7 +88,7 @@ def _advice(outcome: "Outcome") -> str:
         flag = "prompt lookup alone (-md lookup)" if best == LOOKUP else f"-md {_name(best)}"
         advice = f"Use {flag}: {outcome.speedup:.2f}× the speed of plain decoding."
     if not outcome.is_clear:
-        tied = " and ".join(map(_name, outcome.level))
+        tied = " and ".join(map(_name, outcome.tied))
         advice += f" There is no winner: it takes more --runs to tell {tied} apart."
     return advice
 
@@ -99,15 +99,15 @@ def _report(
     from tui.bench.score import score
     from tui.engine.draft import OFF
 
-    laps, outcome = race.laps, race.outcome
+    timings, outcome = race.timings, race.outcome
     if outcome is None:
         raise DeckError("No reply was long enough to time. Use other prompts, or a larger -n.")
     advice = _advice(outcome)
     rows = [
         (workload or _ALL, draft, result)
-        for workload in (*dict.fromkeys(lap.workload for lap in laps), None)
+        for workload in (*dict.fromkeys(timing.workload for timing in timings), None)
         for draft in drafts
-        if (result := score(laps, draft, workload))
+        if (result := score(timings, draft, workload))
     ]
     if as_json:
         output.print_json(
@@ -117,9 +117,11 @@ def _report(
                     {"workload": workload, "draft": _name(draft), **asdict(result)}
                     for workload, draft, result in rows
                 ],
-                "failed": [{"draft": _name(d.draft), "reason": d.reason} for d in race.dropouts],
+                "failed": [
+                    {"draft": _name(d.draft), "reason": d.reason} for d in race.failed_drafts
+                ],
                 "best": outcome.choice.setting,
-                "level": [draft.setting for draft in outcome.level],
+                "level": [draft.setting for draft in outcome.tied],
                 "recommendation": advice,
                 "warnings": warnings,
             }
@@ -140,6 +142,6 @@ def _report(
             for workload, draft, result in rows
         ),
     )
-    for dropout in race.dropouts:
-        print(text.one_line(f"{_name(dropout.draft)} failed: {dropout.reason}"))
+    for failed_draft in race.failed_drafts:
+        print(text.one_line(f"{_name(failed_draft.draft)} failed: {failed_draft.reason}"))
     print(f"\n{text.one_line(advice)}")

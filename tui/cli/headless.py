@@ -1,4 +1,4 @@
-"""A session's front end for commands: its events go to stderr, and its failures end the run."""
+"""The front end for commands: events go to stderr, and failures end the run."""
 
 import asyncio
 import signal
@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from tui.base.errors import UsageError, explain
-from tui.bench.race import Course
+from tui.bench.race import RaceConfig
 from tui.cli import options
 from tui.cli.output import Status
 from tui.engine.draft import OFF, Draft, require_usable_draft
@@ -16,7 +16,7 @@ from tui.engine.request import Listener, Reply
 from tui.library.info import ModelInfo
 from tui.message.parts import Parts, Turn
 from tui.session import crash
-from tui.session.events import Event, Lapped
+from tui.session.events import Event, ReplyTimed
 from tui.session.session import Session
 from tui.session.setup.launch import for_command
 from tui.session.snapshot import Race
@@ -28,13 +28,13 @@ class Headless:
         self.status = Status(quiet)
         self.warnings: list[str] = []
         launch = for_command(options.open_home(), self._flags, values["profile"])
-        self.session = Session(launch, self._hear)
-        self.settings = self.session.snapshot.asked.settings
+        self.session = Session(launch, self._on_event)
+        self.settings = self.session.snapshot.requested.settings
         self._failures: list[BaseException] = []
         self._on_failure: Callable[[BaseException], None] = self._failures.append
         self._interrupted = False
         self._on_interrupt: Callable[[], object] = lambda: None
-        self._laps_done = self._laps = 0
+        self._replies_done = self._total_replies = 0
 
     def warn(self, warning: str) -> None:
         self.warnings.append(warning)
@@ -44,7 +44,7 @@ class Headless:
         """For a command that runs until it is stopped. Others report them at their end."""
         self._on_failure = lambda error: self.status.say(f"error: {explain(error)}")
 
-    def _hear(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         match event:
             case Notice(text):
                 self.warn(text)
@@ -54,15 +54,15 @@ class Headless:
                 self.status.show(what, fraction, detail)
             case Finished():
                 self.status.clear()
-            case Lapped(lap):
-                self._laps_done += 1
-                speed = f"{lap.stats.tokens_per_second:.1f} tok/s"
-                detail = f"{lap.workload}, {lap.draft.label}: {speed}"
-                self.status.step("Measuring", self._laps_done, self._laps, detail)
+            case ReplyTimed(timing):
+                self._replies_done += 1
+                speed = f"{timing.stats.tokens_per_second:.1f} tok/s"
+                detail = f"{timing.workload}, {timing.draft.label}: {speed}"
+                self.status.step("Measuring", self._replies_done, self._total_replies, detail)
 
     def run(self, steps: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Ctrl+C stops the steps, and a second one ends the process."""
-        usual = signal.getsignal(signal.SIGINT)
+        previous_handler = signal.getsignal(signal.SIGINT)
         try:
             asyncio.run(self._run(steps))
         except asyncio.CancelledError:
@@ -70,8 +70,8 @@ class Headless:
         finally:
             self.session.close()
             self.status.clear()
-            signal.signal(signal.SIGINT, usual)
-        for failure in self._failures:  # that nothing waited for
+            signal.signal(signal.SIGINT, previous_handler)
+        for failure in self._failures:  # of tasks that nothing awaited
             self.warn(explain(failure))
         if self._interrupted:
             raise KeyboardInterrupt
@@ -98,7 +98,7 @@ class Headless:
     async def find_draft(
         self, target: ModelInfo, name: str | None, may_fail: bool = False
     ) -> Draft:
-        """With `may_fail`, one that llama.cpp refuses is left to fail when it is used."""
+        """With `may_fail`, a draft that llama.cpp refuses fails only when it is used."""
         if name is None:
             return await self.session.library.default_draft(target)
         draft = await self.session.library.find_draft(name, stored="draft" not in self._flags)
@@ -107,7 +107,7 @@ class Headless:
         return draft
 
     async def load(self, target: ModelInfo, draft: Draft, probed: bool = False) -> None:
-        """With `probed`, it also waits for the target's exact widths, however long that takes."""
+        """With `probed`, also wait for the probe of exact batch widths, however long it takes."""
         crash.guard(self.session)
         await self.session.loading.load_unattended(target, draft, overcommit=True)
         if probed:
@@ -128,16 +128,16 @@ class Headless:
         self._on_interrupt = session.conversation.stop_reply
         return await session.conversation.answer(message, listen)
 
-    async def race(self, course: Course) -> Race:
-        self._laps = course.runs * len(course.cases) * len(course.drafts)
+    async def race(self, config: RaceConfig) -> Race:
+        self._total_replies = config.runs * len(config.cases) * len(config.drafts)
         self.status.show("Measuring", 0.0)
-        finished = await self.session.racing.run(Race("", course))
+        finished = await self.session.racing.run(Race("", config))
         self.status.clear()
         return finished
 
     async def prepare_next_run(self) -> None:
-        """Once the reply is out, do the slow check that lets later ones guess. Ctrl+C skips it."""
-        plain = self.session.snapshot.asked.draft == OFF
+        """After the reply, run the slow probe that later runs need to draft. Ctrl+C skips it."""
+        plain = self.session.snapshot.requested.draft == OFF
         if self._interrupted or plain or self.settings.speculation.exact is False:
             return
         sys.stdout.flush()

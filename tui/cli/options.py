@@ -121,7 +121,7 @@ def _value(field: Field, flag: Flag, typed: Any) -> object:
 
 def flags_layer(values: dict[str, Any]) -> "Layer":
     from tui.config import layers
-    from tui.session.setup.path_settings import settled
+    from tui.session.setup.path_settings import resolve_path_setting
 
     flat: dict[str, Any] = {}
     labels = {"draft": "--model-draft"}
@@ -143,7 +143,7 @@ def flags_layer(values: dict[str, Any]) -> "Layer":
                 layers.check_value(key, value, labels[key])
         except DeckError as error:
             raise UsageError(str(error)) from None
-    return layers.nest({key: settled(key, value) for key, value in flat.items()})
+    return layers.nest({key: resolve_path_setting(key, value) for key, value in flat.items()})
 
 
 def open_home() -> "Home":

@@ -125,7 +125,7 @@ def use(name: str) -> None:
         state.profile, state.target = name, layer["target"]
         state.drafts.pop(layer["target"], None)
         if "draft" in layer:
-            state.set_draft(layer["target"], layer["draft"], over_a_head=True)
+            state.set_draft(layer["target"], layer["draft"], has_mtp_head=True)
     if state.default_profile not in (None, name) or "target" in home.config_layer:
         first = "the default profile" if state.default_profile else "the config's target"
         print(f"warning: {first} still takes precedence. See `profiles default`.", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Failures, in OpenAI's shape."""
+"""Errors in OpenAI's format."""
 
 import logging
 
@@ -39,16 +39,16 @@ def as_http_error(error: Exception) -> HttpError:
     return HttpError(explain(error), 500)
 
 
-def error_body(refusal: HttpError) -> dict[str, object]:
-    usual = "invalid_request_error" if refusal.status < 500 else "server_error"
-    facts = {
-        "type": _TYPES.get(refusal.status, usual),
-        "param": refusal.param and wellformed(refusal.param),
-        "code": refusal.code,
+def error_body(http_error: HttpError) -> dict[str, object]:
+    default_type = "invalid_request_error" if http_error.status < 500 else "server_error"
+    fields = {
+        "type": _TYPES.get(http_error.status, default_type),
+        "param": http_error.param and wellformed(http_error.param),
+        "code": http_error.code,
     }
-    return {"error": {"message": wellformed(str(refusal)), **facts}}
+    return {"error": {"message": wellformed(str(http_error)), **fields}}
 
 
 def error_response(error: Exception) -> JSONResponse:
-    refusal = as_http_error(error)
-    return JSONResponse(error_body(refusal), refusal.status)
+    http_error = as_http_error(error)
+    return JSONResponse(error_body(http_error), http_error.status)

@@ -1,4 +1,4 @@
-"""Who may use the server."""
+"""Access control: the Host and Origin checks, and the API key."""
 
 import hmac
 import ipaddress
@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from tui.server.errors import HttpError, error_response
 
 _HOST = re.compile(r"\[([0-9A-Fa-f:]+)\](?::\d+)?|([^:]+)(?::\d+)?")
-_OPEN_TO_ALL = "/health"
+_PUBLIC_PATH = "/health"
 
 
 def is_loopback(host: str) -> bool:
@@ -28,14 +28,14 @@ class Guard:
     on_loopback: bool
 
     def _check(self, path: str, headers: Headers) -> None:
-        # A page can point a name of its own at this machine, and its Host then gives it away.
+        # Blocks DNS rebinding: a web page's own domain may resolve here, but shows in Host.
         host = _HOST.fullmatch(headers.get("host", ""))
         if self.on_loopback and not (host and is_loopback(host[1] or host[2])):
             raise HttpError("The Host must be localhost or a loopback address.", 403)
-        # An editor's own window has a scheme of its own, as in vscode-webview://.
+        # Editors' web views are allowed, and have other schemes, such as vscode-webview://.
         if headers.get("origin", "").lower().startswith(("http", "null", "file")):
             raise HttpError("Web pages may not use this server.", 403)
-        if self.key and path != _OPEN_TO_ALL:
+        if self.key and path != _PUBLIC_PATH:
             scheme, _, given = headers.get("authorization", "").partition(" ")
             matches = hmac.compare_digest(
                 given.encode("latin-1"), self.key.encode(errors="replace")

@@ -1,4 +1,4 @@
-"""Listening on a port, on the session's own loop."""
+"""Runs the server on the session's event loop."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ from tui.session.session import Session
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """They are the front end's."""
+        """Install no signal handlers, since the front end handles signals."""
         yield
 
 
@@ -32,7 +32,7 @@ def bind(host: str, port: int) -> socket.socket:
 async def serve(
     session: Session, listener: socket.socket, key: str | None, ready: Callable[[str], None]
 ) -> None:
-    """Until it is cancelled. `ready` is given the address."""
+    """Serve until cancelled. `ready` is called with the address."""
     host, port = listener.getsockname()[:2]
     address = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
     app = Guard(application(session), key, is_loopback(host))

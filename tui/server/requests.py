@@ -1,4 +1,4 @@
-"""From a request's JSON to what the session is asked. Nothing is left out without a word."""
+"""Parses a request's JSON. An unsupported parameter is an error, never silently ignored."""
 
 import json
 from dataclasses import dataclass
@@ -30,8 +30,8 @@ _IGNORED = (
     *("model", "user", "metadata", "store", "service_tier", "parallel_tool_calls", "prediction"),
     *("cache_prompt", "prompt_cache_key", "safety_identifier"),
 )
-# Values that ask for no more than is done anyway.
-_USUAL: dict[str, tuple[object, ...]] = {
+# Unsupported parameters are accepted with these values, which ask for the default behaviour.
+_NO_OP_VALUES: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("n", "best_of", "typical_p", "repetition_penalty"), (1,)),
     **dict.fromkeys(("tools", "functions", "logit_bias", "suffix", "grammar"), ([], {}, "")),
     **dict.fromkeys(("echo", "logprobs", "top_logprobs", "ignore_eos"), (False,)),
@@ -74,7 +74,7 @@ class _Format(msgspec.Struct):
 
 @dataclass(frozen=True)
 class CompletionRequest:
-    prompt: str | list[Turn]  # a text is carried on as it is, with no template
+    prompt: str | list[Turn]  # a string is continued as it is, with no chat template
     settings: Layer
     stream: bool
     stream_usage: bool
@@ -88,7 +88,7 @@ def _take(body: dict[str, Any], name: str, shape: Any) -> Any:
 
 
 def read(data: bytes, chat: bool) -> CompletionRequest:
-    try:  # unlike msgspec, json takes the half of an emoji that an editor may send
+    try:  # unlike msgspec, json accepts the lone surrogates that an editor may send
         body = msgspec.convert(json.loads(data), dict[str, Any])
     except (ValueError, RecursionError) as error:
         raise HttpError(f"The body is not a JSON object: {error}.") from None
@@ -101,11 +101,14 @@ def read(data: bytes, chat: bool) -> CompletionRequest:
         {"system": system, "sampling.json_schema": _schema(body), **_settings(body)}
     )
     for name, value in body.items():
-        usual = value in (None, *_USUAL.get(name, ())) and (name, type(value)) != ("logprobs", int)
-        if name not in _IGNORED and not usual:
-            asked = "n above 1" if name == "n" and value else name[:80]
+        is_no_op = value in (None, *_NO_OP_VALUES.get(name, ())) and (name, type(value)) != (
+            "logprobs",
+            int,
+        )
+        if name not in _IGNORED and not is_no_op:
+            feature = "n above 1" if name == "n" and value else name[:80]
             raise HttpError(
-                f"{asked} is not supported.", param=name[:80], code="unsupported_parameter"
+                f"{feature} is not supported.", param=name[:80], code="unsupported_parameter"
             )
     return CompletionRequest(
         prompt, settings, bool(stream), bool(options and options.include_usage)
@@ -127,7 +130,7 @@ def _settings(body: dict[str, Any]) -> dict[str, object]:
 
 
 def _schema(body: dict[str, Any]) -> str | None:
-    """It is passed on as JSON text, which is never taken for a path. Empty text is no schema."""
+    """The schema as JSON text, which is never mistaken for a path. "" turns the schema off."""
     wanted = _take(body, "response_format", _Format | None)
     if wanted is None or wanted.type == "text":
         return None if wanted is None else ""
@@ -135,7 +138,7 @@ def _schema(body: dict[str, Any]) -> str | None:
     if given is None and wanted.type == "json_schema":
         raise HttpError("response_format has no json_schema.", param="response_format")
     source = json.dumps(given or {"type": "object"})
-    schema.grammar(source)  # refused before it waits its turn
+    schema.grammar(source)  # reject a bad schema before the request is queued
     return source
 
 
@@ -174,12 +177,16 @@ def _conversation(body: dict[str, Any]) -> tuple[str | None, list[Turn]]:
 
 def _turn(message: _Message) -> Turn:
     """A reply's reasoning may come in `reasoning_content`, or between think tags in `content`."""
-    content, reasoned = wellformed(_content(message)), message.reasoning_content
+    content, reasoning_text = wellformed(_content(message)), message.reasoning_content
     turn = Turn.of(message.role, content)
-    has_reasoning = message.role == "assistant" and reasoned and isinstance(reasoned, str)
+    has_reasoning = (
+        message.role == "assistant" and reasoning_text and isinstance(reasoning_text, str)
+    )
     if not has_reasoning or parts.reasoning(turn.parts):
         return turn
-    return Turn(turn.role, (Reasoning(wellformed(reasoned), closed=bool(content)), *turn.parts))
+    return Turn(
+        turn.role, (Reasoning(wellformed(reasoning_text), closed=bool(content)), *turn.parts)
+    )
 
 
 def _content(message: _Message) -> str:

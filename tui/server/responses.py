@@ -88,7 +88,7 @@ class CompletionResponse:
         }
 
     def _timings(self) -> Json:
-        """As llama.cpp's server names them."""
+        """The timings, under the names that llama.cpp's server uses."""
         stats, prefill = self._stats, self._stats.seconds_to_first_token
         return {
             "cache_n": stats.prompt_tokens - stats.prompt_evaluated,

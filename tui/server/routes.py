@@ -1,4 +1,4 @@
-"""The routes, and the life of one request."""
+"""The HTTP routes, and the sending of a reply."""
 
 import asyncio
 import contextlib
@@ -39,9 +39,9 @@ async def _body(request: Request) -> bytes:
 
 
 class _ReplyResponse(Response):
-    """Sends a reply while it watches the client, so that a client that leaves frees the engine.
+    """Sends a reply, and cancels it if the client disconnects, which frees the engine.
 
-    The status waits for the first token, since a prompt may be refused only when it is built.
+    The HTTP status is sent with the first token, since building the prompt may still fail.
     """
 
     def __init__(
@@ -55,15 +55,15 @@ class _ReplyResponse(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         writing = asyncio.create_task(self._write(scope, receive, send))
-        leaving = asyncio.ensure_future(receive())  # after the body, only a disconnect comes
+        disconnect = asyncio.ensure_future(receive())  # after the body, only a disconnect comes
         try:
-            await asyncio.wait([writing, leaving], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([writing, disconnect], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            leaving.cancel()
+            disconnect.cancel()
             writing.cancel()
-            await asyncio.wait([writing, leaving])
+            await asyncio.wait([writing, disconnect])
         if not writing.cancelled():
-            writing.result()  # even sending the error has failed, which uvicorn logs
+            writing.result()  # raises if even sending the error failed, for uvicorn to log
 
     async def _event(self, send: Send, data: bytes, more: bool = True) -> None:
         if not self._streaming:
@@ -99,7 +99,7 @@ class _ReplyResponse(Response):
 
 
 def application(session: Session) -> Starlette:
-    def described() -> dict[str, object]:
+    def model_object() -> dict[str, object]:
         target = session.target()
         created = target.modified // 10**9
         return {"id": target.name, "object": "model", "created": created, "owned_by": "draftdeck"}
@@ -109,19 +109,19 @@ def application(session: Session) -> Starlette:
         return JSONResponse({"status": "ok"})
 
     async def models(_: Request) -> Response:
-        return JSONResponse({"object": "list", "data": [described()]})
+        return JSONResponse({"object": "list", "data": [model_object()]})
 
     async def model(request: Request) -> Response:
         if request.path_params["name"] != session.target().name:
             raise HttpError("That model is not loaded.", 404, code="model_not_found")
-        return JSONResponse(described())
+        return JSONResponse(model_object())
 
     async def complete(request: Request) -> Response:
         chat = "/chat/" in request.url.path
         body = await _body(request)
-        asked = await asyncio.to_thread(requests.read, body, chat)  # a schema may take long
-        rounds = session.requests.generate(asked.prompt, asked.settings)
-        return _ReplyResponse(asked, CompletionResponse(session.target().name, chat), rounds)
+        parsed = await asyncio.to_thread(requests.read, body, chat)  # a schema may take long
+        rounds = session.requests.generate(parsed.prompt, parsed.settings)
+        return _ReplyResponse(parsed, CompletionResponse(session.target().name, chat), rounds)
 
     async def failed(_: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):

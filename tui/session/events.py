@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tui.bench.race import Lap
+from tui.bench.race import Timing
 from tui.engine.events import Failed, Finished, Notice, Progress
 from tui.library.info import ModelInfo
 from tui.library.placement import Plan
@@ -20,12 +20,12 @@ class ShortOfMemory:
 
     model: ModelInfo
     plan: Plan
-    smaller_context: int | None  # that would fit
+    smaller_context: int | None  # a context size that would fit
 
 
 @dataclass(frozen=True)
-class Lapped:
-    lap: Lap
+class ReplyTimed:
+    timing: Timing
 
 
-Event = Changed | ShortOfMemory | Lapped | Notice | Failed | Progress | Finished
+Event = Changed | ShortOfMemory | ReplyTimed | Notice | Failed | Progress | Finished

@@ -1,4 +1,4 @@
-"""The owner of what the user has asked for: the pairing, the settings and the profile."""
+"""Holds what the user has requested: the target, the draft, the settings and the profile."""
 
 import threading
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ from tui.engine.draft import LOOKUP, Draft
 from tui.library.info import ModelInfo
 from tui.session.setup.home import Home
 from tui.session.setup.launch import Launch
-from tui.session.snapshot import Asked
+from tui.session.snapshot import Requested
 from tui.session.tasks import SessionTasks, background
 from tui.store.state import State
 
@@ -23,7 +23,8 @@ Undo = Callable[[], None]
 class Profile:
     name: str
     saved: Layer  # as it was read
-    # What its target and draft stand for. While those are in use, it keeps its names.
+    # The paths that its target and draft names resolve to. While those paths are in use, the
+    # settings keep the profile's names for them.
     found: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -31,28 +32,30 @@ class Preferences:
     def __init__(self, tasks: SessionTasks, home: Home, launch: Launch) -> None:
         self._tasks = tasks
         self._home = home
-        self._remembers = launch.interactive
+        self._persists = launch.interactive
         self.layer = launch.layer  # the settings that a profile would hold
         self._flags = layers.flatten(launch.flags)
         self.profile = Profile(launch.profile, launch.saved) if launch.profile else None
         self._edits = dict(launch.edits)  # made in the app and not saved, by dotted key
         self._target: ModelInfo | None = None
         self._draft: Draft = LOOKUP
-        self._with_heads: set[str] = set()  # targets' paths
-        self._chat_system: str | None = None  # a reopened chat's own, which no profile gets
+        self._targets_with_mtp: set[str] = set()  # targets' paths
+        # A reopened chat's system prompt, never saved in a profile.
+        self._chat_system: str | None = None
         self._chat_key: str | None = None
-        self._system_set_in: str | None = None  # the chat that the layer's own was meant for
+        # The chat for which the layer's system prompt was set.
+        self._system_set_in: str | None = None
         self._unwritten: set[Callable[[State], None]] = set()
         self._flushing = threading.Lock()
-        self._chosen_by_user = True  # the target was, and not by a program
-        self.asked = self._saved_pairing = self._describe()
+        self._chosen_by_user = True  # the user chose the target, and not a program
+        self.requested = self._saved_pairing = self._describe()
 
-    def _describe(self) -> Asked:
+    def _describe(self) -> Requested:
         settings = self._home.settings(self._target, self.layer)
         if self._chat_system is not None:
             settings = replace(settings, system=self._chat_system)
         unsaved = layers.changes(self.profile.saved, self.layer) if self.profile else self._edits
-        return Asked(
+        return Requested(
             settings,
             self._target,
             self._draft,
@@ -80,7 +83,7 @@ class Preferences:
         return sources
 
     def _changed(self) -> None:
-        self.asked = self._describe()
+        self.requested = self._describe()
         self._tasks.changed()
 
     def change(self, values: Mapping[str, object]) -> None:
@@ -100,7 +103,7 @@ class Preferences:
         self._system_set_in, self._chat_system = self._chat_key, None
         self._changed()
 
-    def take_up(
+    def switch_pairing(
         self,
         layer: Layer,
         profile: Profile | None,
@@ -109,9 +112,9 @@ class Preferences:
         has_head: bool,
         chosen_by_user: bool,
     ) -> Undo:
-        """Switch to another pairing. Only one that was `chosen_by_user` is saved for the next run.
+        """Switch to another pairing. It is saved for the next run only if `chosen_by_user`.
 
-        With no `draft`, the one that the layer names wasn't found. It stays named.
+        A `draft` of None means that the layer's draft wasn't found. Its name stays in the layer.
         """
         before = self.layer, self.profile, self._target, self._draft, self._edits, self._chat_system
         was_chosen, self._chosen_by_user = self._chosen_by_user, chosen_by_user
@@ -125,13 +128,13 @@ class Preferences:
 
         self.layer, self.profile, self._target = layer, profile, target
         if has_head:
-            self._with_heads.add(target.path)
+            self._targets_with_mtp.add(target.path)
         flat = layers.flatten(layer)
         kept = {key: value for key, value in self._edits.items() if flat.get(key) == value}
         if kept != self._edits:
             self._edits = kept
             self.remember_edits()
-        self._name("target", target.setting)
+        self._set_model_name("target", target.setting)
         self._draft = LOOKUP
         if draft:
             self.choose_draft(draft)
@@ -146,17 +149,17 @@ class Preferences:
             self._changed()
 
         self._draft = draft
-        self._name("draft", draft.setting)
+        self._set_model_name("draft", draft.setting)
         self._changed()
         return undo
 
-    def _name(self, key: str, path: str) -> None:
+    def _set_model_name(self, key: str, path: str) -> None:
         profile = self.profile
         name = profile.saved.get(key) if profile and profile.found.get(key) == path else path
         self.layer = layers.apply(self.layer, {key: name})
 
     async def save(self, name: str) -> None:
-        """Into the profile in use, only what the user has changed is written."""
+        """Save a profile. If it is the one in use, only the user's changes are written."""
         layer, profile = self.layer, self.profile
         loaded = profile.saved if profile and profile.name == name else None
         await background(lambda: self._home.profiles.save(name, layer, loaded))
@@ -177,19 +180,23 @@ class Preferences:
 
     def remember_pairing(self) -> None:
         if self._chosen_by_user:
-            self._saved_pairing = self.asked
+            self._saved_pairing = self.requested
             self._remember(self._write_pairing)
 
     def remember_edits(self) -> None:
         self._remember(self._write_edits)
 
     def _write_pairing(self, state: State) -> None:
-        asked = self._saved_pairing
-        if asked.target:
-            state.target, state.profile = asked.target.path, asked.profile
-            state.target_name = asked.target.name if asked.target.source == "ollama" else None
-            draft = asked.settings.draft or LOOKUP.setting
-            state.set_draft(state.target, draft, over_a_head=state.target in self._with_heads)
+        requested = self._saved_pairing
+        if requested.target:
+            state.target, state.profile = requested.target.path, requested.profile
+            state.target_name = (
+                requested.target.name if requested.target.source == "ollama" else None
+            )
+            draft = requested.settings.draft or LOOKUP.setting
+            state.set_draft(
+                state.target, draft, has_mtp_head=state.target in self._targets_with_mtp
+            )
 
     def _write_edits(self, state: State) -> None:
         state.unsaved, state.system_set_in = self._edits, self._system_set_in
@@ -198,12 +205,12 @@ class Preferences:
         async def flush() -> None:
             await background(self.flush)
 
-        if self._remembers:
+        if self._persists:
             self._unwritten.add(write)
             self._tasks.spawn(flush())
 
     def flush(self) -> None:
-        """From any thread. It writes the latest values, so the order of calls doesn't matter."""
+        """Write the latest values. Any thread may call this, and in any order."""
         with self._flushing:
             if self._unwritten:
                 with self._home.state.remember() as state:

@@ -1,4 +1,4 @@
-"""Replies for other programs. They are stored nowhere, and take turns with the chat's."""
+"""Replies for API clients. They are not stored, and take turns with the chat's replies."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,7 @@ class Overloaded(DeckError):
 
 
 class ClientRequests:
-    """One is with the engine at a time, so the chat never waits for more than that."""
+    """Submits one request to the engine at a time, so the chat waits for at most one."""
 
     def __init__(
         self, tasks: SessionTasks, home: Home, engine_thread: EngineThread, preferences: Preferences
@@ -37,7 +37,7 @@ class ClientRequests:
         self._home = home
         self._engine_thread = engine_thread
         self._preferences = preferences
-        self._turn = asyncio.Lock()
+        self._engine_lock = asyncio.Lock()
         self._waiting = 0
         self._job: Job[Reply] | None = None
 
@@ -77,7 +77,7 @@ class ClientRequests:
         self._waiting += 1
         self._show()
         try:
-            async with self._turn:
+            async with self._engine_lock:
                 events = asyncio.Queue[Round | None]()
                 job = self._job = self._start(prompt, overrides, events)
                 try:
@@ -86,7 +86,7 @@ class ClientRequests:
                             raise Cancelled
                         self._show(event)
                         yield event
-                except BaseException:  # the client won't hear how the job ends
+                except BaseException:  # the client is gone, so report the job's failure here
                     job.cancel()
                     self._tasks.report_failure_of(job)
                     raise
@@ -98,11 +98,11 @@ class ClientRequests:
     def _start(
         self, prompt: str | Sequence[Turn], overrides: Layer, events: asyncio.Queue[Round | None]
     ) -> Job[Reply]:
-        """The last item that it puts in `events` is None."""
+        """Submit the job. It puts each round in `events`, and then None."""
         self.require_model()
         call = self._tasks.call
         layer = layers.merge(self._preferences.layer, overrides)
-        settings = self._home.settings(self._preferences.asked.target, layer)
+        settings = self._home.settings(self._preferences.requested.target, layer)
 
         def listen(event: ReplyEvent) -> None:
             if isinstance(event, Round):

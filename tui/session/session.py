@@ -1,4 +1,4 @@
-"""One user's use of draftdeck, with no screen."""
+"""The application's state and commands, independent of any front end."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ from dataclasses import replace
 from tui.base import text
 from tui.base.errors import DeckError
 from tui.config import layers
-from tui.engine import events as reported
+from tui.engine import events as engine_events
 from tui.engine.engine import Engine, NoModel
 from tui.engine.events import Notice
 from tui.engine.jobs import Job
@@ -33,19 +33,19 @@ from tui.session.models.racing import Racing
 from tui.session.preferences import Preferences
 from tui.session.serving import ClientRequests
 from tui.session.setup.launch import Launch
-from tui.session.setup.path_settings import settled
+from tui.session.setup.path_settings import resolve_path_setting
 from tui.session.snapshot import Snapshot
 from tui.session.tasks import SessionTasks, background
-from tui.store.journal import Kept, Unsent
+from tui.store.journal import JournalContents, Unsent
 
 _RECENT_INPUTS = 200
 
 
 class Session:
-    """Commands are the methods of it and its public parts, called on the loop that started it.
+    """Commands are the methods of this class and its public attributes.
 
-    What happens comes back to `listen`. A command raises what it can refuse at once, and a later
-    failure is a `Failed` event.
+    Call them on the event loop that called `start`. Events go to `listen`. A command raises the
+    errors that it finds at once, and a later failure is a `Failed` event.
     """
 
     def __init__(self, launch: Launch, listen: Callable[[Event], None]) -> None:
@@ -54,12 +54,12 @@ class Session:
         self._tasks = tasks = SessionTasks(listen, lambda: self.snapshot)
         self._engine_thread = engine_thread = EngineThread(
             home.paths,
-            self._from_engine,
+            self._on_engine_event,
             launch.interactive,
             PromptCache(home.caches, home.config.prefix_memory_mb << 20),
         )
         self._autosave = Autosave(home.paths, lambda why: tasks.call(listen, Notice(why, "error")))
-        self._monitor = MachineMonitor(tasks, engine_thread, self._written)
+        self._monitor = MachineMonitor(tasks, engine_thread, self._latest_stats)
         self.preferences = Preferences(tasks, home, launch)
         self.library = Library(tasks, home, launch.interactive)
         self.outbox = Outbox(self._autosave.note_unsent, tasks.changed)
@@ -101,7 +101,7 @@ class Session:
     @property
     def snapshot(self) -> Snapshot:
         return Snapshot(
-            asked=self.preferences.asked,
+            requested=self.preferences.requested,
             pairing=self._engine_thread.pairing,
             target=self.loading.target,
             preparing=self.loading.preparing,
@@ -121,27 +121,27 @@ class Session:
             machine=self._monitor.machine,
         )
 
-    def _written(self) -> Stats | None:
+    def _latest_stats(self) -> Stats | None:
         serving = self.requests.serving
         if serving and serving.requests and not self.conversation.writing:
             return serving.stats
-        return self.conversation.written
+        return self.conversation.latest_stats
 
     def target(self) -> ModelInfo:
         if self.loading.target is None:
             raise NoModel
         return self.loading.target
 
-    def _from_engine(self, event: reported.Event) -> None:
+    def _on_engine_event(self, event: engine_events.Event) -> None:
         tasks = self._tasks
         match event:
-            case reported.Pairing():
+            case engine_events.Pairing():
                 tasks.changed()
-            case reported.Progress() | reported.Finished():
+            case engine_events.Progress() | engine_events.Finished():
                 tasks.call(tasks.report, event)
-            case reported.DraftFailed(draft, error):
+            case engine_events.DraftFailed(draft, error):
                 tasks.call(self.draft_switcher.failed, draft, error)
-            case reported.Failed(error):
+            case engine_events.Failed(error):
                 tasks.call(tasks.fail, error)
             case Notice():
                 tasks.call(tasks.emit, event)
@@ -152,39 +152,40 @@ class Session:
         self.requests.stop()
 
     def start(self) -> None:
-        """Join the running loop, and take up the chat and the text that the last run left."""
+        """Attach to the running event loop, and restore the last run's chat and unsent text."""
         self._tasks.start()
         if not self._launch.interactive:
             return
-        kept, problems = self._autosave.recover()
-        self.outbox.restore(kept.unsent, kept.set_aside)
-        self._reopen(kept)
+        recovered, problems = self._autosave.recover()
+        self.outbox.restore(recovered.unsent, recovered.set_aside)
+        self._reopen(recovered)
         for notice in (*self._launch.notices, *problems):
             self._tasks.emit(Notice(notice))
 
-    def _reopen(self, kept: Kept) -> None:
-        """An edit in progress brings its chat with it, unless another was named."""
+    def _reopen(self, recovered: JournalContents) -> None:
+        """Open the first chat. A recovered edit opens its own chat, unless another was named."""
         launch, chat = self._launch, self._launch.chat
-        unsaved = {left.key: left.chat for left in kept.chats}
+        unsaved = {unsaved_chat.key: unsaved_chat.chat for unsaved_chat in recovered.chats}
         if launch.resume:
             known = filter(None, (chat, *unsaved.values()))
             chat = max(known, key=lambda chat: chat.updated, default=None)
-        edited = next((unsent.edits.chat for unsent in kept.unsent if unsent.edits), None)
+        edited = next((unsent.edits.chat for unsent in recovered.unsent if unsent.edits), None)
         if edited and (launch.resume or chat is None):
             with contextlib.suppress(DeckError):
                 chat = unsaved.get(edited) or self.home.chats.find(edited) or chat
         chat = chat or self.conversation.chat
-        for left in kept.chats:
-            if left.key == chat.key:
-                chat = replace(chat, tree=chat.tree.merging(left.changes))
+        for unsaved_chat in recovered.chats:
+            if unsaved_chat.key == chat.key:
+                chat = replace(chat, tree=chat.tree.merging(unsaved_chat.changes))
         self.conversation.show(chat)
         if launch.own_system or launch.system_set_in == chat.key:
             self.preferences.override_chat_system()
 
     def warm_up(self, then: Callable[[], None] = lambda: None) -> asyncio.Task[None]:
-        """Load the pairing, scan the library and watch the machine. Done once they are known.
+        """Start loading the pairing, scanning the library and monitoring the machine.
 
-        `then` is called on the engine's thread, when llama.cpp has been loaded.
+        The task ends once the devices and the library are known. `then` is called on the engine's
+        thread, when llama.cpp has been loaded.
         """
 
         def survey(engine: Engine, _: object) -> str | None:
@@ -192,23 +193,23 @@ class Session:
             engine.survey()
             return next(iter(build_problems()), None)
 
-        async def look_around() -> None:
+        async def finish_startup() -> None:
             self._monitor.note_build_problem(await self._tasks.result(surveyed))
             await asyncio.wait([scanned])
 
         surveyed, scanned = self._engine_thread.submit(survey), self.library.rescan()
-        if self.preferences.asked.settings.target:
-            self.loading.open(cautious=not self._launch.chosen)
+        if self.preferences.requested.settings.target:
+            self.loading.open(skip_if_crashed=not self._launch.chosen)
         self._monitor.start()
-        self._tasks.spawn(self._recall())
-        return self._tasks.spawn(look_around())
+        self._tasks.spawn(self._load_input_history())
+        return self._tasks.spawn(finish_startup())
 
-    async def _recall(self) -> None:
+    async def _load_input_history(self) -> None:
         state = self.home.state
 
         def forget_unsent() -> None:
             self._autosave.flush()
-            if not self._autosave.shortfall():
+            if not self._autosave.unsaved_warning():
                 with state.remember() as stored:
                     stored.unsent = ""
 
@@ -223,14 +224,16 @@ class Session:
         """Change a setting; None unsets it. A load setting takes effect at `loading.apply`."""
         if value is not None:
             layers.check_value(key, value, key)
-            value = settled(key, value)
+            value = resolve_path_setting(key, value)
         self.preferences.change({key: value})
         if key.startswith("speculation."):
             self.draft_switcher.apply()
 
     def complete(self, turns: Sequence[Turn], listen: Listener) -> Job[Reply]:
         """A reply outside the chat, which isn't stored. `listen` runs on the engine's thread."""
-        return self._engine_thread.generate(Request(turns, self.preferences.asked.settings), listen)
+        return self._engine_thread.generate(
+            Request(turns, self.preferences.requested.settings), listen
+        )
 
     async def open_last_chat(self, own_system: bool) -> None:
         """With `own_system`, the system prompt that was asked for replaces the chat's."""
@@ -241,11 +244,11 @@ class Session:
             self.preferences.override_chat_system()
 
     async def probe(self) -> None:
-        """Find the target's exact widths now, however long that takes."""
+        """Find the target's bit-exact batch widths now, however long that takes."""
         await self._tasks.result(self._engine_thread.submit(Engine.probe))
 
     def stop(self) -> bool:
-        """Stop the nearest thing, as Esc does. False if there was nothing to stop."""
+        """Stop the most immediate activity, as Esc does. False if there was nothing to stop."""
         if self.loading.preparing:
             self.conversation.stop()
             self.loading.stop()
@@ -266,31 +269,31 @@ class Session:
         await self._tasks.finished()
 
     def fail(self, error: Exception) -> None:
-        """Report a failure of the front end's own, as a command's would be."""
+        """Report a front end's error in the same way as a command's."""
         self._tasks.fail(error)
 
     def leave_loop(self) -> None:
-        """Before the loop ends: send nothing more, and give up what is under way."""
-        self.conversation.halted = True
+        """Call this before the event loop ends. It stops sending and cancels running tasks."""
+        self.conversation.exiting = True
         self._monitor.close()
         self._tasks.close()
 
-    def rescue(self) -> str | None:
-        """From any thread, as the process ends: send nothing more, and store everything.
+    def save_for_exit(self) -> str | None:
+        """Stop sending and store everything, as the process ends. Any thread may call this.
 
-        Gives words for the user, if something couldn't be stored as it should be.
+        Returns a warning for the user if something couldn't be stored.
         """
-        self.conversation.halted = True
+        self.conversation.exiting = True
         self.library.stop_transfers()
         self._engine_thread.cancel_all()
         self._autosave.flush()
         self.preferences.flush()
-        return self._autosave.shortfall()
+        return self._autosave.unsaved_warning()
 
     def close(self) -> str | None:
-        """`rescue`, and free the models."""
+        """`save_for_exit`, and free the models."""
         self.leave_loop()
-        self.rescue()
+        self.save_for_exit()
         self._engine_thread.close()
         self._autosave.close()
-        return self._autosave.shortfall()
+        return self._autosave.unsaved_warning()

@@ -1,10 +1,10 @@
-"""Everything that a front end may show, as values that never change."""
+"""Everything that a front end may show, as immutable values."""
 
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from tui.bench.race import Course, Dropout, Lap
+from tui.bench.race import FailedDraft, RaceConfig, Timing
 from tui.bench.results import Speedups
 from tui.bench.score import Outcome, outcome
 from tui.config.settings import Config
@@ -22,31 +22,32 @@ from tui.store.journal import Unsent
 
 
 @dataclass(frozen=True)
-class Asked:
-    """What the user has asked for, which is all that is ever saved. `Pairing` is what they got."""
+class Requested:
+    """What the user has requested. Only this is saved; `Pairing` is what is really in use."""
 
     settings: Config
     target: ModelInfo | None = None
     draft: Draft = LOOKUP
     profile: str | None = None
-    sources: Mapping[str, str] = field(default_factory=dict)  # of what is set, by dotted key
+    # Where each setting comes from, by dotted key.
+    sources: Mapping[str, str] = field(default_factory=dict)
     unsaved: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Listing:
-    """The library, and how each model in it would do as a draft for the target."""
+    """The library's models, and how well each would work as a draft for the target."""
 
     models: tuple[ModelInfo, ...] = ()
     scanning: bool = False
-    has_head: bool = False  # the target does, in its own file
+    has_head: bool = False  # the target's file includes an MTP head
     verdicts: tuple[Verdict, ...] = ()
     speedups: Speedups = field(default_factory=dict)
     last_drafts: dict[str, Draft] = field(default_factory=dict)  # by a target's path
 
     @functools.cached_property
     def choices(self) -> tuple[Draft, ...]:
-        """The drafts in the order of their digits."""
+        """The drafts, in the order of the digit keys that select them."""
         built_in = (OFF, LOOKUP, HEAD) if self.has_head else (OFF, LOOKUP)
         return (*built_in, *(DraftModel(v.model) for v in self.verdicts if v.compatible))
 
@@ -57,12 +58,12 @@ class Writing:
 
     prefill: PrefillProgress | None = None
     stats: Stats | None = None  # from the first token on
-    draft_paused: bool = False  # the draft isn't being asked
+    draft_paused: bool = False  # the neural drafter is not being run
 
 
 @dataclass(frozen=True)
 class BoxSize:
-    """Of the message that is being typed."""
+    """The size of the message that is being typed."""
 
     tokens: int
     files: int
@@ -73,37 +74,37 @@ class BoxSize:
 class Serving:
     address: str
     requests: int = 0  # being answered, or waiting
-    stats: Stats | None = None  # of the latest
+    stats: Stats | None = None  # of the latest request
 
 
 @dataclass(frozen=True)
 class Race:
     workload: str
-    course: Course
-    laps: tuple[Lap, ...] = ()
-    dropouts: tuple[Dropout, ...] = ()  # their laps are left out
+    config: RaceConfig
+    timings: tuple[Timing, ...] = ()
+    failed_drafts: tuple[FailedDraft, ...] = ()  # their timings are left out
     live: tuple[Draft, Stats] | None = None
     finished: bool = False
 
     @property
-    def laps_a_run(self) -> int:
-        return len(self.course.cases) * (len(self.course.drafts) - len(self.dropouts))
+    def replies_per_run(self) -> int:
+        return len(self.config.cases) * (len(self.config.drafts) - len(self.failed_drafts))
 
     @property
     def outcome(self) -> Outcome | None:
-        return outcome(self.laps, self.course.drafts)
+        return outcome(self.timings, self.config.drafts)
 
     @property
     def advice(self) -> Draft | None:
-        """The draft to adopt. A race that shows nothing is no reason to stop guessing."""
+        """The draft to adopt. An inconclusive race never advises turning speculation off."""
         result = self.outcome
         return result.choice if result and (result.is_clear or result.choice != OFF) else None
 
-    def after(self, event: Lap | Dropout) -> "Race":
-        if isinstance(event, Lap):
-            return replace(self, laps=(*self.laps, event))
-        laps = tuple(lap for lap in self.laps if lap.draft != event.draft)
-        return replace(self, laps=laps, dropouts=(*self.dropouts, event))
+    def after(self, event: Timing | FailedDraft) -> "Race":
+        if isinstance(event, Timing):
+            return replace(self, timings=(*self.timings, event))
+        timings = tuple(timing for timing in self.timings if timing.draft != event.draft)
+        return replace(self, timings=timings, failed_drafts=(*self.failed_drafts, event))
 
 
 @dataclass(frozen=True)
@@ -123,11 +124,11 @@ class Machine:
 
 @dataclass(frozen=True)
 class Snapshot:
-    asked: Asked
+    requested: Requested
     pairing: Pairing
-    target: ModelInfo | None  # that a message would go to: loaded, or on its way
+    target: ModelInfo | None  # the model that would get a message: loaded, or loading
     preparing: bool  # a pairing is being found, fetched or loaded
-    switching: bool  # to the draft that was asked for
+    switching: bool  # a switch to the requested draft is in progress
     failures: Mapping[str, str]  # why drafts have failed for this target, by their keys
     problem: str | None  # why the last load failed
     library: Listing
@@ -135,8 +136,8 @@ class Snapshot:
     writing: Writing | None
     box: Unsent
     box_size: BoxSize | None
-    waiting: tuple[Unsent, ...]  # queued, to be sent by itself
-    held: tuple[Unsent, ...]  # to go back to the box when there is room
+    waiting: tuple[Unsent, ...]  # queued, and sent automatically
+    held: tuple[Unsent, ...]  # returns to the input box when that is free
     race: Race | None
     serving: Serving | None
     tasks: tuple[Progress, ...]
@@ -154,7 +155,7 @@ class Snapshot:
 
     @property
     def last_stats(self) -> Stats | None:
-        """Those of the branch's last reply, if no more than a question has followed it."""
+        """The stats of the branch's last reply, if at most one user message follows it."""
         stats = (message.details.stats for message in reversed(self.chat.messages[-2:]))
         return next(filter(None, stats), None)
 

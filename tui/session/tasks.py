@@ -20,17 +20,17 @@ from tui.session.snapshot import Snapshot
 _log = logging.getLogger("draftdeck.session")
 _Result = TypeVar("_Result")
 
-# Drawing takes time from the model's own threads, so it doesn't follow the tokens' pace.
+# Drawing takes CPU time from the model's threads, so the frame rate doesn't follow the token rate.
 FRAME_SECONDS = 0.125
-_CROWDED_FRAME_SECONDS = 1 / 3  # with no core to spare, each frame stalls all of those threads
-_GATHER_SECONDS = 0.003  # so that a command and an idle engine's answer to it are drawn once
+_SATURATED_FRAME_SECONDS = 1 / 3  # with no idle core, each frame stalls all of the model's threads
+_COALESCE_SECONDS = 0.003  # so that a command and its immediate result share one frame
 
 
 class SessionTasks:
     def __init__(self, listen: Callable[[Event], None], snapshot: Callable[[], Snapshot]) -> None:
         self.emit = listen
         self.progress: dict[str, Progress] = {}
-        self.crowded = False  # every core is busy
+        self.cpu_saturated = False  # every core is busy
         self._snapshot = snapshot
         self._loop: asyncio.AbstractEventLoop | None = None
         self._running: set[asyncio.Task[Any]] = set()
@@ -54,10 +54,10 @@ class SessionTasks:
                 loop.call_soon_threadsafe(function, *arguments)
 
     def changed(self) -> None:
-        """From any thread: publish a snapshot, with whatever else changes at once."""
+        """From any thread: publish a snapshot. Changes made close together share one."""
         if (loop := self._loop) and not self._publishing:
             self._publishing = True
-            self.call(loop.call_later, _GATHER_SECONDS, self._publish)
+            self.call(loop.call_later, _COALESCE_SECONDS, self._publish)
 
     def _publish(self) -> None:
         self._publishing = False
@@ -65,7 +65,7 @@ class SessionTasks:
             self.emit(Changed(self._snapshot()))
 
     def next_frame(self) -> None:
-        """`changed`, for what changes many times a second. While it does, a timer runs."""
+        """Like `changed`, but limited to the frame rate, for state that changes very often."""
         self._frame_due = True
         if self._loop and not self._animating:
             self._animating = True
@@ -74,10 +74,10 @@ class SessionTasks:
     def _frame(self) -> None:
         if not self._frame_due:
             self._animating = False
-        # Looked at again, since another thread may have asked just as the timer was stopping.
+        # Check again, since another thread may have asked for a frame just as the timer stopped.
         if self._frame_due and self._loop:
             self._frame_due, self._animating = False, True
-            pause = _CROWDED_FRAME_SECONDS if self.crowded else FRAME_SECONDS
+            pause = _SATURATED_FRAME_SECONDS if self.cpu_saturated else FRAME_SECONDS
             self._loop.call_later(pause, self._frame)
             self._publish()
 
@@ -100,7 +100,7 @@ class SessionTasks:
             self.emit(Failed(error))
 
     def spawn(self, steps: Coroutine[Any, Any, _Result]) -> asyncio.Task[_Result]:
-        """Run it to its end. If it fails the front end is told, whether or not it is awaited."""
+        """Start a task. Its failure is reported to the front end, whether or not it is awaited."""
         task = asyncio.create_task(steps)
         self._running.add(task)
         task.add_done_callback(self._ended)
@@ -113,25 +113,25 @@ class SessionTasks:
         self.changed()
 
     async def finished(self) -> None:
-        """Wait until nothing that was spawned is left."""
+        """Wait until every spawned task has ended."""
         while self._running:
             await asyncio.wait(self._running)
 
     async def result(self, job: Job[_Result]) -> _Result:
-        """If the task is cancelled so is the job, which it then still sees to its end."""
+        """Await a job. Cancelling the calling task cancels the job, and waits for it to end."""
         outcome = asyncio.wrap_future(job.future)
         try:
             await asyncio.wait([outcome])
         except asyncio.CancelledError:
             job.cancel()
-            outcome.add_done_callback(lambda done: done.exception())  # or asyncio logs it too
+            outcome.add_done_callback(lambda done: done.exception())  # or asyncio would log it too
             self.report_failure_of(job)
             await asyncio.wait([outcome])
             raise
         return outcome.result()
 
     def report_failure_of(self, job: Job[Any]) -> None:
-        """For a job whose result nobody waits for."""
+        """Report the job's failure, if any. Use this when nothing awaits the job."""
 
         def ended(future: Future[Any]) -> None:
             if error := future.exception():

@@ -1,6 +1,6 @@
-"""Each chat's attention cache on disk, so that a reopened chat isn't read again.
+"""Each chat's KV cache on disk, so that a reopened chat needs no prefill.
 
-A cache is a file of llama.cpp's, and a record that is written after it and vouches for it.
+An entry is a llama.cpp state file, and a record with its checksum that is written after it.
 """
 
 import contextlib
@@ -21,9 +21,9 @@ _DISK_MARGIN = 1 << 30
 
 
 class Record(msgspec.Struct, frozen=True):
-    conditions: str  # all that the cache depends on, but for its tokens
+    conditions: str  # everything but the tokens that the KV cache depends on
     tokens: list[int]
-    rounded_from: int | None = None
+    rounded_from: int | None = None  # `KVCache.inexact_from`, under its stored name
     checkpoints: list[tuple[int, bytes]] = []
     checksum: int = 0
 
@@ -37,7 +37,7 @@ def _checksum(path: Path) -> int:
 
 
 class ChatCaches:
-    """A cache can be made again, so no failure here is an error. Any thread may call it."""
+    """A KV cache can be rebuilt, so no failure here is an error. Any thread may call it."""
 
     def __init__(self, folder: Path, limit: Callable[[], int]) -> None:
         self._folder = folder
@@ -49,7 +49,7 @@ class ChatCaches:
         return self._folder / f"{chat.encode().hex()[:128]}.{suffix}"
 
     def record(self, chat: str, conditions: str) -> Record | None:
-        """One that was made under other conditions is dropped."""
+        """The chat's record. An entry that was saved under other conditions is deleted."""
         try:
             record = msgspec.msgpack.decode(self._path(chat, "record").read_bytes(), type=Record)
         except (OSError, msgspec.MsgspecError, UnicodeError):
@@ -60,7 +60,7 @@ class ChatCaches:
         return record
 
     def load(self, chat: str, record: Record, read: Callable[[Path], bool]) -> bool:
-        """`read` is given the file only if that is whole."""
+        """`read` is called with the state file only if its checksum matches."""
         path = self._path(chat, "state")
         with contextlib.suppress(OSError):
             if _checksum(path) == record.checksum and read(path):
@@ -72,7 +72,7 @@ class ChatCaches:
     def save(
         self, chat: str, record: Record, size: int, write: Callable[[Path], bool]
     ) -> Callable[[], None] | None:
-        """Gives the rest of the work, which doesn't need the model."""
+        """Write the state file. Returns the remaining work, which doesn't need the model."""
         scratch = self._path(chat, f"{os.getpid()}-{len(record.tokens)}.part")
         size += sum(len(state) for _, state in record.checkpoints)
         try:
@@ -95,7 +95,7 @@ class ChatCaches:
                 files.write_atomic(self._path(chat, "record"), msgspec.msgpack.encode(record))
 
     def _make_room(self, chat: str, size: int) -> bool:
-        """The chats that were used longest ago go first."""
+        """Evict the least recently used chats. True if `size` bytes then fit."""
         fits = size <= self._limit()
         if fits:
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -105,10 +105,10 @@ class ChatCaches:
             stem, status = path.name.partition(".")[0], path.stat()
             sizes[stem] += status.st_size
             used[stem] = max(used.get(stem, 0), status.st_mtime)
-        room = self._limit() - (size if fits else 0)
+        remaining = self._limit() - (size if fits else 0)
         for stem in sorted(used, key=used.__getitem__, reverse=True):
-            room -= sizes[stem]
-            if room < 0:
+            remaining -= sizes[stem]
+            if remaining < 0:
                 self._remove(stem)
         return fits and shutil.disk_usage(self._folder).free > size + _DISK_MARGIN
 
@@ -122,6 +122,6 @@ class ChatCaches:
             self._remove(self._path(chat, "state").stem)
 
     def forget(self, chat: str) -> None:
-        """The chat is deleted, so a save that is still on its way must not bring it back."""
+        """Drop a deleted chat's entry, and stop any save in progress from restoring it."""
         self._deleted.add(chat)
         self.drop(chat)

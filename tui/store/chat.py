@@ -26,7 +26,7 @@ class Chat:
 
     @property
     def messages(self) -> tuple[Message, ...]:
-        """Those of the chosen branch."""
+        """The messages of the chosen branch."""
         return self.tree.branch
 
 

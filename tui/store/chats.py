@@ -29,27 +29,31 @@ class Summary:
 
 
 class Chats:
-    def __init__(self, path: Path, patience: float = 3.0) -> None:
-        self._transaction = Database(path, patience).transaction
+    def __init__(self, path: Path, lock_timeout: float = 3.0) -> None:
+        self._transaction = Database(path, lock_timeout).transaction
 
     def save(self, chat: Chat, changed: Collection[Message]) -> int:
-        """Store the chat's changes, and give its id. What another copy has added to it stays."""
+        """Store the chat's changes, and return its id. Another process's additions are kept."""
         with self._transaction(write=True) as db:
-            facts = (chat.system and text.wellformed(chat.system), chat.updated, len(chat.messages))
+            values = (
+                chat.system and text.wellformed(chat.system),
+                chat.updated,
+                len(chat.messages),
+            )
             chat_id = _id_of(db, chat.key)
-            if chat_id is None:  # it is new, or it was deleted or set aside while it was open here
+            if chat_id is None:  # the chat is new, or was deleted or lost to damage while open
                 changed = chat.tree.messages.values()
                 insert = (
                     "INSERT INTO chats (system, updated, length, key, title) VALUES (?,?,?,?,?)"
                 )
-                inserted = db.execute(insert, (*facts, chat.key, text.wellformed(chat.title)))
+                inserted = db.execute(insert, (*values, chat.key, text.wellformed(chat.title)))
                 chat_id = inserted.lastrowid or 0
             else:
                 update = "UPDATE chats SET system = ?, updated = ?, length = ? WHERE id = ?"
-                db.execute(update, (*facts, chat_id))
+                db.execute(update, (*values, chat_id))
                 naming = "UPDATE chats SET title = ? WHERE id = ? AND title = ?"
                 db.execute(naming, (text.wellformed(chat.title), chat_id, UNTITLED))
-            # A reply only grows, so a shorter one is a stale copy's.
+            # A reply only grows, so a shorter version is stale and must not overwrite a longer one.
             db.executemany(
                 f"""INSERT INTO messages (chat, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
                 ON CONFLICT (key) DO UPDATE SET content = excluded.content, parts = excluded.parts,
@@ -90,14 +94,14 @@ class Chats:
             return [Summary(*row) for row in rows]
 
     def texts(self, ids: Collection[int]) -> dict[int, str]:
-        """Every version of every message, a line apart."""
+        """Each chat's text: every version of every message, joined by newlines."""
         with self._transaction() as db:
             query = f"""SELECT chat, group_concat(content, char(10)) FROM messages
                 WHERE chat IN ({",".join("?" * len(ids))}) GROUP BY chat"""
             return dict(db.execute(query, list(ids)))
 
     def openings(self, ids: Collection[int], length: int) -> dict[int, list[Message]]:
-        """The first two messages of each chat. One that is plain or huge is cut to `length`."""
+        """Each chat's first two messages. One that is plain text or huge is cut to `length`."""
         with self._transaction() as db:
             query = """SELECT role, substr(content, 1, ?), CASE WHEN length(parts) < 50000
                 THEN parts END
@@ -118,7 +122,7 @@ class Chats:
             return [_from_row(*row) for row in db.execute(query, (count,))][::-1]
 
     def recent_replies(self, outside: str, count: int, length: int) -> list[str]:
-        """How the latest replies begin, newest first, but for those of the chat with this key."""
+        """The start of the latest replies, newest first, except in the chat with key `outside`."""
         with self._transaction() as db:
             query = """SELECT substr(content, 1, ?) FROM messages WHERE role = 'assistant'
                 AND chat NOT IN (SELECT id FROM chats WHERE key = ?) ORDER BY id DESC LIMIT ?"""
@@ -128,13 +132,13 @@ class Chats:
         if not title.strip():
             raise DeckError("A chat's title can't be empty.")
         with self._transaction(write=True) as db:
-            _head(db, chat_id)
+            _chat_row(db, chat_id)
             db.execute("UPDATE chats SET title = ? WHERE id = ?", (text.wellformed(title), chat_id))
 
     def delete(self, chat_id: int) -> str:
-        """Gives the chat's key."""
+        """Delete a chat, and return its key."""
         with self._transaction(write=True) as db:
-            *_, key = _head(db, chat_id)
+            *_, key = _chat_row(db, chat_id)
             db.execute("DELETE FROM chats WHERE id = ?", (chat_id,))
         return str(key)
 
@@ -144,7 +148,7 @@ def _id_of(db: sqlite3.Connection, key: str) -> int | None:
     return row[0] if row else None
 
 
-def _head(db: sqlite3.Connection, chat_id: int) -> sqlite3.Row:
+def _chat_row(db: sqlite3.Connection, chat_id: int) -> sqlite3.Row:
     row: sqlite3.Row | None = None
     if 0 <= chat_id < 1 << 63:
         query = "SELECT title, system, updated, key FROM chats WHERE id = ?"
@@ -155,7 +159,7 @@ def _head(db: sqlite3.Connection, chat_id: int) -> sqlite3.Row:
 
 
 def _load(db: sqlite3.Connection, chat_id: int) -> Chat:
-    title, system, updated, key = _head(db, chat_id)
+    title, system, updated, key = _chat_row(db, chat_id)
     rows = db.execute(f"SELECT {_COLUMNS} FROM messages WHERE chat = ? ORDER BY id", (chat_id,))
     return Chat(title, system, Tree.of(_from_row(*row) for row in rows), updated, chat_id, key)
 
@@ -174,7 +178,7 @@ def _from_row(
 
 
 def _details(stored: str) -> Details:
-    """Damaged details don't cost the message its text."""
+    """Damaged details are dropped, so that the message's text still loads."""
     try:
         return msgspec.json.decode(stored, type=Details)
     except part_json.DECODE_ERRORS:

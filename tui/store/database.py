@@ -30,8 +30,8 @@ _REASONS = {
 }
 
 
-class SetAside(DeckError):
-    """The database was damaged, and the next operation starts a new one."""
+class DatabaseDamaged(DeckError):
+    """The database was damaged and has been renamed. The next operation starts a new one."""
 
 
 def _to_version_1(db: sqlite3.Connection) -> None:
@@ -91,8 +91,8 @@ def _upgrade(db: sqlite3.Connection) -> None:
     db.execute(f"PRAGMA user_version = {VERSION}")
 
 
-def _connect(place: Path | str, patience: float) -> contextlib.closing[sqlite3.Connection]:
-    db = sqlite3.connect(place, patience, isolation_level=None)
+def _connect(place: Path | str, lock_timeout: float) -> contextlib.closing[sqlite3.Connection]:
+    db = sqlite3.connect(place, lock_timeout, isolation_level=None)
     db.text_factory = lambda data: data.decode(errors="replace")
     db.execute("PRAGMA foreign_keys = ON")
     db.execute("PRAGMA secure_delete = ON")
@@ -100,10 +100,10 @@ def _connect(place: Path | str, patience: float) -> contextlib.closing[sqlite3.C
 
 
 class Database:
-    def __init__(self, path: Path, patience: float) -> None:
-        """`patience` is the seconds to wait for another program's lock."""
+    def __init__(self, path: Path, lock_timeout: float) -> None:
+        """`lock_timeout` is the seconds to wait for another program's lock."""
         self._path = path
-        self._patience = patience
+        self._lock_timeout = lock_timeout
 
     @contextlib.contextmanager
     def transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
@@ -125,14 +125,14 @@ class Database:
         except sqlite3.Error as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                raise self._set_aside(inode) from error
+                raise self._move_damaged_file(inode) from error
             reason = _REASONS.get(code, str(error))
             raise DeckError(f"Can't use the chats in {self._path}: {reason}.") from error
 
     @contextlib.contextmanager
     def _up_to_date(self, on_disk: bool, write: bool) -> Iterator[sqlite3.Connection]:
-        """An old file that can't be changed is still read, from an upgraded copy in memory."""
-        with _connect(self._path if on_disk else ":memory:", self._patience) as db:
+        """Connect and migrate. An old file that can't be written is upgraded in memory."""
+        with _connect(self._path if on_disk else ":memory:", self._lock_timeout) as db:
             if _version(db) > VERSION:
                 raise DeckError(f"{self._path} is from a newer draftdeck, and is left untouched.")
             try:
@@ -150,39 +150,39 @@ class Database:
                 yield copy
 
     def _migrate(self, db: sqlite3.Connection) -> None:
-        """In one transaction, whose lock also holds the file still while it is copied."""
-        kept = None
+        """Back up and upgrade in one transaction, whose lock keeps out writers meanwhile."""
+        backup_path = None
         try:
             with db:
                 db.execute("BEGIN IMMEDIATE")
-                if 0 < _version(db) < VERSION:  # or another copy got there first
-                    kept = self._keep_copy(_version(db))
+                if 0 < _version(db) < VERSION:  # unless another process did it first
+                    backup_path = self._back_up(_version(db))
                 _upgrade(db)
         except sqlite3.Error:
-            if kept:  # the file is as it was
-                kept.unlink()
+            if backup_path:  # the upgrade was rolled back
+                backup_path.unlink()
             raise
 
-    def _keep_copy(self, version: int) -> Path:
-        kept = self._path.with_name(f"{self._path.name}.v{version}")
-        if files.exists(kept):
-            kept = kept.with_name(f"{kept.name}-{time.time_ns()}")
+    def _back_up(self, version: int) -> Path:
+        backup_path = self._path.with_name(f"{self._path.name}.v{version}")
+        if files.exists(backup_path):
+            backup_path = backup_path.with_name(f"{backup_path.name}-{time.time_ns()}")
         with (
-            files.replacing(kept) as scratch,
-            _connect(self._path, self._patience) as source,
+            files.replacing(backup_path) as scratch,
+            _connect(self._path, self._lock_timeout) as source,
             _connect(scratch, 0) as copy,
         ):
             source.backup(copy)
-        return kept
+        return backup_path
 
-    def _set_aside(self, inode: int | None) -> DeckError:
+    def _move_damaged_file(self, inode: int | None) -> DeckError:
         aside = self._path.with_name(f"{self._path.name}.damaged-{time.time_ns()}")
         try:
             with files.locked(self._path):
-                if self._path.stat().st_ino == inode:  # or another copy got there first
+                if self._path.stat().st_ino == inode:  # unless another process did it first
                     self._path.rename(aside)
                     with contextlib.suppress(FileNotFoundError):
                         Path(f"{self._path}-journal").rename(f"{aside}-journal")
         except OSError as error:
             return DeckError(f"{self._path} is damaged and can't be moved: {os_reason(error)}.")
-        return SetAside(f"The chat database was damaged. It is set aside as {aside}.")
+        return DatabaseDamaged(f"The chat database was damaged. It is set aside as {aside}.")

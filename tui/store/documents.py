@@ -18,7 +18,7 @@ _MAX_DOTS = 64  # tomllib takes quadratic time and memory over the parts of a do
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """The document without its `version`, which must be one that we know."""
+    """The document without its `version`, which must be one that this release knows."""
     try:
         content = text.decode(files.read_limited(path, MAX_BYTES), errors="strict")
         for line in content.split("\n"):
@@ -66,7 +66,7 @@ def edited(path: Path, changes: Mapping[str, Any]) -> str:
 
 
 def anchored(layer: Layer, folder: Path) -> Layer:
-    """The layer with its relative paths taken from `folder`. Names stay names."""
+    """The layer with its relative paths resolved against `folder`. Names are unchanged."""
 
     def anchor(value: str, always: bool = False) -> str:
         path = folder / files.expand(value)

@@ -1,7 +1,7 @@
-"""What one running copy holds that the chat database doesn't, kept for the next start.
+"""The text that a process holds and the chat database doesn't, saved for the next start.
 
-Each copy has a file of its own, and holds that file's lock. A file whose lock is free was left by a
-copy that has ended, however it ended.
+Each process has its own journal file, and holds that file's lock. A file whose lock is free was
+left by a process that has exited or crashed.
 """
 
 import contextlib
@@ -33,7 +33,7 @@ class MessageRef(Struct, frozen=True):
 class Unsent(Struct, frozen=True):
     parts: Parts = ()
     edits: MessageRef | None = None
-    key: str = field(default_factory=new_key)  # which the message will have
+    key: str = field(default_factory=new_key)  # the key that the message will have
     written: float = field(default_factory=time.time)
 
 
@@ -54,9 +54,9 @@ class UnsavedChat(Struct, frozen=True):
         return Chat(self.title, self.system, Tree.of(self.messages), self.updated, key=self.key)
 
 
-class Kept(Struct, frozen=True):
+class JournalContents(Struct, frozen=True):
     version: int = _VERSION
-    unsent: tuple[Unsent, ...] = ()  # on its way: in the box, queued or being edited
+    unsent: tuple[Unsent, ...] = ()  # pending: in the input box, queued or being edited
     set_aside: tuple[Unsent, ...] = ()  # never sent, and only in the box's history
     chats: tuple[UnsavedChat, ...] = ()  # that the database refused
 
@@ -64,32 +64,32 @@ class Kept(Struct, frozen=True):
 class Journal:
     def __init__(self, folder: Path) -> None:
         self.path = folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{new_key()[:8]}.json"
-        self._written = Kept()
-        self._locks: dict[Path, contextlib.ExitStack] = {}  # our file's, and those of the adopted
+        self._written = JournalContents()
+        self._locks: dict[Path, contextlib.ExitStack] = {}  # of this file and of adopted files
 
-    def adopt(self) -> tuple[list[Kept], list[str]]:
-        """What ended copies have left, and problems. Their files go at the next `write`."""
+    def adopt(self) -> tuple[list[JournalContents], list[str]]:
+        """Read the journals of exited processes, and list any errors. `write` deletes the files."""
         found, problems = [], []
         for path in sorted(self.path.parent.glob("*.json")):
             try:
                 self._lock(path)
             except DeckError:
-                continue  # that copy is running
+                continue  # that process is still running
             try:
-                if files.exists(path):  # or another has just adopted it
+                if files.exists(path):  # unless another process has just adopted it
                     found.append(_read(path))
             except DeckError as error:
                 problems.append(str(error))
                 self._locks.pop(path).close()
         return found, problems
 
-    def write(self, kept: Kept) -> None:
-        if kept != self._written and kept != Kept():
+    def write(self, contents: JournalContents) -> None:
+        if contents != self._written and contents != JournalContents():
             self._lock(self.path)
-            files.write_atomic(self.path, msgspec.json.format(msgspec.json.encode(kept)))
-        self._written = kept
+            files.write_atomic(self.path, msgspec.json.format(msgspec.json.encode(contents)))
+        self._written = contents
         for path in list(self._locks):
-            if path != self.path or kept == Kept():
+            if path != self.path or contents == JournalContents():
                 with self._locks.pop(path), contextlib.suppress(OSError):
                     path.unlink(missing_ok=True)
                     files.lock_file(path).unlink()
@@ -108,16 +108,16 @@ class Journal:
                     files.lock_file(path).unlink()
 
 
-class _Head(Struct):
+class _VersionOnly(Struct):
     version: int
 
 
-def _read(path: Path) -> Kept:
+def _read(path: Path) -> JournalContents:
     data = files.read_limited(path, _MAX_BYTES)
     try:
-        if msgspec.json.decode(data, type=_Head).version > _VERSION:
+        if msgspec.json.decode(data, type=_VersionOnly).version > _VERSION:
             raise DeckError(f"{path} is from a newer draftdeck, and is left untouched.")
-        kept: Kept = part_json.decode_document(data, Kept)
-        return kept
+        contents: JournalContents = part_json.decode_document(data, JournalContents)
+        return contents
     except part_json.DECODE_ERRORS:
         raise DeckError(f"{path} may hold unsent text, but is damaged.") from None

@@ -1,4 +1,4 @@
-"""The log file, which takes llama.cpp's output so that the screen doesn't."""
+"""The log file, which keeps llama.cpp's output off the screen."""
 
 import logging
 import logging.handlers
@@ -8,7 +8,7 @@ _MAX_BYTES = 4 << 20
 
 
 def start(path: Path) -> None:
-    """Without a place to write, the log is dropped: that is no reason not to run."""
+    """If the file can't be opened, the program runs without a log."""
     handler: logging.Handler
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

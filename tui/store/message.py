@@ -19,18 +19,18 @@ class Span(NamedTuple):
 
     length: int
     source: str
-    rejected: str  # the guesses that its first token overruled
+    rejected: str  # the text of the draft tokens that were rejected at its first token
 
 
 class Details(Struct, frozen=True, omit_defaults=True):
-    """How a reply came about."""
+    """How a reply was generated."""
 
     model: str | None = None
     draft: str | None = None
     stats: Stats | None = None
     seed: int | None = None
     spans: tuple[Span, ...] = ()
-    continues: str | None = None  # the key of the shorter reply that it carries on
+    continues: str | None = None  # the key of the shorter reply that this one continues
 
 
 class Message(Struct, frozen=True):

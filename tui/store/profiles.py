@@ -58,8 +58,8 @@ class Profiles:
         return documents.anchored(layer, self._folder)
 
     def save(self, name: str, layer: Layer, loaded: Layer | None = None) -> None:
-        """`loaded` is the profile as the caller last saw it. Given that, only the caller's own
-        changes are written, so what another copy has saved in the meantime stays.
+        """`loaded` is the profile as the caller last saw it. If it is given, only the caller's
+        changes are written, so another process's changes are kept.
         """
         path = self.path(name)
         layers.check(layer, str(path))

@@ -1,7 +1,7 @@
-"""Searching every chat again at each key.
+"""Searches every chat again at each keystroke.
 
-The text is folded once and held in memory for as long as the search is open. An index on disk
-would be a second copy of each chat, and one that deleting has to scrub.
+The text is case-folded once and held in memory while the search is open. An index on disk would be
+a second copy of each chat, which deleting a chat would have to erase too.
 """
 
 import re
@@ -14,7 +14,7 @@ from tui.store.chats import Chats, Summary
 from tui.store.message import Message
 
 SHOWN = 200
-_BATCH = 500  # chats a transaction, so that a save never waits long
+_BATCH = 500  # chats per transaction, so that a save never waits long
 _BEFORE, _AFTER, _OPENING = 24, 200, 600
 
 
@@ -31,30 +31,30 @@ def _folded(words: str) -> bytes:
 
 class ChatSearch:
     def __init__(self, chats: Chats, flush: Callable[[], None] = lambda: None) -> None:
-        """`flush` stores the latest changes, before the first look."""
+        """`flush` stores the latest changes, and is called before the first search."""
         self._flush = flush
         self._chats = chats
         self._summaries: list[Summary] | None = None
         self._texts: list[bytes] = []  # of the newest chats, as far as they have been needed
-        self._reading = threading.Lock()
+        self._lock = threading.Lock()
         self._closed = False
 
     def _read_more(self, have: int) -> None:
-        with self._reading:
+        with self._lock:
             if len(self._texts) == have and self._summaries:
                 batch = self._summaries[have : have + _BATCH]
                 texts = self._chats.texts([chat.id for chat in batch])
                 self._texts += (_folded(f"{c.title}\n{texts.get(c.id, '')}") for c in batch)
 
     def _listed(self) -> list[Summary]:
-        with self._reading:
+        with self._lock:
             if self._summaries is None:
                 self._flush()
                 self._summaries = self._chats.summaries()
             return self._summaries
 
     def prepare(self) -> None:
-        """Read ahead of the first key."""
+        """Load the chats' text before the first keystroke."""
         while len(self._texts) < len(self._listed()) and not self._closed:
             self._read_more(len(self._texts))
 

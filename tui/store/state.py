@@ -1,4 +1,4 @@
-"""What the app remembers by itself. It is kept apart from the config, which is the user's."""
+"""The state that the app saves automatically, apart from the config that the user edits."""
 
 import contextlib
 import json
@@ -33,18 +33,18 @@ class State(msgspec.Struct, kw_only=True):
     # Speed-ups by target key, then by draft key or "lookup", then by workload.
     races: dict[str, dict[str, dict[str, float]]] = {}
     suspects: list[str] = []  # targets that were loading or running when the process died
-    heads_declined: list[str] = []  # targets for which lookup was chosen over a head
+    heads_declined: list[str] = []  # targets for which lookup was chosen over an MTP head
     model_dirs: list[str] = []  # added in the app
     hidden_panes: list[str] = []
 
-    def set_draft(self, target: str, name: str, over_a_head: bool) -> None:
+    def set_draft(self, target: str, name: str, has_mtp_head: bool) -> None:
         self.drafts[target] = name
         self.heads_declined = [other for other in self.heads_declined if other != target]
-        if name == LOOKUP and over_a_head:
+        if name == LOOKUP and has_mtp_head:
             self.heads_declined.append(target)
 
     def last_draft(self, target: str) -> str | None:
-        """None also where lookup was merely all that there was, so that a head takes over."""
+        """None also if lookup was only the default, so that an MTP head found later is used."""
         name = self.drafts.get(target)
         return None if name == LOOKUP and target not in self.heads_declined else name
 
@@ -74,7 +74,7 @@ class StateFile:
 
     @contextlib.contextmanager
     def change(self) -> Iterator[State]:
-        """Read, change and write under a lock, so that two copies keep each other's changes."""
+        """Read, change and write under a lock, so that two processes keep each other's changes."""
         with files.locked(self._path, seconds=2):
             data = files.read_limited(self._path, _MAX_BYTES) if files.exists(self._path) else b"{}"
             if (state := self._parse(data)) is None:
@@ -87,7 +87,7 @@ class StateFile:
 
     @contextlib.contextmanager
     def remember(self) -> Iterator[State]:
-        """`change`, for what nobody asked to have saved: a failure is only logged."""
+        """Like `change`, for state that is saved automatically: a failure is only logged."""
         entered = False
         try:
             with self.change() as state:

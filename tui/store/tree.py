@@ -14,10 +14,10 @@ from tui.store.message import Message
 
 @dataclass(frozen=True, eq=False)
 class Tree:
-    """No text is ever taken out of it.
+    """An immutable tree of messages, from which no text is ever removed.
 
-    The chosen branch leads to the leaf that was shown last. So a choice is a change to one
-    message, and each version remembers what was on screen after it.
+    The chosen branch leads to the leaf that was shown last. So choosing a branch changes only one
+    message, and each version remembers the branch that last followed it.
     """
 
     messages: Mapping[str, Message] = field(default_factory=dict)  # parents come first
@@ -28,7 +28,7 @@ class Tree:
     def of(cls, messages: Iterable[Message]) -> "Tree":
         by_key: dict[str, Message] = {}
         children: dict[str | None, list[str]] = defaultdict(list)
-        for message in _without_outgrown(list(messages)):
+        for message in _without_superseded(list(messages)):
             if message.parent is not None and message.parent not in by_key:
                 message = replace(message, parent=None)
             by_key[message.key] = message
@@ -54,7 +54,7 @@ class Tree:
                 leaves.append(key)
         return max(leaves, key=lambda key: self.messages[key].shown)
 
-    def _stamped(self, message: Message) -> Message:
+    def _marked_shown(self, message: Message) -> Message:
         latest = max((other.shown for other in self.messages.values()), default=0.0)
         return replace(message, shown=max(time.time(), latest + 0.001))
 
@@ -67,9 +67,9 @@ class Tree:
         return dataclasses.replace(self, path=tuple(reversed(path)))
 
     def adding(self, message: Message) -> "Tree":
-        """With a new message at the end of the branch."""
+        """The tree with a new message at the end of the branch."""
         message = replace(message, parent=self.path[-1] if self.path else None)
-        return Tree.of([*self.messages.values(), self._stamped(message)])
+        return Tree.of([*self.messages.values(), self._marked_shown(message)])
 
     def updating(self, message: Message) -> "Tree":
         return dataclasses.replace(self, messages={**self.messages, message.key: message})
@@ -78,9 +78,9 @@ class Tree:
         return Tree.of({**self.messages, **{m.key: m for m in messages}}.values())
 
     def choosing(self, key: str) -> "Tree":
-        """With the branch through this message, and on to what followed it last."""
+        """The tree with the branch through this message, down to its last shown leaf."""
         leaf = self.messages[self._last_shown(key)]
-        return self.updating(self._stamped(leaf)).up_to(leaf.key)
+        return self.updating(self._marked_shown(leaf)).up_to(leaf.key)
 
     def neighbour(self, step: int, of: Message | None = None) -> str | None:
         """The next version (1) or the previous (-1) of a message, or of the last that has one."""
@@ -92,10 +92,10 @@ class Tree:
         return None
 
 
-def _without_outgrown(messages: list[Message]) -> list[Message]:
-    """A continued reply is a new message, since two running copies may each continue the old one.
+def _without_superseded(messages: list[Message]) -> list[Message]:
+    """Drop each reply that has no children and is a prefix of its continuation.
 
-    The old one is left out if it has nothing of its own.
+    A continuation is stored as a new message, since two processes may each continue one reply.
     """
     longer = {m.details.continues: m for m in messages if m.details.continues}
     parents = {m.parent for m in messages}

@@ -114,7 +114,7 @@ class DeckApp(App[None], inherit_bindings=False):
     async def _choose_start_pane(self, warming_up: Awaitable[None]) -> None:
         await warming_up
         snapshot = self.session.snapshot
-        if not snapshot.asked.settings.target and not snapshot.preparing:
+        if not snapshot.requested.settings.target and not snapshot.preparing:
             self.main.go_to("chat" if snapshot.chat.messages or snapshot.box.parts else "library")
             if not any(model.usable for model in snapshot.library.models):
                 self.perform("starters")
@@ -142,7 +142,7 @@ class DeckApp(App[None], inherit_bindings=False):
         outbox, composer = self.session.outbox, self.main.chat.composer
         if outbox.held:
             outbox.type(composer.parts)
-            if outbox.take_back():
+            if outbox.return_held_to_box():
                 composer.parts = outbox.box.parts
         self._count_input_tokens()
         snapshot = self.session.snapshot

@@ -48,7 +48,7 @@ class _Shutdown:
 
     def _save_and_exit(self) -> None:
         """Textual may never exit on a dead terminal, so save first and start a watchdog."""
-        self._app.session.rescue()
+        self._app.session.save_for_exit()
         self._app.call_later(self._app.exit)
         watchdog = threading.Timer(_GRACE_SECONDS, self._force_exit)
         watchdog.daemon = True
@@ -56,7 +56,7 @@ class _Shutdown:
 
     def _force_exit(self) -> None:
         signal.alarm(2)  # ends the process if the disk or the terminal hangs too
-        save_error = self._app.session.rescue()
+        save_error = self._app.session.save_for_exit()
         terminal = self.restore_terminal()
         if save_error:
             with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""Stored chats, as they are with the latest changes."""
+"""Stored chats, including the changes that autosave has yet to write."""
 
 from tui.base.errors import DeckError
 from tui.session.chat.autosave import Autosave
@@ -16,9 +16,10 @@ class Archive:
         self._conversation = conversation
 
     def search(self) -> ChatSearch:
-        """Close it when it is done with."""
+        """The caller must close the search."""
         search = ChatSearch(self._chats, self._autosave.flush)
-        background(search.prepare).add_done_callback(lambda done: done.exception())  # find tells
+        # `find` reports any error.
+        background(search.prepare).add_done_callback(lambda done: done.exception())
         return search
 
     async def load(self, chat_id: int) -> Chat:

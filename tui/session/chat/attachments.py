@@ -13,7 +13,7 @@ from tui.base.errors import DeckError
 from tui.config.settings import MAX_MESSAGE_BYTES
 from tui.message.parts import Attachment, Part, Parts, Text
 
-MOST_FILES = 200
+MAX_FILES = 200
 _MENTION = re.compile(r"""```.*?```|`[^`\n]*`|(?<![^\s(])@(?:"([^"\n]+)"|([^\s"`]+))""", re.DOTALL)
 _LIKE_A_PATH = re.compile(r"[^(]*(/[^(]*|\.[A-Za-z]{1,4})")
 _PUNCTUATION = ".,;:!?)'"
@@ -27,8 +27,8 @@ def _is_file(name: str) -> bool:
     return os.path.isfile(files.expand(name))  # noqa: PTH113 (never raises)
 
 
-def _shown(path: Path) -> str:
-    """Relative to the working folder if it lies there, and else as it was given."""
+def _display_name(path: Path) -> str:
+    """The path relative to the working folder or to `~` if it is inside, else as given."""
     whole = Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its own name)
     if whole.is_relative_to(Path.cwd()):
         return str(whole.relative_to(Path.cwd()))
@@ -40,17 +40,17 @@ def read(path: Path) -> Attachment:
     content = text.decode(files.read_limited(path, MAX_MESSAGE_BYTES))
     if "\0" in content:
         raise NotText(f"{path} is not a text file.")
-    return Attachment(text.wellformed(_shown(path)), content)
+    return Attachment(text.wellformed(_display_name(path)), content)
 
 
 def _matches(pattern: str) -> list[Attachment]:
-    """A glob passes over what isn't text."""
+    """The text files that match a glob. Other files are skipped."""
     if "\0" in pattern:
         return []
     found = filter(_is_file, glob.iglob(str(files.expand(pattern)), recursive=True))  # noqa: PTH207
-    names = sorted(itertools.islice(found, MOST_FILES + 1))
-    if len(names) > MOST_FILES:
-        raise DeckError(f"{pattern} matches more than {MOST_FILES} files.")
+    names = sorted(itertools.islice(found, MAX_FILES + 1))
+    if len(names) > MAX_FILES:
+        raise DeckError(f"{pattern} matches more than {MAX_FILES} files.")
 
     def texts() -> Iterator[Attachment]:
         for name in names:
@@ -98,7 +98,7 @@ def named(names: str) -> list[Attachment]:
 
 
 def with_mentions(message: Parts) -> Parts:
-    """With a file in place of each @path that names one. Any other, such as a decorator, stays."""
+    """Replace each @path that names a file with that file. Others, such as decorators, stay."""
     return tuple(
         piece
         for part in message
@@ -108,7 +108,7 @@ def with_mentions(message: Parts) -> Parts:
 
 
 def unmatched(message: Parts) -> list[str]:
-    """Mentions that look like paths, in a message whose files have been put in."""
+    """The mentions that look like paths but are still text after `with_mentions`."""
     mentions = (
         m for part in message if isinstance(part, Text) for m in _MENTION.finditer(part.text)
     )
@@ -123,7 +123,7 @@ def _expanded(typed: str) -> Iterator[Part]:
         if mention[2] and not _is_file(name):
             name = re.sub(
                 r":\d[\d:-]*$", "", name.rstrip(_PUNCTUATION)
-            )  # a line's number stays text
+            )  # a line number after the path stays text
             end = mention.start(2) + len(name)
         if not name:
             continue

@@ -19,7 +19,7 @@ from tui.message.parts import Parts
 from tui.message.stats import Stats
 from tui.session.chat.autosave import Autosave
 from tui.session.chat.outbox import Outbox
-from tui.session.chat.writer import ChatWriter, Window
+from tui.session.chat.writer import ChatWriter, ContextWindow
 from tui.session.preferences import Preferences
 from tui.session.snapshot import Writing
 from tui.session.tasks import SessionTasks, background
@@ -36,7 +36,7 @@ _TITLE_LENGTH = 60
 class _Turn(NamedTuple):
     writer: ChatWriter
     job: Job[Reply]
-    following: asyncio.Task[None]
+    task: asyncio.Task[None]
 
 
 def check_size(message: str) -> None:
@@ -45,7 +45,7 @@ def check_size(message: str) -> None:
 
 
 class Conversation:
-    """One turn runs at a time. If it ends before anything is kept, the chat is as it was."""
+    """One turn runs at a time. If a turn ends before it is committed, the chat is unchanged."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class Conversation:
         target: Callable[[], ModelInfo],
         preparing: Callable[[], bool],
     ) -> None:
-        self.halted = False  # for the exit: nothing more is sent
+        self.exiting = False  # once set, no more messages are sent
         self._tasks = tasks
         self._engine_thread = engine_thread
         self._autosave = autosave
@@ -69,39 +69,39 @@ class Conversation:
         self._preparing = preparing
         self._opening = 0
         self._chat = Chat()
-        self._window = Window()
-        self._written: Stats | None = None
+        self._window = ContextWindow()
+        self._latest_stats: Stats | None = None
         self._turn: _Turn | None = None
 
     @property
     def chat(self) -> Chat:
         if self._turn is None:
             return self._chat
-        written = self._turn.writer.chat
-        return replace(written, title=_own_title(self._chat) or written.title)
+        live = self._turn.writer.chat
+        return replace(live, title=_given_title(self._chat) or live.title)
 
     @property
     def writing(self) -> Writing | None:
         return self._turn.writer.writing if self._turn else None
 
     @property
-    def written(self) -> Stats | None:
-        """The figures of the latest reply that this run wrote."""
-        return self._turn.writer.writing.stats if self._turn else self._written
+    def latest_stats(self) -> Stats | None:
+        """The stats of the latest reply that this process generated."""
+        return self._turn.writer.writing.stats if self._turn else self._latest_stats
 
     def show(self, chat: Chat) -> None:
         """Make a chat the open one. No reply may be in progress."""
-        self._chat, self._window = chat, Window()
+        self._chat, self._window = chat, ContextWindow()
         self._outbox.enter_chat(chat.key)
         self._preferences.enter_chat(chat.key, (chat.system or "") if chat.messages else None)
 
     async def open(self, chat: Chat) -> None:
-        """What is sent while the last reply stops goes to the new chat."""
+        """Open another chat. Messages sent while the current reply stops go to the new chat."""
         self.stop()
         self._opening += 1
         try:
             while self._turn:
-                await asyncio.wait([self._turn.following])
+                await asyncio.wait([self._turn.task])
         finally:
             self._opening -= 1
         if chat.key != self._chat.key:
@@ -114,7 +114,7 @@ class Conversation:
             self._tasks.changed()
 
     def send(self, message: Parts) -> None:
-        """Send what the box holds, as `message`. It waits if the model is busy."""
+        """Send the input box's content as `message`. It is queued if the model is busy."""
         if not self._preparing():
             self._require_target()
         check_size(parts.content(message))
@@ -122,9 +122,9 @@ class Conversation:
         self.send_next()
 
     def send_next(self) -> None:
-        """Send the message that has waited longest, if its turn has come."""
+        """Send the oldest queued message, if the model is ready and idle."""
         busy = self._turn or self._opening or self._preparing()
-        if self.halted or busy or not self._outbox.waiting:
+        if self.exiting or busy or not self._outbox.waiting:
             return
         if self._engine_thread.pairing.target is None:
             self._outbox.hold_waiting()
@@ -136,25 +136,25 @@ class Conversation:
         self._begin(tree.adding(Message("user", unsent.parts, key=unsent.key)), appends=not edited)
 
     async def answer(self, message: Parts, listen: Listener) -> Reply:
-        """For a front end with no box: send a message, and wait for the reply."""
+        """For a front end with no input box: send a message, and wait for the reply."""
         self._require_ready()
         turn = self._begin(self._chat.tree.adding(Message("user", message)), True, listen)
-        await turn.following
+        await turn.task
         await self._tasks.finished()
         return turn.job.future.result()
 
     def edit(self, message: Message) -> None:
-        """Put a message in the box. Sending it from there adds a version."""
+        """Put a message in the input box. Sending it from there adds a version."""
         self._outbox.begin_edit(MessageRef(self.chat.key, message.key), message.parts)
 
     def regenerate(self, message: Message | None = None) -> None:
-        """Answer a question again: this one, the one that this answers, or else the last."""
+        """Answer a user message again: `message`, the one that it replies to, or else the last."""
         self._require_ready()
         tree = self._chat.tree.up_to(message.key) if message else self._chat.tree
-        asked = [message for message in tree.branch if message.role == "user"]
-        if not asked:
+        user_messages = [message for message in tree.branch if message.role == "user"]
+        if not user_messages:
             raise DeckError("There is no message to answer yet.")
-        self._begin(tree.up_to(asked[-1].key))
+        self._begin(tree.up_to(user_messages[-1].key))
 
     def continue_reply(self) -> None:
         """Continue the last reply from where it stopped."""
@@ -164,9 +164,9 @@ class Conversation:
         self._begin(self._chat.tree)
 
     def step_version(self, step: int, message: Message | None = None) -> str | None:
-        """To the next version (1) or the previous (-1), of a message or the last that has one.
+        """Show the next (1) or previous (-1) version of a message, and return its key.
 
-        Gives its key.
+        With no `message`, it uses the last message that has such a version.
         """
         self._require_idle()
         tree = self._chat.tree
@@ -180,7 +180,10 @@ class Conversation:
 
     def choose_version(self, key: str) -> None:
         self._require_idle()
-        self._chat, self._window = replace(self._chat, tree=self._chat.tree.choosing(key)), Window()
+        self._chat, self._window = (
+            replace(self._chat, tree=self._chat.tree.choosing(key)),
+            ContextWindow(),
+        )
         self._autosave.note(self._chat, self._chat.messages[-1:])
         self._tasks.changed()
 
@@ -197,8 +200,8 @@ class Conversation:
     def _begin(
         self, tree: Tree, appends: bool = False, listen: Listener = lambda event: None
     ) -> _Turn:
-        settings = self._preferences.asked.settings
-        title = _own_title(self._chat) or _title(tree.branch)
+        settings = self._preferences.requested.settings
+        title = _given_title(self._chat) or _title(tree.branch)
         chat = replace(
             self._chat, title=title, system=settings.system, tree=tree, updated=time.time()
         )
@@ -211,61 +214,61 @@ class Conversation:
             self._window,
             appends,
         )
-        job = self._engine_thread.submit(functools.partial(writer.run, also=listen))
-        self._turn = _Turn(writer, job, self._tasks.spawn(self._follow(writer, job)))
-        self._preferences.remember_edits()  # they go with the chat that --continue opens
+        job = self._engine_thread.submit(functools.partial(writer.run, on_event=listen))
+        self._turn = _Turn(writer, job, self._tasks.spawn(self._await_reply(writer, job)))
+        self._preferences.remember_edits()  # --continue restores the settings with this chat
         self._tasks.changed()
         return self._turn
 
-    async def _follow(self, writer: ChatWriter, job: Job[Reply]) -> None:
+    async def _await_reply(self, writer: ChatWriter, job: Job[Reply]) -> None:
         try:
             await self._tasks.result(job)
         except Exception:
             self._outbox.hold_waiting()
             raise
         finally:
-            if writer.kept:
+            if writer.committed:
                 self._chat, self._window = self.chat, writer.window
-            self._turn, self._written = None, writer.writing.stats
-            self._outbox.finish_sending(writer.kept)
+            self._turn, self._latest_stats = None, writer.writing.stats
+            self._outbox.finish_sending(writer.committed)
         self.send_next()
-        if writer.kept and not (self._turn or self.halted):
-            self._keep_cache(writer.chat)
+        if writer.committed and not (self._turn or self.exiting):
+            self._save_kv_cache(writer.chat)
 
-    def _keep_cache(self, chat: Chat) -> None:
-        """The job is submitted at once, since the next one may fill the cache with another chat."""
+    def _save_kv_cache(self, chat: Chat) -> None:
+        """Submit the job at once, before a later job can fill the KV cache with another chat."""
         job = self._engine_thread.submit(lambda engine, _: engine.save_chat_cache(chat.key))
 
-        async def keep() -> None:
+        async def save() -> None:
             if finish := await self._tasks.result(job):
                 await background(finish)
 
-        self._tasks.spawn(keep())
+        self._tasks.spawn(save())
 
     def stop_reply(self) -> None:
         if self._turn:
             self._turn.job.cancel()
 
     def stop(self) -> None:
-        """Stop the reply, and give back what was waiting for it."""
+        """Stop the reply, and return the queued messages to the user."""
         self._outbox.hold_waiting()
         self.stop_reply()
 
 
-def _own_title(chat: Chat) -> str:
+def _given_title(chat: Chat) -> str:
     return "" if chat.title == UNTITLED else chat.title
 
 
-def _own_words(message: Parts) -> str:
+def _typed_words(message: Parts) -> str:
     typed = "".join(part.text if isinstance(part, parts.Text) else "\0" for part in message)
     words = " … ".join(filter(None, map(str.strip, typed.split("\0"))))
     return f"{words} …" if words[-1:].isalnum() and typed.rstrip().endswith("\0") else words
 
 
 def _title(messages: Iterable[Message]) -> str:
-    """From the first words that the user typed, and never from a file or a paste."""
+    """A title from the first words that the user typed, never from a file or a paste."""
     questions = (message.parts for message in messages if message.role == "user")
-    first = next(filter(None, map(_own_words, questions)), UNTITLED)
+    first = next(filter(None, map(_typed_words, questions)), UNTITLED)
     line = " ".join(first[: 4 * _TITLE_LENGTH].split())
     if len(line) <= _TITLE_LENGTH:
         return line

@@ -1,4 +1,4 @@
-"""The replies outside the prompt that lookup may quote."""
+"""The replies outside the prompt that prompt lookup may draft from."""
 
 import itertools
 from collections.abc import Callable, Iterable
@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable
 from tui.base.errors import DeckError
 from tui.store.chat import Chat
 from tui.store.chats import Chats
-from tui.store.database import SetAside
+from tui.store.database import DatabaseDamaged
 
-_CHARACTERS = 32_000  # of other chats, and as many of this one: indexing delays the first token
-_REPLIES, _REPLY_CHARACTERS = 100, 4_000
+# The limit for other chats, and again for this chat: indexing delays the first token.
+_MAX_CHARACTERS = 32_000
+_MAX_REPLIES, _REPLY_CHARACTERS = 100, 4_000
 
 
 def earlier_replies(chats: Chats, chat: Chat, warn: Callable[[str], None]) -> list[str]:
@@ -19,14 +20,14 @@ def earlier_replies(chats: Chats, chat: Chat, warn: Callable[[str], None]) -> li
     """
     earlier: list[str] = []
     try:
-        earlier = chats.recent_replies(chat.key, _REPLIES, _REPLY_CHARACTERS)
-    except SetAside as notice:  # only whoever finds the damage hears of it
+        earlier = chats.recent_replies(chat.key, _MAX_REPLIES, _REPLY_CHARACTERS)
+    except DatabaseDamaged as notice:  # only the first caller to meet the damage gets this error
         warn(str(notice))
     except DeckError:
         pass  # the autosave reports a database that can't be used
     shown = set(chat.tree.path)
     versions = (
-        message.content[:_CHARACTERS]
+        message.content[:_MAX_CHARACTERS]
         for message in reversed(list(chat.tree.messages.values()))
         if message.role == "assistant" and message.key not in shown
     )
@@ -36,4 +37,4 @@ def earlier_replies(chats: Chats, chat: Chat, warn: Callable[[str], None]) -> li
 def _within_limit(texts: Iterable[str]) -> list[str]:
     kept, lengths = itertools.tee(texts)
     ends = itertools.accumulate(map(len, lengths))
-    return [text for text, end in zip(kept, ends, strict=True) if end <= _CHARACTERS]
+    return [text for text, end in zip(kept, ends, strict=True) if end <= _MAX_CHARACTERS]

@@ -1,4 +1,4 @@
-"""The user's own text, from the first key until it is part of a chat."""
+"""The user's text, from the first keystroke until it is part of a chat."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -9,25 +9,29 @@ from tui.message.parts import Parts
 from tui.store.journal import MessageRef, Unsent
 from tui.store.message import Message
 
-_HISTORY = 200
+_MAX_HISTORY = 200
 
 
 class Outbox:
-    """Text goes box → waiting → sending, or back through held. What leaves goes to the history."""
+    """Text moves from the input `box` to `waiting` (the queue), and is then sent.
+
+    Text that can't be sent moves to `held`, and from there back to the box. Text that leaves the
+    box is also added to the history.
+    """
 
     def __init__(
         self,
         store: Callable[[Sequence[Unsent], Sequence[Unsent]], None],
         changed: Callable[[], None],
     ) -> None:
-        """`store` is given what is on its way, and what was set aside."""
+        """`store` receives the pending messages, and the history entries that were never sent."""
         self.box = Unsent()
         self.waiting: tuple[Unsent, ...] = ()
         self.held: tuple[Unsent, ...] = ()
         self.history: list[Unsent] = []
         self._sending: Unsent | None = None
         self._set_aside: set[str] = set()  # keys of the history's entries that were never sent
-        self._recalled: int | None = None  # the entry that the box shows
+        self._recalled: int | None = None  # the index of the history entry that the box shows
         self._original: Parts = ()  # of the last message that was opened for an edit
         self._store = store
         self._publish = changed
@@ -42,7 +46,7 @@ class Outbox:
         self._publish()
 
     def restore(self, unsent: Iterable[Unsent], set_aside: Iterable[Unsent] = ()) -> None:
-        """Take over what an earlier run left. None of it is sent by itself."""
+        """Restore the text that an earlier run left. None of it is sent automatically."""
         self.held += tuple(unsent)
         for entry in set_aside:
             self.history.append(entry)
@@ -57,18 +61,18 @@ class Outbox:
         self._recalled = self.history.index(shown) if shown else None
 
     def type(self, typed: Parts) -> None:
-        """The front end says what its box holds."""
+        """Record what the front end's input box now holds."""
         if typed != self.box.parts:
             self.box = replace(self.box, parts=typed)
             self._save()
 
-    def _note(self, typed: Parts, sent: bool) -> Unsent:
-        """As the history's last entry."""
+    def _add_to_history(self, typed: Parts, sent: bool) -> Unsent:
+        """Add the text as the history's last entry."""
         entry = Unsent(typed)
         others = [old for old in self.history if old.parts != typed]
-        # What was sent is in a chat too, so however much there is, it pushes out nothing else.
+        # Sent text is also stored in a chat, so it never evicts unsent text from the history.
         aside = [old.key for old in others if old.key in self._set_aside]
-        staying = {*aside[-_HISTORY:], *(old.key for old in others[-_HISTORY:])}
+        staying = {*aside[-_MAX_HISTORY:], *(old.key for old in others[-_MAX_HISTORY:])}
         self.history = [*(old for old in others if old.key in staying), entry]
         if not sent:
             self._set_aside.add(entry.key)
@@ -76,21 +80,21 @@ class Outbox:
         return entry
 
     def clear(self) -> None:
-        """Empty the box of a command. An edit goes on."""
-        self._note(self.box.parts, sent=True)
+        """Empty the box after a slash command. An edit in progress continues."""
+        self._add_to_history(self.box.parts, sent=True)
         self.box = Unsent(edits=self.box.edits)
         self._changed()
 
     def discard(self) -> None:
         """Empty the box. Its text stays in the history."""
         if self.box.parts:
-            self._note(self.box.parts, sent=False)
+            self._add_to_history(self.box.parts, sent=False)
             self.box = replace(self.box, parts=())
             self._changed()
 
     def queue(self, message: Parts) -> None:
-        """Empty the box, and line up the message that it held."""
-        entry = self._note(self.box.parts, sent=True)
+        """Empty the box, and queue the message that it held."""
+        entry = self._add_to_history(self.box.parts, sent=True)
         self.waiting += (replace(entry, parts=message, edits=self.box.edits),)
         self.box = Unsent()
         self._changed()
@@ -100,9 +104,9 @@ class Outbox:
         self._changed()
         return self._sending
 
-    def finish_sending(self, kept: bool) -> None:
-        """A message that didn't become part of the chat comes back, with those behind it."""
-        if self._sending and not kept:
+    def finish_sending(self, committed: bool) -> None:
+        """If the message wasn't committed to the chat, hold it and the messages queued after it."""
+        if self._sending and not committed:
             self.held, self.waiting = (self._sending, *self.waiting, *self.held), ()
         self._sending = None
         self._changed()
@@ -111,24 +115,25 @@ class Outbox:
         self.held, self.waiting = self.waiting + self.held, ()
         self._changed()
 
-    def take_back(self) -> bool:
-        """Put held text in the box, ahead of what is there. True if the box has changed.
+    def return_held_to_box(self) -> bool:
+        """Put held text in the box, before what is there. True if the box has changed.
 
-        An edit never mixes with other text: one waits until the other has left.
+        An edit of a message is never merged with other text, which stays held until the box is
+        free.
         """
         if not self.held:
             return False
         occupied = self.box.parts or self.box.edits
         place = self.box.edits if occupied else self.held[0].edits
-        coming = [unsent.parts for unsent in self.held if unsent.edits == place]
-        if coming:
+        returning = [unsent.parts for unsent in self.held if unsent.edits == place]
+        if returning:
             self.held = tuple(unsent for unsent in self.held if unsent.edits != place)
-            self.box, self._recalled = Unsent(parts.joined(*coming, self.box.parts), place), None
+            self.box, self._recalled = Unsent(parts.joined(*returning, self.box.parts), place), None
             self._changed()
-        return bool(coming)
+        return bool(returning)
 
     def begin_edit(self, place: MessageRef, message: Parts) -> None:
-        """Text that was being typed comes back after the edit."""
+        """Open a message for editing. Text that was being typed is held until the edit ends."""
         if self.box.edits:
             self.cancel_edit()
         elif self.box.parts:
@@ -138,19 +143,19 @@ class Outbox:
 
     def cancel_edit(self) -> None:
         if self.box.parts not in ((), self._original):
-            self._note(self.box.parts, sent=False)
+            self._add_to_history(self.box.parts, sent=False)
         self.box = Unsent()
         self._changed()
 
     def enter_chat(self, key: str) -> None:
         """Edits of another chat's messages become new messages."""
 
-        def here(unsent: Unsent) -> Unsent:
+        def in_this_chat(unsent: Unsent) -> Unsent:
             return (
                 unsent if unsent.edits and unsent.edits.chat == key else replace(unsent, edits=None)
             )
 
-        self.box, self.held = here(self.box), tuple(map(here, self.held))
+        self.box, self.held = in_this_chat(self.box), tuple(map(in_this_chat, self.held))
         self._changed()
 
     def recall(self, step: int) -> bool:
@@ -167,7 +172,8 @@ class Outbox:
         if place == end:
             self._recalled, recalled = None, Unsent()
         elif step > 0 and place == end - 1 and self.history[place].key in self._set_aside:
-            self._recalled, recalled = None, self.history.pop(place)  # back where it was typed
+            # Unsent text moves back to the box.
+            self._recalled, recalled = None, self.history.pop(place)
         else:
             self._recalled, recalled = place, self.history[place]
         self.box = replace(self.box, parts=recalled.parts)

@@ -19,15 +19,15 @@ class TokenCounter:
         self.size: BoxSize | None = None
         self._tasks = tasks
         self._engine_thread = engine_thread
-        self._subject: object = None
+        self._inputs: object = None
         self._timer: asyncio.TimerHandle | None = None
 
     def measure(self, message: Parts) -> None:
         """Call it whenever the message or the model may have changed."""
         target = self._engine_thread.pairing.target
-        if (subject := (message, target and target.key)) == self._subject:
+        if (inputs := (message, target and target.key)) == self._inputs:
             return
-        self._subject = subject
+        self._inputs = inputs
         if self._timer:
             self._timer.cancel()
         if message and target:
@@ -38,17 +38,17 @@ class TokenCounter:
             self._tasks.changed()
 
     def _start(self, message: Parts) -> None:
-        subject = self._subject
+        inputs = self._inputs
 
         async def count() -> None:
-            with contextlib.suppress(DeckError):  # sending it will say what is wrong
+            with contextlib.suppress(DeckError):  # sending the message reports the error
                 whole = await background(lambda: with_mentions(message))
                 content = parts.content(whole)
                 job = self._engine_thread.submit(
                     lambda engine, _: engine.count_tokens(content), True
                 )
                 tokens = await self._tasks.result(job)
-                if self._subject is subject:
+                if self._inputs is inputs:
                     files = sum(isinstance(part, Attachment) for part in whole)
                     self.size = BoxSize(tokens, files, tuple(unmatched(whole)))
 

@@ -24,7 +24,7 @@ from tui.store.message import Details, Message, Span, new_key
 
 
 @dataclass(frozen=True)
-class Window:
+class ContextWindow:
     """How many messages the last prompt left out, to fit a context of this size."""
 
     dropped: int = 0
@@ -34,8 +34,8 @@ class Window:
 class ChatWriter:
     """Answers the branch's last message, or continues it if that is a reply.
 
-    Each round goes straight to the autosave, so a screen that hangs holds nothing up. Until `kept`
-    is set nothing has been stored, and the turn can be taken back.
+    Each round goes straight to the autosave, so a hung screen doesn't delay saving. Until
+    `committed` is set nothing has been stored, and the turn can be undone.
     """
 
     def __init__(
@@ -45,14 +45,16 @@ class ChatWriter:
         chats: Chats,
         chat: Chat,
         settings: Settings,
-        window: Window,
+        window: ContextWindow,
         appends: bool,
     ) -> None:
-        """A message that `appends` hides no other version, so it is kept as soon as it fits."""
+        """With `appends`, the user's message hides no other version, so it is committed as soon as
+        the prompt is known to fit.
+        """
         self.chat = chat
         self.writing = Writing()
         self.window = window
-        self.kept = False
+        self.committed = False
         self._tasks = tasks
         self._autosave = autosave
         self._chats = chats
@@ -62,8 +64,8 @@ class ChatWriter:
         self._reply = replace(self._partial, key=new_key())
         self._settings = seeded(settings, self._partial.details.seed)
 
-    def run(self, engine: Engine, cancel: CancelToken, also: Listener) -> Reply:
-        """`also` gets every event, after the chat has."""
+    def run(self, engine: Engine, cancel: CancelToken, on_event: Listener) -> Reply:
+        """`on_event` gets every event, after the chat has been updated."""
         loaded, messages = engine.target.resident.loaded, self.chat.messages
         dropped = self.window.dropped
         if self.window.n_ctx != loaded.n_ctx or dropped >= len(messages) - 1:
@@ -71,7 +73,7 @@ class ChatWriter:
 
         def listen(event: ReplyEvent) -> None:
             if isinstance(event, PromptBuilt):
-                self._begin(Window(event.prompt.dropped, loaded.n_ctx), dropped)
+                self._begin(ContextWindow(event.prompt.dropped, loaded.n_ctx), dropped)
             elif isinstance(event, PrefillProgress):
                 self.writing = Writing(prefill=event)
             elif self.writing.stats or event.stats.stop_reason != "cancelled":
@@ -79,7 +81,7 @@ class ChatWriter:
                 stats = self._reply.details.stats
                 self.writing = Writing(stats=stats, draft_paused=event.draft_paused)
             self._tasks.next_frame()
-            also(event)
+            on_event(event)
 
         request = Request(
             [message.turn for message in messages],
@@ -90,7 +92,7 @@ class ChatWriter:
         )
         return engine.generate(request, listen, cancel)
 
-    def _begin(self, window: Window, dropped_before: int) -> None:
+    def _begin(self, window: ContextWindow, dropped_before: int) -> None:
         self.window = window
         if window.dropped > dropped_before:
             self._warn(
@@ -98,16 +100,16 @@ class ChatWriter:
                 f"longer sees its first {window.dropped} messages. They stay in the chat."
             )
         if self._appends:
-            self._keep()
+            self._commit()
 
     def _warn(self, text: str) -> None:
         self._tasks.call(self._tasks.emit, Notice(text))
 
-    def _keep(self, *changed: Message) -> None:
-        if not self.kept and self._last.role == "user":
+    def _commit(self, *changed: Message) -> None:
+        if not self.committed and self._last.role == "user":
             changed = (self._last, *changed)
         self._autosave.note(self.chat, changed)
-        self.kept = True
+        self.committed = True
 
     def _extend(self, event: Round, model: str, draft: str) -> None:
         earlier_stats = self._partial.details.stats
@@ -127,7 +129,7 @@ class ChatWriter:
             tree = tree.up_to(parent).adding(reply)
         self._reply = tree.messages[reply.key]
         self.chat = dataclasses.replace(self.chat, tree=tree, updated=time.time())
-        self._keep(self._reply)
+        self._commit(self._reply)
 
 
 def _spans(earlier: tuple[Span, ...], tokens: Iterable[Token]) -> tuple[Span, ...]:

@@ -37,11 +37,11 @@ _BACKENDS = {
 class Build:
     version: str
     built_in: Collection[str]  # backends
-    working: Collection[str]  # those that found a device
+    working: Collection[str]  # the backends that found a device
 
 
 def gpu_vendors(root: Path = Path("/")) -> set[str]:
-    """Beside a card, a processor's built-in graphics would never be used, so they don't count."""
+    """The vendors of the GPUs. Integrated graphics don't count if there is a discrete card."""
     cards = {gpu.vendor for gpu in vendor_gpus() if gpu.vendor != "amd"}
     if (platform.system(), platform.machine()) == ("Darwin", "arm64"):
         cards.add("apple")
@@ -73,7 +73,7 @@ def _advised(vendor: str) -> str:
 
 
 def unused_gpus(vendors: Collection[str], build: Build) -> list[str]:
-    """What to do about each GPU that the build can't use. No advice takes a backend away."""
+    """Advice for each GPU that the build can't use. The advice keeps the existing backends."""
     unused = [v for v in sorted(vendors) if not set(_BACKENDS[v]) & set(build.working)]
     problems, missing = [], []
     for vendor in unused:
@@ -95,7 +95,7 @@ def unused_gpus(vendors: Collection[str], build: Build) -> list[str]:
 
 
 def lacks(build: Build, instructions: Sequence[str], has_avx2: bool) -> list[str]:
-    """What a prebuilt wheel may leave out. None of it is a fault."""
+    """The optional features that this build lacks, as a prebuilt wheel may. None is an error."""
     found = [] if "RPC" in build.built_in else ["RPC, so it can't use workers or be one"]
     if has_avx2 and "AVX2" not in instructions:
         found.append("AVX2, so layers and experts in RAM beside a GPU run slower")

@@ -20,7 +20,7 @@ from tui.session.setup.home import Home
 
 
 def _kernels(home: Home, setting: str) -> tuple[str, str, list[str]]:
-    """The kernels that models on the CPU get, why, and any problem that the user can mend."""
+    """The kernels used for CPU models, the reason, and any problem that the user can fix."""
     from tui.native import kernel_checks, kernel_library
 
     chosen = KernelChoice(home.paths.kernel_speeds).default_for_machine(setting)
@@ -99,16 +99,16 @@ def report(home: Home) -> dict[str, Any]:
                 for d in found
             ],
         }
-        ours = builds.this_build()
-        if lacking := builds.lacks(ours, runtime.features(), has_avx2()):
-            command = builds.reinstall_command(ours.built_in, ours.version)
+        installed = builds.this_build()
+        if lacking := builds.lacks(installed, runtime.features(), has_avx2()):
+            command = builds.reinstall_command(installed.built_in, installed.version)
             build |= {"lacks": lacking, "compile": command}
         problems += builds.build_problems() + kernel_problems
     except DeckError as error:
         problems.append(str(error))
     ram = read_memory()
     for device in build["devices"]:
-        if device["kind"] == "cpu":  # ggml calls all of the RAM free
+        if device["kind"] == "cpu":  # ggml reports all of the RAM as free
             device.update(free_bytes=ram.free, total_bytes=ram.total)
     problems += (listed.problem for listed in home.profiles.listing() if listed.problem)
     paths = home.paths

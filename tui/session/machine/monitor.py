@@ -1,4 +1,4 @@
-"""A look at the machine, once a second."""
+"""Polls the machine's resources once a second."""
 
 import asyncio
 import math
@@ -15,19 +15,22 @@ from tui.session.snapshot import Machine
 from tui.session.tasks import FRAME_SECONDS, SessionTasks
 
 _INTERVAL = 1.0
-_SWAP_NOTICE_PAUSE = 300
-_CROWDED = 0.85  # of all cores' time
+_SWAP_NOTICE_INTERVAL = 300
+_SATURATED_CPU = 0.85  # of all cores' time
 
 
 class MachineMonitor:
     def __init__(
-        self, tasks: SessionTasks, engine_thread: EngineThread, written: Callable[[], Stats | None]
+        self,
+        tasks: SessionTasks,
+        engine_thread: EngineThread,
+        latest_stats: Callable[[], Stats | None],
     ) -> None:
-        """`written` gives the figures of the latest reply that this run wrote."""
+        """`latest_stats` gives the stats of the latest reply that this process generated."""
         self.machine = Machine()
         self._tasks = tasks
         self._engine_thread = engine_thread
-        self._written = written
+        self._latest_stats = latest_stats
         self._history = SpeedHistory()
         self._watcher: Watcher | None = None
         self._warned = -math.inf
@@ -38,23 +41,23 @@ class MachineMonitor:
             lambda: engine_thread.hardware.gpu_readings(engine_thread.pairing.device_bytes),
             _INTERVAL,
         )
-        asyncio.get_running_loop().call_later(FRAME_SECONDS, self._look)
+        asyncio.get_running_loop().call_later(FRAME_SECONDS, self._poll)
 
     def note_build_problem(self, problem: str | None) -> None:
         self.machine = replace(self.machine, build_problem=problem)
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         if self._watcher is None:
             return
-        asyncio.get_running_loop().call_later(_INTERVAL, self._look)
+        asyncio.get_running_loop().call_later(_INTERVAL, self._poll)
         readings = self._watcher.read()
-        self._tasks.crowded = (readings.cpu or 0) > _CROWDED
-        if readings.swapping and time.monotonic() > self._warned + _SWAP_NOTICE_PAUSE:
+        self._tasks.cpu_saturated = (readings.cpu or 0) > _SATURATED_CPU
+        if readings.swapping and time.monotonic() > self._warned + _SWAP_NOTICE_INTERVAL:
             self._warned = time.monotonic()
             self._tasks.emit(
                 Notice("The machine has begun to swap. A smaller model or context helps.")
             )
-        self._history.look(self._written(), self._engine_thread.pairing.draft.key)
+        self._history.sample(self._latest_stats(), self._engine_thread.pairing.draft.key)
         devices, samples = self._engine_thread.hardware.devices, tuple(self._history.samples)
         self.machine = replace(self.machine, readings=readings, devices=devices, samples=samples)
         self._tasks.next_frame()

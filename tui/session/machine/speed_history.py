@@ -8,22 +8,22 @@ from tui.session.snapshot import Sample
 
 
 class SpeedHistory:
-    """One sample for each look that finds new tokens, so pauses leave no gaps."""
+    """Records a sample only when there are new tokens, so idle time leaves no gaps."""
 
     def __init__(self) -> None:
         self.samples: deque[Sample] = deque(maxlen=200)
         self._last: Stats | None = None
-        self._looked = 0.0
+        self._sampled_at = 0.0
         self._draft: str | None = None
 
-    def look(self, stats: Stats | None, draft: str) -> None:
+    def sample(self, stats: Stats | None, draft: str) -> None:
         last, now = self._last, time.monotonic()
         if stats is last:
             return
         fresh = last is None or last.stop_reason or (stats and stats.tokens < last.tokens)
         last = Stats() if fresh or last is None else last
         if stats and stats.tokens > last.tokens and stats.tokens_per_second:
-            speed = (stats.tokens - last.tokens) / (now - self._looked)
+            speed = (stats.tokens - last.tokens) / (now - self._sampled_at)
             drafted = stats.drafted - last.drafted
             self.samples.append(
                 Sample(
@@ -33,4 +33,4 @@ class SpeedHistory:
                 )
             )
             self._draft = draft
-        self._last, self._looked = stats, now
+        self._last, self._sampled_at = stats, now

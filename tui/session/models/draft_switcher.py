@@ -48,7 +48,7 @@ class DraftSwitcher:
         return self._failed.get(loaded.model.key, {}) if loaded else {}
 
     def note_failure(self, draft: Draft, reason: str | None) -> None:
-        """None takes the note away."""
+        """Record why a draft failed for this target. None clears the record."""
         if has_weights(draft) and (loaded := self._engine_thread.pairing.target):
             others = {key: why for key, why in self.failures.items() if key != draft.key}
             self._failed[loaded.model.key] = others | ({draft.key: reason} if reason else {})
@@ -58,13 +58,13 @@ class DraftSwitcher:
         target = self._target()
         if draft not in self._library.listing.choices:
             await background(lambda: require_usable_draft(target, draft))
-            self._library.judge(target, draft)
+            self._library.update_verdicts(target, draft)
         undo = self._preferences.choose_draft(draft)
         self._undo = self._undo or undo
         self.apply()
 
     async def choose_named(self, name: str) -> None:
-        """By its name, or by its digit in the list."""
+        """Choose a draft by its name, or by its digit in the list."""
         choices = self._library.listing.choices
         if name not in map(str, range(max(len(choices), 10))):
             await self.choose(await self._library.find_draft(name))
@@ -74,11 +74,15 @@ class DraftSwitcher:
             raise DeckError(f"There is no draft {name}. The last is {len(choices) - 1}.")
 
     async def cycle(self, step: int) -> None:
-        """Drafts that have failed for this target are passed by."""
+        """Choose the next or previous draft, skipping those that have failed for this target."""
         failed = self._failed.get(self._target().key, {})
         choices = [draft for draft in self._library.listing.choices if draft.key not in failed]
         keys = [draft.key for draft in choices]
-        starts = (self._preferences.asked.draft.key, self._engine_thread.pairing.draft.key, OFF.key)
+        starts = (
+            self._preferences.requested.draft.key,
+            self._engine_thread.pairing.draft.key,
+            OFF.key,
+        )
         start = next(keys.index(key) for key in starts if key in keys)
         await self.choose(choices[(start + step) % len(choices)])
 
@@ -89,22 +93,22 @@ class DraftSwitcher:
         if source is None:
             raise DeckError(f"No small relative of {target.label} is known. Lookup needs none.")
         model = await self._library.fetch(source.sources)
-        if self._preferences.asked.target == target:
+        if self._preferences.requested.target == target:
             await self.choose(DraftModel(model))
 
     def apply(self) -> None:
-        """Put the draft and the speculation settings that were asked for into effect."""
+        """Put the requested draft and speculation settings into effect."""
         self._postponed = self._paused
         if not self._paused and self._engine_thread.pairing.target:
             self._switch.run(self._switch_draft)
 
     async def _switch_draft(self) -> None:
-        engine_thread, result, asked = (
+        engine_thread, result, requested = (
             self._engine_thread,
             self._tasks.result,
-            self._preferences.asked,
+            self._preferences.requested,
         )
-        draft, speculation = asked.draft, asked.settings.speculation
+        draft, speculation = requested.draft, requested.settings.speculation
         try:
             kind = kind_of(draft)
             if draft.model and kind and kind.standalone and not engine_thread.pairing.holds(draft):
@@ -119,7 +123,7 @@ class DraftSwitcher:
             raise
         except Exception as error:
             self.failed(draft, error)
-            self._take_back()
+            self._undo_choice()
             return
         self._undo = None
         self.note_failure(draft, None)
@@ -134,20 +138,20 @@ class DraftSwitcher:
         self._tasks.emit(Notice(f"The draft is not used. {explain(error)}", "error"))
 
     def stop(self) -> None:
-        """Give up a switch, and stay with the draft that is in use."""
-        self._take_back()
-        if not self._engine_thread.pairing.calibrated:  # any guessing would start that again
+        """Cancel a switch, and keep the draft that is in use."""
+        self._undo_choice()
+        if not self._engine_thread.pairing.calibrated:  # any draft would restart the calibration
             self._preferences.choose_draft(OFF)
         self.apply()
 
-    def _take_back(self) -> None:
+    def _undo_choice(self) -> None:
         if self._undo:
             self._undo()
         self._undo = None
 
     @contextlib.asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
-        """While a target loads, a choice is only noted. It is applied afterwards."""
+        """While a target loads, a draft choice is only recorded. It is applied afterwards."""
         self._paused, self._undo = True, None
         try:
             await self._switch.stopped()

@@ -21,7 +21,7 @@ def hub_ref(name: str) -> HubRef:
 
 
 def _on_disk(home: Home, ref: HubRef, transfer: Transfer) -> ModelInfo | None:
-    """A file that only nearly fits the name is used if the hub has no better, or doesn't answer."""
+    """Find a reference on disk. A near match is used if the hub has no better or is down."""
     try:
         return home.catalog.fetched(ref)
     except NotOnDisk as missing:
@@ -42,7 +42,7 @@ def _on_disk(home: Home, ref: HubRef, transfer: Transfer) -> ModelInfo | None:
 
 
 def fetch(home: Home, names: Sequence[str], transfer: Transfer) -> ModelInfo:
-    """The first of these hub references that is on disk, or else the first that can be had."""
+    """The first of these hub references that is on disk, or else the first that downloads."""
     refs = [hub_ref(name) for name in names]
     for ref in refs:
         if found := _on_disk(home, ref, transfer):
@@ -61,7 +61,7 @@ def fetch(home: Home, names: Sequence[str], transfer: Transfer) -> ModelInfo:
 
 
 def fetch_missing_head(home: Home, ref: HubRef, model: ModelInfo, transfer: Transfer) -> None:
-    """For a model that another tool fetched, or whose head was published later."""
+    """Download the MTP head of a model that another tool fetched, or that got one later."""
     if model.repo and model.usable and model.mtp_signature and home.default_draft(model) == LOOKUP:
         from tui.hub.pull import pull_head
 

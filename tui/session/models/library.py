@@ -1,4 +1,4 @@
-"""The models on this machine: scanning them, judging them as drafts, and fetching more."""
+"""The models on this machine: scanning them, rating them as drafts, and fetching more."""
 
 import asyncio
 import time
@@ -32,10 +32,10 @@ class Library:
         self._home = home
         self._listed = listed
         self._target: ModelInfo | None = None
-        self._outsiders: dict[str, ModelInfo] = {}  # drafts that were named by path, by key
+        self._unscanned_drafts: dict[str, ModelInfo] = {}  # drafts that were named by path, by key
         self._scanned = False
-        self._places: dict[str, int] = {}  # of this target's drafts in the list, by path
-        self._scanning, self._judging = LatestTask(tasks), LatestTask(tasks)
+        self._positions: dict[str, int] = {}  # of this target's drafts in the list, by path
+        self._scanning, self._verdict_task = LatestTask(tasks), LatestTask(tasks)
         self._transfers: list[Transfer] = []
 
     def _show(self, listing: Listing) -> None:
@@ -67,60 +67,64 @@ class Library:
             self._show(replace(self.listing, scanning=False))
         self._scanned = True
         self._show(replace(self.listing, models=models))
-        self.judge(self._target)
+        self.update_verdicts(self._target)
 
-    def judge(self, target: ModelInfo | None, draft: Draft | None = None) -> None:
+    def update_verdicts(self, target: ModelInfo | None, draft: Draft | None = None) -> None:
         """Bring the verdicts up to date. `draft` is offered even if no scan finds it."""
         if draft and draft.model:
-            self._outsiders[draft.key] = draft.model
+            self._unscanned_drafts[draft.key] = draft.model
         if target != self._target:
-            self._target, self._places = target, {}
+            self._target, self._positions = target, {}
             has_head = bool(target and target.has_head)
             self._show(replace(self.listing, has_head=has_head, verdicts=(), speedups={}))
         if self._listed:
-            self._judging.run(self._judge)
+            self._verdict_task.run(self._compute_verdicts)
 
-    async def _judge(self) -> None:
+    async def _compute_verdicts(self) -> None:
         target, models, state = self._target, self.listing.models, self._home.state
-        outsiders, complete = dict(self._outsiders), self._scanned
+        unscanned, complete = dict(self._unscanned_drafts), self._scanned
 
         def compare() -> Listing:
             listed = {model.key for model in models}
-            others = [m for key, m in outsiders.items() if key not in listed]
+            others = [m for key, m in unscanned.items() if key not in listed]
             known = [*models, *(m for m in others if files.exists(Path(m.path)))]
             drafts = BUILT_IN | {m.path: DraftModel(m) for m in known if m.can_draft}
             heads = [model for model in known if model.is_head]
-            usual = {
+            defaults = {
                 model.path: default_draft(model, heads) for model in known if model.mtp_signature
             }
             stored = state.read()
             names = ((path, stored.last_draft(path)) for path in stored.drafts)
-            last = usual | {path: drafts[name] for path, name in names if name and name in drafts}
+            last = defaults | {
+                path: drafts[name] for path, name in names if name and name in drafts
+            }
             if target is None:
                 return Listing(last_drafts=last)
             speedups = results.measured(state, target, known)
             verdicts = tuple(results.verdicts(target, known, speedups))
             return Listing(verdicts=verdicts, speedups=speedups, last_drafts=last)
 
-        judged = await background(compare)
-        verdicts = self._in_their_places(judged.verdicts) if complete else judged.verdicts
+        compared = await background(compare)
+        verdicts = self._in_stable_order(compared.verdicts) if complete else compared.verdicts
         self._show(
             replace(
                 self.listing,
                 verdicts=verdicts,
-                speedups=judged.speedups,
-                last_drafts=judged.last_drafts,
+                speedups=compared.speedups,
+                last_drafts=compared.last_drafts,
             )
         )
 
-    def _in_their_places(self, verdicts: Sequence[Verdict]) -> tuple[Verdict, ...]:
-        """A draft keeps its digit while the target stays, whatever a race or a download brings."""
+    def _in_stable_order(self, verdicts: Sequence[Verdict]) -> tuple[Verdict, ...]:
+        """Keep each draft's digit until the target changes, even after a race or a download."""
         for verdict in verdicts:
-            self._places.setdefault(verdict.model.path, len(self._places))
-        return tuple(sorted(verdicts, key=lambda v: (not v.compatible, self._places[v.model.path])))
+            self._positions.setdefault(verdict.model.path, len(self._positions))
+        return tuple(
+            sorted(verdicts, key=lambda v: (not v.compatible, self._positions[v.model.path]))
+        )
 
     async def find(self, name: str, stored: bool = False, as_draft: bool = False) -> ModelInfo:
-        """It is fetched if need be. A `stored` name's file may have moved since."""
+        """Find a model, downloading it if needed. A `stored` name's file may have moved."""
         return await self.transfer(
             name, lambda t: find_model(self._home, name, stored, t, as_draft)
         )
@@ -134,7 +138,7 @@ class Library:
         return await background(lambda: self._home.default_draft(target))
 
     async def on_disk(self, name: str, as_draft: bool = True) -> Draft | None:
-        """What a stored name stands for, if that takes no download."""
+        """The draft that a stored name refers to, or None if it isn't on disk."""
         if name in BUILT_IN:
             return BUILT_IN[name]
         try:
@@ -144,7 +148,7 @@ class Library:
             return None
 
     async def fetch(self, names: Sequence[str]) -> ModelInfo:
-        """The first of these hub references that can be had."""
+        """Fetch the first of these hub references that is available."""
         return await self.transfer(names[0], lambda transfer: fetch(self._home, names, transfer))
 
     async def transfer(self, name: str, steps: Callable[[Transfer], _Result]) -> _Result:
@@ -175,7 +179,7 @@ class Library:
             self._transfers.remove(transfer)
             if shown:
                 self._tasks.report(Finished(shown[-1]))
-                await asyncio.wait([outcome], timeout=_CLEANUP_SECONDS)  # of half-written files
+                await asyncio.wait([outcome], timeout=_CLEANUP_SECONDS)  # to clean up partial files
                 if self._listed:
                     self.rescan()
 
@@ -187,7 +191,7 @@ class Library:
         return bool(transfers)
 
     async def add_folder(self, name: str) -> int:
-        """Gives the number of models in it."""
+        """Add a folder to the library, and return the number of models in it."""
         folder = await background(lambda: self._home.add_folder(name))
         await asyncio.wait([self.rescan()])
         return sum(Path(model.path).is_relative_to(folder) for model in self.listing.models)

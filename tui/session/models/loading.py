@@ -53,7 +53,7 @@ class Loading:
         self._draft_switcher = draft_switcher
         self._free_engine = free_engine
         self._preparing = LatestTask(tasks, prepared)
-        self._coming: tuple[ModelInfo, Load] | None = None
+        self._incoming: tuple[ModelInfo, Load] | None = None
         self._layer_at_request: Layer = {}
         self._stopped = False  # by the user, and not by a newer request
         self._answer: asyncio.Future[Answer] | None = None
@@ -65,7 +65,7 @@ class Loading:
     @property
     def target(self) -> ModelInfo | None:
         """The model that is loaded, or being loaded."""
-        present = self._coming or self._loaded()
+        present = self._incoming or self._loaded()
         return present[0] if present else None
 
     def _loaded(self) -> tuple[ModelInfo, Load] | None:
@@ -86,8 +86,8 @@ class Loading:
                 self.problem = str(error)
                 raise
             finally:
-                self._coming = None
-                self._library.judge(self.target)
+                self._incoming = None
+                self._library.update_verdicts(self.target)
 
         self.problem, self._layer_at_request = None, self._preferences.layer
         self._stopped = False
@@ -97,41 +97,54 @@ class Loading:
         self._stopped = True
         self._preparing.cancel()
 
-    def open(self, cautious: bool) -> asyncio.Task[None]:
-        """Load what the settings name. `cautious`: nobody asked for it in this run."""
+    def open(self, skip_if_crashed: bool) -> asyncio.Task[None]:
+        """Load the pairing that the settings name.
+
+        With `skip_if_crashed`, refuse a model that was in use when the process last crashed.
+        """
         layer, profile = self._preferences.layer, self._preferences.profile
-        return self._prepare(lambda: self._open(layer, profile, cautious))
+        return self._prepare(lambda: self._open(layer, profile, skip_if_crashed))
 
     def open_profile(self, name: str) -> asyncio.Task[None]:
         layer = self._home.profiles.load(name)
         return self._prepare(lambda: self._open(layer, Profile(name, layer), switching=True))
 
     async def _open(
-        self, layer: Layer, profile: Profile | None, cautious: bool = False, switching: bool = False
+        self,
+        layer: Layer,
+        profile: Profile | None,
+        skip_if_crashed: bool = False,
+        switching: bool = False,
     ) -> None:
         named = layers.build(self._home.config_layer, layer)
         model = await self._library.find(named.target or "", stored=True)
         state = await background(self._home.state.read)
-        if cautious and model.path in state.suspects:
+        if skip_if_crashed and model.path in state.suspects:
             raise DeckError(
                 f"draftdeck stopped unexpectedly with {model.label} last time, so it was not "
                 f"loaded. Choose it in the library to try again. The log is {self._home.paths.log}"
             )
-        usual = await self._library.default_draft(model)
+        default = await self._library.default_draft(model)
         name = named.draft or (None if profile else state.last_draft(model.path))
-        draft = await self._optional(self._library.find_draft(name, stored=True)) if name else usual
+        draft = (
+            await self._draft_or_none(self._library.find_draft(name, stored=True))
+            if name
+            else default
+        )
         if profile:
-            profile = Profile(profile.name, profile.saved, await self._found(profile.saved, usual))
+            profile = Profile(
+                profile.name, profile.saved, await self._resolved_paths(profile.saved, default)
+            )
         await self._load(model, draft, layer, profile, switching)
 
-    async def _found(self, saved: Layer, usual: Draft) -> dict[str, str]:
+    async def _resolved_paths(self, saved: Layer, default: Draft) -> dict[str, str]:
         named = layers.build(self._home.config_layer, saved)
         target = await self._library.on_disk(named.target or "", as_draft=False)
-        draft = await self._library.on_disk(named.draft or usual.setting)
+        draft = await self._library.on_disk(named.draft or default.setting)
         found = {"target": target.model.setting} if target and target.model else {}
         return found | ({"draft": draft.setting} if draft else {})
 
-    async def _optional(self, finding: Coroutine[Any, Any, Draft]) -> Draft | None:
+    async def _draft_or_none(self, finding: Coroutine[Any, Any, Draft]) -> Draft | None:
         try:
             return await finding
         except DeckError as error:
@@ -139,7 +152,7 @@ class Loading:
             return None
 
     def choose(self, model: ModelInfo, draft: Draft | None = None) -> asyncio.Task[None]:
-        """With no draft given, the model gets the one that it had last."""
+        """Load a target. With no `draft` given, it gets the draft that it had last."""
         model.require_usable()
         return self._prepare(lambda: self._choose(model, draft))
 
@@ -155,7 +168,7 @@ class Loading:
         return self._prepare(lambda: self._choose(model, draft, mode))
 
     async def choose_named(self, name: str) -> None:
-        """While a download runs, the present model still answers. With none, messages wait."""
+        """Load a model by name. During a download the current model answers, or messages queue."""
 
         async def find_and_choose() -> None:
             await self._choose(await self._library.find(name), None)
@@ -179,21 +192,21 @@ class Loading:
 
         async def fetch_and_load() -> None:
             target = await self._library.fetch(pair.target.sources)
-            draft = await self._optional(fetch_draft(pair.draft)) if pair.draft else None
+            draft = await self._draft_or_none(fetch_draft(pair.draft)) if pair.draft else None
             draft = draft or await self._library.default_draft(target)
             await self._load(target, draft, self._layer_at_request, None)
 
         return self._prepare(fetch_and_load)
 
     def apply(self) -> None:
-        """Load again, if the load settings that were asked for aren't those in effect."""
-        # A request that hasn't come as far as loading will take them up by itself.
-        present = self._coming if self.preparing else self._loaded()
-        if present and present[1] != self._preferences.asked.settings.load:
+        """Reload the target, if the requested load settings differ from those in effect."""
+        # A request that hasn't started loading yet will read the new settings itself.
+        present = self._incoming if self.preparing else self._loaded()
+        if present and present[1] != self._preferences.requested.settings.load:
             self._prepare(lambda: self._reload(present[0], self._preferences.layer))
 
     async def _reload(self, model: ModelInfo, layer: Layer) -> None:
-        draft = self._preferences.asked.draft
+        draft = self._preferences.requested.draft
         await self._put_into_effect(model, await self._smaller_context(model, draft, layer))
 
     def unload(self) -> asyncio.Task[None]:
@@ -220,9 +233,11 @@ class Loading:
         smaller = await self._smaller_context(model, draft or LOOKUP, layer, mode)
         has_head = await self._library.default_draft(model) != LOOKUP
         meanwhile = layers.changes(self._layer_at_request, self._preferences.layer)
-        meanwhile.pop("draft", None)  # it was chosen for the last target
+        meanwhile.pop("draft", None)  # that draft was chosen for the previous target
         layer = layers.apply(layer, meanwhile)
-        undo = self._preferences.take_up(layer, profile, model, draft, has_head, mode == "user")
+        undo = self._preferences.switch_pairing(
+            layer, profile, model, draft, has_head, mode == "user"
+        )
         if switching:
             self._preferences.override_chat_system()
         before = self._engine_thread.pairing.target
@@ -230,24 +245,24 @@ class Loading:
             await self._put_into_effect(model, smaller)
         except asyncio.CancelledError:
             if self._stopped and before and self._engine_thread.pairing.target is before:
-                undo()  # it was stopped in time
+                undo()  # the previous target is still loaded
             raise
 
     async def _put_into_effect(self, model: ModelInfo, smaller_context: int | None) -> None:
         if smaller_context:
             self._preferences.change({"load.ctx_size": smaller_context})
-        asked = self._preferences.asked
+        requested = self._preferences.requested
 
         def load(engine: Engine, cancel: CancelToken) -> None:
-            self._home.suspect(model.path, True)
+            self._home.set_crash_suspect(model.path, True)
             try:
-                engine.load(model, asked.draft, asked.settings, cancel)
+                engine.load(model, requested.draft, requested.settings, cancel)
             finally:
-                self._home.suspect(model.path, False)
+                self._home.set_crash_suspect(model.path, False)
 
-        self._coming = model, asked.settings.load
-        self._library.judge(model, asked.draft)
-        if self._coming == self._loaded():
+        self._incoming = model, requested.settings.load
+        self._library.update_verdicts(model, requested.draft)
+        if self._incoming == self._loaded():
             self._draft_switcher.apply()
         else:
             async with self._draft_switcher.paused():
@@ -258,7 +273,7 @@ class Loading:
     async def _smaller_context(
         self, model: ModelInfo, draft: Draft, layer: Layer, mode: _Mode = "user"
     ) -> int | None:
-        """If memory is short the user is asked. Gives the smaller context, if they chose one."""
+        """If memory is short, ask the user. Returns the smaller context, if they chose one."""
         engine_thread, load = self._engine_thread, self._home.settings(model, layer).load
         if engine_thread.pairing.target is None:  # a worker answers one client at a time
             await self._tasks.result(
@@ -266,17 +281,17 @@ class Loading:
             )
         elif load.rpc != engine_thread.pairing.load.rpc:
             return None
-        room = await self.memory_budget()
-        plan = room.plan(model, draft, load)
+        budget = await self.memory_budget()
+        plan = budget.plan(model, draft, load)
         if plan.fits:
             return None
         if mode != "user":
-            shortfall = f"{placement.ram_shortage(plan)} A smaller context (-c) needs less."
+            shortage = f"{placement.ram_shortage(plan)} A smaller context (-c) needs less."
             if mode == "unattended":
-                raise OutOfMemory(shortfall)
-            self._tasks.emit(Notice(shortfall))
+                raise OutOfMemory(shortage)
+            self._tasks.emit(Notice(shortage))
             return None
-        smaller = room.smaller_context(model, draft, load)
+        smaller = budget.smaller_context(model, draft, load)
         self._answer = asyncio.get_running_loop().create_future()
         self._tasks.emit(ShortOfMemory(model, plan, smaller))
         answer = await self._answer

@@ -1,4 +1,4 @@
-"""Finding the best draft by a race."""
+"""Finds the best draft with a race: a benchmark of each draft against plain decoding."""
 
 import asyncio
 import time
@@ -9,21 +9,22 @@ from msgspec import structs
 
 from tui.base.errors import DeckError
 from tui.bench import results, suite
-from tui.bench.race import Course, Lap, race
+from tui.bench.race import RaceConfig, Timing, race
 from tui.engine.draft import Draft, size_of
 from tui.engine.engine import Engine
 from tui.engine.jobs import CancelToken
 from tui.engine.thread import EngineThread
 from tui.message.stats import Stats
-from tui.session.events import Lapped
+from tui.session.events import ReplyTimed
 from tui.session.models.library import Library
 from tui.session.snapshot import Race, Snapshot
 from tui.session.tasks import LatestTask, SessionTasks
 from tui.store.state import StateFile
 
 TOKENS = 64
-_QUICK_RUNS, _QUICK_SECONDS = 5, 10  # short replies are so noisy that they get these in any case
-MOST_RUNS, _MOST_SECONDS = 12, 60  # while it is unclear
+# Short replies are noisy, so a race lasts until it reaches one of these.
+_MIN_RUNS, _MIN_SECONDS = 5, 10
+MAX_RUNS, _MAX_SECONDS = 12, 60  # the limits for a race with no clear winner
 
 
 class Racing:
@@ -58,25 +59,25 @@ class Racing:
         if workload not in known:
             raise DeckError(f"There is no workload {workload}. There are: {', '.join(known)}.")
         drafts = [d for d in now.library.choices if size_of(d) <= now.target.size_bytes]
-        settings = now.asked.settings
+        settings = now.requested.settings
         short = structs.replace(settings.sampling, max_tokens=TOKENS)
-        course = Course(
+        config = RaceConfig(
             known[workload],
             sorted(drafts, key=size_of),
             structs.replace(settings, sampling=short),
-            MOST_RUNS,
+            MAX_RUNS,
             cold=False,
         )
-        return self.run(Race(workload, course), is_decided)
+        return self.run(Race(workload, config), is_decided)
 
     def run(
         self, start: Race, may_end: Callable[[Race, float], bool] = lambda race, seconds: False
     ) -> asyncio.Task[Race]:
-        """The results are kept beside each draft."""
-        course = start.course
+        """Run a race, and store each draft's measured speed-up."""
+        config = start.config
 
         def show(now: Race) -> None:
-            if self.race and self.race.course is course:
+            if self.race and self.race.config is config:
                 self.race = now
                 self._tasks.next_frame()
 
@@ -89,19 +90,19 @@ class Racing:
             def decided() -> bool:
                 return may_end(now, time.monotonic() - started)
 
-            for event in race(engine, course, cancel, live, decided):
+            for event in race(engine, config, cancel, live, decided):
                 now = now.after(event)
-                if isinstance(event, Lap):
-                    self._tasks.call(self._tasks.emit, Lapped(event))
+                if isinstance(event, Timing):
+                    self._tasks.call(self._tasks.emit, ReplyTimed(event))
                 else:
                     self._tasks.call(self._failed, event.draft, event.reason)
-            results.keep(self._state, engine.target.resident.loaded.model, now.laps)
+            results.store(self._state, engine.target.resident.loaded.model, now.timings)
             return replace(now, finished=True)
 
         async def follow() -> Race:
             finished = await self._tasks.result(self._engine_thread.submit(measure))
             show(finished)
-            self._library.judge(self._snapshot().target)
+            self._library.update_verdicts(self._snapshot().target)
             return finished
 
         self.race = start
@@ -114,7 +115,7 @@ class Racing:
 
 
 def is_decided(race: Race, seconds: float) -> bool:
-    runs, outcome = len(race.laps) // race.laps_a_run, race.outcome
-    if runs < _QUICK_RUNS and seconds < _QUICK_SECONDS:
+    runs, outcome = len(race.timings) // race.replies_per_run, race.outcome
+    if runs < _MIN_RUNS and seconds < _MIN_SECONDS:
         return False
-    return outcome is None or outcome.is_clear or seconds > _MOST_SECONDS
+    return outcome is None or outcome.is_clear or seconds > _MAX_SECONDS

@@ -73,14 +73,14 @@ class Home:
             state.model_dirs = [name for name in state.model_dirs if name != str(folder)]
 
     def settings(self, model: ModelInfo | None, layer: Layer) -> Config:
-        """What is in force for a model, with `layer` over the config."""
+        """The settings for a model: its own defaults, then the config, then `layer`."""
         return layers.build(model.default_layer if model else {}, self.config_layer, layer)
 
     def starting_point(self, flags: Layer, profile: str | None) -> tuple[str | None, Layer, Layer]:
-        """A profile's name, its content, and the settings to lay the flags over.
+        """The profile's name, its content, and the settings that the flags then override.
 
-        Without a model or a profile named, that is the default profile, else the config's target,
-        else whatever was last used.
+        If neither a model nor a profile is named, it uses the default profile, else the config's
+        target, else the last pairing.
         """
         if profile is None and "target" in flags:
             return None, {}, {}
@@ -107,8 +107,8 @@ class Home:
         beside = (self.catalog.find(str(path)) for path in files_beside(target))
         return default_draft(target, itertools.chain(self.catalog.scan(), beside))
 
-    def suspect(self, model: str, suspected: bool) -> None:
-        """A model that is suspected when the process dies isn't loaded unasked the next time."""
+    def set_crash_suspect(self, model: str, suspected: bool) -> None:
+        """Mark a model, so that it isn't loaded automatically next time if the process dies."""
         with self.state.remember() as state:
             state.suspects = [path for path in state.suspects if path != model]
             if suspected:

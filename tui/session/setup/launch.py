@@ -1,4 +1,4 @@
-"""What a session starts with. Mistakes in flags are reported here, before the screen is taken."""
+"""What a session starts with. Mistakes in flags are reported here, before the UI starts."""
 
 import contextlib
 from dataclasses import dataclass, field
@@ -40,7 +40,7 @@ def for_command(home: Home, flags: Layer, profile: str | None) -> Launch:
 def for_app(
     home: Home, flags: Layer, profile: str | None, resume: bool = False, chat_id: int | None = None
 ) -> Launch:
-    home.config  # noqa: B018 (a broken config is an error now, not on the screen)
+    home.config  # noqa: B018 (report a broken config before the UI starts)
     launch = Launch(home, flags=flags, chosen=profile is not None or "target" in flags)
     start: Layer = {}
     try:

@@ -1,11 +1,11 @@
-"""Settings that were typed, as a flag or in the app, and that name a file."""
+"""Settings, given as a flag or in the app, whose value may name a file."""
 
 from tui.base import files
 from tui.config.settings import TEXT_OR_PATH, names_a_file
 
 
-def settled(key: str, value: object) -> object:
-    """A path becomes absolute, since it may be saved in a profile. A bad schema is refused now."""
+def resolve_path_setting(key: str, value: object) -> object:
+    """Make a path absolute, since a profile may store it. Also rejects a bad JSON schema."""
     if key not in TEXT_OR_PATH or not value or not isinstance(value, str):
         return value
     if key == "sampling.json_schema":

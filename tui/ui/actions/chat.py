@@ -11,7 +11,7 @@ from tui.ui.actions.base import ActionHost, Actions
 from tui.ui.panes.chat_rows import Position
 from tui.ui.screens.dialog import InputDialog
 from tui.ui.screens.picker import Choice, Picker
-from tui.ui.widgets.editor import in_brief
+from tui.ui.widgets.editor import one_line_summary
 
 _DOUBLE_PRESS_SECONDS = 2
 
@@ -78,7 +78,7 @@ class ChatActions(Actions):
             number = next((n for n in reversed(by_number) if by_number[n].key in keys), "")
         if not number and len(by_number) > 1:
             choices = [
-                Choice(n, in_brief(m.parts, 200), n, in_brief(m.parts, 1000))
+                Choice(n, one_line_summary(m.parts, 200), n, one_line_summary(m.parts, 1000))
                 for n, m in by_number.items()
             ]
             picked = await self.host.ask(Picker("Edit a message", choices, "edit", start=last))
@@ -128,14 +128,14 @@ class ChatActions(Actions):
 
     async def do_system(self, words: str) -> None:
         explanation = "It applies from the next reply. Leave it empty for none."
-        current = self.session.snapshot.asked.settings.system or ""
+        current = self.session.snapshot.requested.settings.system or ""
         answer = words or await self.host.ask(
             InputDialog("System prompt", explanation, current, lines=True)
         )
         if answer is not None:
             check_size(answer)
             snapshot = self.session.snapshot
-            inherited = self.session.home.settings(snapshot.asked.target, {}).system
+            inherited = self.session.home.settings(snapshot.requested.target, {}).system
             # "" is needed to override a system prompt from the config or the model.
             no_prompt = "" if inherited else None
             self.session.set("system", answer.strip() or no_prompt)
@@ -143,7 +143,7 @@ class ChatActions(Actions):
 
 
 def _version_choice(message: Message, note: str, shown: bool) -> Choice:
-    words, details = in_brief(message.parts, 1000), message.details
+    words, details = one_line_summary(message.parts, 1000), message.details
     who = "you" if message.role == "user" else details.model or "assistant"
     about = f"draft: {details.draft}, seed {details.seed}\n" if details.draft else ""
     role = "accent" if shown else "muted"

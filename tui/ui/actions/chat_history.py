@@ -10,7 +10,7 @@ from tui.store.search import Hit
 from tui.ui.actions.base import Actions
 from tui.ui.screens.dialog import ChoiceDialog, InputDialog
 from tui.ui.screens.picker import Choice, Picker
-from tui.ui.widgets.editor import in_brief
+from tui.ui.widgets.editor import one_line_summary
 
 _KEYS = {"ctrl+r": "rename", "ctrl+e": "export", "ctrl+d": "delete"}
 
@@ -27,7 +27,7 @@ def _choice(hit: Hit) -> Choice:
         lines.append(f"match: {hit.snippet[:140]}")
     for message in hit.opening:
         who, length = ("you", 140) if message.role == "user" else ("reply", 600)
-        lines.append(f"{who}: {in_brief(message.parts, length)}")
+        lines.append(f"{who}: {one_line_summary(message.parts, length)}")
     return Choice(
         chat.id, chat.title, _time_label(chat.updated), "\n".join(lines), snippet=hit.snippet
     )

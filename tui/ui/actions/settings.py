@@ -17,7 +17,7 @@ _PROFILE_KEYS = {"ctrl+f": "default", "ctrl+r": "rename", "ctrl+d": "delete"}
 
 class SettingsActions(Actions):
     async def do_save(self, name: str) -> None:
-        target, in_use = self.session.target(), self.session.snapshot.asked.profile
+        target, in_use = self.session.target(), self.session.snapshot.requested.profile
         suggested = in_use or re.sub(r"[^\w.]+", "-", target.label.lower())[:60].strip("-.")
         dialog = InputDialog("Save a profile", "A name for this pair and its settings.", suggested)
         name = (name or await self.host.ask(dialog) or "").strip()
@@ -36,7 +36,7 @@ class SettingsActions(Actions):
         default = self.session.home.state.read().default_profile
         choices = []
         for listed in self.session.home.profiles.listing():
-            marks = {"in use": self.session.snapshot.asked.profile, "default": default}
+            marks = {"in use": self.session.snapshot.requested.profile, "default": default}
             note = ", ".join(mark for mark, name in marks.items() if name == listed.name)
             names = {key: listed.layer.get(key, "default") for key in ("target", "draft")}
             pair = "\n".join(f"{key}: {name.rpartition('/')[2]}" for key, name in names.items())
@@ -48,7 +48,7 @@ class SettingsActions(Actions):
 
     async def do_profile(self, name: str) -> None:
         empty = f"No profiles found. {self.main.keys.hint('save')} saves one."
-        start = self.session.snapshot.asked.profile
+        start = self.session.snapshot.requested.profile
         while not name:
             choices = await background(self._profile_choices)
             picker = Picker("Profiles", choices, "switch", _PROFILE_KEYS, start, empty=empty)
@@ -80,11 +80,11 @@ class SettingsActions(Actions):
         await self.session.preferences.rename_profile(name, new_name)
 
     def _value(self, key: str) -> str:
-        current = self.session.snapshot.asked.settings
+        current = self.session.snapshot.requested.settings
         return layers.format_value(functools.reduce(getattr, key.split("."), current))
 
     def _setting_choice(self, field: Field) -> Choice:
-        asked, key = self.session.snapshot.asked, field.key
+        asked, key = self.session.snapshot.requested, field.key
         label = f"{key} (unsaved)" if key in asked.unsaved else key
         source = asked.sources.get(key, "default")
         role = "muted" if source == "default" else "accent"

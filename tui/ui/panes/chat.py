@@ -39,7 +39,7 @@ class ChatPane(Pane):
 
     def show(self, snapshot: Snapshot) -> None:
         last, self.snapshot = self.snapshot, snapshot
-        names = ("Chat", snapshot.asked.profile, snapshot.chat.title)
+        names = ("Chat", snapshot.requested.profile, snapshot.chat.title)
         self.set_titles(" · ".join(filter(None, names)), self._unsaved_label())
         self.transcript.show(snapshot)
         streaming = all(s.writing and s.writing.stats for s in (last, snapshot))
@@ -53,7 +53,7 @@ class ChatPane(Pane):
         self._status.redraw()
 
     def _unsaved_label(self) -> str:
-        names = ", ".join(key.rpartition(".")[2] for key in self.snapshot.asked.unsaved)
+        names = ", ".join(key.rpartition(".")[2] for key in self.snapshot.requested.unsaved)
         return f"unsaved: {names} · {self.keys.hint('save')} saves" if names else ""
 
     def _status_line(self, width: int) -> list[Text]:

@@ -8,7 +8,7 @@ from textual.strip import Strip
 
 from tui.message.parts import Text
 from tui.store.chat import Chat
-from tui.ui.panes.message import Drawing, Look, MessageState, Version
+from tui.ui.panes.message import MessageState, MessageView, Version, ViewOptions
 
 _MAX_CACHED_MESSAGES = 100
 _MESSAGE_OVERHEAD_CHARS = 150  # the space of a message's header and footer, in characters
@@ -21,18 +21,18 @@ class Position(NamedTuple):
 
 
 class ChatRows:
-    def __init__(self, chat: Chat, look: Look) -> None:
+    def __init__(self, chat: Chat, look: ViewOptions) -> None:
         self.chat, self.look, self.growing = chat, look, False
         # The items that the user has folded or unfolded, by message key.
         self.toggled: dict[str, frozenset[str]] = {}
-        self._drawings: dict[str, Drawing] = {}
+        self._drawings: dict[str, MessageView] = {}
         self._char_offsets: tuple[tuple[str, ...], list[int]] = ((), [0])
 
     @property
     def end(self) -> Position:
         return Position(len(self.chat.messages))
 
-    def drawing(self, index: int) -> Drawing:
+    def drawing(self, index: int) -> MessageView:
         message, tree = self.chat.messages[index], self.chat.tree
         versions = tree.versions(message)
         state = MessageState(
@@ -40,7 +40,7 @@ class ChatRows:
             self.growing and index == len(tree.path) - 1,
             self.toggled.get(message.key, frozenset()),
         )
-        drawing = self._drawings.pop(message.key, None) or Drawing(message, state, self.look)
+        drawing = self._drawings.pop(message.key, None) or MessageView(message, state, self.look)
         drawing.update(message, state, self.look)
         self._drawings[message.key] = drawing
         if len(self._drawings) > _MAX_CACHED_MESSAGES:

@@ -74,8 +74,8 @@ class DraftsPane(Pane):
 
     def show(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
-        pending = snapshot.switching and snapshot.asked.draft != snapshot.pairing.draft
-        state = (snapshot.target, snapshot.library, snapshot.pairing, snapshot.asked)
+        pending = snapshot.switching and snapshot.requested.draft != snapshot.pairing.draft
+        state = (snapshot.target, snapshot.library, snapshot.pairing, snapshot.requested)
         redraw_key = (*state, snapshot.preparing, pending, snapshot.failures)
         if redraw_key == self._redraw_key:
             return
@@ -87,7 +87,7 @@ class DraftsPane(Pane):
         head = [_Entry(HEAD, OWN_HEAD)] if snapshot.library.has_head else []
         entries = [*_BUILT_IN, *head, *draft_models] if snapshot.target else []
         cursor = None
-        if (cursor_key := (entries, snapshot.asked.draft.key)) != self._cursor_key:
+        if (cursor_key := (entries, snapshot.requested.draft.key)) != self._cursor_key:
             self._cursor_key = cursor_key
             cursor = next((i for i, e in enumerate(entries) if e.draft.key == cursor_key[1]), 0)
         self.rows.show(entries, cursor, "Choose a model first.")
@@ -115,11 +115,13 @@ class DraftsPane(Pane):
         mark = "○" if snapshot.pairing.holds(draft) else " "
         if snapshot.pairing.target and draft.key == snapshot.pairing.draft.key:
             mark, name.style = "●", palette["strong"]
-        elif draft.key == snapshot.asked.draft.key and (snapshot.switching or snapshot.preparing):
+        elif draft.key == snapshot.requested.draft.key and (
+            snapshot.switching or snapshot.preparing
+        ):
             mark, right = "◌", Text("loading", palette["warning"])
         elif draft.key in snapshot.failures:
             right = Text("failed", palette["error"])
-        elif draft.key == snapshot.asked.draft.key and snapshot.pairing.target:
+        elif draft.key == snapshot.requested.draft.key and snapshot.pairing.target:
             right = Text("not in use", palette["warning"])
         if draft.model:
             name.append(f" {draft.model.quantization}", palette["muted"])
@@ -169,7 +171,7 @@ class DraftsPane(Pane):
         draft = snapshot.library.last_drafts.get(model.path, LOOKUP)
         with contextlib.suppress(DeckError):
             if budget := snapshot.memory_budget:
-                plan = budget.plan(model, draft, snapshot.asked.settings.load)
+                plan = budget.plan(model, draft, snapshot.requested.settings.load)
                 lines.append(f"Plan for {model.label}: {plan.target}")
                 if plan.draft:
                     lines.append(f"Plan for its draft: {plan.draft}")

@@ -68,7 +68,12 @@ class LibraryPane(Pane):
             snapshot.machine.devices,
             memory and memory.free // _RAM_STEP,
         )
-        redraw_key = (snapshot.library, snapshot.target, snapshot.asked.settings.load, memory_state)
+        redraw_key = (
+            snapshot.library,
+            snapshot.target,
+            snapshot.requested.settings.load,
+            memory_state,
+        )
         if redraw_key != self._redraw_key:
             self._redraw_key, self._plans = redraw_key, {}
             self._update_rows()
@@ -111,7 +116,7 @@ class LibraryPane(Pane):
     def plan(self, model: ModelInfo) -> Plan | None:
         """The model's placement on devices if it were loaded without a draft."""
         if model.path not in self._plans:
-            budget, load = self.snapshot.memory_budget, self.snapshot.asked.settings.load
+            budget, load = self.snapshot.memory_budget, self.snapshot.requested.settings.load
             try:
                 self._plans[model.path] = budget.plan(model, OFF, load) if budget else None
             except DeckError:

@@ -1,4 +1,4 @@
-"""One message, as a run of pieces that are laid out only when they come into view."""
+"""One message, as a sequence of pieces that are laid out only when they scroll into view."""
 
 import bisect
 import functools
@@ -20,21 +20,21 @@ from tui.ui import stats_style as figures
 from tui.ui.markdown.document import Document
 from tui.ui.markdown.layout import Layout
 from tui.ui.themes import Palette
-from tui.ui.widgets.editor import in_brief, label_of
+from tui.ui.widgets.editor import label_of, one_line_summary
 from tui.ui.widgets.lines import BLANK, strip, wrap
 
 PLAIN, SOURCES, MISSES = range(3)
 WHOLE, REASONING = "", "reasoning"  # the names of items. A block's name is its number.
-_THOUGHT_ROWS = 3
+_REASONING_PREVIEW_ROWS = 3
 _MARGIN = 2
 
 
 @dataclass(frozen=True)
-class Look:
+class ViewOptions:
     width: int
     palette: Palette
     view: int = PLAIN
-    unfolded: bool = False  # reasoning and files are, unless they are flipped
+    unfolded: bool = False  # whether reasoning and files start unfolded
 
 
 class Version(NamedTuple):
@@ -45,7 +45,7 @@ class Version(NamedTuple):
 class MessageState(NamedTuple):
     version: Version
     growing: bool
-    flipped: frozenset[str]  # items that the user has folded or unfolded
+    toggled: frozenset[str]  # items that the user has folded or unfolded
 
 
 class Item(NamedTuple):
@@ -55,7 +55,7 @@ class Item(NamedTuple):
     pieces: range
     text: Callable[[], str]
     language: str = ""
-    file: str = ""  # that it was attached from
+    file: str = ""  # the file that the block was attached from
 
 
 class _Section(NamedTuple):
@@ -65,26 +65,26 @@ class _Section(NamedTuple):
 
 
 def source_style(source: str, palette: Palette) -> Style:
-    """Each source has a weight as well as a colour, so that the view reads without colour."""
-    source = LOOKUP if source == SCHEMA else source  # both are free, and neither is a model
+    """Each source has a text style as well as a colour, for terminals without colour."""
+    source = LOOKUP if source == SCHEMA else source  # both are free drafters
     marks = {DRAFT: Style(underline=True), LOOKUP: Style(bold=True)}
     return palette[source] + marks[source] if source in marks else Style()
 
 
 @functools.lru_cache(maxsize=128)
-def _flow(
+def _wrap_runs(
     runs: tuple[tuple[str, Style], ...], width: int, margin: tuple[str, Style]
 ) -> list[Strip]:
     line = Text.assemble(*((printable(text), style) for text, style in runs))
     return [strip(Text.assemble(margin, row)) for row in wrap(line, width - len(margin[0]))]
 
 
-def _fixed(*lines: Text) -> _Section:
+def _static_section(*lines: Text) -> _Section:
     rows = [strip(line) if line else BLANK for line in lines]
     return _Section(range(1), lambda index: rows)
 
 
-def _typed(message: Message) -> str:
+def _typed_text(message: Message) -> str:
     """The user's words, with the names of the files that stand among them."""
     numbers = itertools.count(1)
     named = [
@@ -106,23 +106,23 @@ def _name(part: Part, number: int) -> str:
     return one_line(part.name) if isinstance(part, Attachment) else f"text #{number}"
 
 
-class Drawing:
-    """What it has read of its message serves at any width, and while the message grows."""
+class MessageView:
+    """Renders one message. Its parsed text is reused at any width, and as the message grows."""
 
-    def __init__(self, message: Message, state: MessageState, look: Look) -> None:
+    def __init__(self, message: Message, state: MessageState, options: ViewOptions) -> None:
         self._documents: dict[str, Document] = {}
         self._layouts: dict[str, Layout] = {}
         self._listed: list[Item] = []
-        self._message, self._state, self._look = message, state, look
-        self._arrange()
+        self._message, self._state, self._options = message, state, options
+        self._build_sections()
 
-    def update(self, message: Message, state: MessageState, look: Look) -> None:
-        if message is self._message and (state, look) == (self._state, self._look):
+    def update(self, message: Message, state: MessageState, options: ViewOptions) -> None:
+        if message is self._message and (state, options) == (self._state, self._options):
             return
-        if look != self._look:
+        if options != self._options:
             self._layouts = {}
-        self._message, self._state, self._look = message, state, look
-        self._arrange()
+        self._message, self._state, self._options = message, state, options
+        self._build_sections()
 
     def __len__(self) -> int:
         return self._ends[-1]
@@ -147,37 +147,41 @@ class Drawing:
             self._listed = [whole, *(item for found in self._items for item in found())]
         return self._listed
 
-    def _is_open(self, name: str, usually: bool = True) -> bool:
-        return usually != (name in self._state.flipped)
+    def _is_open(self, name: str, by_default: bool = True) -> bool:
+        return by_default != (name in self._state.toggled)
 
     def _add(self, section: _Section) -> None:
         if section.indices:
             self._ends.append((self._ends or [0])[-1] + len(section.indices))
             self._sections.append(section)
 
-    def _arrange(self) -> None:
+    def _build_sections(self) -> None:
         self._sections: list[_Section] = []
         self._ends: list[int] = []
         self._items: list[Callable[[], Iterator[Item]]] = []
         self._listed = []
         message, stats = self._message, self._message.details.stats
-        self._add(_fixed(self._head()))
+        self._add(_static_section(self._header()))
         if not self._is_open(WHOLE):
             pass
         elif message.role == "user":
-            self._add_question()
-        elif self._look.view != PLAIN and message.details.spans:
+            self._add_user_message()
+        elif self._options.view != PLAIN and message.details.spans:
             self._add_sources()
         else:
             self._add_reasoning()
             self._add_markdown(parts.answer(message.parts), margin=False)
             self._add_unknown_parts()
         if stats and not self._state.growing and self._is_open(WHOLE):
-            self._add(_fixed(*wrap(figures.summary(stats, self._look.palette), self._look.width)))
-        self._add(_fixed(Text()))
+            self._add(
+                _static_section(
+                    *wrap(figures.summary(stats, self._options.palette), self._options.width)
+                )
+            )
+        self._add(_static_section(Text()))
 
-    def _head(self) -> Text:
-        message, version, palette = self._message, self._state.version, self._look.palette
+    def _header(self) -> Text:
+        message, version, palette = self._message, self._state.version, self._options.palette
         if message.role == "user":
             head = Text("▌ you", palette["strong"])
         else:
@@ -185,12 +189,12 @@ class Drawing:
             head = Text(name, palette["draft"] + Style(bold=True))
         if version.of > 1:
             mark = Text(f"  ‹ {version.number}/{version.of} ›", palette["warning"])
-            head.truncate(max(self._look.width - len(mark), 1), overflow="ellipsis")
+            head.truncate(max(self._options.width - len(mark), 1), overflow="ellipsis")
             head = Text.assemble(head, mark)
         if not self._is_open(WHOLE):
-            start = in_brief(message.parts, self._look.width)
+            start = one_line_summary(message.parts, self._options.width)
             head = Text.assemble(head, (f"  ▸ {start}", palette["muted"]))
-            head.truncate(self._look.width, overflow="ellipsis")
+            head.truncate(self._options.width, overflow="ellipsis")
         return head
 
     def _document(self, name: str, source: str, literal: bool = True) -> Document:
@@ -200,11 +204,13 @@ class Drawing:
         return self._documents[name]
 
     def _add_markdown(self, source: str, margin: bool, first_number: int = 1) -> None:
-        document, look = self._document(WHOLE, source, literal=False), self._look
+        document, options = self._document(WHOLE, source, literal=False), self._options
         if WHOLE not in self._layouts:
-            self._layouts[WHOLE] = Layout(document, look.width - _MARGIN * margin, look.palette)
+            self._layouts[WHOLE] = Layout(
+                document, options.width - _MARGIN * margin, options.palette
+            )
         layout, heads, offset = self._layouts[WHOLE], document.code_heads, len(self)
-        bar = strip(Text("▌ ", look.palette["accent"]))
+        bar = strip(Text("▌ ", options.palette["accent"]))
 
         def rows(index: int) -> list[Strip]:
             title = ""
@@ -226,7 +232,7 @@ class Drawing:
                 language = document[head].text.partition(" ")[0]
                 yield Item(str(number), range(start, start + shown), code, language)
 
-        folded = (int(name) - first_number for name in self._state.flipped if name.isdigit())
+        folded = (int(name) - first_number for name in self._state.toggled if name.isdigit())
         start = 0
         for head in (heads[place] for place in sorted(folded) if 0 <= place < len(heads)):
             self._add(_Section(range(start, head + 1), rows, lambda index: document[index].text))
@@ -236,7 +242,7 @@ class Drawing:
 
     def _literal(self, document: Document, style: Style, margin: tuple[str, Style]) -> _Section:
         def rows(index: int) -> list[Strip]:
-            return _flow(((document[index].text, style),), self._look.width, margin)
+            return _wrap_runs(((document[index].text, style),), self._options.width, margin)
 
         return _Section(range(len(document)), rows, lambda index: document[index].text)
 
@@ -244,16 +250,16 @@ class Drawing:
         item = Item(name, range(start, len(self)), lambda: text, file=file)
         self._items.append(lambda: iter([item]))
 
-    def _add_question(self) -> None:
-        palette = self._look.palette
+    def _add_user_message(self) -> None:
+        palette = self._options.palette
         attached = [part for part in self._message.parts if not isinstance(part, parts.Text)]
-        self._add_markdown(_typed(self._message), margin=True, first_number=len(attached) + 1)
+        self._add_markdown(_typed_text(self._message), margin=True, first_number=len(attached) + 1)
         for number, part in enumerate(attached, 1):
-            start, is_open = len(self), self._is_open(str(number), self._look.unfolded)
+            start, is_open = len(self), self._is_open(str(number), self._options.unfolded)
             label = f"{'▾' if is_open else '▸'} {label_of(part, number)}"
             line = Text.assemble(("▌ ", palette["accent"]), (label, palette["draft"]))
-            line.truncate(self._look.width, overflow="ellipsis")
-            self._add(_fixed(line))
+            line.truncate(self._options.width, overflow="ellipsis")
+            self._add(_static_section(line))
             if is_open:
                 document = self._document(str(number), part.text)
                 self._add(self._literal(document, palette["muted"], ("▌ ", palette["accent"])))
@@ -261,30 +267,35 @@ class Drawing:
             self._add_item(str(number), start, part.text, file)
 
     def _add_reasoning(self) -> None:
-        thought = parts.reasoning(self._message.parts)
-        if thought is None or (thought.closed and not thought.text.strip()):
+        reasoning_part = parts.reasoning(self._message.parts)
+        if reasoning_part is None or (reasoning_part.closed and not reasoning_part.text.strip()):
             return
-        document, start = self._document(REASONING, thought.text.strip()), len(self)
-        muted, is_open = self._look.palette["muted"], self._is_open(REASONING, self._look.unfolded)
-        thinking = self._state.growing and not thought.closed
+        document, start = self._document(REASONING, reasoning_part.text.strip()), len(self)
+        muted, is_open = (
+            self._options.palette["muted"],
+            self._is_open(REASONING, self._options.unfolded),
+        )
+        thinking = self._state.growing and not reasoning_part.closed
         title = f"{'▾' if is_open else '▸'} {'thinking…' if thinking else 'reasoning'}"
-        self._add(_fixed(Text(f"{title} ({counted(document.words, 'word')})", muted)))
+        self._add(_static_section(Text(f"{title} ({counted(document.words, 'word')})", muted)))
         body = self._literal(document, muted + Style(italic=True), ("│ ", muted))
         if is_open:
             self._add(body)
         elif thinking and document:
-            last = [row for index in body.indices[-_THOUGHT_ROWS:] for row in body.rows(index)]
-            self._add(_Section(range(1), lambda index: last[-_THOUGHT_ROWS:]))
-        self._add_item(REASONING, start, thought.text.strip())
+            last = [
+                row for index in body.indices[-_REASONING_PREVIEW_ROWS:] for row in body.rows(index)
+            ]
+            self._add(_Section(range(1), lambda index: last[-_REASONING_PREVIEW_ROWS:]))
+        self._add_item(REASONING, start, reasoning_part.text.strip())
 
     def _add_unknown_parts(self) -> None:
         for number, part in enumerate(parts.unknown(self._message.parts), 1):
-            label = Text(label_of(part, number), self._look.palette["muted"])
-            label.truncate(self._look.width, overflow="ellipsis")
-            self._add(_fixed(label))
+            label = Text(label_of(part, number), self._options.palette["muted"])
+            label.truncate(self._options.width, overflow="ellipsis")
+            self._add(_static_section(label))
 
     def _add_sources(self) -> None:
-        look, spans = self._look, self._message.details.spans
+        options, spans = self._options, self._message.details.spans
         document = self._document("sources", self._message.content)
         starts = [0, *itertools.accumulate(span.length for span in spans)]
 
@@ -294,11 +305,13 @@ class Drawing:
             first = max(bisect.bisect_left(starts, line.head) - 1, 0)
             for place in range(first, min(bisect.bisect_left(starts, end), len(spans))):
                 start, span = starts[place] - line.head, spans[place]
-                if span.rejected and look.view == MISSES and start >= 0:
-                    missed = span.rejected.replace("\n", "↵")
-                    runs.append((f"⟦{missed}⟧", look.palette["error"] + Style(strike=True)))
+                if span.rejected and options.view == MISSES and start >= 0:
+                    rejected_text = span.rejected.replace("\n", "↵")
+                    runs.append(
+                        (f"⟦{rejected_text}⟧", options.palette["error"] + Style(strike=True))
+                    )
                 written = line.text[max(start, 0) : start + span.length]
-                runs.append((written, source_style(span.source, look.palette)))
-            return _flow(tuple(runs), look.width, ("", Style()))
+                runs.append((written, source_style(span.source, options.palette)))
+            return _wrap_runs(tuple(runs), options.width, ("", Style()))
 
         self._add(_Section(range(len(document)), rows, lambda index: document[index].text))

@@ -11,7 +11,7 @@ from textual.strip import Strip
 from tui.message.parts import Attachment, Part
 from tui.store.chat import Chat
 from tui.ui.panes.chat_rows import ChatRows, Position
-from tui.ui.panes.message import WHOLE, Drawing
+from tui.ui.panes.message import WHOLE, MessageView
 
 
 @dataclass
@@ -74,7 +74,7 @@ def _searchable_text(part: Part) -> str:
     return f"{part.name}\n{part.text}" if isinstance(part, Attachment) else part.text
 
 
-def _locate(drawing: Drawing, pattern: re.Pattern[str], number: int) -> tuple[int, int]:
+def _locate(drawing: MessageView, pattern: re.Pattern[str], number: int) -> tuple[int, int]:
     for piece in range(len(drawing)):
         count = len(pattern.findall(drawing.text(piece)))
         if number < count:

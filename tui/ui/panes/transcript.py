@@ -18,12 +18,12 @@ from tui.session.snapshot import Snapshot
 from tui.store.message import Message
 from tui.ui.keys import Keymap
 from tui.ui.panes.chat_rows import ChatRows, Position
-from tui.ui.panes.message import MISSES, PLAIN, WHOLE, Item, Look
+from tui.ui.panes.message import MISSES, PLAIN, WHOLE, Item, ViewOptions
 from tui.ui.panes.pane import SnapshotView
 from tui.ui.panes.search import TranscriptSearch
 from tui.ui.panes.welcome import welcome
 from tui.ui.themes import Palette
-from tui.ui.widgets.editor import in_brief
+from tui.ui.widgets.editor import one_line_summary
 from tui.ui.widgets.lines import strip
 
 _GUTTERS = 4  # for the selection on the left, and the scroll position on the right
@@ -103,7 +103,7 @@ class Transcript(SnapshotView, can_focus=True):
     @property
     def _chat_rows(self) -> ChatRows:
         width = max(min(self._columns - _GUTTERS, _MAX_TEXT_WIDTH), 8)
-        look = Look(width, self.palette, self.view, self._unfolded)
+        look = ViewOptions(width, self.palette, self.view, self._unfolded)
         chat_rows = self._cached_rows = self._cached_rows or ChatRows(self.snapshot.chat, look)
         chat_rows.chat, chat_rows.look, chat_rows.growing = (
             self.snapshot.chat,
@@ -282,7 +282,7 @@ class Transcript(SnapshotView, can_focus=True):
             ("returns to the box", self.snapshot.held),
         ):
             for unsent in texts:
-                start = in_brief(unsent.parts, max(width, 0))
+                start = one_line_summary(unsent.parts, max(width, 0))
                 edit = " (an edit)" if unsent.edits else ""
                 line = Text(f"  ▌ {state}{edit}: {start}", self.palette["muted"])
                 line.truncate(max(width, 1), overflow="ellipsis")

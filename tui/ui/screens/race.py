@@ -42,15 +42,17 @@ class RaceScreen(Dialog[str]):
     def _text(self, width: int) -> list[Text]:
         palette, race, live = self.palette, self.race, self.race.live
         outcome = race.outcome if race.finished else None
-        scores = {draft.key: score(race.laps, draft) for draft in race.course.drafts}
-        speeds = {lap.draft.key: lap.stats.tokens_per_second for lap in race.laps}
+        scores = {draft.key: score(race.timings, draft) for draft in race.config.drafts}
+        speeds = {timing.draft.key: timing.stats.tokens_per_second for timing in race.timings}
         if plain := scores.get(OFF.key):  # so that the bars agree with the speed-ups
             speeds |= {key: s.speedup * plain.tokens_per_second for key, s in scores.items() if s}
         if live and live[1].tokens > 4:
             speeds[live[0].key] = live[1].tokens_per_second
-        reasons = {dropout.draft.key: dropout.reason for dropout in race.dropouts}
+        reasons = {
+            failed_draft.draft.key: failed_draft.reason for failed_draft in race.failed_drafts
+        }
         fastest, lines = max([*speeds.values(), 1e-9]), []
-        for draft in race.course.drafts:
+        for draft in race.config.drafts:
             if draft.key in reasons:
                 lines.append(Text.assemble(("✗ ", palette["error"]), _name(draft)))
                 reason = Text(one_line(reasons[draft.key]), palette["muted"])
@@ -58,7 +60,7 @@ class RaceScreen(Dialog[str]):
                 continue
             speed, result = speeds.get(draft.key, 0), scores[draft.key]
             mark, role = "  ", "muted"
-            if outcome and draft in outcome.level:
+            if outcome and draft in outcome.tied:
                 mark = "● " if draft == race.advice else "  "
                 role = "success" if outcome.is_clear else "foreground"
             elif live and live[0] == draft:
@@ -80,8 +82,8 @@ class RaceScreen(Dialog[str]):
     def _progress(self) -> str:
         if self.race.finished:
             return "The replies were too short to time. Try another workload."
-        run, done = divmod(len(self.race.laps), self.race.laps_a_run)
-        words = f"Reply {done + 1} of {self.race.laps_a_run}"
+        run, done = divmod(len(self.race.timings), self.race.replies_per_run)
+        words = f"Reply {done + 1} of {self.race.replies_per_run}"
         return (
             f"{words}, run {run + 1}. Runs repeat until one draft clearly leads." if run else words
         )
@@ -94,5 +96,5 @@ def _name(draft: Draft) -> str:
 def _verdict(outcome: Outcome) -> str:
     if outcome.is_clear:
         return f"Winner: {_name(outcome.choice)}, at {outcome.speedup:.2f}× plain."
-    *others, last = map(_name, outcome.level)
+    *others, last = map(_name, outcome.tied)
     return f"No winner: {', '.join(others)} and {last} are too close to tell apart."

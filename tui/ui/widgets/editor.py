@@ -12,12 +12,12 @@ from tui.message import parts
 from tui.message.parts import Attachment, Part, Parts, Paste, Reasoning, Text, UnknownPart
 from tui.ui import terminal
 
-_LONGEST_PASTED, _MOST_PASTED_LINES, _LONGEST_EDITED = 1500, 8, 100_000
+_MAX_PASTED_LENGTH, _MAX_PASTED_LINES, _MAX_EDITED_LENGTH = 1500, 8, 100_000
 
 
-def _showable(content: str, longest: int) -> bool:
+def _can_show_inline(content: str, max_length: int) -> bool:
     odd_line_ends = len(content.splitlines()) > content.count("\n") + 1
-    return len(content) <= longest and text.printable(content) == content and not odd_line_ends
+    return len(content) <= max_length and text.printable(content) == content and not odd_line_ends
 
 
 def label_of(part: Part, number: int) -> str:
@@ -28,7 +28,7 @@ def label_of(part: Part, number: int) -> str:
     return f"[{name} #{number}: {text.counted(lines, 'line')}]"
 
 
-def in_brief(message: Parts, length: int) -> str:
+def one_line_summary(message: Parts, length: int) -> str:
     """A message's start on one line, as the box would show it. Reasoning is left out."""
     numbers = itertools.count(1)
     shown = (
@@ -40,7 +40,7 @@ def in_brief(message: Parts, length: int) -> str:
 
 
 class Editor(TextArea):
-    """A file, or text that is long or that a terminal would obey, stands as a short label."""
+    """Shows a short label in place of a file, a long text or a text with control codes."""
 
     def __init__(self, value: str = "", placeholder: str = "", id: str | None = None) -> None:
         super().__init__(id=id, compact=True, highlight_cursor_line=False)
@@ -63,7 +63,7 @@ class Editor(TextArea):
         self._labelled = {}
         self.load_text("".join(map(self._shown, new)))
         self.move_cursor(self.document.end)
-        if self.is_attached:  # the box has yet to grow
+        if self.is_attached:  # scroll once the box has been resized
             self.call_after_refresh(self.scroll_cursor_visible)
 
     @property
@@ -79,7 +79,7 @@ class Editor(TextArea):
         self.replace(self._shown(part), *self.selection, maintain_selection_offset=False)
 
     def rewrite(self, shown: str) -> None:
-        """Replace all, as one step to undo. Labels keep their meaning."""
+        """Replace all the text, as one undo step. Labels still stand for their parts."""
         pieces = re.split(f"({self._labels})", shown)
         new = "".join(p if p in self._labelled else self._shown(Text(p)) for p in pieces)
         self.history.checkpoint()
@@ -87,14 +87,14 @@ class Editor(TextArea):
         self.history.checkpoint()
 
     def _shown(self, part: Part) -> str:
-        if isinstance(part, Text) and _showable(part.text, _LONGEST_EDITED):
+        if isinstance(part, Text) and _can_show_inline(part.text, _MAX_EDITED_LENGTH):
             return part.text
         label = label_of(part, len(self._labelled) + 1)
         self._labelled[label] = part
         return label
 
     def require_whole_labels(self) -> None:
-        """What a label stands for would be lost without a word if the label were sent as text."""
+        """Reject a damaged label, which would be sent as text and silently lose its content."""
         rest = re.sub(self._labels, "", self.text)
         for label in self._labelled:
             if label not in self.text and (
@@ -120,11 +120,15 @@ class Editor(TextArea):
             super().action_delete_right()
 
     def _watch_show_vertical_scrollbar(self) -> None:
-        """The bar takes no room, and wrapping again in the middle of an undo crashes Textual."""
+        """Skip the re-wrap: the scrollbar has no width, and Textual crashes on it during undo."""
 
     async def _on_paste(self, event: events.Paste) -> None:
         event.stop()
         event.prevent_default()
         pasted = text.wellformed(event.text).replace("\r\n", "\n").replace("\r", "\n")
-        short = pasted.rstrip("\n").count("\n") < _MOST_PASTED_LINES
-        self.add(Text(pasted) if short and _showable(pasted, _LONGEST_PASTED) else Paste(pasted))
+        short = pasted.rstrip("\n").count("\n") < _MAX_PASTED_LINES
+        self.add(
+            Text(pasted)
+            if short and _can_show_inline(pasted, _MAX_PASTED_LENGTH)
+            else Paste(pasted)
+        )
