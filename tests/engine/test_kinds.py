@@ -111,7 +111,7 @@ def test_a_ring_cache_is_edited_by_checkpoints_and_is_not_called_exact(home, tmp
     assert all(reply.stats.accepted and not reply.stats.exact for reply in ring)
     assert ring[2].stats.prompt_evaluated < len(ring[2].prompt.tokens) / 1.5
     with running(home, target, draft, Speculation(exact=True), swa_full=False) as runner:
-        assert "ring cache" in runner.pairing.why_plain
+        assert "ring-buffer KV cache" in runner.pairing.why_plain
 
 
 def test_suppressed_tokens_are_never_written(home, tmp_path):

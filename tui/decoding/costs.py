@@ -52,14 +52,10 @@ class CostCurve:
         self._process_noise[_LEVEL, _LEVEL] = _LEVEL_DRIFT**2
         self._process_noise[_SHAPE:, _SHAPE:] = _SHAPE_DRIFT**2 * correlation
         self._variance = 0.08**2  # of one timing
-        self._last_width, self._repeats = (
-            1,
-            2,
-        )  # the last width, and how many passes before it had it too
-        self._plain_level, self._since_plain = (
-            0.0,
-            _RECHECK_INTERVAL // 2,
-        )  # the level at a plain pass
+        self._last_width = 1
+        self._repeats = 2  # how many passes before the last had its width too
+        self._plain_level = 0.0  # the level at the last plain pass
+        self._since_plain = _RECHECK_INTERVAL // 2
         self._seconds = self._measured
         self._memo: dict[int, float] = {}
 

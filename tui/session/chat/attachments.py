@@ -121,9 +121,8 @@ def _expanded(typed: str) -> Iterator[Part]:
     for mention in _MENTION.finditer(typed) if "@" in typed else ():
         name, end = mention[1] or mention[2], mention.end()
         if mention[2] and not _is_file(name):
-            name = re.sub(
-                r":\d[\d:-]*$", "", name.rstrip(_PUNCTUATION)
-            )  # a line number after the path stays text
+            # A line number after the path stays text.
+            name = re.sub(r":\d[\d:-]*$", "", name.rstrip(_PUNCTUATION))
             end = mention.start(2) + len(name)
         if not name:
             continue

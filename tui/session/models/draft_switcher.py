@@ -103,11 +103,8 @@ class DraftSwitcher:
             self._switch.run(self._switch_draft)
 
     async def _switch_draft(self) -> None:
-        engine_thread, result, requested = (
-            self._engine_thread,
-            self._tasks.result,
-            self._preferences.requested,
-        )
+        engine_thread, result = self._engine_thread, self._tasks.result
+        requested = self._preferences.requested
         draft, speculation = requested.draft, requested.settings.speculation
         try:
             kind = kind_of(draft)
