@@ -159,7 +159,7 @@ def test_a_failed_allocation_is_retried_with_less_on_the_gpu(home, models):
             if options.gpu_layers > 20:
                 raise OutOfMemory("cudaMalloc failed")
 
-        def owner(name):
+        def device_of_buffer(name):
             return name
 
         def handle(name):
