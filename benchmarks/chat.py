@@ -83,7 +83,7 @@ def _first_token(home: Path, label: str, *flags: object, message: str) -> tuple[
         app.wait_for(f"draft: {label}", 300)
         app.send(f"\x1b[200~{message}\x1b[201~")
         app.drain(1)
-        seconds = until(app, "Reading", "\r") + until(app, "· draft: ", patience=600)
+        seconds = until(app, "Prefill", "\r") + until(app, "· draft: ", patience=600)
         _quit(app)
     return seconds, Chats(home / "chats.db").load(1).messages[-1].details.stats.prompt_tokens
 

@@ -122,7 +122,7 @@ def _real(home: Path, choices: Choices) -> Iterator[Row]:
         yield "Key to screen while generating", f"{_percentile(echoes):.0f} ms"
         app.send("\x15\x0e")  # clear the box, and start a new chat
         app.drain(1)
-        until(app, "Reading ", f"\x1b[200~{paced.TEXT * 20}\x1b[201~\r")
+        until(app, "Prefill ", f"\x1b[200~{paced.TEXT * 20}\x1b[201~\r")
         app.drain(1)
         yield "Esc in a long prompt", f"{1000 * until(app, 'draft: ', ESCAPE):.0f} ms"
 

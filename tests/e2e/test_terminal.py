@@ -81,7 +81,7 @@ def test_a_kill_while_an_edit_is_read_leaves_the_old_chat_and_the_edit(home, end
     with Terminal(*DRAFTDECK, *endless, "--continue") as terminal:
         terminal.wait_for("draft: lookup only")
         terminal.send(f"/edit 1\r\x1b[200~{'long ' * 38_000}\x1b[201~\r")
-        terminal.wait_for(r"Reading .* \d+/\d+ tokens")
+        terminal.wait_for(r"Prefill .* \d+/\d+ tokens")
         wait_until(terminal, lambda: "long long" in journalled(home))
     assert contents(home.chats.load(1)) == ["one", "first", "two", "second"]
     with Terminal(*DRAFTDECK) as terminal:

@@ -171,12 +171,12 @@ async def test_a_program_loads_a_model_without_changing_the_users_choice(home):
 
 
 async def test_a_program_that_is_short_of_memory_gets_an_error_and_no_dialog(home, monkeypatch):
-    async with driving(target="big") as user:
-        monkeypatch.setattr("tui.session.models.loading.read_memory", lambda: Memory(0, 8 << 20))
-        loading, other = user.session.loading, home.catalog.find("foreign")
+    async with driving(target="small") as user:
+        monkeypatch.setattr("tui.session.models.loading.read_memory", lambda: Memory(0, 1 << 20))
+        loading, other = user.session.loading, home.catalog.find("big")
         with pytest.raises(OutOfMemory, match="smaller context"):
             await loading.load_unattended(other)
-        assert user.now.pairing.target.model.label == "big"
+        assert user.now.pairing.target.model.label == "small"
         user.told.clear()
         await loading.load_unattended(other, overcommit=True)
         assert user.now.pairing.target.model == other and "smaller context" in user.told[-1]

@@ -25,7 +25,7 @@ class User:
         self.app, self.session = app, app.session
         self.composer = app.main.chat.composer
         self.told = []  # notices that nothing has waited for yet
-        app.tell = lambda text, *_: self.told.append(text)
+        app.show_notice = lambda text, *_: self.told.append(text)
 
     @property
     def now(self):

@@ -180,7 +180,7 @@ def test_streaming_ends_as_if_drawn_at_once(source):
         streamed.update(source[:end])
         rows(streamed, 30) if end % 7 == 0 else None
     assert rows(streamed, 30) == rows(source, 30)
-    assert streamed.code_heads == Document(source).code_heads
+    assert streamed.code_block_starts == Document(source).code_block_starts
 
 
 def counted(text):

@@ -107,14 +107,14 @@ async def test_the_scroll_bar_follows_the_view(start):
 
 async def test_a_notice_covers_nothing_and_waits_behind_a_dialog(start):
     async with start(resume=True, size=(80, 24), target="big") as user:
-        del user.app.tell
+        del user.app.show_notice
         await user.enter("/set top_k 7")
         await user.until(r"(?s)line 59.*unsaved: top_k.*top_k is now 7.*F1 help")
         await user.press("ctrl+o")
         assert "is now 7" not in user.screen
         await user.press("escape")
         await user.until("is now 7")
-        contextvars.Context().run(user.app.tell, "from the engine's thread")
+        contextvars.Context().run(user.app.show_notice, "from the engine's thread")
         await user.until("from the engine")
         await user.until(lambda: "from the engine" not in user.screen)
 

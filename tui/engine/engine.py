@@ -77,7 +77,8 @@ class Engine:
         prompt = build_prompt(target, request)
         if prompt.warning and prompt.warning != self._prompt_warning:
             self._emit(Notice(prompt.warning))
-        self._prompt_warning = prompt.warning
+        if not isinstance(request.prompt, str):  # which uses no template
+            self._prompt_warning = prompt.warning
         listen(PromptBuilt(prompt))
         self.prompt_cache.prepare(target, request, prompt.tokens)
         self.speculator.set_earlier_replies(request.earlier_replies)

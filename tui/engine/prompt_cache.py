@@ -60,7 +60,7 @@ class PromptCache:
             return
         owner = _Owner.CHAT if request.chat_key else _Owner.CLIENT
         cached = shared_prefix(target.cache.tokens, prompt)
-        best = self._best_entry(prompt, cached)
+        best = self._best_entry(prompt, cached, owner)
         if best and best.owner is owner:
             self._entries.remove(best)
         overwritten, changes_owner = len(target.cache) - cached, owner is not self._owner
@@ -90,9 +90,12 @@ class PromptCache:
             return None
         return disk_cache.save(target, self._disk, chat_key)
 
-    def _best_entry(self, prompt: Sequence[int], cached: int) -> _Entry | None:
+    def _best_entry(self, prompt: Sequence[int], cached: int, owner: _Owner) -> _Entry | None:
         """The entry with the longest prefix of the prompt, if loading it is worth while."""
-        needed = cached + (1 if self._owner is _Owner.MEASUREMENT else _MIN_TOKENS)
+        needed = cached + _MIN_TOKENS
+        if owner is _Owner.CHAT and self._owner is _Owner.MEASUREMENT:
+            # A race may have written the same reply, but a recurrent model can't rewind into it.
+            needed = max(cached - _MIN_TOKENS, 1)
         best = max(self._entries, key=lambda e: shared_prefix(e.tokens, prompt), default=None)
         return best if best and shared_prefix(best.tokens, prompt) >= needed else None
 

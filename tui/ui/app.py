@@ -132,9 +132,9 @@ class DeckApp(App[None], inherit_bindings=False):
             case Changed() if self.is_running:
                 self._show_snapshot()
             case Notice(words, severity):
-                self.tell(words, severity)
+                self.show_notice(words, severity)
             case Failed(error):
-                self.tell(explain(error), "error")
+                self.show_notice(explain(error), "error")
             case ShortOfMemory():
                 self.start(self._model_actions.ask_about_memory(event))
 
@@ -209,7 +209,7 @@ class DeckApp(App[None], inherit_bindings=False):
     async def ask(self, dialog: Dialog[_Answer]) -> _Answer | None:
         return await self.push_screen(dialog, wait_for_dismiss=True)
 
-    def tell(self, message: str, severity: SeverityLevel = "information") -> None:
+    def show_notice(self, message: str, severity: SeverityLevel = "information") -> None:
         self.main.notices.add(text.printable(reword_for_app(message[:2000], self.keys)), severity)
 
     def run_external(self, command: Sequence[str]) -> int:

@@ -54,7 +54,7 @@ class ChatActions(Actions):
         if self._last_interrupt - last < _DOUBLE_PRESS_SECONDS:
             self.host.exit()
         else:
-            self.host.tell("Press Ctrl+C again to quit.")
+            self.host.show_notice("Press Ctrl+C again to quit.")
 
     def do_regenerate(self, _: str) -> None:
         self._conversation.regenerate(self._selected)
@@ -139,7 +139,9 @@ class ChatActions(Actions):
             # "" is needed to override a system prompt from the config or the model.
             no_prompt = "" if inherited else None
             self.session.set("system", answer.strip() or no_prompt)
-            self.host.tell("The system prompt is set." if answer.strip() else "No system prompt.")
+            self.host.show_notice(
+                "The system prompt is set." if answer.strip() else "No system prompt."
+            )
 
 
 def _version_choice(message: Message, note: str, shown: bool) -> Choice:

@@ -84,4 +84,4 @@ class ChatHistoryActions(Actions):
     async def _write(self, name: str, content: str) -> None:
         path = files.expand(name).absolute()
         await background(lambda: files.write_new(path, content))
-        self.host.tell(f"Saved {path}")
+        self.host.show_notice(f"Saved {path}")

@@ -47,7 +47,9 @@ class ComposerActions(Actions):
         self.main.notices.clear()
         self.main.chat.transcript.go_to(None)
         if missing := attachments.unmatched(message):
-            self.host.tell(f"@{missing[0]} names no file, so it was sent as text.", "warning")
+            self.host.show_notice(
+                f"@{missing[0]} names no file, so it was sent as text.", "warning"
+            )
 
     def do_newline(self, _: str) -> None:
         self._composer.add(Text("\n"))

@@ -13,7 +13,7 @@ from tui.ui import terminal
 from tui.ui.actions.base import Actions
 from tui.ui.markdown.code import file_patterns
 from tui.ui.markdown.document import code_blocks
-from tui.ui.panes.message import REASONING, WHOLE
+from tui.ui.panes.message import REASONING, WHOLE_MESSAGE
 from tui.ui.screens.dialog import DiffDialog, InputDialog
 from tui.ui.screens.picker import Choice, Picker
 
@@ -45,7 +45,7 @@ class CopyAndSaveActions(Actions):
         if (selected := self.main.chat.transcript.selected) is None:
             return _Excerpt("the reply", self._message_text())
         item = selected.item
-        names = {WHOLE: "the message", REASONING: "the reasoning"}
+        names = {WHOLE_MESSAGE: "the message", REASONING: "the reasoning"}
         name = item.file or names.get(item.name, f"block {item.name}")
         return _Excerpt(name, item.text(), item.language, item.file)
 
@@ -54,7 +54,7 @@ class CopyAndSaveActions(Actions):
         content = text.printable(excerpt.text)  # no control characters: it may go into a shell
         self.host.copy_to_clipboard(content)
         await background(lambda: terminal.copy_through_tmux(content))
-        self.host.tell(f"Copied {excerpt.name}.")
+        self.host.show_notice(f"Copied {excerpt.name}.")
 
     async def do_code(self, _: str) -> None:
         choices = [
@@ -96,13 +96,13 @@ class CopyAndSaveActions(Actions):
     async def _write(self, name: str, path: Path, content: str) -> None:
         if not files.exists(path):
             await background(lambda: files.write_new(path, content))
-            self.host.tell(f"Saved {name}.")
+            self.host.show_notice(f"Saved {name}.")
             return
         old = await background(lambda: files.read_limited(path, MAX_MESSAGE_BYTES))
         if "\0" in (before := text.decode(old)):
             raise DeckError(f"{name} is not a text file, and is left as it is.")
         if before == content:
-            self.host.tell(f"{name} already has that content.")
+            self.host.show_notice(f"{name} already has that content.")
         elif await self.host.ask(DiffDialog(name, before, content)):
             await background(lambda: files.overwrite(path, old, content))
-            self.host.tell(f"Saved {name}.")
+            self.host.show_notice(f"Saved {name}.")

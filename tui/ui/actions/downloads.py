@@ -44,7 +44,7 @@ class DownloadActions(Actions):
             ref = await self._choose_quantization(ref)
         if ref:
             model = await self.session.library.fetch([str(ref)])
-            self.host.tell(f"{model.name} is in the library.")
+            self.host.show_notice(f"{model.name} is in the library.")
 
     async def _choose_quantization(self, ref: HubRef) -> HubRef | None:
         def list_offers(transfer: Transfer) -> "list[Offer]":

@@ -25,7 +25,9 @@ class LibraryActions(Actions):
                 return
             if picked[0] in keys and picked[1]:
                 await self.session.library.forget_folder(Path(picked[1]))
-                self.host.tell(f"{picked[1]} is no longer searched. Its files are untouched.")
+                self.host.show_notice(
+                    f"{picked[1]} is no longer searched. Its files are untouched."
+                )
                 return
         dialog = InputDialog(
             "Add a folder", "It is searched for GGUF files, subfolders included.", ""
@@ -33,7 +35,7 @@ class LibraryActions(Actions):
         if name := (name or await self.host.ask(dialog) or "").strip():
             self.main.go_to("library")
             count = await self.session.library.add_folder(name)
-            self.host.tell(f"Added {name}, with {text.counted(count, 'model')}.")
+            self.host.show_notice(f"Added {name}, with {text.counted(count, 'model')}.")
 
     def _folder_choices(self) -> list[Choice]:
         home = self.session.home

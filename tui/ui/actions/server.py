@@ -16,7 +16,7 @@ class ServerActions(Actions):
             if port not in ("", "off"):
                 raise DeckError("The server is already running. /serve stops it.")
             self._server_task.cancel()
-            self.host.tell("The server has stopped.")
+            self.host.show_notice("The server has stopped.")
         elif port != "off":
             if port and not (port.isdecimal() and len(port) < 6 and int(port) < 65536):
                 raise DeckError(f"{port} is not a port. Write /serve, or /serve {DEFAULT_PORT}.")
@@ -26,7 +26,7 @@ class ServerActions(Actions):
         from tui.server.listening import bind, serve  # slow to import
 
         def ready(address: str) -> None:
-            self.host.tell(f"Programs can connect to {address}. /serve stops the server.")
+            self.host.show_notice(f"Programs can connect to {address}. /serve stops the server.")
 
         listener, self._server_task = bind(DEFAULT_HOST, port), asyncio.current_task()
         try:

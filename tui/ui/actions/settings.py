@@ -30,7 +30,7 @@ class SettingsActions(Actions):
             if not await self.host.ask(question):
                 return
         await self.session.preferences.save(name)
-        self.host.tell(f"Saved the profile {name}.")
+        self.host.show_notice(f"Saved the profile {name}.")
 
     def _profile_choices(self) -> list[Choice]:
         default = self.session.home.state.read().default_profile
@@ -143,7 +143,9 @@ class SettingsActions(Actions):
         else:
             self.session.set(field.key, layers.parse(field.key, typed))
             value = text.one_line(self._value(field.key))[:60] or "unset"
-            self.host.tell(f"{field.key} is now {value}. {self.main.keys.hint('save')} saves it.")
+            self.host.show_notice(
+                f"{field.key} is now {value}. {self.main.keys.hint('save')} saves it."
+            )
 
 
 def _help(field: Field) -> str:

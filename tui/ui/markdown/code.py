@@ -69,10 +69,10 @@ def _lex(lines: tuple[str, ...], language: str) -> list[Tokens]:
     ]
 
 
-def tokens(document: Document, index: int, growing: bool) -> Tokens:
+def tokens(document: Document, index: int, streaming: bool) -> Tokens:
     """The highlighted tokens of one line of a code block."""
     head = document[index].head
-    lines, step = document.span(head)[1:], _CHUNK_WHILE_STREAMING if growing else _CHUNK_WHEN_DONE
+    lines, step = document.span(head)[1:], _CHUNK_WHILE_STREAMING if streaming else _CHUNK_WHEN_DONE
     start, offset = divmod(index - lines.start, step)
     chunk = tuple(document[line].text for line in lines[start * step : (start + 1) * step])
     return _lex(chunk, document[head].text.partition(" ")[0])[offset]

@@ -104,7 +104,7 @@ class Document:
         return range(head, self._ends[head] + 1)
 
     @property
-    def code_heads(self) -> list[int]:
+    def code_block_starts(self) -> list[int]:
         return self._fences
 
     def code(self, head: int) -> CodeBlock:
@@ -116,4 +116,4 @@ class Document:
 
 def code_blocks(source: str) -> Iterator[CodeBlock]:
     document = Document(source)
-    return map(document.code, document.code_heads)
+    return map(document.code, document.code_block_starts)

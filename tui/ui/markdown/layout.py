@@ -31,10 +31,10 @@ class Layout:
         self._document, self._width, self._palette = document, width, palette
         self._cache: dict[int, tuple[object, list[Strip]]] = {}
 
-    def rows(self, index: int, growing: bool = False, title: str = "") -> list[Strip]:
+    def rows(self, index: int, streaming: bool = False, title: str = "") -> list[Strip]:
         """The rows of one piece. `title` is the header line, if the piece starts a code block."""
         document, piece = self._document, self._document[index]
-        tokens = code.tokens(document, index, growing) if piece.kind == "code" else ()
+        tokens = code.tokens(document, index, streaming) if piece.kind == "code" else ()
         table = document.span(piece.head) if piece.kind == "row" else range(0)
         widths = document[table[-1]].widths if table else ()
         edges = (index in table[:1], index in table[-1:])

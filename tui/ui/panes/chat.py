@@ -15,7 +15,7 @@ from tui.ui.cli_hints import reword_for_app
 from tui.ui.keys import Keymap
 from tui.ui.panes.completion import Completer
 from tui.ui.panes.composer import Composer
-from tui.ui.panes.message import MISSES, PLAIN, source_style
+from tui.ui.panes.message import PLAIN, REJECTED, source_style
 from tui.ui.panes.pane import Pane
 from tui.ui.panes.transcript import Transcript
 from tui.ui.widgets.lines import bar, left_and_right
@@ -67,7 +67,7 @@ class ChatPane(Pane):
             right = Text(f"↓ {self.keys.hint('bottom')}", palette["warning"])
         elif view != PLAIN:
             legend = [Text(name, source_style(name, palette)) for name in (DRAFT, LOOKUP, TARGET)]
-            if view == MISSES:
+            if view == REJECTED:
                 legend.append(Text("⟦rejected⟧", palette["error"] + Style(strike=True)))
             right = Text(" ").join(legend)
         return [left_and_right(self._status_text(), right, width)]

@@ -22,7 +22,7 @@ class Position(NamedTuple):
 
 class ChatRows:
     def __init__(self, chat: Chat, look: ViewOptions) -> None:
-        self.chat, self.look, self.growing = chat, look, False
+        self.chat, self.look, self.streaming = chat, look, False
         # The items that the user has folded or unfolded, by message key.
         self.toggled: dict[str, frozenset[str]] = {}
         self._drawings: dict[str, MessageView] = {}
@@ -37,7 +37,7 @@ class ChatRows:
         versions = tree.versions(message)
         state = MessageState(
             Version(versions.index(message.key) + 1, len(versions)),
-            self.growing and index == len(tree.path) - 1,
+            self.streaming and index == len(tree.path) - 1,
             self.toggled.get(message.key, frozenset()),
         )
         drawing = self._drawings.pop(message.key, None) or MessageView(message, state, self.look)

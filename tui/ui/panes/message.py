@@ -16,15 +16,15 @@ from tui.decoding.drafters.protocol import DRAFT, LOOKUP, SCHEMA
 from tui.message import parts
 from tui.message.parts import Attachment, Part, Paste, UnknownPart
 from tui.store.message import Message
-from tui.ui import stats_style as figures
+from tui.ui import stats_style
 from tui.ui.markdown.document import Document
 from tui.ui.markdown.layout import Layout
 from tui.ui.themes import Palette
 from tui.ui.widgets.editor import label_of, one_line_summary
 from tui.ui.widgets.lines import BLANK, strip, wrap
 
-PLAIN, SOURCES, MISSES = range(3)
-WHOLE, REASONING = "", "reasoning"  # the names of items. A block's name is its number.
+PLAIN, SOURCES, REJECTED = range(3)
+WHOLE_MESSAGE, REASONING = "", "reasoning"  # the names of items. A block's name is its number.
 _REASONING_PREVIEW_ROWS = 3
 _MARGIN = 2
 
@@ -44,7 +44,7 @@ class Version(NamedTuple):
 
 class MessageState(NamedTuple):
     version: Version
-    growing: bool
+    streaming: bool
     toggled: frozenset[str]  # items that the user has folded or unfolded
 
 
@@ -143,7 +143,7 @@ class MessageView:
     def items(self) -> list[Item]:
         message = self._message
         if not self._listed:
-            whole = Item(WHOLE, range(len(self) - 1), lambda: parts.answer(message.parts))
+            whole = Item(WHOLE_MESSAGE, range(len(self) - 1), lambda: parts.answer(message.parts))
             self._listed = [whole, *(item for found in self._items for item in found())]
         return self._listed
 
@@ -162,7 +162,7 @@ class MessageView:
         self._listed = []
         message, stats = self._message, self._message.details.stats
         self._add(_static_section(self._header()))
-        if not self._is_open(WHOLE):
+        if not self._is_open(WHOLE_MESSAGE):
             pass
         elif message.role == "user":
             self._add_user_message()
@@ -172,10 +172,10 @@ class MessageView:
             self._add_reasoning()
             self._add_markdown(parts.answer(message.parts), margin=False)
             self._add_unknown_parts()
-        if stats and not self._state.growing and self._is_open(WHOLE):
+        if stats and not self._state.streaming and self._is_open(WHOLE_MESSAGE):
             self._add(
                 _static_section(
-                    *wrap(figures.summary(stats, self._options.palette), self._options.width)
+                    *wrap(stats_style.summary(stats, self._options.palette), self._options.width)
                 )
             )
         self._add(_static_section(Text()))
@@ -191,7 +191,7 @@ class MessageView:
             mark = Text(f"  ‹ {version.number}/{version.of} ›", palette["warning"])
             head.truncate(max(self._options.width - len(mark), 1), overflow="ellipsis")
             head = Text.assemble(head, mark)
-        if not self._is_open(WHOLE):
+        if not self._is_open(WHOLE_MESSAGE):
             start = one_line_summary(message.parts, self._options.width)
             head = Text.assemble(head, (f"  ▸ {start}", palette["muted"]))
             head.truncate(self._options.width, overflow="ellipsis")
@@ -204,12 +204,12 @@ class MessageView:
         return self._documents[name]
 
     def _add_markdown(self, source: str, margin: bool, first_number: int = 1) -> None:
-        document, options = self._document(WHOLE, source, literal=False), self._options
-        if WHOLE not in self._layouts:
-            self._layouts[WHOLE] = Layout(
+        document, options = self._document(WHOLE_MESSAGE, source, literal=False), self._options
+        if WHOLE_MESSAGE not in self._layouts:
+            self._layouts[WHOLE_MESSAGE] = Layout(
                 document, options.width - _MARGIN * margin, options.palette
             )
-        layout, heads, offset = self._layouts[WHOLE], document.code_heads, len(self)
+        layout, heads, offset = self._layouts[WHOLE_MESSAGE], document.code_block_starts, len(self)
         bar = strip(Text("▌ ", options.palette["accent"]))
 
         def rows(index: int) -> list[Strip]:
@@ -219,7 +219,7 @@ class MessageView:
                 title = f"#{number} {document[index].text}"
                 if not self._is_open(str(number)):
                     title = f"▸ {title} · {counted(len(document.span(index)) - 1, 'line')}"
-            drawn = layout.rows(index, self._state.growing, title)
+            drawn = layout.rows(index, self._state.streaming, title)
             return [Strip.join([bar, row]) for row in drawn] if margin else drawn
 
         def items() -> Iterator[Item]:
@@ -275,7 +275,7 @@ class MessageView:
             self._options.palette["muted"],
             self._is_open(REASONING, self._options.unfolded),
         )
-        thinking = self._state.growing and not reasoning_part.closed
+        thinking = self._state.streaming and not reasoning_part.closed
         title = f"{'▾' if is_open else '▸'} {'thinking…' if thinking else 'reasoning'}"
         self._add(_static_section(Text(f"{title} ({counted(document.words, 'word')})", muted)))
         body = self._literal(document, muted + Style(italic=True), ("│ ", muted))
@@ -305,7 +305,7 @@ class MessageView:
             first = max(bisect.bisect_left(starts, line.head) - 1, 0)
             for place in range(first, min(bisect.bisect_left(starts, end), len(spans))):
                 start, span = starts[place] - line.head, spans[place]
-                if span.rejected and options.view == MISSES and start >= 0:
+                if span.rejected and options.view == REJECTED and start >= 0:
                     rejected_text = span.rejected.replace("\n", "↵")
                     runs.append(
                         (f"⟦{rejected_text}⟧", options.palette["error"] + Style(strike=True))

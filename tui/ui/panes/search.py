@@ -11,7 +11,7 @@ from textual.strip import Strip
 from tui.message.parts import Attachment, Part
 from tui.store.chat import Chat
 from tui.ui.panes.chat_rows import ChatRows, Position
-from tui.ui.panes.message import WHOLE, MessageView
+from tui.ui.panes.message import WHOLE_MESSAGE, MessageView
 
 
 @dataclass
@@ -42,8 +42,8 @@ class TranscriptSearch:
         """Unfold all matches in the current hit's message, and return the hit's position."""
         (key, number), pattern = self.hits[self.current], _pattern(self.query)
         index = chat_rows.chat.tree.path.index(key)
-        if WHOLE in chat_rows.toggled.get(key, ()):
-            chat_rows.toggle(key, WHOLE)
+        if WHOLE_MESSAGE in chat_rows.toggled.get(key, ()):
+            chat_rows.toggle(key, WHOLE_MESSAGE)
         for item in chat_rows.drawing(index).items()[1:]:
             if len(item.pieces) == 1 and pattern.search(item.text()):
                 chat_rows.toggle(key, item.name)

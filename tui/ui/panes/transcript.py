@@ -18,7 +18,7 @@ from tui.session.snapshot import Snapshot
 from tui.store.message import Message
 from tui.ui.keys import Keymap
 from tui.ui.panes.chat_rows import ChatRows, Position
-from tui.ui.panes.message import MISSES, PLAIN, WHOLE, Item, ViewOptions
+from tui.ui.panes.message import PLAIN, REJECTED, WHOLE_MESSAGE, Item, ViewOptions
 from tui.ui.panes.pane import SnapshotView
 from tui.ui.panes.search import TranscriptSearch
 from tui.ui.panes.welcome import welcome
@@ -105,7 +105,7 @@ class Transcript(SnapshotView, can_focus=True):
         width = max(min(self._columns - _GUTTERS, _MAX_TEXT_WIDTH), 8)
         look = ViewOptions(width, self.palette, self.view, self._unfolded)
         chat_rows = self._cached_rows = self._cached_rows or ChatRows(self.snapshot.chat, look)
-        chat_rows.chat, chat_rows.look, chat_rows.growing = (
+        chat_rows.chat, chat_rows.look, chat_rows.streaming = (
             self.snapshot.chat,
             look,
             bool(self.snapshot.writing),
@@ -125,7 +125,7 @@ class Transcript(SnapshotView, can_focus=True):
             self.go_to(self._chat_rows.offset_by(self._visible_rows[0][0], by))
 
     def next_view(self) -> None:
-        self.view = PLAIN if self.view == MISSES else self.view + 1
+        self.view = PLAIN if self.view == REJECTED else self.view + 1
         self._view_changed()
 
     def toggle_folds(self) -> None:
@@ -143,7 +143,7 @@ class Transcript(SnapshotView, can_focus=True):
             messages[index], next((i for i in items if i.name == self._cursor[1]), items[0])
         )
 
-    def select(self, index: int, name: str = WHOLE) -> None:
+    def select(self, index: int, name: str = WHOLE_MESSAGE) -> None:
         """Select an item and scroll it into view. An item that is too tall shows its start."""
         self._cursor = index, name
         if (selected := self.selected) and self._visible_rows:
@@ -176,7 +176,7 @@ class Transcript(SnapshotView, can_focus=True):
             self._chat_rows.toggle(selected.message.key, selected.item.name)
             self.select(self._cursor[0], selected.item.name)
         elif messages := self.snapshot.chat.messages:
-            self._chat_rows.toggle(messages[-1].key, WHOLE)
+            self._chat_rows.toggle(messages[-1].key, WHOLE_MESSAGE)
             self._view_changed()
 
     def find(self, query: str) -> bool:
@@ -203,7 +203,7 @@ class Transcript(SnapshotView, can_focus=True):
 
     def on_focus(self) -> None:
         if self._cursor is None and self._visible_rows:
-            self._cursor = self._visible_rows[-1][0].message, WHOLE
+            self._cursor = self._visible_rows[-1][0].message, WHOLE_MESSAGE
             self._view_changed()
 
     def deselect(self) -> None:
@@ -220,7 +220,7 @@ class Transcript(SnapshotView, can_focus=True):
         near = row.crop(max(event.x - 3, 0), event.x).text
         if position.piece == 0 and ("‹" in near or "›" in near):
             self.post_message(self.Stepped(clicked, 1 if "›" in near else -1))
-        elif item.name != WHOLE and position.piece == item.pieces.start:
+        elif item.name != WHOLE_MESSAGE and position.piece == item.pieces.start:
             self._chat_rows.toggle(clicked.key, item.name)
             self.go_to(self._visible_rows[0][0])
 
