@@ -7,7 +7,7 @@ import pytest
 from tests.support import tiny
 from tests.support.terminal import DRAFTDECK, Terminal
 
-SCHEMA = ("--json-schema", '{"const": [7]}')
+SCHEMA = ("--json-schema", '{"const": 7}')
 WHOLE = "<think>Hmm.</think>\n\nYes."
 
 
@@ -24,8 +24,8 @@ def ask(tmp_path):
         (("--hide-reasoning",), "Yes."),
         (("--hide-reasoning", "--continue"), "Yes."),
         (("--stop", "mm", "--stop", "\n"), WHOLE),
-        (SCHEMA, "[7]"),
-        ((*SCHEMA, "--show-reasoning"), "<think>Hmm.</think>\n\n[7]"),
+        (SCHEMA, "7"),
+        ((*SCHEMA, "--show-reasoning"), "<think>Hmm.</think>\n\n7"),
     ],
 )
 def test_stdout(cli, ask, flags, printed):
@@ -38,7 +38,7 @@ def test_stdout(cli, ask, flags, printed):
     [
         ((), (WHOLE, "Yes.", "Hmm.")),
         (("--hide-reasoning",), ("Yes.", "Yes.", None)),
-        (SCHEMA, ("[7]", "[7]", "Hmm.")),
+        (SCHEMA, ("7", "7", "Hmm.")),
     ],
 )
 def test_json(cli, ask, flags, expected):
@@ -58,4 +58,4 @@ def test_a_reply_that_is_all_hidden_says_why_nothing_is_printed(cli, ask):
 
 def test_a_terminal_shows_the_reasoning_under_a_schema(ask):
     with Terminal(*DRAFTDECK, *ask, *SCHEMA) as terminal:
-        assert terminal.wait_for(r"<think>Hmm.</think>\s+\[7\]")
+        assert terminal.wait_for(r"<think>Hmm.</think>\s+7")

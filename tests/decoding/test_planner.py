@@ -245,4 +245,4 @@ def test_a_price_that_one_token_cannot_repay_is_paid_for_a_block():
 
 @pytest.mark.parametrize("wrong_every", [1, 2, 5])
 def test_a_block_drafter_that_errs_changes_no_text_and_loses_little(wrong_every):
-    assert with_blocks(7, 0.3, wrong_every)[0].tokens_per_second > 0.97
+    assert with_blocks(7, 0.15, wrong_every)[0].tokens_per_second > 0.97

@@ -191,3 +191,9 @@ def test_a_losing_streak_does_not_bench_a_good_draft_in_the_next_run(home, model
         runner.submit(lambda engine, _: engine.speculator.save()).result()
     with running(home, models["big"], models["big"]) as runner:
         assert weights(runner)["draft"] == -0.5
+
+
+def test_a_job_that_comes_after_the_close_ends_at_once(home, models):
+    with running(home, models["big"]) as runner:
+        pass
+    assert isinstance(asking(runner, "hi").future.exception(timeout=0), Cancelled)

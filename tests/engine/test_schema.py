@@ -81,7 +81,7 @@ def test_a_reply_that_was_cut_short_goes_on_within_the_schema(home, models):
         whole = under(runner, PERSON, temperature=0).text
         start = under(runner, PERSON, temperature=0, max_tokens=18)
         assert start.stats.stop_reason == "max_tokens"
-        assert start.text + under(runner, PERSON, "hello", start.text, temperature=0).text == whole
+        assert under(runner, PERSON, "hello", start.text, temperature=0).text == whole
         with pytest.raises(BadSchema, match="so far doesn't fit"):
             under(runner, PERSON, "hello", "Sure!")
 

@@ -45,8 +45,8 @@ async def test_a_session_stores_the_chats_that_the_database_refused(release, hom
 async def test_a_session_opens_the_settings_and_adds_a_version_to_a_chat(release, home):
     async with driving(resume=True) as user:
         now = user.now
-        assert (now.asked.profile, now.pairing.draft.label) == ("work", "small")
-        assert now.asked.settings.keys == {"next": "ctrl+b"}
+        assert (now.requested.profile, now.pairing.draft.label) == ("work", "small")
+        assert now.requested.settings.keys == {"next": "ctrl+b"}
         assert now.library.speedups[now.pairing.draft.key]["json"] > 0
         before = contents(home.chats.load(1))
         await user.conversation.open(await user.session.archive.load(1))
@@ -72,7 +72,7 @@ async def test_the_last_chat_and_the_text_in_the_state_file_come_back(release):
 @only_2001514
 async def test_unsaved_settings_and_hidden_panes_come_back(release, home):
     async with driving(resume=True) as user:
-        assert user.now.asked.settings.sampling.top_k == 7
+        assert user.now.requested.settings.sampling.top_k == 7
     assert home.state.read().hidden_panes == ["gauges"]
 
 

@@ -12,6 +12,7 @@ from tests.support.chats import chat_of, contents, store
 from tui.base.errors import DeckError
 from tui.message.parts import Attachment, Paste, Text
 from tui.message.stats import Stats
+from tui.store import database
 from tui.store.chats import Chats
 from tui.store.message import Details, Message, Span
 from tui.store.tree import Tree
@@ -89,7 +90,7 @@ def test_stepping_reaches_every_message(parents):
 def test_a_newer_schema_is_left_untouched(home):
     save(home.chats, "a", "x")
     with contextlib.closing(sqlite3.connect(home.paths.chats)) as db:
-        db.execute("PRAGMA user_version = 3")
+        db.execute(f"PRAGMA user_version = {database.VERSION + 1}")
     before = home.paths.chats.read_bytes()
     with pytest.raises(DeckError, match="newer"):
         save(home.chats, "b", "y")

@@ -68,6 +68,9 @@ class EngineThread:
         """Jobs run in order, but a `between_rounds` job needn't wait for a reply to end."""
         job: Job[_Result] = self._new_job()
         with self._changed:
+            if self._closing:  # the thread may have ended, and whoever waits would wait for ever
+                job.future.set_exception(Cancelled())
+                return job
             self._queue.append(_QueuedJob(job, work, between_rounds))
             if self._idle_probe:
                 self._idle_probe.cancel()  # the probe resumes when the engine is next idle

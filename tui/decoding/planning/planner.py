@@ -1,5 +1,6 @@
 """Choosing each round's draft for one reply. `draft_value.py` states the objective."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -22,6 +23,7 @@ _AMORTIZED_CALLS = 30  # of the neural drafter, over which the cost of its prefi
 _WAIT_TOKENS = 4  # of the reply, before the neural drafter settles for the end of a long prompt
 _PREFILL_CHUNK = 4  # plain passes' time for the neural drafter's prefill in one round
 _FIXED_PREFILL = 12  # and for all of its prefill, at a fixed draft length
+_SHORT_TEXT = 512  # tokens, which at a fixed draft length are prefilled whatever that takes
 _TOKENS_BETWEEN_REPLIES = 100  # by which recent acceptance is decayed
 
 
@@ -103,7 +105,7 @@ class Planner:
             return None
         plain_pass = self._costs(1) / slowdown
         if self.setup.fixed_length:
-            allowance = _FIXED_PREFILL * plain_pass
+            allowance = _FIXED_PREFILL * plain_pass if len(tokens) > _SHORT_TEXT else math.inf
             return NeuralRun(drafter, slowdown, allowance, allowance, 1, is_retry=False)
         is_retry = self.setup.backoff.should_retry(
             self.setup.acceptance.quality(drafter.source),
