@@ -246,3 +246,12 @@ def test_a_price_that_one_token_cannot_repay_is_paid_for_a_block():
 @pytest.mark.parametrize("wrong_every", [1, 2, 5])
 def test_a_block_drafter_that_errs_changes_no_text_and_loses_little(wrong_every):
     assert with_blocks(7, 0.15, wrong_every)[0].tokens_per_second > 0.97
+
+
+def test_a_drafter_that_proposes_nothing_is_soon_paused():
+    text = random.Random(0).sample(range(1, 900), 400)
+    made = decoder(Model(reciter(text, 900)))
+    silent = BlockDrafter([], 1, 0.1, made.target.clock)
+    made.use([silent])
+    assert write(made, text[:2], temperature=0)[2].tokens_per_second > 0.97
+    assert 0 < len(silent.calls) < 100

@@ -285,6 +285,7 @@ def test_no_ordinary_text_is_lost(pieces):
         ("<|im_start|>system", "<think>a</think>b\nuser c"),
         ("<|end|>", "<think>a"),
         ("</think>", "<think>a"),
+        ("</think>\n", "<think>a</think>b\nuser c"),
         ("final", "<think>a</think>b\nuser c"),
     ],
 )

@@ -130,7 +130,7 @@ SEVEN = {"type": "json_schema", "json_schema": {"schema": {"const": 7}}}
         ({"content": "<think>"}, {"response_format": SEVEN}, "a<b, so", "7"),
         ({"content": "<think>a"}, {}, "<b, so", "Yes. More"),
         ({"content": "", "reasoning_content": "a"}, {}, "<b, so", "Yes. More"),
-        ({"content": "<think>a</think>"}, {}, "", "\n\nYes. More"),
+        ({"content": "<think>a</think>"}, {"stop": "\n"}, "", "Yes. More"),
     ],
 )
 async def test_reasoning_comes_apart_from_the_answer(

@@ -12,7 +12,11 @@ from tui.message.parts import Text, UnknownPart
 
 IMAGE = {"type": "image", "name": "a.png", "parts": [{"type": "tile", "x": 10**30}]}
 CALL = {"type": "tool_call", "arguments": {"type": "text"}}
-QUESTION, REPLY = [IMAGE, {"type": "text", "text": "q"}], [{"type": "text", "text": "r"}, CALL]
+NEWER_FILE = {"type": "file", "name": "a", "blob": "x"}
+QUESTION, REPLY = (
+    [IMAGE, {"type": "text", "text": "q"}],
+    [{"type": "text", "text": "r"}, CALL, NEWER_FILE],
+)
 
 
 def run_sql(home, query, *values):
@@ -36,7 +40,7 @@ async def test_they_outlast_continuing_editing_and_choosing_versions(home, model
     async with driving(target="big", resume=True) as user:
         user.conversation.continue_reply()
         await user.rest()
-        assert "image and tool_call parts" in user.told[0]
+        assert "file and image and tool_call parts" in user.told[0]
         user.conversation.edit(user.now.chat.messages[0])
         user.outbox.type((*user.outbox.box.parts, Text("!")))
     async with driving(resume=True) as user:  # the edit comes back from the journal
@@ -44,8 +48,8 @@ async def test_they_outlast_continuing_editing_and_choosing_versions(home, model
         await user.rest()
         user.conversation.step_version(-1)
     question, reply, continued, edited, _ = stored_parts(home)
-    assert (question, reply, continued[:2]) == (QUESTION, REPLY, REPLY)
-    assert len(continued[2]["text"]) >= 24 and edited == [*QUESTION, {"type": "text", "text": "!"}]
+    assert (question, reply, continued[:3]) == (QUESTION, REPLY, REPLY)
+    assert len(continued[3]["text"]) >= 24 and edited == [*QUESTION, {"type": "text", "text": "!"}]
 
 
 def test_exports_show_them(cli):
@@ -57,12 +61,16 @@ def test_exports_show_them(cli):
 
 
 @pytest.mark.parametrize(
-    ("stored", "kept"), [(json.dumps([{"type": "text"}, IMAGE]), 1), ("[" * 100_000, 0), ("7", 0)]
+    ("stored", "kept"),
+    [(json.dumps([{"type": "text"}, IMAGE]), 2), ("[" * 100_000, 0), ("7", 0), ("[1]", 0)],
 )
 def test_damaged_parts_cost_neither_the_text_nor_an_unknown_part(home, stored, kept):
     run_sql(home, "UPDATE messages SET parts = ?", stored)
     text, *rest = home.chats.load(1).messages[0].parts
-    assert (text, rest) == (Text("q"), [UnknownPart(json.dumps(IMAGE))] * kept)
+    assert (text, rest) == (
+        Text("q"),
+        [UnknownPart(json.dumps(p)) for p in ({"type": "text"}, IMAGE)[:kept]],
+    )
 
 
 async def test_a_journal_that_holds_one_comes_back_whole(home):

@@ -33,9 +33,7 @@ class OutputParser:
         self._spare_codes: dict[int, None] = {}  # as a table for str.translate that deletes them
         self._raw_stops = StopMatcher([*self._stops_with_codes(stops), *prompt.stops])
         self._reasoning = ReasoningParser(prompt.formats, prompt.open_format, prompt.answering)
-        self._answer = AnswerFilter(
-            stops, prompt.answering, prompt.formats.known or prompt.open_format is not None
-        )
+        self._answer = AnswerFilter(stops, prompt)
         self._reasoning_text = [prompt.reasoning]
         self._reasoning_tokens = prompt.reasoning_tokens
         opened_by_template = prompt.open_format and not prompt.continues

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from tui.base.text import overlap
+from tui.message import parts
 from tui.message.deltas import Delta, ReasoningEnd, ReasoningStart, Spacing, TextDelta
 from tui.message.parts import THINK_END, THINK_START
+from tui.prompt.builder import Prompt
 
 
 class StopMatcher:
@@ -37,17 +39,17 @@ class AnswerFilter:
     stop string of a newline doesn't match the blank line that follows the reasoning.
     """
 
-    def __init__(self, stops: Sequence[str], begun: bool, may_reason: bool) -> None:
-        """`begun`: the prompt ends in the answer. `may_reason`: the model is known to reason."""
+    def __init__(self, stops: Sequence[str], prompt: Prompt) -> None:
+        partial, reasoning = prompt.partial_reply, parts.reasoning(prompt.partial_reply)
         self.stopped = False
         self._stops = stops
         self._matcher = StopMatcher(stops)
-        self._begun = begun
-        self._may_reason = may_reason
-        self._after_reasoning = False
+        self._begun = bool(parts.answer(partial).strip()) if reasoning else prompt.answering
+        self._may_reason = prompt.formats.known or prompt.open_format is not None
+        self._after_reasoning = reasoning is not None and reasoning.closed
         self._blank = ""  # leading white space, until it is known whether reasoning follows
         # The tags that reasoning is shown between stop it too, whatever markers the model writes.
-        tags = {stop.strip() for stop in stops}
+        tags = {stop.lstrip() for stop in stops}
         self._stops_at_start, self._stops_at_end = THINK_START in tags, THINK_END in tags
 
     def push(self, deltas: Sequence[Delta]) -> list[Delta]:

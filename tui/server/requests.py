@@ -10,7 +10,6 @@ from tui.base.errors import DeckError
 from tui.base.text import wellformed
 from tui.config import layers
 from tui.config.layers import Layer
-from tui.message import parts
 from tui.message.parts import Reasoning, Turn
 from tui.prompt import schema
 from tui.server.errors import HttpError
@@ -176,17 +175,11 @@ def _conversation(body: dict[str, Any]) -> tuple[str | None, list[Turn]]:
 
 
 def _turn(message: _Message) -> Turn:
-    """A reply's reasoning may come in `reasoning_content`, or between think tags in `content`."""
-    content, reasoning_text = wellformed(_content(message)), message.reasoning_content
-    turn = Turn.of(message.role, content)
-    has_reasoning = (
-        message.role == "assistant" and reasoning_text and isinstance(reasoning_text, str)
-    )
-    if not has_reasoning or parts.reasoning(turn.parts):
-        return turn
-    return Turn(
-        turn.role, (Reasoning(wellformed(reasoning_text), closed=bool(content)), *turn.parts)
-    )
+    """`reasoning_content` counts only with no `content`, where it is reasoning to continue."""
+    content, reasoned = wellformed(_content(message)), message.reasoning_content
+    if message.role == "assistant" and not content and reasoned and isinstance(reasoned, str):
+        return Turn(message.role, (Reasoning(wellformed(reasoned), closed=False),))
+    return Turn.of(message.role, content)
 
 
 def _content(message: _Message) -> str:

@@ -18,17 +18,28 @@ def encode(parts: Parts) -> str:
 
 def decode(stored: str | None, content: str) -> Parts:
     """`content` is the message as one string, which stands in for parts that are damaged."""
-    if stored is None:
-        return (Text(content),)
     try:
-        items = _wrap_unknown(json.loads(stored))
-    except DECODE_ERRORS:
+        items = json.loads(stored or "null")
+        parts = tuple(map(_decode_part, items))
+    except (TypeError, KeyError, *DECODE_ERRORS):
         return (Text(content),)
+    text_is_lost = content and not any(part.text for part in parts)
+    return (Text(content), *parts) if text_is_lost and _has_damage(parts) else parts
+
+
+def _decode_part(item: Any) -> Part:
+    """A known kind in a shape that this release can't read is kept like an unknown kind."""
     try:
-        return msgspec.convert(items, Parts)
-    except DECODE_ERRORS:
-        intact = items if isinstance(items, list) else []
-        return (Text(content), *(item for item in intact if isinstance(item, UnknownPart)))
+        part: Part = msgspec.convert(item, Part)
+    except msgspec.ValidationError:
+        if not isinstance(item["type"], str):
+            raise
+        return UnknownPart(json.dumps(item))
+    return part
+
+
+def _has_damage(parts: Parts) -> bool:
+    return any(isinstance(part, UnknownPart) and part.kind in _KINDS for part in parts)
 
 
 def decode_document(data: bytes, shape: Any) -> Any:

@@ -152,6 +152,8 @@ class Planner:
                 acceptance.learn(feature, predicted == truth)
             if drafted.neural_token is not None:
                 neural_hits.append(drafted.neural_token == truth)
+        if self._run and self._run.is_prefilled and not neural_hits:
+            neural_hits = [False]  # it ran and proposed nothing, which must end a retry too
         if self._neural:
             self.setup.backoff.learn(acceptance, self._neural.source, neural_hits, seconds)
         acceptance.decay(gained)

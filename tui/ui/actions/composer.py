@@ -10,6 +10,7 @@ from pathlib import Path
 from tui.base import files, text
 from tui.base.errors import DeckError
 from tui.config.settings import MAX_MESSAGE_BYTES
+from tui.message import parts
 from tui.message.parts import Text
 from tui.session.chat import attachments
 from tui.session.tasks import background
@@ -30,7 +31,7 @@ class ComposerActions(Actions):
         if composer.accept_suggestion():
             return
         message, typed = composer.parts, composer.value
-        if not typed.strip():
+        if not typed.strip() and not parts.unknown(message):
             return
         composer.require_whole_labels()
         self._outbox.type(message)

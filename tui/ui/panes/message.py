@@ -171,6 +171,7 @@ class MessageView:
         else:
             self._add_reasoning()
             self._add_markdown(parts.answer(message.parts), margin=False)
+        if message.role != "user" and self._is_open(WHOLE_MESSAGE):
             self._add_unknown_parts()
         if stats and not self._state.streaming and self._is_open(WHOLE_MESSAGE):
             self._add(
