@@ -1,4 +1,4 @@
-"""Our MTP guesses beside those of llama.cpp's own driver, on the tests' tiny models."""
+"""Our heads' guesses beside those of llama.cpp's own driver, on the tests' tiny models."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import common
 from benchmarks.common import Choices
-from tests.support import clockwork
+from tests.support import clockwork, feature_clockwork
 from tui.config.settings import Load, Sampling, Speculation
 from tui.decoding.planning.search import DraftToken
 from tui.engine.draft import HEAD, DraftModel
@@ -51,9 +51,9 @@ def _ours(target: Path, head: Path | None) -> Run:
         return runner.submit(write).result(), guessed
 
 
-def _theirs(server: Path, target: Path, head: Path | None) -> Run:
+def _theirs(server: Path, spec_type: str, target: Path, head: Path | None) -> Run:
     port, log = common.free_port(), target.with_suffix(".log")
-    flags = f"--host 127.0.0.1 --port {port} -c 1024 -np 1 -t 1 -v --spec-type draft-mtp"
+    flags = f"--host 127.0.0.1 --port {port} -c 1024 -np 1 -t 1 -v --spec-type draft-{spec_type}"
     flags += f" --spec-draft-n-max {_GUESSES} --spec-draft-p-min 0"
     command = [server, "-m", target, *(("-md", head) if head else ()), *flags.split()]
     asked = {"prompt": _PROMPT, "n_predict": _TOKENS, "temperature": 0, "return_tokens": True}
@@ -73,11 +73,14 @@ def heads(choices: Choices) -> None:
         common.progress("skipping heads: see --server")
         return
     rows = []
-    for kind in clockwork.KINDS:
+    kinds = [(clockwork, kind, "mtp") for kind in clockwork.KINDS]
+    kinds += [(feature_clockwork, kind, kind.split("-")[0]) for kind in feature_clockwork.KINDS]
+    for models, kind, spec_type in kinds:
         for stir in _STIRS:
             with common.scratch() as folder:
-                files = clockwork.write(folder, kind, stir=stir)
-                (reply, ours), (expected, theirs) = _ours(*files), _theirs(choices.server, *files)
+                files = models.write(folder, kind, stir=stir)
+                reply, ours = _ours(*files)
+                expected, theirs = _theirs(choices.server, spec_type, *files)
             same = sum(a == b for a, b in zip(ours[:_COMPARED], theirs[:_COMPARED], strict=True))
             figures = (f"{same} of {_COMPARED}", len(set(ours[:_COMPARED])))
             rows.append((kind, stir, "yes" if reply == expected else "no", *figures))

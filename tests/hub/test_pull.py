@@ -8,7 +8,7 @@ import huggingface_hub
 import numpy as np
 import pytest
 
-from tests.support import checkpoint, clockwork, tiny
+from tests.support import checkpoint, clockwork, feature_clockwork, tiny
 from tests.support.terminal import DRAFTDECK
 from tui.base.errors import Cancelled, DeckError
 from tui.hub.client import search
@@ -206,6 +206,39 @@ def test_each_model_of_a_repository_gets_its_own_head_also_afterwards(hub, cli, 
     files |= {"mtp-a-Q4_0.gguf": head, "mtp-b-Q8_0.gguf": head + bytes(32)}
     assert cli("pull", "org/two:Q4_0").status == 0
     assert [name for name, _ in hub.downloads] == ["MTP/b-Q4_0.gguf", "mtp-b-Q8_0.gguf"]
+
+
+@pytest.mark.parametrize(
+    ("published", "best"), [(["eagle3"], "eagle3"), (["eagle3", "dflash", "dspark"], "dspark")]
+)
+def test_the_best_kind_of_head_comes_with_its_model(hub, cli, tmp_path, published, best):
+    selector = {"selector_hidden.weight": np.ones((4, 4))}
+    dflash2 = feature_clockwork.write_head(tmp_path / "2.gguf", "dflash", tensors=selector)
+    files = hub.repos["org/otter"] = {"dflash-2-otter-Q8_0.gguf": dflash2.read_bytes()}
+    for kind in published:
+        model, head = (path.read_bytes() for path in feature_clockwork.write(tmp_path, kind))
+        files |= {"otter-Q8_0.gguf": model, f"{kind}-otter-Q8_0.gguf": head}
+    report = cli("ask", "-m", "org/otter", "-n", 20, "--draft-tokens", 3, "--json", "hi").json
+    assert [name for name, _ in hub.downloads] == [f"{best}-otter-Q8_0.gguf", "otter-Q8_0.gguf"]
+    assert report["draft"].endswith(f"{best}-otter-Q8_0.gguf")
+    assert report["accepted"] == report["drafted"] > 9
+
+
+def test_an_eagle3_head_that_is_published_later_is_pulled(hub, cli, tmp_path):
+    model, head = (path.read_bytes() for path in feature_clockwork.write(tmp_path, "eagle3"))
+    files = hub.repos["org/otter"] = {"otter-Q8_0.gguf": model}
+    assert cli("pull", "org/otter").status == 0
+    files["eagle3-otter-Q8_0.gguf"] = head
+    assert cli("pull", "org/otter").status == 0
+    assert [name for name, _ in hub.downloads] == list(files)
+
+
+def test_a_model_that_usually_has_no_head_is_found_without_the_hub_or_a_warning(hub, cli, tmp_path):
+    hub.repos["org/otter"] = {"otter-Q8_0.gguf": tiny.write(tmp_path / "a.gguf").read_bytes()}
+    first = cli("pull", "org/otter")
+    hub.repos.clear()
+    again = cli("pull", "org/otter")
+    assert (again.status, again.out) == (0, first.out) and "warning" not in again.err
 
 
 def test_a_repository_of_heads_names_a_draft(home, hub, cli, tmp_path):

@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
-from tests.support import clockwork, tiny
+from tests.support import clockwork, feature_clockwork, tiny
 from tui.library import heads, memory
 from tui.library.describe import describe
+from tui.native.feature_head import NativeFeatureHead
 from tui.native.head import NativeHead
 from tui.native.model import NativeModel
 from tui.native.weights import Options
@@ -67,6 +69,22 @@ def test_a_file_that_cannot_load_is_listed_with_the_cause(tmp_path):
 def test_estimates_for_targets_with_mtp_heads(tmp_path, kind):
     target, _ = clockwork.write(tmp_path, kind)
     compare(describe(target), memory.ContextParams(4096))
+
+
+@pytest.mark.parametrize("kind", ["eagle3", "dflash-own", "dspark"])
+def test_estimates_for_heads_that_read_the_targets_layers(tmp_path, kind):
+    target_path, path = feature_clockwork.write(tmp_path, kind)
+    info, setup = describe(path), memory.ContextParams(16384)
+    options = Options(setup.n_ctx, 1, mmap=False)
+    target = NativeModel(target_path, options)
+    head = NativeFeatureHead(target, path, options, lambda _: True)
+    head.close()
+    target.close()
+    estimate, scratch = memory.estimate(info, setup), memory.scratch_bytes(info, setup)
+    total = estimate.weights + estimate.kv_cache + scratch
+    assert total == pytest.approx(head.buffers.total(), rel=0.05)
+    without_features = memory.estimate(replace(info, feature_head=None), setup)
+    assert estimate.total - without_features.total >= 2048 * 3 * tiny.WIDTH * 4
 
 
 def test_a_file_that_aborts_llama_cpp_is_refused_and_harms_no_other(home, models):

@@ -101,8 +101,11 @@ def test_an_mtp_head_pairs_only_with_its_own_model(tmp_path, kind, change, words
     assert pairing.head_file_for(target, [other]) is None
 
 
-@pytest.mark.parametrize("family", ["eagle3", "dflash"])
-def test_other_kinds_of_head_are_recognised_and_refused(tmp_path, family):
+@pytest.mark.parametrize(
+    ("family", "words"),
+    [("medusa", "can't run"), ("eagle3", "damaged draft head"), ("dflash", "damaged draft head")],
+)
+def test_other_kinds_of_head_are_recognised_and_refused(tmp_path, family, words):
     target = describe(tiny.write(tmp_path / "target.gguf"))
     verdict = pairing.judge(target, describe(tiny.write(tmp_path / "head.gguf", family=family)))
-    assert not verdict.compatible and "EAGLE-3 or DFlash" in verdict.reason
+    assert not verdict.compatible and words in verdict.reason

@@ -16,34 +16,34 @@ from tests.support.tiny import HEAD, HEADS, WIDE, WIDTH
 
 KINDS = ("inside", "file", "assistant", "chain")
 AIMS = {"full": (), "partial": (0, 1, 4), "zero": range(7)}  # where the second dial slips
-_FIRST, _SECOND = 5, 7
-_SPOKEN = range(len(tiny.CONTROLS) + ord("0"), len(tiny.CONTROLS) + ord("0") + _FIRST * _SECOND)
+FIRST, SECOND = 5, 7
+SPOKEN = range(len(tiny.CONTROLS) + ord("0"), len(tiny.CONTROLS) + ord("0") + FIRST * SECOND)
 _NARROW = 32  # the assistant's own width
 _STIRRED = ("attn_output", "ffn_down", "ssm_out")
 _FORWARD = {"ffn_gate": (WIDE, WIDTH), "ffn_up": (WIDE, WIDTH), "ffn_down": (WIDTH, WIDE)}
-_TOKENS = tiny.vocabulary()
+TOKENS = tiny.vocabulary()
 
 
-def _dials(ids, width):
-    return np.eye(width)[ids % _FIRST] + np.eye(width)[_FIRST + ids % _SECOND]
+def dials(ids, width):
+    return np.eye(width)[ids % FIRST] + np.eye(width)[FIRST + ids % SECOND]
 
 
-def _output(width):
-    ids = np.arange(len(_TOKENS))
-    return 4 * _dials(ids - 1, width) * np.isin(ids, _SPOKEN)[:, None]
+def output(width):
+    ids = np.arange(len(TOKENS))
+    return 4 * dials(ids - 1, width) * np.isin(ids, SPOKEN)[:, None]
 
 
 def _joining(width, aim, token_scale=1.0):
     """From a token's embedding and a hidden state, side by side, to that token's dials."""
     matrix = np.zeros((width, 2 * WIDTH))
-    matrix[:_FIRST, :_FIRST] = token_scale * np.eye(_FIRST)
-    for step in range(_SECOND):
-        turned = (step + (3 if step in AIMS[aim] else 1)) % _SECOND
-        matrix[_FIRST + turned, WIDTH + _FIRST + step] = 1
+    matrix[:FIRST, :FIRST] = token_scale * np.eye(FIRST)
+    for step in range(SECOND):
+        turned = (step + (3 if step in AIMS[aim] else 1)) % SECOND
+        matrix[FIRST + turned, WIDTH + FIRST + step] = 1
     return matrix
 
 
-def _layer(index, shapes, stir, stirred=_STIRRED):
+def layer(index, shapes, stir, stirred=_STIRRED):
     tensors = {}
     for name, shape in shapes.items():
         full = f"blk.{index}.{name}"
@@ -54,20 +54,20 @@ def _layer(index, shapes, stir, stirred=_STIRRED):
 
 def _ends():
     return {
-        "token_embd.weight": _dials(np.arange(len(_TOKENS)), WIDTH),
+        "token_embd.weight": dials(np.arange(len(TOKENS)), WIDTH),
         "output_norm.weight": np.ones(WIDTH),
-        "output.weight": _output(WIDTH),
+        "output.weight": output(WIDTH),
     }
 
 
 def _mtp_layer(index, shapes, aim, stir):
     norms = dict.fromkeys(("attn_norm", "nextn.enorm", "nextn.hnorm"), (WIDTH,))
     joining = {f"blk.{index}.nextn.eh_proj.weight": _joining(WIDTH, aim)}
-    return _layer(index, norms | shapes, stir) | joining
+    return layer(index, norms | shapes, stir) | joining
 
 
 def _save(path, family, facts, tensors):
-    facts = {f"{family}.{key}": value for key, value in facts.items()} | tiny.tokenizer(_TOKENS)
+    facts = {f"{family}.{key}": value for key, value in facts.items()} | tiny.tokenizer(TOKENS)
     return tiny.save(path, family, facts, ((n, v.astype(np.float32)) for n, v in tensors.items()))
 
 
@@ -75,7 +75,7 @@ def _qwen(folder, aim, stir, apart):
     """Qwen 3.5: a hybrid with one MTP layer."""
     facts, trunk = tiny.facts_of("delta", 1024), _ends()
     for index in range(2):
-        trunk |= _layer(index, {"attn_norm": (WIDTH,), **tiny.layer_shapes("delta", index)}, stir)
+        trunk |= layer(index, {"attn_norm": (WIDTH,), **tiny.layer_shapes("delta", index)}, stir)
     head = _mtp_layer(2, tiny.layer_shapes("delta", 1), aim, stir)
     with_head = facts | {"block_count": 3, "nextn_predict_layers": 1}
     if not apart:
@@ -97,7 +97,7 @@ def _mimo(folder, aim, stir):
     }
     shapes = {"attn_qkv": (3 * WIDTH, WIDTH), "attn_output": (WIDTH, WIDTH), **_FORWARD}
     shapes |= dict.fromkeys(("attn_norm", "ffn_norm"), (WIDTH,))
-    tensors = _ends() | _layer(0, shapes, stir) | _layer(1, shapes, stir)
+    tensors = _ends() | layer(0, shapes, stir) | layer(1, shapes, stir)
     for index in range(2, 5):
         tensors |= _mtp_layer(index, shapes, aim, stir)
     return _save(folder / "otter.gguf", "mimo2", facts, tensors), None
@@ -116,7 +116,7 @@ def _gemma(folder, aim, stir):
     rope = {"rope_freqs.weight": np.ones(HEAD // 2)}
     target = _ends() | rope
     head = rope | {
-        "token_embd.weight": _output(_NARROW),
+        "token_embd.weight": output(_NARROW),
         "output_norm.weight": np.ones(_NARROW),
         "nextn.pre_projection.weight": _joining(_NARROW, aim, 0.7) / 5,
         "nextn.post_projection.weight": 1.4 * np.eye(WIDTH, _NARROW),
@@ -132,8 +132,8 @@ def _gemma(folder, aim, stir):
     }
     for index in range(2):
         own = {"attn_norm": (WIDTH,), **tiny.layer_shapes("sliding", index)}
-        target |= _layer(index, own, 5 * stir, after)
-        head |= _layer(index, shapes, stir, after)
+        target |= layer(index, own, 5 * stir, after)
+        head |= layer(index, shapes, stir, after)
         head[f"blk.{index}.layer_output_scale.weight"] = np.ones(1)
     narrow = {"embedding_length": _NARROW, "embedding_length_out": WIDTH, "nextn_predict_layers": 2}
     return (

@@ -9,7 +9,7 @@ from tui.base.errors import Cancelled, DeckError, explain
 from tui.bench.suite import Case
 from tui.config.settings import Settings
 from tui.decoding.events import Round
-from tui.engine.draft import Draft
+from tui.engine.draft import Draft, feature_head_of
 from tui.engine.engine import Engine
 from tui.engine.jobs import CancelToken
 from tui.engine.request import Reply, ReplyEvent, Request, Trial, seeded
@@ -56,6 +56,9 @@ def race(
 ) -> Generator[Timing | FailedDraft, None, None]:
     """`decided` is called after each run, and may end the race early."""
     settings, drafts = seeded(config.settings, _SEED), list(config.drafts)
+    # An EAGLE-3, DFlash or DSpark head gets the prompt's features only from a prefill for its own
+    # reply. The other drafts must then prefill too, or their text could differ by rounding.
+    cold = config.cold or any(map(feature_head_of, drafts))
 
     def time_reply(draft: Draft, case: Case) -> Reply | FailedDraft:
         def listen(event: ReplyEvent) -> None:
@@ -63,7 +66,7 @@ def race(
                 live(draft, event.stats)
 
         try:
-            trial = Trial(trial_setup(draft, settings.speculation), config.cold)
+            trial = Trial(trial_setup(draft, settings.speculation), cold)
         except (DeckError, MemoryError) as error:
             return FailedDraft(draft, explain(error))
         case_settings = replace(settings, system=case.system or settings.system)

@@ -33,7 +33,7 @@ def command(ref: str, as_json: bool) -> None:
         try:
             fetch_missing_head(home, parsed, model, Transfer(status.transfer))
         except DeckError as error:
-            status.say(f"warning: Fetched the model, but not its MTP head. {error}")
+            status.say(f"warning: Fetched the model, but not its draft head. {error}")
     finally:
         signal.signal(signal.SIGINT, previous_handler)
         status.clear()

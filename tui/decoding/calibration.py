@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from msgspec import Struct, field
@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from tui.config.settings import MAX_WIDTH
 from tui.decoding.costs import CostCurve
 from tui.decoding.kv_cache import KVCache
-from tui.decoding.model import Model, MtpHead
+from tui.decoding.model import DFlashHead, Eagle3Head, Model, MtpHead
 from tui.prompt.vocab import Vocab
 
 WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16, 24, MAX_WIDTH)  # the planner's choices
@@ -156,19 +156,51 @@ def profile_draft(draft: Model, target: Calibration) -> tuple[dict[int, float], 
     return seconds, agreement
 
 
+def _time_head(
+    head: MtpHead | DFlashHead, widths: Sequence[int], run: Callable[[int], object]
+) -> dict[int, float]:
+    """The shortest time of `run` at each width, each time on an empty KV cache."""
+    seconds: dict[int, float] = {}
+    try:
+        for width in widths:
+            head.truncate(0)
+            started = time.perf_counter()
+            run(width)
+            seconds[width] = min(seconds.get(width, 1e9), time.perf_counter() - started)
+    finally:
+        head.truncate(0)
+    return seconds
+
+
 def time_mtp_head(head: MtpHead, target_length: int) -> dict[int, float]:
     """Time an MTP head by batch width.
 
     A head that shares the target's KV cache only ever drafts at the end of that cache.
     """
-    seconds: dict[int, float] = {}
     start, wider = (target_length, ()) if head.shares_cache else (0, (4, min(32, head.batch)))
-    try:
-        for width in (1, 1, 1, *wider):
-            head.truncate(0)
-            started = time.perf_counter()
-            head.decode([0] * width, np.ones((width, head.width), np.float32), start, width <= 4)
-            seconds[width] = min(seconds.get(width, 1e9), time.perf_counter() - started)
-    finally:
-        head.truncate(0)
-    return seconds
+
+    def run(width: int) -> None:
+        head.decode([0] * width, np.ones((width, head.width), np.float32), start, width <= 4)
+
+    return _time_head(head, (1, 1, 1, *wider), run)
+
+
+def time_eagle3(head: Eagle3Head) -> dict[int, float]:
+    """Time an EAGLE-3 head by batch width, its encoder included."""
+
+    def run(width: int) -> None:
+        states = head.encode(np.ones((width, head.feature_width), np.float32))
+        head.decode([0] * width, states, 0, width <= 4)
+
+    return _time_head(head, (1, 1, 1, 4, head.batch), run)
+
+
+def time_dflash(head: DFlashHead) -> dict[int, float]:
+    """Time one block of a DFlash head as width 1, and a full batch of features as `MAX_WIDTH`."""
+
+    def run(width: int) -> None:
+        head.inject(np.ones((min(width, head.batch), head.feature_width), np.float32), 0)
+        if width == 1:
+            head.draft(0, 1, min(head.block, head.n_ctx - 1))
+
+    return _time_head(head, (1, 1, 1, MAX_WIDTH, MAX_WIDTH), run)

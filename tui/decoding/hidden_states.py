@@ -12,6 +12,10 @@ class HiddenStates:
     """A ring buffer of the states at positions `first` up to, but not including, `end`."""
 
     def __init__(self, capacity: int = HIDDEN_ROWS) -> None:
+        self.reset(capacity)
+
+    def reset(self, capacity: int) -> None:
+        """Drop all states and free their memory. Later ones may have another width."""
         self.first = self.end = 0
         self._capacity = capacity
         self._ring: States | None = None

@@ -30,6 +30,8 @@ class KVCache:
         self.model = model
         self.tokens: list[int] = []
         self.hidden = HiddenStates()
+        self.features = HiddenStates()  # for an EAGLE-3, DFlash or DSpark head, while one is in use
+        self._feature_layers: tuple[int, ...] = ()
         self.checkpoints: list[Checkpoint] = []
         self.prompt_logits: Logits | None = None  # after the last token of the latest prefill
         # Tokens of the last reply that a rollback to a snapshot left out of the cache.
@@ -51,11 +53,18 @@ class KVCache:
     ) -> None:
         """Note that a saved KV cache has been loaded into the model, after a `clear`.
 
-        A saved cache has no hidden states.
+        A saved cache has no hidden states or features.
         """
         self.tokens, self.checkpoints = list(tokens), list(checkpoints)
         self.inexact_from = inexact_from
         self._prompt, self._rollback_point = [], None
+
+    def keep_features(self, layers: tuple[int, ...], capacity: int) -> None:
+        """From the next pass on, keep these layers' inputs for the last `capacity` tokens."""
+        if layers != self._feature_layers:
+            self.model.expose_layers(layers)
+            self.features.reset(capacity)
+            self._feature_layers = layers
 
     def forward(self, tokens: Sequence[int], outputs: int) -> Logits:
         """Run one forward pass. Gives the logits after the last `outputs` of the tokens."""
@@ -66,6 +75,8 @@ class KVCache:
             raise
         self.tokens += tokens
         self.hidden.add(len(self.tokens), self.model.hidden())
+        if self._feature_layers:
+            self.features.add(len(self.tokens), self.model.features())
         return logits
 
     def prefill(self, prompt: list[int]) -> Iterator[int]:
@@ -125,6 +136,7 @@ class KVCache:
     def rewind(self, length: int) -> None:
         """Keep at most the first `length` tokens."""
         self.hidden.truncate(length)
+        self.features.truncate(length)
         if length < len(self.tokens):
             self._truncate(length)
 

@@ -1,11 +1,11 @@
-"""The choices of draft: none, prompt lookup, an MTP head or a draft model."""
+"""The choices of draft: none, prompt lookup, a trained head or a draft model."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tui.base.errors import DeckError
 from tui.config import settings
-from tui.library.info import ModelInfo
+from tui.library.info import FeatureHead, ModelInfo
 from tui.library.pairing import head_file_for, require_compatible
 
 
@@ -36,7 +36,7 @@ class EmbeddedMtpHead:
 
 @dataclass(frozen=True)
 class DraftModel:
-    """A small model, or an MTP head in a separate file."""
+    """A small model, or a trained head in a separate file."""
 
     model: ModelInfo
 
@@ -57,7 +57,7 @@ class DraftModel:
     @property
     def kind(self) -> str:
         """The draft's key in `drafter_kinds/table.py`."""
-        return "mtp" if self.model.is_head else "model"
+        return self.model.head_kind if self.model.is_head else "model"
 
 
 Draft = Off | LookupOnly | EmbeddedMtpHead | DraftModel
@@ -68,6 +68,10 @@ BUILT_IN: dict[str, Draft] = {draft.setting: draft for draft in (OFF, LOOKUP, HE
 
 def has_weights(draft: Draft) -> bool:
     return draft.kind is not None
+
+
+def feature_head_of(draft: Draft) -> FeatureHead | None:
+    return draft.model.feature_head if draft.model else None
 
 
 def require_usable_draft(target: ModelInfo, draft: Draft) -> None:
@@ -81,10 +85,10 @@ def require_usable_draft(target: ModelInfo, draft: Draft) -> None:
 
 
 def default_draft(target: ModelInfo, models: Iterable[ModelInfo]) -> Draft:
-    """The draft to use when none is named. `models` is read only to look for an MTP head."""
+    """The draft to use when none is named. `models` is read only to look for a head file."""
     if target.has_head:
         return HEAD
-    head = head_file_for(target, models) if target.mtp_signature else None
+    head = head_file_for(target, models) if target.takes_heads else None
     return DraftModel(head) if head else LOOKUP
 
 

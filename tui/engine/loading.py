@@ -29,12 +29,15 @@ from tui.monitor.cpu import default_threads
 from tui.monitor.memory import read_memory
 
 if TYPE_CHECKING:
+    from tui.native.feature_head import NativeFeatureHead
     from tui.native.head import NativeHead
     from tui.native.model import NativeModel
     from tui.native.weights import Options
 
-_Native_co = TypeVar("_Native_co", bound="NativeModel | NativeHead", covariant=True)
-_Native = TypeVar("_Native", bound="NativeModel | NativeHead")
+_Native_co = TypeVar(
+    "_Native_co", bound="NativeModel | NativeHead | NativeFeatureHead", covariant=True
+)
+_Native = TypeVar("_Native", bound="NativeModel | NativeHead | NativeFeatureHead")
 _OpenModel = Callable[[Path, "Options", Callable[[float], bool]], _Native]
 
 # llama.cpp's CPU kernels repack these types into another layout, as draftdeck's kernels do with
@@ -52,7 +55,7 @@ class Resident(Generic[_Native_co]):
     threads: int
 
 
-ResidentDraft: TypeAlias = Resident["NativeModel | NativeHead"]
+ResidentDraft: TypeAlias = Resident["NativeModel | NativeHead | NativeFeatureHead"]
 
 
 class Loader:
@@ -132,6 +135,31 @@ class Loader:
             borrowed_bytes=model.head.size_bytes if on_cpu else 0,
         )
         return Resident(native, loaded, placement, target.threads)
+
+    def feature_head(
+        self,
+        model: ModelInfo,
+        target: Resident["NativeModel"],
+        pairing: Pairing,
+        cancel: CancelToken,
+    ) -> ResidentDraft:
+        """Load an EAGLE-3, DFlash or DSpark head. Call this only on the target's thread."""
+        from tui.native.feature_head import NativeDFlash, NativeEagle3
+
+        head = model.feature_head
+        assert head
+        if head.kind == "eagle3":
+            open_eagle3 = functools.partial(NativeEagle3, target.native)
+            return self._load_draft(model, open_eagle3, pairing, cancel)
+        open_dflash = functools.partial(
+            NativeDFlash,
+            target.native,
+            block=head.block,
+            first_guess=head.first_guess,
+            causal=head.causal,
+            has_confidence=head.has_confidence,
+        )
+        return self._load_draft(model, open_dflash, pairing, cancel)
 
     def _load_draft(
         self,
@@ -244,7 +272,7 @@ def _load_warnings(
 
 def _describe_loaded(
     model: ModelInfo,
-    native: "NativeModel | NativeHead",
+    native: "NativeModel | NativeHead | NativeFeatureHead",
     placement: Placement,
     mapped: bool,
     hardware: Hardware,

@@ -18,7 +18,7 @@ from tui.decoding.drafters.token_recycling import TokenRecyclingDrafter
 from tui.decoding.planning.acceptance import AcceptanceModel
 from tui.decoding.planning.backoff import DrafterBackoff
 from tui.decoding.planning.planner import DraftSetup
-from tui.engine.draft import OFF, Draft
+from tui.engine.draft import OFF, Draft, feature_head_of
 from tui.engine.draft_pool import DraftPool
 from tui.engine.drafter_kinds.table import kind_of
 from tui.engine.target import Target
@@ -55,6 +55,7 @@ class Speculator:
     def use(self, draft: Draft, speculation: Speculation) -> None:
         """Set the draft in use, which must be in the pool. It is safe between two rounds."""
         self.save()
+        self._target.keep_features_for(feature_head_of(draft))
         if not self._can_speculate(draft, speculation):
             self.setup = DraftSetup()
             return
@@ -68,6 +69,7 @@ class Speculator:
     def trial_setup(self, draft: Draft, speculation: Speculation) -> DraftSetup:
         """A setup that has cached and learned nothing, and saves nothing. Call `use` afterwards."""
         self._neural.clear()
+        self._target.keep_features_for(feature_head_of(draft))
         if not self._can_speculate(draft, speculation):
             return DraftSetup()
         profile = self._profile(draft)

@@ -21,6 +21,8 @@ from tui.decoding.kv_cache import KVCache
 from tui.decoding.planning.draft_value import SnapshotCost
 from tui.engine.jobs import CancelToken
 from tui.engine.loading import Resident, ResidentDraft
+from tui.library.feature_heads import kept_rows
+from tui.library.info import FeatureHead
 from tui.prompt.builder import PromptBuilder
 from tui.prompt.template import ChatTemplate, Sandbox
 
@@ -90,6 +92,10 @@ class Target:
             if not calibration.rolls_back:
                 self.native.rollback_depth = 0
             self._set_exact(calibration.exact)
+
+    def keep_features_for(self, head: FeatureHead | None) -> None:
+        """Expose the layers that this head reads. With None, no pass pays for features."""
+        self.cache.keep_features(*((head.layers, kept_rows(head)) if head else ((), 0)))
 
     @property
     def snapshot_cost(self) -> SnapshotCost | None:

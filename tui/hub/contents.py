@@ -1,27 +1,31 @@
-"""Classifying a repository's GGUF files as models, MTP heads or auxiliary files.
+"""Classifying a repository's GGUF files as models, draft heads or auxiliary files.
 
 File names can mislead, so a file is classified by its GGUF header. The name is the fallback when
 the header isn't read or is inconclusive.
 """
 
+import contextlib
 import functools
 from collections import defaultdict
 from pathlib import PurePosixPath
-from typing import Literal
+from typing import Literal, cast
 
 import huggingface_hub
 
 from tui.base.errors import DeckError
 from tui.hub import client
 from tui.hub.transfer import Transfer
+from tui.library import feature_heads
 from tui.library.describe import kind_of, shard_paths
-from tui.library.header import MAX_HEADER_BYTES, Header, read_start
+from tui.library.header import MAX_HEADER_BYTES, BadFile, Header, read_start
 from tui.library.heads import name_words, named_after, read_head_layers
+from tui.library.info import HEAD_NAMES
 from tui.library.refs import HubRef, quantization_of
 
 # A "non_chat" file, such as an embedding model, is offered if the repository has nothing better.
 # An "auxiliary" file, such as a vision projector or an importance matrix, is never offered.
-Role = Literal["model", "mtp_head", "non_chat", "auxiliary"]
+# A head's role is its kind, as in `HEAD_NAMES`.
+Role = Literal["model", "mtp", "dspark", "dflash", "eagle3", "non_chat", "auxiliary"]
 
 _MAX_HEADER_READS = 12  # a header takes up to about 15 MB
 _MAX_SIZE_RATIO = 20  # between the largest and the smallest quantization of a model
@@ -67,9 +71,9 @@ class Contents:
         if "mmproj" in words or ("imatrix" in words and not quantization_of(first)):
             return "auxiliary"
         if path.name.startswith(_NON_MTP_HEAD_PREFIXES):
-            return "non_chat"
+            return "non_chat"  # only its header can tell whether it is a variant that runs here
         is_head = path.name.startswith("mtp-") or (path.parent.name == "mtp" and small)
-        return "mtp_head" if is_head else "model"
+        return "mtp" if is_head else "model"
 
     def _role_from_header(self, first: str) -> Role | None:
         self._transfer.step("Asking the hub", 0, 0)
@@ -82,8 +86,12 @@ class Contents:
             return "model"
         if len(self.shards[first]) > 1 and kind != "projector":
             return None  # the kind depends on tensors that only the other shards list
-        if kind == "draft-head" and read_head_layers(header, header.text("general.architecture")):
-            return "mtp_head"
+        family = header.text("general.architecture")
+        if kind == "draft-head" and read_head_layers(header, family):
+            return "mtp"
+        if kind == "draft-head" and family in feature_heads.ARCHITECTURES:
+            with contextlib.suppress(BadFile):
+                return cast("Role", feature_heads.read_feature_head(header, family).kind)
         return "auxiliary" if kind in ("projector", "other") else "non_chat"
 
     def _header(self, name: str) -> Header:
@@ -101,13 +109,13 @@ class Contents:
 
             return read_start(read, size)
 
-    def _with_role(self, role: Role) -> list[str]:
-        return sorted(first for first, found in self._roles.items() if found == role)
+    def _with_role(self, *roles: str) -> list[str]:
+        return sorted(first for first, role in self._roles.items() if role in roles)
 
     def candidates(self) -> list[str]:
-        """The first shard of each GGUF to offer: models, else MTP heads, else non-chat files."""
+        """The first shard of each GGUF to offer: models, else heads, else non-chat files."""
         return (
-            self._with_role("model") or self._with_role("mtp_head") or self._with_role("non_chat")
+            self._with_role("model") or self._with_role(*HEAD_NAMES) or self._with_role("non_chat")
         )
 
     def choose(self, ref: HubRef) -> str | None:
@@ -119,11 +127,15 @@ class Contents:
             raise DeckError(f"{ref.repo} has no {wanted}. It has {', '.join(known)}.")
         return first
 
-    def mtp_head_files(self, model_file: str) -> list[str]:
-        """The files of a model's MTP head, in the same quantization if there is a choice."""
-        heads = self._with_role("mtp_head")
+    def head_files(self, model_file: str) -> list[str]:
+        """The files of one head for a model, of the best kind that the repository has for it."""
         if self._roles.get(model_file, "model") != "model":
             return []
+        choices = (self._choose_head(model_file, self._with_role(kind)) for kind in HEAD_NAMES)
+        return next(filter(None, choices), [])
+
+    def _choose_head(self, model_file: str, heads: list[str]) -> list[str]:
+        """Prefers a head that is named after the model, and one in the same quantization."""
         others = {head for other in self._with_role("model") for head in named_after(other, heads)}
         heads = named_after(model_file, heads) or [head for head in heads if head not in others]
         quantization = quantization_of(model_file).removeprefix("UD-")

@@ -44,7 +44,7 @@ def offers(ref: HubRef, transfer: Transfer) -> list[Offer]:
     contents, found = Contents(repo, transfer), []
     quantizations = [quantization_of(first) for first in contents.candidates()]
     for first, quantization in zip(contents.candidates(), quantizations, strict=True):
-        size = client.total_size(repo, contents.shards[first] + contents.mtp_head_files(first))
+        size = client.total_size(repo, contents.shards[first] + contents.head_files(first))
         label = quantization if quantization and quantizations.count(quantization) == 1 else first
         found.append(Offer(HubRef(ref.repo, None, first, ref.revision), label, size, size))
     if not found:
@@ -68,7 +68,7 @@ def resolve(ref: HubRef, transfer: Transfer) -> HubRef:
 
 
 def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, transfer: Transfer) -> Path:
-    """Download a model and its MTP head, and return its path. Conversions go under `folder`."""
+    """Download a model and its head, and return its path. Conversions go under `folder`."""
     transfer.fetched.clear()
     repo = _repository(ref, transfer)
     contents = Contents(repo, transfer)
@@ -77,8 +77,8 @@ def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, transfer: Transf
     sources: list[Path] = []
     try:
         if first:
-            # Download the MTP head first: once the model is on disk, `pull` isn't called again.
-            head = contents.mtp_head_files(first)
+            # Download the head first: once the model is on disk, `pull` isn't called again.
+            head = contents.head_files(first)
             fetched = download(repo, head + contents.shards[first], transfer)
             sources, path = fetched[: len(head)], fetched[len(head)]
         elif not (path.exists() and describe(path).usable):
@@ -103,10 +103,20 @@ def _conversion_path(repo: client.Repository, quantization: str, folder: Path) -
     return folder / f"{stem}-{quantization}.gguf"
 
 
-def pull_head(ref: HubRef, model_file: str, owned: Owned, transfer: Transfer) -> None:
-    """Download the MTP head for a model that is already on disk, if its repository has one."""
-    repo = _repository(ref, transfer)
-    if files := Contents(repo, transfer).mtp_head_files(model_file):
+def pull_head(
+    ref: HubRef, model_file: str, expected: bool, owned: Owned, transfer: Transfer
+) -> None:
+    """Download the head for a model that is already on disk, if its repository has one.
+
+    Unless a head is `expected`, it is no error if the hub can't be asked.
+    """
+    try:
+        repo = _repository(ref, transfer)
+    except DeckError:
+        if expected:
+            raise
+        return
+    if files := Contents(repo, transfer).head_files(model_file):
         try:
             download(repo, files, transfer)
         finally:

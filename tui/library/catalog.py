@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from tui import __version__
 from tui.base import files, text
 from tui.base.errors import DeckError
-from tui.library import ollama, revisions
+from tui.library import feature_heads, ollama, revisions
 from tui.library.describe import describe, model_name, shard_paths
 from tui.library.info import ModelInfo
 from tui.library.refs import HubRef, parse_ref
 from tui.library.stores import Found, discover
 
-_CACHE_FORMAT = 6  # raise it when an entry gains a field
+_CACHE_FORMAT = 7  # raise it when an entry gains a field
 
 
 class NotOnDisk(DeckError):
@@ -71,6 +71,11 @@ class Catalog:
             self._cached = current
             files.write_cache(self._cache_file, current)
 
+    def feature_heads(self) -> Iterator[ModelInfo]:
+        """The EAGLE-3, DFlash and DSpark heads. Unlike a scan, this describes no other file."""
+        places = (found for found in self._discover() if feature_heads.may_be_one(found.path))
+        return (info for info in map(self._entry, places) if info.feature_head)
+
     def models(self) -> list[ModelInfo]:
         return sorted(self.scan(), key=lambda info: info.name.lower())
 
@@ -114,7 +119,7 @@ class Catalog:
             path: self._entry(found)
             for path, found in revisions.files_of_revision(in_repo, ref.revision).items()
         }
-        # An MTP head must not be mistaken for its model while the model is still downloading.
+        # A head must not be mistaken for its model while the model is still downloading.
         eligible = [path for path, info in local.items() if info.usable]
         if ref.file or (as_draft and not eligible):
             eligible += [path for path, info in local.items() if info.is_head]

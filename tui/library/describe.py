@@ -9,10 +9,10 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from tui.base import files
-from tui.library import defaults, measure_memory
+from tui.library import defaults, feature_heads, measure_memory
 from tui.library.header import BadFile, Header, Tensor, read_header, sample_weights
 from tui.library.heads import read_head_layers, read_mtp_signature
-from tui.library.info import EXPERTS, QUANTIZATION, SHARD, ModelInfo, Shape, Vocabulary
+from tui.library.info import EXPERTS, QUANTIZATION, SHARD, HeadLayers, ModelInfo, Shape, Vocabulary
 
 _AnyPath = TypeVar("_AnyPath", bound=PurePath)
 _MAX_LAYERS = 4096
@@ -23,7 +23,7 @@ _PROBLEM_BY_KIND = {
     "projector": "is a vision projector, which only works with its own model",
     "adapter": "is an adapter (LoRA), which only works on top of its base model",
     "vocabulary": "is a vocabulary only, with no weights",
-    "draft-head": "is a draft head of a kind that draftdeck can't run, such as EAGLE-3 or DFlash",
+    "draft-head": "is a draft head of a kind that draftdeck can't run, such as Medusa",
     "embedding": "is an embedding model, which produces vectors and can't generate text",
     "other": "is not a language model: it has no tokenizer or no layers",
 }
@@ -33,7 +33,6 @@ _OLLAMA_TENSOR_PREFIXES = ("v.", "mm.", "a.", "mtp.")
 _OLLAMA_ARCHITECTURES = (
     *("gptoss", "qwen25vl", "olmo3", "glm4moelite", "glmocr", "deepseekocr", "nemotron_h_omni"),
 )
-_MTP_HEAD_ONLY = "is an MTP head, which only works as the draft of its own model"
 
 
 def shard_paths(path: _AnyPath) -> list[_AnyPath]:
@@ -71,8 +70,7 @@ def describe(path: Path) -> ModelInfo:
     family = header.text("general.architecture")[:64]
     kind = kind_of(header)
     total = sum(tensor.elements for tensor in header.tensors)
-    head = read_head_layers(header, family)
-    problem = _MTP_HEAD_ONLY if head and kind == "draft-head" else _PROBLEM_BY_KIND.get(kind)
+    problem = _PROBLEM_BY_KIND.get(kind)
     if header.text("general.type") == "imatrix":
         problem = "is an importance matrix, which is only used to quantize its model"
     info = ModelInfo(
@@ -96,20 +94,38 @@ def describe(path: Path) -> ModelInfo:
         ),
         shape=_shape(header, family),
         mtp_signature=read_mtp_signature(header, family),
-        head=head,
+        head=read_head_layers(header, family),
+        layer_inputs=feature_heads.read_layer_inputs(header, family),
         defaults=defaults.from_gguf(header.metadata),
     )
+    if kind == "draft-head" and family in feature_heads.ARCHITECTURES:
+        info = _with_feature_head(info, header)
+    if info.is_head:
+        label = f"{info.head_article} {info.head_label}"
+        info = replace(info, problem=f"is {label}, which only works as the draft of its own model")
     return _with_dry_run(info, header)
+
+
+def _with_feature_head(info: ModelInfo, header: Header) -> ModelInfo:
+    try:
+        feature_head = feature_heads.read_feature_head(header, info.family)
+        if info.shards == 1:
+            feature_heads.check_token_map(Path(info.path), header)
+    except BadFile as error:
+        return replace(info, problem=str(error))
+    layers = HeadLayers(len(info.shape.layer_bytes), info.size_bytes)
+    return replace(info, head=layers, feature_head=feature_head)
 
 
 def _with_dry_run(info: ModelInfo, header: Header) -> ModelInfo:
     """Add the result of a llama.cpp dry run: the memory requirements, or why loading fails."""
-    if info.usable:
+    if info.usable or info.feature_head:
         try:
             info = replace(info, context_memory=measure_memory.measure(info))
         except measure_memory.LoadRejected as refusal:
-            return replace(info, problem=_rejection_reason(info, header, str(refusal)))
-    if info.head:
+            problem = _rejection_reason(info, header, str(refusal))
+            return replace(info, problem=problem, head=None, feature_head=None)
+    if info.head and not info.feature_head:
         # An MTP head that shares its target's KV cache can't be dry-run alone.
         with contextlib.suppress(measure_memory.LoadRejected):
             mtp_memory = measure_memory.measure(info, as_head=True)
@@ -207,8 +223,11 @@ def _shape(header: Header, family: str) -> Shape:
     for tensor in header.tensors:
         if (found := _LAYER.match(tensor.name)) and int(found[1]) < len(layers):
             layers[int(found[1])][found[2]] = tensor
-        elif tensor.name == "output.weight":
-            output_bytes = tensor.size
+        elif tensor.name == "output.weight" or (
+            # llama.cpp puts such a head's encoder on the output layer's device.
+            family in feature_heads.ARCHITECTURES and tensor.name != "token_embd.weight"
+        ):
+            output_bytes += tensor.size
         else:
             input_bytes += tensor.size
 

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
+from tui.library import feature_heads
 from tui.library.header import Header
-from tui.library.info import QUANTIZATION, SHARD, HeadLayers, ModelInfo, MtpSignature
+from tui.library.info import HEAD_NAMES, QUANTIZATION, SHARD, HeadLayers, ModelInfo, MtpSignature
 
 # The architectures for which the pinned llama.cpp has an MTP graph (it exports no such list).
 # Others may have MTP layers too, but llama.cpp would build their normal graph over an empty KV
@@ -92,18 +93,19 @@ def name_words(name: str) -> list[str]:
 
 
 def named_after(model_file: str, heads: Sequence[str]) -> list[str]:
-    """The MTP head files named like the model file, ignoring "mtp" and the quantization."""
+    """The head files named like the model file, ignoring the head's kind and the quantization."""
 
     def words(name: str) -> list[str]:
-        return [word for word in name_words(PurePath(name).name) if word != "mtp"]
+        return [word for word in name_words(PurePath(name).name) if word not in HEAD_NAMES]
 
     return [head for head in heads if words(head) == words(model_file)]
 
 
 def files_beside(target: ModelInfo) -> list[Path]:
-    """Possible MTP head files next to the target, for a folder that the library doesn't scan."""
+    """Possible head files next to the target, for a folder that the library doesn't scan."""
     folder = Path(target.path).parent
-    return [*folder.glob("mtp-*.gguf"), *folder.glob("MTP/*.gguf")]
+    mtp = [*folder.glob("mtp-*.gguf"), *folder.glob("MTP/*.gguf")] if target.mtp_signature else []
+    return [*mtp, *filter(feature_heads.may_be_one, folder.glob("*.gguf"))]
 
 
 def same_origin(target: ModelInfo, head: ModelInfo) -> bool:

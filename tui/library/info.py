@@ -15,6 +15,9 @@ QUANTIZATION = re.compile(
     r"(?![a-z0-9])",
     re.IGNORECASE,
 )
+# By `ModelInfo.head_kind`. Of several heads for one target, the earliest kind is preferred, as in
+# llama.cpp.
+HEAD_NAMES = {"mtp": "MTP", "dspark": "DSpark", "dflash": "DFlash", "eagle3": "EAGLE-3"}
 
 
 class Shape(Struct, frozen=True, array_like=True):
@@ -68,6 +71,30 @@ class HeadLayers(Struct, frozen=True, array_like=True):
     size_bytes: int
 
 
+class FeatureHead(Struct, frozen=True, array_like=True):
+    """An EAGLE-3, DFlash or DSpark head. It drafts from the inputs of some target layers."""
+
+    kind: str  # eagle3, dflash or dspark
+    layers: tuple[int, ...]  # of the target. Its layer count stands for its last layer's output.
+    width: int  # the target's hidden size
+    block: int = 0  # for DFlash and DSpark: the tokens in one pass, the anchor token included
+    first_guess: int = 0  # the first row of a block's logits that is a guess
+    causal: bool = True
+    has_confidence: bool = False
+
+    @property
+    def feature_width(self) -> int:
+        return len(self.layers) * self.width
+
+
+class LayerInputs(Struct, frozen=True, array_like=True):
+    """What a target can give a `FeatureHead`."""
+
+    width: int
+    layers: int
+    lossless: int  # exposing a layer below this index leaves the target's arithmetic as it is
+
+
 class Default(Struct, frozen=True, array_like=True):
     """A default setting that the model's publisher recommends."""
 
@@ -100,6 +127,8 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     mtp_memory: ContextMemory = field(default=ContextMemory(), name="head_needs")
     mtp_signature: MtpSignature | None = field(default=None, name="coupling")
     head: HeadLayers | None = None
+    feature_head: FeatureHead | None = None
+    layer_inputs: LayerInputs | None = None
     defaults: tuple[Default, ...] = ()
     # For a file that only Ollama can load: an equivalent hub repository, or search words.
     instead: str | None = None
@@ -128,8 +157,26 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
 
     @property
     def is_head(self) -> bool:
-        """Whether the file holds only an MTP head, so it can be a draft but not a target."""
+        """Whether the file holds only a head, so it can be a draft but not a target."""
         return self.head is not None and self.kind == "draft-head"
+
+    @property
+    def head_kind(self) -> str:
+        """For a file with a head: its key in `HEAD_NAMES`."""
+        return self.feature_head.kind if self.feature_head else "mtp"
+
+    @property
+    def head_label(self) -> str:
+        return f"{HEAD_NAMES[self.head_kind]} head"
+
+    @property
+    def head_article(self) -> str:
+        return "an" if self.head_kind in ("mtp", "eagle3") else "a"
+
+    @property
+    def takes_heads(self) -> bool:
+        """Whether any kind of head can draft for a model of this architecture."""
+        return self.mtp_signature is not None or self.layer_inputs is not None
 
     @property
     def can_draft(self) -> bool:

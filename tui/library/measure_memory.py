@@ -62,6 +62,7 @@ def _dry_run(model: ModelInfo, trials: list[_Trial], as_head: bool) -> dict[str,
                 "hidden": "outputs" if as_head else heads.hidden_states(model),
                 "bare_vocabulary": bare_vocabulary and (model.family, bare_vocabulary),
             },
+            "target": model.feature_head and (model.feature_head.width, model.vocabulary.size),
             "trials": [{"options": asdict(trial), "as_head": as_head} for trial in trials],
         }
         with _child_lock:
@@ -77,7 +78,7 @@ def _dry_run(model: ModelInfo, trials: list[_Trial], as_head: bool) -> dict[str,
 
 
 def measure(model: ModelInfo, as_head: bool = False) -> ContextMemory:
-    """The memory requirements of the model, or of its MTP head. Raises `LoadRejected`."""
+    """The memory requirements of the model, or of its head. Raises `LoadRejected`."""
     answer = _dry_run(model, [*_GRID, _RING_TRIAL], as_head)
     if not answer:
         return ContextMemory()

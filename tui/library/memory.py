@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tui.config.settings import DEFAULT_CONTEXT, HIDDEN_ROWS, MAX_WIDTH, MIN_CONTEXT
+from tui.library.feature_heads import kept_rows
 from tui.library.info import ContextMemory, ModelInfo
 from tui.library.measure_memory import BATCHES, CONTEXTS
 
@@ -123,6 +124,9 @@ def _overhead_bytes(model: ModelInfo, setup: ContextParams) -> int:
     size += (4 * MAX_WIDTH + _TOKENIZER_BYTES) * model.vocabulary.size
     if model.mtp_signature and not model.is_head:
         size += 4 * model.mtp_signature.width * min(setup.n_ctx, HIDDEN_ROWS)
+    if head := model.feature_head:
+        # A batch's features are also in the target's compute buffer and in its output buffer.
+        size += 4 * head.feature_width * (min(setup.n_ctx, kept_rows(head)) + 2 * setup.batch)
     return size
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from tui.base import text
 from tui.base.errors import DeckError
-from tui.library import heads
+from tui.library import feature_heads, heads
 from tui.library.header import TOKEN_TYPES, TOKENS, BadFile, read_header
-from tui.library.info import ModelInfo, Vocabulary
+from tui.library.info import HEAD_NAMES, ModelInfo, Vocabulary
 
 _ORDINARY_TYPES = (1, 6)  # GGUF's normal and byte tokens; the rest are added or padding
 _MAX_EXTRA_TOKENS = 256
@@ -40,7 +40,11 @@ def judge(target: ModelInfo, draft: ModelInfo, speedup: float | None = None) -> 
     """`speedup` is a measurement, which overrides the advice on size."""
     if not draft.can_draft:
         return Verdict(draft, False, f"It {draft.problem}.", draft.kind.replace("-", " "))
-    if draft.is_head and (why := heads.mismatch(target, draft)):
+    if draft.feature_head:
+        if why := feature_heads.mismatch(target, draft):
+            reason = f"This {draft.head_label} doesn't fit the target: {why}."
+            return Verdict(draft, False, reason, "other model")
+    elif draft.is_head and (why := heads.mismatch(target, draft)):
         return Verdict(draft, False, f"It is another model's MTP head: {why}.", "other model")
     difference, incompatible = _compare(
         _VocabularyFile(target.vocabulary, target.path),
@@ -50,7 +54,7 @@ def judge(target: ModelInfo, draft: ModelInfo, speedup: float | None = None) -> 
         return Verdict(draft, False, f"It has another tokenizer: {difference}.", "tokenizer")
     same = f"Same tokenizer{f', {difference}' if difference else ''}."
     if draft.is_head:
-        same = "An MTP head that fits this target."
+        same = f"{draft.head_article.title()} {draft.head_label} that fits this target."
     if speedup is not None:
         return Verdict(draft, True, f"{same} Measured here at {speedup:.2f}× plain.", "", speedup)
     if draft.is_head:
@@ -98,15 +102,16 @@ def candidates(
 
 
 def head_file_for(target: ModelInfo, models: Iterable[ModelInfo]) -> ModelInfo | None:
-    """A compatible MTP head from the target's repository or folder.
+    """A compatible head from the target's repository or folder.
 
-    Prefers a file named after the target, and then the smallest.
+    Prefers a file named after the target, then the best kind of head, and then the smallest.
     """
     near = (model for model in models if model.is_head and heads.same_origin(target, model))
     fitting = (head for head in near if judge(target, head).compatible)
 
-    def rank(head: ModelInfo) -> tuple[bool, int, str]:
-        return not heads.named_after(target.path, [head.path]), head.size_bytes, head.path
+    def rank(head: ModelInfo) -> tuple[bool, int, int, str]:
+        is_named = heads.named_after(target.path, [head.path])
+        return not is_named, [*HEAD_NAMES].index(head.head_kind), head.size_bytes, head.path
 
     return min(fitting, key=rank, default=None)
 

@@ -30,10 +30,12 @@ class Context:
         as_head: bool = False,
         target: "Context | None" = None,
     ) -> None:
-        """With `as_head`, the context runs the weights' MTP layers for the context `target`."""
+        """`target` is the context that a head drafts for. `as_head` runs the MTP layers."""
         self.name = weights.name
         self.n_vocab: int = api.llama_vocab_n_tokens(api.llama_model_get_vocab(weights.handle))
         self.width: int = api.llama_model_n_embd_out(weights.handle)  # of a hidden state
+        self.layer_width: int = api.llama_model_n_embd(weights.handle)  # of a layer's input
+        self._exposed: tuple[int, ...] = ()
         # Whether every pass so far was made of operations that give a token the same logits at
         # any batch width. Operations on other devices can't be seen from here.
         self.batch_invariant = (
@@ -42,8 +44,9 @@ class Context:
         self._sequences = options.sequences
         self._stop = ctypes.create_string_buffer(2)
         params = self._parameters(options)
+        params.ctx_other = target and target.handle
         if as_head:
-            params.ctx_type, params.ctx_other = _MTP, target and target.handle
+            params.ctx_type = _MTP
         with capture_log() as log, kernel_library.enabled(weights.own_kernels):
             self.handle: Any = api.llama_init_from_model(weights.handle, params)
         if not self.handle:
@@ -106,6 +109,20 @@ class Context:
         """The hidden states of the last pass, as a view that the next pass overwrites."""
         states = api.llama_get_embeddings_nextn(self.handle) if rows else None
         return _view(states, rows, self.width) if states else np.empty((0, self.width), np.float32)
+
+    def expose_layers(self, layers: tuple[int, ...]) -> None:
+        """From the next pass on, output the inputs of these layers and of no others.
+
+        llama.cpp aborts in that pass if the architecture's graph doesn't offer them.
+        """
+        for layer in {*layers} ^ {*self._exposed}:
+            api.llama_set_embeddings_layer_inp(self.handle, layer, layer in layers)
+        self._exposed = layers
+
+    def features(self, rows: int) -> NDArray[np.float32]:
+        """The exposed layers' inputs in the last pass, side by side."""
+        inputs = (api.llama_get_embeddings_layer_inp(self.handle, n) for n in self._exposed)
+        return np.hstack([_view(pointer, rows, self.layer_width) for pointer in inputs])
 
     def truncate(self, seq_id: int, length: int) -> bool:
         if length == 0 and self._sequences == 1:

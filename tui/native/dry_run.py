@@ -3,6 +3,7 @@
 It is a separate process because llama.cpp aborts on some damaged files.
 """
 
+import contextlib
 import json
 import re
 import signal
@@ -12,8 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from tui.base.errors import DeckError
+from tui.native import feature_head
 from tui.native.context import Context
 from tui.native.runtime import CapturedLog, api
+from tui.native.stand_in import stand_in
 from tui.native.weights import Options, Refused, Weights
 
 _MAX_SECONDS = 30
@@ -36,25 +39,31 @@ def _caches(log: CapturedLog) -> list[dict[str, Any]]:
     return caches
 
 
-def _measure(weights: Weights, options: Options, as_head: bool) -> dict[str, Any]:
-    context = Context(weights, options, as_head=as_head)
+def _measure(
+    weights: Weights, options: Options, as_head: bool, target: Context | None
+) -> dict[str, Any]:
+    if target:
+        context = feature_head.open_context(weights, options, target)
+    else:
+        context = Context(weights, options, as_head=as_head)
     context.close()
     return {"caches": _caches(context.log), "scratch": context.buffers["CPU", "compute"]}
 
 
 def _answer(request: dict[str, Any]) -> dict[str, Any]:
     options = Options(0, 1, mmap=False, dry=True, **request["model"])
-    weights = Weights(Path(request["path"]), options, lambda _: True)
-    try:
+    target_sizes = request["target"]  # for an EAGLE-3, DFlash or DSpark head
+    with (
+        contextlib.closing(Weights(Path(request["path"]), options, lambda _: True)) as weights,
+        stand_in(*target_sizes) if target_sizes else contextlib.nullcontext() as target,
+    ):
         return {
             "window": api.llama_model_n_swa(weights.handle),
             "contexts": [
-                _measure(weights, replace(options, **trial["options"]), trial["as_head"])
+                _measure(weights, replace(options, **trial["options"]), trial["as_head"], target)
                 for trial in request["trials"]
             ],
         }
-    finally:
-        weights.close()
 
 
 def _serve() -> None:
@@ -65,7 +74,7 @@ def _serve() -> None:
             answer = _answer(json.loads(line))
         except Refused as error:
             answer = {"refusal": error.reason}
-        except DeckError:
+        except (DeckError, OSError):
             answer = {}  # a real load will report the error
         print(json.dumps(answer), flush=True)
         signal.alarm(_IDLE_SECONDS)

@@ -116,6 +116,14 @@ class NativeModel:
         """
         return self.context.hidden(self._hidden_rows)
 
+    def expose_layers(self, layers: tuple[int, ...]) -> None:
+        """Choose the layers whose inputs `features` gives, from the next pass on."""
+        self.context.expose_layers(layers)
+
+    def features(self) -> NDArray[np.float32]:
+        """The exposed layers' inputs, side by side, for each token of the last pass."""
+        return self.context.features(self._batch.n_tokens)
+
     def truncate(self, length: int) -> bool:
         """Keep the first `length` tokens. False if the KV cache can't be rolled back that far."""
         if length > self._cached_length() or (self.swa_ring and not self._has_window(length)):

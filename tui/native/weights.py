@@ -35,7 +35,7 @@ class Options:
     mmap: bool = True
     mlock: bool = False
     own_kernels: bool = False
-    head_layers: bool = False  # load the file's MTP layers too
+    head_layers: bool = False  # load the file's MTP layers too, or the file is a head
     hidden: str = ""  # whose hidden states a pass keeps: "all" its tokens', or its "outputs'"
     rollback: int = 0  # earlier recurrent states to keep, where llama.cpp can
     swa_ring: bool = False  # sliding windows drop what they have left behind
@@ -110,7 +110,9 @@ class Weights:
             raise Cancelled
         if not self.handle:
             raise self.failure(log, "load")
-        if api.llama_model_has_encoder(self.handle) or api.llama_model_is_diffusion(self.handle):
+        # EAGLE-3 and DFlash heads have an encoder too, for their target's features.
+        has_encoder = api.llama_model_has_encoder(self.handle) and not options.head_layers
+        if has_encoder or api.llama_model_is_diffusion(self.handle):
             raise DeckError(f"{self.name} is not a decoder-only model, so it can't chat here.")
 
     def failure(self, log: CapturedLog, action: str) -> DeckError:

@@ -9,79 +9,29 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tui.config.settings import Sampling
 from tui.decoding.costs import DrafterCosts
-from tui.decoding.drafters.protocol import (
-    DRAFT,
-    MAX_INLINE_PREFILL,
-    MIN_WINDOW,
-    DraftCost,
-    Drafter,
-    Proposal,
-    neural_proposal,
-)
-from tui.decoding.hidden_states import HiddenStates, States
-from tui.decoding.kv_cache import shared_prefix
+from tui.decoding.drafters.protocol import MAX_INLINE_PREFILL, DraftCost, Proposal, neural_proposal
+from tui.decoding.drafters.trained_head import HeadDrafter
+from tui.decoding.hidden_states import States
 from tui.decoding.model import Logits, MtpHead
-from tui.decoding.sampling import Sampler
 
 
-class MtpDrafter(Drafter):
-    source = DRAFT
-    neural = True
-
+class MtpDrafter(HeadDrafter):
     def __init__(self, head: MtpHead, target_vocabulary: int, costs: DrafterCosts) -> None:
+        super().__init__(costs, passes=head.chain)
         self._head = head
-        self._costs = costs
         self._vocabulary = min(head.n_vocab, target_vocabulary)
-        self._sampler = Sampler(Sampling(temperature=0), 0)
-        self._hidden = HiddenStates()
-        self._committed: list[int] = []
-        # The positions in the head's KV cache that were computed from the target's states.
-        self._cached_from = self._cached_to = 0
         self._own_states: list[States] = []  # of this round, from the last committed token on
 
-    def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
-        self._sampler, self._hidden = sampler, hidden
-        kept = shared_prefix(self._committed, tokens)
-        del self._committed[kept:]
-        self._cached_to = min(self._cached_to, kept, len(tokens) - 1)
-        self.commit(tokens)
-
     def commit(self, tokens: list[int]) -> None:
-        self._committed += tokens[len(self._committed) :]
+        super().commit(tokens)
         self._own_states = []
 
-    @property
-    def _last(self) -> int:
-        """The position of the last committed token."""
-        return len(self._committed) - 1
+    def _clear(self) -> None:
+        self._head.truncate(0)
 
     def _prefill_start(self, allowance: float) -> int:
-        """The prefill can't start before the oldest hidden state that the target has kept."""
-        if self._head.shares_cache:
-            return self._last
-        affordable = max(self._costs.prefill_tokens(allowance / self._head.chain), MIN_WINDOW)
-        oldest = self._hidden.first + 1 if self._hidden.first else 0
-        return min(max(self._cached_to, oldest, self._last - affordable), self._last)
-
-    def prefill_seconds(self, allowance: float | None) -> float:
-        missing = self._last - self._prefill_start(np.inf if allowance is None else allowance)
-        if missing <= MAX_INLINE_PREFILL:
-            return 0.0
-        return self._head.chain * self._costs.prefill_seconds(missing)
-
-    def prefill(self, allowance: float, seconds: float) -> bool:
-        if not self._hidden.first < self._last <= self._hidden.end:
-            return False  # the target's next pass will give the hidden state that is needed
-        start = self._prefill_start(allowance)
-        if start != self._cached_to or start <= self._cached_from:
-            self._head.truncate(0)
-            self._cached_from = self._cached_to = start
-        if self._last - start > MAX_INLINE_PREFILL:
-            chunk = max(self._costs.prefill_tokens(seconds / self._head.chain), MIN_WINDOW)
-            self._prefill_to(min(self._last, start + chunk))
-        return self._last - self._cached_to <= MAX_INLINE_PREFILL
+        return self._last if self._head.shares_cache else super()._prefill_start(allowance)
 
     def _prefill_to(self, end: int) -> None:
         while (start := self._cached_to) < end:

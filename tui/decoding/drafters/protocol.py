@@ -41,7 +41,7 @@ class DraftCost(NamedTuple):
     now: float = 0.0  # calling `propose` at this position
     next: float = 0.0  # each call after that
     per_lookahead: float = 0.0  # each token of `lookahead` that joins a call
-    block: int = 1  # how many proposals a call gives
+    block: int = 1  # how many proposals one call pays for
 
 
 class Drafter(Protocol):

@@ -61,11 +61,12 @@ def fetch(home: Home, names: Sequence[str], transfer: Transfer) -> ModelInfo:
 
 
 def fetch_missing_head(home: Home, ref: HubRef, model: ModelInfo, transfer: Transfer) -> None:
-    """Download the MTP head of a model that another tool fetched, or that got one later."""
-    if model.repo and model.usable and model.mtp_signature and home.default_draft(model) == LOOKUP:
+    """Download the draft head of a model that another tool fetched, or that got one later."""
+    if model.repo and model.usable and model.takes_heads and home.default_draft(model) == LOOKUP:
         from tui.hub.pull import pull_head
 
-        pull_head(ref, Path(model.path).name, home.owned, transfer)
+        expected = model.mtp_signature is not None
+        pull_head(ref, Path(model.path).name, expected, home.owned, transfer)
 
 
 def find_model(

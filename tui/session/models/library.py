@@ -91,7 +91,7 @@ class Library:
             drafts = BUILT_IN | {m.path: DraftModel(m) for m in known if m.can_draft}
             heads = [model for model in known if model.is_head]
             defaults = {
-                model.path: default_draft(model, heads) for model in known if model.mtp_signature
+                model.path: default_draft(model, heads) for model in known if model.takes_heads
             }
             stored = state.read()
             names = ((path, stored.last_draft(path)) for path in stored.drafts)
@@ -133,7 +133,7 @@ class Library:
         return BUILT_IN.get(name) or DraftModel(await self.find(name, stored, as_draft=True))
 
     async def default_draft(self, target: ModelInfo) -> Draft:
-        if target.mtp_signature is None:
+        if not target.takes_heads:
             return LOOKUP
         return await background(lambda: self._home.default_draft(target))
 

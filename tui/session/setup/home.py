@@ -105,7 +105,8 @@ class Home:
         from tui.engine.draft import default_draft
 
         beside = (self.catalog.find(str(path)) for path in files_beside(target))
-        return default_draft(target, itertools.chain(self.catalog.scan(), beside))
+        known = self.catalog.scan() if target.mtp_signature else self.catalog.feature_heads()
+        return default_draft(target, itertools.chain(known, beside))
 
     def set_crash_suspect(self, model: str, suspected: bool) -> None:
         """Mark a model, so that it isn't loaded automatically next time if the process dies."""

@@ -142,7 +142,7 @@ class LibraryPane(Pane):
         palette, target = self.palette, self.snapshot.target
         name = text.one_line(model.label)
         if model.is_head:
-            size = Text(f"MTP head {text.size(model.size_bytes):>4}", palette["muted"])
+            size = Text(f"{model.head_label} {text.size(model.size_bytes):>4}", palette["muted"])
             return left_and_right(Text(f"  {name}", palette["muted"]), size, width)
         if not model.usable:
             kind = "can't load" if model.is_refused else model.kind

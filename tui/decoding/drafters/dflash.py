@@ -1,0 +1,103 @@
+"""Drafting with a DFlash or DSpark head, which guesses a whole block in one forward pass.
+
+The target's features for the committed text are injected into the head's KV cache. The head then
+runs the last committed token (the anchor) followed by mask tokens. It can do that once a round,
+since the target has no features for draft tokens.
+
+In the head's cost curve, width 1 stands for one block, and `MAX_WIDTH` for injecting that many
+tokens' features.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tui.config.settings import MAX_WIDTH
+from tui.decoding.costs import DrafterCosts
+from tui.decoding.drafters.protocol import DraftCost, Proposal, neural_proposal
+from tui.decoding.drafters.trained_head import HeadDrafter
+from tui.decoding.hidden_states import HiddenStates, States
+from tui.decoding.model import DFlashHead, Logits
+from tui.decoding.sampling import Sampler
+
+
+class _Block(NamedTuple):
+    logits: Logits  # a row for each guess
+    confidences: States | None  # DSpark's estimate that each greedy guess is accepted
+    greedy: list[int] | None  # for DSpark, whose every row assumes the greedy guesses before it
+
+
+class DFlashDrafter(HeadDrafter):
+    _max_inline = MAX_WIDTH  # all that a round can add
+
+    def __init__(self, head: DFlashHead, features: HiddenStates, costs: DrafterCosts) -> None:
+        super().__init__(costs)
+        self._head = head
+        self._features = features
+        self._block: _Block | None = None  # this round's
+
+    def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
+        super().begin(tokens, sampler, self._features)
+
+    def commit(self, tokens: list[int]) -> None:
+        super().commit(tokens)
+        self._block = None
+
+    def _clear(self) -> None:
+        self._head.truncate(0)
+
+    def _prefill_start(self, allowance: float) -> int:
+        return max(super()._prefill_start(allowance), 1)
+
+    def _prefill_to(self, end: int) -> None:
+        while end - self._cached_to >= MAX_WIDTH:
+            with self._costs.timing(MAX_WIDTH):
+                self._inject_to(self._cached_to + MAX_WIDTH)
+        self._inject_to(end)
+
+    def _inject_to(self, end: int) -> None:
+        while (start := self._cached_to) < end:
+            stop = min(end, start + self._head.batch)
+            self._head.truncate(start - 1)
+            self._head.inject(self._hidden.rows(start - 1, stop - 1), start - 1)
+            self._cached_to = stop
+
+    @property
+    def _block_length(self) -> int:
+        """The length that the head was trained for, or less at the context's end."""
+        return min(self._head.block, self._head.n_ctx - self._last)
+
+    def _guesses_left(self, tokens: list[int]) -> int:
+        """How many of the block's guesses come after this round's draft so far."""
+        draft, greedy = tokens[len(self._committed) :], self._block and self._block.greedy
+        if greedy and draft != greedy[: len(draft)]:
+            return 0
+        return max(self._block_length - self._head.first_guess - len(draft), 0)
+
+    def cost(self, tokens: list[int]) -> DraftCost:
+        if not (left := self._guesses_left(tokens)):
+            return DraftCost(np.inf, np.inf, np.inf)
+        if self._block:
+            return DraftCost(0.0, np.inf, np.inf, left)
+        return DraftCost(self._costs.curve(1), self._costs.curve(1), np.inf, left)
+
+    def propose(self, tokens: list[int], lookahead: Sequence[int] = ()) -> list[Proposal]:
+        """One guess for each call, so that only the rows that the planner wants are sampled."""
+        if self._block is None and self._guesses_left(tokens):
+            self._block = self._run_block()
+        if self._block is None or not self._guesses_left(tokens):
+            return []
+        (logits, confidences, greedy), depth = self._block, len(tokens) - len(self._committed)
+        token, confidence = self._sampler.draft(logits[depth], tokens)
+        if confidences is not None and greedy and token == greedy[depth]:
+            confidence = float(confidences[depth])
+        return [neural_proposal(token, confidence, partial=self._cached_from > 1)]
+
+    def _run_block(self) -> _Block:
+        last = self._last
+        with self._costs.timing(1):
+            self._inject_to(last + 1)
+            logits, confidences = self._head.draft(self._committed[last], last, self._block_length)
+        greedy = logits.argmax(axis=1).tolist() if self._head.is_markov else None
+        return _Block(logits, confidences, greedy)

@@ -1,0 +1,29 @@
+"""An EAGLE-3 head."""
+
+from tui.decoding.calibration import time_eagle3
+from tui.decoding.costs import DrafterCosts
+from tui.decoding.drafters.eagle3 import Eagle3Drafter
+from tui.decoding.drafters.protocol import Drafter
+from tui.decoding.model import Eagle3Head
+from tui.engine.draft import Draft
+from tui.engine.drafter_kinds.protocol import Measurement
+from tui.engine.events import Pairing
+from tui.engine.jobs import CancelToken
+from tui.engine.loading import Loader, ResidentDraft
+from tui.engine.target import Target
+
+
+class Eagle3Kind:
+    standalone = False  # it may borrow the target's tensors
+
+    def load(
+        self, loader: Loader, draft: Draft, target: Target, pairing: Pairing, cancel: CancelToken
+    ) -> ResidentDraft:
+        assert draft.model
+        return loader.feature_head(draft.model, target.resident, pairing, cancel)
+
+    def measure(self, native: Eagle3Head, target: Target) -> Measurement:
+        return Measurement(time_eagle3(native), [])  # trained for this target
+
+    def create(self, native: Eagle3Head, target: Target, costs: DrafterCosts) -> Drafter:
+        return Eagle3Drafter(native, target.cache.features, costs)

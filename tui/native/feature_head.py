@@ -1,0 +1,156 @@
+"""An EAGLE-3, DFlash or DSpark head, run on a context of its own beside its target's.
+
+A head may borrow the target's embeddings and output layer. So it belongs to the target's thread,
+and is closed before the target.
+"""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tui.base.errors import DeckError
+from tui.config.settings import MAX_WIDTH
+from tui.native import kernel_library
+from tui.native.context import Context
+from tui.native.model import NativeModel
+from tui.native.runtime import api
+from tui.native.weights import Options, Weights
+
+_ENCODE, _DECODE = 0, 1
+_Rows = NDArray[np.float32]
+
+
+def open_context(weights: Weights, options: Options, target: Context) -> Context:
+    # llama.cpp reserves a row of logits for every token of such a head's batch, so it is small.
+    options = replace(options, batch=MAX_WIDTH, hidden="outputs", rollback=0)
+    return Context(weights, options, target=target)
+
+
+class NativeFeatureHead:
+    def __init__(
+        self, target: NativeModel, path: Path, options: Options, progress: Callable[[float], bool]
+    ) -> None:
+        self._weights = weights = Weights(path, replace(options, head_layers=True), progress)
+        try:
+            self._context = context = open_context(weights, options, target.context)
+        except BaseException:
+            weights.close()
+            raise
+        self._batch = api.llama_batch_ext_init(context.handle)
+        self.name = weights.name
+        self.own_kernels, self.gpu_layers = weights.own_kernels, weights.gpu_layers
+        self.n_ctx, self.batch = options.n_ctx, context.batch
+        self.n_vocab, self.width = context.n_vocab, context.width
+        self.feature_width: int = (
+            api.llama_model_target_layer_ids_n(weights.handle) * target.context.layer_width
+        )
+        self.buffers = weights.buffers + context.buffers
+
+    def _process(
+        self, mode: int, tokens: Sequence[int], rows: _Rows | None, start: int, outputs: bool
+    ) -> int:
+        """Run a batch of tokens, of embedding rows, or of both. Gives llama.cpp's status."""
+        batch, count = self._batch, len(tokens) if rows is None else len(rows)
+        self._context.check_batch(count, count if outputs else 0)
+        if rows is not None:
+            rows = np.ascontiguousarray(rows, np.float32)
+        api.llama_batch_ext_clear(batch)
+        for index in range(count):
+            if tokens:
+                added = api.llama_batch_ext_add_token(batch, 0, tokens[index]) == index
+            else:
+                added = api.llama_batch_ext_add(batch, 0) == index
+            if added and rows is not None:
+                data = rows[index].ctypes.data_as(ctypes.POINTER(ctypes.c_float))
+                row = api.llama_embd(data, 1, rows.shape[1])
+                added = api.llama_batch_ext_set_embd_token(batch, index, row)
+            if not added:
+                raise DeckError(f"llama.cpp can't give {self.name} the target's features.")
+            # With M-RoPE an embedding has four coordinates, and for text the first three are equal.
+            at = start + index
+            api.llama_batch_ext_set_pos(batch, index, (api.llama_pos * 4)(at, at, at, 0))
+            api.llama_batch_ext_set_output_logits(batch, index, outputs)
+        with kernel_library.enabled(self.own_kernels):
+            return int(api.llama_process(self._context.handle, mode, batch))
+
+    def truncate(self, length: int) -> bool:
+        """Keep the first `length` positions of the head's KV cache."""
+        return self._context.truncate(0, length)
+
+    def close(self) -> None:
+        if self._context.handle:
+            api.llama_batch_ext_free(self._batch)
+        self._context.close()
+        self._weights.close()
+
+
+class NativeEagle3(NativeFeatureHead):
+    shares_cache, chain = False, 1
+
+    def encode(self, features: _Rows) -> _Rows:
+        """The head's input state for each row of the target's features."""
+        context = self._context
+        # The encoder ignores positions, but llama.cpp checks that they follow the KV cache's.
+        start = api.llama_memory_seq_pos_max(context.memory, 0) + 1
+        context.logits(self._process(_ENCODE, (), features, start, True), 0)
+        return context.hidden(len(features)).copy()
+
+    def decode(
+        self, tokens: Sequence[int], hidden: _Rows, start: int, outputs: bool, layer: int = 0
+    ) -> tuple[_Rows, _Rows]:
+        """Run each token with its row of `hidden`. With `outputs`, gives their logits and states.
+
+        It is all or none, since the graph gives its first tokens' rows whichever are asked for.
+        """
+        count = len(tokens) if outputs else 0
+        status = self._process(_DECODE, tokens, hidden, start, outputs)
+        return self._context.logits(status, count), self._context.hidden(count)
+
+
+class NativeDFlash(NativeFeatureHead):
+    """DFlash, or its variant DSpark."""
+
+    def __init__(
+        self,
+        target: NativeModel,
+        path: Path,
+        options: Options,
+        progress: Callable[[float], bool],
+        *,
+        block: int,
+        first_guess: int,
+        causal: bool,
+        has_confidence: bool,
+    ) -> None:
+        super().__init__(target, path, options, progress)
+        handle = self._weights.handle
+        self.block, self.first_guess = min(block, self.batch), first_guess
+        self.is_markov: bool = (
+            api.llama_model_dflash_variant(handle) == api.LLAMA_DFLASH_VARIANT_DSPARK
+        )
+        self._has_confidence = has_confidence
+        self._mask: int = api.llama_vocab_mask(api.llama_model_get_vocab(handle))
+        api.llama_set_causal_attn(self._context.handle, causal)
+
+    def inject(self, features: _Rows, start: int) -> None:
+        """Add the target's features for the positions from `start` on to the head's KV cache."""
+        self._context.logits(self._process(_DECODE, (), features, start, False), 0)
+
+    def draft(self, anchor: int, start: int, length: int) -> tuple[_Rows, _Rows | None]:
+        """Run a block of `length` tokens: `anchor` at position `start`, and then mask tokens.
+
+        Gives a view of each guess's logits, and its confidence if the head has a confidence head.
+        The block is removed from the KV cache again.
+        """
+        context, tokens = self._context, [anchor, *[self._mask] * (length - 1)]
+        try:
+            logits = context.logits(self._process(_DECODE, tokens, None, start, True), length)
+        finally:
+            self.truncate(start)
+        if not self._has_confidence:
+            return logits[self.first_guess :], None
+        return logits[self.first_guess :], context.hidden(length)[self.first_guess :, 0]
