@@ -182,13 +182,31 @@ def test_no_features_are_kept_unless_such_a_head_is_in_use(home, tmp_path, monke
             assert bool(calls) == bool(kept) == (draft == head)
 
 
+def write_qwen3_or_gpt_oss(path, family):
+    shapes = {"attn_norm": (tiny.WIDTH,), **tiny.attention(norms=family == "qwen3")}
+    shapes |= tiny.layer_shapes("dense" if family == "qwen3" else "experts", 0)
+    facts = tiny.facts_of("dense" if family == "qwen3" else "experts", 1024)
+    if family == "gpt-oss":
+        biased = ("attn_output", *(name for name in shapes if name.endswith(("_exps", "_inp"))))
+        shapes |= {f"{name}.bias": shapes[name][:-1] for name in biased}
+        shapes |= {"attn_sinks": (tiny.HEADS,), "post_attention_norm": shapes.pop("ffn_norm")}
+        facts |= {"expert_feed_forward_length": tiny.WIDE, "attention.sliding_window": 8}
+    tensors = {n: v for n, v in tiny.tensors_of("dense", len(clockwork.TOKENS)) if "blk" not in n}
+    tensors |= clockwork.layer(0, shapes, 1) | clockwork.layer(1, shapes, 1)
+    return feature_clockwork.save(path, family, facts, tensors)
+
+
 @pytest.mark.parametrize("own_kernels", [True, False])
-@pytest.mark.parametrize("kind", ["dense", "experts", "hybrid", "delta", "assistant", "chain"])
+@pytest.mark.parametrize(
+    "kind", ["dense", "experts", "hybrid", "delta", "qwen3", "gpt-oss", "assistant", "chain"]
+)
 def test_exposing_layers_changes_no_logit(tmp_path, kind, own_kernels):
     if kind in tiny.KINDS:
         path = tiny.write(tmp_path / "target.gguf", kind, quantized=kind == "dense")
-    else:
+    elif kind in clockwork.KINDS:
         path, _ = clockwork.write(tmp_path, kind, stir=1)
+    else:
+        path = write_qwen3_or_gpt_oss(tmp_path / "target.gguf", kind)
     info, tokens = describe(path), list(range(70, 130))
     options = Options(256, 1, own_kernels=own_kernels, hidden=heads.hidden_states(info))
     layers = tuple(range(info.layer_inputs.lossless))

@@ -34,7 +34,7 @@ def _embeddings():
     return rows
 
 
-def _save(path, family, facts, tensors, more=None):
+def save(path, family, facts, tensors, more=None):
     facts = {f"{family}.{key}": value for key, value in facts.items()}
     typed = ((n, v.astype(np.int64 if n == "d2t" else np.float32)) for n, v in tensors.items())
     return tiny.save(path, family, facts | tiny.tokenizer(TOKENS) | (more or {}), typed)
@@ -50,7 +50,7 @@ def write_target(path, hybrid=False, stir=0.01):
     gate[:SECOND] = up[:SECOND] = np.eye(WIDTH)[_DIAL_2]
     down[:, :SECOND] = np.eye(WIDTH)[:, _COPY] / (WIDTH / 2)  # a normalized dial, squared
     facts = tiny.facts_of(kind, 1024) | {"block_count": 4}
-    return _save(path, "qwen35" if hybrid else "llama", facts, tensors)
+    return save(path, "qwen35" if hybrid else "llama", facts, tensors)
 
 
 def _fusion(into, stir):
@@ -153,7 +153,7 @@ def write_head(path, kind, aim="full", stir=0.01, metadata=None, tensors=None):
     facts = tiny.facts_of("dense", 1024) | facts | {"target_layers": LAYERS}
     more = {"tokenizer.ggml.mask_token_id": _MASK_TOKEN} | (metadata or {})
     family = "eagle3" if name == "eagle3" else "dflash"
-    return _save(path, family, facts, own | (tensors or {}), more)
+    return save(path, family, facts, own | (tensors or {}), more)
 
 
 def write(folder, kind, aim="full", stir=0.01):

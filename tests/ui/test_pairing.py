@@ -1,4 +1,4 @@
-from tests.support import checkpoint, clockwork, ollama, tiny
+from tests.support import checkpoint, clockwork, feature_clockwork, ollama, tiny
 from tui.hub.starters import Source, starters
 from tui.monitor.readings import Memory
 
@@ -86,6 +86,15 @@ async def test_a_built_in_mtp_head_is_a_draft_like_any_other(home, start):
             await in_use(user, label)
         await user.say("/save p")
     assert home.profiles.load("p")["draft"] == "head"
+
+
+async def test_a_dflash_head_is_listed_and_is_its_targets_draft(home, start):
+    feature_clockwork.write(home.paths.models, "dflash")
+    async with start(target="otter", speculation={"draft_tokens": 3}) as user:
+        await in_use(user, "dflash otter")
+        await user.until("DFlash head")
+        await user.say("hello")
+        await user.until("100% accepted")
 
 
 async def test_profiles(home, models, start):
