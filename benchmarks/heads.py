@@ -5,6 +5,7 @@ import re
 import subprocess
 import urllib.request
 from pathlib import Path
+from unittest import mock
 
 from benchmarks import common
 from benchmarks.common import Choices
@@ -47,7 +48,9 @@ def _ours(target: Path, head: Path | None) -> Run:
         return sequence.reply_tokens
 
     load = Load(kernels="stock", threads=1)
-    with common.running(common.model(str(target)), load=load) as runner:
+    # With a time limit on its prefill, a head would skip part of the prompt on a busy machine.
+    unlimited = mock.patch("tui.decoding.planning.planner._FIXED_PREFILL", 1e9)
+    with unlimited, common.running(common.model(str(target)), load=load) as runner:
         return runner.submit(write).result(), guessed
 
 
@@ -55,6 +58,8 @@ def _theirs(server: Path, spec_type: str, target: Path, head: Path | None) -> Ru
     port, log = common.free_port(), target.with_suffix(".log")
     flags = f"--host 127.0.0.1 --port {port} -c 1024 -np 1 -t 1 -v --spec-type draft-{spec_type}"
     flags += f" --spec-draft-n-max {_GUESSES} --spec-draft-p-min 0"
+    # For a checkpoint the server splits a hybrid target's prompt, which changes EAGLE-3's guesses.
+    flags += " --ctx-checkpoints 0"
     command = [server, "-m", target, *(("-md", head) if head else ()), *flags.split()]
     asked = {"prompt": _PROMPT, "n_predict": _TOKENS, "temperature": 0, "return_tokens": True}
     with log.open("wb") as out, subprocess.Popen(command, stdout=out, stderr=out) as process:

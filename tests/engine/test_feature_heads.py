@@ -169,6 +169,20 @@ def test_a_head_works_past_the_features_that_are_kept_and_to_the_contexts_end(
     assert features.end - features.first == 100
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["eagle3-own", "dflash-own"])
+def test_a_schema_may_allow_only_tokens_that_a_reduced_vocabulary_lacks(home, tmp_path, kind):
+    schema = '{"type": "string", "pattern": "^[a-c]{9}[0-9]{9}$"}'
+    samplings = [{"temperature": 0}, {"min_p": 0, "repeat_penalty": 1.3}]
+    target, head = pair(home, tmp_path, kind)
+    with running(home, target, head, ALWAYS) as runner:
+        drafted = [ask(runner, "hello", json_schema=schema, **each) for each in samplings]
+        switch(runner, OFF, ALWAYS).result()
+        plain = [ask(runner, "hello", json_schema=schema, **each) for each in samplings]
+    assert [reply.text for reply in drafted] == [reply.text for reply in plain]
+    assert all(len(reply.text) == 20 and "draft" in reply.stats.by_source for reply in drafted)
+
+
 def test_no_features_are_kept_unless_such_a_head_is_in_use(home, tmp_path, monkeypatch):
     target, head = pair(home, tmp_path, "eagle3")
     calls, features = [], Context.features

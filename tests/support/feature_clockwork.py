@@ -132,7 +132,7 @@ def _markov(stir):
     rank = 8
     return {
         "markov_w1.weight": 3 * tiny.random_values("w1", (len(TOKENS), rank), 0, 0),
-        "markov_w2.weight": 10 * stir * tiny.random_values("w2", (len(TOKENS), rank), 0, 0),
+        "markov_w2.weight": 2 * stir * tiny.random_values("w2", (len(TOKENS), rank), 0, 0),
         "conf_proj.weight": -3 * np.eye(1, WIDTH + rank, _SLIPPED),
         "conf_proj.bias": np.full(1, 5),
     }
