@@ -196,26 +196,41 @@ def cli(capsys):
 
 
 @pytest.fixture(scope="session")
-def real_pair(pytestconfig):
-    """SmolLM2 360M and 135M, converted by our own `pull` and kept between runs."""
+def fetched(pytestconfig):
+    """Runs Python with these arguments to fetch a file from the real hub, and gives its path.
+
+    What is fetched is kept between runs.
+    """
     outside = getattr(pytestconfig, "workerinput", {}).get("outside", OUTSIDE)
     kept = Path(outside.get("HOME", "/tmp"), ".cache/draftdeck-tests")
     kept.mkdir(parents=True, exist_ok=True)
-    paths = []
-    for size in ("360M", "135M"):
-        name = f"HuggingFaceTB/SmolLM2-{size}-Instruct:Q8_0"
+
+    def fetch(*arguments):
         with FileLock(kept / "pull.lock"):  # one worker downloads, and the others find the file
-            pulled = subprocess.run(
-                [sys.executable, "-m", "tui", "pull", name],
+            done = subprocess.run(
+                [sys.executable, *arguments],
                 env=outside | {"DRAFTDECK_HOME": str(kept)},
                 capture_output=True,
                 text=True,
             )
-        if pulled.returncode:
+        if done.returncode:
             give_up = pytest.fail if outside.get("DRAFTDECK_REQUIRE_MODELS") else pytest.skip
-            give_up(f"the test pair can't be fetched: {pulled.stderr}")
-        paths.append(Path(pulled.stdout.splitlines()[-1]))
-    return paths
+            give_up(f"{arguments[-1]} can't be fetched: {done.stderr}")
+        return Path(done.stdout.splitlines()[-1])
+
+    return fetch
+
+
+@pytest.fixture(scope="session")
+def real_pair(fetched):
+    """SmolLM2 360M and 135M, converted by our own `pull`."""
+    names = (f"HuggingFaceTB/SmolLM2-{size}-Instruct:Q8_0" for size in ("360M", "135M"))
+    return [fetched("-m", "tui", "pull", name) for name in names]
+
+
+@pytest.fixture(scope="session")
+def real_granite(fetched):
+    return fetched("-m", "tui", "pull", "ibm-granite/granite-4.0-350m:Q8_0")
 
 
 @pytest.fixture(autouse=True)

@@ -57,7 +57,7 @@ def test_input_from_any_editor(cli, models, monkeypatch, data, message):
     ("flags", "status", "words"),
     [
         (("-m", "/no/such.gguf"), 1, "No such file"),
-        (("-md", "foreign"), 1, "another tokenizer"),
+        (("-md", "head"), 1, "has no MTP head"),
         (("--profile", "none"), 1, "No profile is named none"),
         (("-c", "16"), 1, "the context holds 16"),
         (("--chat-template", "/no/such"), 1, "Can't read"),

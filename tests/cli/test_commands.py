@@ -25,7 +25,10 @@ def test_models_and_drafts(cli, models):
         models["big"].stat().st_size,
     )
     verdicts = cli("drafts", "big", "--json").json
-    assert [(v["name"], v["compatible"]) for v in verdicts] == [("small", True), ("foreign", False)]
+    assert [(v["name"], v["compatible"], v["other_tokenizer"]) for v in verdicts] == [
+        ("small", True, False),
+        ("foreign", True, True),
+    ]
     assert verdicts[1]["reason"] in cli("drafts", "big").out
 
 

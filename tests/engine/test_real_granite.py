@@ -1,12 +1,6 @@
 """Granite 4.0 350M with its real weights, converted by `pull`."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
-
-from tests.conftest import OUTSIDE
 
 pytestmark = pytest.mark.real
 
@@ -21,26 +15,10 @@ START_OF_ROLE, END_OF_ROLE, END_OF_TEXT = 100264, 100265, 100257
 USER, ASSISTANT, NEWLINE = 882, 78191, 198
 
 
-@pytest.fixture(scope="session")
-def granite():
-    """The converted model, which is kept between runs."""
-    kept = Path(OUTSIDE.get("HOME", "/tmp"), ".cache/draftdeck-tests")
-    pulled = subprocess.run(
-        [sys.executable, "-m", "tui", "pull", "ibm-granite/granite-4.0-350m:Q8_0"],
-        env=OUTSIDE | {"DRAFTDECK_HOME": str(kept)},
-        capture_output=True,
-        text=True,
-    )
-    if pulled.returncode:
-        give_up = pytest.fail if OUTSIDE.get("DRAFTDECK_REQUIRE_MODELS") else pytest.skip
-        give_up(f"Granite can't be fetched: {pulled.stderr}")
-    return Path(pulled.stdout.splitlines()[-1])
-
-
 @pytest.fixture
-def ask(cli, granite):
+def ask(cli, real_granite):
     def reply(prompt, *options):
-        settings = ("-m", granite, "-c", 512, "-t", 1, "--temp", 0)
+        settings = ("-m", real_granite, "-c", 512, "-t", 1, "--temp", 0)
         return cli("ask", "--json", *settings, *options, prompt).json
 
     return reply

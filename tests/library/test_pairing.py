@@ -24,16 +24,18 @@ def model(tmp_path):
         ({}, True, "Same tokenizer. A good size"),
         ({"tokens": tiny.vocabulary([f"<|pad{n}|>" for n in range(128)])}, True, "128 added"),
         ({"tokens": ["<|other|>", *tiny.vocabulary()[1:]]}, True, "1 added"),
-        ({"tokens": tiny.foreign_vocabulary()}, False, "stand for other text"),
-        ({"tokens": [*tiny.vocabulary()[:-1], "zz"]}, False, "1 of 263"),
-        ({"tokens": tiny.vocabulary([f"w{n}" for n in range(999)])}, False, "the other lacks"),
-        ({"metadata": {"tokenizer.ggml.model": "llama"}}, False, "of type llama"),
+        ({"tokens": tiny.foreign_vocabulary()}, True, "Another tokenizer"),
+        ({"tokens": [*tiny.vocabulary()[:-1], "zz"]}, True, "Another tokenizer"),
+        ({"tokens": tiny.vocabulary([f"w{n}" for n in range(999)])}, True, "Another tokenizer"),
+        ({"metadata": {"tokenizer.ggml.model": "llama"}}, True, "Another tokenizer"),
+        ({"metadata": {"tokenizer.ggml.model": "t5"}}, False, "doesn't give text back"),
         ({"family": "bert"}, False, "embedding model"),
     ],
 )
 def test_verdicts_follow_the_tokenizer_and_not_the_name(model, options, compatible, words):
     verdict = pairing.judge(model("Qwen-7B", 7), model("Qwen-0.1B", **options))
     assert verdict.compatible == compatible and words in verdict.reason
+    assert verdict.other_tokenizer == (words == "Another tokenizer")
 
 
 @pytest.mark.parametrize(("target", "good", "large"), [(7, 1, 2), (14, 3, 7), (32, 7, 14)])
@@ -51,8 +53,9 @@ def test_best_first_and_a_measurement_overrides_the_advice(model):
             v.model for v in pairing.candidates(target, [foreign, large, target, small], speedups)
         ]
 
-    assert order({}) == [small, large, foreign]
+    assert order({}) == [small, foreign, large]
     assert order({large.key: 1.4}) == [large, small, foreign]
+    assert order({small.key: 1.2, foreign.key: 1.5}) == [foreign, small, large]
 
 
 @pytest.mark.parametrize(
@@ -70,9 +73,10 @@ def test_the_starter_that_suits_a_machine(ram, vram, threads, name):
     assert best_fit(ram * GB, vram * GB, threads).name.startswith(name)
 
 
-def test_a_relative_is_suggested_by_vocabulary(model):
+def test_a_relative_is_suggested_by_vocabulary_and_else_the_general_draft(model):
     target = model("anything", 7)
-    assert suggest_draft(target) is None
+    assert "SmolLM2-135M" in suggest_draft(target).sources[0]
+    assert suggest_draft(model("tiny", 0.2)) is None
     qwen = replace(target, family="qwen2", vocabulary=replace(target.vocabulary, size=152064))
     assert "Qwen2.5-0.5B" in suggest_draft(qwen).sources[0]
 
@@ -109,3 +113,17 @@ def test_other_kinds_of_head_are_recognised_and_refused(tmp_path, family, words)
     target = describe(tiny.write(tmp_path / "target.gguf"))
     verdict = pairing.judge(target, describe(tiny.write(tmp_path / "head.gguf", family=family)))
     assert not verdict.compatible and words in verdict.reason
+
+
+@pytest.mark.parametrize(("billions", "tried"), [(0.4, True), (1, True), (4, False)])
+def test_races_leave_out_a_large_model_with_another_tokenizer(model, billions, tried):
+    target, foreign = model("t", 7), model("f", billions, tokens=tiny.foreign_vocabulary())
+    assert pairing.judge(target, foreign).worth_trying == tried
+    assert pairing.judge(target, model("same", billions)).worth_trying
+
+
+def test_an_mtp_head_needs_its_targets_tokenizer(tmp_path, model):
+    target, head = map(describe, clockwork.write(tmp_path, "file"))
+    other = model("other", metadata={"tokenizer.ggml.model": "llama"})
+    verdict = pairing.judge(target, replace(head, vocabulary=other.vocabulary))
+    assert not verdict.compatible and "another tokenizer" in verdict.reason

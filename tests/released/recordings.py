@@ -6,6 +6,7 @@ A recording is one line of JSON. Beside its input and its `status`, it may have:
 - `json`: the whole of the answer's JSON
 - `values`: part of that JSON, since a later release may add keys
 - `keys`: dotted paths that the JSON must have, whatever their values
+- `now`: what to expect instead, where that release refused something that is now possible
 """
 
 import contextlib
@@ -23,7 +24,8 @@ from tests.support.terminal import DRAFTDECK
 
 def read(path):
     lines = path.read_text(encoding="utf-8").splitlines()
-    return [json.loads(os.path.expandvars(line)) for line in lines]
+    recorded = (json.loads(os.path.expandvars(line)) for line in lines)
+    return [{"line": then["line"], **then["now"]} if "now" in then else then for then in recorded]
 
 
 def key_paths(value, at=""):

@@ -26,7 +26,9 @@ async def test_saving_writes_only_what_the_user_changed(home, hollow, draft):
     (path := home.profiles.path("p")).write_text(original)
     for options in ({"profile": "p"}, {}):  # by name, and then as the last pairing
         async with driving(**options) as user:
-            assert user.now.pairing.draft.label == ("small" if draft == "small" else "lookup only")
+            assert user.now.pairing.draft.label == (
+                draft if draft in ("small", "foreign") else "lookup only"
+            )
             user.session.set("speculation.draft_tokens", 2)
             await user.rest()
             await user.session.preferences.save("p")

@@ -5,21 +5,27 @@ from tui.monitor.readings import Memory
 
 async def in_use(user, label):
     await user.until(lambda: user.now.pairing.draft.label == label)
-    await user.until(rf"● {label}")
+    await user.until(rf"● ≈?{label}")
 
 
-async def test_drafts_cycle_and_come_back_with_their_target(models, start):
+async def test_drafts_cycle_and_come_back_with_their_target(home, models, start):
+    tiny.write(home.paths.models / "words.gguf", family="bert")
     async with start() as user:
         await user.press("enter")
         await in_use(user, "lookup only")
-        await user.until(r"✗ foreign +tokenizer")
-        for key, label in [("f9", "small"), ("ctrl+t", "off"), ("f8", "small")]:
+        await user.until(r"(?s)3   ≈foreign.*✗ words +embedding")
+        for key, label in [
+            ("f9", "small"),
+            ("f9", "foreign"),
+            ("ctrl+t", "off"),
+            ("f8", "foreign"),
+        ]:
             await user.press(key)
             await in_use(user, label)
         await user.press("f3", "0")
         await in_use(user, "off")
         await user.press("end", "enter")
-        await user.notice("foreign can't draft for big")
+        await user.notice("embedding model")
         await user.press("f4")
         await user.say("/draft small")
         await user.enter("/model foreign")
@@ -40,6 +46,7 @@ async def test_drafts_cycle_and_come_back_with_their_target(models, start):
 async def test_cycling_keeps_a_draft_from_elsewhere_and_passes_a_broken_one(
     home, models, start, tmp_path
 ):
+    models["foreign"].unlink()
     elsewhere = models["small"].rename(tmp_path / "small.gguf")
     tiny.write(home.paths.models / "hollow.gguf", metadata=tiny.FAILS_LATE)
     async with start(target="big", draft=str(elsewhere)) as user:
@@ -181,14 +188,16 @@ async def test_search_fetch_cancel_resume_and_delete(hub, models, start, tmp_pat
         await user.until(lambda: len(user.now.library.models) == 3)
 
 
-async def test_a_suggested_draft_is_fetched_with_one_key(hub, models, start, monkeypatch):
+async def test_a_suggested_draft_is_fetched_and_raced_with_one_key(hub, models, start, monkeypatch):
     hub.repos["org/kin"] = {"kin-Q8_0.gguf": models["small"].read_bytes()}
     models["small"].unlink()
     for module in ("session.models.draft_switcher", "ui.panes.drafts"):
         monkeypatch.setattr(f"tui.{module}.suggest_draft", lambda _: Source(0.1, ("org/kin",)))
     async with start(target="big") as user:
-        await user.until("No compatible draft")
+        await user.until("No good draft")
         await user.press("f3", "g")
+        await user.until(r"(?s)Find my best draft.*kin")
+        await user.press("escape")
         await in_use(user, "kin")
 
 

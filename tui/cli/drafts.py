@@ -16,6 +16,7 @@ class _DraftRow(NamedTuple):
     compatible: bool
     reason: str
     key: str
+    other_tokenizer: bool = False
 
 
 @click.command("drafts")
@@ -37,7 +38,13 @@ def command(target: str, as_json: bool) -> None:
     verdicts = results.verdicts(model, models, measured)
     rows = [
         _DraftRow(
-            v.model.name, v.model.path, v.model.size_bytes, v.compatible, v.reason, v.model.key
+            v.model.name,
+            v.model.path,
+            v.model.size_bytes,
+            v.compatible,
+            v.reason,
+            v.model.key,
+            v.other_tokenizer,
         )
         for v in verdicts
     ]
@@ -52,6 +59,7 @@ def command(target: str, as_json: bool) -> None:
                     "name": row.name,
                     "path": row.path,
                     "compatible": row.compatible,
+                    "other_tokenizer": row.other_tokenizer,
                     "reason": row.reason,
                     "speedups": measured.get(row.key, {}),
                 }
@@ -63,9 +71,9 @@ def command(target: str, as_json: bool) -> None:
         ("name", ">size", "compatible", "reason"),
         ((r.name, text.size(r.size), "yes" if r.compatible else "no", r.reason) for r in rows),
     )
-    if not any(row.compatible for row in rows):
+    if not model.has_head and all(v.brief or not v.compatible for v in verdicts):
         source = suggest_draft(model)
         advice = (
             f"Try `draftdeck pull {source.sources[0]}`." if source else "Prompt lookup needs none."
         )
-        print(f"No compatible draft model is on this machine. {advice}", file=sys.stderr)
+        print(f"No good draft model is on this machine. {advice}", file=sys.stderr)

@@ -64,7 +64,7 @@ class Decoder:
             cache=cache,
             picker=TokenPicker(sampler, parser, reasoning_budget),
             parser=parser,
-            planner=Planner(self.costs, setup, sampler, cache.hidden),
+            planner=Planner(self.costs, setup, prompt, sampler, cache.hidden),
             stats=StatsRecorder(length, self._clock),
             is_cancelled=is_cancelled,
             parts=prompt.partial_reply,

@@ -68,11 +68,29 @@ class Sampler:
         """Like `pick`, but `history` may end in draft tokens. Also gives a confidence, 0 to 1."""
         mask = self.constraint.allowed_after(history) if self.constraint else None
         logits, allowed = _apply_mask(self._penalized(logits, history), mask)
+        return self._draft(logits, allowed, len(history))
+
+    def draft_among(
+        self, ids: Ids, logits: Logits, history: Sequence[int]
+    ) -> tuple[int, float] | None:
+        """`draft`, where only these tokens have logits. None if a schema allows none of them."""
+        mask = self.constraint.allowed_after(history) if self.constraint else None
+        if mask is not None:
+            ids, logits = ids[mask[ids]], logits[mask[ids]]
+        if not len(ids):
+            return None
+        if self._penalizes:
+            seen = Counter(history[-self._settings.repeat_last_n :])
+            counts = np.array([seen[token] for token in ids.tolist()], np.float32)
+            logits = np.where(counts > 0, self._with_penalties(logits, counts), logits)
+        return self._draft(logits, ids, len(history))
+
+    def _draft(self, logits: Logits, allowed: Ids | None, position: int) -> tuple[int, float]:
         if self._greedy:
             best = logits.argmax(0, keepdims=True)
             rivals = logits[logits > logits[best] - _MAX_LOGIT_GAP] - logits[best]
             return int(_ids(best, allowed)[0]), 1 / max(float(np.exp(rivals).sum()), 1)
-        ids, scores = self._scores(logits, allowed, len(history))
+        ids, scores = self._scores(logits, allowed, position)
         gaps = (scores - scores.max()) * min(self._settings.temperature, 1)
         return int(ids[scores.argmax()]), 1 / max(float(np.exp(gaps).sum()), 1)
 
@@ -84,10 +102,16 @@ class Sampler:
         ids = np.fromiter(seen, np.intp, len(seen))
         counts = np.fromiter(seen.values(), np.float32, len(seen))
         logits = logits.copy()
-        values = logits[ids]
-        values *= np.where(values > 0, 1 / settings.repeat_penalty, settings.repeat_penalty)
-        logits[ids] = values - counts * settings.frequency_penalty - settings.presence_penalty
+        logits[ids] = self._with_penalties(logits[ids], counts)
         return logits
+
+    def _with_penalties(self, logits: Logits, counts: Logits) -> Logits:
+        """The logits of tokens that the recent text holds `counts` times."""
+        settings, scaled = self._settings, logits.copy()
+        scaled *= np.where(logits > 0, 1 / settings.repeat_penalty, settings.repeat_penalty)
+        scaled -= counts * settings.frequency_penalty
+        scaled -= settings.presence_penalty
+        return scaled
 
     def _scores(self, logits: Logits, allowed: Ids | None, position: int) -> tuple[Ids, _Scores]:
         indices = self.candidates(logits)

@@ -201,7 +201,7 @@ class Engine:
             raise
 
     def _load_draft(self, draft: Draft, cancel: CancelToken) -> None:
-        if (kind := kind_of(draft)) and draft.key not in self._pool:
+        if (kind := kind_of(draft, self.target.info)) and draft.key not in self._pool:
             self._pool.add(kind.load(self._loader, draft, self.target, self.pairing, cancel))
 
     def _use_draft(self) -> None:
@@ -252,7 +252,7 @@ class Engine:
         """Time the target's passes, as speculation needs, unless that has been done."""
         target = self.target
         if target.calibration is None:
-            what = f"Calibrating {target.resident.loaded.model.label} (once)"
+            what = f"Calibrating {target.info.label} (once)"
             self.prompt_cache.save_before_measurement(target)
             try:
                 with reporting(what, self._emit), cancel.interrupting(target.native.interrupt):
@@ -267,7 +267,7 @@ class Engine:
     def probe(self, cancel: CancelToken) -> None:
         """Find the target's exact batch widths, unless they are known."""
         if self.target.needs_probe:
-            what = f"Checking where {self.target.resident.loaded.model.label} is lossless (once)"
+            what = f"Checking where {self.target.info.label} is lossless (once)"
             with reporting(what, self._emit) as report:
                 self.probe_quietly(cancel, report)
 

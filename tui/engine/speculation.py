@@ -95,7 +95,7 @@ class Speculator:
         )
 
     def _neural_drafter(self, draft: Draft, profile: DraftProfile) -> Drafter | None:
-        target, kind = self._target, kind_of(draft)
+        target, kind = self._target, kind_of(draft, self._target.info)
         if kind and draft.key not in self._neural:
             native = self._pool.use(draft.key).native
             native.truncate(0)
@@ -104,13 +104,17 @@ class Speculator:
         return self._neural.get(draft.key)
 
     def _profile_file(self, draft: Draft) -> Path:
-        if kind_of(draft):
+        if kind_of(draft, self._target.info):
             return self._target.measurements_file(self._pool.use(draft.key))
         return self._target.measurements_file().with_suffix(".lookup.json")
 
     def _profile(self, draft: Draft) -> DraftProfile:
         """The stored profile of this pair. The draft is timed first, if that is due."""
-        target, kind, file = self._target, kind_of(draft), self._profile_file(draft)
+        target, kind, file = (
+            self._target,
+            kind_of(draft, self._target.info),
+            self._profile_file(draft),
+        )
         known: DraftProfile | None = files.read_cache(file, DraftProfile)
         if kind is None or (known and known.timings >= _TIMINGS):
             return known or DraftProfile({}, {}, {})

@@ -48,12 +48,13 @@ class Target:
     ) -> None:
         """`conditions` names whatever else affects speed or rounding: the build, the devices."""
         self.resident = resident
+        self.info = resident.loaded.model
         self.native = resident.native
         self.decoder = Decoder(self.native.vocab, CostCurve({1: 0.05}))
         self.cache = KVCache(self.native)  # the one slot, which requests take turns in
         self.calibration: Calibration | None = None
         self._template = template
-        self._sandbox = sandbox
+        self.sandbox = sandbox
         self._measurements = cache_folder / "measurements"
         self._conditions = (conditions, platform.node(), platform.machine())
         self._builder: tuple[str | None, PromptBuilder] | None = None
@@ -199,7 +200,7 @@ class Target:
                 source = text.decode(
                     files.read_limited(files.expand(override), _MAX_TEMPLATE_BYTES)
                 )
-            template = ChatTemplate(source, self.native.vocab, self._sandbox)
+            template = ChatTemplate(source, self.native.vocab, self.sandbox)
             self._builder = override, PromptBuilder(self.native.vocab, template, self.native.n_ctx)
         return self._builder[1]
 

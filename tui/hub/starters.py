@@ -30,6 +30,7 @@ class Starter(msgspec.Struct, frozen=True):
     recommended: bool = False
     vocabulary: tuple[int, ...] = ()
     families: tuple[str, ...] = ()
+    general_draft: bool = False  # its draft is suggested for any target with no small relative
 
     @property
     def download(self) -> int:
@@ -75,9 +76,16 @@ def best_fit(ram: int, vram: int, threads: int) -> Starter:
 
 
 def suggest_draft(target: ModelInfo) -> Source | None:
-    """A small draft model of the target's family. Compatibility is checked after the download."""
-    for pair in starters():
-        related = target.family in pair.families and target.vocabulary.size in pair.vocabulary
-        if related and pair.draft and 2 * pair.draft.gigabytes * 1e9 < target.size_bytes:
+    """A small model of the target's family, or else the general draft, if it is small enough.
+
+    Its real verdict comes once it is on disk.
+    """
+    related = (
+        pair
+        for pair in starters()
+        if target.family in pair.families and target.vocabulary.size in pair.vocabulary
+    )
+    for pair in (*related, *(pair for pair in starters() if pair.general_draft)):
+        if pair.draft and 2 * pair.draft.gigabytes * 1e9 < target.size_bytes:
             return pair.draft
     return None

@@ -19,6 +19,10 @@ _MAX_EXTRA_FRACTION = 0.02
 # Target size to the largest draft that tends to help, both in billions of active parameters.
 _LARGEST_DRAFT = {1.5: 0.3, 7: 1.0, 14: 3.0, 32: 7.0, 70: 9.0}
 _SIZE_TOLERANCE = 1.3
+_ALWAYS_WORTH_TRYING = 0.5e9  # active parameters
+_UNLIKELY = "unlikely to pay"
+# These drop case, accents or white space. "none" is a file with no tokenizer.
+_LOSSY_TOKENIZERS = ("bert", "t5", "none", "no_vocab", "")
 OWN_HEAD = "The MTP head that was trained with the target, inside its file."
 
 
@@ -29,6 +33,16 @@ class Verdict:
     reason: str
     brief: str = ""  # a word or two, for a narrow list
     speedup: float | None = None
+    other_tokenizer: bool = False  # its guesses reach the target as text
+
+    @property
+    def worth_trying(self) -> bool:
+        """Whether a race, or the key for the next draft, should include it.
+
+        Nearly any model can draft through text, so the large ones among those are left out.
+        """
+        large = self.brief == _UNLIKELY and self.model.active_parameters > _ALWAYS_WORTH_TRYING
+        return self.compatible and not (self.other_tokenizer and large)
 
 
 def largest_useful_draft(target: ModelInfo) -> float:
@@ -46,25 +60,50 @@ def judge(target: ModelInfo, draft: ModelInfo, speedup: float | None = None) -> 
             return Verdict(draft, False, reason, "other model")
     elif draft.is_head and (why := heads.mismatch(target, draft)):
         return Verdict(draft, False, f"It is another model's MTP head: {why}.", "other model")
-    difference, incompatible = _compare(
-        _VocabularyFile(target.vocabulary, target.path),
-        _VocabularyFile(draft.vocabulary, draft.path),
-    )
-    if incompatible:
-        return Verdict(draft, False, f"It has another tokenizer: {difference}.", "tokenizer")
-    same = f"Same tokenizer{f', {difference}' if difference else ''}."
-    if draft.is_head:
-        same = f"{draft.head_article.title()} {draft.head_label} that fits this target."
+    difference, other_tokenizer = _compare_tokenizers(target, draft)
+    if other_tokenizer and (why := _why_not_through_text(target, draft)):
+        return Verdict(
+            draft, False, f"It has another tokenizer ({difference}), {why}.", "tokenizer"
+        )
+    if other_tokenizer:
+        fit = "Another tokenizer, so its guesses are passed on as text."
+    elif draft.is_head:
+        fit = f"{draft.head_article.title()} {draft.head_label} that fits this target."
+    else:
+        fit = f"Same tokenizer{f', {difference}' if difference else ''}."
+    usable = functools.partial(Verdict, draft, True, other_tokenizer=other_tokenizer)
     if speedup is not None:
-        return Verdict(draft, True, f"{same} Measured here at {speedup:.2f}× plain.", "", speedup)
+        return usable(f"{fit} Measured here at {speedup:.2f}× plain.", speedup=speedup)
     if draft.is_head:
-        return Verdict(draft, True, same)
+        return usable(fit)
     limit = largest_useful_draft(target)
     if draft.active_parameters > limit * _SIZE_TOLERANCE:
         advice = f"Probably too large to give a speed-up: aim for {text.parameters(limit)} or less."
-        return Verdict(draft, True, f"{same} {advice}", "unlikely to pay")
+        return usable(f"{fit} {advice}", _UNLIKELY)
     share = draft.active_parameters / max(target.active_parameters, 1)
-    return Verdict(draft, True, f"{same} A good size, at {share:.0%} of the target.")
+    return usable(f"{fit} A good size, at {share:.0%} of the target.")
+
+
+def shares_tokenizer(target: ModelInfo, draft: ModelInfo) -> bool:
+    """Whether the draft's token ids can be used as the target's."""
+    return not _compare_tokenizers(target, draft)[1]
+
+
+def _compare_tokenizers(target: ModelInfo, draft: ModelInfo) -> tuple[str, bool]:
+    return _compare(
+        _VocabularyFile(target.vocabulary, target.path),
+        _VocabularyFile(draft.vocabulary, draft.path),
+    )
+
+
+def _why_not_through_text(target: ModelInfo, draft: ModelInfo) -> str | None:
+    """Why this draft's guesses can't be passed to the target as text, as a clause."""
+    if draft.is_head:
+        return "and a head must have its target's"
+    for model in (draft, target):
+        if model.vocabulary.scheme in _LOSSY_TOKENIZERS:
+            return f"and {model.label}'s doesn't give text back as it was"
+    return None
 
 
 def require_compatible(target: ModelInfo, draft: ModelInfo) -> None:
@@ -86,6 +125,8 @@ def candidates(
     def rank(verdict: Verdict) -> tuple[object, ...]:
         model = verdict.model
         expected = verdict.speedup or (0.99 if verdict.brief else 1.5 if model.is_head else 1.02)
+        if verdict.other_tokenizer and not verdict.speedup:
+            expected -= 0.01
         return (
             not verdict.compatible,
             verdict.speedup is None and model.size_bytes > target.size_bytes,

@@ -53,6 +53,11 @@ class NativeModel:
     def batch_invariant(self) -> bool:
         return self.context.batch_invariant
 
+    @property
+    def chat_template(self) -> str | None:
+        source: bytes | None = api.llama_model_chat_template(self.weights.handle, None)
+        return source.decode(errors="replace") if source else None
+
     def sequence(self, seq_id: int) -> "NativeModel":
         """Another of the `options.sequences` sequences in this context. It needs no closing."""
         if not 0 <= seq_id < self.options.sequences:

@@ -68,6 +68,11 @@ class NativeVocab:
                 return buffer.raw[:count]
             capacity = -count
 
+    @functools.cached_property
+    def pieces(self) -> list[bytes]:
+        """Every token's piece, by id."""
+        return [self.piece(token) for token in range(self.size)]
+
     def ends_turn(self, token: int) -> bool:
         return bool(api.llama_vocab_is_eog(self._handle, token))
 

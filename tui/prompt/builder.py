@@ -4,6 +4,7 @@ import bisect
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from tui.base.errors import DeckError
 from tui.config.settings import Prompting
@@ -30,10 +31,19 @@ class TooLong(DeckError):
     """The newest message doesn't fit even alone."""
 
 
+class PromptSource(NamedTuple):
+    """The chat that a prompt shows, for a draft model that renders it in another template."""
+
+    system: str | None
+    turns: Sequence[Turn]
+    prompting: Prompting
+
+
 @dataclass(frozen=True)
 class Prompt:
     text: str
     tokens: list[int]
+    chat: PromptSource | None = None  # None for a text with no template
     dropped: int = 0  # leading messages that were left out
     warning: str | None = None
     stops: tuple[str, ...] = ()  # what ends a turn, for a template with no end-of-turn token
@@ -201,6 +211,7 @@ class PromptBuilder:
         return Prompt(
             text.replace(guard, ""),
             self._tokenize(text, guard),
+            chat=PromptSource(system, turns, wanted),
             dropped=dropped,
             warning=self.template.warning or warning or _unknown_parts_warning(turns),
             stops=self.template.stops,

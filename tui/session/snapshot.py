@@ -51,6 +51,17 @@ class Listing:
         built_in = (OFF, LOOKUP, HEAD) if self.has_head else (OFF, LOOKUP)
         return (*built_in, *(DraftModel(v.model) for v in self.verdicts if v.compatible))
 
+    @property
+    def worth_trying(self) -> list[Draft]:
+        """The choices that a race, or cycling through the drafts, includes."""
+        left_out = {verdict.model.key for verdict in self.verdicts if not verdict.worth_trying}
+        return [draft for draft in self.choices if draft.key not in left_out]
+
+    @property
+    def lacks_draft(self) -> bool:
+        """Whether the target has no head, and no draft model that is likely to pay."""
+        return not self.has_head and all(v.brief or not v.compatible for v in self.verdicts)
+
 
 @dataclass(frozen=True)
 class Writing:

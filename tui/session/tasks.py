@@ -191,3 +191,7 @@ class LatestTask:
         self.cancel()
         if self._unfinished:
             await asyncio.wait(self._unfinished)
+
+    async def finished(self) -> None:
+        while self._unfinished:
+            await asyncio.wait(self._unfinished)

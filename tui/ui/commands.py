@@ -73,7 +73,7 @@ COMMAND_GROUPS = {
         Command("previous", "Previous draft", "f8"),
         Command("draft", "Use a draft: name, digit, head, lookup or off", argument="[NAME]"),
         Command("race", "Find my best draft", "f6", "[WORKLOAD]"),
-        Command("suggest", "Fetch a draft of the same family", "g", scope="drafts"),
+        Command("suggest", "Fetch a small draft model and race it", "g", scope="drafts"),
     ),
     "Library": (
         Command("model", "Load a model", argument="[NAME]"),

@@ -31,7 +31,11 @@ class ModelDrafter(Drafter):
     source = DRAFT
     neural = True
 
-    def __init__(self, model: Model, target_vocabulary: int, costs: DrafterCosts) -> None:
+    def __init__(
+        self, model: Model, target_vocabulary: int, costs: DrafterCosts, unstable_tail: int = 0
+    ) -> None:
+        """Up to `unstable_tail` tokens at the end of the committed text may still change."""
+        self._unstable_tail = unstable_tail
         self.skipped = 0
         self._costs = costs
         self._cache = KVCache(model)
@@ -52,13 +56,13 @@ class ModelDrafter(Drafter):
             self._move_window(0)
 
     def commit(self, tokens: list[int]) -> None:
-        self._cache.rewind(min(self._cached(tokens), len(tokens) - self.skipped - 1))
+        self._cache.rewind(min(self._cached(tokens), max(len(tokens) - self.skipped - 1, 0)))
         self._tokens, self._committed, self._logits = tokens, len(tokens), None
 
     def _cached(self, tokens: list[int]) -> int:
         """How many of the KV cache's tokens agree with this text."""
         cache = self._cache
-        start = min(max(self._committed - self.skipped, 0), len(cache))
+        start = min(max(self._committed - self._unstable_tail - self.skipped, 0), len(cache))
         return start + shared_prefix(cache.tokens[start:], self._window(tokens, start, len(cache)))
 
     def _move_window(self, skipped: int) -> None:
@@ -120,7 +124,7 @@ class ModelDrafter(Drafter):
     def next_logits(self, tokens: list[int], lookahead: Sequence[int] = ()) -> Logits | None:
         """The draft model's logits after this text. None if its context is full."""
         cache, model, length = self._cache, self._cache.model, len(tokens) - self.skipped
-        if length > model.n_ctx:
+        if not 0 < length <= model.n_ctx:
             return None
         if (ready := self._ready_logits(tokens)) is not None:
             return ready

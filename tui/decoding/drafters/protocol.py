@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.model import Logits
 from tui.decoding.sampling import Sampler
+from tui.prompt.builder import Prompt
 
 TARGET, DRAFT, LOOKUP, SCHEMA = "target", "draft", "lookup", "schema"  # a token's sources
 MIN_WINDOW = 16  # a neural drafter prefills at least this many tokens, however short of time
@@ -53,6 +54,10 @@ class Drafter(Protocol):
 
     source: str
     neural: bool = False
+
+    def set_prompt(self, prompt: Prompt) -> None:
+        """The reply's prompt, given just before `begin`, for a drafter that needs more than ids."""
+        return
 
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
         """Join a reply, at its start or later. It may have nothing in common with the last."""

@@ -15,6 +15,7 @@ from tui.decoding.planning.budget import SpeculationBudget
 from tui.decoding.planning.draft_value import DraftValue, SnapshotCost
 from tui.decoding.planning.search import DraftSearch, DraftToken, NeuralRun
 from tui.decoding.sampling import Sampler
+from tui.prompt.builder import Prompt
 
 # Tuned with `python -m benchmarks.replay`.
 _RATE_DECAY = 0.97  # for each round
@@ -41,11 +42,17 @@ class DraftSetup:
 
 class Planner:
     def __init__(
-        self, costs: CostCurve, setup: DraftSetup, sampler: Sampler, hidden: HiddenStates
+        self,
+        costs: CostCurve,
+        setup: DraftSetup,
+        prompt: Prompt,
+        sampler: Sampler,
+        hidden: HiddenStates,
     ) -> None:
         self.setup = setup  # may be replaced between rounds
         self.failure: DeckError | None = None  # why the neural drafter was taken out of `setup`
         self._costs = costs
+        self._prompt = prompt
         self._sampler = sampler
         self._hidden = hidden
         self._recent_tokens, self._recent_passes = _INITIAL_RATE
@@ -91,6 +98,7 @@ class Planner:
         """Start the drafters that are new in the setup."""
         for drafter in self.setup.drafters:
             if drafter not in self._drafters:
+                drafter.set_prompt(self._prompt)
                 drafter.begin(tokens, self._sampler, self._hidden)
         self._drafters = list(self.setup.drafters)
         neural = next((drafter for drafter in self._drafters if drafter.neural), None)

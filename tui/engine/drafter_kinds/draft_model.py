@@ -13,7 +13,9 @@ from tui.engine.loading import Loader, ResidentDraft
 from tui.engine.target import Target
 
 
-class DraftModelKind:
+class StandaloneKind:
+    """What the kinds share whose draft is a whole model."""
+
     standalone = True
 
     def load(
@@ -22,6 +24,8 @@ class DraftModelKind:
         assert draft.model
         return loader.draft(draft.model, pairing, cancel)
 
+
+class DraftModelKind(StandaloneKind):
     def measure(self, native: Model, target: Target) -> Measurement:
         assert target.calibration
         return Measurement(*profile_draft(native, target.calibration))

@@ -76,7 +76,7 @@ class DraftSwitcher:
     async def cycle(self, step: int) -> None:
         """Choose the next or previous draft, skipping those that have failed for this target."""
         failed = self._failed.get(self._target().key, {})
-        choices = [draft for draft in self._library.listing.choices if draft.key not in failed]
+        choices = [draft for draft in self._library.listing.worth_trying if draft.key not in failed]
         keys = [draft.key for draft in choices]
         starts = (
             self._preferences.requested.draft.key,
@@ -86,15 +86,17 @@ class DraftSwitcher:
         start = next(keys.index(key) for key in starts if key in keys)
         await self.choose(choices[(start + step) % len(choices)])
 
-    async def suggest(self) -> None:
-        """Fetch a draft of the target's family, and use it."""
+    async def suggest(self) -> bool:
+        """Fetch a small draft for the target, and use it. False if the target changed meanwhile."""
         target = self._target()
         source = suggest_draft(target)
         if source is None:
-            raise DeckError(f"No small relative of {target.label} is known. Lookup needs none.")
+            raise DeckError(f"{target.label} is too small for a draft model. Lookup needs none.")
         model = await self._library.fetch(source.sources)
-        if self._preferences.requested.target == target:
-            await self.choose(DraftModel(model))
+        if self._preferences.requested.target != target:
+            return False
+        await self.choose(DraftModel(model))
+        return True
 
     def apply(self) -> None:
         """Put the requested draft and speculation settings into effect."""
@@ -107,7 +109,7 @@ class DraftSwitcher:
         requested = self._preferences.requested
         draft, speculation = requested.draft, requested.settings.speculation
         try:
-            kind = kind_of(draft)
+            kind = kind_of(draft, self._target())
             if draft.model and kind and kind.standalone and not engine_thread.pairing.holds(draft):
                 await result(engine_thread.preload(draft.model))
             await result(

@@ -69,6 +69,11 @@ class Library:
         self._show(replace(self.listing, models=models))
         self.update_verdicts(self._target)
 
+    async def up_to_date(self) -> None:
+        """Wait for the scan in progress, and for the verdicts that follow it."""
+        await self._scanning.finished()
+        await self._verdict_task.finished()
+
     def update_verdicts(self, target: ModelInfo | None, draft: Draft | None = None) -> None:
         """Bring the verdicts up to date. `draft` is offered even if no scan finds it."""
         if draft and draft.model:

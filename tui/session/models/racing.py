@@ -58,7 +58,7 @@ class Racing:
         workload = workload or next(iter(known))
         if workload not in known:
             raise DeckError(f"There is no workload {workload}. There are: {', '.join(known)}.")
-        drafts = [d for d in now.library.choices if size_of(d) <= now.target.size_bytes]
+        drafts = [d for d in now.library.worth_trying if size_of(d) <= now.target.size_bytes]
         settings = now.requested.settings
         short = structs.replace(settings.sampling, max_tokens=TOKENS)
         config = RaceConfig(

@@ -54,7 +54,12 @@ class ModelActions(Actions):
         await (switcher.choose_named(name) if name else switcher.cycle(1))
 
     async def do_suggest(self, _: str) -> None:
-        await self.session.draft_switcher.suggest()
+        """The new draft is raced, unless that would have to wait for a reply."""
+        session = self.session
+        if await session.draft_switcher.suggest():
+            await session.library.up_to_date()
+            if not session.snapshot.writing:
+                await self.do_race("")
 
     async def do_race(self, workload: str) -> None:
         self.session.target()

@@ -32,12 +32,14 @@ class _Entry:
     reason: str
     brief: str = ""
     compatible: bool = True
+    other_tokenizer: bool = False
 
 
 _FRAME_WIDTH = 4  # the border and its padding
 _NAME_MARGIN = 5  # a row's digit, mark and spaces
 _EXTRA_HEIGHT = 8  # the border, and the explanation below the list
 _UNUSABLE_SHOWN = 2
+_OTHER_TOKENIZER = "≈"  # before a draft's name
 _BUILT_IN = (
     _Entry(OFF, "Plain decoding, one token per forward pass."),
     _Entry(LOOKUP, "Prompt lookup drafts from earlier text. It needs no second model."),
@@ -47,6 +49,7 @@ _BUILT_IN = (
 def _width(entry: _Entry) -> int:
     draft = entry.draft
     name = f"{draft.label} {draft.model.quantization}" if draft.model else draft.label
+    name += _OTHER_TOKENIZER * entry.other_tokenizer
     return _FRAME_WIDTH + _NAME_MARGIN + len(name) + max(len(entry.brief), len("loading"))
 
 
@@ -81,7 +84,7 @@ class DraftsPane(Pane):
             return
         self._redraw_key = redraw_key
         draft_models = (
-            _Entry(DraftModel(v.model), v.reason, v.brief, v.compatible)
+            _Entry(DraftModel(v.model), v.reason, v.brief, v.compatible, v.other_tokenizer)
             for v in snapshot.library.verdicts
         )
         head = [_Entry(HEAD, OWN_HEAD)] if snapshot.library.has_head else []
@@ -125,6 +128,8 @@ class DraftsPane(Pane):
             right = Text("not in use", palette["warning"])
         if draft.model:
             name.append(f" {draft.model.quantization}", palette["muted"])
+        if entry.other_tokenizer:
+            name = Text.assemble((_OTHER_TOKENIZER, palette["warning"]), name)
         if right.plain == entry.brief and _width(entry) - _FRAME_WIDTH > width:
             right.plain = entry.brief.partition(" ")[0]
         index = self.rows.items.index(entry)
@@ -137,7 +142,8 @@ class DraftsPane(Pane):
         snapshot, palette, entry = self.snapshot, self.palette, self.rows.current
         lines = []
         if entry and snapshot.target:
-            reason = snapshot.failures.get(entry.draft.key, entry.reason)
+            mark = f"{_OTHER_TOKENIZER} " * entry.other_tokenizer
+            reason = snapshot.failures.get(entry.draft.key, mark + entry.reason)
             lines.append(Text(text.one_line(reword_for_app(reason, self.keys))))
             if measured := snapshot.library.speedups.get(entry.draft.key):
                 speedups = (
@@ -148,11 +154,12 @@ class DraftsPane(Pane):
                     for name, speedup in measured.items()
                 )
                 lines.append(Text("  ").join(speedups))
-            only_built_in = len(snapshot.library.choices) == len(_BUILT_IN)
-            if only_built_in and (source := suggest_draft(snapshot.target)):
+            if snapshot.library.lacks_draft and (source := suggest_draft(snapshot.target)):
                 name = source.sources[0].split("/")[1].split(":")[0].removesuffix("-GGUF")
-                offer = f"{self.keys.hint('suggest')} fetches {name}, {source.gigabytes} GB."
-                lines.append(Text(f"No compatible draft is on disk. {offer}", palette["accent"]))
+                offer = (
+                    f"{self.keys.hint('suggest')} fetches and races {name}, {source.gigabytes} GB."
+                )
+                lines.append(Text(f"No good draft is on disk. {offer}", palette["accent"]))
         if (why := snapshot.pairing.why_plain) and not snapshot.preparing:
             lines.append(Text(f"Speculation is off: {why}.", palette["warning"]))
         return lines + [Text(text.one_line(line), palette["muted"]) for line in self._placement()]
