@@ -75,7 +75,7 @@ class Retokenizer:
     def append(self, data: bytes) -> None:
         self._tail += data
         tokens = self._table.encode(self._tail)
-        for count in range(len(tokens) - TAIL_TOKENS, 0, -1):
+        for count in range(len(tokens) - TAIL_TOKENS, max(len(tokens) - MAX_TAIL_TOKENS, 0), -1):
             head = self._table.text(tokens[:count])
             rest = self._tail[len(head) :]
             if self._tail.startswith(head) and self._table.encode(rest) == tokens[count:]:
