@@ -17,7 +17,7 @@ _TABLES = {
     **dict.fromkeys(("blocks", "reopening", "searching"), "chat"),
     **{name: name for name in ("costs", "quality", "startup", "heads", "schema")},
     "requests": "serving",
-    **{name: name for name in ("overhead", "memory", "scan", "screen", "app", "races")},
+    **{name: name for name in ("overhead", "memory", "screen", "app")},
 }
 _LONG_RUNS = {"soak": "soak", "fuzz": "fuzz"}
 _PROGRAM = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
@@ -33,7 +33,9 @@ _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=
 @click.option("--server", type=_PROGRAM, help="A llama-server to compare with.")
 @click.option("--ik-server", type=_PROGRAM, help="ik_llama.cpp's llama-server, to compare with.")
 @click.option("--earlier", type=_FOLDER, help="Another checkout of draftdeck, to compare with.")
-@click.option("--prompts", type=Path, help="More prompts, as `draftdeck bench` takes them.")
+@click.option("--prompts", type=Path, help="Other prompts, as `draftdeck bench` takes them.")
+@click.option("--temp", "temperature", default=0.0, help="For `server`.")
+@click.option("--think/--no-think", "thinking", default=False, help="For `server`.")
 @click.option("--minutes", default=10.0, help="How long to fuzz each reader.")
 def main(names: tuple[str, ...], **choices: Any) -> None:
     """With no names, everything but soak and fuzz is run."""

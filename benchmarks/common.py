@@ -40,6 +40,8 @@ class Choices:
     ik_server: Path | None = None
     earlier: Path | None = None
     prompts: Path | None = None
+    temperature: float = 0
+    thinking: bool = False
     minutes: float = 10
 
 

@@ -6,15 +6,14 @@ It takes the choices as an argument, and answers each line of JSON with a pace.
 import json
 import sys
 
-from benchmarks import peers
-from benchmarks.common import Choices
-from tui.bench.suite import Case
-from tui.message.parts import Turn
+from benchmarks import common, peers
+from tui.bench import suite
 
-with peers._sides(Choices(**json.loads(sys.argv[1])), ("draftdeck",)) as (_, sides):
+choices = common.Choices(**json.loads(sys.argv[1]))
+with peers._sides(choices, ("draftdeck",)) as (_, sides), common.scratch() as folder:
     print(flush=True)
     for line in sys.stdin:
-        system, prompt = json.loads(line)
-        print(
-            json.dumps(sides["draftdeck"](Case("", (Turn.of("user", prompt),), system))), flush=True
-        )
+        # A file of prompts is read alike by every checkout, whatever its types for a message.
+        (folder / "prompt.jsonl").write_text(line, encoding="utf-8")
+        (case,) = suite.from_file(folder / "prompt.jsonl")
+        print(json.dumps(sides["draftdeck"](case)), flush=True)

@@ -16,7 +16,7 @@ from benchmarks import common
 from benchmarks.common import Choices
 from tui.bench import suite
 from tui.bench.race import RaceConfig, Timing, race
-from tui.config.settings import Sampling, Settings
+from tui.config.settings import Prompting, Sampling, Settings
 from tui.engine.draft import OFF, Draft, DraftModel
 from tui.engine.engine import Engine
 from tui.engine.generation import build_prompt
@@ -42,12 +42,13 @@ class Pace(NamedTuple):
 Side = Callable[[suite.Case], Pace]
 
 
-def _settings(tokens: int, system: str | None = None) -> Settings:
-    return Settings(system=system, sampling=Sampling(temperature=0, max_tokens=tokens))
+def _settings(choices: Choices, tokens: int, system: str | None = None) -> Settings:
+    sampling = Sampling(temperature=choices.temperature, max_tokens=tokens)
+    return Settings(system=system, sampling=sampling, prompt=Prompting(thinking=choices.thinking))
 
 
-def _tokens(runner: EngineThread, case: suite.Case) -> list[int]:
-    request = Request(case.turns, _settings(1, case.system))
+def _tokens(runner: EngineThread, choices: Choices, case: suite.Case) -> list[int]:
+    request = Request(case.turns, _settings(choices, 1, case.system))
     return runner.submit(lambda engine, _: build_prompt(engine.target, request).tokens).result()
 
 
@@ -59,9 +60,9 @@ def _opening(runner: EngineThread, choices: Choices, tokens: int) -> str:
     return runner.submit(cut).result().decode(errors="ignore")
 
 
-def _ours(runner: EngineThread, draft: Draft, tokens: int, cold: bool = False) -> Side:
+def _ours(runner: EngineThread, draft: Draft, settings: Settings, cold: bool = False) -> Side:
     def side(case: suite.Case) -> Pace:
-        config = RaceConfig([case], [draft], _settings(tokens), cold=cold)
+        config = RaceConfig([case], [draft], settings, cold=cold)
         (timing,) = runner.submit(
             lambda engine, cancel: list(race(engine, config, cancel))
         ).result()
@@ -74,19 +75,29 @@ def _ours(runner: EngineThread, draft: Draft, tokens: int, cold: bool = False) -
 
 @contextlib.contextmanager
 def _server(
-    runner: EngineThread, command: Sequence[str], tokens: int, context: int, cold: bool
+    runner: EngineThread,
+    choices: Choices,
+    command: Sequence[str],
+    tokens: int,
+    context: int,
+    cold: bool,
 ) -> Iterator[Side]:
     port, threads = common.free_port(), default_threads()
     flags = f"--host 127.0.0.1 --port {port} -c {context} -np 1 -t {threads}".split()
     url = f"http://127.0.0.1:{port}"
 
     def complete(prompt: list[int], count: int) -> dict[str, float]:
-        asked = {"prompt": prompt, "n_predict": count, "temperature": 0, "cache_prompt": not cold}
+        asked = {
+            "prompt": prompt,
+            "n_predict": count,
+            "temperature": choices.temperature,
+            "cache_prompt": not cold,
+        }
         with common.direct.open(f"{url}/completion", json.dumps(asked).encode()) as response:
             return dict(json.load(response)["timings"])
 
     def side(case: suite.Case) -> Pace:
-        prompt = _tokens(runner, case)
+        prompt = _tokens(runner, choices, case)
         timings = complete(prompt, tokens)
         if "-md" in command:
             # A draft whose cache still holds this reply would hand it back as free guesses in the
@@ -116,7 +127,7 @@ def _earlier(choices: Choices) -> Iterator[Side]:
     command, pipe = (sys.executable, "-c", script, json.dumps(shared)), subprocess.PIPE
 
     def side(case: suite.Case) -> Pace:
-        print(json.dumps([case.system, case.turns[0].content]), file=process.stdin, flush=True)
+        print(json.dumps({"prompt": case.turns[0].content}), file=process.stdin, flush=True)
         return Pace(*json.loads(process.stdout.readline()))
 
     with subprocess.Popen(
@@ -149,9 +160,13 @@ def _sides(
                 if choices.earlier:
                     sides[name] = stack.enter_context(_earlier(choices))
             elif name not in commands:
-                sides[name] = _ours(runner, OFF if plain else DraftModel(draft), tokens, cold)
+                sides[name] = _ours(
+                    runner, OFF if plain else DraftModel(draft), _settings(choices, tokens), cold
+                )
             elif commands[name][0]:
-                server = _server(runner, list(map(str, commands[name])), tokens, context, cold)
+                server = _server(
+                    runner, choices, list(map(str, commands[name])), tokens, context, cold
+                )
                 sides[name] = stack.enter_context(server)
             else:
                 common.progress(f"skipping {name}: see --server and --ik-server")
@@ -195,18 +210,14 @@ def _compare(
     common.table(title, head, map(row, names))
 
 
-def _suites(choices: Choices) -> dict[str, list[suite.Case]]:
-    given = {choices.prompts.name: suite.from_file(choices.prompts)} if choices.prompts else {}
-    return {"The built-in suite": suite.built_in(), **given}
-
-
 _RIVALS = ("draftdeck", "llama-server, plain", "ik_llama.cpp", _EARLIER)
 
 
 def server(choices: Choices) -> None:
+    cases = suite.from_file(choices.prompts) if choices.prompts else suite.built_in()
+    title = choices.prompts.name if choices.prompts else "The built-in suite"
     with _sides(choices, (*_RIVALS, "draftdeck, plain")) as (_, sides):
-        for name, cases in _suites(choices).items():
-            _compare(name, sides, cases, choices)
+        _compare(title, sides, cases, choices)
 
 
 def plain(choices: Choices) -> None:
@@ -219,8 +230,12 @@ def prefill(choices: Choices) -> None:
     names = ("draftdeck, plain", "llama-server, plain", "ik_llama.cpp, plain")
     with _sides(choices, names, cold=True) as (runner, sides):
         case = suite.built_in()[-1]
-        room = _PREFILL_TOKENS - len(_tokens(runner, replace(case, system=" ")))
+        room = _PREFILL_TOKENS - len(_tokens(runner, choices, replace(case, system=" ")))
         case = replace(case, system=_opening(runner, choices, room))
         _compare(
-            f"Prefill of {len(_tokens(runner, case))} tokens", sides, [case], choices, "prefill"
+            f"Prefill of {len(_tokens(runner, choices, case))} tokens",
+            sides,
+            [case],
+            choices,
+            "prefill",
         )

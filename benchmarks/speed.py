@@ -32,15 +32,13 @@ def timings(
     cases: Sequence[suite.Case],
     drafts: Sequence[Draft],
     choices: Choices,
-    temperature: float = 0.0,
-    cold: bool = False,
 ) -> list[Timing]:
-    settings = Settings(sampling=Sampling(temperature=temperature, max_tokens=choices.tokens))
+    settings = Settings(sampling=Sampling(temperature=0, max_tokens=choices.tokens))
 
     def measure(engine: Engine, cancel: CancelToken) -> list[Timing]:
         done = []
         for timing in race(
-            engine, RaceConfig(cases, [OFF, *drafts], settings, choices.runs, cold), cancel
+            engine, RaceConfig(cases, [OFF, *drafts], settings, choices.runs, cold=False), cancel
         ):
             assert isinstance(timing, Timing), timing
             done.append(timing)
@@ -51,7 +49,7 @@ def timings(
     return runner.submit(measure).result()
 
 
-def report(title: str, done: Sequence[Timing], drafts: Sequence[Draft], cold: bool = False) -> None:
+def report(title: str, done: Sequence[Timing], drafts: Sequence[Draft]) -> None:
     workloads = list(dict.fromkeys(timing.workload for timing in done))
     rows = []
     for draft in drafts:
@@ -68,11 +66,9 @@ def report(title: str, done: Sequence[Timing], drafts: Sequence[Draft], cold: bo
                 f"{min(result.speedup for result in each if result):.2f}",
                 f"{plain.tokens_per_second:.1f}",
                 "yes" if whole.same_text else "no",
-                *[f"{whole.first_token_ratio:.2f}"] * cold,
             ]
         )
     head = ["Draft", *workloads, "all", "worst prompt", "plain tok/s", "same text"]
-    head += ["first token"] * cold
     common.table(title, head, rows)
 
 
@@ -80,10 +76,8 @@ def _scenario(
     title: str,
     choices: Choices,
     target: str,
-    kinds: Sequence[str] = ("model",),
-    temperature: float = 0.0,
+    kinds: Sequence[str],
     cases: Sequence[suite.Case] = (),
-    cold: bool = False,
 ) -> None:
     small = common.model(choices.draft)
     with common.scratch() as folder:
@@ -95,8 +89,8 @@ def _scenario(
         drafts = [known[kind]() for kind in kinds]
         with common.running(common.model(target)) as runner:
             runner.submit(lambda engine, _: silence_lookup_alone(engine)).result()
-            done = timings(runner, cases or suite.built_in(), drafts, choices, temperature, cold)
-    report(f"{title} (runs: {choices.runs})", done, drafts, cold)
+            done = timings(runner, cases or suite.built_in(), drafts, choices)
+    report(f"{title} (runs: {choices.runs})", done, drafts)
 
 
 def worst(choices: Choices) -> None:

@@ -90,23 +90,23 @@ class Decoder:
         cache, prompt = sequence.cache, sequence.tokens
         # A recurrent model's cache may lack the last reply's last tokens, depending on its drafts.
         # Running those first keeps the prompt's batch boundaries independent of the drafts.
-        reply_end = len(cache) + len(cache.pending)
-        near = len(cache.pending) <= MAX_WIDTH and reply_end < len(prompt)
-        if near and shared_prefix(cache.tokens + cache.pending, prompt) == reply_end:
+        reply_end = len(cache) + len(cache.uncached_tail)
+        is_short = len(cache.uncached_tail) <= MAX_WIDTH and reply_end < len(prompt)
+        if is_short and shared_prefix(cache.tokens + cache.uncached_tail, prompt) == reply_end:
             self._catch_up(sequence, reply_end)
-        elif cache.pending:
+        elif cache.uncached_tail:
             cache.restore_checkpoint()
         batches = cache.prefill(prompt)
         cached = next(batches)
-        # Draft tokens also move the cells of a ring buffer, which only an empty cache undoes.
+        # Rejected drafts reorder a ring buffer's cells, so it is lossless again only once emptied.
         if cached <= (0 if cache.model.swa_ring else cache.inexact_from or 0):
             cache.inexact_from = None
         sequence.stats.prompt_evaluated = total = len(prompt) - cached
         yield PrefillProgress(0, total)
-        for held in batches:
+        for n_cached in batches:
             if sequence.is_cancelled():
                 raise Cancelled
-            yield PrefillProgress(held - cached, total)
+            yield PrefillProgress(n_cached - cached, total)
         assert cache.prompt_logits is not None
         yield self.verify(sequence, cache.prompt_logits[None], [])
 
@@ -146,8 +146,8 @@ class Decoder:
         exact = width == 1 or (width in self.exact_widths and not lost_invariance)
         if not exact and cache.inexact_from is None:
             cache.inexact_from = start
-        # A stall would have delayed one plain pass, not several, and it inflates the cost curve
-        # for a while. Taking the lesser figure keeps both out of the estimated speed-up.
+        # The time of a plain pass, for the estimated speed-up. It is the lower of what the cost
+        # curve and this timing say, so that a stall can't inflate it.
         sequence.stats.plain_pass_seconds = costs(1) * min(seconds / costs(width), 1)
         costs.observe(width, seconds)
         return logits
@@ -177,7 +177,7 @@ class Decoder:
         cache, tokens = sequence.cache, sequence.tokens
         cache.rewind(max(len(tokens) - 1, sequence.prompt_length))  # the last token is never run
         cache.drop_rollback_point()
-        cache.pending = tokens[len(cache) : -1]
+        cache.uncached_tail = tokens[len(cache) : -1]
 
     def _catch_up(self, sequence: Sequence, end: int) -> None:
         """Run the tokens up to `end` that the cache lacks, in passes of allowed widths."""

@@ -24,6 +24,10 @@ class KVCache:
     A recurrent model can't drop tokens, and a sliding window may have dropped what a deep rewind
     needs. Those go back to a snapshot instead, so `rewind` may leave fewer tokens than were asked
     for. The caller then runs the missing tokens again.
+
+    A checkpoint is a snapshot taken during prefill, for a later edit of the prompt. The rollback
+    point is a snapshot taken before a draft is verified. `rollback` undoes part of the last pass,
+    and `rewind` goes back any distance.
     """
 
     def __init__(self, model: Model) -> None:
@@ -35,7 +39,7 @@ class KVCache:
         self.checkpoints: list[Checkpoint] = []
         self.prompt_logits: Logits | None = None  # after the last token of the latest prefill
         # Tokens of the last reply that a rollback to a snapshot left out of the cache.
-        self.pending: list[int] = []
+        self.uncached_tail: list[int] = []
         # The position from which the cache may differ from plain decoding's by rounding.
         self.inexact_from: int | None = None
         self._prompt: list[int] = []  # that `prompt_logits` belongs to
@@ -46,7 +50,7 @@ class KVCache:
 
     def clear(self) -> None:
         self.rewind(0)
-        self.pending = []
+        self.uncached_tail = []
 
     def adopt(
         self, tokens: Sequence[int], checkpoints: Sequence[Checkpoint], inexact_from: int | None
@@ -67,7 +71,7 @@ class KVCache:
             self._feature_layers = layers
 
     def forward(self, tokens: Sequence[int], outputs: int) -> Logits:
-        """Run one forward pass. Gives the logits after the last `outputs` of the tokens."""
+        """Run one forward pass. Returns the logits after the last `outputs` of the tokens."""
         try:
             logits = self.model.decode(tokens, len(self.tokens), outputs)
         except BaseException:
@@ -104,9 +108,9 @@ class KVCache:
             yield end
 
     def _add_checkpoint(self, reused: int) -> None:
-        """Evicts the oldest checkpoint, unless it is the only one within the reused prefix.
+        """Take a checkpoint. When there are too many, the oldest is evicted.
 
-        An edit of the newest message goes back to that one.
+        The only one within the reused prefix is spared: an edit of the newest message needs it.
         """
         if len(self.checkpoints) == _MAX_CHECKPOINTS:
             within_prefix = sum(length <= reused for length, _ in self.checkpoints)

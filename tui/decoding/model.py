@@ -19,7 +19,7 @@ class Model(Protocol):
     batch: int  # the most tokens in one forward pass
     swa_ring: bool  # its sliding window drops old tokens, so a deep `truncate` may be refused
     rewindable: bool  # `truncate` can drop tokens. False for recurrent and hybrid models.
-    rollback_depth: int  # if it can't: how many tokens of the last pass it can still drop
+    rollback_depth: int  # how many tokens of the last pass a recurrent model can drop
 
     @property
     def batch_invariant(self) -> bool:

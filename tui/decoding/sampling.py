@@ -65,7 +65,7 @@ class Sampler:
         return int(ids[scores.argmax()])
 
     def draft(self, logits: Logits, history: Sequence[int]) -> tuple[int, float]:
-        """Like `pick`, but `history` may end in draft tokens. Also gives a confidence, 0 to 1."""
+        """Like `pick`, but `history` may end in draft tokens. Also returns a confidence, 0 to 1."""
         mask = self.constraint.allowed_after(history) if self.constraint else None
         logits, allowed = _apply_mask(self._penalized(logits, history), mask)
         return self._draft(logits, allowed, len(history))

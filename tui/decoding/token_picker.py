@@ -46,7 +46,7 @@ class TokenPicker:
                 return [token]
             return parser.opening_tokens(token) if self._is_first else []
         for _ in logits:
-            if not parser.escapes_reasoning(token):
+            if not parser.leaves_reasoning_early(token):
                 break
             if closing := parser.closing_tokens(0):
                 return closing

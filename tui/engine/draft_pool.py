@@ -23,7 +23,7 @@ class DraftPool:
         return tuple(draft.loaded for draft in self._drafts.values())
 
     def evict(self, budget: int, keep: set[str]) -> list[str]:
-        """Free the least recently used idle drafts until the rest fit. Gives the freed keys."""
+        """Free the least recently used idle drafts until the rest fit. Returns the freed keys."""
         idle = [loaded for loaded in self.listing() if loaded.key not in keep]
         freed = []
         while idle and sum(d.ram.total + sum(d.devices.values()) for d in idle) >= budget:

@@ -1,4 +1,4 @@
-"""The models in memory, and all that is done with them. Only the engine's thread has them."""
+"""Owns the loaded models and runs requests. It is used only on the engine's thread."""
 
 import contextlib
 import dataclasses
@@ -77,7 +77,7 @@ class Engine:
         prompt = build_prompt(target, request)
         if prompt.warning and prompt.warning != self._prompt_warning:
             self._emit(Notice(prompt.warning))
-        if not isinstance(request.prompt, str):  # which uses no template
+        if not isinstance(request.prompt, str):  # a raw prompt uses no template
             self._prompt_warning = prompt.warning
         listen(PromptBuilt(prompt))
         self.prompt_cache.prepare(target, request, prompt.tokens)
@@ -112,7 +112,7 @@ class Engine:
 
     @contextlib.contextmanager
     def trials(self, cancel: CancelToken) -> Iterator[Callable[[Draft, Speculation], DraftSetup]]:
-        """For a race. Gives a function that loads any draft, and makes a `Trial`'s setup for it."""
+        """For a race. Yields a function that loads any draft and makes a `Trial`'s setup."""
 
         def trial_setup(draft: Draft, speculation: Speculation) -> DraftSetup:
             if self.target.check_invariance():
@@ -133,7 +133,7 @@ class Engine:
         return count_tokens(self.target.native.vocab, text)
 
     def save_chat_cache(self, chat_key: str) -> Callable[[], None] | None:
-        """Call it after a reply in that chat. Gives the rest of the work, for any thread."""
+        """Start saving the chat's KV cache to disk. Any thread can run the function returned."""
         if self._target is None:
             return None
         return self.prompt_cache.save_chat_to_disk(self._target, chat_key)

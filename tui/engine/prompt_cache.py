@@ -85,7 +85,7 @@ class PromptCache:
         self._owner = _Owner.MEASUREMENT
 
     def save_chat_to_disk(self, target: Target, chat_key: str) -> Callable[[], None] | None:
-        """Call it after a reply in that chat. Gives the rest of the work, for any thread."""
+        """Call it after a reply in that chat. Any thread can run the function returned."""
         if self._disk is None or self._owner is not _Owner.CHAT:  # another request came between
             return None
         return disk_cache.save(target, self._disk, chat_key)

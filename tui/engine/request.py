@@ -18,7 +18,7 @@ from tui.prompt.builder import Prompt
 
 @dataclass(frozen=True)
 class Trial:
-    """A measurement's own drafters, in place of the draft in use. `Engine.trials` makes them."""
+    """For a race, which is a benchmark of drafts: the drafters to use in place of the usual."""
 
     setup: DraftSetup
     cold: bool  # the whole prompt is prefilled, even if it is cached
@@ -53,7 +53,9 @@ class Reply:
     prompt: Prompt
     seed: int
     stats: Stats
-    draft_failure: DeckError | None = None  # of a trial's draft. Any other is a `DraftFailed`.
+    draft_failure: DeckError | None = (
+        None  # set only in a trial. Otherwise `DraftFailed` is emitted.
+    )
 
     @property
     def text(self) -> str:

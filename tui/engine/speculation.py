@@ -67,7 +67,7 @@ class Speculator:
         self.setup = self._setup(draft, speculation, self._pair, self._lookups)
 
     def trial_setup(self, draft: Draft, speculation: Speculation) -> DraftSetup:
-        """A setup that has cached and learned nothing, and saves nothing. Call `use` afterwards."""
+        """A fresh setup for a race: nothing cached, learned or saved. Call `use` afterwards."""
         self._neural.clear()
         self._target.keep_features_for(feature_head_of(draft))
         if not self._can_speculate(draft, speculation):

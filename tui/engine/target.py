@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _MAX_TEMPLATE_BYTES = 1 << 20
 _QUICK_PROBE_SECONDS = 1.0
-_CORRECTION_KEPT = 0.5  # the share of what live timings correct that is stored for the next start
+_CORRECTION_KEPT = 0.5  # the share of the live correction to the cost curve that is saved
 
 
 class Target:
@@ -74,7 +74,7 @@ class Target:
         facts: list[object] = [self._conditions, options.hidden, options.rollback]
         for resident in (self.resident, *drafts):
             placed = resident.placement
-            # A context too short for the long probe must not vouch for a longer one.
+            # The context size counts, as a probe on a short one says nothing about a longer one.
             facts += (
                 resident.loaded.key,
                 placed.layers,
@@ -128,7 +128,7 @@ class Target:
         assert self.calibration
         self.calibration = replace(self.calibration, exact=widths)
         self.decoder.exact_widths = widths or (1,)
-        # A probe tries only some widths, so all of them are exact only by batch invariance.
+        # A probe tests only some widths, so only batch invariance can cover them all.
         self.decoder.assumes_invariance = widths == self._every_width
 
     def check_invariance(self) -> bool:

@@ -53,7 +53,7 @@ class NativeFeatureHead:
     def _process(
         self, mode: int, tokens: Sequence[int], rows: _Rows | None, start: int, outputs: bool
     ) -> int:
-        """Run a batch of tokens, of embedding rows, or of both. Gives llama.cpp's status."""
+        """Run a batch of tokens, of embedding rows, or of both. Returns llama.cpp's status."""
         batch, count = self._batch, len(tokens) if rows is None else len(rows)
         self._context.check_batch(count, count if outputs else 0)
         if rows is not None:
@@ -143,7 +143,7 @@ class NativeDFlash(NativeFeatureHead):
     def draft(self, anchor: int, start: int, length: int) -> tuple[_Rows, _Rows | None]:
         """Run a block of `length` tokens: `anchor` at position `start`, and then mask tokens.
 
-        Gives a view of each guess's logits, and its confidence if the head has a confidence head.
+        Returns a view of each guess's logits, and its confidence if the head has a confidence head.
         The block is removed from the KV cache again.
         """
         context, tokens = self._context, [anchor, *[self._mask] * (length - 1)]

@@ -87,7 +87,7 @@ class NativeModel:
         )
 
     def decode(self, tokens: Sequence[int], start: int, outputs: int) -> NDArray[np.float32]:
-        """Append tokens at position `start`. Gives the logits after the last `outputs` of them.
+        """Append tokens at position `start`. Returns the logits after the last `outputs` of them.
 
         The result is a view that the next call overwrites.
         """

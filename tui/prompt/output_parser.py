@@ -138,7 +138,7 @@ class OutputParser:
         piece = self._vocab.piece(token)
         return bool(piece) and not piece.strip(b" \n")
 
-    def escapes_reasoning(self, token: int) -> bool:
+    def leaves_reasoning_early(self, token: int) -> bool:
         """Whether the token would end the turn, or both end the reasoning and start the answer."""
         if self._vocab.ends_turn(token):
             return True

@@ -21,7 +21,7 @@ def render_partial_reply(
     formats: ModelFormats,
     escape: Callable[[str], str],
 ) -> tuple[str, OpenReasoning | None]:
-    """Gives the reply's text, and the reasoning that is still open at its end.
+    """Returns the reply's text, and the reasoning that is still open at its end.
 
     `opened` is reasoning that the chat template has started. `escape` keeps ordinary text from
     being tokenized as markers.

@@ -24,7 +24,7 @@ class CompletionResponse:
         self._begun = False
 
     def add(self, event: Round) -> Json | None:
-        """Gives the round's chunk, if it has anything to stream."""
+        """Returns the round's chunk, if it has anything to stream."""
         self._stats = event.stats
         answer = deltas.answer if self._chat else deltas.content
         new = {"reasoning_content": self._reasoning_in(event), "content": answer(event.deltas)}

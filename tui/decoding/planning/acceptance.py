@@ -1,6 +1,7 @@
 """The probability that a draft token is accepted, learned online.
 
-A position has up to two proposals: the best of the free drafters', and the neural drafter's.
+A position has up to two proposals: the best from the free drafters, which run no model (prompt
+lookup and the schema), and the neural drafter's.
 """
 
 import math
@@ -28,7 +29,7 @@ class Feature(NamedTuple):
     source: str
     name: str  # the weight is stored under this name
     prior: float
-    rates_source: bool = True  # whether its outcome also updates the source's own weights
+    updates_source: bool = True  # whether its outcome also updates the source's own weights
 
 
 def _strength(proposal: Proposal | None) -> int:
@@ -41,10 +42,10 @@ def free_feature(free: Proposal) -> Feature:
 
 
 def expected_feature(source: str, free: Proposal | None) -> Feature:
-    """For the token that running the neural drafter would lead to, before it has been run."""
+    """Predicts, before the neural drafter runs, whether the resulting token is accepted."""
     strength, free_prior = _strength(free), free.prior if free else _NO_FREE_PROPOSAL
     prior = max(_EXPECTED_PRIORS[strength], free_prior + 0.3)
-    return Feature(source, f"ask {strength}", prior, rates_source=False)
+    return Feature(source, f"ask {strength}", prior, updates_source=False)
 
 
 def neural_feature(neural: Proposal, free: Proposal | None) -> Feature:
@@ -64,7 +65,7 @@ def contested_feature(neural: Proposal, free: Proposal) -> Feature:
     prior = 0.7 * free.prior - 2.7 - 0.55 * neural.prior
     if neural.partial:  # lookup may be quoting text that the neural drafter has skipped
         name, prior = f"{name} unseen", prior + _SKIPPED_TEXT_PRIOR
-    return Feature(free.source, name, prior, rates_source=False)
+    return Feature(free.source, name, prior, updates_source=False)
 
 
 class AcceptanceModel:
@@ -91,7 +92,7 @@ class AcceptanceModel:
     def learn(self, feature: Feature, hit: bool) -> None:
         error = hit - self.probability(feature)
         self._shift(feature.name, _FEATURE_RATE * error)
-        if feature.rates_source:
+        if feature.updates_source:
             self._shift(feature.source, _QUALITY_RATE * error)
             self._recent[feature.source] += _RECENT_RATE * error
 
@@ -109,7 +110,8 @@ class AcceptanceModel:
     def limit_decline(self, initial: Mapping[str, float]) -> None:
         """Keep each source's quality near its initial estimate, at the start of a run.
 
-        Otherwise one hard text could pause a good drafter in later runs, too short for a retry.
+        Otherwise one hard text could leave a good drafter paused in later runs that end before
+        a retry.
         """
         for source, quality in initial.items():
             self.weights[source] = max(self.quality(source), quality - 0.5)

@@ -7,7 +7,8 @@ from tui.decoding.planning.acceptance import AcceptanceModel
 _MISS_STREAK = 12
 _POOR_QUALITY = -0.7  # in log-odds
 _RETRY_SHARE = 0.006  # of the decoding time, which retries may use
-_RETRY_PROPOSALS, _RETRY_MISSES = 10, 3  # a retry ends after so many, or so many with no hit
+_RETRY_PROPOSALS = 10  # a retry ends after this many proposals
+_RETRY_MISSES = 3  # or after this many, if all of them missed
 _IDLE_ROUNDS = 6  # without being run, after which it counts as paused
 
 

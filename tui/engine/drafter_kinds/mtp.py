@@ -22,7 +22,7 @@ class MtpKind:
         return loader.head(draft, target.resident, pairing, cancel)
 
     def measure(self, native: MtpHead, target: Target) -> Measurement:
-        return Measurement(time_mtp_head(native, len(target.cache)), [])  # trained for this target
+        return Measurement(time_mtp_head(native, len(target.cache)), [])  # no agreement test
 
     def create(self, native: MtpHead, target: Target, costs: DrafterCosts) -> Drafter:
         return MtpDrafter(native, target.native.n_vocab, costs)
