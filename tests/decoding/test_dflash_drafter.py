@@ -9,6 +9,7 @@ from tui.decoding.drafters.dflash import DFlashDrafter
 from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.planning.planner import DraftSetup, Planner
 from tui.decoding.sampling import Sampler
+from tui.prompt.builder import Prompt
 
 GREEDY = Sampler(Sampling(temperature=0), 0)
 
@@ -44,7 +45,7 @@ def test_a_pass_that_is_too_dear_for_one_guess_pays_for_a_block(guesses, drafted
     head, tokens = CountingHead(guesses), [1, 2, 3]
     setup = DraftSetup([drafter_for(head, tokens)], range(1, 17))
     setup.acceptance.reassess("draft", [True] * 16)
-    planner = Planner(CostCurve({1: 1.0, 16: 1.1}), setup, GREEDY, HiddenStates())
+    planner = Planner(CostCurve({1: 1.0, 16: 1.1}), setup, Prompt("", []), GREEDY, HiddenStates())
     draft = planner.draft(tokens, 1, 50, lambda token: False)
     assert [each.token for each in draft] == list(range(4, 4 + drafted))
     assert head.blocks_run == bool(drafted)
