@@ -62,7 +62,13 @@ def test_exports_show_them(cli):
 
 @pytest.mark.parametrize(
     ("stored", "kept"),
-    [(json.dumps([{"type": "text"}, IMAGE]), 2), ("[" * 100_000, 0), ("7", 0), ("[1]", 0)],
+    [
+        (json.dumps([{"type": "text"}, IMAGE]), 2),
+        ("[" * 100_000, 0),
+        ("7", 0),
+        ("[1]", 0),
+        ("{}", 0),
+    ],
 )
 def test_damaged_parts_cost_neither_the_text_nor_an_unknown_part(home, stored, kept):
     run_sql(home, "UPDATE messages SET parts = ?", stored)

@@ -25,7 +25,7 @@ class _Owner(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class _Entry:
+class _SavedCache:
     owner: _Owner
     tokens: list[int]
     checkpoints: list[Checkpoint]
@@ -41,7 +41,7 @@ class PromptCache:
         self._disk = disk
         self._max_bytes = max_bytes
         self._serving = False
-        self._entries: list[_Entry] = []  # oldest first
+        self._entries: list[_SavedCache] = []  # oldest first
         self._owner = _Owner.MEASUREMENT  # of the KV cache that is in the target
 
     def set_serving(self, serving: bool) -> None:
@@ -90,7 +90,7 @@ class PromptCache:
             return None
         return disk_cache.save(target, self._disk, chat_key)
 
-    def _best_entry(self, prompt: Sequence[int], cached: int, owner: _Owner) -> _Entry | None:
+    def _best_entry(self, prompt: Sequence[int], cached: int, owner: _Owner) -> _SavedCache | None:
         """The entry with the longest prefix of the prompt, if loading it is worth while."""
         needed = cached + _MIN_TOKENS
         if owner is _Owner.CHAT and self._owner is _Owner.MEASUREMENT:
@@ -117,7 +117,7 @@ class PromptCache:
             del clients[0]
         self._entries = [*chat, *clients]  # frees the evicted entries before the copy is made
         self._entries.append(
-            _Entry(
+            _SavedCache(
                 owner,
                 list(cache.tokens),
                 checkpoints,

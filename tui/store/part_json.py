@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from tui.message.parts import Part, Parts, Text, UnknownPart
+from tui.message.parts import Part, Parts, Text, UnknownPart, unknown
 
 _KINDS = {kind.__struct_config__.tag for kind in get_args(Part)}
 DECODE_ERRORS = (msgspec.MsgspecError, ValueError, RecursionError)
@@ -23,8 +23,9 @@ def decode(stored: str | None, content: str) -> Parts:
         parts = tuple(map(_decode_part, items))
     except (TypeError, KeyError, *DECODE_ERRORS):
         return (Text(content),)
+    damaged = not parts or any(part.kind in _KINDS for part in unknown(parts))
     text_is_lost = content and not any(part.text for part in parts)
-    return (Text(content), *parts) if text_is_lost and _has_damage(parts) else parts
+    return (Text(content), *parts) if damaged and text_is_lost else parts
 
 
 def _decode_part(item: Any) -> Part:
@@ -36,10 +37,6 @@ def _decode_part(item: Any) -> Part:
             raise
         return UnknownPart(json.dumps(item))
     return part
-
-
-def _has_damage(parts: Parts) -> bool:
-    return any(isinstance(part, UnknownPart) and part.kind in _KINDS for part in parts)
 
 
 def decode_document(data: bytes, shape: Any) -> Any:

@@ -27,7 +27,7 @@ class SnapshotCost(NamedTuple):
     rollback_depth: int
 
 
-class Extension(NamedTuple):
+class Continuation(NamedTuple):
     """A way to go on drafting after the next draft token."""
 
     probability: float  # of acceptance, for each further token
@@ -90,10 +90,10 @@ class DraftValue:
         better, self.best = value > self.best, max(value, self.best)
         return better
 
-    def best_after(self, probability: float, extensions: list[Extension]) -> float:
+    def best_after(self, probability: float, continuations: list[Continuation]) -> float:
         """The best value in reach, if the next draft token has this acceptance probability."""
         best = -1e9
-        for later, price, block, prepaid in extensions:
+        for later, price, block, prepaid in continuations:
             all_accepted, expected, spent = self._all_accepted * probability, self._expected, 0.0
             for length in range(self._length + 1, self.lengths[-1] + 1):
                 expected += all_accepted
@@ -107,12 +107,12 @@ class DraftValue:
                 prepaid -= 1
         return best
 
-    def best_after_neural(self, probability: float, extensions: list[Extension]) -> float:
+    def best_after_neural(self, probability: float, continuations: list[Continuation]) -> float:
         """`best_after`, for a neural proposal that is yet to be made.
 
         It will come with a confidence, and an unsure one need not be verified.
         """
         high, low = max(_CONFIDENT, probability), min(_UNSURE, probability)
         share = (probability - low) / (high - low)
-        if_high, if_low = (max(self.best, self.best_after(p, extensions)) for p in (high, low))
+        if_high, if_low = (max(self.best, self.best_after(p, continuations)) for p in (high, low))
         return share * if_high + (1 - share) * if_low

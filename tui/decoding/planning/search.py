@@ -12,7 +12,7 @@ from tui.decoding.planning.acceptance import (
     free_feature,
     neural_feature,
 )
-from tui.decoding.planning.draft_value import DraftValue, Extension
+from tui.decoding.planning.draft_value import Continuation, DraftValue
 
 # Tuned with `python -m benchmarks.replay`.
 _COPY_CONTINUES = 0.75  # the probability that a copy goes on, once it has gone on for a while
@@ -98,28 +98,28 @@ class DraftSearch:
         if self._fixed:
             return probability, _FIXED_THRESHOLD if neural else 0.0
         continues = max(probability, min(_COPY_CONTINUES, probability + 0.25))
-        copying = [Extension(continues)] if free else []
+        copying = [Continuation(continues)] if free else []
         if neural is None:
             return value.best_after(probability, copying), -1.0
         drafter, slowdown = neural.drafter, neural.slowdown
         cost = drafter.cost(tokens)
         usual = self._acceptance.probability(expected_feature(drafter.source, None))
-        calling = Extension(usual, value.price(cost.next * slowdown), cost.block)
+        calling = Continuation(usual, value.price(cost.next * slowdown), cost.block)
         by_free = value.best_after(probability, [*copying, calling]) if free else -1.0
         prepaid = (len(self._block) or cost.block) - 1
-        extensions = [*copying, calling._replace(prepaid=prepaid)]
+        continuations = [*copying, calling._replace(prepaid=prepaid)]
         if self._block:
             known = self._acceptance.probability(neural_feature(self._block[0], free))
-            return by_free, value.best_after(known, extensions)
+            return by_free, value.best_after(known, continuations)
         price = value.price(cost.now * slowdown)
         if not neural.is_prefilled and (
             prefill := drafter.prefill_seconds(neural.prefill_allowance)
         ):
             # The prefill's cost is amortized only if the drafter will pay in later rounds too.
-            will_pay = value.best_after_neural(usual, extensions) > value.best + price
+            will_pay = value.best_after_neural(usual, continuations) > value.best + price
             price += value.price(prefill * slowdown) / (neural.amortized_calls if will_pay else 1)
         expected = self._acceptance.probability(expected_feature(drafter.source, free))
-        return by_free, value.best_after_neural(expected, extensions) - price
+        return by_free, value.best_after_neural(expected, continuations) - price
 
     def _run_neural(
         self, neural: NeuralRun, tokens: list[int], free: Proposal | None
