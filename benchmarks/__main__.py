@@ -17,7 +17,7 @@ _TABLES = {
     **dict.fromkeys(("blocks", "reopening", "searching"), "chat"),
     **{name: name for name in ("costs", "quality", "startup", "heads", "schema")},
     "requests": "serving",
-    **{name: name for name in ("overhead", "memory", "screen", "app")},
+    **{name: name for name in ("overhead", "memory", "screen", "app", "templates")},
 }
 _LONG_RUNS = {"soak": "soak", "fuzz": "fuzz"}
 _PROGRAM = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
@@ -34,6 +34,7 @@ _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=
 @click.option("--ik-server", type=_PROGRAM, help="ik_llama.cpp's llama-server, to compare with.")
 @click.option("--earlier", type=_FOLDER, help="Another checkout of draftdeck, to compare with.")
 @click.option("--prompts", type=Path, help="Other prompts, as `draftdeck bench` takes them.")
+@click.option("--templates", type=_FOLDER, help="A folder of chat templates, for `templates`.")
 @click.option("--temp", "temperature", default=0.0, help="For `server`.")
 @click.option("--think/--no-think", "thinking", default=False, help="For `server`.")
 @click.option("--minutes", default=10.0, help="How long to fuzz each reader.")

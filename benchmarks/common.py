@@ -40,6 +40,7 @@ class Choices:
     ik_server: Path | None = None
     earlier: Path | None = None
     prompts: Path | None = None
+    templates: Path | None = None
     temperature: float = 0
     thinking: bool = False
     minutes: float = 10

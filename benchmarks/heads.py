@@ -15,7 +15,7 @@ from tui.decoding.planning.search import DraftToken
 from tui.engine.draft import HEAD, DraftModel
 from tui.engine.engine import Engine
 from tui.engine.jobs import CancelToken
-from tui.prompt.builder import Prompt
+from tui.prompt.prompt import Prompt
 
 _GUESSES, _TOKENS = 3, 240
 _COMPARED = 170  # of the guesses: the two cut their last rounds differently

@@ -21,7 +21,7 @@ from tui.decoding.drafters.token_recycling import TokenRecyclingDrafter
 from tui.decoding.events import Round
 from tui.decoding.kv_cache import KVCache
 from tui.decoding.planning.planner import DraftSetup
-from tui.prompt.builder import Prompt
+from tui.prompt.prompt import Prompt
 
 _VOCABULARY, _ROWS, _TOKENS = 150_000, 32, 600
 _TARGET = {1: 1.0, 2: 1.2, 3: 1.5, 4: 1.6, 6: 2.3, 8: 2.9, 12: 4.0, 16: 5.1}

@@ -36,7 +36,7 @@ from tui.decoding.kv_cache import KVCache
 from tui.decoding.planning import acceptance
 from tui.decoding.planning.planner import DraftSetup
 from tui.decoding.sampling import Sampler
-from tui.prompt.builder import Prompt
+from tui.prompt.prompt import Prompt
 
 Trace = dict[str, Any]
 Curve = dict[int, float]

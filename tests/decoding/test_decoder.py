@@ -8,7 +8,7 @@ from tui.config.settings import Sampling
 from tui.decoding.kv_cache import KVCache
 from tui.decoding.planning.planner import DraftSetup
 from tui.message.deltas import TextDelta
-from tui.prompt.builder import Prompt
+from tui.prompt.prompt import Prompt
 
 PROMPT = [1, 2, 3]
 samplings = st.fixed_dictionaries(

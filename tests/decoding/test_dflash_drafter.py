@@ -9,7 +9,7 @@ from tui.decoding.drafters.dflash import DFlashDrafter
 from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.planning.planner import DraftSetup, Planner
 from tui.decoding.sampling import Sampler
-from tui.prompt.builder import Prompt
+from tui.prompt.prompt import Prompt
 
 GREEDY = Sampler(Sampling(temperature=0), 0)
 

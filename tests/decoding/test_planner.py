@@ -13,7 +13,7 @@ from tui.decoding.drafters.earlier_replies import EarlierRepliesDrafter
 from tui.decoding.drafters.lookup import LookupDrafter
 from tui.decoding.drafters.protocol import DRAFT, DraftCost, Drafter, neural_proposal
 from tui.decoding.drafters.token_recycling import TokenRecyclingDrafter
-from tui.prompt.builder import Prompt
+from tui.prompt.prompt import Prompt
 
 FLAT = {1: 1.0, 2: 1.0, 4: 1.02, 8: 1.05, 16: 1.1}
 STEEP = {1: 1.0, 2: 2.0, 4: 4.0, 8: 8.0}

@@ -89,9 +89,10 @@ def test_a_reply_that_was_cut_short_goes_on_within_the_schema(home, models):
 @pytest.mark.parametrize(
     ("source", "reason"),
     [
-        ('{"type": "array", "uniqueItems": true}', "uniqueItems"),
         ('{"not": {"type": "string"}, "x-guidance": {"lenient": true}}', "not"),
-        ('{"type": "string", "format": "colour"}', "colour"),
+        pytest.param(
+            json.dumps({"properties": {n: {} for n in range(501)}}), "limit is 500", id="wide"
+        ),
         ('{"type": "string", "pattern": "(?=a)b"}', "look-around"),
         ('{"oneOf": [{"type": "integer"}, {"type": "number"}]}', "Use anyOf"),
         ('{"enum": [{"id": 1234567890123456789}]}', "would be rounded"),
@@ -109,7 +110,7 @@ def test_a_reply_that_was_cut_short_goes_on_within_the_schema(home, models):
 )
 def test_what_cannot_be_enforced_is_refused_with_the_reason(source, reason):
     with pytest.raises(BadSchema, match=reason):
-        schema.grammar(source)
+        schema.load(source)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

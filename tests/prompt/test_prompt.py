@@ -16,6 +16,7 @@ HELLO = [Turn.of("user", "hello")]
         ("{{ m.content }} {{ strftime_now('%Y') }}", f"hello {time.strftime('%Y')}"),
         ("{{ m | tojson }}{{ '<é>' | tojson }}", '{"role": "user", "content": "hello"}"<é>"'),
         ("{{ m.content }}{% break %}never", "hello"),
+        ("{% set all = [] %}{% set _ = all.append(m.content) %}{{ all[0] }}", "hello"),
         ("{% generation %}{{ m.content }}{% endgeneration %}", "hello"),
         ("{{ m.reasoning_content.strip() }}{{ m.content }}", "hello"),
         ("{% if tools %}tools{% endif %}{{ m.content }}", "hello"),
@@ -41,7 +42,6 @@ def test_without_a_system_role_its_text_joins_the_first_message(build, refusal):
         "{% if %}",
         "nothing of the message",
         "{{ ''.__class__.__mro__[1].__subclasses__() }}{{ messages[0].content }}",
-        "{{ messages.append(1) }}{{ messages[0].content }}",
         "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
         "{{ 'x' * 10**10 }}{{ messages[0].content }}",
     ],
@@ -95,3 +95,22 @@ def test_a_template_that_refuses_one_chat_is_used_for_the_next(build):
     )
     assert "<|im_start|>" in builder.build(None, [Turn.of("user", "bad")]).text
     assert (builder.build(None, HELLO).text, builder.template.warning) == ("hello", None)
+
+
+def test_a_template_that_is_too_slow_on_one_chat_is_used_for_the_next(build):
+    slow = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
+    builder = build(
+        f"{{% if 'bad' in messages[0].content %}}{slow}{{% endif %}}{{{{ messages[0].content }}}}"
+    )
+    assert "too long" in builder.build(None, [Turn.of("user", "bad")]).warning
+    assert builder.build(None, HELLO).text == "hello"
+
+
+def test_a_raw_prompt_has_no_stop_string_of_a_fallback_template(build):
+    builder = build(None, tokens=[t.replace("im_start", "other") for t in tiny.vocabulary()])
+    assert builder.build(None, HELLO).stops and not builder.verbatim("hello").stops
+
+
+def test_a_huge_system_prompt_is_refused_without_being_tokenized(build):
+    with pytest.raises(TooLong, match="takes about"):
+        build().build("word " * 800_000, HELLO)

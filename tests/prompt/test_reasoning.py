@@ -12,8 +12,8 @@ from tui.config.settings import Prompting, Sampling
 from tui.decoding.constraint import Constraint
 from tui.message import deltas, parts
 from tui.message.parts import Notation, Reasoning, Text, Turn
-from tui.prompt.builder import Prompt
 from tui.prompt.output_parser import OutputParser
+from tui.prompt.prompt import Prompt
 from tui.prompt.schema import Matchers
 
 CONTROL, USER_DEFINED = 3, 4

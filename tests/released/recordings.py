@@ -25,7 +25,11 @@ from tests.support.terminal import DRAFTDECK
 def read(path):
     lines = path.read_text(encoding="utf-8").splitlines()
     recorded = (json.loads(os.path.expandvars(line)) for line in lines)
-    return [{"line": then["line"], **then["now"]} if "now" in then else then for then in recorded]
+    return [_with_input(then, then["now"]) if "now" in then else then for then in recorded]
+
+
+def _with_input(then, expected):
+    return {key: then[key] for key in ("line", "serve", "route", "body") if key in then} | expected
 
 
 def key_paths(value, at=""):

@@ -13,6 +13,7 @@ import pytest
 
 from tests.released import recordings
 from tests.support.sessions import ENDLESS, driving, engine_held
+from tui.server.guard import Access
 from tui.server.listening import bind, serve
 
 with_a_server = pytest.mark.parametrize("commit", ["2001514"])
@@ -54,7 +55,7 @@ def test_the_routes_give_what_they_gave(release):
 async def serving(session):
     """An HTTP client of the server that /serve starts in the app."""
     address = asyncio.get_running_loop().create_future()
-    task = asyncio.create_task(serve(session, bind("127.0.0.1", 0), None, address.set_result))
+    task = asyncio.create_task(serve(session, bind("127.0.0.1", 0), Access(), address.set_result))
     try:
         url = (await address).removesuffix("/v1")
         async with httpx2.AsyncClient(base_url=url, timeout=30) as http:

@@ -1,52 +1,26 @@
 """The official client, and plain HTTP, against a real server."""
 
 import asyncio
-import contextlib
 import json
 import re
 import signal
 import subprocess
 from typing import Literal
 
-import httpx2
 import openai
 import pydantic
 import pytest
 
 from tests.support import tiny
-from tests.support.sessions import ENDLESS, driving, engine_held
+from tests.support.sessions import ENDLESS, engine_held
 from tests.support.terminal import DRAFTDECK
 from tui.engine.speculation import Speculator
-from tui.server.listening import bind, serve
-from tui.server.responses import CompletionResponse
+from tui.server.guard import Access
+from tui.server.protocols.chat_writer import ChatWriter
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # as the client calls /completions
 HELLO = [{"role": "user", "content": "hello"}]
 LONG = "Tell me about the harbour. " * 10
-
-
-@pytest.fixture
-def served(models):
-    @contextlib.asynccontextmanager
-    async def running(key=None, **flags):
-        async with driving(**({"target": "big", "draft": "small"} | flags)) as user:
-            address = asyncio.get_running_loop().create_future()
-            task = asyncio.create_task(
-                serve(user.session, bind("127.0.0.1", 0), key, address.set_result)
-            )
-            user.url = await address
-            client = openai.AsyncOpenAI(base_url=user.url, api_key=key or "none", max_retries=0)
-            async with client as user.client, httpx2.AsyncClient(timeout=30) as user.http:
-                user.chat = lambda messages=HELLO, **more: client.chat.completions.create(
-                    model="any", messages=messages, **more
-                )
-                try:
-                    yield user
-                finally:
-                    task.cancel()
-                    await asyncio.wait([task])
-
-    return running
 
 
 async def test_every_route_whole_and_streamed(served):
@@ -113,9 +87,10 @@ async def test_neutral_values_and_half_an_emoji_are_taken(served):
             await user.http.post(url, content=json.dumps({"messages": messages} | body))
             for body in bodies
         ]
-    assert [answer.status_code for answer in answers] == [200, 400, 400, 400]
+    assert [answer.status_code for answer in answers] == [200, 200, 400, 400]
 
 
+WIDE = {"properties": {f"key{number}": {} for number in range(501)}}
 SEVEN = {"type": "json_schema", "json_schema": {"schema": {"const": 7}}}
 
 
@@ -147,13 +122,13 @@ async def test_reasoning_comes_apart_from_the_answer(
         assert whole.get(name, "") == "".join(d.get(name) or "" for d in deltas) == expected
 
 
-@pytest.mark.parametrize("broken", ["whole", "last_chunks"])
+@pytest.mark.parametrize("broken", ["whole", "finish"])
 async def test_a_failure_after_the_last_round_reaches_the_client_and_the_log(
     served, monkeypatch, caplog, broken
 ):
-    monkeypatch.setattr(CompletionResponse, broken, lambda *_: 1 / 0)
+    monkeypatch.setattr(ChatWriter, broken, lambda *_: 1 / 0)
     async with served() as user:
-        body = {"messages": HELLO, "stream": broken == "last_chunks"}
+        body = {"messages": HELLO, "stream": broken == "finish"}
         response = await user.http.post(f"{user.url}/chat/completions", json=body)
     error = json.loads(response.text.split("data: ")[-1])["error"]
     assert error["type"] == "server_error" and "ZeroDivisionError" in error["message"]
@@ -172,11 +147,22 @@ async def test_what_is_wrong_or_unsupported_is_refused_by_name(served):
     image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]
     turns = [{"role": role, "content": "x" * 100} for role in ("user", "assistant", "user")]
     cases = [
-        ({"tools": [{"type": "function"}]}, "tools is not"),
-        ({"n": 2}, "n above 1"),
-        ({"logprobs": True}, "logprobs"),
+        ({"tools": [{"type": "function"}]}, "tools is missing or wrong"),
+        ({"tools": [{"function": {"name": "a b"}}]}, "A tool's name"),
+        ({"tools": [{"function": {"name": "f"}}] * 2}, "Two tools"),
+        ({"tool_choice": "required"}, "no tool"),
+        ({"tool_choice": {"type": "function", "function": {"name": "f"}}}, "not among"),
+        ({"n": 0}, "n is missing or wrong"),
+        ({"best_of": 2}, "best_of is not"),
+        ({"mirostat": 2}, "mirostat is not"),
+        ({"logit_bias": {"a": 1}}, "token ids"),
+        ({"logit_bias": {"99999": 1}, "stream": True}, "token 99999"),
+        ({"chat_template_kwargs": {"messages": []}}, "messages in chat_template_kwargs"),
+        (
+            {"response_format": {"type": "json_object", "schema": WIDE}, "stream": True},
+            "limit is 500",
+        ),
         ({"response_format": {"type": "yaml"}}, "response_format"),
-        ({"response_format": {"type": "json_schema"}}, "no json_schema"),
         ({"response_format": {"type": "json_object", "schema": "/etc/hosts"}}, "response_format"),
         ({"response_format": {"type": "json_object", "schema": {"not": {}}}}, "be enforced"),
         ({"response_format": {"type": "json_schema", "json_schema": {"type": "array"}}}, "schema"),
@@ -188,9 +174,8 @@ async def test_what_is_wrong_or_unsupported_is_refused_by_name(served):
         ({"chat_template": "/etc/passwd"}, "chat_template"),
         ({"messages": image}, "image_url"),
         ({"messages": []}, "no message"),
-        ({"messages": [{"role": "tool", "content": ""}]}, "Tools"),
         ({"messages": "hi"}, "messages is missing or wrong"),
-        ({"messages": turns, "stream": True}, "too long"),
+        ({"messages": turns, "stream": True}, "prompt is too long"),
         ({"temperature": "hot"}, "temperature must be"),
         *((body, "not a JSON object") for body in (b"", b"[]", b"\xff", b'{"a":' * 99999)),
     ]
@@ -213,12 +198,25 @@ async def test_what_is_wrong_or_unsupported_is_refused_by_name(served):
         ({"Origin": "https://page.example"}, 403),
         ({"Origin": "null"}, 403),
         ({"Authorization": "Bearer wrong"}, 401),
+        ({"Authorization": "", "x-api-key": "secret"}, 200),
+        ({"Origin": "https://allowed.example"}, 200),
+        ({"Origin": "https://allowed.example.org"}, 403),
+        ({"Host": "host.docker.internal:8080"}, 200),
     ],
 )
 async def test_who_may_use_it(served, headers, status):
-    async with served(key="secret") as user:
-        headers = {"Authorization": "Bearer secret"} | headers
-        assert (await user.http.get(f"{user.url}/models", headers=headers)).status_code == status
+    access = Access("secret", ["https://allowed.example/"], ["host.docker.internal"])
+    async with served(access) as user:
+        url, headers = f"{user.url}/models", {"Authorization": "Bearer secret"} | headers
+        answer = await user.http.get(url, headers=headers)
+        asking = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "a"}
+        preflight = await user.http.options(url, headers=headers | asking | {"Authorization": ""})
+    assert answer.status_code == status
+    if origin := headers.get("Origin"):
+        assert preflight.status_code == status
+        for response in (answer, preflight):
+            allowed = response.headers.get("access-control-allow-origin")
+            assert allowed == (origin if status == 200 else None)
 
 
 async def test_many_clients_get_their_own_replies_while_some_leave(served):
@@ -288,6 +286,10 @@ def test_the_command(models, cli):
             with openai.OpenAI(base_url=url[0], api_key="none") as client:
                 reply = client.chat.completions.create(model="big", messages=HELLO)
             assert len(reply.choices[0].message.content) == 5
+            line = next(line for line in process.stderr if "POST" in line)
+            assert re.search(
+                r"completions 200 in .* 23 prompt tokens \(0 cached\), 5 written", line
+            )
             assert "in use" in cli("serve", "-m", "big", "--port", url[1]).err
         finally:
             process.send_signal(signal.SIGINT)

@@ -17,7 +17,7 @@ from tui.decoding.kv_cache import KVCache
 from tui.decoding.planning.draft_value import SnapshotCost
 from tui.decoding.planning.planner import DraftSetup
 from tui.message import parts
-from tui.prompt.builder import Prompt
+from tui.prompt.prompt import Prompt
 
 END = 0
 CPU = {1: 1.0, 2: 1.2, 3: 1.6, 4: 1.6, 6: 2.3, 8: 2.9, 16: 5.1}

@@ -3,12 +3,17 @@
 import contextlib
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tui.base.errors import Cancelled
+
+_POLL_SECONDS = 0.05
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGFPE, signal.SIGBUS, signal.SIGILL)
 
 
@@ -39,13 +44,17 @@ class ChildProcess:
             )
         return self._process
 
-    def request(self, message: Mapping[str, Any]) -> Any:
+    def request(self, message: Mapping[str, Any], cancelled: threading.Event | None = None) -> Any:
         """The child's answer, or None if it exited without answering."""
         process, line = self.start(), ""
         if process.stdin and process.stdout:
             with contextlib.suppress(BrokenPipeError):
                 process.stdin.write(json.dumps(message) + "\n")
                 process.stdin.flush()
+                while cancelled and not select.select([process.stdout], [], [], _POLL_SECONDS)[0]:
+                    if cancelled.is_set():
+                        self.close()
+                        raise Cancelled
                 line = process.stdout.readline()
         with contextlib.suppress(ValueError):
             return json.loads(line)

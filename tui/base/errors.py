@@ -23,6 +23,10 @@ class BadSchema(DeckError):
     """A JSON schema can't be read or enforced."""
 
 
+class BadTool(BadSchema):
+    """A strict tool's schema can't be enforced in full."""
+
+
 class Cancelled(Exception):
     """The user stopped the work."""
 

@@ -32,7 +32,7 @@ class Headless:
         self.settings = self.session.snapshot.requested.settings
         self._failures: list[BaseException] = []
         self._on_failure: Callable[[BaseException], None] = self._failures.append
-        self._interrupted = False
+        self._interrupted = self._terminated = False
         self._on_interrupt: Callable[[], object] = lambda: None
         self._replies_done = self._total_replies = 0
 
@@ -43,6 +43,16 @@ class Headless:
     def warn_of_failures_at_once(self) -> None:
         """For a command that runs until it is stopped. Others report them at their end."""
         self._on_failure = lambda error: self.status.say(f"error: {explain(error)}")
+
+    def stop_on_sigterm(self) -> None:
+        """From now on SIGTERM first stops the steps, and only then ends the process."""
+
+        def terminate() -> None:
+            self._terminated = True
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            self._on_interrupt()
+
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, terminate)
 
     def _on_event(self, event: Event) -> None:
         match event:
@@ -71,6 +81,8 @@ class Headless:
             self.session.close()
             self.status.clear()
             signal.signal(signal.SIGINT, previous_handler)
+            if self._terminated:
+                signal.raise_signal(signal.SIGTERM)
         for failure in self._failures:  # of tasks that nothing awaited
             self.warn(explain(failure))
         if self._interrupted:

@@ -6,7 +6,14 @@ import click
 
 from tui.base.errors import UsageError
 from tui.cli import options
-from tui.server import DEFAULT_HOST, DEFAULT_PORT, KEY_VARIABLE
+from tui.server import (
+    AGENT_CONTEXT,
+    DEFAULT_HOST,
+    DEFAULT_PORT,
+    HOSTS_VARIABLE,
+    KEY_VARIABLE,
+    ORIGINS_VARIABLE,
+)
 
 
 @click.command("serve")
@@ -27,11 +34,34 @@ from tui.server import DEFAULT_HOST, DEFAULT_PORT, KEY_VARIABLE
     metavar="KEY",
     help=f"The key that clients must send. Or set {KEY_VARIABLE}.",
 )
+@click.option(
+    "--allow-origin",
+    "origins",
+    multiple=True,
+    envvar=ORIGINS_VARIABLE,
+    metavar="URL",
+    help="A web page's origin that may use the server, or * for any. May be repeated.",
+)
+@click.option(
+    "--allow-host",
+    "hosts",
+    multiple=True,
+    envvar=HOSTS_VARIABLE,
+    metavar="NAME",
+    help="Another name for this machine, such as host.docker.internal. May be repeated.",
+)
 @options.model_options
-def command(host: str, port: int, key: str | None, **values: Any) -> None:
-    """Serve the model and its draft over an OpenAI-compatible HTTP API."""
+def command(
+    host: str,
+    port: int,
+    key: str | None,
+    origins: tuple[str, ...],
+    hosts: tuple[str, ...],
+    **values: Any,
+) -> None:
+    """Serve the model and its draft over OpenAI's and Anthropic's HTTP APIs."""
     from tui.cli.headless import Headless
-    from tui.server.guard import is_loopback
+    from tui.server.guard import Access, is_loopback
     from tui.server.listening import bind, serve
 
     values = options.given(values)
@@ -43,14 +73,20 @@ def command(host: str, port: int, key: str | None, **values: Any) -> None:
         )
 
     def ready(address: str) -> None:
+        headless.stop_on_sigterm()
+        if loaded := headless.session.snapshot.pairing.target:
+            headless.status.say(f"{loaded.model.name} has a context of {loaded.n_ctx} tokens.")
         headless.status.say(f"Serving at {address}")
 
     async def steps() -> None:
         target = await headless.find_target()
         draft = await headless.find_draft(target, headless.settings.draft)
+        await headless.session.loading.prefer_context(AGENT_CONTEXT, target, draft)
         await headless.load(target, draft, probed=True)
         headless.warn_of_failures_at_once()
-        await serve(headless.session, listener, key, ready)
+        await serve(
+            headless.session, listener, Access(key, origins, hosts), ready, headless.status.say
+        )
 
     with bind(host, port) as listener:  # a port in use fails before the slow model load
         headless = Headless(values)

@@ -1,13 +1,18 @@
-"""Constrained decoding: which tokens a JSON schema allows next."""
+"""Constrained decoding: which tokens a JSON schema, or the grammar of tool calls, allows next."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tui.prompt.schema_rewrite import Unenforceable
+
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
+
+    from tui.prompt.tools.block_reader import CallPatterns
+    from tui.prompt.tools.call_parser import Pieces
 
 Mask = NDArray[np.bool_]
 
@@ -15,25 +20,63 @@ _CONTINUATIONS = (b":", b'"', b"1")  # after a key, and the start of a string or
 _BEFORE_A_VALUE = (b'":', b'": ', b'": "')
 
 
-class Constraint:
-    """Every `history` includes the prompt. Any token is allowed until the answer begins.
+class CallRules(NamedTuple):
+    patterns: "CallPatterns"
+    required: bool  # the answer is calls
+    or_json: bool  # the answer is calls, or JSON that fits a schema
+    parallel: bool
 
-    Drafting uses a separate copy of the matcher, so that it can't change the reply.
+
+class Constraint:
+    """Any token is allowed until the grammar begins. Every `history` includes the prompt.
+
+    A schema or a required call begins it with the answer. Otherwise the opening of a call does,
+    and the call's end releases it. Drafting uses a separate copy of the matcher, so that it can't
+    change the reply.
     """
 
-    def __init__(self, matcher: "LLMatcher", tokenizer: "LLTokenizer") -> None:
-        self.start: int | None = None  # where the answer begins
-        self._matcher = matcher
+    def __init__(
+        self, matcher: "LLMatcher", tokenizer: "LLTokenizer", calls: CallRules | None = None
+    ) -> None:
+        self.calls = calls
+        self.holds_answer = calls is None or calls.required or calls.or_json
+        self.start: int | None = None  # where the grammar began
+        self._unused = self._matcher = self._draft_matcher = matcher
         self._tokenizer = tokenizer
-        self._draft_matcher = matcher.deep_copy()
         self._draft_tokens: list[int] = []
+
+    def _after(self, written: "Pieces") -> "LLMatcher | None":
+        matcher = self._unused.deep_copy()
+        tokens = [
+            token
+            for piece in written
+            for token in (
+                self._tokenizer.tokenize_str(piece) if isinstance(piece, str) else [piece]
+            )
+        ]
+        return matcher if matcher.consume_tokens(tokens) else None
+
+    def begin(self, start: int, written: "Pieces" = ()) -> None:
+        """Hold the tokens from `start` on. `written` is the opening of a call, just before it."""
+        if matcher := self._after(written):
+            self.start, self._matcher = start, matcher
+            self._draft_matcher, self._draft_tokens = matcher.deep_copy(), []
+
+    def release(self) -> None:
+        self.start = None
+
+    def accepts(self, written: "Pieces") -> bool:
+        matcher = self._after(written)
+        return matcher is not None and matcher.is_accepting()
 
     @property
     def complete(self) -> bool:
-        return self._matcher.is_stopped() and self._matcher.is_accepting()
+        return (
+            self.start is not None and self._matcher.is_stopped() and self._matcher.is_accepting()
+        )
 
     def allowed(self) -> Mask | None:
-        """The mask for the target's next token, or None before the answer begins."""
+        """The mask for the target's next token, or None while any is allowed."""
         if self.start is None:
             return None
         mask = _allowed(self._matcher)
@@ -45,15 +88,13 @@ class Constraint:
             self._check_matcher(self._matcher.consume_token(token))
 
     def _check_matcher(self, advanced: bool) -> None:
-        from tui.prompt.schema import unenforceable
-
         if not advanced or self._matcher.is_error():
-            raise unenforceable(self._matcher.get_error() or "the model has no token that fits")
+            raise Unenforceable(self._matcher.get_error() or "the model has no token that fits")
 
     def _sync_draft_matcher(self, history: Sequence[int]) -> bool:
         """Move the draft matcher to the end of `history`.
 
-        False if the answer hasn't begun, or if `history` already violates the schema.
+        False if the grammar hasn't begun, or if `history` already violates the schema.
         """
         if self.start is None:
             return False

@@ -7,7 +7,7 @@ the reply is the same with any drafter.
 
 import itertools
 import time
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 
 from tui.base.errors import Cancelled
 from tui.config.settings import MAX_WIDTH, Sampling
@@ -16,6 +16,7 @@ from tui.decoding.costs import CostCurve
 from tui.decoding.drafters.protocol import TARGET
 from tui.decoding.events import PrefillProgress, Round, Token
 from tui.decoding.kv_cache import KVCache, shared_prefix
+from tui.decoding.logprobs import LogprobReader
 from tui.decoding.model import Logits
 from tui.decoding.planning.planner import DraftSetup, Planner
 from tui.decoding.planning.search import DraftToken
@@ -23,8 +24,8 @@ from tui.decoding.sampling import Sampler
 from tui.decoding.sequence import Sequence
 from tui.decoding.stats_recorder import StatsRecorder
 from tui.decoding.token_picker import TokenPicker
-from tui.prompt.builder import Prompt
 from tui.prompt.output_parser import OutputParser
+from tui.prompt.prompt import Prompt
 from tui.prompt.vocab import Vocab
 
 
@@ -51,10 +52,14 @@ class Decoder:
         reasoning_budget: int = -1,
         constraint: Constraint | None = None,
         is_cancelled: Callable[[], bool] = lambda: False,
+        logit_bias: Mapping[int, float] | None = None,
+        top_logprobs: int | None = None,
     ) -> Sequence:
         n_ctx, length = cache.model.n_ctx, len(prompt.tokens)
-        sampler = Sampler(sampling, sampling.seed, constraint)
-        parser = OutputParser(self._vocab, prompt, sampling.stop)
+        sampler = Sampler(sampling, sampling.seed, constraint, logit_bias)
+        calls = constraint.calls if constraint else None
+        patterns, or_json = (calls.patterns, calls.or_json) if calls else (None, False)
+        parser = OutputParser(self._vocab, prompt, sampling.stop, patterns, or_json)
         return Sequence(
             tokens=list(prompt.tokens),
             prompt_length=length,
@@ -67,7 +72,9 @@ class Decoder:
             planner=Planner(self.costs, setup, prompt, sampler, cache.hidden),
             stats=StatsRecorder(length, self._clock),
             is_cancelled=is_cancelled,
+            checkpoints=prompt.checkpoints,
             parts=prompt.partial_reply,
+            logprobs=None if top_logprobs is None else LogprobReader(self._vocab, top_logprobs),
         )
 
     def generate(self, sequence: Sequence) -> Generator[PrefillProgress | Round, None, None]:
@@ -96,7 +103,7 @@ class Decoder:
             self._catch_up(sequence, reply_end)
         elif cache.uncached_tail:
             cache.restore_checkpoint()
-        batches = cache.prefill(prompt)
+        batches = cache.prefill(prompt, sequence.checkpoints)
         cached = next(batches)
         # Rejected drafts reorder a ring buffer's cells, so it is lossless again only once emptied.
         if cached <= (0 if cache.model.swa_ring else cache.inexact_from or 0):
@@ -162,9 +169,9 @@ class Decoder:
                 sequence.end_turn(token)
                 break
             if accepted == len(draft) or draft[accepted].token != token:
-                added.append(sequence.append(token, TARGET, self._text_of(draft[accepted:])))
+                added.append(sequence.append(token, row, TARGET, self._text_of(draft[accepted:])))
                 break
-            added.append(sequence.append(token, draft[accepted].source))
+            added.append(sequence.append(token, row, draft[accepted].source))
             accepted += 1
             if sequence.stop_reason:
                 break

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tui.decoding.logprobs import TokenLogprobs
 from tui.message.deltas import Delta
 from tui.message.parts import Parts
 from tui.message.stats import Stats
@@ -13,6 +14,7 @@ class Token:
     deltas: tuple[Delta, ...]
     source: str  # the drafter whose draft token it was, or the target
     rejected: str = ""  # the text of the draft tokens that were rejected in its favour
+    logprobs: TokenLogprobs | None = None  # if they were asked for, and it is part of the answer
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Round:
     parts: Parts  # the whole reply so far, including a partial reply that it continues
     stats: Stats
     draft_paused: bool = False
+    stop_string: str | None = None  # that ended the answer
 
     @property
     def deltas(self) -> list[Delta]:

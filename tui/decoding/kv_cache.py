@@ -83,11 +83,13 @@ class KVCache:
             self.features.add(len(self.tokens), self.model.features())
         return logits
 
-    def prefill(self, prompt: list[int]) -> Iterator[int]:
+    def prefill(self, prompt: list[int], likely_edits: Sequence[int] = ()) -> Iterator[int]:
         """Run the part of the prompt that isn't cached, and set `prompt_logits`.
 
         Yields how many tokens are cached: first before any pass, then after each batch. Batch
         boundaries can change the rounding, so they depend on the prompt and the cache alone.
+
+        `likely_edits` are lengths at which a model that needs checkpoints takes and keeps one.
         """
         shared = shared_prefix(self.tokens, prompt)
         has_logits = shared == len(prompt) and prompt == self._prompt and self.model.rewindable
@@ -95,26 +97,28 @@ class KVCache:
         reused = len(self.tokens)
         yield reused
         needs_checkpoints = self.model.swa_ring or not self.model.rewindable
+        ends = (*likely_edits, len(prompt) - _CHECKPOINT_TAIL) if needs_checkpoints else ()
         while (start := len(self.tokens)) < len(prompt):
             self._prompt = []
-            end = min(start + self.model.batch, len(prompt))
-            if needs_checkpoints and start < len(prompt) - _CHECKPOINT_TAIL:
-                end = min(end, len(prompt) - _CHECKPOINT_TAIL)
+            end = min(start + self.model.batch, len(prompt), *(at for at in ends if at > start))
             logits = self.forward(prompt[start:end], int(end == len(prompt)))
             if end == len(prompt):
                 self.prompt_logits, self._prompt = logits[0].copy(), list(prompt)
             elif needs_checkpoints:
-                self._add_checkpoint(reused)
+                self._add_checkpoint(reused, likely_edits)
             yield end
 
-    def _add_checkpoint(self, reused: int) -> None:
+    def _add_checkpoint(self, reused: int, likely_edits: Sequence[int]) -> None:
         """Take a checkpoint. When there are too many, the oldest is evicted.
 
-        The only one within the reused prefix is spared: an edit of the newest message needs it.
+        Those at likely edits are spared, and so is the only one within the reused prefix: an edit
+        of the newest message needs it.
         """
-        if len(self.checkpoints) == _MAX_CHECKPOINTS:
-            within_prefix = sum(length <= reused for length, _ in self.checkpoints)
-            del self.checkpoints[1 if within_prefix == 1 else 0]
+        if len(self.checkpoints) >= _MAX_CHECKPOINTS:
+            lengths = [length for length, _ in self.checkpoints]
+            is_only = sum(length <= reused for length in lengths) == 1
+            oldest = min(lengths, key=lambda at: (at in likely_edits, is_only and at <= reused))
+            del self.checkpoints[lengths.index(oldest)]
         self.checkpoints.append((len(self.tokens), self.model.snapshot()))
 
     def can_roll_back(self, width: int) -> bool:

@@ -8,7 +8,7 @@ pick.
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,10 +44,19 @@ def noise(seed: int, position: int, ids: Ids) -> _Scores:
 
 
 class Sampler:
-    """Filters apply in llama.cpp's order: schema, penalties, top-k, top-p, min-p, temperature."""
+    """In llama.cpp's order: grammar, logit bias, penalties, top-k, top-p, min-p, temperature."""
 
-    def __init__(self, settings: Sampling, seed: int, constraint: Constraint | None = None) -> None:
+    def __init__(
+        self,
+        settings: Sampling,
+        seed: int,
+        constraint: Constraint | None = None,
+        logit_bias: Mapping[int, float] | None = None,
+    ) -> None:
         self.constraint = constraint
+        self._bias = logit_bias or {}
+        self._biased_ids = np.fromiter(self._bias, np.intp)
+        self._biases = np.fromiter(self._bias.values(), np.float32)
         self._settings = settings
         self._seed = seed
         self._greedy = settings.temperature < _MIN_TEMPERATURE or settings.top_k == 1
@@ -58,7 +67,7 @@ class Sampler:
     def pick(self, logits: Logits, history: Sequence[int]) -> int:
         """The target's next token. `history` is the prompt and the reply so far."""
         mask = self.constraint.allowed() if self.constraint else None
-        logits, allowed = _apply_mask(self._penalized(logits, history), mask)
+        logits, allowed = _apply_mask(self._adjusted(logits, history), mask)
         if self._greedy:
             return int(_ids(logits.argmax(0, keepdims=True), allowed)[0])
         ids, scores = self._scores(logits, allowed, len(history))
@@ -67,7 +76,7 @@ class Sampler:
     def draft(self, logits: Logits, history: Sequence[int]) -> tuple[int, float]:
         """Like `pick`, but `history` may end in draft tokens. Also returns a confidence, 0 to 1."""
         mask = self.constraint.allowed_after(history) if self.constraint else None
-        logits, allowed = _apply_mask(self._penalized(logits, history), mask)
+        logits, allowed = _apply_mask(self._adjusted(logits, history), mask)
         return self._draft(logits, allowed, len(history))
 
     def draft_among(
@@ -79,6 +88,8 @@ class Sampler:
             ids, logits = ids[mask[ids]], logits[mask[ids]]
         if not len(ids):
             return None
+        if self._bias:
+            logits = logits + np.array([self._bias.get(t, 0) for t in ids.tolist()], np.float32)
         if self._penalizes:
             seen = Counter(history[-self._settings.repeat_last_n :])
             counts = np.array([seen[token] for token in ids.tolist()], np.float32)
@@ -94,7 +105,10 @@ class Sampler:
         gaps = (scores - scores.max()) * min(self._settings.temperature, 1)
         return int(ids[scores.argmax()]), 1 / max(float(np.exp(gaps).sum()), 1)
 
-    def _penalized(self, logits: Logits, history: Sequence[int]) -> Logits:
+    def _adjusted(self, logits: Logits, history: Sequence[int]) -> Logits:
+        if self._bias:
+            logits, known = logits.copy(), self._biased_ids < len(logits)
+            logits[self._biased_ids[known]] += self._biases[known]
         if not self._penalizes:
             return logits
         settings = self._settings

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from tui.decoding.drafters.protocol import TARGET
 from tui.decoding.events import Round, Token
 from tui.decoding.kv_cache import KVCache
+from tui.decoding.logprobs import LogprobReader
+from tui.decoding.model import Logits
 from tui.decoding.planning.planner import Planner
 from tui.decoding.stats_recorder import StatsRecorder
 from tui.decoding.token_picker import TokenPicker
@@ -32,24 +34,29 @@ class Sequence:
     stats: StatsRecorder
     is_cancelled: Callable[[], bool]
     parts: Parts  # the reply so far
+    checkpoints: tuple[int, ...] = ()  # lengths from which a later prompt is likely to differ
+    logprobs: LogprobReader | None = None
     reply_tokens: list[int] = field(default_factory=list)  # without the end-of-turn token
     stop_reason: str | None = None
 
     def __post_init__(self) -> None:
         self._check_length()
 
-    def append(self, token: int, source: str, rejected: str = "") -> Token:
+    def append(self, token: int, logits: Logits, source: str, rejected: str = "") -> Token:
         """Add a token that the target has picked. Sets `stop_reason` if it ends the reply."""
         self.tokens.append(token)
         self.reply_tokens.append(token)
+        was_answering = self.parser.in_answer
         parsed = tuple(self.parser.push(token))
+        self.picker.follow_calls(len(self.tokens))
         self.parts = deltas.apply(self.parts, parsed)
         self._check_length()
         if self.parser.stopped:
             self.stop_reason = "stop_string"
         elif self.picker.is_complete:
             self.stop_reason = "end"  # without a forward pass for the end-of-turn token
-        return Token(token, parsed, source, rejected)
+        reader = self.logprobs if was_answering and self.parser.in_answer else None
+        return Token(token, parsed, source, rejected, reader and reader.read(logits, token))
 
     def end_turn(self, token: int) -> None:
         self.tokens.append(token)
@@ -65,10 +72,11 @@ class Sequence:
             len(self.reply_tokens), self.cache.inexact_from is None, stop_reason
         )
         paused = self.planner.draft_paused and not stop_reason
-        return Round(tuple(tokens), self.parts, stats, paused)
+        return Round(tuple(tokens), self.parts, stats, paused, self.parser.stop_string)
 
     def finish(self) -> Round:
         """The last round, with the text that the parser held back."""
-        held = tuple(self.parser.finish())
+        constraint = self.picker.constraint if self.stop_reason == "end" else None
+        held = tuple(self.parser.finish(constraint.accepts if constraint else None))
         self.parts = deltas.apply(self.parts, held)
         return self.report([Token(None, held, TARGET)] if held else [], self.stop_reason)

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from tui.base.errors import Cancelled, DeckError
@@ -14,7 +14,7 @@ from tui.engine.draft import LOOKUP, OFF, Draft
 from tui.engine.draft_pool import DraftPool
 from tui.engine.drafter_kinds.table import kind_of
 from tui.engine.events import DraftFailed, Event, Notice, Pairing
-from tui.engine.generation import build_prompt, new_sequence
+from tui.engine.generation import build_constraint, build_prompt, new_sequence
 from tui.engine.jobs import CancelToken, reporting
 from tui.engine.loading import Loader, ResidentDraft
 from tui.engine.prompt_cache import PromptCache
@@ -23,6 +23,7 @@ from tui.engine.speculation import Speculator
 from tui.engine.target import Target
 from tui.library.info import ModelInfo
 from tui.prompt.builder import count_tokens
+from tui.prompt.prompt import Prompt
 from tui.prompt.template import Sandbox
 
 
@@ -56,7 +57,7 @@ class Engine:
         self._load = Load()
         self._draft: Draft = OFF
         self._speculation = Speculation()
-        self._prompt_warning: str | None = None  # the last, which isn't repeated
+        self._warned: set[str] = set()  # about this target's prompts
 
     @property
     def target(self) -> Target:
@@ -75,15 +76,14 @@ class Engine:
         target, trial = self.target, request.trial
         request = dataclasses.replace(request, settings=seeded(request.settings))
         prompt = build_prompt(target, request)
-        if prompt.warning and prompt.warning != self._prompt_warning:
-            self._emit(Notice(prompt.warning))
-        if not isinstance(request.prompt, str):  # a raw prompt uses no template
-            self._prompt_warning = prompt.warning
+        constraint, relaxed = build_constraint(target, request, prompt)
+        if prompt.chat:  # any other prompt uses no template
+            self._warn_once([prompt.warning, *relaxed])
         listen(PromptBuilt(prompt))
         self.prompt_cache.prepare(target, request, prompt.tokens)
         self.speculator.set_earlier_replies(request.earlier_replies)
         setup = trial.setup if trial else self.speculator.setup
-        sequence = new_sequence(target, request, prompt, setup, cancel)
+        sequence = new_sequence(target, request, prompt, constraint, setup, cancel)
         try:
             with (
                 cancel.interrupting(target.native.interrupt),
@@ -96,8 +96,24 @@ class Engine:
         finally:
             self.speculator.save()
         assert isinstance(event, Round)
+        if prompt.tools:
+            written = sequence.reply_tokens[: sequence.parser.tokens_to_last_call]
+            builder = target.prompt_builder(request.settings.prompt.template)
+            builder.remember(prompt, event.parts, written)
         seed, failure = request.settings.sampling.seed, sequence.planner.failure
         return Reply(event.parts, sequence.reply_tokens, prompt, seed, event.stats, failure)
+
+    def check(self, request: Request) -> Prompt:
+        """Raise what `generate` would raise before its prefill. It is safe between two rounds."""
+        prompt = build_prompt(self.target, request)
+        build_constraint(self.target, request, prompt)
+        return prompt
+
+    def _warn_once(self, warnings: Iterable[str | None]) -> None:
+        for warning in filter(None, warnings):
+            if warning not in self._warned:
+                self._warned.add(warning)
+                self._emit(Notice(warning))
 
     def _update_drafters(self, sequence: Sequence) -> None:
         """Between two rounds: act on a failed draft, on lost exactness and on a draft switch."""
@@ -169,7 +185,7 @@ class Engine:
 
     def unload(self) -> None:
         target, self._target, self._speculator = self._target, None, None
-        self._prompt_warning = None
+        self._warned.clear()
         self.prompt_cache.clear()
         self._pool.evict(0, keep=set())
         if target:

@@ -1,44 +1,77 @@
 """From a request to a prompt, and from both to a sequence."""
 
 import dataclasses
+import math
 
 from tui.base import text
-from tui.base.errors import DeckError
+from tui.base.errors import DeckError, UsageError
 from tui.decoding.constraint import Constraint
 from tui.decoding.planning.planner import DraftSetup
 from tui.decoding.sequence import Sequence
 from tui.engine.jobs import CancelToken
-from tui.engine.request import Request
+from tui.engine.request import Request, TokenIds
 from tui.engine.target import Target
-from tui.message import parts
-from tui.prompt.builder import Prompt
+from tui.prompt.infill import Infill
+from tui.prompt.prompt import Prompt
 
 
 def build_prompt(target: Target, request: Request) -> Prompt:
     settings = request.settings
     builder = target.prompt_builder(settings.prompt.template)
-    if isinstance(request.prompt, str):
-        prompt = builder.verbatim(request.prompt)
-    else:
-        system = settings.system and text.wellformed(settings.system)
-        prompt = builder.build(
-            system, request.prompt, settings.prompt, request.dropped, request.may_drop
-        )
+    match request.prompt:
+        case str(raw):
+            prompt = builder.verbatim(raw)
+        case TokenIds(ids):
+            prompt = builder.from_tokens(ids)
+        case Infill() as infill:
+            prompt = builder.infill(infill)
+        case turns:
+            system = settings.system and text.wellformed(settings.system)
+            prompt = builder.build(
+                system, turns, settings.prompt, request.dropped, request.may_drop, request.options
+            )
     if not prompt.tokens:
         raise DeckError("The prompt has no tokens. Check the chat template.")
+    if wrong := [t for t in request.logit_bias if not 0 <= t < target.native.vocab.size]:
+        raise UsageError(f"logit_bias names token {wrong[0]}, which the model doesn't have.")
     return prompt
 
 
+def build_constraint(
+    target: Target, request: Request, prompt: Prompt
+) -> tuple[Constraint | None, tuple[str, ...]]:
+    """The request's grammar, and a sentence for each schema that it doesn't enforce in full."""
+    schema = request.settings.sampling.json_schema
+    if not schema and not (prompt.tools and prompt.tools.toolset.callable):
+        return None, ()
+    from tui.engine.constraints import constraint_for  # slow to import
+
+    return constraint_for(target, prompt, schema)
+
+
 def new_sequence(
-    target: Target, request: Request, prompt: Prompt, setup: DraftSetup, cancel: CancelToken
+    target: Target,
+    request: Request,
+    prompt: Prompt,
+    constraint: Constraint | None,
+    setup: DraftSetup,
+    cancel: CancelToken,
 ) -> Sequence:
     """The request's settings must have a seed."""
-    sampling, constraint = request.settings.sampling, None
-    if sampling.json_schema:
-        matcher = target.matchers.matcher(sampling.json_schema, parts.answer(prompt.partial_reply))
-        constraint = Constraint(matcher, target.matchers.tokenizer)
+    bias = dict(request.logit_bias)
+    if constraint and constraint.holds_answer:
         prompt = dataclasses.replace(prompt, stops=())  # they could only cut a JSON string short
-    budget = request.settings.prompt.reasoning_budget
+    if (tools := prompt.tools) and not tools.toolset.callable:
+        opening = tools.syntax.opening_token
+        bias |= {} if opening is None else {opening: -math.inf}
     return target.decoder.new_sequence(
-        prompt, sampling, target.cache, setup, budget, constraint, cancel.is_cancelled
+        prompt,
+        request.settings.sampling,
+        target.cache,
+        setup,
+        request.settings.prompt.reasoning_budget,
+        constraint,
+        cancel.is_cancelled,
+        bias,
+        request.top_logprobs,
     )

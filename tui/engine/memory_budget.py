@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from tui.config.settings import Load
 from tui.engine.draft import Draft
 from tui.engine.events import Pairing
@@ -10,6 +12,8 @@ from tui.library.devices import Device, distinct
 from tui.library.info import ModelInfo
 from tui.library.placement import Plan
 from tui.monitor.readings import Memory
+
+_RAM_SHARE = 0.8  # of the free RAM, that a context which nobody asked for may bring a pair to
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,26 @@ class MemoryBudget:
 
     def smaller_context(self, target: ModelInfo, draft: Draft, load: Load) -> int | None:
         return placement.smaller_context(target, draft.model, self.devices, self.ram, load)
+
+    def larger_context(
+        self, wanted: int, target: ModelInfo, draft: Draft, load: Load
+    ) -> int | None:
+        """The largest context up to `wanted` that leaves RAM to spare, and costs no speed.
+
+        None if that is no more than the usual one.
+        """
+        usual, n_ctx = self.plan(target, draft, load).target, min(wanted, target.context or 0)
+        while n_ctx > usual.n_ctx:
+            plan = self.plan(target, draft, structs.replace(load, ctx_size=n_ctx))
+            is_as_fast = not usual.is_faster_than(plan.target)
+            if (
+                is_as_fast
+                and plan.target.swa_ring == usual.swa_ring
+                and plan.ram_needed <= _RAM_SHARE * self.ram
+            ):
+                return n_ctx
+            n_ctx //= 2
+        return None
 
     def ram_and_vram(self) -> tuple[int, int]:
         """Free RAM and VRAM. Unified memory is counted once, as VRAM if there is no other."""

@@ -16,6 +16,7 @@ from tui.store.caches import ChatCaches
 
 _MAX_ENTRIES = 4
 _MIN_TOKENS = 64  # fewer are prefilled about as fast as they are copied
+_WORTH_KEEPING = 512  # tokens of a client's, even if the new prompt shares more than that with them
 
 
 class _Owner(Enum):
@@ -32,6 +33,15 @@ class _SavedCache:
     inexact_from: int | None
     data: object
     size: int
+
+
+def _is_another_conversation(length: int, shared: int) -> bool:
+    """Whether a prompt that shares only so much of a cache is unlikely to be its continuation.
+
+    An agent's side requests may share its long instructions.
+    """
+    overwritten = length - shared
+    return overwritten >= _MIN_TOKENS and (overwritten > shared or overwritten >= _WORTH_KEEPING)
 
 
 class PromptCache:
@@ -62,11 +72,11 @@ class PromptCache:
         cached = shared_prefix(target.cache.tokens, prompt)
         best = self._best_entry(prompt, cached, owner)
         if best and best.owner is owner:
-            self._entries.remove(best)
-        overwritten, changes_owner = len(target.cache) - cached, owner is not self._owner
-        if overwritten >= _MIN_TOKENS and (
-            changes_owner or (self._serving and overwritten > cached)
-        ):
+            shared = shared_prefix(best.tokens, prompt)
+            if owner is _Owner.CHAT or not _is_another_conversation(len(best.tokens), shared):
+                self._entries.remove(best)
+        is_another = self._serving and _is_another_conversation(len(target.cache), cached)
+        if is_another or (owner is not self._owner and len(target.cache) - cached >= _MIN_TOKENS):
             self._save(target)
         if owner is _Owner.CHAT and not self._serving:
             self.clear()  # all that can be left is another chat's entry, from before a race
@@ -103,7 +113,7 @@ class PromptCache:
         cache, native, owner = target.cache, target.native, self._owner
         if not (owner is _Owner.CHAT or (owner is _Owner.CLIENT and self._serving)):
             return
-        checkpoints = cache.checkpoints[-1:]
+        checkpoints = cache.checkpoints[-1 if owner is _Owner.CHAT else 0 :]
         size = native.cache_bytes() + sum(len(native.to_bytes(state)) for _, state in checkpoints)
         # There is one entry for the chat, so a newer one replaces it.
         chat = [e for e in self._entries if e.owner is _Owner.CHAT and owner is not _Owner.CHAT]

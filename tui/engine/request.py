@@ -1,8 +1,8 @@
 """The one request type that every front end gives the engine, and what it gets back."""
 
 import secrets
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -13,7 +13,17 @@ from tui.decoding.planning.planner import DraftSetup
 from tui.message import parts
 from tui.message.parts import Parts, Turn
 from tui.message.stats import Stats
-from tui.prompt.builder import Prompt
+from tui.prompt.infill import Infill
+from tui.prompt.prompt import ChatOptions, Prompt
+
+
+@dataclass(frozen=True)
+class TokenIds:
+    ids: Sequence[int]
+
+
+# A string and token ids are continued as they are, with no chat template.
+Input = Sequence[Turn] | str | TokenIds | Infill
 
 
 @dataclass(frozen=True)
@@ -26,13 +36,16 @@ class Trial:
 
 @dataclass(frozen=True)
 class Request:
-    prompt: Sequence[Turn] | str  # a string is continued as it is, with no chat template
+    prompt: Input
     settings: Settings
     may_drop: bool = True  # the oldest turns, if the context has no room for all
     dropped: int = 0  # turns that the last prompt left out, so that its KV cache stays of use
     chat_key: str | None = None  # of the user's chat, whose KV cache is also kept on disk
     earlier_replies: Sequence[str] = ()  # that prompt lookup may quote
     trial: Trial | None = None
+    options: ChatOptions = field(default_factory=ChatOptions)
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    top_logprobs: int | None = None  # if set, tokens carry logprobs, with this many alternatives
 
 
 @dataclass(frozen=True)

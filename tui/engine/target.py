@@ -1,7 +1,6 @@
 """A loaded target with all that belongs to it: its decoder, KV cache, template and measurements."""
 
 import contextlib
-import functools
 import hashlib
 import platform
 from collections.abc import Callable, Iterable
@@ -58,6 +57,7 @@ class Target:
         self._measurements = cache_folder / "measurements"
         self._conditions = (conditions, platform.node(), platform.machine())
         self._builder: tuple[str | None, PromptBuilder] | None = None
+        self._matchers: dict[frozenset[int], Matchers] = {}
         self._probe: tuple[NativeModel, probe.Probe] | None = None
         self._set_calibration(files.read_cache(self.measurements_file(), Calibration))
 
@@ -204,11 +204,13 @@ class Target:
             self._builder = override, PromptBuilder(self.native.vocab, template, self.native.n_ctx)
         return self._builder[1]
 
-    @functools.cached_property
-    def matchers(self) -> "Matchers":
+    def matchers(self, markers: frozenset[int]) -> "Matchers":
+        """`markers` are the special tokens of a notation for tool calls, if the grammar has one."""
         from tui.prompt.schema import Matchers
 
-        return Matchers(self.native.vocab)
+        if markers not in self._matchers:
+            self._matchers[markers] = Matchers(self.native.vocab, markers)
+        return self._matchers[markers]
 
     def why_plain(self, speculation: Speculation) -> str | None:
         """Why the target can't speculate, as a clause. None if it can."""

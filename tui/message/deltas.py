@@ -3,7 +3,18 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tui.message.parts import THINK_END, THINK_START, Notation, Parts, Reasoning, Text
+from msgspec.structs import replace
+
+from tui.message.parts import (
+    CALL_END,
+    THINK_END,
+    THINK_START,
+    Notation,
+    Parts,
+    Reasoning,
+    Text,
+    ToolCall,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +46,26 @@ class ReasoningEnd:
     marker: str
 
 
-Delta = TextDelta | Spacing | ReasoningStart | ReasoningDelta | ReasoningEnd
+@dataclass(frozen=True, slots=True)
+class ToolCallStart:
+    id: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCallDelta:
+    """More of the arguments' JSON."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCallEnd:
+    """The call is whole. One that is cut off gets no end."""
+
+
+CallDelta = ToolCallStart | ToolCallDelta | ToolCallEnd
+Delta = TextDelta | Spacing | ReasoningStart | ReasoningDelta | ReasoningEnd | CallDelta
 
 
 def content(deltas: Iterable[Delta]) -> str:
@@ -49,6 +79,10 @@ def _as_text(delta: Delta) -> str:
             return THINK_START
         case ReasoningEnd():
             return THINK_END
+        case ToolCallStart(name=name):
+            return f"{name}("
+        case ToolCallEnd():
+            return CALL_END
     return delta.text
 
 
@@ -72,6 +106,13 @@ def _apply_one(parts: Parts, delta: Delta) -> Parts:
         if isinstance(last, Text):
             return (*parts[:-1], Text(last.text + delta.text))
         return (*parts, Text(delta.text))
+    if isinstance(delta, ToolCallStart):
+        return (*parts, ToolCall(delta.id, delta.name, "", closed=False))
+    if isinstance(delta, ToolCallDelta | ToolCallEnd):
+        assert isinstance(last, ToolCall), "a call is continued or ended only while it is open"
+        if isinstance(delta, ToolCallEnd):
+            return (*parts[:-1], replace(last, closed=True))
+        return (*parts[:-1], replace(last, arguments=last.arguments + delta.text))
     assert isinstance(last, Reasoning), "reasoning is continued or ended only while it is open"
     if isinstance(delta, ReasoningDelta):
         return (*parts[:-1], Reasoning(last.text + delta.text, False, last.notation))

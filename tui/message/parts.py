@@ -11,6 +11,7 @@ from msgspec import Struct
 # Where a reply must be one string, as in an export, its reasoning stands between these tags,
 # whatever markers the model wrote.
 THINK_START, THINK_END = "<think>", "</think>"
+CALL_END = ")\n"
 
 
 class Notation(Struct, frozen=True):
@@ -41,6 +42,24 @@ class Reasoning(Struct, frozen=True, tag="reasoning"):
     notation: Notation = Notation()
 
 
+class ToolCall(Struct, frozen=True, tag="tool_call"):
+    id: str
+    name: str
+    arguments: str  # as JSON
+    closed: bool = True  # False while it is being written, and if it was cut off
+
+    @property
+    def text(self) -> str:
+        return f"{self.name}({self.arguments}{CALL_END if self.closed else ''}"
+
+
+class ToolResult(Struct, frozen=True, tag="tool_result"):
+    """It stands in a turn whose role is "tool"."""
+
+    call_id: str
+    text: str
+
+
 class UnknownPart(Struct, frozen=True, tag="unknown"):
     """A part that a newer release stored. It keeps its place and is stored again unchanged."""
 
@@ -55,7 +74,7 @@ class UnknownPart(Struct, frozen=True, tag="unknown"):
         return ""
 
 
-Part = Text | Paste | Attachment | Reasoning | UnknownPart
+Part = Text | Paste | Attachment | Reasoning | ToolCall | ToolResult | UnknownPart
 Parts = tuple[Part, ...]
 
 
@@ -110,14 +129,18 @@ def reasoning(parts: Parts) -> Reasoning | None:
 
 
 def answer(parts: Parts) -> str:
-    """A reply without its reasoning, and without the white space around leading reasoning."""
+    """A reply without its reasoning and its calls, or the white space around leading reasoning."""
     text, after_reasoning = "", False
     for part in parts:
         if not isinstance(part, Reasoning):
-            text += _as_text(part)
+            text += "" if isinstance(part, ToolCall) else _as_text(part)
         elif not text.strip():
             text, after_reasoning = "", True
     return text.lstrip("\n") if after_reasoning else text
+
+
+def calls(parts: Parts) -> list[ToolCall]:
+    return [part for part in parts if isinstance(part, ToolCall)]
 
 
 def unknown(parts: Parts) -> list[UnknownPart]:

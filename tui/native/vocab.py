@@ -36,6 +36,19 @@ class NativeVocab:
         tokens = api.llama_vocab_get_suppress_tokens(self._handle, ctypes.byref(count))
         return [tokens[index] for index in range(count.value) if 0 <= tokens[index] < self.size]
 
+    @functools.cached_property
+    def infill_marks(self) -> dict[str, int]:
+        """The fill-in-the-middle tokens that the model has."""
+        getters = {
+            "prefix": api.llama_vocab_fim_pre,
+            "suffix": api.llama_vocab_fim_suf,
+            "middle": api.llama_vocab_fim_mid,
+            "repository": api.llama_vocab_fim_rep,
+            "file": api.llama_vocab_fim_sep,
+        }
+        found = {name: self._optional(get(self._handle)) for name, get in getters.items()}
+        return {name: token for name, token in found.items() if token is not None}
+
     def _optional(self, token: int) -> int | None:
         return token if 0 <= token < self.size else None
 

@@ -1,59 +1,56 @@
 """From a conversation to token ids that fit the context."""
 
 import bisect
-import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+import functools
+import json
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from tui.base.errors import DeckError
 from tui.config.settings import Prompting
 from tui.message import parts
 from tui.message.parts import Parts, Turn
+from tui.prompt import history, written_replies
+from tui.prompt.checkpoints import likely_edits
+from tui.prompt.infill import Infill, infill_tokens
+from tui.prompt.markers import Escaper, Markers
 from tui.prompt.partial_reply import OpenReasoning, render_partial_reply
-from tui.prompt.reasoning_formats import TAGS, ModelFormats, ReasoningFormat
-from tui.prompt.template import ChatTemplate, TemplateMessage
-from tui.prompt.vocab import Vocab
+from tui.prompt.prompt import ChatOptions, Prompt, PromptSource, PromptTools
+from tui.prompt.reasoning_formats import TAGS, ModelFormats
+from tui.prompt.template import ChatTemplate, TemplateError
+from tui.prompt.vocab import Vocab, decode
+from tui.prompt.written_replies import WrittenReplies, WrittenReply
 
-# Unicode reserves these code points for a program's internal use.
-_NONCHARACTERS = [chr(code) for code in range(0xFDD0, 0xFDF0)]
-_LOOKS_STRUCTURAL = re.compile(r"<[|｜].*>|<.*[|｜]>|<(start|end)_of_turn>|\[/?INST\]")
+if TYPE_CHECKING:
+    from tui.prompt.tools.detection import ToolSupport
+    from tui.prompt.tools.notation import Syntax
+
 _REPLY_RESERVE = 1024
 # After dropping turns, fill only this share of the budget, so the next turns reuse the KV cache.
 _FILL_AFTER_DROP = 0.6
 _MAX_CHARACTERS_PER_TOKEN = 64
 _SAMPLE_CHARACTERS, _MAX_TURNS_COUNTED = 200_000, 500
-_DEFAULT_OPTIONS = Prompting()
+_DEFAULT_PROMPTING, _NO_OPTIONS = Prompting(), ChatOptions()
 _NO_SWITCH = "The chat template can't turn reasoning off. A reasoning budget of 0 cuts it out."
 
 
 class TooLong(DeckError):
     """The newest message doesn't fit even alone."""
 
-
-class PromptSource(NamedTuple):
-    """The chat that a prompt shows, for a draft model that renders it in another template."""
-
-    system: str | None
-    turns: Sequence[Turn]
-    prompting: Prompting
+    def __init__(self, count: str, n_ctx: int) -> None:
+        self.sizes = f"it takes {count} tokens and the context holds {n_ctx}"
+        super().__init__(
+            f"The message is too long: {self.sizes}. Shorten it, or raise the context with `-c`."
+        )
 
 
-@dataclass(frozen=True)
-class Prompt:
+class _Rendered(NamedTuple):
     text: str
-    tokens: list[int]
-    chat: PromptSource | None = None  # None for a text with no template
-    dropped: int = 0  # leading messages that were left out
-    warning: str | None = None
-    stops: tuple[str, ...] = ()  # what ends a turn, for a template with no end-of-turn token
-    continues: bool = False  # the prompt ends in a partial reply, which may be empty
-    partial_reply: Parts = ()
-    formats: ModelFormats = field(default_factory=ModelFormats)
-    open_format: ReasoningFormat | None = None  # the prompt ends inside reasoning of this format
-    reasoning: str = ""  # the text of that reasoning so far
-    reasoning_tokens: int = 0  # how many tokens of that reasoning the model wrote
-    answering: bool = False  # the prompt ends after any reasoning
+    template: ChatTemplate
+    support: "ToolSupport | None"
+    written: WrittenReply | None  # a remembered reply, which stands for all before `text`
 
 
 def _unknown_parts_warning(turns: Iterable[Turn]) -> str | None:
@@ -72,14 +69,15 @@ def count_tokens(vocab: Vocab, text: str) -> int:
     return len(vocab.encode(sample)) * len(text) // max(len(sample), 1)
 
 
-def _unused_noncharacter(text: str) -> str:
-    return next((c for c in _NONCHARACTERS if c not in text), _NONCHARACTERS[0])
+def _definitions(options: ChatOptions) -> list[dict[str, object]]:
+    return [tool.definition() for tool in options.toolset.shown] if options.toolset else []
 
 
-def _any_of(names: Iterable[str]) -> str:
-    ordered = sorted(names, key=len, reverse=True)
-    starts = "".join({re.escape(name[0]) for name in ordered})
-    return f"(?=[{starts}])(?:{'|'.join(map(re.escape, ordered))})" if ordered else "(?!)"
+def _all_text(chat: PromptSource) -> str:
+    """About all that a prompt for this chat would hold, without a template's markers."""
+    data = [_definitions(chat.options), chat.options.variables]
+    texts = (chat.system or "", *(turn.content for turn in chat.turns))
+    return "".join(texts) + (json.dumps(data, ensure_ascii=False) if any(data) else "")
 
 
 class PromptBuilder:
@@ -89,43 +87,38 @@ class PromptBuilder:
         self.template = template
         self._vocab = vocab
         self._n_ctx = n_ctx
-        self._markers = {
-            name: token
-            for name, token in vocab.specials.items()
-            if len(name) > 1
-            and (
-                vocab.is_control(token)
-                or vocab.ends_turn(token)
-                or _LOOKS_STRUCTURAL.fullmatch(name)
-                or name in TAGS
-            )
-        }
-        self._split = re.compile(f"({_any_of(self._markers)})").split
-        self._marker_start = re.compile(f"(?={_any_of(self._markers)})(.)", re.DOTALL)
-        # llama.cpp's tokenizer matches these markers even in plain text, unless the text is split
-        # inside them.
-        self._always_matched = tuple(
-            name for name, token in self._markers.items() if not vocab.is_control(token)
-        )
+        self._written = WrittenReplies()
+        self._syntaxes: dict[ToolSupport, Syntax] = {}
         template_text = template.searchable_text()
+        self.markers = Markers(vocab, template_text)
         formats = ModelFormats.of(
             template_text,
             tokens=(tag for tag in TAGS if tag in vocab.specials or len(vocab.encode(tag)) == 1),
-            controls=(
-                tag for tag in TAGS if tag in self._markers and tag not in self._always_matched
-            ),
+            controls=(tag for tag in TAGS if tag in self.markers.controls),
         )
         used = (own for own in formats.own if own.signature in template_text)
         padding = {own: found for own in used if (found := template.padding(own))}
         self._formats = replace(formats, padding=padding)
 
+    @functools.cached_property
+    def tool_support(self) -> "ToolSupport":
+        from tui.prompt.tools.detection import detect  # slow to import
+
+        return detect(self.template, self._vocab.specials)
+
+    def _syntax(self, support: "ToolSupport") -> "Syntax":
+        if support not in self._syntaxes:
+            self._syntaxes[support] = support.syntax(self._vocab.specials)
+        return self._syntaxes[support]
+
     def build(
         self,
         system: str | None,
         turns: Sequence[Turn],
-        wanted: Prompting = _DEFAULT_OPTIONS,
+        wanted: Prompting = _DEFAULT_PROMPTING,
         dropped: int = 0,
         may_drop: bool = True,
+        options: ChatOptions = _NO_OPTIONS,
     ) -> Prompt:
         """Build the prompt. If the last turn is the assistant's, the prompt continues it.
 
@@ -136,10 +129,10 @@ class PromptBuilder:
         budget = self._n_ctx - min(_REPLY_RESERVE, self._n_ctx // 4)
 
         def attempt(start: int, limit: float) -> Prompt | None:
-            size = sum(len(turn.content) for turn in turns[start:])
-            if size > limit * _MAX_CHARACTERS_PER_TOKEN or len(turns) - start > limit:
+            chat = PromptSource(system, turns[start:], wanted, options)
+            if len(chat.turns) > limit or len(_all_text(chat)) > limit * _MAX_CHARACTERS_PER_TOKEN:
                 return None
-            prompt = self._build(system, turns[start:], wanted, start)
+            prompt = replace(self._build(chat), dropped=start)
             return prompt if len(prompt.tokens) <= limit else None
 
         if len(starts) > 1 and may_drop:
@@ -153,68 +146,87 @@ class PromptBuilder:
             starts = starts[fits:]
         if prompt := attempt(starts[0], self._n_ctx - 1):
             return prompt
-        raise self._too_long(self._count(system, turns[starts[0] :]))
+        count, is_exact = self.count(PromptSource(system, turns[starts[0] :], wanted, options))
+        raise TooLong(str(count) if is_exact else f"about {count}", self._n_ctx)
+
+    def count(self, chat: PromptSource) -> tuple[int, bool]:
+        """The length of the chat's prompt, whether it fits or not, and whether that is exact."""
+        whole = _all_text(chat)
+        if len(whole) <= _SAMPLE_CHARACTERS and len(chat.turns) <= _MAX_TURNS_COUNTED:
+            return len(self._build(chat).tokens), True
+        return count_tokens(self._vocab, whole) + len(chat.turns), False
 
     def verbatim(self, text: str) -> Prompt:
         """A raw prompt, with no chat template. Control tokens' names become those tokens."""
         if len(text) > self._n_ctx * _MAX_CHARACTERS_PER_TOKEN:
-            raise self._too_long(f"about {count_tokens(self._vocab, text)}")
-        tokens = self._tokenize(text, _unused_noncharacter(text))
+            raise TooLong(f"about {count_tokens(self._vocab, text)}", self._n_ctx)
+        return self._raw(self.markers.with_bos(self.markers.tokenize(text)), text)
+
+    def from_tokens(self, tokens: Sequence[int]) -> Prompt:
+        return self._raw(list(tokens), None)
+
+    def infill(self, request: Infill) -> Prompt:
+        tokens, truncated = infill_tokens(self._vocab, request, self._n_ctx)
+        return replace(self._raw(self.markers.with_bos(tokens), None), truncated=truncated)
+
+    def _raw(self, tokens: list[int], text: str | None) -> Prompt:
         if len(tokens) >= self._n_ctx:
-            raise self._too_long(str(len(tokens)))
-        return Prompt(text, tokens, stops=self.template.stops, continues=True, answering=True)
+            raise TooLong(str(len(tokens)), self._n_ctx)
+        text = decode(self._vocab, tokens) if text is None else text
+        return Prompt(text, tokens, continues=True, answering=True)
 
-    def _too_long(self, count: str) -> TooLong:
-        return TooLong(
-            f"The message is too long: it takes {count} tokens and the context holds "
-            f"{self._n_ctx}. Shorten it, or raise the context with `-c`."
-        )
+    def remember(self, prompt: Prompt, reply: Parts, tokens: Sequence[int]) -> None:
+        """Keep a reply's tokens, up to its last call's end, for when a client sends it back."""
+        calls, reasoning = parts.calls(reply), parts.reasoning(reply)
+        if prompt.tools and calls and calls[-1].closed and not prompt.continues:
+            written = WrittenReply(
+                [*prompt.tokens, *tokens],
+                prompt.text + decode(self._vocab, tokens),
+                prompt.tools.repeats_reasoning or bool(reasoning and reasoning.text.strip()),
+            )
+            self._written.add(prompt.tools.digest, reply, written)
 
-    def _count(self, system: str | None, turns: Sequence[Turn]) -> str:
-        whole = "".join(turn.content for turn in turns)
-        if len(whole) <= _SAMPLE_CHARACTERS and len(turns) <= _MAX_TURNS_COUNTED:
-            return str(len(self._build(system, turns, _DEFAULT_OPTIONS, 0).tokens))
-        return f"about {count_tokens(self._vocab, whole) + len(turns)}"
+    def _build(self, chat: PromptSource) -> Prompt:
+        turns, wanted, toolset = chat.turns, chat.prompting, chat.options.toolset
+        escape = self.markers.escaper(_all_text(chat))
+        last_is_text = turns[-1].role == "assistant" and not parts.calls(turns[-1].parts)
+        continues = last_is_text and chat.options.continues
+        past = chat._replace(turns=turns[:-1]) if continues else chat
+        setup = (chat.system, wanted, _definitions(chat.options), chat.options.variables)
+        digests = written_replies.digests(setup, past.turns) if toolset else []
+        text, template, support, written = self._render(past, escape, digests)
 
-    def _build(
-        self, system: str | None, turns: Sequence[Turn], wanted: Prompting, dropped: int
-    ) -> Prompt:
-        guard = _unused_noncharacter((system or "") + "".join(turn.content for turn in turns))
-
-        def escape(text: str) -> str:
-            """Put `guard` inside each marker in a message, so that it isn't read as a marker."""
-            return self._marker_start.sub(rf"\1{guard}", text)
-
-        continues = turns[-1].role == "assistant"
-        messages = [TemplateMessage("system", escape(system))] if system else []
-        for turn in turns[:-1] if continues else turns:
-            content = parts.answer(turn.parts)  # models are trained without their past reasoning
-            if messages and messages[-1].role == turn.role:  # many templates insist on alternation
-                content = f"{messages.pop().content}\n\n{content}"
-            messages.append(TemplateMessage(turn.role, escape(content)))
-        text = self.template.render(messages, wanted)
         opened, answering = self._reasoning_opened_by(text), False
-        switches = self.template.switches(wanted)
+        switches = template.switches(wanted)
         warning = switches.warning
         if opened and wanted.thinking is False and not warning:  # the template has no switch
             text += self._formats.closing_text(*opened)
             answering, opened = opened.format.implied, None
-        elif switches.cannot_disable and self._may_reason(text):
+        elif switches.cannot_disable and self._may_reason(template, text):
             warning = _NO_SWITCH
         partial = turns[-1].parts if continues else ()
         partial = tuple(part for part in partial if part != parts.Text(""))
         if continues:
-            written, opened = render_partial_reply(partial, opened, self._formats, escape)
-            text += written
-            answering = answering or (opened is None and bool(written.strip()))
+            reply, opened = render_partial_reply(partial, opened, self._formats, escape)
+            text += reply
+            answering = answering or (opened is None and bool(reply.strip()))
         partial_reasoning = partial[-1].text if continues and opened else ""
+
+        tokens = self.markers.tokenize(text, escape.guard)
+        tokens = [*written.tokens, *tokens] if written else self.markers.with_bos(tokens)
+        tools, warning = None, template.warning or warning or _unknown_parts_warning(turns)
+        if toolset and support:
+            repeats_reasoning = bool(written and written.has_reasoning)
+            syntax = self._syntax(support)
+            tools = PromptTools(toolset, syntax, digests[-1], repeats_reasoning)
+            if toolset.shown:
+                warning = " ".join(filter(None, (warning, support.warning))) or None
         return Prompt(
-            text.replace(guard, ""),
-            self._tokenize(text, guard),
-            chat=PromptSource(system, turns, wanted),
-            dropped=dropped,
-            warning=self.template.warning or warning or _unknown_parts_warning(turns),
-            stops=self.template.stops,
+            (written.text if written else "") + text.replace(escape.guard, ""),
+            tokens,
+            chat=chat,
+            warning=warning,
+            stops=template.stops,
             continues=continues,
             partial_reply=partial,
             formats=self._formats,
@@ -222,7 +234,57 @@ class PromptBuilder:
             reasoning=opened.text if opened else "",
             reasoning_tokens=len(self._vocab.encode(partial_reasoning)) if partial_reasoning else 0,
             answering=answering,
+            tools=tools,
+            checkpoints=likely_edits(self._vocab, past.turns, tokens) if toolset else (),
         )
+
+    def _render(self, chat: PromptSource, escape: Escaper, digests: list[str]) -> _Rendered:
+        """In the first way that works. Every way shows the tools."""
+        own: ToolSupport | None = None
+        if chat.options.toolset or history.uses_tools(chat.turns):
+            own = self.tool_support
+        general = own and own.general()
+        try:
+            return self._render_with(self.template, own, chat, escape, digests)
+        except TemplateError as error:
+            failure = error
+        for template in self._other_templates(failure, own != general):
+            try:
+                return self._render_with(template, general, chat, escape, digests)
+            except TemplateError as error:
+                failure = error
+        raise DeckError(f"No chat template could be rendered: {failure}.")
+
+    def _other_templates(self, error: TemplateError, used_tools: bool) -> Iterator[ChatTemplate]:
+        if used_tools and not error.fatal:  # it may only have failed on the tools
+            yield self.template
+        yield self.template.fallback(error)
+
+    def _render_with(
+        self,
+        template: ChatTemplate,
+        support: "ToolSupport | None",
+        chat: PromptSource,
+        escape: Escaper,
+        digests: list[str],
+    ) -> _Rendered:
+        toolset, variables = chat.options.toolset, escape.data(chat.options.variables)
+        if support and support.shows_tools and (definitions := _definitions(chat.options)):
+            variables["tools"] = escape.data(definitions)
+        has_late_system = any(turn.role == "system" for turn in chat.turns)
+
+        def render(marks: dict[int, str]) -> str:
+            messages = history.History(
+                escape, support, has_late_system and template.shows_late_system
+            ).messages(chat.system, chat.turns, toolset.shown if toolset else (), marks)
+            return escape.restore(template.render(messages, chat.prompting, variables))
+
+        if support and digests and (remembered := self._written.latest(chat.turns, digests)):
+            (index, written), mark = remembered, secrets.token_hex(16)
+            _, found, rest = render({index: mark}).rpartition(mark)
+            if found:
+                return _Rendered(rest[support.block_tail :], template, support, written)
+        return _Rendered(render({}), template, support, None)
 
     def _reasoning_opened_by(self, prompt: str) -> OpenReasoning | None:
         if (own := self._formats.opened_by(prompt)) is None:
@@ -232,29 +294,6 @@ class PromptBuilder:
             own, after_marker.removeprefix(own.opening[len(own.opening.rstrip()) :])
         )
 
-    def _may_reason(self, prompt: str) -> bool:
-        known = [
-            own for own in self._formats.own if own.signature in self.template.searchable_text()
-        ]
+    def _may_reason(self, template: ChatTemplate, prompt: str) -> bool:
+        known = [own for own in self._formats.own if own.signature in template.searchable_text()]
         return bool(known) and not prompt.rstrip().endswith(tuple(own.closing for own in known))
-
-    def _tokenize(self, text: str, guard: str) -> list[int]:
-        vocab, pieces = self._vocab, self._split(text)  # text, marker, text, ...
-        tokens: list[int] = []
-        for index, piece in enumerate(pieces):
-            if index % 2:
-                tokens.append(self._markers[piece])
-                continue
-            if index > 0 and vocab.strips(self._markers[pieces[index - 1]])[1]:
-                piece = piece.lstrip(" \t\n\r\f\v")
-            if index + 1 < len(pieces) and vocab.strips(self._markers[pieces[index + 1]])[0]:
-                piece = piece.rstrip(" \t\n\r\f\v")
-            plain = piece.replace(guard, "")
-            must_split = guard in piece and any(name in plain for name in self._always_matched)
-            for segment in piece.split(guard) if must_split else [plain]:
-                tokens += vocab.encode(segment)
-        if vocab.wants_bos and vocab.bos is not None:
-            while tokens[:1] == [vocab.bos]:
-                del tokens[0]
-            tokens.insert(0, vocab.bos)
-        return tokens

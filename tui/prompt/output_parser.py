@@ -1,18 +1,23 @@
-"""From a reply's tokens to typed deltas: detokenizing, reasoning and stop strings."""
+"""From a reply's tokens to typed deltas: detokenizing, tool calls, reasoning and stop strings."""
 
 import codecs
 import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tui.message import deltas
 from tui.message.deltas import Delta, ReasoningDelta, ReasoningStart, TextDelta
-from tui.prompt.builder import Prompt
+from tui.prompt.prompt import Prompt
 from tui.prompt.reasoning_formats import CODE_OF_TAG, split_tags
 from tui.prompt.reasoning_parser import ReasoningParser
 from tui.prompt.stop_strings import AnswerFilter, StopMatcher
 from tui.prompt.vocab import Vocab, encode_mid_text
+
+if TYPE_CHECKING:
+    from tui.prompt.tools.block_reader import CallPatterns
+    from tui.prompt.tools.call_parser import CallParser, Pieces
 
 _CODE_OF_PIECE = {tag.encode(): code for tag, code in CODE_OF_TAG.items()}
 _FIRST_SPARE_CODE = 0xDC00
@@ -25,14 +30,36 @@ class OutputParser:
     reasoning included: those that name a control token or a marker, and the template's own.
     """
 
-    def __init__(self, vocab: Vocab, prompt: Prompt, stops: Sequence[str]) -> None:
+    def __init__(
+        self,
+        vocab: Vocab,
+        prompt: Prompt,
+        stops: Sequence[str],
+        calls: "CallPatterns | None" = None,
+        answer_is_json: bool = False,
+    ) -> None:
         self._vocab = vocab
         self._prompt = prompt
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
         self._codes = dict(_CODE_OF_PIECE)
-        self._spare_codes: dict[int, None] = {}  # as a table for str.translate that deletes them
+        self._other_codes: dict[int, str] = {}  # what the codes of other tokens are as text
+        for tag in calls.syntax.tags.by_name.values() if calls else ():
+            if tag.name not in CODE_OF_TAG:
+                self._codes[tag.name.encode()] = tag.code
+                self._other_codes[ord(tag.code)] = "" if vocab.is_control(tag.token) else tag.name
         self._raw_stops = StopMatcher([*self._stops_with_codes(stops), *prompt.stops])
         self._reasoning = ReasoningParser(prompt.formats, prompt.open_format, prompt.answering)
+        self.calls: CallParser | None = None
+        if calls:
+            from tui.prompt.tools import call_parser
+
+            self.calls = call_parser.CallParser(
+                calls, self._reasoning, self._without_other_codes, answer_is_json
+            )
+        self._tokens = 0
+        self.tokens_to_last_call = (
+            0  # how many the reply has up to the end of its last call or text
+        )
         self._answer = AnswerFilter(stops, prompt)
         self._reasoning_text = [prompt.reasoning]
         self._reasoning_tokens = prompt.reasoning_tokens
@@ -55,9 +82,9 @@ class OutputParser:
         if not names:
             return []
         for name in names:
-            if name not in CODE_OF_TAG:
-                spare = _FIRST_SPARE_CODE + len(self._spare_codes)
-                self._codes[name.encode()], self._spare_codes[spare] = chr(spare), None
+            if name.encode() not in self._codes:
+                spare = _FIRST_SPARE_CODE + len(self._other_codes)
+                self._codes[name.encode()], self._other_codes[spare] = chr(spare), ""
         named = re.compile("|".join(map(re.escape, sorted(names, key=len, reverse=True))))
         coded = (named.sub(lambda name: self._codes[name[0].encode()], stop) for stop in stops)
         return [stop for stop in coded if stop not in stops]
@@ -65,11 +92,24 @@ class OutputParser:
     @property
     def stopped(self) -> bool:
         """Whether a stop string has ended the reply."""
-        return self._raw_stops.found or self._answer.stopped
+        return self._raw_stops.found is not None or self._answer.stopped
+
+    @property
+    def stop_string(self) -> str | None:
+        """The stop string that the answer has run into."""
+        return self._answer.stop_string
+
+    @property
+    def in_call(self) -> bool:
+        return self.calls is not None and self.calls.in_call
 
     @property
     def in_reasoning(self) -> bool:
-        return self._reasoning.reasoning
+        return self._reasoning.reasoning and not self.in_call
+
+    @property
+    def in_answer(self) -> bool:
+        return not (self._reasoning.reasoning or self.in_call)
 
     def push(self, token: int) -> list[Delta]:
         self._reasoning_tokens += self.in_reasoning
@@ -77,15 +117,33 @@ class OutputParser:
         stream = self._codes.get(piece)
         if stream is None:
             stream = "" if self._vocab.is_control(token) else self._utf8.decode(piece)
-        return self._emit(self._parse(self._raw_stops.push(stream)))
+        blocks = self.calls.blocks if self.calls else 0
+        parsed = self._emit(self._parse(self._raw_stops.push(stream)))
+        self._tokens += 1
+        if self.calls and (self.calls.blocks > blocks or deltas.answer(parsed).strip()):
+            self.tokens_to_last_call = self._tokens
+        return parsed
 
-    def finish(self) -> list[Delta]:
-        """Release what was held back. Half a character is dropped."""
-        held = self._parse(self._raw_stops.flush()) + self._reasoning.finish()
-        return self._emit(held) + self._answer.finish()
+    def finish(self, is_valid: "Callable[[Pieces], bool] | None" = None) -> list[Delta]:
+        """Release what was held back. Half a character is dropped.
+
+        `is_valid` checks calls within reasoning that was left open. Without it they are text.
+        """
+        held = self._parse(self._raw_stops.flush())
+        if self.calls:
+            blocks = self.calls.blocks
+            held += self.calls.finish(is_valid)
+            if self.calls.blocks > blocks:
+                self.tokens_to_last_call = self._tokens
+        return self._emit(held + self._reasoning.finish()) + self._answer.finish()
 
     def _parse(self, stream: str) -> list[Delta]:
-        return self._reasoning.push(stream.translate(self._spare_codes))
+        if self.calls:
+            return self.calls.push(stream)
+        return self._reasoning.push(self._without_other_codes(stream))
+
+    def _without_other_codes(self, stream: str) -> str:
+        return stream.translate(self._other_codes)
 
     def _emit(self, parsed: list[Delta]) -> list[Delta]:
         if self._strip_space and parsed:
@@ -101,13 +159,13 @@ class OutputParser:
         parsed, self._first_deltas = self._first_deltas + parsed, []
         return self._answer.push(parsed)
 
-    def opening_tokens(self, first: int) -> list[int]:
+    def opening_tokens(self, first: int, may_answer: bool = True) -> list[int]:
         """The whole marker that a new reply starts with, if `first` is its first token."""
         prompt, vocab = self._prompt, self._vocab
         if not prompt.formats.known or prompt.answering or prompt.continues:
             return []
         own = prompt.formats.own[0]
-        for marker in (own.opening, own.direct):
+        for marker in (own.opening, own.direct) if may_answer else (own.opening,):
             tokens = [
                 token
                 for piece in split_tags(marker)
@@ -121,9 +179,10 @@ class OutputParser:
         """The tokens that end the reasoning, once it has used `budget` and they can come next."""
         if not self.in_reasoning or self._reasoning_tokens < budget:
             return []
-        if self._reasoning.in_marker or self._utf8.getstate()[0]:
+        in_marker = self._reasoning.in_marker or (self.calls and self.calls.in_marker)
+        if in_marker or self._utf8.getstate()[0]:
             return []
-        reasoning = "".join(self._reasoning_text)
+        reasoning = "".join(self._reasoning_text) + (self.calls.held_text if self.calls else "")
         closing = self._prompt.formats.closing_text(self._reasoning.format, reasoning)
         return [
             token

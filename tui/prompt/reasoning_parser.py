@@ -72,6 +72,15 @@ class ReasoningParser:
             return []
         return self._text(held)
 
+    def interrupt(self) -> list[Delta]:
+        """A tool call begins, which ends any reasoning."""
+        deltas, self._header_end = self.finish(), None
+        return deltas + self._set_reasoning(False)
+
+    def has_end(self, stream: str) -> bool:
+        """Whether the stream holds a marker that ends reasoning."""
+        return any(end in stream for end in self._encoded.ends)
+
     def _expected_markers(self) -> Iterator[tuple[str, _Action, EncodedFormat]]:
         own = self._encoded
         for encoded in self._formats.candidates if self._undecided else (own,):

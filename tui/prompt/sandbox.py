@@ -10,13 +10,14 @@ import json
 import resource
 import signal
 import sys
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NoReturn
 
 import jinja2
 from jinja2 import ext, nodes, parser, sandbox
 
-MAX_SECONDS = 3
+MAX_SECONDS = 3  # of the processor's time, so that a busy machine doesn't count against a template
 MAX_MEMORY_BYTES = 512 << 20
 MAX_GROWTH_CHARACTERS = 1 << 20
 
@@ -35,14 +36,22 @@ def _raise_exception(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
 
+def _as_list(value: Any) -> list[Any]:
+    """Filters such as `map` give generators."""
+    if not isinstance(value, Iterator):
+        raise TypeError(f"{type(value).__name__} can't be written as JSON")
+    return list(value)
+
+
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     """Jinja's own filter escapes HTML, which models were not trained on."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+    return json.dumps(value, ensure_ascii=ensure_ascii, default=_as_list, **options)
 
 
 @functools.lru_cache(maxsize=4)
 def _compile(source: str) -> jinja2.Template:
-    environment = sandbox.ImmutableSandboxedEnvironment(
+    # A template may change lists, as Kimi's do. It only has copies.
+    environment = sandbox.SandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[ext.loopcontrols, _Generation]
     )
     environment.filters["tojson"] = _to_json
@@ -68,9 +77,10 @@ def _serve() -> None:
     with contextlib.suppress(ValueError, OSError):  # macOS refuses; the time limit still holds
         resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     for line in sys.stdin:
-        signal.alarm(MAX_SECONDS)  # its default action ends the process, even inside C code
+        # The signal's default action ends the process, even inside C code.
+        signal.setitimer(signal.ITIMER_PROF, MAX_SECONDS)
         answer = _answer(line)
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
         print(json.dumps(answer), flush=True)
 
 

@@ -4,25 +4,32 @@ from collections.abc import Sequence
 
 from tui.base.text import overlap
 from tui.message import parts
-from tui.message.deltas import Delta, ReasoningEnd, ReasoningStart, Spacing, TextDelta
+from tui.message.deltas import (
+    Delta,
+    ReasoningEnd,
+    ReasoningStart,
+    Spacing,
+    TextDelta,
+    ToolCallStart,
+)
 from tui.message.parts import THINK_END, THINK_START
-from tui.prompt.builder import Prompt
+from tui.prompt.prompt import Prompt
 
 
 class StopMatcher:
     """Passes text on up to the first stop string, and holds back what may be the start of one."""
 
     def __init__(self, stops: Sequence[str]) -> None:
-        self.found = False
+        self.found: str | None = None
         self._stops = stops
         self._held = ""
 
     def push(self, text: str) -> str:
         text = self._held + text
-        found = [at for stop in self._stops if (at := text.find(stop)) >= 0]
+        found = [(at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]
         if found:
-            self.found, self._held = True, ""
-            return text[: min(found)]
+            (at, self.found), self._held = min(found), ""
+            return text[:at]
         keep = max((overlap(text, stop) for stop in self._stops), default=0)
         self._held = text[len(text) - keep :]
         return text[: len(text) - keep]
@@ -52,6 +59,10 @@ class AnswerFilter:
         tags = {stop.lstrip() for stop in stops}
         self._stops_at_start, self._stops_at_end = THINK_START in tags, THINK_END in tags
 
+    @property
+    def stop_string(self) -> str | None:
+        return self._matcher.found
+
     def push(self, deltas: Sequence[Delta]) -> list[Delta]:
         passed: list[Delta] = []
         for delta in deltas:
@@ -79,6 +90,9 @@ class AnswerFilter:
             case ReasoningEnd():
                 self._after_reasoning, self.stopped = True, self._stops_at_end
                 return [] if self.stopped else [delta]
+            case ToolCallStart():
+                self._blank = ""
+                return [*self.finish(), delta]
         return [delta]
 
     def _text(self, text: str) -> list[Delta]:
@@ -98,5 +112,5 @@ class AnswerFilter:
 
     def _match(self, text: str) -> str:
         text = self._matcher.push(text)
-        self.stopped = self._matcher.found
+        self.stopped = self._matcher.found is not None
         return text

@@ -1,13 +1,16 @@
 """A model's chat template. What it supports is detected by rendering test messages."""
 
 import contextlib
+import copy
+import functools
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from datetime import date
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tui.base.child_process import ChildProcess
-from tui.base.errors import DeckError
 from tui.config.settings import Prompting
 from tui.prompt import switches
 from tui.prompt.reasoning_formats import Padding, ReasoningFormat
@@ -23,7 +26,7 @@ _TRANSCRIPT = (
     "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n{% endfor %}Assistant:"
 )
 _PROBES = {"system": "S7 probe", "user": "U7 probe"}
-_PROBE_REASONING, _PROBE_ANSWER = "R7 probe", "A7 probe"
+_LATE_SYSTEM, _PROBE_REASONING, _PROBE_ANSWER = "L7 probe", "R7 probe", "A7 probe"
 # The keys from which templates read a message's reasoning.
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 
@@ -32,8 +35,11 @@ class TemplateMessage(NamedTuple):
     """A message as a chat template takes it."""
 
     role: str
-    content: str
+    content: str | None
     reasoning: str | None = None
+    calls: tuple[dict[str, Any], ...] = ()
+    call_id: str | None = None  # of the call that a tool's message answers
+    name: str | None = None  # of that tool
 
 
 class TemplateError(Exception):
@@ -65,10 +71,9 @@ class ChatTemplate:
         self.stops: tuple[str, ...] = ()
         self._vocab = vocab
         self._sandbox = sandbox
-        self._source = source or ""
+        self.source = source or ""
         self._content_as_parts = False
         self._supports_system = True
-        self._suspended: tuple[str, bool, bool] | None = None
         self._switches: dict[tuple[str, Prompting], Switches] = {}
         if not source:
             self._fall_back("The model has no chat template")
@@ -78,14 +83,14 @@ class ChatTemplate:
         except TemplateError as error:
             self._fall_back(f"The chat template is broken ({error})")
 
-    def _render_probe(self, variables: Variables, *more: TemplateMessage) -> str | None:
+    def render_probe(self, variables: Variables, *more: TemplateMessage) -> str | None:
         with contextlib.suppress(TemplateError):
             return self._render([TemplateMessage("user", _PROBES["user"]), *more], variables)
         return None
 
     def searchable_text(self) -> str:
         """The source plus a rendered test prompt, since some templates build markers from parts."""
-        return self._source + (self._render_probe({}) or "")
+        return self.source + (self.render_probe({}) or "")
 
     def padding(self, known: ReasoningFormat) -> Padding | None:
         """The white space around this format's markers, if a trial prompt shows it.
@@ -96,67 +101,73 @@ class ChatTemplate:
         opening, closing = re.escape(known.opening), re.escape(known.closing)
         reply = TemplateMessage("assistant", _PROBE_ANSWER, _PROBE_REASONING)
         in_history = rf"{opening}(\s*){_PROBE_REASONING}(\s*){closing}(\s*){_PROBE_ANSWER}"
-        if found := re.search(in_history, self._render_probe({}, reply) or ""):
+        if found := re.search(in_history, self.render_probe({}, reply) or ""):
             return Padding(*found.groups())
-        thinking_off = self._render_probe(self.switches(Prompting(thinking=False)).variables)
+        thinking_off = self.render_probe(self.switches(Prompting(thinking=False)).variables)
         if found := re.search(rf"{opening}(\s*){closing}(\s*)\Z", thinking_off or ""):
             half = len(found[1]) // 2
             return Padding(found[1][:half], found[1][half:], found[2])
         return None
 
     def switches(self, wanted: Prompting) -> Switches:
-        key = (self._source, wanted)
+        key = (self.source, wanted)
         if key not in self._switches:
-            self._switches[key] = switches.choose(self._source, wanted, self._render_probe)
+            self._switches[key] = switches.choose(self.source, wanted, self.render_probe)
         return self._switches[key]
 
-    def render(self, turns: Sequence[TemplateMessage], wanted: Prompting) -> str:
-        if self._suspended:
-            self._source, self._content_as_parts, self._supports_system = self._suspended
-            self._suspended, self.stops, self.warning = None, (), None
+    @functools.cached_property
+    def shows_late_system(self) -> bool:
+        """Whether a system message in mid-chat stays in its place."""
+        reply, late = (
+            TemplateMessage("assistant", _PROBE_ANSWER),
+            TemplateMessage("system", _LATE_SYSTEM),
+        )
+        text = self.render_probe({}, reply, late, TemplateMessage("user", _PROBES["user"])) or ""
+        return -1 < text.find(_PROBE_ANSWER) < text.find(_LATE_SYSTEM)
+
+    def render(
+        self, turns: Sequence[TemplateMessage], wanted: Prompting, variables: Variables
+    ) -> str:
+        """Raises `TemplateError`."""
         if not self._supports_system and len(turns) > 1 and turns[0].role == "system":
             turns = [
                 TemplateMessage("user", f"{turns[0].content}\n\n{turns[1].content}"),
                 *turns[2:],
             ]
-        try:
-            return self._render(turns, self.switches(wanted).variables)
-        except TemplateError as error:
-            if not error.fatal:  # it may fail only on this chat, so try it again next time
-                self._suspended = (self._source, self._content_as_parts, self._supports_system)
-            self._fall_back(f"The chat template failed ({error})")
-        try:
-            return self._render(turns, self.switches(wanted).variables)
-        except TemplateError as error:
-            raise DeckError(f"No chat template could be rendered: {error}.") from error
+        return self._render(turns, variables | self.switches(wanted).variables)
 
-    def _render(self, turns: Sequence[TemplateMessage], switched: Variables) -> str:
-        messages = [
-            {
-                "role": turn.role,
-                "content": [{"type": "text", "text": turn.content}]
-                if self._content_as_parts
-                else turn.content,
-                **(dict.fromkeys(_REASONING_KEYS, turn.reasoning) if turn.reasoning else {}),
-            }
-            for turn in turns
-        ]
-        variables: Variables = {"messages": messages, "add_generation_prompt": True, **switched}
+    def fallback(self, error: TemplateError) -> "ChatTemplate":
+        """What to use for one prompt on which this template has failed."""
+        other = copy.copy(self)
+        other._fall_back(f"The chat template failed ({error})")
+        return other
+
+    def _message(self, turn: TemplateMessage) -> dict[str, Any]:
+        as_parts = self._content_as_parts and turn.content is not None
+        optional = {"tool_calls": turn.calls, "tool_call_id": turn.call_id, "name": turn.name}
+        return {
+            "role": turn.role,
+            "content": [{"type": "text", "text": turn.content}] if as_parts else turn.content,
+            **(dict.fromkeys(_REASONING_KEYS, turn.reasoning) if turn.reasoning else {}),
+            **{key: value for key, value in optional.items() if value},
+        }
+
+    def _render(self, turns: Sequence[TemplateMessage], given: Variables) -> str:
+        variables = {**given, "messages": list(map(self._message, turns))}
+        variables["add_generation_prompt"] = True
         for name, token in (("bos_token", self._vocab.bos), ("eos_token", self._vocab.eos)):
             variables[name] = (
                 "" if token is None else self._vocab.piece(token).decode(errors="replace")
             )
-        # Most templates test for tools with `if`. The others want them defined, as none or empty.
-        attempts: list[dict[str, Any]] = [{}, {"tools": None}, {"tools": []}]
-        # A few templates require reasoning on each earlier reply, even if it is empty.
-        attempts.append({"messages": [{**m, "reasoning_content": ""} for m in messages]})
-        for attempt in attempts:
+        errors = []
+        for attempt in _variations(variables):
             try:
-                return self._sandbox.render(self._source, variables | attempt)
+                return self._sandbox.render(self.source, variables | attempt)
             except TemplateError as error:
-                if error.fatal or attempt is attempts[-1]:
+                if error.fatal:
                     raise
-        raise AssertionError("the last attempt returns or raises")
+                errors.append(error)
+        raise errors[0]
 
     def _rendering_error(self, *roles: str) -> TemplateError | None:
         """Why the template fails to render one message of each role, or None if it succeeds."""
@@ -179,8 +190,33 @@ class ChatTemplate:
 
     def _fall_back(self, why: str) -> None:
         chatml = "<|im_start|>" in self._vocab.specials
-        self._source = _CHATML if chatml else _TRANSCRIPT
+        self.source = _CHATML if chatml else _TRANSCRIPT
         self.stops = () if chatml else ("\nUser:",)
-        self._content_as_parts, self._supports_system = False, True
+        self._content_as_parts, self._supports_system, self.shows_late_system = False, True, True
         name = "ChatML" if chatml else "a plain transcript"
         self.warning = f"{why}, so {name} is used. `--chat-template` sets another."
+
+
+def _variations(variables: Variables) -> Iterator[Variables]:
+    """Changes to try in turn, since templates disagree about what they must be given."""
+    messages, tools = variables["messages"], variables.get("tools")
+    yield {}
+    if not tools:  # most test for tools with `if`, and the others want them defined
+        yield from ({"tools": None}, {"tools": []})
+    # A few require reasoning on each earlier reply, even if it is empty.
+    yield {"messages": [{"reasoning_content": "", **message} for message in messages]}
+    yield {"functions": json.dumps(tools or [], indent=4), "datetime": str(date.today())}
+    if any("tool_calls" in message for message in messages):
+        # gpt-oss's refuses a call that has both reasoning and text.
+        messages = [{k: v for k, v in m.items() if k not in _REASONING_KEYS} for m in messages]
+        yield {"messages": messages}
+        yield {"messages": list(_with_a_reply_before_each_user(messages))}
+
+
+def _with_a_reply_before_each_user(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Mistral's templates refuse a user's message right after a call or its result."""
+    last: dict[str, Any] = {}
+    for message in messages:
+        if message["role"] == "user" and last.keys() & {"tool_calls", "tool_call_id"}:
+            yield {"role": "assistant", "content": "Done."}
+        yield (last := message)

@@ -1,23 +1,30 @@
-"""Errors in OpenAI's format."""
+"""Each failure's HTTP status, and its body in OpenAI's and Anthropic's shapes."""
 
+import json
 import logging
+from typing import Any
 
-from starlette.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
 
-from tui.base.errors import BadSchema, Cancelled, DeckError, explain
+from tui.base.errors import BadSchema, BadTool, Cancelled, DeckError, UsageError, explain
 from tui.base.text import wellformed
 from tui.engine.engine import NoModel
 from tui.prompt.builder import TooLong
+from tui.prompt.infill import NoInfill
 from tui.session.serving import Overloaded
 
+Json = dict[str, Any]
+
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_ANTHROPIC_TYPES = {**_TYPES, 404: "not_found_error", 413: "request_too_large"}
 
 
 class HttpError(DeckError):
     def __init__(
         self, message: str, status: int = 400, param: str | None = None, code: str | None = None
     ) -> None:
-        super().__init__(message)
+        super().__init__(wellformed(message))
         self.status, self.param, self.code = status, param, code
 
 
@@ -25,10 +32,21 @@ def as_http_error(error: Exception) -> HttpError:
     match error:
         case HttpError():
             return error
-        case TooLong():
-            return HttpError(str(error), code="context_length_exceeded")
+        case HTTPException():
+            return HttpError(f"{error.detail}.", error.status_code)
+        case TooLong():  # LiteLLM and LangChain look for the words "prompt is too long"
+            return HttpError(
+                f"The prompt is too long: {error.sizes}. Shorten it, or serve with a larger `-c`.",
+                code="context_length_exceeded",
+            )
+        case BadTool():
+            return HttpError(str(error), param="tools")
         case BadSchema():
             return HttpError(str(error), param="response_format")
+        case UsageError() | NoInfill():
+            return HttpError(str(error))
+        case RecursionError():
+            return HttpError("The request is nested too deeply.")
         case Overloaded():
             return HttpError(str(error), 429)
         case NoModel():
@@ -39,16 +57,29 @@ def as_http_error(error: Exception) -> HttpError:
     return HttpError(explain(error), 500)
 
 
-def error_body(http_error: HttpError) -> dict[str, object]:
-    default_type = "invalid_request_error" if http_error.status < 500 else "server_error"
-    fields = {
-        "type": _TYPES.get(http_error.status, default_type),
-        "param": http_error.param and wellformed(http_error.param),
-        "code": http_error.code,
+def openai_error(error: HttpError) -> Json:
+    default_type = "invalid_request_error" if error.status < 500 else "server_error"
+    kind = _TYPES.get(error.status, default_type)
+    return {
+        "error": {"message": str(error), "type": kind, "param": error.param, "code": error.code}
     }
-    return {"error": {"message": wellformed(str(http_error)), **fields}}
 
 
-def error_response(error: Exception) -> JSONResponse:
-    http_error = as_http_error(error)
-    return JSONResponse(error_body(http_error), http_error.status)
+def anthropic_error(error: HttpError) -> Json:
+    default_type = "invalid_request_error" if error.status < 500 else "api_error"
+    kind = _ANTHROPIC_TYPES.get(error.status, default_type)
+    return {"type": "error", "error": {"type": kind, "message": str(error)}}
+
+
+def as_json(value: object) -> str:
+    """In ASCII, which reads right whatever a client takes for the encoding or for a line's end."""
+    return json.dumps(value, separators=(",", ":"))
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    return Response(as_json(value), status, media_type="application/json")
+
+
+def error_response(error: HttpError, path: str) -> Response:
+    is_anthropic = path.removeprefix("/v1").startswith("/messages")
+    return json_response((anthropic_error if is_anthropic else openai_error)(error), error.status)

@@ -1,17 +1,20 @@
-"""Access control: the Host and Origin checks, and the API key."""
+"""Access control: the Host and Origin checks, CORS, and the API key."""
 
 import hmac
 import ipaddress
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tui.server.errors import HttpError, error_response
+from tui.server.request_log import record_of
 
 _HOST = re.compile(r"\[([0-9A-Fa-f:]+)\](?::\d+)?|([^:]+)(?::\d+)?")
-_PUBLIC_PATH = "/health"
+_PUBLIC_PATHS = ("/health", "/v1/health")
 
 
 def is_loopback(host: str) -> bool:
@@ -21,32 +24,61 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+def _host_name(header: str) -> str:
+    found = _HOST.fullmatch(header)
+    return (found[1] or found[2]).lower() if found else ""
+
+
 @dataclass(frozen=True)
-class Guard:
-    app: ASGIApp
-    key: str | None
-    on_loopback: bool
+class Access:
+    key: str | None = None
+    origins: Sequence[str] = ()  # of the web pages that may use the server. "*" is any.
+    hosts: Sequence[str] = ()  # further names by which a server on loopback may be addressed
 
-    def _check(self, path: str, headers: Headers) -> None:
+    def check_caller(self, headers: Headers, on_loopback: bool) -> None:
         # Blocks DNS rebinding: a web page's own domain may resolve here, but shows in Host.
-        host = _HOST.fullmatch(headers.get("host", ""))
-        if self.on_loopback and not (host and is_loopback(host[1] or host[2])):
-            raise HttpError("The Host must be localhost or a loopback address.", 403)
+        host = _host_name(headers.get("host", ""))
+        if on_loopback and not (
+            is_loopback(host) or (host and host in map(_host_name, self.hosts))
+        ):
+            words = "The Host must be localhost or a loopback address. `--allow-host` adds another."
+            raise HttpError(words, 403)
         # Editors' web views are allowed, and have other schemes, such as vscode-webview://.
-        if headers.get("origin", "").lower().startswith(("http", "null", "file")):
-            raise HttpError("Web pages may not use this server.", 403)
-        if self.key and path != _PUBLIC_PATH:
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            matches = hmac.compare_digest(
-                given.encode("latin-1"), self.key.encode(errors="replace")
-            )
-            if scheme.lower() != "bearer" or not matches:
-                raise HttpError("The API key is missing or wrong.", 401, code="invalid_api_key")
+        origin = headers.get("origin", "").lower()
+        is_allowed = any(each.lower().rstrip("/") in (origin, "*") for each in self.origins)
+        if origin.startswith(("http", "null", "file")) and not is_allowed:
+            raise HttpError("Web pages may not use this server. `--allow-origin` lets one.", 403)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def check_key(self, headers: Headers, path: str) -> None:
+        if not self.key or path in _PUBLIC_PATHS:
+            return
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        offered = (bearer if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+        key = self.key.encode(errors="replace")
+        if not any(hmac.compare_digest(each.encode("latin-1"), key) for each in offered):
+            raise HttpError("The API key is missing or wrong.", 401, code="invalid_api_key")
+
+
+def _checked(app: ASGIApp, check: Callable[[Headers, str], None]) -> ASGIApp:
+    async def checking(scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            self._check(scope["path"], Headers(scope=scope))
+            check(Headers(scope=scope), scope["path"])
         except HttpError as refusal:
-            await error_response(refusal)(scope, receive, send)
+            record_of(scope).error = refusal
+            await error_response(refusal, scope["path"])(scope, receive, send)
         else:
-            await self.app(scope, receive, send)
+            await app(scope, receive, send)
+
+    return checking
+
+
+def guarded(app: ASGIApp, access: Access, on_loopback: bool) -> ASGIApp:
+    """Any origin that passes the first check gets CORS headers. A preflight carries no key."""
+    with_cors = CORSMiddleware(
+        _checked(app, access.check_key),
+        allow_origin_regex=".*",
+        allow_methods=("GET", "POST"),
+        allow_headers=("*",),
+        allow_private_network=True,
+    )
+    return _checked(with_cors, lambda headers, _: access.check_caller(headers, on_loopback))

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 import uvicorn
 
 from tui.base.errors import DeckError, os_reason
-from tui.server.guard import Guard, is_loopback
+from tui.server.guard import Access, guarded, is_loopback
+from tui.server.request_log import RequestLog
 from tui.server.routes import application
 from tui.session.session import Session
 
@@ -30,12 +31,17 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 async def serve(
-    session: Session, listener: socket.socket, key: str | None, ready: Callable[[str], None]
+    session: Session,
+    listener: socket.socket,
+    access: Access,
+    ready: Callable[[str], None],
+    say: Callable[[str], None] = lambda line: None,
 ) -> None:
-    """Serve until cancelled. `ready` is called with the address."""
+    """Serve until cancelled. `ready` is called with the address, and `say` for each request."""
     host, port = listener.getsockname()[:2]
     address = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
-    app = Guard(application(session), key, is_loopback(host))
+    stopping = asyncio.Event()
+    app = RequestLog(guarded(application(session, stopping), access, is_loopback(host)), say)
     config = uvicorn.Config(
         app,
         log_config=None,
@@ -53,5 +59,6 @@ async def serve(
         try:
             await asyncio.shield(running)
         finally:
+            stopping.set()
             server.should_exit = True
             await running

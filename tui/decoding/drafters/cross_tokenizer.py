@@ -26,7 +26,7 @@ from tui.decoding.drafters.retokenizer import MAX_TAIL_TOKENS, TAIL_TOKENS, Piec
 from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.model import Logits, Model
 from tui.decoding.sampling import Sampler
-from tui.prompt.builder import Prompt
+from tui.prompt.prompt import Prompt
 
 _MAX_CANDIDATES, _MIN_SHARE = 6, 0.05  # of one pass: how many, and how likely beside the best
 _MAX_EXTENSIONS = 5  # further passes for one proposal

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.model import Logits
 from tui.decoding.sampling import Sampler
-from tui.prompt.builder import Prompt
+from tui.prompt.prompt import Prompt
 
 TARGET, DRAFT, LOOKUP, SCHEMA = "target", "draft", "lookup", "schema"  # a token's sources
 MIN_WINDOW = 16  # a neural drafter prefills at least this many tokens, however short of time

@@ -1,4 +1,4 @@
-"""Drafts the tokens that a JSON schema forces or makes very likely."""
+"""Drafts the tokens that a JSON schema or a tool call's grammar forces, or makes very likely."""
 
 from collections.abc import Sequence
 

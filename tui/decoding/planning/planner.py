@@ -15,7 +15,7 @@ from tui.decoding.planning.budget import SpeculationBudget
 from tui.decoding.planning.draft_value import DraftValue, SnapshotCost
 from tui.decoding.planning.search import DraftSearch, DraftToken, NeuralRun
 from tui.decoding.sampling import Sampler
-from tui.prompt.builder import Prompt
+from tui.prompt.prompt import Prompt
 
 # Tuned with `python -m benchmarks.replay`.
 _RATE_DECAY = 0.97  # for each round

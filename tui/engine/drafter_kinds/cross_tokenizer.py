@@ -18,7 +18,8 @@ from tui.decoding.sampling import Sampler
 from tui.engine.drafter_kinds.draft_model import StandaloneKind
 from tui.engine.drafter_kinds.protocol import Measurement
 from tui.engine.target import Target
-from tui.prompt.builder import Prompt, PromptBuilder
+from tui.prompt.builder import PromptBuilder
+from tui.prompt.prompt import Prompt
 from tui.prompt.template import ChatTemplate
 
 if TYPE_CHECKING:
@@ -62,5 +63,5 @@ def _draft_prompt(builder: PromptBuilder, prompt: Prompt) -> list[int]:
     if chat := prompt.chat:
         prompting = replace(chat.prompting, template=None, reasoning_budget=-1)
         with contextlib.suppress(DeckError):
-            return builder.build(chat.system, chat.turns, prompting, may_drop=False).tokens
+            return builder.build(chat.system, chat.turns, prompting, 0, False, chat.options).tokens
     return builder.verbatim(prompt.text).tokens

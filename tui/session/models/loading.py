@@ -270,6 +270,16 @@ class Loading:
                 await self._tasks.result(self._engine_thread.submit(load))
         self._preferences.remember_pairing()
 
+    async def prefer_context(self, wanted: int, model: ModelInfo, draft: Draft) -> None:
+        """Before the first load: if no context is set, take a larger one where it fits."""
+        load = self._home.settings(model, self._preferences.layer).load
+        if load.ctx_size is not None:
+            return
+        await self._tasks.result(self._engine_thread.submit(lambda e, _: e.survey(load.rpc)))
+        budget = await self.memory_budget()
+        if larger := budget.larger_context(wanted, model, draft, load):
+            self._preferences.change({"load.ctx_size": larger})
+
     async def _smaller_context(
         self, model: ModelInfo, draft: Draft, layer: Layer, mode: _Mode = "user"
     ) -> int | None:

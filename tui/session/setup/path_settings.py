@@ -11,5 +11,5 @@ def resolve_path_setting(key: str, value: object) -> object:
     if key == "sampling.json_schema":
         from tui.prompt import schema
 
-        schema.grammar(value)
+        schema.load(value)
     return str(files.expand(value).absolute()) if names_a_file(key, value) else value

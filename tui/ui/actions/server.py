@@ -4,7 +4,7 @@ import asyncio
 import os
 
 from tui.base.errors import DeckError
-from tui.server import DEFAULT_HOST, DEFAULT_PORT, KEY_VARIABLE
+from tui.server import DEFAULT_HOST, DEFAULT_PORT, HOSTS_VARIABLE, KEY_VARIABLE, ORIGINS_VARIABLE
 from tui.ui.actions.base import Actions
 
 
@@ -23,13 +23,18 @@ class ServerActions(Actions):
             await self._serve(int(port or DEFAULT_PORT))
 
     async def _serve(self, port: int) -> None:
-        from tui.server.listening import bind, serve  # slow to import
+        from tui.server.guard import Access  # slow to import
+        from tui.server.listening import bind, serve
 
         def ready(address: str) -> None:
             self.host.show_notice(f"Programs can connect to {address}. /serve stops the server.")
 
+        origins, hosts = (
+            os.environ.get(name, "").split() for name in (ORIGINS_VARIABLE, HOSTS_VARIABLE)
+        )
+        access = Access(os.environ.get(KEY_VARIABLE), origins, hosts)
         listener, self._server_task = bind(DEFAULT_HOST, port), asyncio.current_task()
         try:
-            await serve(self.session, listener, os.environ.get(KEY_VARIABLE), ready)
+            await serve(self.session, listener, access, ready)
         finally:
             self._server_task = None

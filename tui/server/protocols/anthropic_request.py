@@ -1,0 +1,145 @@
+"""Reading a request for one of Anthropic's Messages."""
+
+import json
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tui.message import parts
+from tui.message.parts import Part, Reasoning, ToolCall
+from tui.prompt.prompt import ChatOptions
+from tui.prompt.tools.toolset import Toolset
+from tui.server import conversation
+from tui.server.body import Body, convert, shortened
+from tui.server.conversation import Choice, Conversation
+from tui.server.protocols.anthropic_writer import MessageWriter
+from tui.server.protocols.writer import Exchange
+from tui.session.serving import ClientRequest
+
+_CHOICES: dict[str, Choice] = {
+    "auto": "auto",
+    "none": "none",
+    "any": "required",
+    "tool": "required",
+}
+_MEDIA = ("image", "document")
+
+
+class _Block(Struct):
+    type: str
+    text: str = ""
+    thinking: str = ""
+    id: str = ""
+    name: str = ""
+    input: Any = None
+    tool_use_id: str = ""
+    content: Any = None
+    is_error: bool | None = None
+    source: Any = None
+
+
+class _Message(Struct):
+    role: Literal["user", "assistant", "system"]
+    content: str | list[_Block]
+
+
+class _Tool(Struct):
+    name: str = ""
+    type: str | None = None
+    description: str | None = None
+    input_schema: dict[str, Any] | None = None
+    strict: bool | None = None
+
+
+class _ToolChoice(Struct):
+    type: Literal["auto", "any", "tool", "none"] = "auto"
+    name: str = ""
+    disable_parallel_tool_use: bool | None = None
+
+
+class _Thinking(Struct):
+    type: str
+    budget_tokens: int | None = None
+
+
+class _Format(Struct):
+    schema: dict[str, Any]
+
+
+class _OutputConfig(Struct):
+    effort: str | None = None
+    format: _Format | None = None
+
+
+def read(body: Body) -> Exchange:
+    chat = Conversation("messages")
+    for block in _blocks(body.take("system", str | list[_Block] | None)):
+        chat.add_system(_text([block], body))
+    for message in body.take("messages", list[_Message]):
+        _add(chat, message, body)
+    if thinking := body.take("thinking", _Thinking | None):
+        body.set("prompt.thinking", thinking.type != "disabled", "thinking")
+        body.set("prompt.reasoning_budget", thinking.budget_tokens, "thinking.budget_tokens")
+    output = body.take("output_config", _OutputConfig | None) or _OutputConfig()
+    body.set("prompt.reasoning_effort", output.effort, "output_config.effort")
+    if wanted := body.take("output_format", _Format | None) or output.format:
+        body.set_schema(wanted.schema)
+    stream, options = bool(body.take("stream", bool | None)), ChatOptions(_toolset(body))
+    request = ClientRequest(chat.finish(body), options=options, settings=body.settings())
+    return Exchange(request, MessageWriter(), stream)
+
+
+def _blocks(content: str | list[_Block] | None) -> list[_Block]:
+    return [_Block("text", content)] if isinstance(content, str) else content or []
+
+
+def _text(blocks: list[_Block], body: Body) -> str:
+    texts = []
+    for block in blocks:
+        if block.type == "text":
+            texts.append(block.text)
+        elif isinstance(block.source, dict) and block.source.get("type") == "text":  # a document
+            texts.append(str(block.source.get("data", "")))
+        elif block.type in _MEDIA:
+            raise conversation.not_text(block.type, "messages")
+        else:
+            body.notes.append(f"Blocks of type {shortened(block.type)} are left out.")
+    return "\n".join(texts)
+
+
+def _add(chat: Conversation, message: _Message, body: Body) -> None:
+    blocks = _blocks(message.content)
+    if message.role == "assistant":
+        chat.add_reply(tuple(part for block in blocks for part in _reply_parts(block, body)))
+        return
+    for block in blocks:
+        if block.type == "tool_result":
+            content = convert(block.content, str | list[_Block] | None, "messages")
+            result = _text(_blocks(content), body)
+            chat.add_result(block.tool_use_id, f"Error: {result}" if block.is_error else result)
+    others = [block for block in blocks if block.type != "tool_result"]
+    if others or not blocks:
+        (chat.add_user if message.role == "user" else chat.add_system)(_text(others, body))
+
+
+def _reply_parts(block: _Block, body: Body) -> tuple[Part, ...]:
+    if block.type == "thinking":
+        return (Reasoning(block.thinking, closed=True),)
+    if block.type == "tool_use":
+        return (ToolCall(block.id, block.name, json.dumps(block.input or {}, ensure_ascii=False)),)
+    return parts.parse_think_tags(_text([block], body))
+
+
+def _toolset(body: Body) -> Toolset | None:
+    tools = []
+    for each in body.take("tools", list[_Tool] | None) or ():
+        if each.type in (None, "custom"):
+            tools.append(
+                conversation.tool(each.name, each.description, each.input_schema, each.strict)
+            )
+        else:
+            body.notes.append(f"The hosted tool {shortened(each.type)} is left out.")
+    choice = body.take("tool_choice", _ToolChoice | None) or _ToolChoice()
+    only = [choice.name] if choice.type == "tool" else None
+    parallel = not (choice.disable_parallel_tool_use or only)
+    return conversation.toolset(tools, _CHOICES[choice.type], only, parallel)

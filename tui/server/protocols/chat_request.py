@@ -1,0 +1,182 @@
+"""Reading a request for one of OpenAI's chat completions."""
+
+import json
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tui.message import parts
+from tui.message.parts import Parts, Reasoning, ToolCall
+from tui.prompt.prompt import ChatOptions
+from tui.prompt.tools.toolset import Toolset
+from tui.server import conversation
+from tui.server.body import Body, convert, shortened, unsupported
+from tui.server.conversation import Choice, Conversation, Verbosity
+from tui.server.errors import HttpError
+from tui.server.protocols import openai_common
+from tui.server.protocols.chat_writer import ChatWriter
+from tui.server.protocols.openai_common import Alternatives, ChoiceCount
+from tui.server.protocols.writer import Exchange
+from tui.session.serving import ClientRequest
+
+_RESERVED_VARIABLES = ("messages", "tools", "add_generation_prompt", "bos_token", "eos_token")
+_VARIABLE_SETTINGS = {
+    **dict.fromkeys(("thinking", "enable_thinking"), "prompt.thinking"),
+    "reasoning_effort": "prompt.reasoning_effort",
+}
+
+
+class _Part(Struct):
+    type: str
+    text: str | None = None
+    refusal: str | None = None
+
+
+class _CalledFunction(Struct):
+    name: str
+    arguments: str | dict[str, Any] | None = None
+
+
+class _Call(Struct):
+    function: _CalledFunction
+    id: str | None = None
+
+
+class _Message(Struct):
+    role: str
+    content: str | list[_Part] | None = None
+    reasoning_content: Any = None
+    reasoning: Any = None
+    tool_calls: list[_Call] | None = None
+    function_call: _CalledFunction | None = None
+    tool_call_id: str | None = None
+    images: Any = None
+    audio: Any = None
+
+
+class _Function(Struct):
+    name: str
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    strict: bool | None = None
+
+
+class _Tool(Struct):
+    function: _Function
+    type: Literal["function"] = "function"
+
+
+class _AllowedTools(Struct):
+    tools: list[_Tool]
+    mode: Literal["auto", "required"] = "auto"
+
+
+class _ToolChoice(Struct):
+    function: _Function | None = None
+    allowed_tools: _AllowedTools | None = None
+    name: str | None = None  # in `function_call`
+
+
+def read(body: Body) -> Exchange:
+    chat = Conversation("messages")
+    for message in body.take("messages", list[_Message]):
+        _add(chat, message)
+    functions = body.take("functions", list[_Function] | None)  # the older form of `tools`
+    options = ChatOptions(_toolset(body, functions), _variables(body), _continues(body))
+    openai_common.take_format(body)
+    choices = body.take("n", ChoiceCount) or 1
+    writer = ChatWriter(choices, openai_common.wants_usage(body), bool(functions))
+    stream = bool(body.take("stream", bool | None))
+    alternatives = body.take("top_logprobs", Alternatives | bool | None)
+    wants_logprobs = body.take("logprobs", bool | None) or alternatives
+    request = ClientRequest(
+        chat.finish(body),
+        options=options,
+        instruction=conversation.instruction_for(body.take("verbosity", Verbosity)),
+        logit_bias=body.logit_bias(),
+        top_logprobs=int(alternatives or 0) if wants_logprobs else None,
+        choices=choices,
+        settings=body.settings(),
+    )
+    return Exchange(request, writer, stream)
+
+
+def _add(chat: Conversation, message: _Message) -> None:
+    for name in ("images", "audio"):
+        if getattr(message, name):
+            raise HttpError(f"{name} in a message is not supported.", param="messages")
+    if message.role == "assistant":
+        chat.add_reply(_reply(message))
+    elif message.role in ("tool", "function"):
+        chat.add_result(message.tool_call_id or "", _content(message))
+    elif message.role not in ("system", "developer", "user"):
+        raise HttpError(f"There is no role {shortened(message.role)}.", param="messages")
+    elif message.content is None:
+        raise HttpError("A message has no content.", param="messages")
+    else:
+        (chat.add_user if message.role == "user" else chat.add_system)(_content(message))
+
+
+def _reply(message: _Message) -> Parts:
+    """Reasoning that comes with no content and no call is reasoning to continue."""
+    content, reasoned = _content(message), message.reasoning_content or message.reasoning
+    given = message.tool_calls or ([_Call(message.function_call)] if message.function_call else [])
+    calls = [ToolCall(c.id or "", c.function.name, _as_json(c.function.arguments)) for c in given]
+    if reasoned and isinstance(reasoned, str) and (calls or not content):
+        return (Reasoning(reasoned, closed=bool(calls)), parts.Text(content), *calls)
+    return (*parts.parse_think_tags(content), *calls)
+
+
+def _as_json(arguments: str | dict[str, Any] | None) -> str:
+    return arguments if isinstance(arguments, str) else json.dumps(arguments or {})
+
+
+def _content(message: _Message) -> str:
+    if not isinstance(message.content, list):
+        return message.content or ""
+    for part in message.content:
+        if part.type not in ("text", "refusal"):
+            raise conversation.not_text(part.type, "messages")
+        if part.text is None and part.refusal is None:
+            raise HttpError("A text part has no text.", param="messages")
+    return "\n".join(part.text or part.refusal or "" for part in message.content)
+
+
+def _toolset(body: Body, functions: list[_Function] | None) -> Toolset | None:
+    listed = [tool.function for tool in body.take("tools", list[_Tool] | None) or ()]
+    tools = [
+        conversation.tool(each.name, each.description, each.parameters, each.strict)
+        for each in (*listed, *(functions or ()))
+    ]
+    parallel = body.take("parallel_tool_calls", bool | None) if not functions else False
+    shape = Choice | _ToolChoice | None
+    choice: Choice | _ToolChoice = (
+        body.take("tool_choice", shape) or body.take("function_call", shape) or "auto"
+    )
+    if not isinstance(choice, _ToolChoice):
+        return conversation.toolset(tools, choice, None, parallel)
+    if allowed := choice.allowed_tools:
+        names = (tool.function.name for tool in allowed.tools)
+        return conversation.toolset(tools, allowed.mode, names, parallel)
+    name = convert(choice.function.name if choice.function else choice.name, str, "tool_choice")
+    return conversation.toolset(tools, "required", [name], parallel=False)
+
+
+def _variables(body: Body) -> dict[str, Any]:
+    """Those that are settings become settings, which work with any template's spelling."""
+    variables: dict[str, Any] = body.take("chat_template_kwargs", dict[str, Any] | None) or {}
+    for name in list(variables):
+        if name in _RESERVED_VARIABLES:
+            raise unsupported(f"Setting {name} in chat_template_kwargs", "chat_template_kwargs")
+        if name in _VARIABLE_SETTINGS:
+            body.set(_VARIABLE_SETTINGS[name], variables.pop(name), f"chat_template_kwargs.{name}")
+    return variables
+
+
+def _continues(body: Body) -> bool:
+    continues = body.take("continue_final_message", bool | None)
+    if body.take("add_generation_prompt", bool | None) is False and not continues:
+        raise unsupported(
+            "add_generation_prompt: false without continue_final_message", "add_generation_prompt"
+        )
+    return continues is not False
