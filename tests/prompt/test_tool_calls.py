@@ -104,6 +104,13 @@ def test_a_call_in_reasoning_that_is_cut_off_stays_reasoning(model):
         ("bare json", '{"name": "Bob", "age": 3}', (None, '{"name": "Bob", "age": 3}', [])),
         ("bare json", '{"type": "function", "name": "edit", "parameters": {"text": "x"}}', X),
         ("qwen coder", "<function=edit><parameter=text>x</parameter></function></tool_call>", X),
+        ("json in tags", '<tool_call>{ "name": "edit", "arguments": { "text": "x" } }</tool_call>', X),
+        ("gpt-oss", '<|channel|> commentary to=functions.edit<|message|> {"text": "x"}', X),
+        (
+            "gemma",
+            '<|tool_call>call:edit{text:<|"|><|"|>,options:{"a b":1,<|"|>c<|"|>:None}}<tool_call|>',
+            [("edit", {"text": "", "options": {"a b": 1, "c": None}})],
+        ),
         ("python", "<|tool_call_start|>[edit(text='\\x78')]<|tool_call_end|>", X),
         (
             "gpt-oss",

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from tui.message.deltas import Delta, ToolCallDelta, ToolCallEnd, ToolCallStart
+from tui.prompt.reasoning_formats import TAG_OF_CODE
 from tui.prompt.tools import call_ids
 from tui.prompt.tools.literals import JSON, Literals, json_text
 from tui.prompt.tools.markup import ANY_SPACE, as_regex
@@ -25,6 +26,9 @@ class CallPatterns:
 
     def __init__(self, syntax: Syntax, tools: Mapping[str, Parameters]) -> None:
         self.syntax, self.tools = syntax, tools
+        # Where no grammar holds a call, a value may have special tokens in it.
+        names = TAG_OF_CODE | {code: tag.name for code, tag in syntax.tags.by_code.items()}
+        self.tag_names = {ord(code): json_text(name) for code, name in names.items()}
         self._slots = {
             "name": rf"(?P<name>{'|'.join(_longest_first(tools))})(?=[^\w.-])",
             "id": f"(?P<id>{ID_PATTERN})",
@@ -77,6 +81,7 @@ class BlockReader:
         next(self._reading, None)
 
     def _emit(self, piece: str) -> None:
+        piece = piece.translate(self._patterns.tag_names)
         if self.deltas and isinstance(last := self.deltas[-1], ToolCallDelta):
             self.deltas[-1] = ToolCallDelta(last.text + piece)
         elif piece:

@@ -70,9 +70,11 @@ class Literals:
 
     def _read_key(self, reader: Reader, tags: Tags, emit: Emit) -> Reading[None]:
         bare = f"{ANY_SPACE}(?![\ud800-\udfff])({BARE_KEY})(?={ANY_SPACE}:)"
-        is_quoted, match = yield from reader.choose(bare if self.delimiter else "(?!)", "")
-        if is_quoted:
-            yield from self.read(reader, tags, emit)
+        kind, match = yield from reader.choose(
+            bare if self.delimiter else "(?!)", f"(?={ANY_SPACE}[\"'])", ""
+        )
+        if kind:
+            yield from (PYTHON if kind == 1 else self).read(reader, tags, emit)
         else:
             emit(f'"{json_text(match[1])}"')
         yield from reader.take(f"{ANY_SPACE}:")
@@ -158,6 +160,9 @@ class Literals:
         def member(key: str | None, schema: Schema) -> str:
             if self.delimiter and key is None:
                 spelt = rules.other_key(BARE_KEY, members.properties)
+                if not members.properties:  # in quotes, it could be a listed key again
+                    in_quotes = (each._string(rules, tags, None) for each in (self, PYTHON))
+                    spelt = any_of([spelt, *in_quotes])
             elif self.delimiter and key and re.fullmatch(BARE_KEY, key):
                 spelt = quoted(key)
             else:

@@ -66,7 +66,8 @@ _JSON_OBJECTS = (
 
 # A name, and then the arguments in JSON.
 
-_CHANNEL = ("<|channel|>", either("commentary", "analysis"))
+_ASSISTANT = "<|start|>~assistant"  # a SentencePiece model puts a space after a special token
+_CHANNEL = ("<|channel|>~", either("commentary", "analysis"))
 _DEEPSEEK = ToolNotation(
     "<｜tool▁calls▁begin｜>",
     "~<｜tool▁call▁begin｜>$name<｜tool▁sep｜>~",
@@ -77,7 +78,7 @@ _DEEPSEEK = ToolNotation(
 _NAME_THEN_JSON = (
     ToolNotation(  # gpt-oss, LLM-jp
         (
-            either("<|start|>assistant", "$start", (maybe("<|start|>assistant"), _CHANNEL)),
+            either(_ASSISTANT, "$start", (maybe(_ASSISTANT), _CHANNEL)),
             " to=functions.",
         ),
         (
@@ -100,6 +101,7 @@ _NAME_THEN_JSON = (
         "~<|tool_call_end|>",
         separator="",
         closing="~<|tool_calls_section_end|>",
+        optional_opening=True,
         id_format="functions.{name}:{index}",
     ),
     ToolNotation(  # Solar Open
@@ -171,9 +173,10 @@ _TAGGED_VALUES = (
     _invoke("minimax:tool_call"),  # MiniMax M2
     _invoke("｜DSML｜function_calls", "｜DSML｜", _DSML),  # DeepSeek 3.2
     _invoke("｜DSML｜tool_calls", "｜DSML｜", _DSML),  # DeepSeek 4
+    _invoke("｜DSML｜ calls", "｜DSML｜ ", _DSML),
     replace(  # Muse
         _invoke("atem:function_calls", "atem:"),
-        opening=(either("<|start|>assistant", "$start"), " to=$name<|message|>"),
+        opening=(either(_ASSISTANT, "$start"), " to=$name<|message|>"),
         before_first="<atem:function_calls>",
         separator=None,
         message_end="<|eom|>",
@@ -197,7 +200,7 @@ _TAGGED_VALUES = (
             "<|close|>argument<|sep|>",
         ),
         separator="",
-        closing="<|close|>tools<|sep|>",
+        closing="<|close|>tools<|sep|><|close|>message<|sep|>",
     ),
 )
 
