@@ -17,6 +17,7 @@ _TABLES = {
     **dict.fromkeys(("blocks", "reopening", "searching"), "chat"),
     **{name: name for name in ("costs", "quality", "startup", "heads", "schema")},
     "requests": "serving",
+    "tools": "tool_loop",
     **{name: name for name in ("overhead", "memory", "screen", "app", "templates")},
 }
 _LONG_RUNS = {"soak": "soak", "fuzz": "fuzz"}
@@ -36,7 +37,7 @@ _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=
 @click.option("--prompts", type=Path, help="Other prompts, as `draftdeck bench` takes them.")
 @click.option("--templates", type=_FOLDER, help="A folder of chat templates, for `templates`.")
 @click.option("--temp", "temperature", default=0.0, help="For `server`.")
-@click.option("--think/--no-think", "thinking", default=False, help="For `server`.")
+@click.option("--think/--no-think", "thinking", default=False, help="For `server` and `tools`.")
 @click.option("--minutes", default=10.0, help="How long to fuzz each reader.")
 def main(names: tuple[str, ...], **choices: Any) -> None:
     """With no names, everything but soak and fuzz is run."""

@@ -94,7 +94,11 @@ def _scenario(
 
 
 def worst(choices: Choices) -> None:
-    """Where guessing is likeliest to lose."""
+    """Where guessing is likeliest to lose: on the prompts given, or else in three hard settings."""
+    if choices.prompts:
+        cases = suite.from_file(choices.prompts)
+        _scenario(choices.prompts.name, choices, choices.target, ("model", "control"), cases)
+        return
     kinds, cases = ("model", "useless", "control"), suite.built_in()[::2]
     _scenario("Replies of 20 tokens", replace(choices, tokens=20), choices.target, kinds)
     _scenario("A useless draft", choices, choices.target, kinds[1:], cases=cases)
