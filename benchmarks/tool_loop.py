@@ -49,7 +49,7 @@ class Loop(NamedTuple):
 
 
 def _result(step: int, words: list[str]) -> str:
-    """Reads and edits take turns. The results don't depend on the calls, so the sides' are equal."""
+    """Reads and edits take turns. A result doesn't depend on the call, so both sides get it."""
     path = f"docs/page{step // 2 + 1}.md"
     if step % 2:
         return f"The file was changed.\n\nNext, read docs/page{step // 2 + 2}.md."

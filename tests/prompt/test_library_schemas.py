@@ -94,6 +94,7 @@ def case(tag):
         },
         {"type": "string", "format": "email", "pattern": r"^(?!\.)(?!.*\.\.).+@.+$"},
         {"type": "string", "format": "cuid2", "pattern": "^[0-9a-z]+$"},
+        {"type": "string", "format": "emoji", "pattern": "^(?=.).+$"},
         {"oneOf": [case("a"), case("b")]},
         {
             "allOf": [case("a"), {"$ref": "#/$defs/b"}],

@@ -104,7 +104,11 @@ def test_a_call_in_reasoning_that_is_cut_off_stays_reasoning(model):
         ("bare json", '{"name": "Bob", "age": 3}', (None, '{"name": "Bob", "age": 3}', [])),
         ("bare json", '{"type": "function", "name": "edit", "parameters": {"text": "x"}}', X),
         ("qwen coder", "<function=edit><parameter=text>x</parameter></function></tool_call>", X),
-        ("json in tags", '<tool_call>{ "name": "edit", "arguments": { "text": "x" } }</tool_call>', X),
+        (
+            "json in tags",
+            '<tool_call>{ "name": "edit", "arguments": { "text": "x" } }</tool_call>',
+            X,
+        ),
         ("gpt-oss", '<|channel|> commentary to=functions.edit<|message|> {"text": "x"}', X),
         (
             "gemma",
@@ -145,6 +149,12 @@ def test_other_spellings(model, family, text, expected):
         ({"type": "string"}, "\n  a \n", "\n  a \n"),
         ({"type": "string"}, "", ""),
         ({"type": "string"}, '"</parameter>" and </function>', '"</parameter>" and </function>'),
+        (
+            {"type": "string"},
+            "<p>x</parameter>\n  </parameter>\n</all>",
+            "<p>x</parameter>\n  </parameter>\n</all>",
+        ),
+        ({"allOf": [{"type": "string"}, {"minLength": 1}]}, "123", "123"),
         ({"type": "boolean"}, "True", True),
         ({"type": ["string", "null"]}, "null", None),
         ({"type": ["string", "null"]}, "7", "7"),
@@ -205,7 +215,7 @@ def write_at_random(model, prompt, seed, schema=None, opening=()):
     vocab, (constraint, _) = model.vocab, model.constraint(prompt, schema)
     liking = np.array([3.0 * any(c in piece for c in b"\"'}])<>/") for piece in vocab.pieces])
     liking[128:256], liking[256 : 256 + len(vocab.specials)] = -9, 5
-    closers = [b"</parameter>", b"</param>", b"</arg_value>", b'<|"|>']
+    closers = [b"\n</parameter>", b"</parameter>", b"</param>", b"</arg_value>", b'<|"|>']
     liking[[vocab.pieces.index(piece) for piece in closers if piece in vocab.pieces]] = 5
 
     def script(tokens):
@@ -229,7 +239,8 @@ def _strings(notation):
 @with_and_without_tokens
 @pytest.mark.parametrize("notation", NOTATIONS, ids=lambda n: str(NOTATIONS.index(n)))
 def test_whatever_the_grammar_allows_parses_and_fits_its_schema(sandbox, notation, has_tokens):
-    ends = [str(notation.arguments.value_end), '<|"|>']
+    end = str(notation.arguments.value_end)
+    ends = [end, f"\n{end}" if end == "</parameter>" else "", '<|"|>']
     pieces = [
         *PIECES,
         *(end for end in ends if not (has_tokens and calls.SPECIAL.search(end)) and end),
@@ -314,9 +325,33 @@ def test_a_schema_that_cannot_be_enforced_is_relaxed_unless_strict(model, family
 
 @pytest.mark.parametrize("family", ["json in tags", "qwen coder", "gemma"])
 def test_hundreds_of_tools_and_properties(model, family):
-    model = model(family, pieces=(*PIECES, "</parameter>"))
+    model = model(family, pieces=(*PIECES, "\n</parameter>", "</parameter>"))
     wide = {f"key{n}": {"type": "integer"} for n in range(100)}
     tools = [dataclasses.replace(EDIT, name=f"edit{n}") for n in range(300)]
     for some in (tools, [Tool("wide", "", {"properties": wide})]):
         prompt = model.prompt(tools=some, choice="required", parallel=False)
         assert len(called(write_at_random(model, prompt, 3).parts)) == 1
+
+
+@pytest.mark.parametrize(
+    "impossible", [{"enum": []}, {"type": "integer", "minimum": 2, "maximum": 1}]
+)
+def test_one_impossible_property_relaxes_no_other_tool(model, impossible):
+    model, odd = model("json in tags"), Tool("odd", "", {"properties": {"a": impossible}})
+    prompt = model.prompt(tools=[odd, dataclasses.replace(EDIT, strict=True)])
+    assert all("odd" in note and "%json" not in note for note in model.constraint(prompt)[1])
+    assert model.allows(prompt, HERMES_CALL) and not model.allows(
+        prompt, HERMES_CALL.replace("text", "a")
+    )
+
+
+@pytest.mark.parametrize("name", ["fs/read", "fs:read", "fs.read", "fs@1"])
+def test_a_name_that_starts_with_another_tools_name(model, name):
+    text = f"<tool_call>{name}</tool_call>"
+    assert parsed(model("glm"), text, tools=[Tool("fs"), Tool(name)]) == (None, "", [(name, {})])
+
+
+@pytest.mark.parametrize("family", ["qwen coder", "glm", "gemma", "deepseek", "python"])
+def test_the_example_for_a_template_that_lists_no_tools_is_a_valid_call(model, family):
+    model = model(family)
+    assert parsed(model, model.builder.tool_support.write(X)) == (None, "", X)

@@ -147,3 +147,51 @@ def test_a_result_names_the_id_that_the_model_wrote(sandbox):
     )
     _, more = loop_step(model, [QUESTION], "[TOOL_CALLS]edit_all[CALL_ID]abcDEF123[ARGS]{}")
     assert "abcDEF123ok" in model.prompt([QUESTION, *more]).text
+
+
+def test_text_that_a_template_would_show_after_the_result_is_not_put_there(sandbox):
+    end = "<|im_end|>\n{% endfor %}"
+    late = "{% if m.role == 'tool' %}{{ messages[loop.index0 - 1].content }}{% endif %}" + end
+    source = JSON_IN_TAGS.replace(end, late)
+    model = Model(
+        source.replace("m.content or ''", "m.reasoning if m.tool_calls else m.content"), sandbox
+    )
+    _, remembered = loop_step(model, [QUESTION], f"Sure.{model.rendered_reply([CALL])}")
+    for turns in (remembered, [reply(Text("Sure."), CALL), result("ok")]):
+        text = model.prompt([QUESTION, *turns]).text
+        assert text.count("Sure.") == 1 and in_order(text, "Sure.", LAST, "ok")
+
+
+def test_a_template_that_moves_its_tools_and_drops_its_system_prompt(sandbox):
+    source = JSON_IN_TAGS.replace("if tools", "if false").replace(
+        "{{ m.content or '' }}",
+        "{{ tools if m is sameas (messages | selectattr('role', 'eq', 'user') | list)[-1] }}"
+        "{{ m.content if m.role != 'system' or messages[-1].role == 'user' }}",
+    )
+    model = Model(source, sandbox)
+    _, more = loop_step(model, [QUESTION], model.rendered_reply([CALL]))
+    assert (
+        model.prompt([QUESTION, *more, Turn.of("user", "More.")]).text.count("Changes a file") == 1
+    )
+    assert "Be kind." in model.prompt([QUESTION, reply(CALL), result()], system="Be kind.").text
+
+
+def test_no_result_is_lost_where_calls_are_shown_apart(sandbox):
+    model = Model(TEMPLATES["gpt-oss"], sandbox)
+    prompt, one = model.prompt(), model.rendered_reply([CALL])
+    tokens = model.vocab.written(f"{one}<|end|><|start|>assistant{one}")
+    model.builder.remember(prompt, parsed := model.parse(prompt, tokens), tokens)
+    results = [result(f"result {n}", each.id) for n, each in enumerate(parts.calls(parsed))]
+    assert in_order(model.prompt([QUESTION, reply(*parsed), *results]).text, "result 0", "result 1")
+
+
+def test_an_empty_reply_does_not_cost_the_template(sandbox):
+    strict = "{% for m in messages if not m.content %}{{ raise_exception('empty') }}{% endfor %}"
+    turns = [QUESTION, Turn.of("assistant", ""), QUESTION]
+    assert Model(strict + tiny.CHATML, sandbox).builder.build(None, turns).warning is None
+
+
+def test_the_choice_none_hides_the_tools_except_in_mid_loop(sandbox):
+    model, turns = Model(JSON_IN_TAGS, sandbox), [QUESTION, reply(CALL), result()]
+    assert "Changes a file" not in model.prompt(choice="none").text
+    assert model.prompt(turns, choice="none").tokens == model.prompt(turns).tokens

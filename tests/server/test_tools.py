@@ -215,3 +215,23 @@ async def test_an_agents_turn_reads_only_what_is_new(agent, kind):
             newest = [result | {"content": f"{step} {tool_loops.RESULT * 8}"}]
             side = await ask(step, [{"role": "user", "content": f"{step} Give it a title."}])
             assert side["usage"]["input_tokens"] < 100, step
+
+
+async def test_an_image_in_a_result_is_left_out_and_does_not_end_the_session(agent):
+    bodies = {
+        "/chat/completions": {"messages": [{"role": "tool", "content": [{"type": "image_url"}]}]},
+        "/responses": {
+            "input": [{"type": "function_call_output", "output": [{"type": "input_image"}]}]
+        },
+        "/messages": {
+            "messages": [
+                {
+                    "role": "user",
+                    "content": [{"type": "tool_result", "content": [{"type": "image"}]}],
+                }
+            ]
+        },
+    }
+    async with agent(lambda prompt: "Blind." if "left out" in prompt else "") as user:
+        for path, body in bodies.items():
+            assert "Blind." in (await user.post(path, **body)).text

@@ -1,5 +1,7 @@
 """The grammar of one reply, from its JSON schema and its tools."""
 
+from llguidance import LLMatcher
+
 from tui.decoding.constraint import CallRules, Constraint
 from tui.engine.target import Target
 from tui.message import parts
@@ -7,7 +9,7 @@ from tui.prompt import schema
 from tui.prompt.prompt import Prompt, PromptTools
 from tui.prompt.schema_rewrite import Schema, Unenforceable
 from tui.prompt.tools.block_reader import CallPatterns
-from tui.prompt.tools.grammar import call_grammar
+from tui.prompt.tools.grammar import CallGrammar, call_grammar
 from tui.prompt.tools.parameters import Parameters, not_strict, parameters_of
 
 
@@ -39,13 +41,20 @@ def _for_tools(
     written = "" if answer is None else parts.answer(prompt.partial_reply)
     matchers = target.matchers(frozenset(tag.token for tag in syntax.tags.by_name.values()))
     parameters = {tool.name: parameters_of(tool) for tool in toolset.callable}
+
+    def compiled(tools: dict[str, Parameters]) -> tuple[CallGrammar, LLMatcher]:
+        grammar = call_grammar(syntax, tools, parallel, answer)
+        return grammar, matchers.for_grammar(grammar.source, written)
+
     try:
-        grammar = call_grammar(syntax, parameters, parallel, answer)
-        matcher = matchers.for_grammar(grammar.source, written)
-    except Unenforceable as error:  # each schema passed alone, but not all in this notation
-        parameters = {name: Parameters(relaxed=error.reason) for name in parameters}
-        grammar = call_grammar(syntax, parameters, parallel, answer)
-        matcher = matchers.for_grammar(grammar.source, written)
+        grammar, matcher = compiled(parameters)
+    except Unenforceable:  # each schema has passed as a whole, but not in this notation
+        for name, own in parameters.items():
+            try:
+                compiled({name: own})
+            except Unenforceable as error:
+                parameters[name] = Parameters(relaxed=error.reason)
+        grammar, matcher = compiled(parameters)
     for tool in toolset.callable:
         if tool.strict and tool.name in grammar.relaxed:
             raise not_strict(tool, grammar.relaxed[tool.name])

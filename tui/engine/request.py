@@ -66,9 +66,8 @@ class Reply:
     prompt: Prompt
     seed: int
     stats: Stats
-    draft_failure: DeckError | None = (
-        None  # set only in a trial. Otherwise `DraftFailed` is emitted.
-    )
+    # Set only in a trial. Otherwise `DraftFailed` is emitted.
+    draft_failure: DeckError | None = None
 
     @property
     def text(self) -> str:

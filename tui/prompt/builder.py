@@ -186,7 +186,18 @@ class PromptBuilder:
             )
             self._written.add(prompt.tools.digest, reply, written)
 
+    def _with_tools_kept(self, chat: PromptSource) -> PromptSource:
+        """In mid-loop, hiding the tools would cost the whole cache. A ban on calls does instead."""
+        toolset = chat.options.toolset
+        in_loop = toolset and toolset.choice == "none" and history.uses_tools(chat.turns)
+        if not (toolset and in_loop) or self._syntax(self.tool_support).opening_token is None:
+            return chat
+        return chat._replace(
+            options=replace(chat.options, toolset=replace(toolset, stays_shown=True))
+        )
+
     def _build(self, chat: PromptSource) -> Prompt:
+        chat = self._with_tools_kept(chat)
         turns, wanted, toolset = chat.turns, chat.prompting, chat.options.toolset
         escape = self.markers.escaper(_all_text(chat))
         last_is_text = turns[-1].role == "assistant" and not parts.calls(turns[-1].parts)
@@ -279,7 +290,11 @@ class PromptBuilder:
             ).messages(chat.system, chat.turns, toolset.shown if toolset else (), marks)
             return escape.restore(template.render(messages, chat.prompting, variables))
 
-        if support and digests and (remembered := self._written.latest(chat.turns, digests)):
+        if (
+            support
+            and digests
+            and (remembered := self._written.latest(chat.turns, digests, support))
+        ):
             (index, written), mark = remembered, secrets.token_hex(16)
             _, found, rest = render({index: mark}).rpartition(mark)
             if found:

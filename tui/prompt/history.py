@@ -72,7 +72,8 @@ class History:
         if tools and not self._support.shows_tools:
             sections.append(self._describe(tools))
         if sections:
-            self._messages.append(TemplateMessage("system", "\n\n".join(sections)))
+            as_user = self._tool_support and self._tool_support.drops_system
+            self._add(TemplateMessage("user" if as_user else "system", "\n\n".join(sections)))
         last_user, index = last_user_turn(turns), 0
         while index < len(turns):
             turn, end = turns[index], index + 1
@@ -115,6 +116,10 @@ class History:
         reasoned = parts.reasoning(turn.parts) if is_recent else None
         text = escape(parts.answer(turn.parts))
         reasoning = escape(reasoned.text) if reasoned else None
+        if mark is not None:  # all before the mark is discarded, and nothing may land after it
+            text, reasoning = "", None
+        elif support.shows_text_late:
+            text, reasoning = "", "\n\n".join(filter(None, (reasoning, text)))
         for group in [calls] if support.shows_several_calls else [[call] for call in calls]:
             named = [(escape.data(call.name), escape.data(arguments_of(call))) for call in group]
             ids = [self._template_id(call) for call in group]

@@ -57,9 +57,8 @@ class OutputParser:
                 calls, self._reasoning, self._without_other_codes, answer_is_json
             )
         self._tokens = 0
-        self.tokens_to_last_call = (
-            0  # how many the reply has up to the end of its last call or text
-        )
+        # How many the reply has up to the end of its last call or text.
+        self.tokens_to_last_call = 0
         self._answer = AnswerFilter(stops, prompt)
         self._reasoning_text = [prompt.reasoning]
         self._reasoning_tokens = prompt.reasoning_tokens

@@ -48,6 +48,7 @@ _FORMATS: dict[str, Schema] = {
     "idn-hostname": {"format": "hostname"},
     "ipvanyaddress": {"anyOf": [{"format": "ipv4"}, {"format": "ipv6"}]},
     "ipv4interface": {"pattern": rf"^({_BYTE}\.){{3}}{_BYTE}/(3[0-2]|[12]?[0-9])$"},
+    "emoji": {"pattern": r"^\p{Extended_Pictographic}+$"},
     "base64": {"pattern": _BASE64 % (("+/",) * 3)},
     "base64url": {"pattern": _BASE64 % (("_-",) * 3)},
 }
@@ -72,7 +73,9 @@ class Rewritten(NamedTuple):
 class Unenforceable(BadSchema):
     def __init__(self, reason: str) -> None:
         reason = next((plain for sign, plain in _ERROR_WORDING.items() if sign in reason), reason)
-        words = reason.replace("<non-verbose/>", "").split()
+        words = re.sub(
+            r"(?s)\n +\d+ \|.*|<non-verbose/>", "", reason
+        ).split()  # without Lark's source
         self.reason = " ".join(words)[:_MAX_REASON_LENGTH].rstrip(".")
         super().__init__(f"The JSON schema can't be enforced: {self.reason}.")
 
@@ -237,12 +240,13 @@ def _string_format(schema: Schema) -> None:
     """An unknown format, such as a path's, is only a hint, as the standard says."""
     if not isinstance(name := schema.get("format"), str):
         return
+    is_known = name in _ENFORCED_FORMATS or name in _FORMATS
+    if is_known and _LOOK_AROUND.search(schema.get("pattern", "")):  # zod spells the format out
+        del schema["pattern"]
     if name not in _ENFORCED_FORMATS:
         del schema["format"]
         if "pattern" not in schema:
             schema |= {k: v for k, v in _FORMATS.get(name, {}).items() if k not in schema}
-    elif _LOOK_AROUND.search(schema.get("pattern", "")):  # zod spells the format out again
-        del schema["pattern"]
     if name in ("date-time", "time"):  # most libraries refuse a leap second
         schema.setdefault("pattern", "^[^:]*:[0-9]{2}:[0-5]")
 

@@ -83,9 +83,15 @@ class ChatTemplate:
         except TemplateError as error:
             self._fall_back(f"The chat template is broken ({error})")
 
-    def render_probe(self, variables: Variables, *more: TemplateMessage) -> str | None:
+    def render_probe(
+        self, variables: Variables, *more: TemplateMessage, system: str = ""
+    ) -> str | None:
+        """A prompt for a user's message and `more`. None if the template refuses it."""
+        first = [TemplateMessage("system", system)] if system else []
         with contextlib.suppress(TemplateError):
-            return self._render([TemplateMessage("user", _PROBES["user"]), *more], variables)
+            return self._render(
+                [*first, TemplateMessage("user", _PROBES["user"]), *more], variables
+            )
         return None
 
     def searchable_text(self) -> str:
@@ -206,6 +212,12 @@ def _variations(variables: Variables) -> Iterator[Variables]:
     # A few require reasoning on each earlier reply, even if it is empty.
     yield {"messages": [{"reasoning_content": "", **message} for message in messages]}
     yield {"functions": json.dumps(tools or [], indent=4), "datetime": str(date.today())}
+    # Ministral's refuses an empty reply, such as one that was cut off in its reasoning.
+    messages = [
+        {**m, "content": " "} if m.keys() == {"role", "content"} and not m["content"] else m
+        for m in messages
+    ]
+    yield {"messages": messages}
     if any("tool_calls" in message for message in messages):
         # gpt-oss's refuses a call that has both reasoning and text.
         messages = [{k: v for k, v in m.items() if k not in _REASONING_KEYS} for m in messages]

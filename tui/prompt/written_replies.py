@@ -10,11 +10,14 @@ import json
 from array import array
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tui.message import parts
 from tui.message.parts import Parts, Turn
 from tui.prompt.history import arguments_of, last_user_turn
+
+if TYPE_CHECKING:
+    from tui.prompt.tools.detection import ToolSupport
 
 _MAX_REPLIES = 64
 
@@ -54,19 +57,23 @@ class WrittenReplies:
             self._replies.popitem(last=False)
 
     def latest(
-        self, turns: Sequence[Turn], by_length: list[str]
+        self, turns: Sequence[Turn], by_length: list[str], support: "ToolSupport"
     ) -> tuple[int, WrittenReply] | None:
         """The last of these turns that is remembered, and its index. `by_length` is `digests`.
 
         Once the user has spoken again, earlier reasoning is left to the template, which usually
-        drops it.
+        drops it. The same goes for a list of tools that the template moves.
         """
         last_user = last_user_turn(turns)
         for index in reversed(range(len(turns))):
-            if parts.calls(reply := turns[index].parts):
+            calls = parts.calls(reply := turns[index].parts)
+            # Calls that the template shows apart have results between them.
+            if calls and (len(calls) == 1 or support.shows_several_calls):
                 key = _key(by_length[index], reply)
                 written = self._replies.get(key)
-                if written and (index > last_user or not written.has_reasoning):
+                if written and (
+                    index > last_user or not (written.has_reasoning or support.moves_tools)
+                ):
                     self._replies.move_to_end(key)
                     return index, written
         return None

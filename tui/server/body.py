@@ -55,7 +55,7 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("structured_outputs", "bad_words", "allowed_token_ids"), _EMPTY),
     **dict.fromkeys(("stop_token_ids", "lora", "documents", "audio", "suffix"), _EMPTY),
     **dict.fromkeys(("tools", "functions", "mcp_servers", "background", "prompt"), _EMPTY),
-    **dict.fromkeys(("previous_response_id", "conversation"), _EMPTY),
+    **dict.fromkeys(("previous_response_id", "conversation", "logit_bias"), _EMPTY),
     "web_search_options": (),
     "modalities": (["text"],),
 }

@@ -65,6 +65,12 @@ class Conversation:
         return self._turns
 
 
+def left_out_of_result(kind: object, body: Body) -> str:
+    """A result stays in an agent's history, so a refusal would end its whole session."""
+    body.notes.append(f"Content of type {shortened(kind)} in a tool's result is left out.")
+    return f"[{shortened(kind)} left out: only text can be shown]"
+
+
 def not_text(kind: object, param: str) -> HttpError:
     words = f"Content of type {shortened(kind)} is not supported: only text is, not images."
     return HttpError(words, param=param)

@@ -120,14 +120,19 @@ class ReplyResponse(Response):
         body = Body(self._data)
         return self._read(body), body.notes
 
+    async def _events(self, request: ClientRequest) -> AsyncGenerator[ClientEvent, None]:
+        await _check_schemas(request)
+        async with contextlib.aclosing(self._session.requests.generate(request)) as events:
+            async for event in events:
+                yield event
+
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         (request, writer, is_streamed), record_of(scope).notes = await asyncio.to_thread(
             self._parse
         )
         self._writer, writer.model = writer, self._session.target().name
-        await _check_schemas(request)
         stream = self._stream = _Stream(writer, send) if is_streamed else None
-        async with contextlib.aclosing(self._session.requests.generate(request)) as events:
+        async with contextlib.aclosing(self._events(request)) as events:
             await _relay(events, writer, stream)
         if stream:
             await stream.send(writer.finish, is_last=True)

@@ -14,6 +14,7 @@ from tui.prompt.tools.parameters import Parameters
 from tui.prompt.tools.reader import Match, Reader, Reading
 
 START = "\udbff"  # a code that the parser puts in the stream wherever `$start` may match
+_FIRST, _SECOND = 0, 1  # of the patterns that `Reader.choose` is given
 _JSON_KEY = r'(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+'
 
 
@@ -30,7 +31,7 @@ class CallPatterns:
         names = TAG_OF_CODE | {code: tag.name for code, tag in syntax.tags.by_code.items()}
         self.tag_names = {ord(code): json_text(name) for code, name in names.items()}
         self._slots = {
-            "name": rf"(?P<name>{'|'.join(_longest_first(tools))})(?=[^\w.-])",
+            "name": rf"(?P<name>{'|'.join(_longest_first(tools))})(?=[^\w./@:-]|:\d)",
             "id": f"(?P<id>{ID_PATTERN})",
             "index": INDEX_PATTERN,
             "type": r"(?P<type>\w+)",
@@ -90,10 +91,12 @@ class BlockReader:
     def _read_block(self) -> Reading[None]:
         patterns, reader = self._patterns, self._reader
         next_call = "(?!)" if patterns.syntax.separator is None else patterns.next_call
-        head, is_closed = (yield from reader.take(patterns.first_call)), 0
-        while not is_closed:
+        head = yield from reader.take(patterns.first_call)
+        while True:
             yield from self._read_call(head)
-            is_closed, head = yield from reader.choose(next_call, patterns.closing)
+            found, head = yield from reader.choose(next_call, patterns.closing)
+            if found == _SECOND:
+                break
         self.length = reader.position
 
     def _read_call(self, head: Match) -> Reading[None]:
@@ -105,8 +108,8 @@ class BlockReader:
         is_first = True
         while True:
             key_pattern = patterns.key(members.properties, is_first)
-            has_key, match = yield from reader.choose(patterns.tail, key_pattern)
-            if not has_key:
+            found, match = yield from reader.choose(patterns.tail, key_pattern)
+            if found == _FIRST:
                 break
             key = json.loads(f'"{match["key"]}"') if syntax.values == JSON else match["key"]
             self._emit(f'{"" if is_first else ", "}"{json_text(key)}": ')

@@ -17,7 +17,7 @@ from tui.prompt.tools.parameters import Parameters
 from tui.prompt.tools.reader import Mismatch, compiled
 from tui.prompt.tools.toolset import Tool
 
-_DESCRIPTION, _VALUE, _RESULT = "D7 probe", "V7 probe", "T7 probe"
+_DESCRIPTION, _VALUE, _RESULT, _TEXT = "D7 probe", "V7 probe", "T7 probe", "X7 probe"
 _KEY = "text"
 _SCHEMA = {
     "type": "object",
@@ -39,6 +39,9 @@ class ToolSupport:
     shows_several_calls: bool = True  # in one message
     arguments_as_text: bool = False  # it takes a call's arguments as JSON text, not as a mapping
     needs_null_content: bool = False  # it shows calls only in a message with no content
+    shows_text_late: bool = False  # a call's text comes after its result, and ends the turn
+    moves_tools: bool = False  # it lists them before the last user's message
+    drops_system: bool = False  # it leaves the system prompt out after a result
     block_tail: int = 0  # how many characters of a block follow its last value, if that is a string
 
     @staticmethod
@@ -84,7 +87,7 @@ def detect(template: ChatTemplate, specials: Mapping[str, int]) -> ToolSupport:
         for notation in NOTATIONS if _VALUE in history else ():
             if (tail := _block_tail(notation, prompt, history)) is not None:
                 return replace(
-                    support,
+                    _with_quirks(template, support),
                     notation=notation,
                     is_general=False,
                     shows_tools=shows_tools,
@@ -101,14 +104,29 @@ def detect(template: ChatTemplate, specials: Mapping[str, int]) -> ToolSupport:
     return ToolSupport()
 
 
-def _render(template: ChatTemplate, support: ToolSupport, count: int) -> str:
+def _with_quirks(template: ChatTemplate, support: ToolSupport) -> ToolSupport:
+    with_text = _render(template, support, 1, text=_TEXT)
+    second_turn = TemplateMessage("assistant", _TEXT), TemplateMessage("user", _VALUE)
+    two_turns = template.render_probe({"tools": [_TOOL.definition()]}, *second_turn) or ""
+    in_loop, alone = (_render(template, support, count, system=_TEXT) for count in (1, 0))
+    return replace(
+        support,
+        shows_text_late=with_text.find(_TEXT) > with_text.find(_RESULT) > -1,
+        moves_tools=two_turns.find(_DESCRIPTION) > two_turns.find(_TEXT) > -1,
+        drops_system=_TEXT in alone and _TEXT not in in_loop,
+    )
+
+
+def _render(
+    template: ChatTemplate, support: ToolSupport, count: int, text: str = "", system: str = ""
+) -> str:
     """A trial prompt with this many calls and their results. Empty if the template refuses it."""
     ids = [f"probe000{number}" for number in range(count)]
     calls = tuple(support.call(call_id, _TOOL.name, {_KEY: _VALUE}) for call_id in ids)
-    reply = TemplateMessage("assistant", None if support.needs_null_content else "", calls=calls)
+    reply = TemplateMessage("assistant", None if support.needs_null_content else text, calls=calls)
     results = [TemplateMessage("tool", _RESULT, call_id=i, name=_TOOL.name) for i in ids]
     more = [reply, *results] if count else []
-    return template.render_probe({"tools": [_TOOL.definition()]}, *more) or ""
+    return template.render_probe({"tools": [_TOOL.definition()]}, *more, system=system) or ""
 
 
 def _block_tail(notation: ToolNotation, prompt: str, history: str) -> int | None:

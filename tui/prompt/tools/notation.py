@@ -106,16 +106,25 @@ class Syntax:
         return json_text(key) if self.values == JSON else key
 
     def write(self, calls: Sequence[tuple[str, Mapping[str, object]]]) -> str:
-        """Calls in the usual spelling, for a template that can't show them. Values are in JSON."""
+        """Calls in the usual spelling, for a template that can't show them or list tools."""
+
+        def member(key: str, value: object) -> str:
+            text, label = json.dumps(value, ensure_ascii=False), ""
+            if self.notation.arguments == JSON_OBJECT:
+                text = f" {text}"
+            elif isinstance(self.values, RawValues) and isinstance(value, str):
+                text, label = value.join(self.values.padding), self.values.string_label
+            elif (
+                isinstance(self.values, Literals)
+                and isinstance(value, str)
+                and self.values.delimiter
+            ):
+                text = f"{self.values.delimiter}{value}{self.values.delimiter}"
+            key = usual_text(self.key, {"key": self.spell_key(key), "type": label})
+            return key + text + usual_text(self.value_end, {})
 
         def one(name: str, arguments: Mapping[str, object]) -> str:
-            gap = " " if self.notation.arguments == JSON_OBJECT else ""
-            members = (
-                usual_text(self.key, {"key": self.spell_key(key)})
-                + gap
-                + json.dumps(value, ensure_ascii=False)
-                for key, value in arguments.items()
-            )
+            members = (member(key, value) for key, value in arguments.items())
             inside = usual_text(self.member_separator, {}).join(members)
             return usual_text(self.head, {"name": name}) + inside + usual_text(self.tail, {})
 

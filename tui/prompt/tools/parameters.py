@@ -60,11 +60,15 @@ class Parameters:
         elif len(rest.get("allOf", ())) == 1:
             yield from self.cases(_merged(rest.pop("allOf")[0], rest), within)
         else:
+            for part in rest.get("allOf", ()):  # which stays, as merging may lose a clashing rule
+                rest = _merged(rest, next(self.cases(part, within), {}))
             yield from _by_type(rest)
 
     def members(self, case: Schema) -> Members:
         listed = case.get("properties", {})
-        properties = {key: _as_schema(inner) for key, inner in listed.items() if inner is not False}
+        properties = {
+            key: _as_schema(inner) for key, inner in listed.items() if any(self.cases(inner))
+        }
         required = list(dict.fromkeys(case.get("required", ())))
         others = True if "patternProperties" in case else case.get("additionalProperties", True)
         for key in required:
@@ -111,7 +115,7 @@ def _by_type(schema: Schema) -> Iterator[Schema]:
 
 def parameters_of(tool: Tool, cancelled: threading.Event | None = None) -> Parameters:
     """The strictest form of the tool's schema that llguidance takes."""
-    source: Schema = {"type": "object", **tool.parameters}
+    source: Schema = {**tool.parameters, "type": "object"}
     lists_none = source.get("properties") == {} or not tool.parameters
     if lists_none and not source.keys() & {"patternProperties", "$ref", "allOf", *_UNIONS}:
         source.setdefault("additionalProperties", False)

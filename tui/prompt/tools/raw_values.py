@@ -19,7 +19,6 @@ from tui.prompt.tools.markup import (
     SPACE_RULE,
     Atoms,
     Literal,
-    Space,
     Tag,
     Tags,
     any_of,
@@ -54,8 +53,15 @@ class RawValues:
             yield from reader.take(ANY_SPACE + as_regex(end, {}))
             return
         before, after = map(re.escape, self.padding)
-        yield from reader.choose(before, "")
-        terminator = f"(?:{after})?{as_regex(end, {})}"
+        terminator = as_regex(end, {})
+        _, padded = yield from reader.choose(before, "")
+        if padded[0]:
+            _, at_once = yield from reader.choose(terminator, "")
+            if at_once[0]:
+                emit('""')
+                return
+            must_be_padded = _in_letters(end) and self._takes_any_text(cases)
+            terminator = f"(?:{after}){'' if must_be_padded else '?'}{terminator}"
         held, is_closed = "", False
         while not is_closed and not _is_string(held, types):
             text, is_closed = yield from reader.take_some(terminator)
@@ -70,16 +76,19 @@ class RawValues:
             emit(json_text(text))
         emit('"')
 
+    def _takes_any_text(self, cases: list[Schema]) -> bool:
+        """Listed strings beside an array or an object do too, as those can hold a closing tag."""
+        strings = [case for case in cases if case["type"] == "string"]
+        nests = not self.string_label and any(case["type"] in ("array", "object") for case in cases)
+        return any(nests or "enum" not in case for case in strings)
+
     def rules(self, rules: Rules, tags: Tags, schema: Schema, end: Atoms) -> list[tuple[str, str]]:
         """For each way to write a value: its `$type` slot, and the value with what ends it."""
         cases = list(rules.parameters.cases(schema))
         strings = [case for case in cases if case["type"] == "string"]
         others = [case for case in cases if case["type"] != "string"]
-        is_free = any("enum" not in case for case in strings)
-        is_ambiguous = bool(strings) and not self.string_label
-        if is_ambiguous and any(case["type"] in ("array", "object") for case in others):
-            is_free = True
-        if is_free and is_ambiguous:  # any text is allowed, and so is any other value
+        is_free = self._takes_any_text(cases)
+        if is_free and not self.string_label:  # that covers any other value too
             if any(len(case) > 1 and case["type"] != "null" for case in others):
                 rules.unenforced.append("a union of a string with another type")
             others = []
@@ -87,7 +96,7 @@ class RawValues:
             rules.check_keywords(case, ())
         ways = []
         if strings:
-            value = _any_text(rules, end) if is_free else self._listed_text(strings, end)
+            value = self._any_text(rules, end) if is_free else self._listed_text(strings, end)
             ways.append((quoted(self.string_label), value))
         if others:
             value = any_of(self._other(rules, tags, case) for case in others)
@@ -96,9 +105,32 @@ class RawValues:
         return ways
 
     def _listed_text(self, strings: list[Schema], end: Atoms) -> str:
-        before, after = (f"{quoted(pad)}?" if pad else "" for pad in self.padding)
+        before, after = map(quoted, self.padding)
         texts = any_of(quoted(text) for case in strings for text in case["enum"])
-        return f"{before} {texts} {after} {as_rule(end, {})}"
+        padded = any_of([f"{before} {texts} {after}", texts]) if any(self.padding) else texts
+        return f"{padded} {as_rule(end, {})}"
+
+    def _any_text(self, rules: Rules, end: Atoms) -> str:
+        """Any text, and then the markup that ends it.
+
+        A value that opens with padding ends only after padding too. So XML can hold the closing
+        tag, unless that starts a line.
+        """
+        first_tag = next((index for index, atom in enumerate(end) if isinstance(atom, Tag)), None)
+        text = " ".join(
+            quoted(atom.text) if isinstance(atom, Literal) else r"/[ \t\r\n]*/"
+            for atom in end[:first_tag]
+        )
+        if first_tag is not None:
+            value = (
+                rules.terminal(f"{ANY_TEXT} {text}") if text else f"{rules.terminal('/(?s:.+)/')}?"
+            )
+            return f"{value} {as_rule(end[first_tag:], {})}"
+        if not any(self.padding):
+            return rules.lazy(f"{ANY_TEXT} {text}")
+        before, after = map(quoted, self.padding)
+        bare = f"({ANY_TEXT} {text}) & ~({before} {ANY_TEXT})"
+        return rules.lazy(rules.terminal(f"{before} ({ANY_TEXT} {after})? {text} | {bare}"))
 
     def _other(self, rules: Rules, tags: Tags, case: Schema) -> str:
         if case["type"] in ("boolean", "null"):
@@ -107,18 +139,8 @@ class RawValues:
         return self.literals.rule(rules, tags, case)
 
 
-def _any_text(rules: Rules, end: Atoms) -> str:
-    """Any text, and then the markup that ends it."""
-    first_tag = next((index for index, atom in enumerate(end) if isinstance(atom, Tag)), None)
-    text = " ".join(
-        quoted(atom.text) if isinstance(atom, Literal) else r"/[ \t\r\n]*/"
-        for atom in end[:first_tag]
-        if isinstance(atom, Literal | Space)
-    )
-    if first_tag is None:
-        return rules.lazy(f"{ANY_TEXT} {text}")
-    value = rules.terminal(f"{ANY_TEXT} {text}") if text else f"{rules.terminal('/(?s:.+)/')}?"
-    return f"{value} {as_rule(end[first_tag:], {})}"
+def _in_letters(atoms: Atoms) -> bool:
+    return not any(isinstance(atom, Tag) for atom in atoms)
 
 
 def _is_string(start: str, types: set[str]) -> bool:

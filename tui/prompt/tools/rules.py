@@ -10,8 +10,12 @@ from tui.prompt.tools.parameters import Members, Parameters
 
 MAX_TRACKED_MEMBERS = 64  # a parametric rule has that many bits
 _HEADER = r"WS: /[ \t\n]{1,40}/"  # with no limit, a model may write white space for ever
-_JSON_SPACING = {**WHITESPACE, "whitespace_pattern": r"\n[ \t]{0,40}| ",
-    "key_separator": ": ?", "json_allow_general_unicode_escapes": True}
+_JSON_SPACING = {
+    **WHITESPACE,
+    "whitespace_pattern": r"\n[ \t]{0,40}| ",
+    "key_separator": ": ?",
+    "json_allow_general_unicode_escapes": True,
+}
 _ASSERTIONS = {
     *("allOf", "pattern", "format", "minLength", "maxLength", "patternProperties"),
     *("minProperties", "maxProperties", "prefixItems", "minItems", "maxItems"),

@@ -27,12 +27,14 @@ class Toolset:
     choice: Literal["auto", "required", "none"] = "auto"
     only: frozenset[str] | None = None  # the names that may be called, if not all
     parallel: bool = True  # a reply may have several calls
+    stays_shown: bool = False  # even with the choice "none"
 
     @property
     def shown(self) -> tuple[Tool, ...]:
         """A model that sees tools and may not call them tends to write its calls as text."""
-        return () if self.choice == "none" else self.tools
+        return () if self.choice == "none" and not self.stays_shown else self.tools
 
     @property
     def callable(self) -> tuple[Tool, ...]:
-        return tuple(tool for tool in self.shown if self.only is None or tool.name in self.only)
+        allowed = () if self.choice == "none" else self.tools
+        return tuple(tool for tool in allowed if self.only is None or tool.name in self.only)

@@ -93,13 +93,15 @@ def _blocks(content: str | list[_Block] | None) -> list[_Block]:
     return [_Block("text", content)] if isinstance(content, str) else content or []
 
 
-def _text(blocks: list[_Block], body: Body) -> str:
+def _text(blocks: list[_Block], body: Body, is_result: bool = False) -> str:
     texts = []
     for block in blocks:
         if block.type == "text":
             texts.append(block.text)
         elif isinstance(block.source, dict) and block.source.get("type") == "text":  # a document
             texts.append(str(block.source.get("data", "")))
+        elif is_result:
+            texts.append(conversation.left_out_of_result(block.type, body))
         elif block.type in _MEDIA:
             raise conversation.not_text(block.type, "messages")
         else:
@@ -115,7 +117,7 @@ def _add(chat: Conversation, message: _Message, body: Body) -> None:
     for block in blocks:
         if block.type == "tool_result":
             content = convert(block.content, str | list[_Block] | None, "messages")
-            result = _text(_blocks(content), body)
+            result = _text(_blocks(content), body, is_result=True)
             chat.add_result(block.tool_use_id, f"Error: {result}" if block.is_error else result)
     others = [block for block in blocks if block.type != "tool_result"]
     if others or not blocks:
@@ -138,7 +140,7 @@ def _toolset(body: Body) -> Toolset | None:
                 conversation.tool(each.name, each.description, each.input_schema, each.strict)
             )
         else:
-            body.notes.append(f"The hosted tool {shortened(each.type)} is left out.")
+            body.notes.append(f"The tool {shortened(each.type)} has no schema, and is left out.")
     choice = body.take("tool_choice", _ToolChoice | None) or _ToolChoice()
     only = [choice.name] if choice.type == "tool" else None
     parallel = not (choice.disable_parallel_tool_use or only)

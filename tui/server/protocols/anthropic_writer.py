@@ -1,6 +1,7 @@
 """Answering with one of Anthropic's Messages."""
 
 import json
+import sys
 
 from tui.decoding.events import Round
 from tui.message import parts
@@ -25,9 +26,14 @@ def _event(kind: str, **fields: object) -> Event:
     return Event({"type": kind, **fields}, kind)
 
 
+def _finite(digits: str) -> float:
+    """JSON has no infinity, which is what 1e999 would become."""
+    return max(min(float(digits), sys.float_info.max), -sys.float_info.max)
+
+
 def _block(part: Part) -> Json:
     if isinstance(part, ToolCall):
-        arguments = json.loads(part.arguments)
+        arguments = json.loads(part.arguments, parse_float=_finite)
         return {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments}
     if isinstance(part, Reasoning):
         return {"type": "thinking", "thinking": part.text, "signature": _SIGNATURE}

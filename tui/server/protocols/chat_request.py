@@ -63,7 +63,6 @@ class _Function(Struct):
 
 class _Tool(Struct):
     function: _Function
-    type: Literal["function"] = "function"
 
 
 class _AllowedTools(Struct):
@@ -80,7 +79,7 @@ class _ToolChoice(Struct):
 def read(body: Body) -> Exchange:
     chat = Conversation("messages")
     for message in body.take("messages", list[_Message]):
-        _add(chat, message)
+        _add(chat, message, body)
     functions = body.take("functions", list[_Function] | None)  # the older form of `tools`
     options = ChatOptions(_toolset(body, functions), _variables(body), _continues(body))
     openai_common.take_format(body)
@@ -101,13 +100,16 @@ def read(body: Body) -> Exchange:
     return Exchange(request, writer, stream)
 
 
-def _add(chat: Conversation, message: _Message) -> None:
+def _add(chat: Conversation, message: _Message, body: Body) -> None:
     for name in ("images", "audio"):
         if getattr(message, name):
             raise HttpError(f"{name} in a message is not supported.", param="messages")
     if message.role == "assistant":
         chat.add_reply(_reply(message))
     elif message.role in ("tool", "function"):
+        for part in message.content if isinstance(message.content, list) else ():
+            if part.type != "text":
+                part.type, part.text = "text", conversation.left_out_of_result(part.type, body)
         chat.add_result(message.tool_call_id or "", _content(message))
     elif message.role not in ("system", "developer", "user"):
         raise HttpError(f"There is no role {shortened(message.role)}.", param="messages")
@@ -143,7 +145,14 @@ def _content(message: _Message) -> str:
 
 
 def _toolset(body: Body, functions: list[_Function] | None) -> Toolset | None:
-    listed = [tool.function for tool in body.take("tools", list[_Tool] | None) or ()]
+    listed = []
+    for given in body.take("tools", list[dict[str, Any]] | None) or ():
+        if (kind := given.get("type", "function")) == "function":
+            listed.append(convert(given, _Tool, "tools").function)
+        elif kind == "custom":
+            raise unsupported("A custom tool", "tools", " /v1/responses takes those.")
+        else:
+            body.notes.append(f"The hosted tool {shortened(kind)} is left out.")
     tools = [
         conversation.tool(each.name, each.description, each.parameters, each.strict)
         for each in (*listed, *(functions or ()))

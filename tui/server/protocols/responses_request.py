@@ -128,6 +128,16 @@ def _text(content: Any) -> str:
     return "\n".join(part.text or part.refusal for part in content)
 
 
+def _result(output: Any, body: Body) -> str:
+    output = convert(output, _Content, "input")
+    if not isinstance(output, list):
+        return output or ""
+    return "\n".join(
+        part.text if part.type in _TEXT_TYPES else conversation.left_out_of_result(part.type, body)
+        for part in output
+    )
+
+
 def _add(chat: Conversation, item: _Item, body: Body) -> None:
     call_id, name = item.call_id or "", _flat_name(item.namespace, item.name)
     match item.type or "message", item.role:
@@ -147,7 +157,7 @@ def _add(chat: Conversation, item: _Item, body: Body) -> None:
         case "custom_tool_call", _:
             chat.add_reply((ToolCall(call_id, name, json.dumps({CUSTOM_KEY: item.input})),))
         case "function_call_output" | "custom_tool_call_output", _:
-            chat.add_result(call_id, _text(item.output))
+            chat.add_result(call_id, _result(item.output, body))
         case "item_reference", _:
             raise unsupported(
                 "item_reference", "input", " Send the item itself, with store: false."
