@@ -18,6 +18,7 @@ _TABLES = {
     **{name: name for name in ("costs", "quality", "startup", "heads", "schema")},
     "requests": "serving",
     "tools": "tool_loop",
+    **dict.fromkeys(("typing", "restart"), "first_token"),
     **{name: name for name in ("overhead", "memory", "screen", "app", "templates")},
 }
 _LONG_RUNS = {"soak": "soak", "fuzz": "fuzz"}

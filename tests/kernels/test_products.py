@@ -17,6 +17,8 @@ TYPES = {
     Type.Q4_0: ([0], BLOCKS_32),
     Type.Q5_0: ([0], BLOCKS_32),
     Type.MXFP4: ([], BLOCKS_32),
+    Type.Q2_K: ([80, 82], BLOCKS_256),
+    Type.Q3_K: ([108], BLOCKS_256),
     Type.Q4_K: ([0, 2], BLOCKS_256),
     Type.Q5_K: ([0, 2], BLOCKS_256),
     Type.Q6_K: ([208], BLOCKS_256),

@@ -135,3 +135,19 @@ def test_serve_takes_a_larger_context_and_sigterm_ends_a_stream_with_an_error(ho
             assert process.wait(30) == -signal.SIGTERM
         finally:
             process.kill()
+
+
+async def test_a_prefix_that_clients_repeat_is_saved_once_and_outlasts_a_restart(home, served):
+    messages = [{"role": "system", "content": "Be an agent. " * 120}]
+    first_saved = []
+    async with served(draft="lookup") as user:
+        for step in range(4):
+            messages.append({"role": "user", "content": f"Step {step}. " * 20})
+            reply = await user.chat(messages)
+            messages.append(reply.choices[0].message.to_dict())
+            await user.rest()
+            saved = [(path, path.stat().st_size) for path in home.caches.folder.glob("*.state")]
+            first_saved = saved if step < 2 else first_saved
+            assert len(saved) == min(step, 1) and saved == first_saved
+    async with served(draft="lookup") as user:
+        assert (await user.chat([messages[0], *HELLO])).timings["prompt_n"] < 30

@@ -106,9 +106,13 @@ class User:
 @pytest.fixture
 def start(monkeypatch):
     @contextlib.asynccontextmanager
-    async def running(size=(130, 36), profile=None, resume=False, ascii_only=False, **flags):
+    async def running(
+        size=(130, 36), profile=None, resume=False, ascii_only=False, read_ahead=False, **flags
+    ):
         app = DeckApp(for_app(Home(), merge(QUICK, flags), profile, resume), ascii_only=ascii_only)
         user = User(app)
+        if not read_ahead:  # its timer would make the gauges depend on the test's pace
+            monkeypatch.setattr(app.session.read_ahead, "follow", lambda message: None)
         # Textual sleeps in steps of 20 ms until the process uses no CPU, twice for each key.
         for module in ("app", "pilot"):
             monkeypatch.setattr(f"textual.{module}.wait_for_idle", user.settle)

@@ -128,3 +128,18 @@ async def test_a_mention_that_names_no_file_is_pointed_out(models, start):
         await user.press("enter")
         await user.notice("@a.pyy names no file")
         await user.until("@a.pyy or in a.py")
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+async def test_the_system_prompt_and_the_box_are_read_ahead(home, models, start, enabled):
+    home.paths.config.write_text(f"read_ahead = {str(enabled).lower()}")
+    async with start(target="big", system="Be brief. " * 20, read_ahead=True) as user:
+        if enabled:
+            await user.until(r"0\+2\d\d/4,096")
+        await user.paste("Tell me about the harbour. " * 10)
+        await user.until(r"0\+4\d\d/4,096" if enabled else lambda: user.now.box_size)
+        await user.rest()
+        await user.press("enter")
+        await user.rest()
+        assert (user.now.last_stats.prompt_evaluated < 40) is enabled
+        assert user.now.read_ahead is None

@@ -55,10 +55,11 @@ def read_json(path: Path, limit: int) -> Any:
 
 
 @contextlib.contextmanager
-def replacing(path: Path, mode: int = 0o600) -> Iterator[Path]:
+def replacing(path: Path, mode: int = 0o600, durable: bool = True) -> Iterator[Path]:
     """Yield a temporary file that replaces `path` only if the block succeeds.
 
-    The file's permissions are `mode` with the umask applied.
+    The file's permissions are `mode` with the umask applied. Unless it is `durable`, a power
+    cut may leave it damaged.
     """
     try:
         real = Path(os.path.realpath(path))
@@ -67,7 +68,8 @@ def replacing(path: Path, mode: int = 0o600) -> Iterator[Path]:
         descriptor = os.open(temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
         try:
             yield temporary
-            os.fsync(descriptor)
+            if durable:
+                os.fsync(descriptor)
             temporary.replace(real)
         finally:
             os.close(descriptor)
@@ -133,5 +135,5 @@ def read_cache(path: Path, shape: Any) -> Any:
 
 def write_cache(path: Path, value: object) -> None:
     """Store a value that can be recomputed, so a failed write is ignored."""
-    with contextlib.suppress(DeckError, UnicodeError):
-        write_atomic(path, msgspec.json.encode(value))
+    with contextlib.suppress(DeckError, UnicodeError), replacing(path, durable=False) as temporary:
+        temporary.write_bytes(msgspec.json.encode(value))

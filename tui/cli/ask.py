@@ -217,6 +217,7 @@ def _report(reply: "Reply", pairing: "Pairing", warnings: list[str]) -> dict[str
         "tokens": reply.tokens,
         "prompt": reply.prompt.text,
         "prompt_tokens": reply.prompt.tokens,
+        "prompt_evaluated": stats.prompt_evaluated,
         "stop_reason": stats.stop_reason,
         "seed": reply.seed,
         "model": pairing.target.model.path,

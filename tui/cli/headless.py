@@ -148,11 +148,16 @@ class Headless:
         return finished
 
     async def prepare_next_run(self) -> None:
-        """After the reply, run the slow probe that later runs need to draft. Ctrl+C skips it."""
+        """After the reply, save a repeated prefix, and run the probe that later runs need to draft.
+
+        Ctrl+C skips the probe, which is slow.
+        """
+        sys.stdout.flush()
+        if not self._interrupted:
+            await self.session.requests.save_repeated_prefix()
         plain = self.session.snapshot.requested.draft == OFF
         if self._interrupted or plain or self.settings.speculation.exact is False:
             return
-        sys.stdout.flush()
         probing = asyncio.create_task(self.session.probe())
         self._on_interrupt = probing.cancel
         await asyncio.wait([probing])

@@ -350,7 +350,7 @@ class Config(Settings, frozen=True, kw_only=True):
         Meta(ge=0, le=1 << 24),
         _doc(
             "a whole number, 0 or more",
-            "disk space for KV caches, so that reopened chats skip prefill",
+            "disk space for KV caches, so that reopened chats and repeated prefixes skip prefill",
         ),
     ] = 4096
     prefix_memory_mb: Annotated[
@@ -358,6 +358,7 @@ class Config(Settings, frozen=True, kw_only=True):
         Meta(ge=0, le=1 << 24),
         _doc("a whole number, 0 or more", "memory for the prompt cache"),
     ] = 2048
+    read_ahead: Annotated[bool, _doc(_SWITCH, "prefill a message while it is being typed")] = True
     keys: Annotated[dict[str, str], _doc("a table of strings", "action = keys")] = {}
 
 

@@ -105,9 +105,6 @@ class Decoder:
             cache.restore_checkpoint()
         batches = cache.prefill(prompt, sequence.checkpoints)
         cached = next(batches)
-        # Rejected drafts reorder a ring buffer's cells, so it is lossless again only once emptied.
-        if cached <= (0 if cache.model.swa_ring else cache.inexact_from or 0):
-            cache.inexact_from = None
         sequence.stats.prompt_evaluated = total = len(prompt) - cached
         yield PrefillProgress(0, total)
         for n_cached in batches:

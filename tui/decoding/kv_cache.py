@@ -42,6 +42,7 @@ class KVCache:
         self.uncached_tail: list[int] = []
         # The position from which the cache may differ from plain decoding's by rounding.
         self.inexact_from: int | None = None
+        self._likely_edits: Sequence[int] = ()
         self._prompt: list[int] = []  # that `prompt_logits` belongs to
         self._rollback_point: Checkpoint | None = None
 
@@ -83,32 +84,43 @@ class KVCache:
             self.features.add(len(self.tokens), self.model.features())
         return logits
 
-    def prefill(self, prompt: list[int], likely_edits: Sequence[int] = ()) -> Iterator[int]:
+    @property
+    def needs_checkpoints(self) -> bool:
+        return self.model.swa_ring or not self.model.rewindable
+
+    def prefill(
+        self, prompt: list[int], likely_edits: Sequence[int] = (), batch: int | None = None
+    ) -> Iterator[int]:
         """Run the part of the prompt that isn't cached, and set `prompt_logits`.
 
         Yields how many tokens are cached: first before any pass, then after each batch. Batch
         boundaries can change the rounding, so they depend on the prompt and the cache alone.
 
-        `likely_edits` are lengths at which a model that needs checkpoints takes and keeps one.
+        `likely_edits` are lengths at which a model that needs checkpoints takes one. They are
+        kept until a later prefill names others.
         """
         shared = shared_prefix(self.tokens, prompt)
         has_logits = shared == len(prompt) and prompt == self._prompt and self.model.rewindable
         self.rewind(shared if has_logits else min(shared, len(prompt) - 1))
         reused = len(self.tokens)
+        # Rejected drafts reorder a ring buffer's cells, so it is lossless again only once emptied.
+        if reused <= (0 if self.model.swa_ring else self.inexact_from or 0):
+            self.inexact_from = None
         yield reused
-        needs_checkpoints = self.model.swa_ring or not self.model.rewindable
+        self._likely_edits = likely_edits or self._likely_edits
+        batch, needs_checkpoints = batch or self.model.batch, self.needs_checkpoints
         ends = (*likely_edits, len(prompt) - _CHECKPOINT_TAIL) if needs_checkpoints else ()
         while (start := len(self.tokens)) < len(prompt):
             self._prompt = []
-            end = min(start + self.model.batch, len(prompt), *(at for at in ends if at > start))
+            end = min(start + batch, len(prompt), *(at for at in ends if at > start))
             logits = self.forward(prompt[start:end], int(end == len(prompt)))
             if end == len(prompt):
                 self.prompt_logits, self._prompt = logits[0].copy(), list(prompt)
             elif needs_checkpoints:
-                self._add_checkpoint(reused, likely_edits)
+                self._add_checkpoint(reused)
             yield end
 
-    def _add_checkpoint(self, reused: int, likely_edits: Sequence[int]) -> None:
+    def _add_checkpoint(self, reused: int) -> None:
         """Take a checkpoint. When there are too many, the oldest is evicted.
 
         Those at likely edits are spared, and so is the only one within the reused prefix: an edit
@@ -117,7 +129,9 @@ class KVCache:
         if len(self.checkpoints) >= _MAX_CHECKPOINTS:
             lengths = [length for length, _ in self.checkpoints]
             is_only = sum(length <= reused for length in lengths) == 1
-            oldest = min(lengths, key=lambda at: (at in likely_edits, is_only and at <= reused))
+            oldest = min(
+                lengths, key=lambda at: (at in self._likely_edits, is_only and at <= reused)
+            )
             del self.checkpoints[lengths.index(oldest)]
         self.checkpoints.append((len(self.tokens), self.model.snapshot()))
 

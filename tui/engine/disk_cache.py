@@ -1,4 +1,4 @@
-"""Saving a chat's KV cache to disk and loading it, so that a reopened chat needs no prefill."""
+"""The KV cache of a chat or of a repeated prefix on disk, so that it outlasts the process."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,24 +15,30 @@ def _pays(saved_tokens: int, length: int) -> bool:
     return saved_tokens >= max(_MIN_TOKENS, _MIN_SHARE * length)
 
 
-def save(target: Target, caches: ChatCaches, chat: str) -> Callable[[], None] | None:
+def save(
+    target: Target, caches: ChatCaches, key: str, all_checkpoints: bool = False
+) -> Callable[[], None] | None:
     cache, native = target.cache, target.native
-    stored = caches.record(chat, target.conditions)
+    stored = caches.record(key, target.conditions)
     known = shared_prefix(stored.tokens, cache.tokens) if stored else 0
     if not _pays(len(cache) - known, len(cache)):
         return None
-    points = [(at, native.to_bytes(state)) for at, state in cache.checkpoints[-_CHECKPOINTS_KEPT:]]
+    kept = cache.checkpoints[0 if all_checkpoints else -_CHECKPOINTS_KEPT :]
+    points = [(at, native.to_bytes(state)) for at, state in kept]
     record = Record(target.conditions, list(cache.tokens), cache.inexact_from, points)
-    return caches.save(chat, record, native.cache_bytes(), native.save_cache)
+    return caches.save(key, record, native.cache_bytes(), native.save_cache)
 
 
-def restore(target: Target, caches: ChatCaches, chat: str, prompt: Sequence[int]) -> None:
+def restore(target: Target, caches: ChatCaches, key: str, prompt: Sequence[int]) -> int:
+    """Load the saved cache if that pays. Gives how many of the prompt's tokens are on disk."""
     cache, native = target.cache, target.native
-    cached = shared_prefix(cache.tokens, prompt)
-    record = caches.record(chat, target.conditions)
-    if record is None or not _pays(shared_prefix(record.tokens, prompt) - cached, len(prompt)):
-        return
+    record = caches.record(key, target.conditions)
+    stored = shared_prefix(record.tokens, prompt) if record else 0
+    if record is None or not _pays(stored - shared_prefix(cache.tokens, prompt), len(prompt)):
+        return stored
     cache.clear()
-    if caches.load(chat, record, lambda path: native.load_cache(path, len(record.tokens))):
-        points = [(at, native.from_bytes(state)) for at, state in record.checkpoints]
-        cache.adopt(record.tokens, points, record.rounded_from)
+    if not caches.load(key, record, lambda path: native.load_cache(path, len(record.tokens))):
+        return 0
+    points = [(at, native.from_bytes(state)) for at, state in record.checkpoints]
+    cache.adopt(record.tokens, points, record.rounded_from)
+    return stored

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from tui.base.errors import Cancelled, DeckError
 from tui.config.settings import Load, Settings, Speculation
-from tui.decoding.events import Round
+from tui.decoding.events import PrefillProgress, Round
 from tui.decoding.planning.planner import DraftSetup
 from tui.decoding.sequence import Sequence
+from tui.engine import read_ahead
 from tui.engine.draft import LOOKUP, OFF, Draft
 from tui.engine.draft_pool import DraftPool
 from tui.engine.drafter_kinds.table import kind_of
@@ -80,8 +81,8 @@ class Engine:
         if prompt.chat:  # any other prompt uses no template
             self._warn_once([prompt.warning, *relaxed])
         listen(PromptBuilt(prompt))
-        self.prompt_cache.prepare(target, request, prompt.tokens)
-        self.speculator.set_earlier_replies(request.earlier_replies)
+        if repeated := self.prompt_cache.prepare(target, request, prompt.tokens):
+            prompt = dataclasses.replace(prompt, checkpoints=(*prompt.checkpoints[:2], repeated))
         setup = trial.setup if trial else self.speculator.setup
         sequence = new_sequence(target, request, prompt, constraint, setup, cancel)
         try:
@@ -90,6 +91,8 @@ class Engine:
                 contextlib.closing(target.decoder.generate(sequence)) as events,
             ):
                 for event in events:
+                    if isinstance(event, PrefillProgress) and event.done == event.total:
+                        self.speculator.set_earlier_replies(request.earlier_replies())
                     listen(event)
                     if not trial:
                         self._update_drafters(sequence)
@@ -108,6 +111,29 @@ class Engine:
         prompt = build_prompt(self.target, request)
         build_constraint(self.target, request, prompt)
         return prompt
+
+    def read_ahead(
+        self, request: Request, report: Callable[[PrefillProgress], None], cancel: CancelToken
+    ) -> None:
+        """Prefill, in the target and the draft, a request whose message is still being typed."""
+        cancel.check()
+        target = self.target
+        if self._speculation.exact and not target.native.batch_invariant:
+            return  # where the batches end could change the rounding
+        prompt = build_prompt(target, request)
+        with cancel.interrupting(target.native.interrupt):
+            for progress in read_ahead.prefill_target(target, self.prompt_cache, request, prompt):
+                report(progress)
+                self._between_rounds()
+                cancel.check()
+        for drafter in self.speculator.setup.drafters:
+            for _ in (
+                read_ahead.prefill_draft(target, drafter, prompt) if drafter.reads_ahead else ()
+            ):
+                self._between_rounds()
+                cancel.check()
+                if drafter not in self.speculator.setup.drafters:  # the draft has been switched
+                    return
 
     def _warn_once(self, warnings: Iterable[str | None]) -> None:
         for warning in filter(None, warnings):
@@ -153,6 +179,10 @@ class Engine:
         if self._target is None:
             return None
         return self.prompt_cache.save_chat_to_disk(self._target, chat_key)
+
+    def save_repeated_prefix(self) -> Callable[[], None] | None:
+        """`save_chat_cache`, after a reply outside a chat whose prompt repeated a long prefix."""
+        return self.prompt_cache.save_prefix_to_disk(self._target) if self._target else None
 
     def survey(self, workers: tuple[str, ...] = ()) -> None:
         self._loader.hardware.survey(workers)

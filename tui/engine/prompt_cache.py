@@ -9,6 +9,7 @@ from enum import Enum, auto
 
 from tui.decoding.kv_cache import Checkpoint, shared_prefix
 from tui.engine import disk_cache
+from tui.engine.repeated_prefixes import MIN_PREFIX, Prefix, RepeatedPrefixes
 from tui.engine.request import Request
 from tui.engine.target import Target
 from tui.monitor.memory import read_memory
@@ -49,6 +50,8 @@ class PromptCache:
 
     def __init__(self, disk: ChatCaches | None = None, max_bytes: int = 0) -> None:
         self._disk = disk
+        self._prefixes = RepeatedPrefixes(disk.folder.with_name("prefixes.json")) if disk else None
+        self._prefix_to_save: Prefix | None = None
         self._max_bytes = max_bytes
         self._serving = False
         self._entries: list[_SavedCache] = []  # oldest first
@@ -61,13 +64,17 @@ class PromptCache:
     def clear(self) -> None:
         self._entries = []
 
-    def prepare(self, target: Target, request: Request, prompt: Sequence[int]) -> None:
-        """Save what this prompt would overwrite, and load its longest saved prefix."""
+    def prepare(self, target: Target, request: Request, prompt: Sequence[int]) -> int:
+        """Save what this prompt would overwrite, and load its longest saved prefix.
+
+        Gives the length of a repeated prefix that `save_prefix_to_disk` will save, or else 0.
+        """
+        self._prefix_to_save = None
         if request.trial:
             self.save_before_measurement(target)
             if request.trial.cold:
                 target.cache.clear()
-            return
+            return 0
         owner = _Owner.CHAT if request.chat_key else _Owner.CLIENT
         cached = shared_prefix(target.cache.tokens, prompt)
         best = self._best_entry(prompt, cached, owner)
@@ -87,6 +94,29 @@ class PromptCache:
                 target.cache.adopt(best.tokens, best.checkpoints, best.inexact_from)
         if self._disk and request.chat_key:
             disk_cache.restore(target, self._disk, request.chat_key, prompt)
+            return 0
+        may_round = request.settings.speculation.exact and not target.native.batch_invariant
+        return 0 if may_round else self._restore_prefix(target, prompt)
+
+    def _restore_prefix(self, target: Target, prompt: Sequence[int]) -> int:
+        if not (self._disk and self._prefixes and self._disk.is_enabled):
+            return 0
+        if (prefix := self._prefixes.note(target.conditions, prompt)) is None:
+            return 0
+        stored = disk_cache.restore(target, self._disk, prefix.key, prompt)
+        if prefix.repeated - stored < MIN_PREFIX:
+            return 0
+        self._prefix_to_save = prefix
+        return prefix.repeated
+
+    def save_prefix_to_disk(self, target: Target) -> Callable[[], None] | None:
+        """Call it after a reply outside a chat. Any thread can run the function returned."""
+        prefix, self._prefix_to_save = self._prefix_to_save, None
+        if not (self._disk and prefix and self._owner is _Owner.CLIENT):
+            return None
+        if len(target.cache) < prefix.repeated:  # the prefill was cancelled
+            return None
+        return disk_cache.save(target, self._disk, prefix.key, all_checkpoints=True)
 
     def save_before_measurement(self, target: Target) -> None:
         """Call it before anything but a reply uses the target's KV cache."""

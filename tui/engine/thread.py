@@ -56,6 +56,8 @@ class EngineThread:
         self._prompt_cache = prompt_cache or PromptCache()
         self._probes_when_idle = probe_when_idle
         self._idle_probe: Job[None] | None = None
+        self._idle_work: _QueuedJob | None = None
+        self._running_idle_job: Job[None] | None = None
         self._queue: deque[_QueuedJob] = deque()
         self._unfinished: set[Job[Any]] = set()
         self._closing = False
@@ -74,8 +76,37 @@ class EngineThread:
             self._queue.append(_QueuedJob(job, work, between_rounds))
             if self._idle_probe:
                 self._idle_probe.cancel()  # the probe resumes when the engine is next idle
+            if not between_rounds:
+                self._cancel_idle_work()
             self._changed.notify()
         return job
+
+    def when_idle(self, work: EngineWork[None]) -> Job[None]:
+        """A job that runs only while no other waits. Any other cancels it at once.
+
+        Like a reply, it must let the `between_rounds` jobs run. A later job of this kind cancels it
+        only there, so that no pass is lost.
+        """
+        job: Job[None] = self._new_job()
+        with self._changed:
+            self._drop_idle_work()
+            self._idle_work = _QueuedJob(job, work, False)
+            if self._closing:
+                self._cancel_idle_work()
+            if self._idle_probe:
+                self._idle_probe.cancel()
+            self._changed.notify()
+        return job
+
+    def _drop_idle_work(self) -> None:
+        if waiting := self._idle_work:
+            self._idle_work = None
+            waiting.job.future.set_exception(Cancelled())
+
+    def _cancel_idle_work(self) -> None:
+        self._drop_idle_work()
+        if self._running_idle_job:
+            self._running_idle_job.cancel()
 
     def generate(self, request: Request, listen: Listener) -> Job[Reply]:
         return self.submit(lambda engine, cancel: engine.generate(request, listen, cancel))
@@ -125,6 +156,8 @@ class EngineThread:
                 due = [queued for queued in self._queue if queued.between_rounds]
                 for queued in due:
                     self._queue.remove(queued)
+                if self._idle_work and self._running_idle_job:
+                    self._running_idle_job.cancel()
             for queued in due:
                 queued.run(engine)
 
@@ -142,8 +175,11 @@ class EngineThread:
 
     def _next_job(self, engine: Engine) -> _QueuedJob | None:
         with self._changed:
-            self._idle_probe = None
+            self._idle_probe = self._running_idle_job = None
             while not self._queue and not self._closing:
+                if waiting := self._idle_work:
+                    self._idle_work, self._running_idle_job = None, waiting.job
+                    return waiting
                 if self._probes_when_idle and engine.needs_probe:
                     self._idle_probe = self._new_job()
                     self._idle_probe.future.add_done_callback(self._report_failure)
@@ -155,6 +191,7 @@ class EngineThread:
         """Cancel every job and stop probing. Call this only when the program exits."""
         with self._changed:
             self._probes_when_idle = False
+            self._cancel_idle_work()
             for job in self._unfinished:
                 job.cancel()
 

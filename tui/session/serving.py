@@ -192,6 +192,12 @@ class ClientRequests:
             raise
         if job.result().stats.stop_reason == "cancelled":
             raise Cancelled
+        self.save_repeated_prefix()
+
+    def save_repeated_prefix(self) -> asyncio.Task[None]:
+        """Call it right after a reply outside the chat."""
+        job = self._engine_thread.submit(lambda engine, _: engine.save_repeated_prefix())
+        return self._tasks.finish_in_background(job)
 
     def stop(self) -> None:
         """Cancel the request that is being answered, because the model is about to be unloaded."""

@@ -22,6 +22,7 @@ from tui.session.chat.archive import Archive
 from tui.session.chat.autosave import Autosave
 from tui.session.chat.conversation import Conversation
 from tui.session.chat.outbox import Outbox
+from tui.session.chat.read_ahead import ReadAhead
 from tui.session.chat.token_counter import TokenCounter
 from tui.session.events import Event
 from tui.session.machine.builds import build_problems
@@ -88,6 +89,9 @@ class Session:
         )
         self.requests = ClientRequests(tasks, home, engine_thread, self.preferences)
         self.token_counter = TokenCounter(tasks, engine_thread)
+        self.read_ahead = ReadAhead(
+            tasks, engine_thread, self.conversation, lambda: self.snapshot, home.config.read_ahead
+        )
         self.archive = Archive(home, self._autosave, self.conversation)
         self.racing = Racing(
             tasks,
@@ -113,6 +117,7 @@ class Session:
             writing=self.conversation.writing,
             box=self.outbox.box,
             box_size=self.token_counter.size,
+            read_ahead=self.read_ahead.progress,
             waiting=self.outbox.waiting,
             held=self.outbox.held,
             race=self.racing.race,

@@ -147,6 +147,7 @@ class Snapshot:
     writing: Writing | None
     box: Unsent
     box_size: BoxSize | None
+    read_ahead: PrefillProgress | None  # of the next prompt, from the chat's start
     waiting: tuple[Unsent, ...]  # queued, and sent automatically
     held: tuple[Unsent, ...]  # returns to the input box when that is free
     race: Race | None

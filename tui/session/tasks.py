@@ -106,6 +106,15 @@ class SessionTasks:
         task.add_done_callback(self._ended)
         return task
 
+    def finish_in_background(self, job: Job[Callable[[], None] | None]) -> asyncio.Task[None]:
+        """Run the rest of the work that a job of the engine's hands back, if there is any."""
+
+        async def finish() -> None:
+            if rest := await self.result(job):
+                await background(rest)
+
+        return self.spawn(finish())
+
     def _ended(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):
@@ -142,11 +151,16 @@ class SessionTasks:
 
 def background(function: Callable[[], _Result]) -> asyncio.Future[_Result]:
     """Like `asyncio.to_thread`, but a download or a disk that hangs can't hold up the exit."""
+    return asyncio.wrap_future(start_thread(function))
+
+
+def start_thread(function: Callable[[], _Result]) -> Future[_Result]:
+    """`background`, for a result that another thread waits for."""
     job: Job[_Result] = Job()
     threading.Thread(
         target=job.run, args=(lambda _: function(),), name="background", daemon=True
     ).start()
-    return asyncio.wrap_future(job.future)
+    return job.future
 
 
 class LatestTask:

@@ -1,5 +1,7 @@
 """Each chat's KV cache on disk, so that a reopened chat needs no prefill.
 
+A long prefix that clients repeat is kept in the same way, under a key of its own.
+
 An entry is a llama.cpp state file, and a record with its checksum that is written after it.
 """
 
@@ -40,13 +42,17 @@ class ChatCaches:
     """A KV cache can be rebuilt, so no failure here is an error. Any thread may call it."""
 
     def __init__(self, folder: Path, limit: Callable[[], int]) -> None:
-        self._folder = folder
+        self.folder = folder
         self._limit = limit
         self._deleted: set[str] = set()
         self._changing = threading.RLock()
 
+    @property
+    def is_enabled(self) -> bool:
+        return self._limit() > 0
+
     def _path(self, chat: str, suffix: str) -> Path:
-        return self._folder / f"{chat.encode().hex()[:128]}.{suffix}"
+        return self.folder / f"{chat.encode().hex()[:128]}.{suffix}"
 
     def record(self, chat: str, conditions: str) -> Record | None:
         """The chat's record. An entry that was saved under other conditions is deleted."""
@@ -98,10 +104,10 @@ class ChatCaches:
         """Evict the least recently used chats. True if `size` bytes then fit."""
         fits = size <= self._limit()
         if fits:
-            self._folder.mkdir(0o700, parents=True, exist_ok=True)
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
             self.drop(chat)
         sizes, used = Counter[str](), dict[str, float]()
-        for path in self._folder.glob("*.*"):
+        for path in self.folder.glob("*.*"):
             stem, status = path.name.partition(".")[0], path.stat()
             sizes[stem] += status.st_size
             used[stem] = max(used.get(stem, 0), status.st_mtime)
@@ -110,10 +116,10 @@ class ChatCaches:
             remaining -= sizes[stem]
             if remaining < 0:
                 self._remove(stem)
-        return fits and shutil.disk_usage(self._folder).free > size + _DISK_MARGIN
+        return fits and shutil.disk_usage(self.folder).free > size + _DISK_MARGIN
 
     def _remove(self, stem: str) -> None:
-        for path in self._folder.glob(f"{stem}.*") if stem else ():
+        for path in self.folder.glob(f"{stem}.*") if stem else ():
             with contextlib.suppress(OSError):
                 path.unlink()
 

@@ -144,16 +144,18 @@ class DeckApp(App[None], inherit_bindings=False):
             outbox.type(composer.parts)
             if outbox.return_held_to_box():
                 composer.parts = outbox.box.parts
-        self._count_input_tokens()
+        self._follow_input()
         snapshot = self.session.snapshot
         self.main.show(snapshot)
         for screen in self.screen_stack:
             if isinstance(screen, RaceScreen) and snapshot.race:
                 screen.show(snapshot.race)
 
-    def _count_input_tokens(self) -> None:
+    def _follow_input(self) -> None:
         is_command = re.match(r"/[A-Za-z]*(\s|$)", self.main.chat.composer.document[0])
-        self.session.token_counter.measure(() if is_command else self.session.outbox.box.parts)
+        message = () if is_command else self.session.outbox.box.parts
+        self.session.token_counter.measure(message)
+        self.session.read_ahead.follow(message)
 
     def action_command(self, name: str) -> None:
         self.perform(name)
@@ -164,7 +166,7 @@ class DeckApp(App[None], inherit_bindings=False):
     def on_text_area_changed(self, changed: Composer.Changed) -> None:
         if isinstance(changed.text_area, Composer):
             self.session.outbox.type(changed.text_area.parts)
-            self._count_input_tokens()
+            self._follow_input()
 
     def on_transcript_stepped(self, stepped: Transcript.Stepped) -> None:
         def step() -> None:

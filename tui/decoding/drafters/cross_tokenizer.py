@@ -51,7 +51,7 @@ class _Candidate(NamedTuple):
 
 class CrossTokenizerDrafter(Drafter):
     source = DRAFT
-    neural = True
+    neural = reads_ahead = True
 
     def __init__(
         self,

@@ -29,7 +29,7 @@ class ModelDrafter(Drafter):
     """
 
     source = DRAFT
-    neural = True
+    neural = reads_ahead = True
 
     def __init__(
         self, model: Model, target_vocabulary: int, costs: DrafterCosts, unstable_tail: int = 0

@@ -54,6 +54,7 @@ class Drafter(Protocol):
 
     source: str
     neural: bool = False
+    reads_ahead: bool = False  # its prefill needs nothing of the target, so it can come at any time
 
     def set_prompt(self, prompt: Prompt) -> None:
         """The reply's prompt, given just before `begin`, for a drafter that needs more than ids."""

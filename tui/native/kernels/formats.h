@@ -45,7 +45,7 @@ INLINE Ints unzip(Ints pairs) {
 // ---- For the narrow loop: weight = scale * run_scale * (code - kOffset) - minimum ----
 //
 // A run is as many weights as can be summed in 16 bits. Each of two 16-bit sums covers half a run,
-// so kRun / 2 * 127 * max |code - kOffset| must stay under 32768.
+// so kRun / 2 * 127 * max |code - kOffset| must stay under 32768. A block has kMinimums minimums.
 //
 // `codes` returns four weights of each row: quad `quad` of part `part` of the block. The loop is
 // unrolled over one part, since a whole block of 256 would overflow the CPU's micro-op cache.
@@ -53,7 +53,7 @@ INLINE Ints unzip(Ints pairs) {
 // Blocks of 32 weights with one scale.
 struct OneRun {
     static constexpr int kRun = 32, kPart = 32;
-    static constexpr bool kMinimums = false;
+    static constexpr int kMinimums = 0;
     Floats scale;
     INLINE Ints run_scale(int, int) const { return _mm256_set1_epi16(1); }
 };
@@ -107,7 +107,7 @@ template <int kRunLength>
 struct WithMinimums {
     static constexpr int kRun = kRunLength, kPart = 64;
     static constexpr int kOffset = 0;
-    static constexpr bool kMinimums = true;
+    static constexpr int kMinimums = 8;
     Floats scale, minimum_scale;
     Ints scales[8], minimum_pairs[4];  // as 16-bit numbers
 
@@ -152,7 +152,7 @@ struct Q6_K {  // 128 bytes of nibbles, 64 of top bits, 16 signed run scales, f1
     static constexpr Layout kLayout{256, 210, 4, 208, 2};
     static constexpr int kRun = 16, kPart = 128;
     static constexpr int kOffset = 32;
-    static constexpr bool kMinimums = false;
+    static constexpr int kMinimums = 0;
     Floats scale;
     const uint8_t* run_scales;
 
@@ -169,6 +169,62 @@ struct Q6_K {  // 128 bytes of nibbles, 64 of top bits, 16 signed run scales, f1
         const Ints low = quads(block, 64 * part + 4 * (quad % 16));
         const Ints high = quads(block, 128 + 32 * part + 4 * (quad % 8));
         return bits(low, 4 * (quarter / 2), 0x0F) | bits(high, 2 * quarter - 4, 0x30);
+    }
+};
+
+// Blocks of 256 weights in runs of 16. A part's 32 bytes hold the two low bits of 128 weights: the
+// first 32 in bits 0 and 1, the next 32 in bits 2 and 3, and so on.
+struct TwoLowBits {
+    static constexpr int kRun = 16, kPart = 128;
+    Floats scale;
+    Ints scale_bytes[4];  // of the 16 runs, signed
+
+    INLINE Ints run_scale(int part, int run) const {
+        const Ints four = scale_bytes[2 * part + run / 4];
+        return _mm256_srai_epi16(shuffle(four, lane_bytes(0x01010101 * (run % 4))), 8);
+    }
+    static INLINE Ints low_bits(const uint8_t* block, int at, int part, int quad) {
+        return bits(quads(block, at + 32 * part + 4 * (quad % 8)), 2 * (quad / 8), 0x03);
+    }
+};
+
+struct Q2_K : TwoLowBits {  // 16 bytes of a 4-bit scale and minimum, 64 of codes, two f16 scales
+    static constexpr Layout kLayout{256, 84, 4};
+    static constexpr int kOffset = 0, kMinimums = 16;
+    Floats minimum_scale;
+    Ints minimum_pairs[8];  // as 16-bit numbers
+
+    INLINE void read_scales(const uint8_t* block) {
+        const Ints both = unzip(quads(block, 80));
+        scale = _mm256_cvtph_ps(_mm256_castsi256_si128(both));
+        minimum_scale = _mm256_cvtph_ps(_mm256_extracti128_si256(both, 1));
+        UNROLL for (int i = 0; i < 4; i++) {
+            const Ints four = quads(block, 4 * i), minimums = bits(four, 4, 0x0F);
+            scale_bytes[i] = bits(four, 0, 0x0F);
+            minimum_pairs[2 * i] = shuffle(minimums, lane_bytes(0x80018000));
+            minimum_pairs[2 * i + 1] = shuffle(minimums, lane_bytes(0x80038002));
+        }
+    }
+    static INLINE Ints codes(const uint8_t* block, int part, int quad) {
+        return low_bits(block, 16, part, quad);
+    }
+};
+
+struct Q3_K : TwoLowBits {  // 32 bytes of third bits, 64 of low bits, 12 of 6-bit scales, f16 scale
+    static constexpr Layout kLayout{256, 110, 4, 108, 2};
+    static constexpr int kOffset = 4, kMinimums = 0;
+
+    INLINE void read_scales(const uint8_t* block) {
+        scale = f16_at(block, 108);
+        UNROLL for (int i = 0; i < 4; i++) {
+            const Ints low = bits(quads(block, 96 + 4 * (i % 2)), 4 * (i / 2), 0x0F);
+            const Ints high = bits(quads(block, 104), 2 * i - 4, 0x30);
+            scale_bytes[i] = _mm256_sub_epi8(low | high, _mm256_set1_epi8(32));
+        }
+    }
+    static INLINE Ints codes(const uint8_t* block, int part, int quad) {
+        const Ints thirds = _mm256_srli_epi16(quads(block, 4 * (quad % 8)), 4 * part);
+        return low_bits(block, 32, part, quad) | bits(thirds, quad / 8 - 2, 0x04);
     }
 };
 

@@ -35,7 +35,7 @@ struct NarrowInput {
     float step;
     // The initial values of each run's two 16-bit sums, which cancel the codes' offset.
     int16_t starts[Format::kOffset ? kSize / Format::kRun : 1][2];
-    int16_t sums[Format::kMinimums ? kSize / 32 : 2];  // of each 32 values, for the minimums
+    int16_t sums[Format::kMinimums ? Format::kMinimums : 2];  // of each minimum's values
 
     void round(const float* from) {
         step = step_for(from, kSize, 127);
@@ -55,8 +55,11 @@ struct NarrowInput {
             const __m128i first = _mm256_castsi256_si128(of_16);
             const __m128i second = _mm256_extracti128_si256(of_16, 1);
             const __m128i of_32 = _mm_add_epi16(first, second);
-            if constexpr (Format::kMinimums) {
-                sums[at / 32] = _mm_extract_epi16(of_32, 0) + _mm_extract_epi16(of_32, 1);
+            if constexpr (Format::kMinimums == kSize / 32) {
+                set_sum(at / 32, of_32);
+            } else if constexpr (Format::kMinimums != 0) {
+                set_sum(at / 16, first);
+                set_sum(at / 16 + 1, second);
             } else if constexpr (Format::kRun == 32) {
                 set_start(at / 32, of_32);
             } else {
@@ -64,6 +67,10 @@ struct NarrowInput {
                 set_start(at / 16 + 1, second);
             }
         }
+    }
+
+    INLINE void set_sum(int minimum, __m128i halves) {
+        sums[minimum] = _mm_extract_epi16(halves, 0) + _mm_extract_epi16(halves, 1);
     }
 
     INLINE void set_start(int run, __m128i sum) {

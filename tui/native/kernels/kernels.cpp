@@ -53,6 +53,8 @@ const Kernel* kernel_for(ggml::Type type) {
         case Type::Q4_0:   return &kKernel<NarrowLoop<Q4_0>>;
         case Type::Q5_0:   return &kKernel<NarrowLoop<Q5_0>>;
         case Type::MXFP4:  return &kKernel<NarrowLoop<MXFP4>>;
+        case Type::Q2_K:   return &kKernel<NarrowLoop<Q2_K>>;
+        case Type::Q3_K:   return &kKernel<NarrowLoop<Q3_K>>;
         case Type::Q4_K:   return &kKernel<NarrowLoop<Q4_K>>;
         case Type::Q5_K:   return &kKernel<NarrowLoop<Q5_K>>;
         case Type::Q6_K:   return &kKernel<NarrowLoop<Q6_K>>;

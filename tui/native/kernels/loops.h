@@ -26,7 +26,7 @@ INLINE void advance(Tile& tile, size_t bytes) {
 //
 //     for block:  total = 0
 //         for run:  total += run_scale * sum((code - offset) * value)
-//         out += step * (scale * total - minimum_scale * sum(minimum * sum of its 32 values))
+//         out += step * (scale * total - minimum_scale * sum(minimum * sum of its values))
 template <class Format>
 struct NarrowLoop : Format {
     using Input = NarrowInput<Format>;
@@ -86,7 +86,7 @@ struct NarrowLoop : Format {
             }
             EACH_VECTOR EACH_TOKEN {
                 FloatSums value = JOINED(scales[s].scale) * to_floats(total[t][v]);
-                if constexpr (Format::kMinimums) {
+                if constexpr (Format::kMinimums != 0) {
                     const FloatSums minimums = weighted_minimums(scales, v, *in[t]);
                     value = MM(fnmadd_ps)(JOINED(scales[s].minimum_scale), minimums, value);
                 }
@@ -129,7 +129,7 @@ struct NarrowLoop : Format {
 
     static INLINE FloatSums weighted_minimums(const Format* scales, int v, const Input& input) {
         IntSums total = {};
-        UNROLL for (int pair = 0; pair < 4; pair++) {
+        UNROLL for (int pair = 0; pair < Format::kMinimums / 2; pair++) {
             const IntSums minimums = JOINED(scales[s].minimum_pairs[pair]);
             const IntSums sums = broadcast(input.sums + 2 * pair);
             total = MM(add_epi32)(total, MM(madd_epi16)(minimums, sums));

@@ -11,18 +11,18 @@ from tui.base import text
 from tui.base.errors import DeckError
 from tui.config.settings import MAX_MESSAGE_BYTES
 from tui.engine.jobs import Job
-from tui.engine.request import Listener, Reply
+from tui.engine.request import Listener, Reply, Request
 from tui.engine.thread import EngineThread
 from tui.library.info import ModelInfo
 from tui.message import parts
-from tui.message.parts import Parts
+from tui.message.parts import Parts, Turn
 from tui.message.stats import Stats
 from tui.session.chat.autosave import Autosave
 from tui.session.chat.outbox import Outbox
 from tui.session.chat.writer import ChatWriter, ContextWindow
 from tui.session.preferences import Preferences
 from tui.session.snapshot import Writing
-from tui.session.tasks import SessionTasks, background
+from tui.session.tasks import SessionTasks
 from tui.store.chat import UNTITLED, Chat
 from tui.store.chats import Chats
 from tui.store.journal import MessageRef
@@ -135,6 +135,16 @@ class Conversation:
             tree = tree.up_to(edited.parent)
         self._begin(tree.adding(Message("user", unsent.parts, key=unsent.key)), appends=not edited)
 
+    def request_for(self, message: Parts, edits: MessageRef | None) -> Request:
+        """The request that sending this message would make."""
+        tree, loaded = self._chat.tree, self._engine_thread.pairing.target
+        if edited := tree.messages.get(edits.message) if edits else None:
+            tree = tree.up_to(edited.parent)
+        turns = [*(earlier.turn for earlier in tree.branch), Turn("user", message)]
+        dropped = self._window.dropped_from(len(turns), loaded.n_ctx if loaded else 0)
+        settings = self._preferences.requested.settings
+        return Request(turns, settings, dropped=dropped, chat_key=self._chat.key)
+
     async def answer(self, message: Parts, listen: Listener) -> Reply:
         """For a front end with no input box: send a message, and wait for the reply."""
         self._require_ready()
@@ -237,13 +247,9 @@ class Conversation:
 
     def _save_kv_cache(self, chat: Chat) -> None:
         """Submit the job at once, before a later job can fill the KV cache with another chat."""
-        job = self._engine_thread.submit(lambda engine, _: engine.save_chat_cache(chat.key))
-
-        async def save() -> None:
-            if finish := await self._tasks.result(job):
-                await background(finish)
-
-        self._tasks.spawn(save())
+        self._tasks.finish_in_background(
+            self._engine_thread.submit(lambda engine, _: engine.save_chat_cache(chat.key))
+        )
 
     def stop_reply(self) -> None:
         if self._turn:

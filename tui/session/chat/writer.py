@@ -17,7 +17,7 @@ from tui.message import deltas
 from tui.session.chat.autosave import Autosave
 from tui.session.chat.earlier_replies import earlier_replies
 from tui.session.snapshot import Writing
-from tui.session.tasks import SessionTasks
+from tui.session.tasks import SessionTasks, start_thread
 from tui.store.chat import Chat
 from tui.store.chats import Chats
 from tui.store.message import Details, Message, Span, new_key
@@ -29,6 +29,10 @@ class ContextWindow:
 
     dropped: int = 0
     n_ctx: int = 0
+
+    def dropped_from(self, messages: int, n_ctx: int) -> int:
+        """None are dropped again if the context has changed, or an edit has gone back past them."""
+        return self.dropped if n_ctx == self.n_ctx and self.dropped < messages - 1 else 0
 
 
 class ChatWriter:
@@ -67,9 +71,7 @@ class ChatWriter:
     def run(self, engine: Engine, cancel: CancelToken, on_event: Listener) -> Reply:
         """`on_event` gets every event, after the chat has been updated."""
         loaded, messages = engine.target.resident.loaded, self.chat.messages
-        dropped = self.window.dropped
-        if self.window.n_ctx != loaded.n_ctx or dropped >= len(messages) - 1:
-            dropped = 0  # the context has changed, or an edit has gone back past that point
+        dropped = self.window.dropped_from(len(messages), loaded.n_ctx)
 
         def listen(event: ReplyEvent) -> None:
             if isinstance(event, PromptBuilt):
@@ -83,12 +85,14 @@ class ChatWriter:
             self._tasks.next_frame()
             on_event(event)
 
+        chat = self.chat
+        earlier = start_thread(lambda: earlier_replies(self._chats, chat, self._warn))
         request = Request(
             [message.turn for message in messages],
             self._settings,
             dropped=dropped,
             chat_key=self.chat.key,
-            earlier_replies=earlier_replies(self._chats, self.chat, self._warn),
+            earlier_replies=earlier.result,
         )
         return engine.generate(request, listen, cancel)
 

@@ -44,7 +44,7 @@ class Gauges(SnapshotView):
         final_stats = None if snapshot.writing else snapshot.last_stats
         stats = speed_charts.latest_stats(snapshot)
         accepted = stats and stats.acceptance and f"{stats.acceptance:.0%}"
-        return snapshot.machine, snapshot.pairing, final_stats, accepted
+        return snapshot.machine, snapshot.pairing, final_stats, accepted, snapshot.read_ahead
 
     def draw(self, width: int, height: int) -> list[Text]:
         readings, self._width = self.snapshot.machine.readings, width
@@ -73,11 +73,15 @@ class Gauges(SnapshotView):
         return left_and_right(Text(one_line(name), "bold"), value, self._width)
 
     def _meter(
-        self, name: str, share: float | None, value: str, role: str = "accent"
+        self, name: str, share: float | None, value: str, role: str = "accent", more: float = 0
     ) -> list[Text]:
-        """A name, a bar and a value in one row, or in two if the bar doesn't fit in one."""
+        """A name, a bar and a value in one row, or in two if the bar doesn't fit in one.
+
+        `more` is a further share, which is drawn dashed.
+        """
         bar_width = self._width - len(name) - max(len(value), 4) - 2
-        parts, rest = [(share or 0, "━", self.palette[role])], self.palette["border"]
+        parts = [(share or 0, "━", self.palette[role]), (more, "╍", self.palette[role])]
+        rest = self.palette["border"]
         if bar_width < _MIN_BAR_WIDTH:
             return [self._line(name, Text(value)), bar(parts, self._width, rest)]
         return [self._line(name, Text.assemble(bar(parts, bar_width, rest), f" {value:>4}"))]
@@ -172,9 +176,10 @@ class Gauges(SnapshotView):
         if loaded is None:
             return self._meter("Context", None, "no model")
         share = used / loaded.n_ctx
-        return self._meter(
-            "Context", share, f"{used:,}/{loaded.n_ctx:,}", _usage_role(share, "accent")
-        )
+        ahead = max(read.done - used, 0) if (read := self.snapshot.read_ahead) else 0
+        value = f"{used:,}{f'+{ahead:,}' if ahead else ''}/{loaded.n_ctx:,}"
+        more = ahead / loaded.n_ctx
+        return self._meter("Context", share, value, _usage_role(share + more, "accent"), more)
 
 
 def ram_used(memory: Memory, pairing: Pairing) -> int:

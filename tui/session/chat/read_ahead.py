@@ -1,0 +1,93 @@
+"""Having the idle engine prefill the chat and the message that is being typed."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from tui.base.errors import Cancelled, DeckError
+from tui.decoding.events import PrefillProgress
+from tui.engine.engine import Engine
+from tui.engine.jobs import CancelToken
+from tui.engine.thread import EngineThread
+from tui.message.parts import Parts
+from tui.session.chat.attachments import with_mentions
+from tui.session.chat.conversation import Conversation
+from tui.session.snapshot import Snapshot
+from tui.session.tasks import SessionTasks, background
+
+_TYPING_PAUSE = 0.25
+_LONGEST_WAIT = 1.0  # for a pause, so that a paste is read even if typing goes straight on
+
+
+class ReadAhead:
+    def __init__(
+        self,
+        tasks: SessionTasks,
+        engine_thread: EngineThread,
+        conversation: Conversation,
+        snapshot: Callable[[], Snapshot],
+        enabled: bool,
+    ) -> None:
+        self.progress: PrefillProgress | None = None
+        self._tasks = tasks
+        self._engine_thread = engine_thread
+        self._conversation = conversation
+        self._snapshot = snapshot
+        self._enabled = enabled
+        self._inputs: object = None
+        self._written_in: object = None  # the chat and the target of the last reply
+        self._timer: asyncio.TimerHandle | None = None
+        self._latest_start = 0.0
+
+    def follow(self, message: Parts) -> None:
+        """Call it whenever the message, the chat or the models may have changed."""
+        now = self._snapshot()
+        target, settings = now.pairing.target, now.requested.settings
+        place = (now.chat.key, target and target.key)
+        if now.writing:
+            self._written_in = place
+        is_busy = now.busy or now.waiting or (now.serving and now.serving.requests)
+        # After a reply, the cache stays as it is for a regeneration, until something is typed.
+        is_wanted = bool(target) and not is_busy and bool(message or place != self._written_in)
+        path, prompting = now.chat.tree.path, (settings.system, settings.prompt)
+        inputs = (message, now.box.edits, place, path, prompting, now.pairing.draft.key)
+        if not (self._enabled and is_wanted):
+            self._stop(forget=bool(now.writing) or not target)
+        elif inputs != self._inputs:
+            self._inputs, loop = inputs, asyncio.get_running_loop()
+            if self._timer:
+                self._timer.cancel()
+            else:
+                self._latest_start = loop.time() + _LONGEST_WAIT
+            start = min(loop.time() + _TYPING_PAUSE, self._latest_start)
+            self._timer = loop.call_at(start, self._start, message)
+
+    def _stop(self, forget: bool) -> None:
+        """Unless `forget`, the same inputs aren't read again, which would displace a client's."""
+        if self._timer or forget:
+            self._inputs = None
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        if self.progress:
+            self.progress = None
+            self._tasks.changed()
+
+    def _start(self, message: Parts) -> None:
+        self._timer, inputs = None, self._inputs
+        self._tasks.spawn(self._read(message, inputs))
+
+    async def _read(self, message: Parts, inputs: object) -> None:
+        def show(progress: PrefillProgress) -> None:
+            if self._inputs is not None:
+                self.progress = progress
+                self._tasks.next_frame()
+
+        def read(engine: Engine, cancel: CancelToken) -> None:
+            engine.read_ahead(request, lambda progress: self._tasks.call(show, progress), cancel)
+
+        with contextlib.suppress(DeckError, Cancelled):  # sending the message reports any error
+            whole = await background(lambda: with_mentions(message))
+            if self._inputs is inputs:
+                request = self._conversation.request_for(whole, self._snapshot().box.edits)
+                await asyncio.wrap_future(self._engine_thread.when_idle(read).future)
