@@ -27,8 +27,9 @@ from tui.native import kernel_library
 kernel_library.PATHS = {"chosen": pathlib.Path(sys.argv[1])}
 """
 RUN_TESTS = "import pytest; sys.exit(pytest.main(sys.argv[2:]))"
-PRINT_PRODUCTS = """
+PRINT_RESULTS = """
 import hashlib, numpy as np
+from tests.kernels.test_attention import Type, attend, make
 from tests.kernels.test_products import TYPES, make_weights, multiply
 from tui.native import runtime
 runtime.start()
@@ -37,9 +38,13 @@ rng = np.random.default_rng(0)
 with kernel_library.enabled(True):
     for kind in TYPES:
         weights = make_weights(rng, kind, (83, 768))
-        for tokens in (*range(1, 10), 33):
+        for tokens in (*range(1, 14), 33):
             product = multiply(kind, weights, rng.standard_normal((tokens, 768), np.float32))
             print(kind.name, tokens, hashlib.sha256(product.tobytes()).hexdigest())
+    for kind in (Type.F16, Type.Q8_0):
+        for tokens in (1, 2, 3, 5, 9, 40):
+            found = attend(make(rng, kind, tokens, 300, heads=(6, 2)))
+            print(kind.name, tokens, hashlib.sha256(found.tobytes()).hexdigest())
 """
 
 
@@ -47,9 +52,21 @@ def runtime_library(name):
     return subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip()
 
 
+def supported():
+    """The instruction sets that this processor has, the fastest first."""
+    if sys.platform != "linux":
+        pytest.skip("it reads /proc")
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    needs = {
+        "AVX-512": {"avx512bw", "avx512dq", "avx512vl", "avx512_vnni", "avx512_vbmi2"},
+        "AVX-VNNI": {"avx_vnni"},
+        "AVX2": set(),
+    }
+    return [name for name, needed in needs.items() if needed <= flags]
+
+
 def runnable():
-    """The library in use, and any for older processors."""
-    return [kernel_library.PATHS[name] for name in sorted({kernel_library.instructions(), "AVX2"})]
+    return [kernel_library.PATHS[name] for name in supported()]
 
 
 def run_on(library, program, *arguments, **environment):
@@ -70,28 +87,38 @@ def test_the_kernels_tests_pass_under_address_sanitizer(tmp_path, monkeypatch):
     if not all(map(os.path.isabs, preloaded)):
         pytest.skip("this compiler has no AddressSanitizer to preload")
     # The sanitizer finds nothing in a library that can't run here. The wheel's test compiles all.
-    libraries = {path.name: build.LIBRARIES[path.name] for path in runnable()}
+    # AVX-VNNI reads and writes just what AVX2 does.
+    names = [path.name for path in runnable() if "avxvnni" not in path.name]
+    libraries = {name: build.LIBRARIES[name] for name in names}
     monkeypatch.setattr(build, "LIBRARIES", libraries)
     build.compile_libraries(tmp_path, SANITIZERS)
     tests = [f"tests/kernels/test_{name}.py" for name in ("products", "attention", "models")]
     checked = {"LD_PRELOAD": " ".join(preloaded), "ASAN_OPTIONS": "detect_leaks=0"}
-    for library in runnable():
-        said = run_on(tmp_path / library.name, RUN_TESTS, *tests, "-sqx", "-mnot real", **checked)
+    for name in names:
+        said = run_on(tmp_path / name, RUN_TESTS, *tests, "-sqx", "-mnot real", **checked)
         assert " passed" in said and " skipped" not in said
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_avx512_is_used_just_where_the_processor_has_it():
-    needed = {"avx512bw", "avx512dq", "avx512vl", "avx512_vnni", "avx512_vbmi2"}
-    has_it = needed <= set(Path("/proc/cpuinfo").read_text().split())
-    assert kernel_library.instructions() == ("AVX-512" if has_it else "AVX2")
+def test_the_fastest_instruction_set_that_the_processor_has_is_used():
+    assert kernel_library.instructions() == supported()[0]
 
 
-def test_avx512_gives_the_bits_of_avx2():
-    if kernel_library.instructions() == "AVX2":
+@pytest.mark.parametrize("limit", ["AVX2", "avx3"])
+def test_a_variable_limits_the_instruction_set(limit):
+    program = (
+        "from tui.native import kernel_library as k, runtime\n"
+        "runtime.start(); print(k.problem() or k.instructions())"
+    )
+    environment = os.environ | {"DRAFTDECK_MAX_ISA": limit}
+    said = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    assert said == "AVX2\n" if limit == "AVX2" else "'avx3', which is not one of" in said
+
+
+def test_every_instruction_set_gives_the_same_bits():
+    if len(runnable()) == 1:
         pytest.skip("this processor runs only the AVX2 library")
-    first, second = (run_on(library, PRINT_PRODUCTS).splitlines() for library in runnable())
-    assert first and first == second
+    first, *others = (run_on(library, PRINT_RESULTS).splitlines() for library in runnable())
+    assert first and all(other == first for other in others)
 
 
 @pytest.fixture

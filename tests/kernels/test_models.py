@@ -54,6 +54,15 @@ def test_logits_depend_on_neither_the_cuts_nor_the_threads(tmp_path, kind, quant
             assert model.batch_invariant
 
 
+def test_threads_that_come_late_to_a_chain_change_nothing(tmp_path):
+    """With many more threads than cores, helpers are preempted at every point of a pass."""
+    path = tiny.write(tmp_path / "m.gguf", "experts")
+    with opened(path) as alone, opened(path, 12) as crowded:
+        for start, token in enumerate(TEXT[:60]):  # llama.cpp reuses one graph for all of these
+            expected = alone.decode([token], start, 1).tobytes()
+            assert crowded.decode([token], start, 1).tobytes() == expected
+
+
 @pytest.mark.parametrize("kind", tiny.KINDS)
 def test_they_agree_with_llama_cpp_and_both_can_be_loaded_at_once(tmp_path, kind):
     path = tiny.write(tmp_path / "m.gguf", kind, spoken=None)

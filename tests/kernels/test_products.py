@@ -83,7 +83,7 @@ def random_columns(rng, kind):
 @each_type
 def test_random_shapes(kind):
     rng = np.random.default_rng(kind.value)
-    for tokens in (1, 1, 1, 1, *range(1, 14), 33, 128):
+    for tokens in (1, 1, 1, 1, *range(1, 14), 31, 32, 33, 36, 41, 128):
         columns = random_columns(rng, kind)
         weights = make_weights(rng, kind, (int(rng.integers(1, 100)), columns))
         inputs = rng.standard_normal((tokens, columns), np.float32)

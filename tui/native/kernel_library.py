@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import hashlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,8 +11,14 @@ from tui.base import text
 from tui.base.errors import DeckError
 
 _FOLDER = Path(__file__).with_name("kernels")
-# Keyed by instruction set, the fastest first. Both libraries give bit-identical results.
-PATHS = {"AVX-512": _FOLDER / "libkernels-avx512.so", "AVX2": _FOLDER / "libkernels.so"}
+# Keyed by instruction set, the fastest first. All give bit-identical results.
+PATHS = {
+    "AVX-512": _FOLDER / "libkernels-avx512.so",
+    "AVX-VNNI": _FOLDER / "libkernels-avxvnni.so",
+    "AVX2": _FOLDER / "libkernels.so",
+}
+# Names the fastest instruction set that may be used, to compare it with the others.
+_LIMIT = "DRAFTDECK_MAX_ISA"
 FAILURE = _FOLDER / "not-built.txt"
 
 _library: ctypes.CDLL | None = None
@@ -33,8 +40,14 @@ def _attach(llama: ctypes.CDLL) -> tuple[ctypes.CDLL, str]:
     if FAILURE.exists():
         reason = text.decode(FAILURE.read_bytes()).partition("\n")[0]
         raise DeckError(f"they were not built: {reason}")
-    for name, path in PATHS.items():
-        library = _open(path)
+    names = list(PATHS)
+    limit = os.environ.get(_LIMIT) or names[0]
+    if limit not in names:
+        raise DeckError(f"{_LIMIT} is {limit!r}, which is not one of {', '.join(names)}")
+    for name in names[names.index(limit) :]:
+        if name == "AVX-VNNI" and not PATHS[name].exists():  # the compiler was too old for it
+            continue
+        library = _open(PATHS[name])
         if not library.draftdeck_processor_fits():
             continue
         if mismatch := library.draftdeck_install(ctypes.c_void_p(llama._handle)):
@@ -48,6 +61,7 @@ def _open(path: Path) -> ctypes.CDLL:
         library = ctypes.CDLL(str(path))
         library.draftdeck_processor_fits.restype = ctypes.c_bool
         library.draftdeck_covers.restype = ctypes.c_bool
+        library.draftdeck_multiply_in_registers.restype = ctypes.c_int64
         library.draftdeck_install.restype = ctypes.c_char_p
         library.draftdeck_uncovered.restype = ctypes.c_char_p
     except (OSError, AttributeError) as error:
@@ -71,6 +85,11 @@ def build_id() -> str:
 
 def covers(ggml_type: int) -> bool:
     return bool(_library and _library.draftdeck_covers(ggml_type))
+
+
+def multiply_in_registers(rounds: int) -> int:
+    """Do 8-bit multiply-adds at this core's peak rate, and give how many that were."""
+    return int(_library.draftdeck_multiply_in_registers(ctypes.c_int64(rounds))) if _library else 0
 
 
 @contextlib.contextmanager

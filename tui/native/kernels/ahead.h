@@ -16,12 +16,16 @@ class Ahead {
           at_(address(tile.strips[0]) + strip_bytes - strip_bytes / groups + kLeadBytes),
           gap_(address(tile.strips[1]) - address(tile.strips[0])) {}
 
+    // In assembly, because GCC would give each of these addresses a register of its own.
     template <int S>
     INLINE void next() {
-        UNROLL for (int s = 0; s < S; s++) {
-            __builtin_prefetch(reinterpret_cast<const void*>(at_ + s * gap_));
+        asm volatile("prefetcht0 (%0); prefetcht0 (%0,%1)" : : "r"(at_), "r"(gap_));
+        if constexpr (S == 4) {
+            asm volatile("prefetcht0 (%0,%1,2); prefetcht0 (%0,%2)"
+                         :
+                         : "r"(at_), "r"(gap_), "r"(3 * gap_));
         }
-        at_ += step_;
+        asm volatile("add %1, %0" : "+r"(at_) : "rm"(step_) : "cc");
     }
 
   private:

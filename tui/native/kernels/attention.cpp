@@ -22,11 +22,7 @@ template <class Cache>
 class Attention {
   public:
     Attention(const Tensor* op, int threads, Scratch& scratch)
-        : op_(op),
-          in_(op),
-          size_(op->ne[0]),
-          tasks_(scratch, threads),
-          folded_(scratch.take<Share>(op->rows())) {
+        : op_(op), in_(op), size_(op->ne[0]), folded_(scratch.take<Share>(op->rows())) {
         const size_t waiting = (divide_up(in_.mask->ne[0], kSpanCells) + 1) * op->rows();
         by_span_ = waiting * size_ * sizeof(float) <= kMostWaitingBytes;
         waiting_shares_ = scratch.take<Share>(by_span_ ? waiting : 0);
@@ -37,26 +33,26 @@ class Attention {
         own_ = scratch.take<uint8_t>(threads * own_bytes_);
     }
 
-    void compute(const ggml::Thread& thread) {
-        Scratch own(own_ + thread.index * own_bytes_);
+    void compute(Team& team) {
+        Scratch own(own_ + team.index * own_bytes_);
         SpanAttention<Cache> attention(in_, own);
-        cut(thread.count);
-        const int64_t first = op_->rows() * thread.index / thread.count;
-        const int64_t end = op_->rows() * (thread.index + 1) / thread.count;
+        const auto [first, end] = team.part(op_->rows());
         for (int64_t row = first; row < end; row++) begin(row);
-        tasks_.start(thread);
 
-        const int64_t blocks = op_->ne[3] * head_parts_ * query_parts_;
-        if (by_span_) {
-            tasks_.run(thread, spans_ * blocks, [&](int64_t task) {
-                attend_to_span(attention, block_at(task % blocks), task / blocks);
-            });
-        } else {
-            float* spare = waiting_values_ + thread.index * kMostRows * size_;
-            tasks_.run(thread, blocks,
-                       [&](int64_t task) { attend_to_all(attention, block_at(task), spare); });
-        }
-        ggml::call.barrier(thread.pool);
+        const auto count_tasks = [&] {
+            cut(team.count);
+            return by_span_ ? spans_ * blocks_ : blocks_;
+        };
+        team.run_tasks(count_tasks, [&](int64_t task) {
+            if (!blocks_) cut(team.count);  // a helper doesn't count the tasks
+            if (by_span_) {
+                attend_to_span(attention, block_at(task % blocks_), task / blocks_);
+            } else {
+                float* spare = waiting_values_ + team.index * kMostRows * size_;
+                attend_to_all(attention, block_at(task), spare);
+            }
+        });
+        team.wait_for_tasks();
 
         for (int64_t span = 0; by_span_ && span < spans_; span++) {
             for (int64_t row = first, at = span * op_->rows() + first; row < end; row++, at++) {
@@ -79,13 +75,15 @@ class Attention {
             spans_ = std::max(spans_, divide_up(in_.lead(slice) + in_.columns(slice), kSpanCells));
         }
         const int64_t heads = in_.keys->ne[2], queries = op_->ne[2] * in_.sharing;
-        const int64_t wanted = divide_up(3 * threads, by_span_ ? spans_ : 1);
+        const int64_t full_spans = std::max<int64_t>(spans_ - 1, 1);  // the last may be empty
+        const int64_t wanted = divide_up(3 * threads, by_span_ ? full_spans : 1);
         queries_a_block_ = divide_up(queries, divide_up(queries, kMostQueries));
         query_parts_ = divide_up(queries, queries_a_block_);
         const int64_t most_heads =
             by_span_ ? kMostRows / queries_a_block_ : kMostQueries * 2 / queries_a_block_;
         heads_a_block_ = std::min(most_heads, divide_up(heads, divide_up(wanted, query_parts_)));
         head_parts_ = divide_up(heads, heads_a_block_);
+        blocks_ = op_->ne[3] * head_parts_ * query_parts_;
     }
 
     Block block_at(int64_t index) const {
@@ -141,9 +139,9 @@ class Attention {
     int64_t size_;  // elements in a value head
     size_t own_bytes_;
     bool by_span_;
-    int64_t spans_, queries_a_block_, heads_a_block_, query_parts_, head_parts_;
+    int64_t spans_ = 0, blocks_ = 0;
+    int64_t queries_a_block_ = 0, heads_a_block_ = 0, query_parts_ = 0, head_parts_ = 0;
 
-    Tasks tasks_;
     Share *folded_, *waiting_shares_;
     float* waiting_values_;
     uint8_t* own_;
@@ -174,11 +172,15 @@ size_t work_size(const Tensor* op, int threads) {
     return scratch.size();
 }
 
-void compute(const Tensor* op, const ggml::Thread& thread, bool) {
-    Scratch scratch(thread.work);
-    with_attention(op, thread.count, scratch, [&](auto&& attention) { attention.compute(thread); });
+int64_t leader_floats(const Tensor* op) {
+    return divide_up(Operands(op).mask->ne[0], kSpanCells) * op->elements();
+}
+
+void compute(const Tensor* op, Team& team, bool) {
+    Scratch scratch(team.work);
+    with_attention(op, team.count, scratch, [&](auto&& attention) { attention.compute(team); });
 }
 
 }  // namespace
 
-const Operation kAttention{covers, work_size, compute};
+const Operation kAttention{covers, work_size, leader_floats, compute};

@@ -22,18 +22,27 @@ FAILURE = "not-built.txt"  # written instead of the libraries, with the reason
 
 # -ffp-contract=off: if the compiler chose where to fuse multiplies and adds, rounding could differ
 # between batch widths.
-_FLAGS = ("-std=c++17", "-O2", "-ftree-vectorize", "-ffp-contract=off", "-fPIC", "-pthread")
+_FLAGS = ("-std=c++17", "-O2", "-ffp-contract=off", "-fPIC", "-pthread")
+# Vectorize loops only. GCC would also pack the kernels' pointers into vectors, which is slower.
+_VECTORIZE = ("-ftree-vectorize", "-fno-tree-slp-vectorize")
 _HIDDEN = ("-fvisibility=hidden", "-fvisibility-inlines-hidden")
 _AVX2 = ("-mavx2", "-mfma", "-mf16c", "-mprfchw")
+_AVX_VNNI = (*_AVX2, "-mavxvnni")
 _AVX512 = (*_AVX2, "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni")
 
-# For each library, the flags of the files that don't use the default `_AVX2`. There are two
-# libraries because, within one, the linker could give AVX2 code the AVX-512 copy of an inline
-# function.
+# For each library, the flags of the files that don't use the default `_AVX2`. Each instruction set
+# has its own library because, within one, the linker could give AVX2 code the AVX-512 copy of an
+# inline function.
 LIBRARIES: dict[str, dict[str, tuple[str, ...]]] = {
     "libkernels.so": {"processor": ()},
-    "libkernels-avx512.so": {"processor": ("-DLIBRARY_USES_AVX512",), "kernels": _AVX512},
+    "libkernels-avxvnni.so": {"processor": ("-DLIBRARY_USES_AVX_VNNI",), "kernels": _AVX_VNNI},
+    "libkernels-avx512.so": {
+        "processor": ("-DLIBRARY_USES_AVX512",),
+        "kernels": _AVX512,
+        "attention": _AVX512,
+    },
 }
+_OPTIONAL = "libkernels-avxvnni.so"  # it needs GCC 11 or Clang 12
 
 
 class NotBuilt(Exception):
@@ -50,14 +59,16 @@ def _run_compiler(*arguments: str | Path) -> None:
         raise NotBuilt(f"the C++ compiler ({compiler[0]}) failed\n{done.stderr}")
 
 
-def compile_libraries(folder: Path, extra_flags: Sequence[str] = ()) -> None:
+def compile_libraries(folder: Path, extra_flags: Sequence[str] = ()) -> list[str]:
+    """Gives the names of the libraries that it has written."""
     if platform.machine().lower() not in ("x86_64", "amd64"):
         raise NotBuilt(f"they are for x86-64, and this is {platform.machine()}")
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
 
         def compile_one(source: Path, flags: tuple[str, ...]) -> Path:
             output = Path(scratch, f"{source.stem}{''.join(flags)}.o")
-            _run_compiler(*_FLAGS, *_HIDDEN, *flags, *extra_flags, "-c", source, "-o", output)
+            common = (*_FLAGS, *_VECTORIZE, *_HIDDEN)
+            _run_compiler(*common, *flags, *extra_flags, "-c", source, "-o", output)
             return output
 
         start_once, sources = functools.cache(pool.submit), sorted(SOURCES.glob("*.cpp"))
@@ -65,11 +76,14 @@ def compile_libraries(folder: Path, extra_flags: Sequence[str] = ()) -> None:
             name: [start_once(compile_one, path, flags.get(path.stem, _AVX2)) for path in sources]
             for name, flags in LIBRARIES.items()
         }
+        if any(future.exception() for future in compiling.get(_OPTIONAL, ())):
+            del compiling[_OPTIONAL]
         for name, futures in compiling.items():
             objects = (future.result() for future in futures)
             _run_compiler(
                 "-shared", "-pthread", *extra_flags, *objects, "-ldl", "-o", folder / name
             )
+    return list(compiling)
 
 
 class KernelsHook(BuildHookInterface[Any]):
@@ -79,9 +93,8 @@ class KernelsHook(BuildHookInterface[Any]):
         folder = SOURCES if version == "editable" else Path(self._scratch.name)
         for name in (*LIBRARIES, FAILURE):
             (folder / name).unlink(missing_ok=True)
-        results = list(LIBRARIES)
         try:
-            compile_libraries(folder)
+            results = compile_libraries(folder)
             # The libraries are loaded with ctypes, so the wheel works with any Python version.
             system = sysconfig.get_platform().replace("-", "_").replace(".", "_")
             build_data.update(pure_python=False, tag=f"py3-none-{system}")

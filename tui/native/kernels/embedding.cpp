@@ -2,7 +2,6 @@
 // without this the matrix would have to be in memory both packed and unpacked.
 #include "kernels.h"
 #include "operations.h"
-#include "work.h"
 
 namespace {
 
@@ -17,11 +16,15 @@ size_t work_size(const Tensor* op, int threads) {
     return threads * staggered(op->src[0]->nb[1]);
 }
 
-void compute(const Tensor* op, const ggml::Thread& thread, bool packed) {
+int64_t leader_floats(const Tensor* op) {
+    return op->elements();
+}
+
+void compute(const Tensor* op, Team& team, bool packed) {
     const Tensor *table = op->src[0], *ids = op->src[1];
     const size_t row_bytes = table->nb[1];
-    uint8_t* spare = thread.work + thread.index * staggered(row_bytes);
-    for (int64_t i = thread.index; i < ids->ne[0]; i += thread.count) {
+    uint8_t* spare = team.work + team.index * staggered(row_bytes);
+    for (auto [i, end] = team.part(ids->ne[0]); i < end; i++) {
         const int64_t id = *reinterpret_cast<const int32_t*>(ids->data + i * ids->nb[0]);
         if (id < 0 || id >= table->ne[1]) std::abort();  // as ggml does
         const uint8_t* row = table->row(id);
@@ -42,4 +45,4 @@ void compute(const Tensor* op, const ggml::Thread& thread, bool packed) {
 
 }  // namespace
 
-const Operation kEmbedding{covers, work_size, compute};
+const Operation kEmbedding{covers, work_size, leader_floats, compute};

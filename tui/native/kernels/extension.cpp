@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include "chains.h"
 #include "kernels.h"
 #include "operations.h"
 #include "pages.h"
@@ -66,9 +67,6 @@ bool invariant_in_ggml(const Tensor* op) {
     return kind != Kind::kAttention && kind != Kind::kOther;
 }
 
-// What `extra` points at in a claimed operation that has no weights.
-constexpr weights::State kNoWeights;
-
 class Kernels final : public ggml::Extension, public ggml::Traits {
   public:
     // llama.cpp's loader calls this with an empty buffer, to choose a buffer type for a tensor. The
@@ -84,31 +82,30 @@ class Kernels final : public ggml::Extension, public ggml::Traits {
     ggml::Traits* traits(const Tensor*) override { return this; }
 
     bool work_size(int threads, const Tensor* op, size_t& size) override {
-        if (kind_of(op) == Kind::kView || op->ne[0] * op->rows() == 0) return false;
+        if (kind_of(op) == Kind::kView || op->elements() == 0) return false;
         const Operation* operation = operation_for(op);
-        const weights::State* claim = nullptr;
+        const weights::State* weights = nullptr;
         if (operation == &kAttention) {
-            claim = enabled() ? &kNoWeights : nullptr;
+            if (!enabled()) operation = nullptr;
         } else if (operation && weights::is_ours(op->src[0]->buffer)) {
-            claim = weights::pack(op->src[0]);
+            weights = weights::pack(op->src[0]);
+        } else {
+            operation = nullptr;
         }
-        for (size_t i = claim ? 1 : 0; i < std::size(op->src); i++) {
+        for (size_t i = operation ? 1 : 0; i < std::size(op->src); i++) {
             if (op->src[i]) weights::keep_plain(op->src[i]);
         }
-        const_cast<Tensor*>(op)->extra = const_cast<weights::State*>(claim);
-        if (claim) {
+        chains::plan(op, threads, operation, weights);
+        if (operation) {
             size = operation->work_size(op, threads);
         } else if (!first_uncovered && !invariant_in_ggml(op)) {
             first_uncovered = ggml::call.op_name(op->op);
         }
-        return claim;
+        return operation;
     }
 
     bool compute(ggml::Thread* thread, Tensor* op) override {
-        if (!op->extra || kind_of(op) == Kind::kView) return false;
-        const bool packed = static_cast<const weights::State*>(op->extra)->packed;
-        operation_for(op)->compute(op, *thread, packed);
-        return true;
+        return kind_of(op) != Kind::kView && chains::compute(op, *thread);
     }
 };
 
@@ -157,6 +154,7 @@ EXPORT const char* draftdeck_install(void* llama_library) {
 EXPORT void draftdeck_enable(bool enable) {
     enabled_here = enable;
     first_uncovered = nullptr;
+    chains::end_graph();  // a cancelled pass may have computed nothing
 }
 
 // The first operation since `draftdeck_enable` that may not be batch-invariant, or null.
@@ -166,6 +164,10 @@ EXPORT const char* draftdeck_uncovered() {
 
 EXPORT bool draftdeck_covers(ggml::Type type) {
     return kernel_for(type);
+}
+
+EXPORT int64_t draftdeck_multiply_in_registers(int64_t rounds) {
+    return multiply_in_registers(rounds);
 }
 
 // Enables the kernels on all threads, for an RPC worker, whose graphs come from a client.

@@ -1,45 +1,13 @@
-// The weight formats: how each is packed, and how it is decoded from a strip (see strips.h).
+// The weight formats: how each is packed, and how it is decoded from its strips (see strips.h).
 //
-// `block` points at one quantization block of all 8 rows of a strip. A code is a quantized weight,
-// and a quad is four consecutive codes of a row.
+// A code is a quantized weight, and a quad is four consecutive codes of a row.
 #pragma once
 
-#include "simd.h"
-#include "strips.h"
-
-// The address of the 8 rows' units that start at byte `at` of the block.
-INLINE const uint8_t* lanes(const uint8_t* block, int at) {
-    return block + kStripRows * at;
-}
-
-INLINE Ints quads(const uint8_t* block, int at) {
-    return load(lanes(block, at));
-}
-
-INLINE Floats f16_at(const uint8_t* block, int at) {
-    return load_f16(lanes(block, at));
-}
+#include "sums.h"
 
 // Weights 4 * quad to 4 * quad + 3, of 32 stored in the low nibbles of 16 bytes and then the high.
-INLINE Ints nibbles(const uint8_t* block, int at, int quad) {
-    return bits(quads(block, at + 4 * (quad % 4)), 4 * (quad / 4), 0x0F);
-}
-
-// Indices for `shuffle` that pick the same bytes from every 32-bit lane. Index 0x80 gives zero.
-INLINE Ints lane_bytes(uint32_t indices) {
-    return _mm256_add_epi8(_mm256_set1_epi32(indices),
-                           _mm256_setr_epi32(0, 0x04040404, 0x08080808, 0x0C0C0C0C, 0, 0x04040404,
-                                             0x08080808, 0x0C0C0C0C));
-}
-
-INLINE Ints shuffle(Ints bytes, Ints indices) {
-    return _mm256_shuffle_epi8(bytes, indices);
-}
-
-// The low 16 bits of every lane, and then the high.
-INLINE Ints unzip(Ints pairs) {
-    const __m128i order = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
-    return _mm256_permute4x64_epi64(shuffle(pairs, _mm256_set_m128i(order, order)), 0xD8);
+INLINE RowInts nibbles(Blocks blocks, int at, int quad) {
+    return bits(blocks.four_bytes(at + 4 * (quad % 4)), 4 * (quad / 4), 0x0F);
 }
 
 // ---- For the narrow loop: weight = scale * run_scale * (code - kOffset) - minimum ----
@@ -54,31 +22,32 @@ INLINE Ints unzip(Ints pairs) {
 struct OneRun {
     static constexpr int kRun = 32, kPart = 32;
     static constexpr int kMinimums = 0;
-    Floats scale;
-    INLINE Ints run_scale(int, int) const { return _mm256_set1_epi16(1); }
+    RowFloats scale;
 };
 
 struct Q4_0 : OneRun {  // f16 scale, 16 bytes of nibbles
     static constexpr Layout kLayout{32, 18, 4, 0, 2};
     static constexpr int kOffset = 8;
-    INLINE void read_scales(const uint8_t* block) { scale = f16_at(block, 0); }
-    static INLINE Ints codes(const uint8_t* block, int, int quad) {
-        return nibbles(block, 2, quad);
-    }
+    INLINE void read_scales(Blocks blocks) { scale = blocks.f16(0); }
+    static INLINE RowInts codes(Blocks blocks, int, int quad) { return nibbles(blocks, 2, quad); }
 };
 
 struct Q5_0 : OneRun {  // f16 scale, 32 fifth bits, 16 bytes of nibbles
     static constexpr Layout kLayout{32, 22, 4, 0, 2};
     static constexpr int kOffset = 16;
-    INLINE void read_scales(const uint8_t* block) { scale = f16_at(block, 0); }
-    static INLINE Ints codes(const uint8_t* block, int, int quad) {
-        const Ints byte = shuffle(quads(block, 2), lane_bytes(0x01010101 * (quad / 2)));
-        const Ints own_bit = byte & _mm256_set1_epi32(0x08040201u << 4 * (quad % 2));
-        return nibbles(block, 6, quad) | _mm256_sign_epi8(sixteens(quad), own_bit);
-    }
-    // `_mm256_sign_epi8` negates where the tested bit is a byte's top bit, so that byte holds -16.
-    static INLINE Ints sixteens(int quad) {
-        return _mm256_set1_epi32(quad % 2 ? 0xF0101010 : 0x10101010);
+    INLINE void read_scales(Blocks blocks) { scale = blocks.f16(0); }
+    static INLINE RowInts codes(Blocks blocks, int, int quad) {
+        const RowInts byte = pick_bytes(blocks.four_bytes(2), 0x01010101 * (quad / 2));
+        const RowInts own_bit = MM(set1_epi32)(0x08040201u << 4 * (quad % 2));
+        const RowInts low = nibbles(blocks, 6, quad);
+#ifdef __AVX512F__
+        const __mmask64 is_set = _mm512_test_epi8_mask(byte, own_bit);
+        return _mm512_mask_add_epi8(low, is_set, low, _mm512_set1_epi8(16));
+#else
+        // `_mm256_sign_epi8` negates where the tested bit is a byte's top bit, so that one has -16.
+        const Ints sixteens = _mm256_set1_epi32(quad % 2 ? 0xF0101010 : 0x10101010);
+        return low | _mm256_sign_epi8(sixteens, byte & own_bit);
+#endif
     }
 };
 
@@ -86,20 +55,25 @@ struct MXFP4 : OneRun {  // the scale's exponent, 16 bytes of 4-bit floats
     static constexpr Layout kLayout{32, 17, 4, 0, 1};
     static constexpr int kOffset = 12;
     // Codes are twice the FP4 value, so the scale is 2 ^ (exponent - 128). Exponents 0 and 1 give
-    // subnormal scales.
-    INLINE void read_scales(const uint8_t* block) {
-        const Ints exponent = _mm256_cvtepu8_epi32(load_64(lanes(block, 0)));
-        const Ints normal = _mm256_slli_epi32(_mm256_sub_epi32(exponent, _mm256_set1_epi32(1)), 23);
-        const Ints subnormal = _mm256_sllv_epi32(_mm256_set1_epi32(1 << 21), exponent);
-        const Ints small = _mm256_cmpgt_epi32(_mm256_set1_epi32(2), exponent);
-        scale = _mm256_castsi256_ps(_mm256_blendv_epi8(normal, subnormal, small));
+    // subnormal scales, whose bits are more than those of `normal`.
+    INLINE void read_scales(Blocks blocks) {
+        const RowInts exponent = MM(cvtepu8_epi32)(blocks.one_byte(0)), one = MM(set1_epi32)(1);
+        const RowInts normal = MM(slli_epi32)(MM(sub_epi32)(exponent, one), 23);
+        const RowInts subnormal =
+            MM(sllv_epi32)(MM(set1_epi32)(1 << 21), MM(min_epi32)(exponent, one));
+        scale = reinterpret_cast<RowFloats>(MM(max_epi32)(normal, subnormal));
     }
-    static INLINE Ints codes(const uint8_t* block, int, int quad) {
+    static INLINE RowInts codes(Blocks blocks, int, int quad) {
         const __m128i table = _mm_setr_epi8(12, 13, 14, 15, 16, 18, 20, 24,  //
                                             12, 11, 10, 9, 8, 6, 4, 0);
-        return shuffle(_mm256_set_m128i(table, table), nibbles(block, 1, quad));
+        return shuffle(repeat(table), nibbles(blocks, 1, quad));
     }
 };
+
+// Bytes 0 and 1, or 2 and 3, of every lane as two 16-bit numbers.
+INLINE RowInts byte_pair(RowInts lanes, int pair) {
+    return pick_bytes(lanes, 0x80018000 + 0x00020002 * pair);
+}
 
 // Blocks of 256 weights that open with two f16 scales and, in 12 bytes, a 6-bit scale and minimum
 // for each 32 weights.
@@ -108,123 +82,109 @@ struct WithMinimums {
     static constexpr int kRun = kRunLength, kPart = 64;
     static constexpr int kOffset = 0;
     static constexpr int kMinimums = 8;
-    Floats scale, minimum_scale;
-    Ints scales[8], minimum_pairs[4];  // as 16-bit numbers
+    RowFloats scale, minimum_scale;
+    RowInts scales[8], minimum_pairs[4];
 
-    INLINE void read_scales(const uint8_t* block) {
-        const Ints both = unzip(quads(block, 0));
-        scale = _mm256_cvtph_ps(_mm256_castsi256_si128(both));
-        minimum_scale = _mm256_cvtph_ps(_mm256_extracti128_si256(both, 1));
-        const Ints a = quads(block, 4), b = quads(block, 8), c = quads(block, 12);
-        const Ints scale_bytes[2] = {bits(a, 0, 0x3F), bits(c, 0, 0x0F) | bits(a, 2, 0x30)};
-        const Ints minimum_bytes[2] = {bits(b, 0, 0x3F), bits(c, 4, 0x0F) | bits(b, 2, 0x30)};
-        UNROLL for (int i = 0; i < 8; i++) {
-            scales[i] = shuffle(scale_bytes[i / 4], lane_bytes(0x80008000 + 0x00010001 * (i % 4)));
-        }
-        UNROLL for (int i = 0; i < 4; i++) {
-            const Ints two = lane_bytes(0x80018000 + 0x00020002 * (i % 2));
-            minimum_pairs[i] = shuffle(minimum_bytes[i / 2], two);
-        }
+    INLINE void read_scales(Blocks blocks) {
+        scale = f16_in(blocks.four_bytes(0), 0);
+        minimum_scale = f16_in(blocks.four_bytes(0), 1);
+        const RowInts a = blocks.four_bytes(4), b = blocks.four_bytes(8), c = blocks.four_bytes(12);
+        const RowInts scale_bytes[2] = {bits(a, 0, 0x3F), bits(c, 0, 0x0F) | bits(a, 2, 0x30)};
+        const RowInts minimum_bytes[2] = {bits(b, 0, 0x3F), bits(c, 4, 0x0F) | bits(b, 2, 0x30)};
+        UNROLL for (int i = 0; i < 8; i++) scales[i] = unsigned_factor(scale_bytes[i / 4], i % 4);
+        UNROLL for (int i = 0; i < 4; i++) minimum_pairs[i] =
+            byte_pair(minimum_bytes[i / 2], i % 2);
     }
-    INLINE Ints run_scale(int part, int run) const { return scales[2 * part + run * kRun / 32]; }
+    INLINE RowInts run_scale(int part, int run) const { return scales[2 * part + run * kRun / 32]; }
     // A part's 32 bytes hold 32 weights in their low nibbles and the next 32 in the high.
-    static INLINE Ints low_bits(const uint8_t* block, int at, int part, int quad) {
-        return bits(quads(block, at + 32 * part + 4 * (quad % 8)), 4 * (quad / 8), 0x0F);
+    static INLINE RowInts low_bits(Blocks blocks, int at, int part, int quad) {
+        return bits(blocks.four_bytes(at + 32 * part + 4 * (quad % 8)), 4 * (quad / 8), 0x0F);
     }
 };
 
 struct Q4_K : WithMinimums<32> {  // then 128 bytes of nibbles
     static constexpr Layout kLayout{256, 144, 4};
-    static INLINE Ints codes(const uint8_t* block, int part, int quad) {
-        return low_bits(block, 16, part, quad);
+    static INLINE RowInts codes(Blocks blocks, int part, int quad) {
+        return low_bits(blocks, 16, part, quad);
     }
 };
 
-struct Q5_K : WithMinimums<16> {  // then 32 bytes of fifth bits, 128 of nibbles
+// Then 32 bytes of fifth bits, and 128 of nibbles.
+struct Q5_K : WithMinimums<kRunSumsAre32Bits ? 32 : 16> {
     static constexpr Layout kLayout{256, 176, 4};
-    static INLINE Ints codes(const uint8_t* block, int part, int quad) {
-        const Ints fifths = _mm256_srli_epi16(quads(block, 16 + 4 * (quad % 8)), 2 * part);
-        return low_bits(block, 48, part, quad) | bits(fifths, quad / 8 - 4, 0x10);
+    static INLINE RowInts codes(Blocks blocks, int part, int quad) {
+        const RowInts fifths = MM(srli_epi16)(blocks.four_bytes(16 + 4 * (quad % 8)), 2 * part);
+        return low_bits(blocks, 48, part, quad) | bits(fifths, quad / 8 - 4, 0x10);
     }
 };
 
-struct Q6_K {  // 128 bytes of nibbles, 64 of top bits, 16 signed run scales, f16 scale
-    static constexpr Layout kLayout{256, 210, 4, 208, 2};
+// Blocks of 256 weights in runs of 16.
+struct SixteenRuns {
     static constexpr int kRun = 16, kPart = 128;
-    static constexpr int kOffset = 32;
-    static constexpr int kMinimums = 0;
-    Floats scale;
-    const uint8_t* run_scales;
+    RowFloats scale;
+    RowInts scale_bytes[4];  // of the 16 runs, signed
 
-    INLINE void read_scales(const uint8_t* block) {
-        scale = f16_at(block, 208);
-        run_scales = lanes(block, 192);
+    INLINE RowInts run_scale(int part, int run) const {
+        return signed_factor(scale_bytes[2 * part + run / 4], run % 4);
     }
-    INLINE Ints run_scale(int part, int run) const {
-        const Ints four = load(run_scales + kStripRows * (8 * part + run / 4 * 4));
-        return _mm256_srai_epi16(shuffle(four, lane_bytes(0x01010101 * (run % 4))), 8);
-    }
-    static INLINE Ints codes(const uint8_t* block, int part, int quad) {
-        const int quarter = quad / 8;
-        const Ints low = quads(block, 64 * part + 4 * (quad % 16));
-        const Ints high = quads(block, 128 + 32 * part + 4 * (quad % 8));
-        return bits(low, 4 * (quarter / 2), 0x0F) | bits(high, 2 * quarter - 4, 0x30);
+    // 32 bytes hold two bits of each of a part's weights: the first 32 weights in bits 0 and 1, the
+    // next 32 in bits 2 and 3, and so on. They are returned in bits `to` and `to` + 1.
+    static INLINE RowInts two_bits(Blocks blocks, int at, int part, int quad, int to) {
+        const RowInts bytes = blocks.four_bytes(at + 32 * part + 4 * (quad % 8));
+        return bits(bytes, 2 * (quad / 8) - to, 0x03 << to);
     }
 };
 
-// Blocks of 256 weights in runs of 16. A part's 32 bytes hold the two low bits of 128 weights: the
-// first 32 in bits 0 and 1, the next 32 in bits 2 and 3, and so on.
-struct TwoLowBits {
-    static constexpr int kRun = 16, kPart = 128;
-    Floats scale;
-    Ints scale_bytes[4];  // of the 16 runs, signed
-
-    INLINE Ints run_scale(int part, int run) const {
-        const Ints four = scale_bytes[2 * part + run / 4];
-        return _mm256_srai_epi16(shuffle(four, lane_bytes(0x01010101 * (run % 4))), 8);
-    }
-    static INLINE Ints low_bits(const uint8_t* block, int at, int part, int quad) {
-        return bits(quads(block, at + 32 * part + 4 * (quad % 8)), 2 * (quad / 8), 0x03);
-    }
-};
-
-struct Q2_K : TwoLowBits {  // 16 bytes of a 4-bit scale and minimum, 64 of codes, two f16 scales
+struct Q2_K : SixteenRuns {  // 16 bytes of a 4-bit scale and minimum, 64 of codes, two f16 scales
     static constexpr Layout kLayout{256, 84, 4};
     static constexpr int kOffset = 0, kMinimums = 16;
-    Floats minimum_scale;
-    Ints minimum_pairs[8];  // as 16-bit numbers
+    RowFloats minimum_scale;
+    RowInts minimum_pairs[8];
 
-    INLINE void read_scales(const uint8_t* block) {
-        const Ints both = unzip(quads(block, 80));
-        scale = _mm256_cvtph_ps(_mm256_castsi256_si128(both));
-        minimum_scale = _mm256_cvtph_ps(_mm256_extracti128_si256(both, 1));
+    INLINE void read_scales(Blocks blocks) {
+        scale = f16_in(blocks.four_bytes(80), 0);
+        minimum_scale = f16_in(blocks.four_bytes(80), 1);
         UNROLL for (int i = 0; i < 4; i++) {
-            const Ints four = quads(block, 4 * i), minimums = bits(four, 4, 0x0F);
+            const RowInts four = blocks.four_bytes(4 * i), minimums = bits(four, 4, 0x0F);
             scale_bytes[i] = bits(four, 0, 0x0F);
-            minimum_pairs[2 * i] = shuffle(minimums, lane_bytes(0x80018000));
-            minimum_pairs[2 * i + 1] = shuffle(minimums, lane_bytes(0x80038002));
+            minimum_pairs[2 * i] = byte_pair(minimums, 0);
+            minimum_pairs[2 * i + 1] = byte_pair(minimums, 1);
         }
     }
-    static INLINE Ints codes(const uint8_t* block, int part, int quad) {
-        return low_bits(block, 16, part, quad);
+    static INLINE RowInts codes(Blocks blocks, int part, int quad) {
+        return two_bits(blocks, 16, part, quad, 0);
     }
 };
 
-struct Q3_K : TwoLowBits {  // 32 bytes of third bits, 64 of low bits, 12 of 6-bit scales, f16 scale
+struct Q3_K : SixteenRuns {  // 32 bytes of third bits, 64 of low, 12 of 6-bit scales, f16 scale
     static constexpr Layout kLayout{256, 110, 4, 108, 2};
     static constexpr int kOffset = 4, kMinimums = 0;
 
-    INLINE void read_scales(const uint8_t* block) {
-        scale = f16_at(block, 108);
+    INLINE void read_scales(Blocks blocks) {
+        scale = blocks.f16(108);
         UNROLL for (int i = 0; i < 4; i++) {
-            const Ints low = bits(quads(block, 96 + 4 * (i % 2)), 4 * (i / 2), 0x0F);
-            const Ints high = bits(quads(block, 104), 2 * i - 4, 0x30);
-            scale_bytes[i] = _mm256_sub_epi8(low | high, _mm256_set1_epi8(32));
+            const RowInts low = bits(blocks.four_bytes(96 + 4 * (i % 2)), 4 * (i / 2), 0x0F);
+            const RowInts high = bits(blocks.four_bytes(104), 2 * i - 4, 0x30);
+            scale_bytes[i] = MM(sub_epi8)(low | high, MM(set1_epi8)(32));
         }
     }
-    static INLINE Ints codes(const uint8_t* block, int part, int quad) {
-        const Ints thirds = _mm256_srli_epi16(quads(block, 4 * (quad % 8)), 4 * part);
-        return low_bits(block, 32, part, quad) | bits(thirds, quad / 8 - 2, 0x04);
+    static INLINE RowInts codes(Blocks blocks, int part, int quad) {
+        const RowInts thirds = MM(srli_epi16)(blocks.four_bytes(4 * (quad % 8)), 4 * part);
+        return two_bits(blocks, 32, part, quad, 0) | bits(thirds, quad / 8 - 2, 0x04);
+    }
+};
+
+struct Q6_K : SixteenRuns {  // 128 bytes of nibbles, 64 of top bits, 16 of run scales, f16 scale
+    static constexpr Layout kLayout{256, 210, 4, 208, 2};
+    static constexpr int kOffset = 32, kMinimums = 0;
+
+    INLINE void read_scales(Blocks blocks) {
+        scale = blocks.f16(208);
+        UNROLL for (int i = 0; i < 4; i++) scale_bytes[i] = blocks.four_bytes(192 + 4 * i);
+    }
+    static INLINE RowInts codes(Blocks blocks, int part, int quad) {
+        const RowInts low = blocks.four_bytes(64 * part + 4 * (quad % 16));
+        return bits(low, 4 * (quad / 16), 0x0F) | two_bits(blocks, 128, part, quad, 4);
     }
 };
 
@@ -233,9 +193,9 @@ struct Q3_K : TwoLowBits {  // 32 bytes of third bits, 64 of low bits, 12 of 6-b
 struct Q8_0 {  // f16 scale, 32 signed bytes
     static constexpr Layout kLayout{32, 34, 4, 0, 2};
     static constexpr int kOffset = 128;
-    static INLINE Floats scale(const uint8_t* block, int) { return f16_at(block, 0); }
-    static INLINE Ints codes(const uint8_t* block, int, int quad) {
-        return quads(block, 2 + 4 * quad) ^ _mm256_set1_epi8(-128);
+    static INLINE RowFloats scale(Blocks blocks, int) { return blocks.f16(0); }
+    static INLINE RowInts codes(Blocks blocks, int, int quad) {
+        return blocks.four_bytes(2 + 4 * quad) ^ MM(set1_epi8)(-128);
     }
 };
 
@@ -243,27 +203,25 @@ struct Q8_0 {  // f16 scale, 32 signed bytes
 template <int kAt>
 struct Levels {
     static constexpr int kOffset = 127;
-    static INLINE Ints codes(const uint8_t* block, int run, int quad) {
+    static INLINE RowInts codes(Blocks blocks, int run, int quad) {
         alignas(16) static constexpr uint8_t kLevels[16] = {0,   23,  44,  62,  78,  92,  105, 117,
                                                             128, 140, 152, 165, 180, 196, 216, 240};
-        const Ints table = _mm256_broadcastsi128_si256(load_128(kLevels));
-        return shuffle(table, nibbles(block, kAt + 16 * run, quad));
+        return shuffle(repeat(load_128(kLevels)), nibbles(blocks, kAt + 16 * run, quad));
     }
 };
 
 struct IQ4_NL : Levels<2> {  // f16 scale, 16 bytes of nibbles
     static constexpr Layout kLayout{32, 18, 4, 0, 2};
-    static INLINE Floats scale(const uint8_t* block, int) { return f16_at(block, 0); }
+    static INLINE RowFloats scale(Blocks blocks, int) { return blocks.f16(0); }
 };
 
 struct IQ4_XS : Levels<8> {  // f16 scale, 8 run scales as 2 top bits and 4 low, 128 of nibbles
     static constexpr Layout kLayout{256, 136, 4};
-    static INLINE Floats scale(const uint8_t* block, int run) {
-        const Ints top = _mm256_srli_epi32(quads(block, 0), 12 + 2 * run) & _mm256_set1_epi32(0x30);
-        const Ints low = _mm256_srli_epi32(quads(block, 4), 4 * run) & _mm256_set1_epi32(0x0F);
-        const Ints centred = _mm256_sub_epi32(top | low, _mm256_set1_epi32(32));
-        const Floats outer = _mm256_cvtph_ps(_mm256_castsi256_si128(unzip(quads(block, 0))));
-        return outer * _mm256_cvtepi32_ps(centred);
+    static INLINE RowFloats scale(Blocks blocks, int run) {
+        const RowInts first = blocks.four_bytes(0);
+        const RowInts top = MM(srli_epi32)(first, 12 + 2 * run) & MM(set1_epi32)(0x30);
+        const RowInts low = MM(srli_epi32)(blocks.four_bytes(4), 4 * run) & MM(set1_epi32)(0x0F);
+        return f16_in(first, 0) * to_floats(MM(sub_epi32)(top | low, MM(set1_epi32)(32)));
     }
 };
 
@@ -271,20 +229,20 @@ struct IQ4_XS : Levels<8> {  // f16 scale, 8 run scales as 2 top bits and 4 low,
 
 struct F32 {
     static constexpr Layout kLayout{1, 4, 4};
-    static INLINE Floats values(const uint8_t* block) {
-        return _mm256_castsi256_ps(quads(block, 0));
+    static INLINE RowFloats values(Blocks blocks) {
+        return reinterpret_cast<RowFloats>(blocks.four_bytes(0));
     }
 };
 
 struct F16 {
     static constexpr Layout kLayout{1, 2, 2};
-    static INLINE Floats values(const uint8_t* block) { return f16_at(block, 0); }
+    static INLINE RowFloats values(Blocks blocks) { return blocks.f16(0); }
 };
 
 struct BF16 {
     static constexpr Layout kLayout{1, 2, 2};
-    static INLINE Floats values(const uint8_t* block) {
-        const Ints wide = _mm256_cvtepu16_epi32(load_128(lanes(block, 0)));
-        return _mm256_castsi256_ps(_mm256_slli_epi32(wide, 16));
+    static INLINE RowFloats values(Blocks blocks) {
+        const RowInts wide = MM(cvtepu16_epi32)(blocks.two_bytes(0));
+        return reinterpret_cast<RowFloats>(MM(slli_epi32)(wide, 16));
     }
 };

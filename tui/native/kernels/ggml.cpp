@@ -3,12 +3,27 @@
 #include <dlfcn.h>
 
 #include <cstring>
+#include <string_view>
 
 namespace ggml {
 
 Functions call;
 
 namespace {
+
+struct RowOperation {
+    std::string_view name;
+    const char* symbol;
+    Compute* compute = nullptr;
+};
+
+RowOperation row_operations[] = {
+    {"ADD", "ggml_compute_forward_add"},           {"ADD_ID", "ggml_compute_forward_add_id"},
+    {"GLU", "ggml_compute_forward_glu"},           {"MUL", "ggml_compute_forward_mul"},
+    {"NORM", "ggml_compute_forward_norm"},         {"RMS_NORM", "ggml_compute_forward_rms_norm"},
+    {"ROPE", "ggml_compute_forward_rope"},         {"SCALE", "ggml_compute_forward_scale"},
+    {"SET_ROWS", "ggml_compute_forward_set_rows"}, {"UNARY", "ggml_compute_forward_unary"},
+};
 
 class Symbols {
   public:
@@ -83,6 +98,14 @@ const char* check_buffer(Symbols& symbols) {
 
 }  // namespace
 
+Compute* row_operation(int32_t op) {
+    const std::string_view name = call.op_name(op);
+    for (const RowOperation& known : row_operations) {
+        if (known.name == name) return known.compute;
+    }
+    return nullptr;
+}
+
 const char* connect(void* library) {
     Symbols symbols(library);
     symbols.find(call.extra_buffer_types, "_Z39ggml_backend_cpu_get_extra_buffer_typesv");
@@ -91,6 +114,7 @@ const char* connect(void* library) {
     symbols.find(call.barrier, "ggml_barrier");
     symbols.find(call.op_name, "ggml_op_name");
     symbols.find(call.type_traits, "ggml_get_type_traits");
+    for (RowOperation& known : row_operations) symbols.find(known.compute, known.symbol);
     if (const char* mismatch = check_tensor(symbols)) return mismatch;
     if (const char* mismatch = check_buffer(symbols)) return mismatch;
     const TypeTraits* q8_0 = call.type_traits(Type::Q8_0);

@@ -49,7 +49,11 @@ struct Tensor {
         return data + i1 * nb[1] + i2 * nb[2] + i3 * nb[3];
     }
     int64_t rows() const { return ne[1] * ne[2] * ne[3]; }
+    int64_t elements() const { return ne[0] * rows(); }
 };
+
+// In a tensor's flags. ggml skips an operation without it, and the barrier after that.
+constexpr int32_t kComputeFlag = 16;
 
 struct Buffer {
     void (*free)(Buffer*);
@@ -82,7 +86,10 @@ struct Thread {
     size_t work_size;
     uint8_t* work;  // shared by all threads
     void* pool;
+    bool use_reference;
 };
+
+using Compute = void(const Thread* thread, Tensor* op);
 
 // ggml calls this for each operation of a graph: once to plan it, and then on every thread to
 // compute it. Returning false leaves the operation to ggml.
@@ -118,6 +125,9 @@ struct Functions {
     const TypeTraits* (*type_traits)(Type);
 };
 extern Functions call;
+
+// ggml's own code for a common operation that has no barrier inside, or null for any other.
+Compute* row_operation(int32_t op);
 
 // Fills `call` from a dlopen handle. Returns null, or the name of what doesn't match.
 const char* connect(void* library);

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "simd.h"
+#include "sums.h"
 
 // The step that maps the largest magnitude to `limit`. It is NaN or infinite if any value is, so
 // that an overflow in the model propagates and isn't hidden.
@@ -33,8 +33,8 @@ struct NarrowInput {
     static constexpr int kSize = Format::kLayout.block_size;
     int8_t values[kSize];
     float step;
-    // The initial values of each run's two 16-bit sums, which cancel the codes' offset.
-    int16_t starts[Format::kOffset ? kSize / Format::kRun : 1][2];
+    // The initial value of each run sum (see sums.h), which cancels the codes' offset.
+    int32_t starts[Format::kOffset ? kSize / Format::kRun : 1];
     int16_t sums[Format::kMinimums ? Format::kMinimums : 2];  // of each minimum's values
 
     void round(const float* from) {
@@ -73,10 +73,10 @@ struct NarrowInput {
         sums[minimum] = _mm_extract_epi16(halves, 0) + _mm_extract_epi16(halves, 1);
     }
 
-    INLINE void set_start(int run, __m128i sum) {
-        const int32_t both =
-            _mm_cvtsi128_si32(_mm_mullo_epi16(sum, _mm_set1_epi16(-Format::kOffset)));
-        std::memcpy(starts[run], &both, sizeof both);
+    INLINE void set_start(int run, __m128i halves) {
+        const __m128i factor = _mm_set1_epi16(-Format::kOffset);
+        starts[run] = _mm_cvtsi128_si32(kRunSumsAre32Bits ? _mm_madd_epi16(halves, factor)
+                                                          : _mm_mullo_epi16(halves, factor));
     }
 };
 

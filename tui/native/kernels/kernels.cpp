@@ -8,43 +8,72 @@ namespace {
 // is slower than decoding it for each group.
 constexpr int kTokensToDecodeFor = 32;
 
-template <class Loop, int S, int kMostTokens, class... Decoded>
+// A loop takes two vectors of rows, which is a whole tile with AVX-512 and half of one with AVX2.
+constexpr int kLoopStrips = 2 * kStripsAVector;
+
+template <class Loop, int S, int kMostTokens, int kLeastTokens, class... Decoded>
 void multiply_groups(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
                      float* const* outputs, Decoded... decoded) {
     Ahead ahead(tile, kStripRows * Loop::kLayout.row_bytes(columns), Loop::Fetch::kBytesACall,
                 divide_up(tokens, kMostTokens));
-    in_groups<kMostTokens>(tokens, [&](int first, auto size) __attribute__((noinline)) {
-        // Prefetch the outputs for writing: another core may own their cache lines, and the atomic
-        // that takes the next task waits for these stores.
-        constexpr int T = size;
-        EACH_TOKEN EACH_STRIP __builtin_prefetch(outputs[first + t] + tile.first_rows[s], 1);
-        Ahead local = ahead;  // a copy can stay in registers
-        Loop::template multiply<T, S>(tile, columns, inputs + first, outputs + first, local,
-                                      decoded...);
-        ahead = local;
-    });
-}
-
-template <class Loop, int S, int kMostTokens>
-void multiply(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
-              float* const* outputs, void* spare) {
-    if constexpr (Loop::kDecodes && kMostTokens > 1) {
-        if (tokens >= kTokensToDecodeFor) {
-            IntSums* codes = static_cast<IntSums*>(spare);
-            Loop::template decode<S>(tile, columns, codes);
-            return multiply_groups<Loop, S, kMostTokens>(tile, columns, tokens, inputs, outputs,
-                                                         codes);
-        }
-    }
-    multiply_groups<Loop, S, kMostTokens>(tile, columns, tokens, inputs, outputs);
+    in_groups<kMostTokens, kLeastTokens>(
+        tokens, [&](int first, auto size) __attribute__((noinline)) {
+            // Prefetch the outputs for writing: another core may own their cache lines, and the
+            // atomic that takes the next task waits for these stores.
+            constexpr int T = size;
+            EACH_TOKEN EACH_STRIP __builtin_prefetch(outputs[first + t] + tile.first_rows[s], 1);
+            Ahead local = ahead;  // a copy can stay in registers
+            Loop::template multiply<T, S>(tile, columns, inputs + first, outputs + first, local,
+                                          decoded...);
+            ahead = local;
+        });
 }
 
 template <class Loop>
-constexpr Kernel kKernel{Loop::kLayout, Loop::input_bytes, Loop::prepare,
-                         multiply<Loop, kStripsForMany, Loop::kMostTokens>,
-                         multiply<Loop, kStripsForOne, 1>};
+void multiply_strips(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
+                     float* const* outputs, void* spare) {
+    constexpr int S = kLoopStrips, kMost = Loop::kMostTokens;
+    if constexpr (Loop::kDecodes) {
+        if (tokens >= kTokensToDecodeFor) {
+            RowInts* codes = static_cast<RowInts*>(spare);
+            Loop::template decode<S>(tile, columns, codes);
+            constexpr int kLeast = kTokensToDecodeFor / (kTokensToDecodeFor / kMost + 1);
+            return multiply_groups<Loop, S, kMost, kLeast>(tile, columns, tokens, inputs, outputs,
+                                                           codes);
+        }
+    }
+    constexpr int kLeast = S == kTileStrips ? 1 : Loop::kMostTokensForWholeTile + 1;
+    multiply_groups<Loop, S, kMost, kLeast>(tile, columns, tokens, inputs, outputs);
+}
+
+template <class Loop>
+void multiply(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
+              float* const* outputs, void* spare) {
+    if constexpr (kLoopStrips == kTileStrips) {
+        multiply_strips<Loop>(tile, columns, tokens, inputs, outputs, spare);
+    } else if (tokens <= Loop::kMostTokensForWholeTile) {
+        multiply_groups<Loop, kTileStrips, Loop::kMostTokensForWholeTile, 1>(tile, columns, tokens,
+                                                                             inputs, outputs);
+    } else {
+        const Tile rest{{tile.strips[2], tile.strips[3]}, {tile.first_rows[2], tile.first_rows[3]}};
+        multiply_strips<Loop>(tile, columns, tokens, inputs, outputs, spare);
+        multiply_strips<Loop>(rest, columns, tokens, inputs, outputs, spare);
+    }
+}
+
+template <class Loop>
+constexpr Kernel kKernel{Loop::kLayout, Loop::input_bytes, Loop::prepare, multiply<Loop>};
 
 }  // namespace
+
+int64_t multiply_in_registers(int64_t rounds) {
+    constexpr int T = 12;  // independent sums, to hide the instructions' latency
+    RowInts sums[T][1];
+    clear(sums);
+    const RowInts ones = MM(set1_epi8)(1);
+    for (int64_t i = 0; i < rounds; i++) EACH_TOKEN add_byte_products(sums[t][0], ones, ones);
+    return rounds * T * sizeof(RowInts);
+}
 
 const Kernel* kernel_for(ggml::Type type) {
     using ggml::Type;

@@ -9,7 +9,6 @@
 #include "formats.h"
 #include "groups.h"
 #include "inputs.h"
-#include "sums.h"
 
 #define EACH_STRIP UNROLL for (int s = 0; s < S; s++)
 #define EACH_VECTOR UNROLL for (int v = 0; v < kVectors<S>; v++)
@@ -22,6 +21,19 @@ INLINE void advance(Tile& tile, size_t bytes) {
     EACH_STRIP tile.strips[s] += bytes;
 }
 
+// The current blocks of the rows in vector `v`.
+INLINE Blocks blocks_of(const Tile& tile, int v) {
+    Blocks blocks;
+    std::copy_n(tile.strips + v * kStripsAVector, kStripsAVector, blocks.strips);
+    return blocks;
+}
+
+template <int T, int S>
+INLINE void store_outputs(const Tile& tile, float* const* outputs,
+                          const RowFloats (&out)[T][kVectors<S>]) {
+    EACH_TOKEN EACH_VECTOR store_rows(outputs[t], tile.first_rows + v * kStripsAVector, out[t][v]);
+}
+
 // Codes of up to 6 bits, times 8-bit activations. For each row and token:
 //
 //     for block:  total = 0
@@ -31,7 +43,8 @@ template <class Format>
 struct NarrowLoop : Format {
     using Input = NarrowInput<Format>;
     using Fetch = Fetching<Format, Format::kPart>;
-    static constexpr int kMostTokens = 5;
+    static constexpr int kMostTokens = kStripsAVector == 2 ? 8 : 5;
+    static constexpr int kMostTokensForWholeTile = Format::kPart <= 64 ? 2 : 1;
     static constexpr bool kDecodes = true;
     static constexpr int kSize = Format::kLayout.block_size;
     using Format::kPart, Format::kRun;
@@ -46,11 +59,11 @@ struct NarrowLoop : Format {
 
     // A tile's codes as bytes, in the order that `multiply` takes them.
     template <int S>
-    static void decode(Tile tile, int64_t columns, IntSums* codes) {
+    static void decode(Tile tile, int64_t columns, RowInts* codes) {
         for (int64_t b = 0; b < columns / kSize; b++) {
             for (int part = 0; part < kSize / kPart; part++) {
                 UNROLL for (int quad = 0; quad < kPart / 4; quad++) {
-                    EACH_VECTOR codes[v] = JOINED(Format::codes(tile.strips[s], part, quad));
+                    EACH_VECTOR codes[v] = Format::codes(blocks_of(tile, v), part, quad);
                     codes += kVectors<S>;
                 }
             }
@@ -62,77 +75,98 @@ struct NarrowLoop : Format {
     template <int T, int S, class Decoded = std::nullptr_t>
     static INLINE void multiply(Tile tile, int64_t columns, const void* const* inputs,
                                 float* const* outputs, Ahead& ahead, Decoded decoded = {}) {
-        FloatSums out[T][kVectors<S>] = {};
+        RowFloats out[T][kVectors<S>];
+        clear(out);
         for (int64_t b = 0; b < columns / kSize; b++) {
             const Input* in[T];
             EACH_TOKEN in[t] = static_cast<const Input*>(inputs[t]) + b;
-            Format scales[S];
-            EACH_STRIP scales[s].read_scales(tile.strips[s]);
-            IntSums total[T][kVectors<S>] = {};
+            Format scales[kVectors<S>];
+            EACH_VECTOR scales[v].read_scales(blocks_of(tile, v));
+            RowInts total[T][kVectors<S>];
+            clear(total);
             _Pragma("GCC unroll 1") for (int part = 0; part < kSize / kPart; part++) {
                 UNROLL for (int run = 0; run < kPart / kRun; run++) {
                     keep_in_memory(out);
                     if constexpr (kSize > kRun) keep_in_memory(total), keep_in_memory(scales);
-                    IntSums sum[T][kVectors<S>];
+                    RowInts sum[T][kVectors<S>];
                     sum_run<T, S>(tile, in, part, run, sum, ahead, decoded);
-                    EACH_VECTOR {
-                        const IntSums run_scale = JOINED(scales[s].run_scale(part, run));
-                        EACH_TOKEN {
-                            const IntSums scaled = MM(madd_epi16)(sum[t][v], run_scale);
-                            total[t][v] = MM(add_epi32)(total[t][v], scaled);
+                    if constexpr (kSize == kRun) {
+                        EACH_VECTOR EACH_TOKEN total[t][v] = run_total(sum[t][v]);
+                    } else {
+                        EACH_VECTOR {
+                            const RowInts run_scale = scales[v].run_scale(part, run);
+                            EACH_TOKEN {
+                                const RowInts scaled = run_total(sum[t][v], run_scale);
+                                total[t][v] = MM(add_epi32)(total[t][v], scaled);
+                            }
                         }
                     }
                 }
             }
             EACH_VECTOR EACH_TOKEN {
-                FloatSums value = JOINED(scales[s].scale) * to_floats(total[t][v]);
+                RowFloats value = scales[v].scale * to_floats(total[t][v]);
                 if constexpr (Format::kMinimums != 0) {
-                    const FloatSums minimums = weighted_minimums(scales, v, *in[t]);
-                    value = MM(fnmadd_ps)(JOINED(scales[s].minimum_scale), minimums, value);
+                    const RowFloats minimums = weighted_minimums(scales[v], *in[t]);
+                    value = MM(fnmadd_ps)(scales[v].minimum_scale, minimums, value);
                 }
                 out[t][v] = MM(fmadd_ps)(value, MM(set1_ps)(in[t]->step), out[t][v]);
             }
             advance<S>(tile, kStripRows * Format::kLayout.block_bytes);
         }
-        EACH_TOKEN EACH_VECTOR store_rows(outputs[t], tile.first_rows, v, out[t][v]);
+        store_outputs<T, S>(tile, outputs, out);
     }
 
     // Intermediate sums may wrap around: only the final values must fit in 16 bits.
     template <int T, int S, class Decoded>
     static INLINE void sum_run(const Tile& tile, const Input* const* in, int part, int run,
-                               IntSums (&sum)[T][kVectors<S>], Ahead& ahead, Decoded& decoded) {
+                               RowInts (&sum)[T][kVectors<S>], Ahead& ahead, Decoded& decoded) {
         if constexpr (Format::kOffset != 0) {
             const int at = part * (kPart / kRun) + run;
-            EACH_TOKEN EACH_VECTOR sum[t][v] = broadcast(in[t]->starts[at]);
+            EACH_TOKEN EACH_VECTOR sum[t][v] = broadcast(in[t]->starts + at);
         }
         UNROLL for (int i = 0; i < kRun / 4; i++) {
             const int quad = run * kRun / 4 + i;
             Fetch::template step<S>(ahead, quad, kPart / 4);
-            IntSums codes[kVectors<S>];
-            if constexpr (std::is_null_pointer_v<Decoded>) {
-                EACH_VECTOR codes[v] = JOINED(Format::codes(tile.strips[s], part, quad));
-            } else {
-                EACH_VECTOR codes[v] = *decoded++;
-            }
-            EACH_TOKEN {
-                const IntSums values = broadcast(in[t]->values + part * kPart + 4 * quad);
+            const auto codes_of = [&](int v) LAMBDA_INLINE {
+                if constexpr (std::is_null_pointer_v<Decoded>) {
+                    return Format::codes(blocks_of(tile, v), part, quad);
+                } else {
+                    return *decoded++;
+                }
+            };
+            const auto values_of = [&](int t) LAMBDA_INLINE {
+                return broadcast(in[t]->values + part * kPart + 4 * quad);
+            };
+            const auto add = [&](RowInts& to, RowInts codes, RowInts values) LAMBDA_INLINE {
+                if (i == 0 && Format::kOffset == 0) {
+                    to = byte_products(codes, values);
+                } else {
+                    add_byte_products(to, codes, values);
+                }
+            };
+            // Whichever are fewer, the tokens' values or the rows' codes, stay in registers.
+            if constexpr (T < kVectors<S>) {
+                RowInts values[T];
+                EACH_TOKEN values[t] = values_of(t);
                 EACH_VECTOR {
-                    if (i == 0 && Format::kOffset == 0) {
-                        sum[t][v] = MM(maddubs_epi16)(codes[v], values);
-                    } else {
-                        add_byte_products(sum[t][v], codes[v], values);
-                    }
+                    const RowInts codes = codes_of(v);
+                    EACH_TOKEN add(sum[t][v], codes, values[t]);
+                }
+            } else {
+                RowInts codes[kVectors<S>];
+                EACH_VECTOR codes[v] = codes_of(v);
+                EACH_TOKEN {
+                    const RowInts values = values_of(t);
+                    EACH_VECTOR add(sum[t][v], codes[v], values);
                 }
             }
         }
     }
 
-    static INLINE FloatSums weighted_minimums(const Format* scales, int v, const Input& input) {
-        IntSums total = {};
-        UNROLL for (int pair = 0; pair < Format::kMinimums / 2; pair++) {
-            const IntSums minimums = JOINED(scales[s].minimum_pairs[pair]);
-            const IntSums sums = broadcast(input.sums + 2 * pair);
-            total = MM(add_epi32)(total, MM(madd_epi16)(minimums, sums));
+    static INLINE RowFloats weighted_minimums(const Format& scales, const Input& input) {
+        RowInts total = MM(madd_epi16)(scales.minimum_pairs[0], broadcast(input.sums));
+        UNROLL for (int pair = 1; pair < Format::kMinimums / 2; pair++) {
+            add_pair_products(total, broadcast(input.sums + 2 * pair), scales.minimum_pairs[pair]);
         }
         return to_floats(total);
     }
@@ -145,7 +179,7 @@ struct NarrowLoop : Format {
 template <class Format>
 struct WideLoop : Format {
     using Fetch = Fetching<Format, 32>;
-    static constexpr int kMostTokens = 4 * kStripsAVector;
+    static constexpr int kMostTokens = 4 * kStripsAVector, kMostTokensForWholeTile = 1;
     static constexpr bool kDecodes = false;
     static constexpr int kRuns = Format::kLayout.block_size / 32;
 
@@ -162,28 +196,29 @@ struct WideLoop : Format {
                                 float* const* outputs, Ahead& ahead) {
         const WideBlock* in[T];
         EACH_TOKEN in[t] = static_cast<const WideInput*>(inputs[t])->blocks();
-        FloatSums out[T][kVectors<S>] = {};
+        RowFloats out[T][kVectors<S>];
+        clear(out);
         for (int64_t b = 0; b < columns / Format::kLayout.block_size; b++) {
             for (int run = 0; run < kRuns; run++) {
-                IntSums sum[T][kVectors<S>];  // intermediate sums may wrap around
+                RowInts sum[T][kVectors<S>];  // intermediate sums may wrap around
                 EACH_TOKEN EACH_VECTOR sum[t][v] = broadcast(&in[t]->start);
                 UNROLL for (int quad = 0; quad < 8; quad += 2) {
                     keep_in_memory(out);
                     Fetch::template step<S>(ahead, quad / 2, 4);
-                    IntSums first[kVectors<S>], second[kVectors<S>];
-                    EACH_VECTOR first[v] = JOINED(Format::codes(tile.strips[s], run, quad));
-                    EACH_VECTOR second[v] = JOINED(Format::codes(tile.strips[s], run, quad + 1));
+                    RowInts first[kVectors<S>], second[kVectors<S>];
+                    EACH_VECTOR first[v] = Format::codes(blocks_of(tile, v), run, quad);
+                    EACH_VECTOR second[v] = Format::codes(blocks_of(tile, v), run, quad + 1);
                     EACH_TOKEN {
-                        UNROLL for (int v = 0; v < kVectors<S>; v += 2 / kStripsAVector) {
+                        UNROLL for (int v = 0; v < kVectors<S>; v += 2) {
                             add_wide_products(sum[t] + v, first + v, second + v,
                                               in[t]->values + 4 * quad, in[t]->multipliers + quad);
                         }
                     }
                 }
                 EACH_VECTOR {
-                    const FloatSums scale = JOINED(Format::scale(tile.strips[s], run));
+                    const RowFloats scale = Format::scale(blocks_of(tile, v), run);
                     EACH_TOKEN {
-                        const FloatSums value = to_floats(sum[t][v]);
+                        const RowFloats value = to_floats(sum[t][v]);
                         out[t][v] = MM(fmadd_ps)(scale, value, out[t][v]);
                     }
                 }
@@ -191,10 +226,8 @@ struct WideLoop : Format {
             }
             advance<S>(tile, kStripRows * Format::kLayout.block_bytes);
         }
-        EACH_TOKEN EACH_VECTOR {
-            const float step = static_cast<const WideInput*>(inputs[t])->step;
-            store_rows(outputs[t], tile.first_rows, v, out[t][v] * step);
-        }
+        EACH_TOKEN EACH_VECTOR out[t][v] *= static_cast<const WideInput*>(inputs[t])->step;
+        store_outputs<T, S>(tile, outputs, out);
     }
 };
 
@@ -204,7 +237,7 @@ struct WideLoop : Format {
 template <class Format>
 struct FloatLoop : Format {
     using Fetch = Fetching<Format, 4>;
-    static constexpr int kMostTokens = 6;
+    static constexpr int kMostTokens = kStripsAVector == 2 ? 8 : 6, kMostTokensForWholeTile = 2;
     static constexpr bool kDecodes = false;
 
     static size_t input_bytes(int64_t columns) { return columns * sizeof(float); }
@@ -219,7 +252,8 @@ struct FloatLoop : Format {
         constexpr size_t kStride = kStripRows * Format::kLayout.block_bytes;
         const float* in[T];
         EACH_TOKEN in[t] = static_cast<const float*>(inputs[t]);
-        FloatSums out[T][kVectors<S>] = {};
+        RowFloats out[T][kVectors<S>];
+        clear(out);
         const int64_t fours = columns / 4 * 4;
         for (int64_t at = 0; at < fours; at += 4) {
             Fetch::template step<S>(ahead, 0, 1);
@@ -228,16 +262,16 @@ struct FloatLoop : Format {
         }
         for (int64_t at = fours; at < columns; at++, advance<S>(tile, kStride))
             add_column<T, S>(tile, in, at, out);
-        EACH_TOKEN EACH_VECTOR store_rows(outputs[t], tile.first_rows, v, out[t][v]);
+        store_outputs<T, S>(tile, outputs, out);
     }
 
     template <int T, int S>
     static INLINE void add_column(const Tile& tile, const float* const* in, int64_t at,
-                                  FloatSums (&out)[T][kVectors<S>]) {
-        FloatSums weights[kVectors<S>];
-        EACH_VECTOR weights[v] = JOINED(Format::values(tile.strips[s]));
+                                  RowFloats (&out)[T][kVectors<S>]) {
+        RowFloats weights[kVectors<S>];
+        EACH_VECTOR weights[v] = Format::values(blocks_of(tile, v));
         EACH_TOKEN {
-            const FloatSums value = MM(set1_ps)(in[t][at]);
+            const RowFloats value = MM(set1_ps)(in[t][at]);
             EACH_VECTOR out[t][v] = MM(fmadd_ps)(weights[v], value, out[t][v]);
         }
     }

@@ -2,12 +2,15 @@
 #pragma once
 
 #include "ggml.h"
+#include "team.h"
 
 struct Operation {
     bool (*covers)(const ggml::Tensor* op);
     size_t (*work_size)(const ggml::Tensor* op, int threads);
+    // The size of the set-up and the merge, which a leader would do alone.
+    int64_t (*leader_floats)(const ggml::Tensor* op);
     // `packed` says whether the weights in `op->src[0]` are packed.
-    void (*compute)(const ggml::Tensor* op, const ggml::Thread& thread, bool packed);
+    void (*compute)(const ggml::Tensor* op, Team& team, bool packed);
 };
 
 extern const Operation kProduct;    // MUL_MAT, and MUL_MAT_ID for experts

@@ -11,6 +11,9 @@ extern "C" __attribute__((visibility("default"))) bool draftdeck_processor_fits(
     }
 #endif
     unsigned eax, ebx, ecx, edx;
+#ifdef LIBRARY_USES_AVX_VNNI
+    if (!(__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI))) return false;
+#endif
     const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
     return f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 }

@@ -11,11 +11,13 @@
 #include "ahead.h"
 #include "kernels.h"
 #include "operations.h"
-#include "work.h"
 
 namespace {
 
 using ggml::Tensor;
+
+// The most that a waiting helper prefetches. It has to stay in the core's L2 cache.
+constexpr size_t kMostPrefetchedBytes = 192 << 10;
 
 class Product {
   public:
@@ -28,37 +30,35 @@ class Product {
           columns_(weights_->ne[0]),
           input_stride_(staggered(kernel_.input_bytes(columns_))),
           strip_stride_(staggered(kStripRows * weights_->nb[1])),
-          strips_((ids_ ? op->ne[2] : op->ne[1]) == 1 ? kStripsForOne : kStripsForMany),
-          tiles_(divide_up(weights_->ne[1], strips_ * kStripRows)),
-          tasks_(scratch, threads),
+          tiles_(divide_up(weights_->ne[1], kTileStrips * kStripRows)),
           prepared_(scratch.take<uint8_t>(input_->rows() * input_stride_)),
-          spare_strips_(scratch.take<uint8_t>(threads * strips_ * strip_stride_)),
+          spare_strips_(scratch.take<uint8_t>(threads * kTileStrips * strip_stride_)),
           decoded_(scratch.take<uint8_t>(threads * decoded_bytes())),
           inputs_(scratch.take<const void*>(op->rows())),
           outputs_(scratch.take<float*>(op->rows())),
           starts_(scratch.take<int>(weights_->ne[2] + 2)),
           used_(scratch.take<int>(weights_->ne[2] + 1)) {}
 
-    void compute(const ggml::Thread& thread, bool packed) {
-        if (thread.index == thread.count - 1) sort_by_matrix();
-        if (weights_->ne[2] == 1) fetch_start(tile_at(0, tiles_ * thread.index / thread.count));
-        prepare_inputs(thread);
-        tasks_.start(thread);
-        uint8_t* spare = spare_strips_ + thread.index * strips_ * strip_stride_;
-        uint8_t* decoded = decoded_ + thread.index * decoded_bytes();
-        tasks_.run(thread, used_[0] * tiles_, [&](int64_t task) {
-            const int matrix = used_[1 + task / tiles_];
-            multiply(matrix, tile_at(matrix, task % tiles_), packed, spare, decoded);
-        });
+    void compute(Team& team, bool packed) {
+        if (team.index == 0) sort_by_matrix();
+        if (weights_->ne[2] == 1) prefetch_tasks(team);
+        prepare_inputs(team);
+        uint8_t* spare = spare_strips_ + team.index * kTileStrips * strip_stride_;
+        uint8_t* decoded = decoded_ + team.index * decoded_bytes();
+        team.run_tasks([&] { return used_[0] * tiles_; },
+                       [&](int64_t task) {
+                           const int matrix = used_[1 + task / tiles_];
+                           multiply(matrix, tile_at(matrix, task % tiles_), packed, spare, decoded);
+                       });
     }
 
   private:
-    size_t decoded_bytes() const { return staggered(kStripsForMany * kStripRows * columns_); }
+    size_t decoded_bytes() const { return staggered(kTileStrips * kStripRows * columns_); }
 
-    // One strip from each half or quarter of the matrix. A strip past the end repeats the first.
+    // One strip from each quarter of the matrix. A strip past the end repeats the first.
     Tile tile_at(int matrix, int64_t index) const {
         Tile tile{};
-        for (int s = 0; s < strips_; s++) {
+        for (int s = 0; s < kTileStrips; s++) {
             const int64_t row = (index + s * tiles_) * kStripRows;
             tile.first_rows[s] = row < weights_->ne[1] ? row : tile.first_rows[0];
             tile.strips[s] = weights_->row(tile.first_rows[s], matrix);
@@ -66,17 +66,24 @@ class Product {
         return tile;
     }
 
-    // Prefetches the first weights, since the memory bus is idle while activations are quantized.
-    void fetch_start(const Tile& tile) const {
-        for (size_t at = 0; at < kLeadBytes; at += kCacheLine) {
-            for (int s = 0; s < strips_; s++) __builtin_prefetch(tile.strips[s] + at);
+    // Memory is idle during the set-up, so each thread prefetches the start of its own tasks. A
+    // helper goes on for as long as it has to wait.
+    void prefetch_tasks(const Team& team) const {
+        constexpr size_t kStepBytes = 8 * kCacheLine;
+        const Tile tile = tile_at(0, team.own_tasks(tiles_, team.index).first);
+        const size_t own_bytes = tiles_ / team.count * kStripRows * weights_->nb[1];
+        const size_t end = std::min(own_bytes, kMostPrefetchedBytes / kTileStrips);
+        for (size_t at = 0;
+             at < kLeadBytes || (at < end && team.is_helper() && team.must_wait());) {
+            for (const size_t stop = at + kStepBytes; at < stop; at += kCacheLine) {
+                for (const uint8_t* strip : tile.strips) prefetch(strip + at);
+            }
         }
     }
 
-    void prepare_inputs(const ggml::Thread& thread) {
+    void prepare_inputs(const Team& team) {
         const int64_t* ne = input_->ne;
-        const int64_t end = divide_up(input_->rows() * (thread.index + 1), thread.count);
-        for (int64_t i = divide_up(input_->rows() * thread.index, thread.count); i < end; i++) {
+        for (auto [i, end] = team.part(input_->rows()); i < end; i++) {
             const uint8_t* row = input_->row(i % ne[1], i / ne[1] % ne[2], i / ne[1] / ne[2]);
             kernel_.prepare(reinterpret_cast<const float*>(row), columns_,
                             prepared_ + i * input_stride_);
@@ -121,10 +128,10 @@ class Product {
 
     void multiply(int matrix, Tile tile, bool packed, uint8_t* spare, uint8_t* decoded) const {
         const int first = starts_[matrix], end = starts_[matrix + 1];
-        auto* run = strips_ == kStripsForOne ? kernel_.multiply_one : kernel_.multiply_many;
-        int rows[kStripsForOne];
+        auto* run = kernel_.multiply;
+        int rows[kTileStrips];
         bool whole = true;
-        for (int s = 0; s < strips_; s++, spare += strip_stride_) {
+        for (int s = 0; s < kTileStrips; s++, spare += strip_stride_) {
             rows[s] = std::min<int64_t>(kStripRows, weights_->ne[1] - tile.first_rows[s]);
             whole = whole && rows[s] == kStripRows;
             if (!packed || rows[s] < kStripRows) {
@@ -137,11 +144,11 @@ class Product {
 
         // A strip of fewer than 8 rows would write past the output row, so use a temporary buffer.
         Tile apart = tile;
-        for (int s = 0; s < strips_; s++) apart.first_rows[s] = s * kStripRows;
+        for (int s = 0; s < kTileStrips; s++) apart.first_rows[s] = s * kStripRows;
         for (int entry = first; entry < end; entry++) {
-            float lanes[kStripsForOne * kStripRows], *output = lanes;
+            float lanes[kTileStrips * kStripRows], *output = lanes;
             run(apart, columns_, 1, inputs_ + entry, &output, decoded);
-            for (int s = 0; s < strips_; s++) {
+            for (int s = 0; s < kTileStrips; s++) {
                 std::copy_n(lanes + s * kStripRows, rows[s], outputs_[entry] + tile.first_rows[s]);
             }
         }
@@ -151,9 +158,7 @@ class Product {
     const Kernel& kernel_;
     int64_t columns_;
     size_t input_stride_, strip_stride_;
-    int strips_;     // per tile
     int64_t tiles_;  // per matrix
-    Tasks tasks_;
     uint8_t *prepared_, *spare_strips_, *decoded_;
     const void** inputs_;
     float** outputs_;
@@ -173,11 +178,15 @@ size_t work_size(const Tensor* op, int threads) {
     return scratch.size();
 }
 
-void compute(const Tensor* op, const ggml::Thread& thread, bool packed) {
-    Scratch scratch(thread.work);
-    Product(op, thread.count, scratch).compute(thread, packed);
+int64_t leader_floats(const Tensor* op) {
+    return op->src[1]->elements();
+}
+
+void compute(const Tensor* op, Team& team, bool packed) {
+    Scratch scratch(team.work);
+    Product(op, team.count, scratch).compute(team, packed);
 }
 
 }  // namespace
 
-const Operation kProduct{covers, work_size, compute};
+const Operation kProduct{covers, work_size, leader_floats, compute};

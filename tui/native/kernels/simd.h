@@ -33,11 +33,9 @@ INLINE Floats load_f16(const void* from) {
     return _mm256_cvtph_ps(load_128(from));
 }
 
-// In each byte, the bits under `mask` after a shift to the right, or if negative to the left.
-INLINE Ints bits(Ints bytes, int shift, int mask) {
-    if (shift > 0) bytes = _mm256_srli_epi16(bytes, shift);
-    if (shift < 0) bytes = _mm256_slli_epi16(bytes, -shift);
-    return bytes & _mm256_set1_epi8(mask);
+// In assembly, because GCC removes a loop that does nothing but `__builtin_prefetch`.
+INLINE void prefetch(const void* address) {
+    asm volatile("prefetcht0 (%0)" : : "r"(address));
 }
 
 // A compiler barrier that frees registers for the innermost accumulators: rarely used values stay
@@ -50,14 +48,6 @@ INLINE float largest(Floats values) {
     __m128 best = _mm_max_ps(_mm256_castps256_ps128(values), _mm256_extractf128_ps(values, 1));
     best = _mm_max_ps(best, _mm_movehl_ps(best, best));
     return _mm_cvtss_f32(_mm_max_ss(best, _mm_movehdup_ps(best)));
-}
-
-// The sum of each vector's lanes. All four are added in the same order.
-INLINE __m128 sum_each(const Floats (&four)[4]) {
-    const Floats ab = _mm256_unpacklo_ps(four[0], four[1]) + _mm256_unpackhi_ps(four[0], four[1]);
-    const Floats cd = _mm256_unpacklo_ps(four[2], four[3]) + _mm256_unpackhi_ps(four[2], four[3]);
-    const Floats abcd = _mm256_shuffle_ps(ab, cd, 0x44) + _mm256_shuffle_ps(ab, cd, 0xEE);
-    return _mm256_castps256_ps128(abcd) + _mm256_extractf128_ps(abcd, 1);
 }
 
 constexpr int64_t divide_up(int64_t value, int64_t divisor) {

@@ -8,44 +8,18 @@
 // the KV cache's layout in memory. Reading one head at a time is half as fast.
 #pragma once
 
-#include "formats.h"
+#include "cells.h"
 #include "ggml.h"
 #include "groups.h"
+#include "scratch.h"
 #include "softmax.h"
-#include "work.h"
 
-#define EACH_HALF UNROLL for (int half = 0; half < 2; half++)
+#define EACH_PART UNROLL for (int v = 0; v < V; v++)
 
 // Spans start at multiples of this position in the KV cache, so they don't depend on the batch.
 constexpr int kSpanCells = 128;
-constexpr int kCells = 4;         // cells that are read together
 constexpr int kMostQueries = 48;  // queries in a block, for each KV head
 constexpr int kMostRows = 512;    // queries in a block, over all its KV heads
-
-// `open` returns one head of a cell in a form that `eight` can read, dequantized into `spare` if
-// need be. `eight` loads 8 of its elements as floats.
-struct F16Cache {
-    static INLINE const void* open(const uint8_t* head, int64_t, float*) { return head; }
-    static INLINE Floats eight(const void* head, int64_t at) {
-        return load_f16(static_cast<const uint16_t*>(head) + at);
-    }
-};
-
-struct Q8_0Cache {
-    static INLINE const void* open(const uint8_t* head, int64_t size, float* spare) {
-        for (int64_t at = 0; at < size; at += 32, head += Q8_0::kLayout.block_bytes) {
-            const Floats scale = _mm256_cvtph_ps(_mm_broadcastw_epi16(load_64(head)));
-            UNROLL for (int i = 0; i < 32; i += 8) {
-                const Ints codes = _mm256_cvtepi8_epi32(load_64(head + 2 + i));
-                _mm256_storeu_ps(spare + at + i, scale * _mm256_cvtepi32_ps(codes));
-            }
-        }
-        return spare;
-    }
-    static INLINE Floats eight(const void* head, int64_t at) {
-        return _mm256_loadu_ps(static_cast<const float*>(head) + at);
-    }
-};
 
 // The operands of an attention operation.
 struct Operands {
@@ -121,10 +95,12 @@ class SpanAttention {
             std::fill_n(shares, block.heads * block.queries, Share{});
             return;
         }
+        prefetch_first_cells(in_.keys);
         block.each_row(in_.sharing, [&](int row, int64_t token, int64_t head) {
             queries_[row] = reinterpret_cast<float*>(in_.queries->row(token, head, block.slice));
         });
         score();
+        prefetch_first_cells(in_.values);
         const int64_t first_token = block.first_query / in_.sharing;
         block.each_row(in_.sharing, [&](int row, int64_t token, int64_t) {
             const uint16_t* mask = masks_[token - first_token];
@@ -134,6 +110,8 @@ class SpanAttention {
     }
 
   private:
+    using Element = typename Cache::Element;
+
     // Copies the span's part of the mask, and sets the range of cells to visit, aligned to 8.
     // Returns false if every cell is masked.
     bool find_cells(int64_t span) {
@@ -167,22 +145,40 @@ class SpanAttention {
         return true;
     }
 
+    // The block's first KV head in cell `at` of the span.
+    INLINE const uint8_t* cell_at(const ggml::Tensor* cache, int at) const {
+        const int64_t slice = block_.slice / (in_.queries->ne[3] / cache->ne[3]);
+        return cache->row(cells_[at], block_.first_head, slice);
+    }
+
+    // How far prefetching leads. The fewer heads a block has, the sooner it is through a cell.
+    INLINE int cells_ahead(const ggml::Tensor* cache) const {
+        constexpr size_t kBytesAhead = 4096;
+        return std::max<int>(2 * kCells, kBytesAhead / (block_.heads * cache->nb[2]));
+    }
+
+    void prefetch_first_cells(const ggml::Tensor* cache) const {
+        const size_t bytes = block_.heads * cache->nb[2];
+        for (int at = first_, end = std::min(end_, at + cells_ahead(cache)); at < end; at++) {
+            const uint8_t* cell = cell_at(cache, at);
+            for (size_t line = 0; line < bytes; line += kCacheLine) prefetch(cell + line);
+        }
+    }
+
     // Calls `visit(heads, first row, at)` with one KV head of cells `at` to `at + kCells`.
     template <class Visit>
     INLINE void each_head(const ggml::Tensor* cache, Visit visit) const {
-        const int64_t slice = block_.slice / (in_.queries->ne[3] / cache->ne[3]);
         const int64_t size = cache->ne[0], head_bytes = cache->nb[2];
-        const size_t ahead = 2 * kCells * cache->nb[1];
+        const int lead = cells_ahead(cache);
         for (int at = first_; at < end_; at += kCells) {
             const uint8_t* cells[kCells];
-            UNROLL for (int i = 0; i < kCells; i++) {
-                cells[i] = cache->row(cells_[at + i], block_.first_head, slice);
-            }
+            UNROLL for (int i = 0; i < kCells; i++) cells[i] = cell_at(cache, at + i);
+            const size_t ahead = at + lead < end_ ? lead * cache->nb[1] : 0;
             for (int head = 0; head < block_.heads; head++) {
-                const void* heads[kCells];
+                const Element* heads[kCells];
                 UNROLL for (int i = 0; i < kCells; i++) {
                     for (int64_t line = 0; line < head_bytes; line += kCacheLine) {
-                        __builtin_prefetch(cells[i] + ahead + line);
+                        prefetch(cells[i] + ahead + line);
                     }
                     heads[i] = Cache::open(cells[i], size, spare_ + i * size);
                     cells[i] += head_bytes;
@@ -193,24 +189,25 @@ class SpanAttention {
     }
 
     __attribute__((noinline)) void score() {
-        each_head(in_.keys, [&](const void* const* keys, int row, int at) LAMBDA_INLINE {
-            in_groups<3>(block_.queries, [&](int first, auto size) LAMBDA_INLINE {
-                score_group<size>(keys, row + first, at);
-            });
+        each_head(in_.keys, [&](const Element* const* keys, int row, int at) LAMBDA_INLINE {
+            in_groups<kLanes == 16 ? 8 : 3>(
+                block_.queries, [&](int first, auto size)
+                                    LAMBDA_INLINE { score_group<size>(keys, row + first, at); });
         });
     }
 
     template <int T>
-    INLINE void score_group(const void* const* keys, int row, int at) const {
-        Floats sums[T][kCells] = {};
+    INLINE void score_group(const Element* const* keys, int row, int at) const {
+        RowFloats sums[T][kCellVectors];
+        clear(sums);
         const float* queries[T];
         EACH_TOKEN queries[t] = queries_[row + t];
         for (int64_t i = 0, size = in_.keys->ne[0]; i < size; i += 8) {
-            Floats query[T];
-            EACH_TOKEN query[t] = _mm256_loadu_ps(queries[t] + i);
-            UNROLL for (int cell = 0; cell < kCells; cell++) {
-                const Floats key = Cache::eight(keys[cell], i);
-                EACH_TOKEN sums[t][cell] = _mm256_fmadd_ps(key, query[t], sums[t][cell]);
+            RowFloats query[T];
+            EACH_TOKEN query[t] = eight_for_each(queries[t] + i);
+            UNROLL for (int v = 0; v < kCellVectors; v++) {
+                const RowFloats key = Cache::eight_each(keys, v, i);
+                EACH_TOKEN sums[t][v] = MM(fmadd_ps)(key, query[t], sums[t][v]);
             }
         }
         EACH_TOKEN _mm_storeu_ps(scores_[row + t] + at, sum_each(sums[t]));
@@ -220,30 +217,31 @@ class SpanAttention {
         for (int row = 0; row < block_.heads * block_.queries; row++) {
             std::fill_n(outputs[row], in_.values->ne[0], 0.f);
         }
-        each_head(in_.values, [&](const void* const* values, int row, int at) LAMBDA_INLINE {
-            in_groups<6>(block_.queries, [&](int first, auto size) LAMBDA_INLINE {
-                add_group<size>(values, row + first, at);
-            });
+        each_head(in_.values, [&](const Element* const* values, int row, int at) LAMBDA_INLINE {
+            in_groups<kLanes == 16 ? 8 : 6>(
+                block_.queries, [&](int first, auto size)
+                                    LAMBDA_INLINE { add_group<size>(values, row + first, at); });
         });
     }
 
     template <int T>
-    INLINE void add_group(const void* const* values, int row, int at) const {
+    INLINE void add_group(const Element* const* values, int row, int at) const {
         float* out[T];
         EACH_TOKEN out[t] = outputs[row + t];
-        const auto* weights = scores_ + row;
+        float weights[T][kCells];  // a copy, which the stores to `out` can't change
+        EACH_TOKEN std::memcpy(weights[t], scores_[row + t] + at, sizeof weights[t]);
+        constexpr int V = 16 / kLanes;
         for (int64_t i = 0, size = in_.values->ne[0]; i < size; i += 16) {
-            Floats sums[T][2];
-            EACH_TOKEN EACH_HALF sums[t][half] = _mm256_loadu_ps(out[t] + i + 8 * half);
+            RowFloats sums[T][V], value[V];
+            EACH_TOKEN EACH_PART sums[t][v] = MM(loadu_ps)(out[t] + i + 8 * v);
             UNROLL for (int cell = 0; cell < kCells; cell++) {
-                Floats value[2];
-                EACH_HALF value[half] = Cache::eight(values[cell], i + 8 * half);
+                EACH_PART value[v] = Cache::consecutive(values[cell] + i + 8 * v);
                 EACH_TOKEN {
-                    const Floats weight = _mm256_set1_ps(weights[t][at + cell]);
-                    EACH_HALF sums[t][half] = _mm256_fmadd_ps(value[half], weight, sums[t][half]);
+                    const RowFloats weight = MM(set1_ps)(weights[t][cell]);
+                    EACH_PART sums[t][v] = MM(fmadd_ps)(value[v], weight, sums[t][v]);
                 }
             }
-            EACH_TOKEN EACH_HALF _mm256_storeu_ps(out[t] + i + 8 * half, sums[t][half]);
+            EACH_TOKEN EACH_PART MM(storeu_ps)(out[t] + i + 8 * v, sums[t][v]);
         }
     }
 

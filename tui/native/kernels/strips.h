@@ -14,13 +14,12 @@
 
 constexpr int kStripRows = 8;
 
-// A tile is the strips that a loop multiplies at once, and the positions of their outputs in a
-// token's output row. It has two strips, or four for a single token. They are far apart in memory,
-// since a core reads several streams faster than one.
-constexpr int kStripsForMany = 2, kStripsForOne = 4;
+// A tile is the strips that one task multiplies, and the positions of their outputs in a token's
+// output row. They are far apart in memory, since a core reads several streams faster than one.
+constexpr int kTileStrips = 4;
 struct Tile {
-    const uint8_t* strips[kStripsForOne];
-    int64_t first_rows[kStripsForOne];
+    const uint8_t* strips[kTileStrips];
+    int64_t first_rows[kTileStrips];
 };
 
 // How a type's blocks are cut into units.

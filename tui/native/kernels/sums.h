@@ -1,93 +1,94 @@
-// The loops' accumulator vectors, which hold the rows of one strip with AVX2 and of two with
-// AVX-512. Each lane goes through the same arithmetic in both, so the results are bit-identical.
+// The loops' integer multiply-adds, with and without VNNI. They are exact, so both give one result.
+//
+// Assembly is used because GCC, given the intrinsics, turns a long chain of integer additions into
+// a tree, and copies and spills its partial sums. That costs a third of the speed.
 #pragma once
 
-#include "simd.h"
+#include "rows.h"
 
-#ifdef __AVX512F__
+#if defined(__AVX512VNNI__)
+#define VNNI(instruction) instruction
+#elif defined(__AVXVNNI__)
+#define VNNI(instruction) "%{vex%} " instruction
+#endif
 
-#define MM(operation) _mm512_##operation
-using IntSums = __m512i;
-using FloatSums = __m512;
-constexpr int kStripsAVector = 2;
-
-// This and `join` have a full mask only because GCC 12 warns about its own unmasked intrinsics.
-INLINE FloatSums to_floats(IntSums sums) {
-    return _mm512_maskz_cvtepi32_ps(0xFFFF, sums);
+// In each 32 bits: sum += a0 * b0 + a1 * b1, for 16-bit numbers.
+INLINE void add_pair_products(RowInts& sum, RowInts a, RowInts b) {
+#ifdef VNNI
+    asm(VNNI("vpdpwssd %2, %1, %0") : "+v"(sum) : "v"(a), "vm"(b));
+#else
+    sum = MM(add_epi32)(sum, MM(madd_epi16)(a, b));
+#endif
 }
 
-INLINE IntSums join(Ints low, Ints high) {
-    return _mm512_maskz_inserti64x4(0xFF, _mm512_castsi256_si512(low), high, 1);
+// A run sum adds up products of unsigned codes and signed values. With VNNI it is one 32-bit
+// number in each lane. Without, it is two 16-bit numbers, each for half of the products.
+#ifdef VNNI
+
+constexpr bool kRunSumsAre32Bits = true;
+
+INLINE void add_byte_products(RowInts& sum, RowInts codes, RowInts values) {
+    asm volatile(VNNI("vpdpbusd %2, %1, %0") : "+v"(sum) : "v"(codes), "v"(values));
 }
 
-INLINE FloatSums join(Floats low, Floats high) {
-    return _mm512_castsi512_ps(join(_mm256_castps_si256(low), _mm256_castps_si256(high)));
+INLINE RowInts byte_products(RowInts codes, RowInts values) {
+    RowInts sum = {};
+    add_byte_products(sum, codes, values);
+    return sum;
 }
 
-template <class OfStrip>
-INLINE auto joined(int v, OfStrip of_strip) {
-    return join(of_strip(2 * v), of_strip(2 * v + 1));
+INLINE RowInts run_total(RowInts sum) {
+    return sum;
 }
 
-INLINE void store_rows(float* output, const int64_t* first_rows, int v, FloatSums sums) {
-    _mm256_storeu_ps(output + first_rows[2 * v], _mm512_extractf32x8_ps(sums, 0));
-    _mm256_storeu_ps(output + first_rows[2 * v + 1], _mm512_extractf32x8_ps(sums, 1));
+INLINE RowInts run_total(RowInts sum, RowInts factor) {
+    return MM(mullo_epi32)(sum, factor);
+}
+
+// One byte of every lane, as a factor for `run_total`.
+INLINE RowInts unsigned_factor(RowInts lanes, int byte) {
+    return pick_bytes(lanes, 0x80808000 + byte);
+}
+
+INLINE RowInts signed_factor(RowInts lanes, int byte) {
+    return MM(srai_epi32)(pick_bytes(lanes, 0x01010101 * byte), 24);
 }
 
 #else
 
-#define MM(operation) _mm256_##operation
-using IntSums = Ints;
-using FloatSums = Floats;
-constexpr int kStripsAVector = 1;
+constexpr bool kRunSumsAre32Bits = false;
 
-INLINE FloatSums to_floats(IntSums sums) {
-    return _mm256_cvtepi32_ps(sums);
-}
-
-template <class OfStrip>
-INLINE auto joined(int v, OfStrip of_strip) {
-    return of_strip(v);
-}
-
-INLINE void store_rows(float* output, const int64_t* first_rows, int v, FloatSums sums) {
-    _mm256_storeu_ps(output + first_rows[v], sums);
-}
-
-#endif
-
-// Vector `v` of a tile, from an expression for strip `s`.
-#define JOINED(of_strip) joined(v, [&](int s) LAMBDA_INLINE { return of_strip; })
-
-// Four bytes, in every lane.
-INLINE IntSums broadcast(const void* from) {
-    int32_t value;
-    std::memcpy(&value, from, sizeof value);
-    return MM(set1_epi32)(value);
-}
-
-// Assembly is used below because GCC, given the intrinsics, turns a long chain of integer additions
-// into a tree, and copies and spills its partial sums. That costs a third of the speed.
-
-// In each 16 bits: sum += code0 * value0 + code1 * value1, for unsigned codes and signed values.
-INLINE void add_byte_products(IntSums& sum, IntSums codes, IntSums values) {
-    IntSums products;
+INLINE void add_byte_products(RowInts& sum, RowInts codes, RowInts values) {
+    RowInts products;
     asm volatile("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"
                  : "+v"(sum), "=&v"(products)
                  : "v"(codes), "v"(values));
 }
 
-// For two strips, in each 16 bits: the products of two quads of codes with 8 values.
+INLINE RowInts byte_products(RowInts codes, RowInts values) {
+    return MM(maddubs_epi16)(codes, values);
+}
+
+INLINE RowInts run_total(RowInts sum, RowInts factor = MM(set1_epi16)(1)) {
+    return MM(madd_epi16)(sum, factor);
+}
+
+INLINE RowInts unsigned_factor(RowInts lanes, int byte) {
+    return pick_bytes(lanes, 0x80008000 + 0x00010001 * byte);
+}
+
+INLINE RowInts signed_factor(RowInts lanes, int byte) {
+    return MM(srai_epi16)(pick_bytes(lanes, 0x01010101 * byte), 8);
+}
+
+#endif
+
+// For two vectors, in each 16 bits: the products of two quads of codes with 8 values.
 // Then in each 32 bits: sum += product0 * multiplier0 + product1 * multiplier1.
-INLINE void add_wide_products(IntSums* sum, const IntSums* first, const IntSums* second,
+INLINE void add_wide_products(RowInts* sum, const RowInts* first, const RowInts* second,
                               const int8_t* values, const int16_t* multipliers) {
-#ifdef __AVX512F__
-    const IntSums products = _mm512_add_epi16(_mm512_maddubs_epi16(*first, broadcast(values)),
-                                              _mm512_maddubs_epi16(*second, broadcast(values + 4)));
-    *sum = _mm512_dpwssd_epi32(*sum, products, broadcast(multipliers));
-#else
     using Four = const int8_t[4];
-    Ints low, high, shared, spare;
+    RowInts low, high, shared, spare;
     asm volatile(
         "vpbroadcastd %[values0], %[shared];"
         "vpmaddubsw %[shared], %[first0], %[low];"
@@ -98,15 +99,18 @@ INLINE void add_wide_products(IntSums* sum, const IntSums* first, const IntSums*
         "vpaddw %[spare], %[low], %[low];"
         "vpaddw %[shared], %[high], %[high];"
         "vpbroadcastd %[multipliers], %[shared];"
+#ifdef VNNI
+        VNNI("vpdpwssd %[shared], %[low], %[sum0];") VNNI("vpdpwssd %[shared], %[high], %[sum1]")
+#else
         "vpmaddwd %[shared], %[low], %[low];"
         "vpmaddwd %[shared], %[high], %[high];"
         "vpaddd %[low], %[sum0], %[sum0];"
         "vpaddd %[high], %[sum1], %[sum1]"
-        : [sum0] "+x"(sum[0]), [sum1] "+x"(sum[1]), [low] "=&x"(low), [high] "=&x"(high),
-          [shared] "=&x"(shared), [spare] "=&x"(spare)
-        : [first0] "x"(first[0]), [first1] "x"(first[1]), [second0] "x"(second[0]),
-          [second1] "x"(second[1]), [values0] "m"(*reinterpret_cast<Four*>(values)),
+#endif
+        : [sum0] "+v"(sum[0]), [sum1] "+v"(sum[1]), [low] "=&v"(low), [high] "=&v"(high),
+          [shared] "=&v"(shared), [spare] "=&v"(spare)
+        : [first0] "v"(first[0]), [first1] "v"(first[1]), [second0] "v"(second[0]),
+          [second1] "v"(second[1]), [values0] "m"(*reinterpret_cast<Four*>(values)),
           [values1] "m"(*reinterpret_cast<Four*>(values + 4)),
           [multipliers] "m"(*reinterpret_cast<Four*>(multipliers)));
-#endif
 }
