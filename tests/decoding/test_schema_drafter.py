@@ -41,7 +41,8 @@ class Words(scripted.Vocab):
 def constrained(vocab, start=0):
     matchers = Matchers(vocab)
     constraint = Constraint(matchers.matcher(RECORDS), matchers.tokenizer)
-    constraint.start = start
+    if start is not None:
+        constraint.begin(start)
     return constraint
 
 

@@ -252,6 +252,7 @@ async def test_the_users_escape_spares_a_request_and_unloading_ends_it_clearly(s
         user.enter("mine")
         user.session.stop()
         await user.session.draft_switcher.cycle(1)
+        await user.until(lambda: user.now.serving.stats)
         written = user.now.serving.stats.tokens
         await user.until(lambda: user.now.serving.stats.tokens > written + 50)
         user.session.loading.unload()

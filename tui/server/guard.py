@@ -41,13 +41,13 @@ class Access:
         if on_loopback and not (
             is_loopback(host) or (host and host in map(_host_name, self.hosts))
         ):
-            words = "The Host must be localhost or a loopback address. `--allow-host` adds another."
+            words = "The Host must be localhost or a loopback address. --allow-host adds another."
             raise HttpError(words, 403)
         # Editors' web views are allowed, and have other schemes, such as vscode-webview://.
         origin = headers.get("origin", "").lower()
         is_allowed = any(each.lower().rstrip("/") in (origin, "*") for each in self.origins)
         if origin.startswith(("http", "null", "file")) and not is_allowed:
-            raise HttpError("Web pages may not use this server. `--allow-origin` lets one.", 403)
+            raise HttpError("Web pages may not use this server. --allow-origin lets one.", 403)
 
     def check_key(self, headers: Headers, path: str) -> None:
         if not self.key or path in _PUBLIC_PATHS:

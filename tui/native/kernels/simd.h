@@ -8,7 +8,11 @@
 
 #define INLINE inline __attribute__((always_inline))
 #define LAMBDA_INLINE __attribute__((always_inline))
+#ifdef __SANITIZE_ADDRESS__  // whose checks would take minutes to compile in unrolled loops
+#define UNROLL
+#else
 #define UNROLL _Pragma("GCC unroll 64")
+#endif
 
 using Ints = __m256i;
 using Floats = __m256;
