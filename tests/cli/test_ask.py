@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import tiny
 from tests.support.terminal import DRAFTDECK, Terminal
+from tui.base.errors import DeckError
 
 KEYS = {"text", "tokens", "prompt", "prompt_tokens", "stop_reason", "seed", "draft", "drafted"}
 KEYS |= {"accepted", "exact", "tokens_per_second", "seconds_to_first_token", "warnings"}
@@ -151,3 +152,17 @@ def test_escape_sequences_reach_a_terminal_as_text(tmp_path):
     ) as terminal:
         terminal.wait_for("seed 1")
     assert b"^G" in terminal.output and b"\x07" not in terminal.output
+
+
+def test_a_turn_that_cannot_be_stored_is_printed_and_fails(cli, models, home, monkeypatch):
+    def refuse(*_):
+        raise DeckError("Can't write chats.db: the disk is full.")
+
+    monkeypatch.setattr("tui.store.chats.Chats.save", refuse)
+    flags = (*BIG, "-n", 8, "--seed", 1, "hello")
+    done = cli(*flags, "--continue")
+    assert (done.status, done.out) == (1, cli(*flags).out) and "the disk is full" in done.err
+
+
+def test_code_that_the_limit_cut_gets_a_warning_even_when_quiet(cli, models):
+    assert "code may be incomplete" in cli(*BIG, "-n", 8, "--code", "--quiet", "hello").err

@@ -1,6 +1,7 @@
 """The real app, on a pseudo-terminal."""
 
 import base64
+import os
 import re
 import signal
 import sys
@@ -159,3 +160,48 @@ def test_the_box_goes_to_an_editor_and_back(models, tmp_path):
         terminal.wait_for(r"\[text #1: 20 lines\] +│\n│ +after")
         terminal.send("\r")
         terminal.wait_for(r"▸ \[text #1: 20 lines\]")
+
+
+def test_pasted_terminal_output_is_one_paste_and_bad_bytes_end_nothing(home, models):
+    pasted = "\x1b[31mFAILED\x1b[0m one\r\x1b]8;;https://example.com\x07link\x1b]8;;\x07\rtwo"
+    with Terminal(*DRAFTDECK, "-m", "big", "-n", 2) as terminal:
+        terminal.wait_for("draft: lookup only")
+        os.write(terminal.master, f"\x1b[200~{pasted}".encode() + b"\xff\x1b[201~")
+        terminal.wait_for(r"\[text #1: 3 lines\]")
+        terminal.send("\r")
+        terminal.wait_for("tok/s")
+        terminal.send(CTRL_Q)
+        terminal.drain(1)
+    (chat,) = home.chats.summaries()
+    assert contents(home.chats.load(chat.id))[::2] == [pasted.replace("\r", "\n") + "\ufffd"]
+
+
+def test_what_the_editor_saved_comes_back_after_a_kill(models, tmp_path):
+    script = tmp_path / "editor.sh"
+    script.write_text('sed -i s/before/after/ "$1"; kill -9 $PPID')
+    with Terminal(*DRAFTDECK, "-m", "big", env={"VISUAL": f"sh {script}"}) as terminal:
+        terminal.wait_for("draft: lookup only")
+        terminal.send("\x1b[200~" + "log\n" * 20 + "\x1b[201~\x1b\rbefore\x18")
+        while terminal.process.poll() is None:
+            terminal.drain(0.1)
+    with Terminal(*DRAFTDECK, "-m", "big", "-n", 2) as terminal:
+        terminal.wait_for(r"\[text #1: 20 lines\] +│\n│ +after")
+        terminal.wait_for("draft: lookup only")
+        terminal.send("\r")
+        terminal.wait_for(r"▸ \[text #1: 20 lines\]")
+        assert "before" not in terminal.text
+
+
+def test_text_in_a_dialog_comes_back_after_a_kill(home, models):
+    with Terminal(*DRAFTDECK, "-m", "big") as terminal:
+        terminal.wait_for("draft: lookup only")
+        terminal.send("/system\r")
+        terminal.wait_for("System prompt")
+        terminal.send("Be a pirate")
+        while not any("pirate" in path.read_text() for path in home.paths.journals.glob("*.json")):
+            terminal.drain(0.1)
+    with Terminal(*DRAFTDECK, "-m", "big") as terminal:
+        terminal.wait_for("typed in a dialog")
+        terminal.wait_for("draft: lookup only")
+        terminal.send("\x1b[A")
+        terminal.wait_for("Be a pirate")

@@ -170,3 +170,60 @@ def test_sending_many_messages_does_not_push_out_text_that_was_set_aside():
         outbox.type((parts.Text(f"text {number}"),))
         outbox.recall(-1) if number == 1 else outbox.queue(outbox.box.parts)
     assert outbox.history[0].parts == (parts.Text("text 1"),) and len(outbox.history) < 250
+
+
+async def test_an_unreadable_journal_is_left_and_costs_no_other(home):
+    async with driving() as user:
+        user.type("precious")
+    damaged = home.paths.journals / "99999999-damaged.json"
+    damaged.write_text("[" * 100_000)
+    async with driving() as user:
+        assert user.box == "precious" and any(str(damaged) in told for told in user.told)
+    assert damaged.exists()
+
+
+async def test_a_start_that_fails_deletes_no_journal(monkeypatch):
+    async with driving() as user:
+        user.type("precious")
+    with monkeypatch.context() as broken, pytest.raises(ZeroDivisionError):
+        broken.setattr("tui.session.chat.autosave.Autosave._is_stored", lambda *_: 1 / 0)
+        async with driving():
+            pass
+    async with driving() as user:
+        assert user.box == "precious"
+
+
+async def test_a_file_that_an_editor_saved_after_its_journal_went_comes_back(home):
+    home.paths.journals.mkdir(parents=True)
+    (orphan := home.paths.journals / "20260101-000000-0123abcd.md").write_text("saved late\n")
+    async with driving() as user:
+        assert user.box == "saved late"
+    assert not orphan.exists()
+
+
+async def test_turns_from_another_process_join_the_open_chat():
+    async with driving(target="big") as user:
+        await user.say("one")
+        await user.stored()
+        async with driving(target="big", resume=True) as other:
+            await other.say("two")
+        await user.until(lambda: len(user.messages) == 4)
+        await user.say("three")
+        assert user.messages[::2] == ["one", "two", "three"] == contents(await user.stored())[::2]
+        assert "Another draftdeck has added to this chat." in user.told
+
+
+async def test_a_turn_that_another_process_wrote_meanwhile_is_a_version_and_is_announced():
+    async with driving(target="big") as user:
+        await user.say("one")
+        await user.stored()
+        user.session.follower.close()
+        async with driving(target="big", resume=True) as other:
+            await user.say("mine")
+            other.session.follower.close()
+            await other.say("theirs")
+        await user.session.follower.catch_up()
+        tree = user.now.chat.tree
+        assert user.messages[::2] == ["one", "mine"] and "added a version" in user.told[-1]
+        assert tree.messages[tree.hidden_match(["THEIRS"])].content == "theirs"
+        assert tree.hidden_match(["mine", "nowhere"]) is None

@@ -6,6 +6,7 @@ from textual import events
 from tests.support import tiny
 from tests.support.chats import store
 from tests.support.sessions import ENDLESS, engine_held
+from tui.message import parts
 
 CODE = "<think>hmm</think>Two ways:\n\n```python\none = 1\n```\n\n```sh\necho two\n```"
 
@@ -279,3 +280,33 @@ async def test_the_app_serves_its_pair_until_told_to_stop(models, start):
         assert not user.messages
         await user.enter("/serve 0")
         await user.until("Serving at")
+
+
+async def test_a_reply_that_was_cut_short_is_written_only_after_asking(models, start, tmp_path):
+    async with start(target="big") as user:
+        await user.say("hello")
+        await user.enter(f"/write {tmp_path}/a.txt")
+        await user.until("is unfinished")
+        await user.press("escape")
+        assert not (tmp_path / "a.txt").exists()
+        await user.enter(f"/write {tmp_path}/a.txt")
+        await user.press("y")
+        await user.notice("Saved")
+
+
+async def test_a_search_opens_the_version_that_has_the_match(home, models, start):
+    async with start(target="big") as user:
+        await user.say("about owls")
+        user.session.conversation.edit(user.now.chat.messages[0])
+        user.session.outbox.type(typed := (parts.Text("about tea"),))
+        user.session.conversation.send(typed)
+        await user.rest()
+        await user.press("ctrl+l", *"owls", "enter")
+        await user.until(lambda: user.now.chat.messages[0].content == "about owls")
+
+
+async def test_a_cancelled_system_prompt_is_kept_in_the_history(models, start):
+    async with start(target="big") as user:
+        await user.enter("/system")
+        await user.press(*"Be brief", "escape", "up")
+        assert parts.content(user.now.box.parts) == "Be brief"

@@ -182,6 +182,8 @@ async def _answer(headless: "Headless", message: "Parts", chosen: _Options) -> N
         headless.warn("The reply ended before its answer began. Try --reasoning-budget.")
     elif has_schema and reply.stats.stop_reason != "end":
         headless.warn("The reply was cut short, so it may not fit the schema.")
+    elif chosen.code and reply.stats.is_cut_short:
+        headless.warn("The reply was cut short, so its code may be incomplete. Raise -n.")
     shown = reply.text if with_reasoning else answer
     code = _code(answer, headless) if chosen.code else ""
     if chosen.as_json:

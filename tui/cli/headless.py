@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
-from tui.base.errors import UsageError, explain
+from tui.base.errors import DeckError, UsageError, explain
 from tui.bench.race import RaceConfig
 from tui.cli import options
 from tui.cli.output import Status
@@ -78,13 +78,15 @@ class Headless:
         except asyncio.CancelledError:
             raise KeyboardInterrupt from None
         finally:
-            self.session.close()
+            unsaved = self.session.close()
             self.status.clear()
             signal.signal(signal.SIGINT, previous_handler)
             if self._terminated:
                 signal.raise_signal(signal.SIGTERM)
         for failure in self._failures:  # of tasks that nothing awaited
             self.warn(explain(failure))
+        if unsaved:
+            raise DeckError(unsaved)
         if self._interrupted:
             raise KeyboardInterrupt
 

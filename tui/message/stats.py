@@ -34,6 +34,11 @@ class Stats:
     def acceptance(self) -> float | None:
         return self.accepted / self.drafted if self.drafted else None
 
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether the reply would have gone on, or is still being written."""
+        return self.stop_reason not in ("end", "stop_string")
+
     def continued_by(self, more: "Stats") -> "Stats":
         """The stats of a reply and its continuation. Prefill figures are the first part's."""
         timed = [part for part in (self, more) if part.tokens_per_second and part.tokens]

@@ -21,6 +21,7 @@ from tui.message.stats import Stats
 from tui.session.chat.archive import Archive
 from tui.session.chat.autosave import Autosave
 from tui.session.chat.conversation import Conversation
+from tui.session.chat.other_processes import ChatFollower
 from tui.session.chat.outbox import Outbox
 from tui.session.chat.read_ahead import ReadAhead
 from tui.session.chat.token_counter import TokenCounter
@@ -92,6 +93,8 @@ class Session:
         self.read_ahead = ReadAhead(
             tasks, engine_thread, self.conversation, lambda: self.snapshot, home.config.read_ahead
         )
+        self.follower = ChatFollower(tasks, home, self.conversation)
+        self.note_dialog, self.editor_file = self._autosave.note_dialog, self._autosave.editor_file
         self.archive = Archive(home, self._autosave, self.conversation)
         self.racing = Racing(
             tasks,
@@ -206,6 +209,7 @@ class Session:
         if self.preferences.requested.settings.target:
             self.loading.open(skip_if_crashed=not self._launch.chosen)
         self._monitor.start()
+        self.follower.start()
         self._tasks.spawn(self._load_input_history())
         return self._tasks.spawn(finish_startup())
 
@@ -281,6 +285,7 @@ class Session:
         """Call this before the event loop ends. It stops sending and cancels running tasks."""
         self.conversation.exiting = True
         self._monitor.close()
+        self.follower.close()
         self._tasks.close()
 
     def save_for_exit(self) -> str | None:

@@ -73,6 +73,13 @@ class Chats:
             chat_id = _id_of(db, key)
             return None if chat_id is None else _load(db, chat_id)
 
+    def message_lengths(self, key: str) -> dict[str, int]:
+        """Of every version of the chat's messages, by their keys."""
+        with self._transaction() as db:
+            query = """SELECT key, length(content) FROM messages
+                WHERE chat IN (SELECT id FROM chats WHERE key = ?)"""
+            return dict(db.execute(query, (key,)))
+
     def holds(self, message_key: str) -> bool:
         with self._transaction() as db:
             return bool(

@@ -1,19 +1,23 @@
 """The text that a process holds and the chat database doesn't, saved for the next start.
 
 Each process has its own journal file, and holds that file's lock. A file whose lock is free was
-left by a process that has exited or crashed.
+left by a process that has exited or crashed. A message that is open in the user's editor is a
+Markdown file of the same name, beside the journal.
 """
 
 import contextlib
+import re
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from tui.base import files
+from tui.base import files, text
 from tui.base.errors import DeckError
-from tui.message.parts import Parts
+from tui.message.parts import Parts, Text
 from tui.store import part_json
 from tui.store.chat import Chat
 from tui.store.message import Message, new_key
@@ -35,6 +39,20 @@ class Unsent(Struct, frozen=True):
     edits: MessageRef | None = None
     key: str = field(default_factory=new_key)  # the key that the message will have
     written: float = field(default_factory=time.time)
+
+
+class InEditor(Struct, frozen=True):
+    """The input box, while the user's editor has it as a file."""
+
+    key: str  # of the box's `Unsent`
+    edits: MessageRef | None
+    labels: tuple[tuple[str, Parts], ...]  # each label in the file, and what it stands for
+
+    def message(self, written: str) -> Parts:
+        labelled = dict(self.labels)
+        pattern = "|".join(map(re.escape, labelled)) or "(?!)"
+        pieces = filter(None, re.split(f"({pattern})", written))
+        return tuple(part for piece in pieces for part in labelled.get(piece) or (Text(piece),))
 
 
 class UnsavedChat(Struct, frozen=True):
@@ -59,38 +77,52 @@ class JournalContents(Struct, frozen=True):
     unsent: tuple[Unsent, ...] = ()  # pending: in the input box, queued or being edited
     set_aside: tuple[Unsent, ...] = ()  # never sent, and only in the box's history
     chats: tuple[UnsavedChat, ...] = ()  # that the database refused
+    in_editor: InEditor | None = None
+    in_dialog: str = ""
 
 
 class Journal:
     def __init__(self, folder: Path) -> None:
         self.path = folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{new_key()[:8]}.json"
+        self.editor_path = _editor_path(self.path)
         self._written = JournalContents()
-        self._locks: dict[Path, contextlib.ExitStack] = {}  # of this file and of adopted files
+        self._locks: dict[Path, contextlib.ExitStack] = {}  # of this file and of others being read
+        self._adopted: set[Path] = set()
 
-    def adopt(self) -> tuple[list[JournalContents], list[str]]:
-        """Read the journals of exited processes, and list any errors. `write` deletes the files."""
-        found, problems = [], []
-        for path in sorted(self.path.parent.glob("*.json")):
+    @contextlib.contextmanager
+    def adopting(self) -> Iterator[tuple[list[JournalContents], list[str]]]:
+        """Read the journals of exited processes, and list any errors.
+
+        The block must see to it that the next `write` has their text. Only if it ends without an
+        error does that `write` delete them.
+        """
+        found, problems, folder = {}, [], self.path.parent
+        # An editor can outlive draftdeck, and save its file after the journal has been adopted.
+        edited = (path.with_suffix(".json") for path in folder.glob("*.md"))
+        for path in sorted({*folder.glob("*.json"), *edited}):
             try:
                 self._lock(path)
             except DeckError:
                 continue  # that process is still running
             try:
-                if files.exists(path):  # unless another process has just adopted it
-                    found.append(_read(path))
+                found[path] = _with_edited_text(_read(path), _editor_path(path))
             except DeckError as error:
                 problems.append(str(error))
                 self._locks.pop(path).close()
-        return found, problems
+        yield list(found.values()), problems
+        self._adopted |= set(found)
 
     def write(self, contents: JournalContents) -> None:
-        if contents != self._written and contents != JournalContents():
+        is_empty = contents == JournalContents()
+        if contents != self._written and not is_empty:
             self._lock(self.path)
             files.write_atomic(self.path, msgspec.json.format(msgspec.json.encode(contents)))
         self._written = contents
         for path in list(self._locks):
-            if path != self.path or contents == JournalContents():
+            if path in self._adopted or (path == self.path and is_empty):
                 with self._locks.pop(path), contextlib.suppress(OSError):
+                    if path in self._adopted:
+                        _editor_path(path).unlink(missing_ok=True)
                     path.unlink(missing_ok=True)
                     files.lock_file(path).unlink()
 
@@ -112,7 +144,30 @@ class _VersionOnly(Struct):
     version: int
 
 
+def _editor_path(journal: Path) -> Path:
+    return journal.with_suffix(".md")
+
+
+def read_edited(path: Path) -> str:
+    return text.decode(files.read_limited(path, _MAX_BYTES)).removesuffix("\n")
+
+
+def _with_edited_text(contents: JournalContents, path: Path) -> JournalContents:
+    """What the editor saved takes the box's place. The box's text is kept in the history."""
+    if not files.exists(path):
+        return contents
+    box = contents.in_editor or InEditor(new_key(), None, ())
+    edited = Unsent(box.message(read_edited(path)), box.edits)
+    before = tuple(unsent for unsent in contents.unsent if unsent.key == box.key)
+    if not edited.parts or any(unsent.parts == edited.parts for unsent in before):
+        return contents
+    others = (unsent for unsent in contents.unsent if unsent.key != box.key)
+    return replace(contents, unsent=(*others, edited), set_aside=contents.set_aside + before)
+
+
 def _read(path: Path) -> JournalContents:
+    if not files.exists(path):  # another process has adopted it
+        return JournalContents()
     data = files.read_limited(path, _MAX_BYTES)
     try:
         if msgspec.json.decode(data, type=_VersionOnly).version > _VERSION:

@@ -82,6 +82,14 @@ class Tree:
         leaf = self.messages[self._last_shown(key)]
         return self.updating(self._marked_shown(leaf)).up_to(leaf.key)
 
+    def hidden_match(self, words: Iterable[str]) -> str | None:
+        """The newest message that has one of the words, if the chosen branch lacks that word."""
+        for word in map(str.casefold, words):
+            keys = [key for key, m in self.messages.items() if word in m.content.casefold()]
+            if keys and set(keys).isdisjoint(self.path):
+                return keys[-1]
+        return None
+
     def neighbour(self, step: int, of: Message | None = None) -> str | None:
         """The next version (1) or the previous (-1) of a message, or of the last that has one."""
         for message in [of] if of else reversed(self.branch):

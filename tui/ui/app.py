@@ -17,6 +17,7 @@ from textual.screen import Screen
 from tui.base import text
 from tui.base.errors import explain
 from tui.engine.events import Failed, Notice
+from tui.message.parts import Text
 from tui.session.events import Changed, Event, ShortOfMemory
 from tui.session.session import Session
 from tui.session.setup.launch import Launch
@@ -44,7 +45,7 @@ from tui.ui.panes.composer import Composer
 from tui.ui.panes.drafts import DraftsPane
 from tui.ui.panes.library import LibraryPane
 from tui.ui.panes.transcript import Transcript
-from tui.ui.screens.dialog import Dialog
+from tui.ui.screens.dialog import Dialog, InputDialog
 from tui.ui.screens.race import RaceScreen
 from tui.ui.widgets.lines import Lines
 
@@ -167,6 +168,8 @@ class DeckApp(App[None], inherit_bindings=False):
         if isinstance(changed.text_area, Composer):
             self.session.outbox.type(changed.text_area.parts)
             self._follow_input()
+        elif isinstance(self.screen, InputDialog):
+            self.session.note_dialog(self.screen.typed)
 
     def on_transcript_stepped(self, stepped: Transcript.Stepped) -> None:
         def step() -> None:
@@ -209,7 +212,13 @@ class DeckApp(App[None], inherit_bindings=False):
         self.run_worker(guarded())
 
     async def ask(self, dialog: Dialog[_Answer]) -> _Answer | None:
-        return await self.push_screen(dialog, wait_for_dismiss=True)
+        answer = await self.push_screen(dialog, wait_for_dismiss=True)
+        if isinstance(dialog, InputDialog):
+            if answer is None and dialog.typed_prose:
+                self.session.outbox.set_aside((Text(dialog.typed_prose),))
+                self.show_notice("Cancelled. What you typed is in the box's history: press Up.")
+            self.session.note_dialog("")
+        return answer
 
     def show_notice(self, message: str, severity: SeverityLevel = "information") -> None:
         self.main.notices.add(text.printable(reword_for_app(message[:2000], self.keys)), severity)

@@ -1,23 +1,29 @@
 """Saves chats and unsent text as they change, on a thread of its own."""
 
+import contextlib
 import dataclasses
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 
+from tui.base import files
 from tui.base.errors import DeckError, explain
 from tui.message import parts
+from tui.message.parts import Text
 from tui.store.chat import Chat
 from tui.store.chats import Chats
 from tui.store.database import DatabaseDamaged
-from tui.store.journal import Journal, JournalContents, UnsavedChat, Unsent
+from tui.store.journal import InEditor, Journal, JournalContents, UnsavedChat, Unsent
 from tui.store.message import Message
 from tui.store.paths import Paths
 
 _INTERVAL = 0.4  # so that a killed process loses well under a second of text
 _LOCK_TIMEOUT = 0.2  # for the database. A longer wait would hold up the journal.
 _LONG_LOCK_TIMEOUT = 3.0  # a database lock held for less than this is not reported
+
+_FROM_A_DIALOG = "What you had typed in a dialog is in the box's history. Up brings it back."
 
 _Changes = dict[str, tuple[Chat, dict[str, Message]]]  # by the chat's key, then the message's
 
@@ -41,6 +47,8 @@ class Autosave:
         self._ids: dict[str, int] = {}
         self._unsent: Sequence[Unsent] = ()
         self._set_aside: Sequence[Unsent] = ()
+        self._in_editor: InEditor | None = None
+        self._in_dialog = ""
         self._sent: set[str] = set()  # keys of unsent messages that have since reached a chat
         self._pending_lock = threading.RLock()
         self._writing = threading.RLock()
@@ -50,20 +58,20 @@ class Autosave:
         self._thread.start()
 
     def recover(self) -> tuple[JournalContents, list[str]]:
-        """Adopt the journals of processes that have exited. Also returns any errors."""
-        with self._writing:
-            found, problems = self._journal.adopt()
+        """Adopt the journals of processes that have exited. Also returns notices for the user."""
+        with self._writing, self._journal.adopting() as (found, problems):
+            from_dialogs = [Unsent((Text(j.in_dialog),)) for j in found if j.in_dialog]
             contents = JournalContents(
                 unsent=tuple(
                     u for journal in found for u in journal.unsent if not self._is_stored(u)
                 ),
-                set_aside=tuple(entry for journal in found for entry in journal.set_aside),
+                set_aside=(*(entry for j in found for entry in j.set_aside), *from_dialogs),
                 chats=tuple(chat for journal in found for chat in journal.chats),
             )
             for unsaved in contents.chats:
                 self.note(unsaved.chat, unsaved.changes)
             self.note_unsent(contents.unsent, contents.set_aside)
-        return contents, problems
+        return contents, [*problems, *([_FROM_A_DIALOG] if from_dialogs else [])]
 
     def _is_stored(self, unsent: Unsent) -> bool:
         """A process may be killed after it stores a message but before it updates its journal."""
@@ -88,6 +96,28 @@ class Autosave:
             self._sent &= {entry.key for entry in unsent}
         self._dirty.set()
 
+    def note_dialog(self, typed: str) -> None:
+        """What a dialog's input field holds, or nothing once the dialog has closed."""
+        self._in_dialog = typed
+        self._dirty.set()
+
+    @contextlib.contextmanager
+    def editor_file(self, box: InEditor, shown: str) -> Iterator[Path]:
+        """A file for the user's editor. The block must put what it holds back in the box.
+
+        If the block fails, or the process is killed in it, the next start does that.
+        """
+        path = self._journal.editor_path
+        if files.exists(path):
+            raise DeckError(f"{path} holds text from an earlier edit. Move or delete it first.")
+        self._in_editor = box
+        self.flush()
+        files.write_atomic(path, (shown and f"{shown}\n").encode())
+        yield path
+        self._in_editor = None
+        self.flush()
+        path.unlink(missing_ok=True)
+
     def current(self, chat: Chat) -> Chat:
         """A stored chat, with its id and any changes that are yet to be stored."""
         with self._writing, self._pending_lock:
@@ -109,7 +139,11 @@ class Autosave:
                 unsent = tuple(entry for entry in self._unsent if entry.key not in self._sent)
             refused = self._write_chats(changes, Chats(self._paths.chats, lock_timeout))
             self._journal_contents = JournalContents(
-                unsent=unsent, set_aside=set_aside, chats=refused
+                unsent=unsent,
+                set_aside=set_aside,
+                chats=refused,
+                in_editor=self._in_editor,
+                in_dialog=self._in_dialog,
             )
             self._write_journal()
 
@@ -179,6 +213,7 @@ class Autosave:
         from_this_run = [entry for entry in contents.set_aside if entry.written > self._started]
         texts = [message.content for chat in contents.chats for message in chat.changes]
         texts += (parts.content(unsent.parts) for unsent in (*from_this_run, *contents.unsent))
+        texts += filter(None, [contents.in_dialog])
         if self._journal_problem and texts:
             reason = self.problem or self._journal_problem
             return "\n\n".join([f"{reason} This text could not be saved:", *texts])

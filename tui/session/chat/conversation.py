@@ -108,6 +108,31 @@ class Conversation:
             self.show(chat)
         self.send_next()
 
+    def add_from(self, stored: Chat) -> None:
+        """Take in what another process has added. No reply may be in progress.
+
+        The branch on screen stays there, and grows if the additions follow it.
+        """
+        tree = self._chat.tree
+        if stored.key != self._chat.key or not tree.path:
+            return
+        own = tree.messages
+        newer = [
+            message
+            for key, message in stored.tree.messages.items()
+            if key not in own or len(message.content) > len(own[key].content)
+        ]
+        merged = tree.merging(newer)
+        if tree.path[-1] in merged.messages:
+            merged = merged.choosing(tree.path[-1])
+        self._chat = replace(self._chat, tree=merged)
+        self._tasks.changed()
+        added = [m.key for m in merged.messages.values() if m.key not in own and m.role == "user"]
+        if added and set(added) <= set(merged.path):
+            self._tasks.tell("Another draftdeck has added to this chat.")
+        elif added:
+            self._tasks.tell("Another draftdeck has added a version to this chat. ‹ › marks it.")
+
     def retitle(self, chat: Chat, title: str) -> None:
         if chat.key == self.chat.key:
             self._chat = replace(self._chat, title=title)

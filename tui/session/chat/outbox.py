@@ -92,6 +92,11 @@ class Outbox:
             self.box = replace(self.box, parts=())
             self._changed()
 
+    def set_aside(self, typed: Parts) -> None:
+        """Keep text from elsewhere in the history."""
+        self._add_to_history(typed, sent=False)
+        self._changed()
+
     def queue(self, message: Parts) -> None:
         """Empty the box, and queue the message that it held."""
         entry = self._add_to_history(self.box.parts, sent=True)

@@ -34,18 +34,22 @@ def _choice(hit: Hit) -> Choice:
 
 
 class ChatHistoryActions(Actions):
-    async def _pick_chat(self, words: str) -> tuple[str, int] | None:
+    async def _pick_chat(self, words: str) -> tuple[str, int, str] | None:
+        """The key that was pressed, the chat's id, and the words that were searched for."""
         search = self.session.archive.search()
 
-        async def find(words: str) -> list[Choice]:
-            hits, more = await background(lambda: search.find(words))
+        async def find(typed: str) -> list[Choice]:
+            nonlocal words
+            words = typed
+            hits, more = await background(lambda: search.find(typed))
             rest = [Choice(None, "… and older ones. Type to narrow the list.")] if more else []
             return [*map(_choice, hits), *rest]
 
         empty = "No chats found."
         picker = Picker("Chats", find, "open", _KEYS, words=words, empty=empty, detail_rows=7)
         with contextlib.closing(search):
-            return await self.host.ask(picker)
+            picked = await self.host.ask(picker)
+        return picked and (picked[0], picked[1], words)
 
     async def do_chats(self, words: str) -> None:
         handlers = {"ctrl+r": self._rename, "ctrl+e": self._export, "ctrl+d": self._delete}
@@ -53,6 +57,9 @@ class ChatHistoryActions(Actions):
             key, chat = picked[0], await self.session.archive.load(picked[1])
             if key == "enter":
                 await self.session.conversation.open(chat)
+                await self.session.follower.catch_up()
+                if match := self.session.snapshot.chat.tree.hidden_match(picked[2].split()):
+                    self.session.conversation.choose_version(match)
                 self.main.go_to("chat")
                 return
             await handlers[key](chat)

@@ -4,16 +4,14 @@ import os
 import re
 import shlex
 import shutil
-import tempfile
-from pathlib import Path
 
-from tui.base import files, text
+from tui.base import files
 from tui.base.errors import DeckError
-from tui.config.settings import MAX_MESSAGE_BYTES
 from tui.message import parts
 from tui.message.parts import Text
 from tui.session.chat import attachments
 from tui.session.tasks import background
+from tui.store.journal import InEditor, read_edited
 from tui.ui.actions.base import ActionHost, Actions
 from tui.ui.panes.completion import parse_command
 from tui.ui.screens.dialog import InputDialog
@@ -72,16 +70,15 @@ class ComposerActions(Actions):
     def do_editor(self, _: str) -> None:
         """Edit the message in $VISUAL or $EDITOR. Attachments and long pastes appear as labels."""
         command, before = _editor_command(), self._composer.text
-        self.session.home.paths.journals.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self.session.home.paths.journals) as folder:
-            path = Path(folder, "message.md")
-            path.write_text(before and f"{before}\n", encoding="utf-8")
+        self._outbox.type(self._composer.parts)
+        box = InEditor(self._outbox.box.key, self._outbox.box.edits, self._composer.labels)
+        with self.session.editor_file(box, before) as path:
             failed = self.host.run_external([*command, str(path)])
-            written = text.decode(files.read_limited(path, 4 * MAX_MESSAGE_BYTES))
-        if (written := written.removesuffix("\n")) != before:
-            self._composer.rewrite(written)
-            self._outbox.type(self._composer.parts)
-        elif failed:
+            written = read_edited(path) if files.exists(path) else before
+            if written != before:
+                self._composer.rewrite(written)
+                self._outbox.type(self._composer.parts)
+        if failed and written == before:
             raise DeckError(f"{command[0]} ended with an error. The message is unchanged.")
 
 

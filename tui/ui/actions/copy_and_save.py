@@ -9,12 +9,13 @@ from tui.config.settings import MAX_MESSAGE_BYTES
 from tui.message import parts
 from tui.message.parts import Attachment
 from tui.session.tasks import background
+from tui.store.message import Message
 from tui.ui import terminal
 from tui.ui.actions.base import Actions
 from tui.ui.markdown.code import file_patterns
 from tui.ui.markdown.document import code_blocks
 from tui.ui.panes.message import REASONING, WHOLE_MESSAGE
-from tui.ui.screens.dialog import DiffDialog, InputDialog
+from tui.ui.screens.dialog import ChoiceDialog, DiffDialog, InputDialog
 from tui.ui.screens.picker import Choice, Picker
 
 
@@ -26,14 +27,17 @@ class _Excerpt(NamedTuple):
 
 
 class CopyAndSaveActions(Actions):
-    def _message_text(self) -> str:
-        """The selected message, or else the last reply, without its reasoning."""
+    def _message(self) -> Message:
+        """The selected message, or else the last reply."""
         if selected := self.main.chat.transcript.selected:
-            return parts.answer(selected.message.parts)
+            return selected.message
         replies = [m for m in self.session.snapshot.chat.messages if m.role == "assistant"]
         if not replies:
             raise DeckError("There is no reply yet.")
-        return parts.answer(replies[-1].parts)
+        return replies[-1]
+
+    def _message_text(self) -> str:
+        return parts.answer(self._message().parts)
 
     def _excerpt(self, number: str) -> _Excerpt:
         """The code block with this number, or else the selected item, or else the last reply."""
@@ -49,12 +53,21 @@ class CopyAndSaveActions(Actions):
         name = item.file or names.get(item.name, f"block {item.name}")
         return _Excerpt(name, item.text(), item.language, item.file)
 
+    def _is_cut_short(self, excerpt: _Excerpt) -> bool:
+        """Whether the excerpt runs to the end of a reply that was stopped before it was done."""
+        message, last_line = self._message(), excerpt.text.rstrip().rpartition("\n")[2].strip()
+        stats, written = message.details.stats, parts.answer(message.parts).rstrip(" \n")
+        return bool(stats and stats.is_cut_short and written.endswith(last_line))
+
     async def do_copy(self, number: str) -> None:
         excerpt = self._excerpt(number)
         content = text.printable(excerpt.text)  # no control characters: it may go into a shell
         self.host.copy_to_clipboard(content)
         await background(lambda: terminal.copy_through_tmux(content))
-        self.host.show_notice(f"Copied {excerpt.name}.")
+        if self._is_cut_short(excerpt):
+            self.host.show_notice(f"Copied {excerpt.name}, which is unfinished.", "warning")
+        else:
+            self.host.show_notice(f"Copied {excerpt.name}.")
 
     async def do_code(self, _: str) -> None:
         choices = [
@@ -86,6 +99,13 @@ class CopyAndSaveActions(Actions):
         if not number.isdigit():
             number, name = "", argument
         excerpt = self._excerpt(number)
+        if self._is_cut_short(excerpt):
+            question = (
+                f"The reply was cut, so {excerpt.name} is unfinished. /continue goes on."
+            )
+            answers = {"y": "Write it as it is"}
+            if not await self.host.ask(ChoiceDialog("Unfinished", question, answers)):
+                return
         if not name.strip():
             words = "A file's name. If the file exists, you see the changes first."
             dialog = InputDialog(f"Write {excerpt.name}", words, self._likely_file(excerpt))

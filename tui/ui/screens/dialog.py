@@ -140,7 +140,7 @@ class InputDialog(Dialog[str]):
     def __init__(
         self, title: str, words: str, value: str = "", lines: bool = False, problem: str = ""
     ) -> None:
-        self._field, self._lines = Editor(value), lines
+        self._field, self._lines, self._original = Editor(value), lines, value
         hints = "Enter accept · Ctrl+J new line · Esc cancel"
         if not lines:
             hints = "Enter accept · Esc cancel"
@@ -150,6 +150,16 @@ class InputDialog(Dialog[str]):
             lambda _: [Text(printable(t), self.palette[role]) for t, role in paragraphs if t]
         )
         super().__init__(title, hints, note, self._field, classes="prompt")
+
+    @property
+    def typed(self) -> str:
+        """The field's text, unless it is still what the dialog opened with."""
+        return "" if self._field.value == self._original else self._field.value
+
+    @property
+    def typed_prose(self) -> str:
+        """`typed`, in a dialog for a text of several lines, which takes effort to type again."""
+        return self.typed if self._lines else ""
 
     def action_accept(self) -> None:
         self.action_answer(self._field.value)

@@ -50,12 +50,17 @@ class Editor(TextArea):
         self.value = value
 
     @property
-    def _labels(self) -> str:
+    def labels(self) -> tuple[tuple[str, Parts], ...]:
+        """Each label, and what it stands for."""
+        return tuple((label, (part,)) for label, part in self._labelled.items())
+
+    @property
+    def _label_pattern(self) -> str:
         return "|".join(map(re.escape, self._labelled)) or "(?!)"
 
     @property
     def parts(self) -> Parts:
-        pieces = filter(None, re.split(f"({self._labels})", self.text))
+        pieces = filter(None, re.split(f"({self._label_pattern})", self.text))
         return tuple(self._labelled.get(piece) or Text(piece) for piece in pieces)
 
     @parts.setter
@@ -80,7 +85,7 @@ class Editor(TextArea):
 
     def rewrite(self, shown: str) -> None:
         """Replace all the text, as one undo step. Labels still stand for their parts."""
-        pieces = re.split(f"({self._labels})", shown)
+        pieces = re.split(f"({self._label_pattern})", shown)
         new = "".join(p if p in self._labelled else self._shown(Text(p)) for p in pieces)
         self.history.checkpoint()
         self.replace(new, (0, 0), self.document.end, maintain_selection_offset=False)
@@ -95,7 +100,7 @@ class Editor(TextArea):
 
     def require_whole_labels(self) -> None:
         """Reject a damaged label, which would be sent as text and silently lose its content."""
-        rest = re.sub(self._labels, "", self.text)
+        rest = re.sub(self._label_pattern, "", self.text)
         for label in self._labelled:
             if label not in self.text and (
                 label[: label.rindex(":")] in rest or label[label.rindex("#") :] in rest
@@ -105,7 +110,7 @@ class Editor(TextArea):
     def _delete_label(self, offset: int) -> bool:
         """Delete the label at this distance from the cursor, if there is one."""
         row, column = self.cursor_location
-        for found in re.finditer(self._labels, self.document[row]):
+        for found in re.finditer(self._label_pattern, self.document[row]):
             if found.start() <= column + offset < found.end() and self.selection.is_empty:
                 self.delete((row, found.start()), (row, found.end()))
                 return True

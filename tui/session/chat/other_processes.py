@@ -1,0 +1,57 @@
+"""Showing what another process, such as `ask --continue`, adds to the open chat."""
+
+import asyncio
+import contextlib
+
+from tui.base.errors import DeckError
+from tui.session.chat.conversation import Conversation
+from tui.session.setup.home import Home
+from tui.session.tasks import SessionTasks, background
+from tui.store.chat import Chat
+
+_INTERVAL = 1.0
+
+
+class ChatFollower:
+    def __init__(self, tasks: SessionTasks, home: Home, conversation: Conversation) -> None:
+        self._tasks = tasks
+        self._home = home
+        self._conversation = conversation
+        self._seen: object = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    def start(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(_INTERVAL, self._poll)
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _poll(self) -> None:
+        self.start()
+        if self._conversation.writing or not self._conversation.chat.messages:
+            return
+        with contextlib.suppress(OSError):
+            now = (self._conversation.chat.key, self._home.paths.chats.stat().st_mtime_ns)
+            if now != self._seen:
+                self._seen = now
+                self._tasks.spawn(self.catch_up())
+
+    async def catch_up(self) -> None:
+        chat, chats = self._conversation.chat, self._home.chats
+
+        def load_if_ahead() -> Chat | None:
+            known = {key: len(message.content) for key, message in chat.tree.messages.items()}
+            lengths = chats.message_lengths(chat.key).items()
+            is_ahead = any(length > known.get(key, -1) for key, length in lengths)
+            return chats.find(chat.key) if is_ahead else None
+
+        try:
+            stored = await background(load_if_ahead)
+        except DeckError:  # saving reports a database that is locked or damaged
+            self._seen = None
+            return
+        if self._conversation.writing:
+            self._seen = None
+        elif stored:
+            self._conversation.add_from(stored)
