@@ -166,3 +166,20 @@ def test_a_turn_that_cannot_be_stored_is_printed_and_fails(cli, models, home, mo
 
 def test_code_that_the_limit_cut_gets_a_warning_even_when_quiet(cli, models):
     assert "code may be incomplete" in cli(*BIG, "-n", 8, "--code", "--quiet", "hello").err
+
+
+def test_a_new_chat_is_stored_and_continued_by_its_id(cli, models):
+    ask = (*BIG, "-n", 2, "--json")
+    first, second = (cli(*ask, "--new-chat", word).json["chat"] for word in ("owls", "tea"))
+    later = cli(*ask, "--chat", first, "more").json
+    assert first != second and later["chat"] == first
+    assert "owls" in later["prompt"] and "tea" not in later["prompt"]
+    assert cli(*ask, "hi").json["chat"] is None
+    assert "no chat 99" in cli(*ask, "--chat", 99, "hi").err
+    assert cli(*ask, "--chat", first, "--continue", "hi").status == 2
+
+
+def test_a_setting_adds_piped_input_with_no_dash(cli, models, home, monkeypatch):
+    home.paths.config.write_text("always_read_stdin = true")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"piped")))
+    assert "Explain\n\npiped" in cli(*BIG, "-n", 1, "--json", "Explain").json["prompt"]

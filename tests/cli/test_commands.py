@@ -7,6 +7,7 @@ import pytest
 from tests.support import clockwork, tiny
 from tests.support.chats import store
 from tui.bench import suite
+from tui.cli.output import print_table
 
 
 def test_models_and_drafts(cli, models):
@@ -131,3 +132,15 @@ def test_bench_goes_on_without_a_draft_that_fails(home, cli, models, fault):
     assert {row["draft"] for row in report["results"]} == {"plain", "lookup", "small"}
     assert [row["draft"] for row in report["failed"]] == ["hollow"]
     assert "llama.cpp" in report["failed"][0]["reason"]
+
+
+def test_rm_deletes_only_a_model_that_was_fetched(cli, models, home):
+    home.owned.add(models["small"], [models["small"]], [])
+    assert cli("rm", "small").status == 0 and not models["small"].exists()
+    refused = cli("rm", "big")
+    assert refused.status == 1 and "didn't fetch" in refused.err and models["big"].exists()
+
+
+def test_a_table_lines_up_wide_characters(capsys):
+    print_table(("name", ">size"), [("通义千问", "1"), ("qwen", "22")])
+    assert capsys.readouterr().out == "name      size\n通义千问     1\nqwen        22\n"

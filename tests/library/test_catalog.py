@@ -163,3 +163,12 @@ def test_a_file_that_cannot_chat_does_not_compete_for_a_name(home):
     for name in ("otter", "otter-Q8_0"):
         assert home.catalog.find(name).path == home.catalog.find(name, True).path == str(model)
     assert "vision projector" in home.catalog.find("mmproj").problem
+
+
+def test_shards_joined_with_cat_are_recognised(tmp_path):
+    tiny.write(tmp_path / "m.gguf", tensors_a_file=8)
+    shards = [path.read_bytes() for path in sorted(tmp_path.glob("m-*.gguf"))]
+    (tmp_path / "joined.gguf").write_bytes(b"".join(shards))
+    (tmp_path / "first.gguf").write_bytes(shards[0])
+    assert "3 shards joined into one file" in describe(tmp_path / "joined.gguf").problem
+    assert "missing a shard" in describe(tmp_path / "first.gguf").problem

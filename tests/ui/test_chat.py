@@ -7,6 +7,7 @@ from tests.support import tiny
 from tests.support.chats import store
 from tests.support.sessions import ENDLESS, engine_held
 from tui.message import parts
+from tui.ui.panes.completion import parse_command
 
 CODE = "<think>hmm</think>Two ways:\n\n```python\none = 1\n```\n\n```sh\necho two\n```"
 
@@ -310,3 +311,51 @@ async def test_a_cancelled_system_prompt_is_kept_in_the_history(models, start):
         await user.enter("/system")
         await user.press(*"Be brief", "escape", "up")
         assert parts.content(user.now.box.parts) == "Be brief"
+
+
+async def test_a_reply_is_amended_as_a_new_version(home, models, start):
+    store(home.chats, "why?", "<think>Hmm.</think>Because.")
+    async with start(resume=True) as user:
+        await user.enter("/amend")
+        await user.enter(" Really.")
+        await user.until("‹ 2/2 ›")
+        reply = (home.chats.load((await user.session.archive.open_chat()).id)).messages[-1]
+        assert parts.answer(reply.parts) == "Because. Really." and not user.now.box.parts
+        assert parts.reasoning(reply.parts).text == "Hmm."
+
+
+async def test_a_turn_and_a_branch_are_deleted_after_asking(home, models, start):
+    store(home.chats, "one", "1", "two", "2", "three", "3")
+    async with start(resume=True) as user:
+        await user.enter("/remove")
+        await user.press("escape", "alt+up", "home", "d", "t")
+        await user.until(lambda: user.messages == ["two", "2", "three", "3"])
+        await user.enter("/remove")
+        await user.press("y")
+        await user.until(lambda: user.messages == ["two", "2"])
+        stored = home.chats.load((await user.session.archive.open_chat()).id)
+        assert [message.content for message in stored.tree.messages.values()] == ["two", "2"]
+        await user.enter("/remove")
+        await user.press("y")
+        await user.until(lambda: not home.chats.summaries())
+
+
+async def test_think_switches_reasoning_and_the_status_line_shows_it(models, start):
+    async with start(target="big") as user:
+        for command, thinking in (("/think", True), ("/think", False), ("/think auto", None)):
+            await user.enter(command)
+            assert user.now.requested.settings.prompt.thinking is thinking
+            assert ("think: o" in user.screen) == (thinking is not None)
+
+
+async def test_other_programs_commands_do_what_they_do_there(models, start, tmp_path):
+    async with start(target="big") as user:
+        await user.say("hello")
+        await user.enter("/delete")
+        await user.notice("/remove deletes a message")
+        await user.enter(f"/folder {tmp_path}")
+        await user.notice("Added")
+        await user.press(*"/clear", "enter")
+        await user.until(lambda: not user.messages)
+        await user.press(*"/bye")
+        assert parse_command(parts.content(user.now.box.parts)) == ("quit", "")

@@ -171,6 +171,6 @@ def test_clashes_and_mistakes_in_keys_are_reported(keys, words):
 def test_the_history_marks_a_draft_switch():
     history = SpeedHistory()
     for tokens, drafted, accepted, draft in [(5, 4, 3, "a"), (9, 8, 4, "b"), (12, 8, 4, "b")]:
-        history.sample(Stats(tokens, drafted, accepted, 9.0), draft)
+        history.sample(Stats(tokens, drafted, accepted, 9.0), "target", draft)
     marks = [(sample.acceptance, sample.switched) for sample in history.samples]
     assert marks == [(0.75, False), (0.25, True), (None, False)]

@@ -141,7 +141,7 @@ def test_a_blank_line_does_not_end_a_formula():
 
 def test_a_table_keeps_its_header_columns_a_norm_and_the_sentence_after_it():
     shown = rows("| a | b | c |\n|---|---|\n| $\\|x\\|$ | 2 | 3 |\nSo a | b holds.")
-    assert shown[3] == r"│ $\|x\|$ │ 2  │ 3  │" and shown[-1] == "So a | b holds."
+    assert shown[3] == "│ ‖x‖ │ 2  │ 3  │" and shown[-1] == "So a | b holds."
 
 
 def test_a_users_comments_and_diffs_keep_their_marks():
@@ -213,3 +213,34 @@ def test_a_token_costs_the_same_however_long_the_block(monkeypatch, unit):
     monkeypatch.setattr(Scanner, "read", lambda s, line, *a: read.append(line) or real(s, line, *a))
     document.update(source + unit)
     assert 0 < sum(map(len, read)) < 2500
+
+
+@pytest.mark.parametrize(
+    ("latex", "shown"),
+    [
+        (r"a\_b", "a_b"),
+        (r"\text{max_len} + 1", "max_len + 1"),
+        (r"\text {a^b}", "a^b"),
+        (r"5~\mathrm{m}", "5 m"),
+        (r"\|x\|", "‖x‖"),
+        (r"90^\circ", "90°"),
+        (r"50\% + \$3 + \{1\} \& \#2", "50% + $3 + {1} & #2"),
+        (r"a \\ b", None),
+        (r"\^{a}", None),
+    ],
+)
+def test_latex_escapes_are_drawn_right_or_left_as_written(latex, shown):
+    assert as_unicode(latex) == shown
+
+
+@pytest.mark.parametrize(
+    ("source", "shown"),
+    [
+        ("<ul>\n<li>one</li>\n<li>**two**</li>\n</ul>", ["• one", "• two"]),
+        ("<ol><li>one</li><li>two</li></ol>", ["1. one", "2. two"]),
+        ("Either <ul><li>one</li><li>two</li></ul>", ["Either", "• one", "• two"]),
+        ("<ul> opens a list, and `<li>` an item", ["<ul> opens a list, and <li> an item"]),
+    ],
+)
+def test_html_lists(source, shown):
+    assert rows(source) == shown

@@ -3,7 +3,7 @@
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
@@ -21,13 +21,14 @@ if TYPE_CHECKING:
 _LONG_PROMPT = 256
 _DASH_USAGE = 'ask "PROMPT" -'
 _UNREAD_INPUT_WARNING = (
-    f"Input is waiting, and is not read. To add it, end with a dash: {_DASH_USAGE}"
+    f"Input is waiting, and is not read. To add it, end with a dash: {_DASH_USAGE}. "
+    "With always_read_stdin = true in the config, it is always added."
 )
 
 
 @dataclass(frozen=True)
 class _Options:
-    continues_chat: bool
+    chat: int | Literal["last", "new"] | None  # where the turn is stored
     quiet: bool
     code: bool
     as_json: bool
@@ -71,6 +72,14 @@ def _message(words: tuple[str, ...], paths: tuple[Path, ...], warnings: list[str
     return tuple(message)
 
 
+def _chosen_chat(
+    resume: bool, chat_id: int | None, new_chat: bool
+) -> int | Literal["last", "new"] | None:
+    if resume + new_chat + (chat_id is not None) > 1:
+        raise UsageError("Give only one of --continue, --chat and --new-chat.")
+    return "last" if resume else "new" if new_chat else chat_id
+
+
 @click.command("ask")
 @click.argument("words", metavar="[PROMPT]... [-]", nargs=-1)
 @click.option(
@@ -91,6 +100,8 @@ def _message(words: tuple[str, ...], paths: tuple[Path, ...], warnings: list[str
 @click.option(
     "--continue", "resume", is_flag=True, help="Carry on the last chat, and store the turn."
 )
+@click.option("--chat", "chat_id", type=int, metavar="ID", help="Carry on that stored chat.")
+@click.option("--new-chat", is_flag=True, help="Store the turn as a new chat.")
 @click.option("-q", "--quiet", is_flag=True, help="Leave out the statistics.")
 @click.option("--code", is_flag=True, help="Print only the reply's code blocks.")
 @click.option(
@@ -105,6 +116,8 @@ def command(
     words: tuple[str, ...],
     prompts: tuple[str, ...],
     paths: tuple[Path, ...],
+    chat_id: int | None,
+    new_chat: bool,
     quiet: bool,
     code: bool,
     show_reasoning: bool | None,
@@ -115,14 +128,19 @@ def command(
 
     A dash stands for the input. With no prompt, piped input is the prompt.
     """
-    continues_chat = values["resume"] or click.get_current_context().find_root().params["resume"]
+    outer = click.get_current_context().find_root().params
+    chat_id = outer["chat_id"] if chat_id is None else chat_id
+    chat = _chosen_chat(values["resume"] or outer["resume"], chat_id, new_chat)
     values = options.given(values)
     options.require_one_draft(values)
     words = (*prompts, *words)
     if not words and not sys.stdin.isatty():
         words = ("-",)
+    may_add_input = _dash_index(words) is None and not sys.stdin.isatty()
+    adds_input = may_add_input and options.open_home().config.always_read_stdin
+    words += ("-",) if adds_input else ()
     warnings: list[str] = []
-    message = _message(words, paths, warnings)
+    message = _message(words, paths, [] if adds_input else warnings)
     streams.require_stdout()
 
     from tui.cli.headless import Headless
@@ -132,9 +150,7 @@ def command(
         warnings.append("The prompt is not all valid text. Bad bytes were replaced.")
     for warning in warnings:
         headless.warn(warning)
-    chosen = _Options(
-        continues_chat, quiet, code, as_json, show_reasoning, _dash_index(words) is None
-    )
+    chosen = _Options(chat, quiet, code, as_json, show_reasoning, _dash_index(words) is None)
     headless.run(lambda: _answer(headless, message, chosen))
 
 
@@ -167,10 +183,12 @@ async def _answer(headless: "Headless", message: "Parts", chosen: _Options) -> N
         ):
             headless.warn(_UNREAD_INPUT_WARNING)
 
+    if chosen.chat not in (None, "new"):  # before the slow load, in case there is no such chat
+        await headless.open_chat(chosen.chat if isinstance(chosen.chat, int) else None)
     target = await headless.find_target()
     await headless.load(target, await headless.find_draft(target, headless.settings.draft))
     warn_of_unread_input()
-    if chosen.continues_chat:
+    if chosen.chat is not None:
         reply = await headless.continue_chat(message, listen)
     else:
         reply = await headless.complete([parts.Turn("user", message)], listen)
@@ -178,25 +196,31 @@ async def _answer(headless: "Headless", message: "Parts", chosen: _Options) -> N
     answer, reasoning = parts.answer(reply.parts), parts.reasoning(reply.parts)
     if reply.stats.stop_reason == "context_full":
         headless.warn("The reply reached the end of the context. Raise it with -c.")
-    if reasoning and not answer and (chosen.code or not with_reasoning):
-        headless.warn("The reply ended before its answer began. Try --reasoning-budget.")
+    if reasoning and not answer and reply.stats.stop_reason != "cancelled":
+        headless.warn(
+            "The reply ended before its answer began. Raise -n, or try --reasoning-budget or "
+            "--no-think."
+        )
     elif has_schema and reply.stats.stop_reason != "end":
         headless.warn("The reply was cut short, so it may not fit the schema.")
     elif chosen.code and reply.stats.is_cut_short:
         headless.warn("The reply was cut short, so its code may be incomplete. Raise -n.")
+    stored_in = None if chosen.chat is None else await headless.chat_id()
     shown = reply.text if with_reasoning else answer
     code = _code(answer, headless) if chosen.code else ""
     if chosen.as_json:
         kept = reasoning.text if reasoning and chosen.show_reasoning is not False else None
         report = {"text": shown, "answer": answer, "reasoning": kept}
         details = _report(reply, headless.session.snapshot.pairing, headless.warnings)
+        details["chat"] = stored_in
         output.print_json(report | details | ({"code": code} if chosen.code else {}))
     else:
         status.clear()
         ending = "" if (code or shown).endswith("\n") else "\n"
         print(output.for_stdout(code), end=ending, flush=True)
         if not chosen.quiet:
-            status.say(" · ".join([*reply.stats.summary(), f"seed {reply.seed}"]))
+            chat = [f"chat {stored_in}"] if stored_in else []
+            status.say(" · ".join([*reply.stats.summary(), *chat, f"seed {reply.seed}"]))
     await headless.prepare_next_run()
 
 

@@ -135,10 +135,18 @@ class Headless:
         self._on_interrupt = job.cancel
         return await asyncio.wrap_future(job.future)
 
+    async def open_chat(self, chat_id: int | None) -> None:
+        """With no id, the last chat, if there is one."""
+        await self.session.open_stored_chat(chat_id, own_system="system" in self._flags)
+
+    async def chat_id(self) -> int | None:
+        """The open chat's id, unless it couldn't be stored."""
+        is_empty = not self.session.snapshot.chat.messages
+        return None if is_empty else (await self.session.archive.open_chat()).id
+
     async def continue_chat(self, message: Parts, listen: Listener) -> Reply:
-        """`complete`, as the next turn of the last chat, where it is stored."""
+        """`complete`, as the next turn of the open chat, where it is stored."""
         session = self.session
-        await session.open_last_chat(own_system="system" in self._flags)
         self._on_interrupt = session.conversation.stop_reply
         return await session.conversation.answer(message, listen)
 

@@ -21,12 +21,15 @@ def for_stdout(content: str) -> str:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """A column whose heading starts with ">" is aligned to the right."""
+    from rich.cells import cell_len  # a CJK character takes two columns
+
     cells = [[name.lstrip(">") for name in headings], *([*map(text.one_line, row)] for row in rows)]
-    widths = [max(len(row[column]) for row in cells) for column in range(len(headings))]
+    widths = [max(cell_len(row[column]) for row in cells) for column in range(len(headings))]
     for row in cells:
+        paddings = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
         padded = (
-            cell.rjust(width) if name.startswith(">") else cell.ljust(width)
-            for cell, width, name in zip(row, widths, headings, strict=True)
+            padding + cell if name.startswith(">") else cell + padding
+            for cell, padding, name in zip(row, paddings, headings, strict=True)
         )
         print("  ".join(padded).rstrip())
 

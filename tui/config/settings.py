@@ -359,6 +359,9 @@ class Config(Settings, frozen=True, kw_only=True):
         _doc("a whole number, 0 or more", "memory for the prompt cache"),
     ] = 2048
     read_ahead: Annotated[bool, _doc(_SWITCH, "prefill a message while it is being typed")] = True
+    always_read_stdin: Annotated[
+        bool, _doc(_SWITCH, "ask adds piped input to its prompt, even with no dash")
+    ] = False
     keys: Annotated[dict[str, str], _doc("a table of strings", "action = keys")] = {}
 
 

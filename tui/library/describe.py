@@ -27,6 +27,7 @@ _PROBLEM_BY_KIND = {
     "embedding": "is an embedding model, which produces vectors and can't generate text",
     "other": "is not a language model: it has no tokenizer or no layers",
 }
+_MOST_PADDING = 4096
 ONLY_OLLAMA = "is in a layout that only Ollama can load"
 # Vision, audio and MTP tensors, which Ollama bundles and llama.cpp keeps in separate files.
 _OLLAMA_TENSOR_PREFIXES = ("v.", "mm.", "a.", "mtp.")
@@ -133,11 +134,25 @@ def _with_dry_run(info: ModelInfo, header: Header) -> ModelInfo:
     return info
 
 
+def _holds_further_shard(path: Path, header: Header) -> bool:
+    """Whether another GGUF file begins where this one's weights end, as after `cat`."""
+    end = header.weights_start + max((t.offset + t.size for t in header.tensors), default=0)
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        file.seek(end)
+        return b"GGUF" in file.read(_MOST_PADDING)
+    return False
+
+
 def _read_shards(paths: list[Path]) -> tuple[Header, str]:
     """The merged header of all shards, and a digest of sampled weights."""
     header = read_header(paths[0])
     sample = sample_weights(paths[0], header)
     if (count := header.number("split.count", 1)) > len(paths):
+        if _holds_further_shard(paths[0], header):
+            raise BadFile(
+                f"is {count} shards joined into one file, which llama.cpp can't read: keep the "
+                "shards apart in one folder, or merge them with llama-gguf-split --merge"
+            )
         raise BadFile(
             f"is missing a shard: it is one of {count} files, which must be in one folder "
             "and keep their -00001-of-0000N names"

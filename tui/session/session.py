@@ -77,6 +77,7 @@ class Session:
             self.preferences,
             self.target,
             lambda: self.loading.preparing,
+            launch.interactive,
         )
         self.loading: Loading = Loading(
             tasks,
@@ -244,11 +245,16 @@ class Session:
             Request(turns, self.preferences.requested.settings), listen
         )
 
-    async def open_last_chat(self, own_system: bool) -> None:
-        """With `own_system`, the system prompt that was asked for replaces the chat's."""
+    async def open_stored_chat(self, chat_id: int | None, own_system: bool) -> None:
+        """With no id, open the last chat, if there is one.
+
+        With `own_system`, the system prompt that was asked for replaces the chat's.
+        """
         chats = self.home.chats
-        if latest := (await background(chats.summaries))[:1]:
-            self.conversation.show(await background(lambda: chats.load(latest[0].id)))
+        if chat_id is None:
+            chat_id = next((chat.id for chat in await background(chats.summaries)), None)
+        if chat_id is not None:
+            self.conversation.show(await background(lambda: chats.load(chat_id)))
         if own_system:
             self.preferences.override_chat_system()
 

@@ -142,6 +142,20 @@ class Chats:
             _chat_row(db, chat_id)
             db.execute("UPDATE chats SET title = ? WHERE id = ?", (text.wellformed(title), chat_id))
 
+    def remove_messages(self, chat_id: int, keys: Collection[str]) -> Chat:
+        """Delete messages, and return the chat that is left."""
+        with self._transaction(write=True) as db:
+            chat = _load(db, chat_id)
+            tree = chat.tree.without(keys)
+            # This also deletes the hidden first parts of continued replies, which would reappear.
+            stored = db.execute("SELECT key FROM messages WHERE chat = ?", (chat_id,)).fetchall()
+            gone = [(key,) for (key,) in stored if key not in tree.messages]
+            db.executemany("DELETE FROM messages WHERE key = ?", gone)
+            parents = [(message.parent, key) for key, message in tree.messages.items()]
+            db.executemany("UPDATE messages SET parent = ? WHERE key = ?", parents)
+            db.execute("UPDATE chats SET length = ? WHERE id = ?", (len(tree.path), chat_id))
+            return _load(db, chat_id)
+
     def delete(self, chat_id: int) -> str:
         """Delete a chat, and return its key."""
         with self._transaction(write=True) as db:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from tui.store.message import Message
 
 @dataclass(frozen=True, eq=False)
 class Tree:
-    """An immutable tree of messages, from which no text is ever removed.
+    """An immutable tree of messages, which loses text only when the user deletes it.
 
     The chosen branch leads to the leaf that was shown last. So choosing a branch changes only one
     message, and each version remembers the branch that last followed it.
@@ -81,6 +81,35 @@ class Tree:
         """The tree with the branch through this message, down to its last shown leaf."""
         leaf = self.messages[self._last_shown(key)]
         return self.updating(self._marked_shown(leaf)).up_to(leaf.key)
+
+    def descendants(self, key: str) -> set[str]:
+        """The keys of this message and of every message under it."""
+        found = {key}
+        for message in self.messages.values():
+            if message.parent in found:
+                found.add(message.key)
+        return found
+
+    def turn_of(self, key: str) -> set[str]:
+        """The keys of the question and the reply of the branch's turn that holds this message.
+
+        It is empty if the question has other replies, which would be left with none.
+        """
+        at = self.path.index(key) - (self.messages[key].role == "assistant")
+        question = self.path[max(at, 0)]
+        replies = self.children.get(question, [])
+        return {question, *replies} if len(replies) < 2 else set()
+
+    def without(self, keys: Collection[str]) -> "Tree":
+        """What followed one of these messages then follows its nearest ancestor that is left."""
+
+        def nearest(key: str | None) -> str | None:
+            while key is not None and key in keys:
+                key = self.messages[key].parent
+            return key
+
+        kept = (m for m in self.messages.values() if m.key not in keys)
+        return Tree.of(replace(m, parent=nearest(m.parent)) for m in kept)
 
     def hidden_match(self, words: Iterable[str]) -> str | None:
         """The newest message that has one of the words, if the chosen branch lacks that word."""

@@ -37,6 +37,9 @@ COMMAND_GROUPS = {
         Command("regenerate", "Answer the last message again", "ctrl+r"),
         Command("continue", "Carry on with the last reply"),
         Command("edit", "Edit and resend a message", "ctrl+up", "[N]"),
+        Command("amend", "Edit a reply, as a new version"),
+        Command("remove", "Delete a turn or a branch, after asking"),
+        Command("think", "Switch reasoning: on, off or auto", argument="[MODE]"),
         Command("older", "Show the previous version", "alt+left"),
         Command("newer", "Show the next version", "alt+right"),
         Command("versions", "Choose among every message's versions"),
@@ -84,7 +87,7 @@ COMMAND_GROUPS = {
         Command("sort", "Sort by name, size, family or date", "s", scope="library"),
         Command("rescan", "Look for models again", "r", scope="library"),
         Command("info", "Details of the highlighted model", "i", scope="library"),
-        Command("delete", "Delete a model that draftdeck fetched", "delete,d", scope="library"),
+        Command("delete", "In the library: delete a fetched model", "delete,d", scope="library"),
         Command("unload", "Unload the models from memory"),
     ),
     "Profiles": (
@@ -102,3 +105,5 @@ COMMAND_GROUPS = {
 COMMANDS = {command.name: command for group in COMMAND_GROUPS.values() for command in group}
 # Not offered as slash commands: they act on the input box, which typing a command would replace.
 KEYS_ONLY = ("send", "newline", "clear")
+# Other chat programs' names for these commands.
+ALIASES = {"exit": "quit", "bye": "quit", "clear": "new"}

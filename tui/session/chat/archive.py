@@ -1,5 +1,7 @@
 """Stored chats, including the changes that autosave has yet to write."""
 
+from collections.abc import Collection
+
 from tui.base.errors import DeckError
 from tui.session.chat.autosave import Autosave
 from tui.session.chat.conversation import Conversation
@@ -44,6 +46,19 @@ class Archive:
             await self._conversation.open(Chat())
         await background(lambda: self._autosave.forget(chat))
         await background(lambda: self._home.delete_chat(chat_id))
+
+    async def remove_messages(self, keys: Collection[str]) -> None:
+        """Delete messages of the open chat. Without any, the chat itself goes."""
+        chat = await self.open_chat()
+        self._conversation.require_idle()
+        if self._autosave.problem:
+            raise DeckError(self._autosave.problem)
+        if set(keys) >= set(chat.tree.messages):
+            await self.delete(chat)
+            return
+        # On this thread, so that no reply can begin from the old tree meanwhile.
+        self._conversation.replace_tree(self._chats.remove_messages(self._id_of(chat), keys).tree)
+        await background(lambda: self._home.caches.drop(chat.key))
 
     def _id_of(self, chat: Chat) -> int:
         if chat.id is None:

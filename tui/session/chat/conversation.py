@@ -10,12 +10,13 @@ from typing import NamedTuple
 from tui.base import text
 from tui.base.errors import DeckError
 from tui.config.settings import MAX_MESSAGE_BYTES
+from tui.engine.events import Notice
 from tui.engine.jobs import Job
 from tui.engine.request import Listener, Reply, Request
 from tui.engine.thread import EngineThread
 from tui.library.info import ModelInfo
 from tui.message import parts
-from tui.message.parts import Parts, Turn
+from tui.message.parts import Parts, Text, Turn
 from tui.message.stats import Stats
 from tui.session.chat.autosave import Autosave
 from tui.session.chat.outbox import Outbox
@@ -31,6 +32,10 @@ from tui.store.tree import Tree
 
 ONE_VERSION = "There is one version so far. Regenerating or editing adds another."
 _TITLE_LENGTH = 60
+_OUT_OF_TOKENS = (
+    "The reply ran out of tokens while reasoning. /continue goes on, /think off answers at once, "
+    "and `--reasoning-budget` limits the reasoning."
+)
 
 
 class _Turn(NamedTuple):
@@ -42,6 +47,12 @@ class _Turn(NamedTuple):
 def check_size(message: str) -> None:
     if len(message.encode(errors="replace")) > MAX_MESSAGE_BYTES:
         raise DeckError(f"The message is larger than the limit of {text.size(MAX_MESSAGE_BYTES)}.")
+
+
+def _ended_in_reasoning(reply: Message) -> bool:
+    stats = reply.details.stats
+    is_cut = stats is not None and stats.stop_reason in ("max_tokens", "context_full")
+    return is_cut and bool(parts.reasoning(reply.parts)) and not parts.answer(reply.parts)
 
 
 class Conversation:
@@ -57,7 +68,9 @@ class Conversation:
         preferences: Preferences,
         target: Callable[[], ModelInfo],
         preparing: Callable[[], bool],
+        interactive: bool,
     ) -> None:
+        self._interactive = interactive
         self.exiting = False  # once set, no more messages are sent
         self._tasks = tasks
         self._engine_thread = engine_thread
@@ -133,6 +146,11 @@ class Conversation:
         elif added:
             self._tasks.tell("Another draftdeck has added a version to this chat. ‹ › marks it.")
 
+    def replace_tree(self, tree: Tree) -> None:
+        """Show what is left after messages were deleted."""
+        self._chat, self._window = replace(self._chat, tree=tree), ContextWindow()
+        self._tasks.changed()
+
     def retitle(self, chat: Chat, title: str) -> None:
         if chat.key == self.chat.key:
             self._chat = replace(self._chat, title=title)
@@ -140,11 +158,30 @@ class Conversation:
 
     def send(self, message: Parts) -> None:
         """Send the input box's content as `message`. It is queued if the model is busy."""
+        check_size(parts.content(message))
+        if reply := self._edited_reply(self._outbox.box.edits):
+            self._amend(reply, message)
+            return
         if not self._preparing():
             self._require_target()
-        check_size(parts.content(message))
         self._outbox.queue(message)
         self.send_next()
+
+    def _edited_reply(self, edits: MessageRef | None) -> Message | None:
+        edited = self._chat.tree.messages.get(edits.message) if edits else None
+        return edited if edited and edited.role == "assistant" else None
+
+    def _amend(self, reply: Message, answer: Parts) -> None:
+        """Add a version of a reply with the user's own answer. Its reasoning stays."""
+        self.require_idle()
+        kept = (part for part in reply.parts if not isinstance(part, Text))
+        amended = Message(
+            "assistant", (*kept, Text(parts.content(answer))), key=self._outbox.box.key
+        )
+        tree = self._chat.tree.up_to(reply.parent).adding(amended)
+        self._chat = replace(self._chat, tree=tree, updated=time.time())
+        self._autosave.note(self._chat, [tree.messages[amended.key]])
+        self._outbox.finish_edit()
 
     def send_next(self) -> None:
         """Send the oldest queued message, if the model is ready and idle."""
@@ -160,8 +197,10 @@ class Conversation:
             tree = tree.up_to(edited.parent)
         self._begin(tree.adding(Message("user", unsent.parts, key=unsent.key)), appends=not edited)
 
-    def request_for(self, message: Parts, edits: MessageRef | None) -> Request:
-        """The request that sending this message would make."""
+    def request_for(self, message: Parts, edits: MessageRef | None) -> Request | None:
+        """The request that sending this message would make. An edit of a reply makes none."""
+        if self._edited_reply(edits):
+            return None
         tree, loaded = self._chat.tree, self._engine_thread.pairing.target
         if edited := tree.messages.get(edits.message) if edits else None:
             tree = tree.up_to(edited.parent)
@@ -180,7 +219,8 @@ class Conversation:
 
     def edit(self, message: Message) -> None:
         """Put a message in the input box. Sending it from there adds a version."""
-        self._outbox.begin_edit(MessageRef(self.chat.key, message.key), message.parts)
+        shown = message.parts if message.role == "user" else (Text(parts.answer(message.parts)),)
+        self._outbox.begin_edit(MessageRef(self.chat.key, message.key), shown)
 
     def regenerate(self, message: Message | None = None) -> None:
         """Answer a user message again: `message`, the one that it replies to, or else the last."""
@@ -203,7 +243,7 @@ class Conversation:
 
         With no `message`, it uses the last message that has such a version.
         """
-        self._require_idle()
+        self.require_idle()
         tree = self._chat.tree
         if key := tree.neighbour(step, message):
             self.choose_version(key)
@@ -214,7 +254,7 @@ class Conversation:
         return key
 
     def choose_version(self, key: str) -> None:
-        self._require_idle()
+        self.require_idle()
         self._chat, self._window = (
             replace(self._chat, tree=self._chat.tree.choosing(key)),
             ContextWindow(),
@@ -222,12 +262,12 @@ class Conversation:
         self._autosave.note(self._chat, self._chat.messages[-1:])
         self._tasks.changed()
 
-    def _require_idle(self) -> None:
+    def require_idle(self) -> None:
         if self._turn:
             raise DeckError("A reply is being written. Esc stops it.")
 
     def _require_ready(self) -> None:
-        self._require_idle()
+        self.require_idle()
         if self._preparing():
             raise DeckError("The model is still loading.")
         self._require_target()
@@ -266,6 +306,8 @@ class Conversation:
                 self._chat, self._window = self.chat, writer.window
             self._turn, self._latest_stats = None, writer.writing.stats
             self._outbox.finish_sending(writer.committed)
+        if self._interactive and writer.committed and _ended_in_reasoning(writer.chat.messages[-1]):
+            self._tasks.emit(Notice(_OUT_OF_TOKENS))
         self.send_next()
         if writer.committed and not (self._turn or self.exiting):
             self._save_kv_cache(writer.chat)

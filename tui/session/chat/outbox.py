@@ -146,6 +146,11 @@ class Outbox:
         self.box, self._original, self._recalled = Unsent(message, place), message, None
         self._changed()
 
+    def finish_edit(self) -> None:
+        """Empty the box, whose text is now in the chat."""
+        self.box = Unsent()
+        self._changed()
+
     def cancel_edit(self) -> None:
         if self.box.parts not in ((), self._original):
             self._add_to_history(self.box.parts, sent=False)

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Callable
 
 from tui.base.errors import Cancelled, DeckError
 from tui.decoding.events import PrefillProgress
 from tui.engine.engine import Engine
 from tui.engine.jobs import CancelToken
+from tui.engine.request import Request
 from tui.engine.thread import EngineThread
 from tui.message.parts import Parts
 from tui.session.chat.attachments import with_mentions
@@ -83,11 +85,12 @@ class ReadAhead:
                 self.progress = progress
                 self._tasks.next_frame()
 
-        def read(engine: Engine, cancel: CancelToken) -> None:
+        def read(request: Request, engine: Engine, cancel: CancelToken) -> None:
             engine.read_ahead(request, lambda progress: self._tasks.call(show, progress), cancel)
 
         with contextlib.suppress(DeckError, Cancelled):  # sending the message reports any error
             whole = await background(lambda: with_mentions(message))
-            if self._inputs is inputs:
-                request = self._conversation.request_for(whole, self._snapshot().box.edits)
-                await asyncio.wrap_future(self._engine_thread.when_idle(read).future)
+            request = self._conversation.request_for(whole, self._snapshot().box.edits)
+            if request and self._inputs is inputs:
+                job = self._engine_thread.when_idle(functools.partial(read, request))
+                await asyncio.wrap_future(job.future)

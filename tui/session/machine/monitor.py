@@ -57,7 +57,9 @@ class MachineMonitor:
             self._tasks.emit(
                 Notice("The machine has begun to swap. A smaller model or context helps.")
             )
-        self._history.sample(self._latest_stats(), self._engine_thread.pairing.draft.key)
+        pairing = self._engine_thread.pairing
+        target = pairing.target.key if pairing.target else None
+        self._history.sample(self._latest_stats(), target, pairing.draft.key)
         devices, samples = self._engine_thread.hardware.devices, tuple(self._history.samples)
         self.machine = replace(self.machine, readings=readings, devices=devices, samples=samples)
         self._tasks.next_frame()

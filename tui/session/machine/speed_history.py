@@ -14,9 +14,14 @@ class SpeedHistory:
         self.samples: deque[Sample] = deque(maxlen=200)
         self._last: Stats | None = None
         self._sampled_at = 0.0
+        self._target: str | None = None
         self._draft: str | None = None
 
-    def sample(self, stats: Stats | None, draft: str) -> None:
+    def sample(self, stats: Stats | None, target: str | None, draft: str) -> None:
+        """Another target starts the history afresh."""
+        if target != self._target:
+            self.samples.clear()
+            self._target, self._draft = target, None
         last, now = self._last, time.monotonic()
         if stats is last:
             return

@@ -4,12 +4,13 @@ import time
 
 from tui.base import text
 from tui.base.errors import DeckError
+from tui.message import parts
 from tui.session.chat.conversation import ONE_VERSION, check_size
 from tui.store.chat import Chat
 from tui.store.message import Message
 from tui.ui.actions.base import ActionHost, Actions
 from tui.ui.panes.chat_rows import Position
-from tui.ui.screens.dialog import InputDialog
+from tui.ui.screens.dialog import ChoiceDialog, InputDialog
 from tui.ui.screens.picker import Choice, Picker
 from tui.ui.widgets.editor import one_line_summary
 
@@ -89,6 +90,53 @@ class ChatActions(Actions):
         self._conversation.edit(by_number[number or last])
         self._sync_composer()
         self.main.go_to("chat")
+
+    def do_amend(self, _: str) -> None:
+        """Edit the selected turn's reply, or else the last."""
+        messages, selected = self._conversation.chat.messages, self._selected
+        replies = [
+            message
+            for message in messages
+            if message.role == "assistant"
+            and (selected is None or selected.key in (message.key, message.parent))
+        ]
+        if not replies:
+            raise DeckError("There is no reply to edit yet.")
+        self._outbox.type(self._composer.parts)
+        self._conversation.edit(replies[-1])
+        self._sync_composer()
+        self.main.go_to("chat")
+
+    async def do_remove(self, _: str) -> None:
+        """Delete the selected message, or else the last question, with what follows it."""
+        self._conversation.require_idle()
+        chat = self._conversation.chat
+        questions = [message for message in chat.messages if message.role == "user"]
+        if not questions:
+            raise DeckError("This chat is still empty.")
+        tree, message = chat.tree, self._selected or questions[-1]
+        branch, turn = tree.descendants(message.key), tree.turn_of(message.key)
+        after = text.counted(len(branch) - 1, "message")
+        answers = {"y": f"Delete it and the {after} under it" if len(branch) > 1 else "Delete it"}
+        if turn and tree.path[-1] not in turn:
+            answers["t"] = "Delete only its turn, and keep the later ones"
+        question = f'"{one_line_summary(message.parts, 120)}"\n\nThis can\'t be undone.'
+        if answer := await self.host.ask(ChoiceDialog("Delete a message", question, answers)):
+            self.main.go_to("chat")
+            await self.session.archive.remove_messages(branch if answer == "y" else turn)
+
+    def do_think(self, mode: str) -> None:
+        modes = {"on": True, "off": False, "auto": None}
+        snapshot = self.session.snapshot
+        if mode and mode.lower() not in modes:
+            raise DeckError("/think takes on, off or auto.")
+        thinking = snapshot.requested.settings.prompt.thinking
+        if thinking is None:  # go by what the model did when left to itself
+            thinking = any(parts.reasoning(m.parts) for m in snapshot.chat.messages[-2:])
+        thinking = modes[mode.lower()] if mode else not thinking
+        self.session.set("prompt.thinking", thinking)
+        words = {True: "on", False: "off", None: "as the model prefers"}[thinking]
+        self.host.show_notice(f"Reasoning is {words}, from the next reply.")
 
     def do_older(self, _: str) -> None:
         self._step_version(-1)

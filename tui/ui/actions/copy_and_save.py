@@ -100,9 +100,7 @@ class CopyAndSaveActions(Actions):
             number, name = "", argument
         excerpt = self._excerpt(number)
         if self._is_cut_short(excerpt):
-            question = (
-                f"The reply was cut, so {excerpt.name} is unfinished. /continue goes on."
-            )
+            question = f"The reply was cut, so {excerpt.name} is unfinished. /continue goes on."
             answers = {"y": "Write it as it is"}
             if not await self.host.ask(ChoiceDialog("Unfinished", question, answers)):
                 return

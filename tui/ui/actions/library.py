@@ -33,7 +33,6 @@ class LibraryActions(Actions):
             "Add a folder", "It is searched for GGUF files, subfolders included.", ""
         )
         if name := (name or await self.host.ask(dialog) or "").strip():
-            self.main.go_to("library")
             count = await self.session.library.add_folder(name)
             self.host.show_notice(f"Added {name}, with {text.counted(count, 'model')}.")
 
@@ -76,6 +75,11 @@ class LibraryActions(Actions):
         )
 
     async def do_delete(self, _: str) -> None:
+        if self.main.focused_pane != "library":
+            raise DeckError(
+                "/remove deletes a message, and /chats a chat. To delete a model, press "
+                f"{self.main.keys.hint('delete')} on it in the library."
+            )
         model, snapshot = self._highlighted_model(), self.session.snapshot
         if not self.session.home.owned.has(model.path):
             raise DeckError(f"draftdeck didn't fetch {model.path}, so it won't delete it.")

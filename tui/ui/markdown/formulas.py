@@ -28,8 +28,10 @@ _SYMBOLS: dict[str, str] = {
     **dict.fromkeys((",", ";", ":", " ", "quad", "qquad"), " "),
     **dict.fromkeys(("!", "displaystyle"), ""),
     **{sign: sign for sign in "{}%$&#_"},
+    "|": "‖",
 }
-_TEXT_COMMANDS = ("text", "textbf", "mathrm", "mathbf", "mathit", "operatorname")
+_TEXT_COMMANDS = ("text", "textbf", "textit", "texttt")
+_FONT_COMMANDS = ("mathrm", "mathbf", "mathit", "operatorname")
 _SUPERSCRIPTS = str.maketrans("0123456789+-=()inxkT", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁼⁽⁾ⁱⁿˣᵏᵀ")
 _SUBSCRIPTS = str.maketrans("0123456789+-=()aeijknmtx", "₀₁₂₃₄₅₆₇₈₉₊₋₌₍₎ₐₑᵢⱼₖₙₘₜₓ")
 _TOKEN = re.compile(r"\\[A-Za-z]+|\\?.", re.DOTALL)
@@ -93,7 +95,9 @@ def _joined(items: list[tuple[str, str]]) -> str:
             item = f"({item})"
         elif token == "{" and next_token in ("^", "_") and item:
             item = _bracketed(item)
-        open_ended = token[1:] in _FUNCTIONS or item.startswith(("^", "_", "√"))
+        open_ended = token[1:] in _FUNCTIONS or (
+            token in ("^", "_", "\\sqrt") and item.startswith(("^", "_", "√"))
+        )
         written += f"{item} " if open_ended and after[:1].isalnum() else item
     return written
 
@@ -103,15 +107,28 @@ def _argument(tokens: Iterator[str]) -> str:
     return _item(token, tokens).strip()
 
 
+def _text(tokens: Iterator[str]) -> str:
+    """The argument of a command for text, in which `_` and `^` are themselves."""
+    if next((token for token in tokens if not token.isspace()), "") != "{":
+        raise _UnsupportedLatex
+    written = ""
+    for token in tokens:
+        if token == "}":
+            return written
+        written += token if token in ("_", "^") else _item(token, tokens)
+    raise _UnsupportedLatex
+
+
 def _item(token: str, tokens: Iterator[str]) -> str:
     if token == "{":
         return _group(tokens, closed=True)
     if token in ("}", "&"):
         raise _UnsupportedLatex
     if token in ("^", "_"):
-        return script(_argument(tokens), raised=token == "^")
+        argument = _argument(tokens)
+        return "°" if (token, argument) == ("^", "∘") else script(argument, raised=token == "^")
     if not token.startswith("\\"):
-        return token
+        return " " if token == "~" else token
     name = token[1:]
     if name in ("frac", "dfrac", "tfrac"):
         return f"{_bracketed(_argument(tokens))}/{_bracketed(_argument(tokens))}"
@@ -120,7 +137,9 @@ def _item(token: str, tokens: Iterator[str]) -> str:
     if name in ("left", "right"):
         return _argument(tokens).removeprefix(".")
     if name in _TEXT_COMMANDS:
-        return _item(next(tokens, "}"), tokens)
+        return _text(tokens)
+    if name in _FONT_COMMANDS:
+        return _argument(tokens)
     if name not in _SYMBOLS:
         raise _UnsupportedLatex
     return _SYMBOLS[name]

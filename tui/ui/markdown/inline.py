@@ -47,6 +47,7 @@ _MARKUP = (  # compiled on first use, since compiling at import would delay the 
             r"<a href=[\"'](?P<href>[^\"'<>]+)[\"'][^<>]*>(?P<anchor>.+?)</a>",
             rf"<(?P<tag>{'|'.join(_TAGS)}|sub|sup)(?: \w+=[^<>]*)?>"
             rf"(?P<tagged>\S.{{0,600}}?)</(?P=tag)>",
+            r"(?P<listed><[uo]l>(?: ?<li>.{1,600}?</li>){1,50} ?</[uo]l>)",  # as in a table's cell
             r"(?P<wrapper>^<details>(?=<summary>))",
             r"(?P<line_break>(?<=\S)<br ?/?>|<br ?/?>(?=\S|$))",
             r"(?P<entity>&(?:[a-z]{2,8}|#\d{1,7}|#x[0-9a-fA-F]{1,6});)",
@@ -117,6 +118,11 @@ def _runs_of_match(found: re.Match[str], marks: tuple[str, ...]) -> Iterator[Sty
         yield from marked(found["barred"], *_MARKS_BY_DELIMITER_LENGTH[len(found["bars"])])
     elif found["struck"]:
         yield from marked(found["struck"], "strike")
+    elif found["listed"]:
+        for number, item in enumerate(re.findall(r"<li>(.+?)</li>", found[0]), 1):
+            mark = f"{number}." if found[0].startswith("<ol>") else "•"
+            yield StyledRun(f"{chr(10) if number > 1 or found.start() else ''}{mark} ", marks)
+            yield from marked(item)
     elif found["wrapper"]:
         return
     elif found["line_break"]:

@@ -1,6 +1,7 @@
 """Parses lines of Markdown into pieces, each of which can be drawn without the others."""
 
 import re
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from rich.cells import cell_len
@@ -36,6 +37,10 @@ class _Fence(NamedTuple):
 _FENCE = re.compile(r"(`{3,}|~{3,})\s*([^`]*)")
 _QUOTE = re.compile(r" {0,3}(?:>(?: |$))+")
 _ITEM = re.compile(r"(?:[-*+•]|(\d{1,9}[.)])) +(?=\S)")
+_HTML_LIST = re.compile(
+    r"<(?:ul|ol|li)>\s*<.*|<li>.+|</?(?:ul|ol)>|</li>(?:\s*</?(?:ul|ol|li)>.*)?"
+)
+_HTML_LIST_TAG = re.compile(r"<(/?)(ul|ol|li)>((?:`[^`]*`|(?!</?(?:ul|ol|li)>).)*)")
 _RULE = re.compile(r"([-*_])(?: ?\1){2,}|<hr ?/?>")
 _HEADING = re.compile(r"#{1,6} +(?=\S)")
 _WORD = re.compile(r"[^\W\d]{3}|[^\x00-\u024f]|:\W*$")
@@ -68,6 +73,7 @@ class Scanner:
         self._last_code = ""  # the block's last line that isn't blank
         self._in_string = False
         self._formula_end: str | None = None
+        self._html_lists: tuple[int | None, ...] = ()  # each open list's next number, if it has any
         self._out: list[Piece] = []
 
     def read(self, line: str, continued: bool = False, whole: bool = True) -> list[Piece]:
@@ -171,6 +177,10 @@ class Scanner:
         if body in ("", "<details>", "</details>"):
             self._blanks += 1
             return
+        if whole and _HTML_LIST.fullmatch(body):
+            for item in self._html_items(body):
+                self._outside_code(f"{quote[0] if quote else ''}{item}", whole)
+            return
         indent = len(line[: line.index(body[0])].expandtabs(4))
         if self._formula_end and not (_FENCE.fullmatch(body) or _HEADING.match(body)):
             self._add_blank_row(False)
@@ -180,6 +190,21 @@ class Scanner:
                 self._outside_code(f"{quote[0] if quote else ''}{part}", whole)
         elif not (whole and "|" in body and not self._blanks and self._in_table(body)):
             self._block(line, body, indent, "▎ " * quote[0].count(">") if quote else "", whole)
+
+    def _html_items(self, body: str) -> Iterator[str]:
+        """A line of HTML's list tags, as Markdown's list items."""
+        for closing, tag, words in _HTML_LIST_TAG.findall(body):
+            if tag != "li":
+                start = 1 if tag == "ol" else None
+                self._html_lists = self._html_lists[:-1] if closing else (*self._html_lists, start)
+            elif not closing:
+                *outer, number = self._html_lists or (None,)
+                if number:
+                    self._html_lists = (*outer, number + 1)
+                yield f"{'   ' * len(outer)}{f'{number}.' if number else '•'} {words.strip()}"
+                continue
+            if words.strip():
+                yield words.strip()
 
     def _in_formula(self, body: str) -> None:
         end = self._formula_end or ""

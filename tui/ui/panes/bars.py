@@ -28,6 +28,7 @@ _FIXED_HINTS = {
     "transcript": [
         *(("Esc", "back"), ("↑↓", "step"), ("c", "copy"), ("w", "write"), ("e", "edit")),
         *(("r", "redo"), ("Space", "fold"), ("←→", "version"), ("/", "find"), ("n/N", "next")),
+        *(("a", "amend"), ("d", "delete")),
     ],
 }
 _NOTICE_SECONDS = {"information": 4, "warning": 12, "error": 12}

@@ -109,5 +109,7 @@ class ChatPane(Pane):
         if pairing.target is None or snapshot.preparing:
             return Text("Loading…" if snapshot.preparing else "No model", palette["muted"])
         parts = [pairing.target.model.label, f"draft: {pairing.draft.label}"]
+        if (thinking := snapshot.requested.settings.prompt.thinking) is not None:
+            parts.append(f"think: {'on' if thinking else 'off'}")
         parts.append(pairing.why_plain or exactness(pairing.exact))
         return Text(one_line(" · ".join(parts)), palette["muted"])

@@ -12,7 +12,7 @@ from tui.base.errors import DeckError
 from tui.bench import suite
 from tui.config.settings import PROFILE_FIELDS
 from tui.session.snapshot import Snapshot
-from tui.ui.commands import COMMANDS, KEYS_ONLY
+from tui.ui.commands import ALIASES, COMMANDS, KEYS_ONLY
 
 _COMMAND = re.compile(r"/([A-Za-z]*)(?:\s+(.*))?", re.DOTALL)
 _MENTION = re.compile(r"""(?<![^\s(])@("[^"\n]*|[^\s"`]*)\Z""")
@@ -29,7 +29,7 @@ def parse_command(typed: str) -> tuple[str, str] | None:
     found = _COMMAND.fullmatch(typed)
     if not found:
         return None
-    name = found[1].lower()
+    name = ALIASES.get(found[1].lower(), found[1].lower())
     if name not in COMMANDS:
         hint = text.suggestion(f"/{name}", (f"/{known}" for known in COMMANDS))
         raise DeckError(f"There is no command /{name}.{hint} Start with // to send it as text.")
@@ -62,6 +62,8 @@ class Completer:
         if found[1].lower() in _PATH_COMMANDS and (last := _LAST_WORD.search(typed)):
             return _path_completions("", last[1], last.start(1))
         name, argument = found[1].lower(), found[2]
+        if argument is None and name in ALIASES:
+            return [Completion(f"/{name}", COMMANDS[ALIASES[name]].help, add_space=True)]
         if argument is None:
             names = (c for c in COMMANDS if c.startswith(name) and c not in KEYS_ONLY)
             exact_first = sorted(names, key=lambda c: c != name)

@@ -203,7 +203,7 @@ class GaugesPane(Pane):
 
 class GaugeStrip(SnapshotView):
     def redraw_key(self, snapshot: Snapshot) -> object:
-        return snapshot.machine, snapshot.pairing
+        return snapshot.machine, snapshot.pairing, snapshot.context_used
 
     def draw(self, width: int, height: int) -> list[Text]:
         machine, pairing, palette = self.snapshot.machine, self.snapshot.pairing, self.palette
@@ -219,6 +219,10 @@ class GaugeStrip(SnapshotView):
             loads = [gpu.load for gpu in gpus if gpu.load is not None]
             load = f"{max(loads)}% " if loads else ""
             parts[1] = Text.assemble(("GPU ", palette["muted"]), load, vram)
+        if (filled := self.snapshot.context_used) and pairing.target:
+            share = filled / pairing.target.n_ctx
+            context = (f"{share:.0%}", palette[_usage_role(share)])
+            parts.append(Text.assemble(("context ", palette["muted"]), context))
         if samples := machine.samples:
             parts.append(Text(f"{samples[-1].speed:.1f} tok/s", palette[SPEED_ROLE]))
         draft = one_line(pairing.draft.label)

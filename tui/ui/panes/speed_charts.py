@@ -22,7 +22,11 @@ def latest_stats(snapshot: Snapshot) -> Stats | None:
     if snapshot.writing:
         return snapshot.writing.stats
     serving = snapshot.serving
-    return serving.stats if serving and serving.requests else snapshot.last_stats
+    if serving and serving.requests:
+        return serving.stats
+    loaded = snapshot.pairing.target
+    writers = [message.details.model for message in snapshot.chat.messages[-2:]]
+    return snapshot.last_stats if loaded and loaded.model.label in writers else None
 
 
 def sections(
