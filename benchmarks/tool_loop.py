@@ -14,6 +14,7 @@ from benchmarks.common import Choices
 from tui.monitor.cpu import default_threads
 
 _STEPS, _CONTEXT, _WORDS_IN_A_FILE = 10, 8192, 120
+_MAX_TOKENS = 256  # enough that no call is cut off
 _SYSTEM = (
     "You are a coding agent. Work step by step, with exactly one tool call in each reply and no "
     "other text. Each tool result ends with what to do next."
@@ -63,7 +64,7 @@ def _run_loop(url: str, choices: Choices, words: list[str]) -> Loop:
         {"role": "system", "content": _SYSTEM},
         {"role": "user", "content": "Tidy up the manual. First, read docs/page1.md."},
     ]
-    body = {"messages": messages, "tools": _TOOLS, "temperature": 0, "max_tokens": choices.tokens}
+    body = {"messages": messages, "tools": _TOOLS, "temperature": 0, "max_tokens": _MAX_TOKENS}
     body["chat_template_kwargs"] = {"enable_thinking": choices.thinking}
     earlier, shares, written, calls, started = 0, [], 0, 0, time.perf_counter()
     for step in range(_STEPS):
