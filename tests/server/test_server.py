@@ -137,8 +137,8 @@ async def test_a_failure_after_the_last_round_reaches_the_client_and_the_log(
 
 async def test_a_job_that_fails_after_its_client_has_left_is_reported(served, monkeypatch):
     async with served(**ENDLESS) as user:
-        async with await user.chat(stream=True) as stream:
-            await anext(stream)
+        async with await user.chat(stream=True):
+            await user.until(lambda: user.now.serving.stats)  # the stream starts before the job
             monkeypatch.setattr(Speculator, "save", lambda _: 1 / 0)
         await user.until(lambda: any("ZeroDivisionError" in told for told in user.told))
 
