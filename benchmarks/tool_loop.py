@@ -14,7 +14,7 @@ from benchmarks.common import Choices
 from tui.monitor.cpu import default_threads
 
 _STEPS, _CONTEXT, _WORDS_IN_A_FILE = 10, 8192, 120
-_MAX_TOKENS = 256  # enough that no call is cut off
+_MAX_TOKENS = 1024  # as with a real agent, no call is cut off
 _SYSTEM = (
     "You are a coding agent. Work step by step, with exactly one tool call in each reply and no "
     "other text. Each tool result ends with what to do next."
