@@ -56,7 +56,7 @@ def schema(choices: Choices) -> None:
             return timing.stats.tokens_per_second
 
         started = time.perf_counter()
-        engine.target.matchers.matcher("{}")
+        engine.target.matchers(frozenset()).matcher("{}")
         setting_up = time.perf_counter() - started
         for prompt, run, draft in itertools.product(_TASKS, range(choices.runs), drafts):
             sides = [_list_of(_TASKS[prompt]), None]
