@@ -6,7 +6,7 @@ from tests.support import ollama, tiny
 from tui.base.errors import DeckError
 from tui.library.describe import ONLY_OLLAMA
 from tui.library.info import ModelInfo
-from tui.library.ollama import Tag, with_tag
+from tui.library.ollama import OllamaTag, with_tag
 
 
 @pytest.fixture
@@ -132,4 +132,4 @@ def test_names_with_other_defaults_are_other_models(home, tmp_path):
 def test_the_gguf_offered_is_of_the_same_model(tmp_path, name, billions, instead):
     model = ModelInfo(name="", path="", kind="chat", problem=ONLY_OLLAMA)
     model = replace(model, parameters=int(billions * 1e9))
-    assert with_tag(model, Tag(name, tmp_path, (), False)).instead == instead
+    assert with_tag(model, OllamaTag(name, tmp_path, (), False)).instead == instead

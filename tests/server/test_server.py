@@ -16,7 +16,7 @@ from tests.support.sessions import ENDLESS, engine_held
 from tests.support.terminal import DRAFTDECK
 from tui.engine.speculation import Speculator
 from tui.server.guard import Access
-from tui.server.protocols.chat_writer import ChatWriter
+from tui.server.protocols.chat_writer import ChatCompletionWriter
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # as the client calls /completions
 HELLO = [{"role": "user", "content": "hello"}]
@@ -126,7 +126,7 @@ async def test_reasoning_comes_apart_from_the_answer(
 async def test_a_failure_after_the_last_round_reaches_the_client_and_the_log(
     served, monkeypatch, caplog, broken
 ):
-    monkeypatch.setattr(ChatWriter, broken, lambda *_: 1 / 0)
+    monkeypatch.setattr(ChatCompletionWriter, broken, lambda *_: 1 / 0)
     async with served() as user:
         body = {"messages": HELLO, "stream": broken == "finish"}
         response = await user.http.post(f"{user.url}/chat/completions", json=body)

@@ -44,7 +44,7 @@ _SIZE_TOLERANCE = 0.22  # a vision tower adds up to this fraction of the paramet
 
 
 @dataclass(frozen=True)
-class Tag:
+class OllamaTag:
     name: str  # as `ollama list` shows it
     blob: Path
     defaults: tuple[Default, ...]
@@ -64,7 +64,7 @@ def is_named(model: ModelInfo, name: str) -> bool:
     return model.source == "ollama" and full_name(name.lower()) in names
 
 
-def read_manifest(root: Path, manifest: Path) -> Tag | None:
+def read_manifest(root: Path, manifest: Path) -> OllamaTag | None:
     """The model that a manifest names, if it names one."""
     try:
         blobs = {
@@ -78,7 +78,9 @@ def read_manifest(root: Path, manifest: Path) -> Tag | None:
         return None
     paths = {kind: root / "blobs" / name for kind, name in blobs.items()}
     name = full_name(f"{'/'.join(manifest.parts[-4:-1])}:{manifest.name}")
-    return Tag(name, paths["model"], defaults.from_ollama(_parameters(paths)), "adapter" in paths)
+    return OllamaTag(
+        name, paths["model"], defaults.from_ollama(_parameters(paths)), "adapter" in paths
+    )
 
 
 def _parameters(blobs: dict[str, Path]) -> dict[str, object]:
@@ -90,7 +92,7 @@ def _parameters(blobs: dict[str, Path]) -> dict[str, object]:
     return found
 
 
-def with_tag(model: ModelInfo, tag: Tag) -> ModelInfo:
+def with_tag(model: ModelInfo, tag: OllamaTag) -> ModelInfo:
     """A blob's library entry, with the name and defaults of one of its tags."""
     given = {default.key: default for default in (*model.defaults, *tag.defaults)}
     model = replace(model, name=text.wellformed(tag.name), defaults=tuple(given.values()))

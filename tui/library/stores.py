@@ -19,7 +19,7 @@ class Found:
     path: Path
     source: str
     repo: str | None = None
-    tag: ollama.Tag | None = None
+    tag: ollama.OllamaTag | None = None
 
 
 def _from_environment(name: str) -> Path | None:

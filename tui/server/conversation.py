@@ -22,7 +22,7 @@ Verbosity = Literal["low", "medium", "high"] | None
 Choice = Literal["auto", "required", "none"]
 
 
-class Conversation:
+class ClientChat:
     """Takes messages in any order."""
 
     def __init__(self, param: str) -> None:

@@ -16,7 +16,7 @@ _NOTES_KEPT, _NOTES_PER_REQUEST = 1000, 20
 
 
 @dataclass
-class Record:
+class RequestRecord:
     """What the parts of the server have learned about one request."""
 
     status: int | None = None
@@ -40,8 +40,8 @@ class Record:
         return ", ".join([*facts, str(self.error)] if self.error else facts)
 
 
-def record_of(scope: Scope) -> Record:
-    record: Record = scope.setdefault("draftdeck.record", Record())
+def record_of(scope: Scope) -> RequestRecord:
+    record: RequestRecord = scope.setdefault("draftdeck.record", RequestRecord())
     return record
 
 

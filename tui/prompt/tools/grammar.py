@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tui.prompt.schema_rewrite import Schema
 from tui.prompt.tools.literals import Literals
-from tui.prompt.tools.markup import SPACE_RULE, Atoms, Choice, Slot, any_of, as_rule, quoted
+from tui.prompt.tools.markup import SPACE_RULE, Atoms, OneOf, Slot, any_of, as_rule, quoted
 from tui.prompt.tools.notation import ID_PATTERN, INDEX_PATTERN, JSON_OBJECT, Syntax
 from tui.prompt.tools.parameters import Members, Parameters
 from tui.prompt.tools.rules import MAX_TRACKED_MEMBERS, Rules
@@ -41,9 +41,9 @@ def call_grammar(
 
     opening = syntax.opening
     if syntax.notation.optional_opening:
-        opening = (Choice((opening, ())),)
+        opening = (OneOf((opening, ())),)
     if syntax.message_end:
-        opening = (Choice(((), syntax.message_end)), *opening)
+        opening = (OneOf(((), syntax.message_end)), *opening)
     block = call(opening + syntax.before_first + syntax.head)
     if parallel and syntax.separator is not None:
         block += f" {call(syntax.separator + syntax.head)}*"

@@ -66,11 +66,11 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Choice:
+class OneOf:
     options: tuple["Atoms", ...]
 
 
-Atom = Literal | Tag | Space | Slot | Choice
+Atom = Literal | Tag | Space | Slot | OneOf
 Atoms = tuple[Atom, ...]
 
 
@@ -100,7 +100,7 @@ class Tags:
         if isinstance(markup, Literal):
             return (markup,)
         if isinstance(markup, Either):
-            return (Choice(tuple(map(self.atoms, markup.options))),)
+            return (OneOf(tuple(map(self.atoms, markup.options))),)
         if isinstance(markup, tuple):
             return tuple(atom for item in markup for atom in self.atoms(item))
         return tuple(
@@ -137,7 +137,7 @@ def as_regex(atoms: Iterable[Atom], slots: Mapping[str, str]) -> str:
                 return ANY_SPACE
             case Slot(name):
                 return slots[name]
-            case Choice(options):
+            case OneOf(options):
                 return f"(?:{'|'.join(as_regex(option, slots) for option in options)})"
 
     return "".join(map(one, atoms))
@@ -156,7 +156,7 @@ def as_rule(atoms: Iterable[Atom], slots: Mapping[str, str]) -> str:
                 return SPACE_RULE
             case Slot(name):
                 return slots[name]
-            case Choice(options):
+            case OneOf(options):
                 return any_of(as_rule(option, slots) for option in options)
 
     return " ".join(filter(None, map(one, atoms)))
@@ -169,7 +169,7 @@ def usual_text(atoms: Iterable[Atom], slots: Mapping[str, str]) -> str:
                 return text
             case Slot(name):
                 return slots.get(name, "")
-            case Choice(options):
+            case OneOf(options):
                 return usual_text(options[0], slots)
 
     return "".join(map(one, atoms))

@@ -11,7 +11,7 @@ from tui.prompt.prompt import ChatOptions
 from tui.prompt.tools.toolset import Toolset
 from tui.server import conversation
 from tui.server.body import Body, convert, shortened
-from tui.server.conversation import Choice, Conversation
+from tui.server.conversation import Choice, ClientChat
 from tui.server.protocols.anthropic_writer import MessageWriter
 from tui.server.protocols.writer import Exchange
 from tui.session.serving import ClientRequest
@@ -72,7 +72,7 @@ class _OutputConfig(Struct):
 
 
 def read(body: Body) -> Exchange:
-    chat = Conversation("messages")
+    chat = ClientChat("messages")
     for block in _blocks(body.take("system", str | list[_Block] | None)):
         chat.add_system(_text([block], body))
     for message in body.take("messages", list[_Message]):
@@ -109,7 +109,7 @@ def _text(blocks: list[_Block], body: Body, is_result: bool = False) -> str:
     return "\n".join(texts)
 
 
-def _add(chat: Conversation, message: _Message, body: Body) -> None:
+def _add(chat: ClientChat, message: _Message, body: Body) -> None:
     blocks = _blocks(message.content)
     if message.role == "assistant":
         chat.add_reply(tuple(part for block in blocks for part in _reply_parts(block, body)))

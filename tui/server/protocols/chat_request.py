@@ -11,10 +11,10 @@ from tui.prompt.prompt import ChatOptions
 from tui.prompt.tools.toolset import Toolset
 from tui.server import conversation
 from tui.server.body import Body, convert, shortened, unsupported
-from tui.server.conversation import Choice, Conversation, Verbosity
+from tui.server.conversation import Choice, ClientChat, Verbosity
 from tui.server.errors import HttpError
 from tui.server.protocols import openai_common
-from tui.server.protocols.chat_writer import ChatWriter
+from tui.server.protocols.chat_writer import ChatCompletionWriter
 from tui.server.protocols.openai_common import Alternatives, ChoiceCount
 from tui.server.protocols.writer import Exchange
 from tui.session.serving import ClientRequest
@@ -77,14 +77,14 @@ class _ToolChoice(Struct):
 
 
 def read(body: Body) -> Exchange:
-    chat = Conversation("messages")
+    chat = ClientChat("messages")
     for message in body.take("messages", list[_Message]):
         _add(chat, message, body)
     functions = body.take("functions", list[_Function] | None)  # the older form of `tools`
     options = ChatOptions(_toolset(body, functions), _variables(body), _continues(body))
     openai_common.take_format(body)
     choices = body.take("n", ChoiceCount) or 1
-    writer = ChatWriter(choices, openai_common.wants_usage(body), bool(functions))
+    writer = ChatCompletionWriter(choices, openai_common.wants_usage(body), bool(functions))
     stream = bool(body.take("stream", bool | None))
     alternatives = body.take("top_logprobs", Alternatives | bool | None)
     wants_logprobs = body.take("logprobs", bool | None) or alternatives
@@ -100,7 +100,7 @@ def read(body: Body) -> Exchange:
     return Exchange(request, writer, stream)
 
 
-def _add(chat: Conversation, message: _Message, body: Body) -> None:
+def _add(chat: ClientChat, message: _Message, body: Body) -> None:
     for name in ("images", "audio"):
         if getattr(message, name):
             raise HttpError(f"{name} in a message is not supported.", param="messages")

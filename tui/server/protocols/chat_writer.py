@@ -15,10 +15,10 @@ from tui.message.deltas import (
 from tui.message.parts import Reasoning, Text
 from tui.server.errors import Json
 from tui.server.protocols.openai_common import CompletionWriter, logprob_entry
-from tui.server.protocols.writer import Choice, Event
+from tui.server.protocols.writer import ChoiceSoFar, Event
 
 
-class ChatWriter(CompletionWriter):
+class ChatCompletionWriter(CompletionWriter):
     id_prefix, whole_object, chunk_object = "chatcmpl-", "chat.completion", "chat.completion.chunk"
 
     def __init__(self, choices: int, stream_usage: bool, as_function_call: bool) -> None:
@@ -71,7 +71,7 @@ class ChatWriter(CompletionWriter):
             return {"function_call": calls[0]["function"]}
         return {"tool_calls": calls}
 
-    def _finish_reason(self, choice: Choice) -> str:
+    def _finish_reason(self, choice: ChoiceSoFar) -> str:
         if choice.is_cut_off or not parts.calls(choice.parts):
             return super()._finish_reason(choice)
         return "function_call" if self._as_function_call else "tool_calls"

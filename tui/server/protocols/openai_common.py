@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from tui.decoding.logprobs import Logprob, TokenLogprobs
 from tui.server.body import Body
 from tui.server.errors import HttpError, Json
-from tui.server.protocols.writer import Choice, Event, Writer, new_id
+from tui.server.protocols.writer import ChoiceSoFar, Event, Writer, new_id
 
 ChoiceCount = Annotated[int, Meta(ge=1, le=128)] | None
 Alternatives = Annotated[int, Meta(ge=0, le=20)]
@@ -77,7 +77,7 @@ class CompletionWriter(Writer):
     @abstractmethod
     def _whole_choice(self, index: int) -> Json: ...
 
-    def _finish_reason(self, choice: Choice) -> str:
+    def _finish_reason(self, choice: ChoiceSoFar) -> str:
         return "length" if choice.is_cut_off else "stop"
 
     def _frame(self, kind: str, choices: list[Json]) -> Json:

@@ -11,7 +11,7 @@ from tui.prompt.prompt import ChatOptions
 from tui.prompt.tools.toolset import Tool, Toolset
 from tui.server import conversation
 from tui.server.body import Body, convert, shortened, unsupported
-from tui.server.conversation import Choice, Conversation, Verbosity
+from tui.server.conversation import Choice, ClientChat, Verbosity
 from tui.server.errors import HttpError
 from tui.server.protocols import openai_common
 from tui.server.protocols.openai_common import Alternatives, Format
@@ -84,7 +84,7 @@ class _Text(Struct):
 
 
 def read(body: Body) -> Exchange:
-    chat = Conversation("input")
+    chat = ClientChat("input")
     if instructions := body.take("instructions", str | None):
         chat.add_system(instructions)
     given = body.take("input", str | list[_Item] | None) or []
@@ -138,7 +138,7 @@ def _result(output: Any, body: Body) -> str:
     )
 
 
-def _add(chat: Conversation, item: _Item, body: Body) -> None:
+def _add(chat: ClientChat, item: _Item, body: Body) -> None:
     call_id, name = item.call_id or "", _flat_name(item.namespace, item.name)
     match item.type or "message", item.role:
         case "message", "system" | "developer":

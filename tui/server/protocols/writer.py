@@ -26,7 +26,7 @@ def new_id(prefix: str) -> str:
     return f"{prefix}{uuid.uuid4().hex}"
 
 
-class Choice:
+class ChoiceSoFar:
     """One reply, as far as it has come. A partial reply that it continues is not part of it."""
 
     def __init__(self) -> None:
@@ -82,7 +82,7 @@ class Writer(ABC):
     def __init__(self, choices: int = 1) -> None:
         self.model = ""
         self.prompt: Prompt | None = None  # once it is built
-        self.choices = [Choice() for _ in range(choices)]
+        self.choices = [ChoiceSoFar() for _ in range(choices)]
         self.has_enough = False  # the rest of the reply isn't wanted
         self._created = int(time.time())
 
