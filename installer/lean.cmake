@@ -33,4 +33,17 @@ function(draftdeck_shorten)
     set_target_properties(llama PROPERTIES UNITY_BUILD_BATCH_SIZE 48)
 endfunction()
 
+# libmtmd only builds the image encoders' graphs, apart from the code that resizes a picture.
+function(draftdeck_shorten_mtmd)
+    if(TARGET mtmd)
+        get_target_property(folder mtmd SOURCE_DIR)
+        target_compile_options(mtmd PRIVATE -O0)
+        set_target_properties(mtmd PROPERTIES UNITY_BUILD_BATCH_SIZE 48)
+        set_source_files_properties("${folder}/mtmd-image.cpp" TARGET_DIRECTORY mtmd
+            PROPERTIES COMPILE_OPTIONS -O2)
+    endif()
+endfunction()
+
 cmake_language(DEFER CALL draftdeck_shorten)
+# llama-cpp-python adds libmtmd itself, after llama.cpp's own folder.
+cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL draftdeck_shorten_mtmd)

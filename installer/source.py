@@ -10,7 +10,7 @@ from pathlib import Path
 
 from installer import pip
 
-_FLAGS = "-DGGML_NATIVE=on -DGGML_RPC=on -DLLAVA_BUILD=off"
+_FLAGS = "-DGGML_NATIVE=on -DGGML_RPC=on -DMTMD_VIDEO=off"
 _STEP = re.compile(r"\s*\[(?:(\d+)/(\d+)| *(\d+)%)\] ")  # Ninja's or Make's progress prefix
 _BAR = 30
 _LINES_SHOWN = 25
