@@ -38,6 +38,7 @@ SLOW = (
     "kernels/test_build.py",
     "session/test_random_actions.py",
     "e2e/",
+    "mcp_tools/test_servers.py",
     "test_installer.py",
     "ui/test_pairing.py",
     "ui/test_looks.py",

@@ -27,7 +27,7 @@ def data(hub, tmp_path):
     hub.repos["org/m-GGUF"] = {
         "m-Q8_0.gguf": data,
         "m-Q4_0.gguf": data + bytes(32),
-        "mmproj-F16.gguf": b"x",
+        "imatrix.gguf": b"x",
     }
     return data
 

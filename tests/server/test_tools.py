@@ -4,12 +4,10 @@ import json
 
 import pytest
 
-from tests.support import tiny, tool_loops
+from tests.support import tool_loops
 from tests.support.actor import act
 from tests.support.tool_loops import CLIENTS, NAME, QUESTION, SCHEMA, TOOLS
-from tests.support.tool_templates import JSON_IN_TAGS
-
-TAGS = ("<tool_call>", "</tool_call>", "<think>", "</think>")
+from tests.support.tool_users import write_agent
 
 
 def written(city, name=NAME, key="city"):
@@ -19,17 +17,7 @@ def written(city, name=NAME, key="city"):
 @pytest.fixture
 def agent(served, tmp_path, monkeypatch):
     def start(script=None, kind="dense", **flags):
-        tokens = tiny.vocabulary(TAGS)
-        types = [*tiny.tokenizer(tokens)["tokenizer.ggml.token_type"][: -len(TAGS)], 4, 4, 4, 4]
-        model = {"tokens": tokens, "metadata": {"tokenizer.ggml.token_type": types}}
-        target = tiny.write(
-            tmp_path / "agent.gguf",
-            kind,
-            template=JSON_IN_TAGS,
-            context=8192,
-            quantized=True,
-            **model,
-        )
+        target = write_agent(tmp_path / "agent.gguf", kind)
         if script:
             act(monkeypatch, script if callable(script) else lambda _: script)
         flags = {"draft": "lookup", "sampling": {"max_tokens": 400}} | flags

@@ -4,15 +4,21 @@ import re
 
 from tui.decoding.token_picker import TokenPicker
 
+real_pick = TokenPicker.pick
+
 
 def act(monkeypatch, script):
-    """`script` gives the reply's text for a prompt's text. Special tokens are written by name."""
-    real_pick = TokenPicker.pick
+    """`script` gives the reply's text for a prompt's text, or None to leave it to the model.
+
+    Special tokens are written by name.
+    """
 
     def pick(self, logits, history):
         vocab, prompt = self._parser._vocab, self._parser._prompt
         if not hasattr(self, "scripted"):
-            self.scripted = script(prompt.text).encode()
+            self.scripted = (words := script(prompt.text)) and words.encode()
+        if self.scripted is None:
+            return real_pick(self, logits, history)
         written = b"".join(map(vocab.piece, history[len(prompt.tokens) :]))
         rest = self.scripted[len(written) :].decode(errors="ignore")[:200]
         special = next((t for name, t in vocab.specials.items() if rest.startswith(name)), None)

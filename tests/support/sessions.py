@@ -83,7 +83,10 @@ class Driver:
         return parts.content(self.outbox.box.parts)
 
     def type(self, text):
-        self.outbox.type((parts.Text(self.box + text),))
+        *before, last = self.outbox.box.parts or (parts.Text(""),)
+        is_text = isinstance(last, parts.Text)
+        added = (parts.Text(last.text + text),) if is_text else (last, parts.Text(text))
+        self.outbox.type((*before, *added))
 
     def enter(self, text=""):
         self.type(text)

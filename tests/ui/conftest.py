@@ -73,8 +73,9 @@ class User:
         endless = (
             now.writing and now.writing.stats and now.requested.settings.sampling.max_tokens < 0
         )
+        asking = now.writing and now.writing.call and not now.writing.call.running
         racing = now.race and not now.race.finished
-        return bool(tasks._running) and not (endless or racing or now.serving)
+        return bool(tasks._running) and not (endless or asking or racing or now.serving)
 
     async def rest(self):
         await self.settle()

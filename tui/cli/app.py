@@ -11,6 +11,7 @@ from tui.cli import options
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 @options.model_options
+@options.tool_options
 @click.option("--continue", "resume", is_flag=True, help="Open the last chat.")
 @click.option("--chat", "chat_id", type=int, metavar="ID", help="Open a stored chat.")
 @click.option("--theme", metavar="NAME", help="The theme, for this run.")
@@ -36,6 +37,7 @@ def command(
 
     flags = options.flags_layer(values)
     launch = for_app(options.open_home(), flags, values["profile"], resume, chat_id)
+    options.apply_tool_options(launch, values)
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         raise DeckError("The app needs a terminal (over SSH, use ssh -t). Scripts can use `ask`.")
 

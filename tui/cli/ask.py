@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tui.engine.events import Pairing
     from tui.engine.request import Reply, ReplyEvent
     from tui.message.parts import Parts
+    from tui.session.events import ToolUsed
 
 _LONG_PROMPT = 256
 _DASH_USAGE = 'ask "PROMPT" -'
@@ -66,9 +67,11 @@ def _message(words: tuple[str, ...], paths: tuple[Path, ...], warnings: list[str
             warnings.append("The input is empty.")
     for part in added:
         if part.text.strip():
-            message += (parts.Text("\n\n"), part) if message else (part,)
+            needs_gap = message and not isinstance(message[-1], parts.Image)
+            message += (parts.Text("\n\n"), part) if needs_gap else (part,)
     if not message:
         raise UsageError("The prompt is empty.")
+    attachments.check_image_count(len(parts.images(tuple(message))))
     return tuple(message)
 
 
@@ -95,7 +98,7 @@ def _chosen_chat(
     type=click.Path(path_type=Path, readable=False),
     metavar="FILE",
     multiple=True,
-    help="Attach a text file. May repeat.",
+    help="Attach a text file or an image. May repeat.",
 )
 @click.option(
     "--continue", "resume", is_flag=True, help="Carry on the last chat, and store the turn."
@@ -111,6 +114,7 @@ def _chosen_chat(
     "by default, unless a JSON schema's reply goes to a pipe or a file.",
 )
 @options.model_options
+@options.tool_options
 @options.json_option
 def command(
     words: tuple[str, ...],
@@ -156,6 +160,7 @@ def command(
 
 async def _answer(headless: "Headless", message: "Parts", chosen: _Options) -> None:
     from tui.decoding.events import PrefillProgress, Round
+    from tui.library import projectors
     from tui.message import deltas, parts
 
     status, streamed = headless.status, not (chosen.as_json or chosen.code)
@@ -169,7 +174,10 @@ async def _answer(headless: "Headless", message: "Parts", chosen: _Options) -> N
         if isinstance(event, PrefillProgress) and event.total > _LONG_PROMPT:
             status.show("Prefilling the prompt", event.done / event.total)
         elif isinstance(event, Round) and streamed:
-            if new_text := text_of(event.deltas):
+            new_text = text_of(d for d in event.deltas if not isinstance(d, deltas.CallDelta))
+            if event.stats.stop_reason and parts.calls(event.parts) and parts.answer(event.parts):
+                new_text += "\n"  # before the reply that follows the calls
+            if new_text:
                 status.clear()
                 print(output.for_stdout(new_text), end="", flush=True)
             elif not with_reasoning and event.parts and not parts.answer(event.parts):
@@ -186,12 +194,15 @@ async def _answer(headless: "Headless", message: "Parts", chosen: _Options) -> N
     if chosen.chat not in (None, "new"):  # before the slow load, in case there is no such chat
         await headless.open_chat(chosen.chat if isinstance(chosen.chat, int) else None)
     target = await headless.find_target()
+    if parts.images(message):
+        projectors.require(target, headless.settings.load)
+    await headless.start_tools()
     await headless.load(target, await headless.find_draft(target, headless.settings.draft))
     warn_of_unread_input()
     if chosen.chat is not None:
         reply = await headless.continue_chat(message, listen)
     else:
-        reply = await headless.complete([parts.Turn("user", message)], listen)
+        reply = await headless.complete(message, listen)
     warn_of_unread_input()  # a slow program may have written only now
     answer, reasoning = parts.answer(reply.parts), parts.reasoning(reply.parts)
     if reply.stats.stop_reason == "context_full":
@@ -213,6 +224,7 @@ async def _answer(headless: "Headless", message: "Parts", chosen: _Options) -> N
         report = {"text": shown, "answer": answer, "reasoning": kept}
         details = _report(reply, headless.session.snapshot.pairing, headless.warnings)
         details["chat"] = stored_in
+        details["tool_calls"] = list(map(_tool_report, headless.tools_used))
         output.print_json(report | details | ({"code": code} if chosen.code else {}))
     else:
         status.clear()
@@ -234,6 +246,18 @@ def _code(answer: str, headless: "Headless") -> str:
     return answer
 
 
+def _tool_report(used: "ToolUsed") -> dict[str, object]:
+    from tui.prompt.history import arguments_of
+
+    call, result = used.call, used.result
+    return {
+        "name": call.name,
+        "arguments": arguments_of(call),
+        "result": result.text,
+        "failed": result.failed,
+    }
+
+
 def _report(reply: "Reply", pairing: "Pairing", warnings: list[str]) -> dict[str, object]:
     from tui.engine.draft import has_weights
 
@@ -242,7 +266,7 @@ def _report(reply: "Reply", pairing: "Pairing", warnings: list[str]) -> dict[str
     return {
         "tokens": reply.tokens,
         "prompt": reply.prompt.text,
-        "prompt_tokens": reply.prompt.tokens,
+        "prompt_tokens": [max(token, -1) for token in reply.prompt.tokens],  # -1 in an image
         "prompt_evaluated": stats.prompt_evaluated,
         "stop_reason": stats.stop_reason,
         "seed": reply.seed,

@@ -1,11 +1,13 @@
 """The front end for commands: events go to stderr, and failures end the run."""
 
 import asyncio
+import itertools
 import signal
 import sys
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine
 from typing import Any
 
+from tui.base import text
 from tui.base.errors import DeckError, UsageError, explain
 from tui.bench.race import RaceConfig
 from tui.cli import options
@@ -14,12 +16,15 @@ from tui.engine.draft import OFF, Draft, require_usable_draft
 from tui.engine.events import Failed, Finished, Notice, Progress
 from tui.engine.request import Listener, Reply
 from tui.library.info import ModelInfo
-from tui.message.parts import Parts, Turn
+from tui.message.parts import Parts, ToolResult, Turn
 from tui.session import crash
-from tui.session.events import Event, ReplyTimed
+from tui.session.events import Event, ReplyTimed, ToolUsed
 from tui.session.session import Session
 from tui.session.setup.launch import for_command
 from tui.session.snapshot import Race
+from tui.session.tools.runner import calls_to_run
+
+_SHOWN_LENGTH = 300  # of a tool call or its error, on stderr
 
 
 class Headless:
@@ -28,6 +33,9 @@ class Headless:
         self.status = Status(quiet)
         self.warnings: list[str] = []
         launch = for_command(options.open_home(), self._flags, values["profile"])
+        options.apply_tool_options(launch, values)
+        self.tools_used: list[ToolUsed] = []
+        self._quiet = quiet
         self.session = Session(launch, self._on_event)
         self.settings = self.session.snapshot.requested.settings
         self._failures: list[BaseException] = []
@@ -56,14 +64,20 @@ class Headless:
 
     def _on_event(self, event: Event) -> None:
         match event:
-            case Notice(text):
-                self.warn(text)
+            case Notice(words):
+                self.warn(words)
             case Failed(error):
                 self._on_failure(error)
             case Progress(what, fraction, detail):
                 self.status.show(what, fraction, detail)
             case Finished():
                 self.status.clear()
+            case ToolUsed(call, result):
+                self.tools_used.append(event)
+                if result.failed:
+                    self.warn(f"{call.name}: {text.one_line(result.text)[:_SHOWN_LENGTH]}")
+                elif not self._quiet:
+                    self.status.say(f"called {text.one_line(call.text.strip())[:_SHOWN_LENGTH]}")
             case ReplyTimed(timing):
                 self._replies_done += 1
                 speed = f"{timing.stats.tokens_per_second:.1f} tok/s"
@@ -129,11 +143,35 @@ class Headless:
         if why := self.session.snapshot.pairing.why_plain:
             self.warn(f"Speculation is off for this target: {why}.")
 
-    async def complete(self, turns: Sequence[Turn], listen: Listener) -> Reply:
-        """After Ctrl+C, it gives the reply as far as it got."""
-        job = self.session.complete(turns, listen)
-        self._on_interrupt = job.cancel
-        return await asyncio.wrap_future(job.future)
+    async def start_tools(self) -> None:
+        """Start the MCP servers that `--allow-tool` may name, and check that it names a tool."""
+        toolbox = self.session.toolbox
+        await toolbox.ready()
+        tools = [tool for listed in toolbox.listed.values() for tool in listed]
+        for pattern in toolbox.allowed if toolbox.switched_on or not toolbox.declared else ():
+            if not any(tool.matches([pattern]) for tool in tools):
+                known = ", ".join(tool.label for tool in tools) or "none"
+                raise DeckError(f"--allow-tool {pattern} matches no tool. The tools are: {known}.")
+
+    async def complete(self, message: Parts, listen: Listener) -> Reply:
+        """The last reply, after any tool calls. After Ctrl+C, the reply as far as it got."""
+        turns, task = [Turn("user", message)], asyncio.current_task()
+        assert task
+
+        def add(result: ToolResult) -> None:
+            turns.append(Turn("tool", (result,)))
+
+        for step in itertools.count(1):
+            job = self.session.complete(list(turns), listen)
+            self._on_interrupt = job.cancel
+            reply = await asyncio.wrap_future(job.future)
+            if self._interrupted or not (calls := calls_to_run(reply)):
+                break
+            turns.append(Turn("assistant", reply.parts))
+            self._on_interrupt = task.cancel
+            if not await self.session.tool_runner.run(calls, "", step, add):
+                break
+        return reply
 
     async def open_chat(self, chat_id: int | None) -> None:
         """With no id, the last chat, if there is one."""

@@ -11,7 +11,7 @@ _FLASH_ATTENTION = ("-fa", "--flash-attn")
 _SWITCH_VALUES = ("on", "off", "auto", "1", "0", "true", "false")
 _LIKE_A_FLAG = re.compile(r"-[a-z][a-z-]+")
 # llama.cpp flags that must not be read as -m with a model's name attached.
-_NOT_MODELS = ("-mg", "-mm", "-mu", "-mli", "-mmdev")
+_NOT_MODELS = ("-mg", "-mu", "-mli", "-mmdev")
 
 
 def normalize(command: click.Command, arguments: list[str]) -> Iterator[str]:

@@ -17,7 +17,13 @@ def command(as_json: bool) -> None:
     """List the models on this machine."""
     models = options.open_home().catalog.models()
     if as_json:
-        output.print_json([{key: getattr(m, key) for key in _KEYS + _MORE_KEYS} for m in models])
+        output.print_json(
+            [
+                {key: getattr(model, key) for key in _KEYS + _MORE_KEYS}
+                | {"projector": model.projector and model.projector.path}
+                for model in models
+            ]
+        )
     elif not models:
         print("No models found. Fetch one with `draftdeck pull owner/repo`.", file=sys.stderr)
     else:

@@ -12,6 +12,7 @@ from tui.config.settings import OFF, PROFILE_FIELDS, Field, Flag
 if TYPE_CHECKING:
     from tui.config.layers import Layer
     from tui.session.setup.home import Home
+    from tui.session.setup.launch import Launch
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _FIELDS_WITH_FLAGS = [(field, field.flag) for field in PROFILE_FIELDS.values() if field.flag]
@@ -90,6 +91,34 @@ def model_options(command: _Command) -> _Command:
     for option in reversed([*pairing, *others, *_LLAMA_CPP_COMPATIBILITY]):
         command = option(command)
     return command
+
+
+def tool_options(command: _Command) -> _Command:
+    """These are no settings, so that no profile can start a program or allow a tool."""
+    declare = click.option(
+        *("--mcp-config", "mcp_files"),
+        type=click.Path(readable=False),
+        metavar="FILE",
+        multiple=True,
+        help="A JSON file that declares mcpServers. May repeat.",
+    )
+    allow = click.option(
+        *("--allow-tool", "allowed_tools"),
+        metavar="SERVER/TOOL",
+        multiple=True,
+        help="Run this tool without asking. It takes wildcards, and may repeat.",
+    )
+    return declare(allow(command))
+
+
+def apply_tool_options(launch: "Launch", values: dict[str, Any]) -> None:
+    launch.mcp_files = values.get("mcp_files", ())
+    launch.allowed_tools = values.get("allowed_tools", ())
+    for name in launch.mcp_files:  # a mistake in a flag is reported at once
+        from tui.base import files
+        from tui.mcp.declarations import read_file
+
+        read_file(files.expand(name))
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:

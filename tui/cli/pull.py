@@ -17,7 +17,7 @@ def command(ref: str, as_json: bool) -> None:
     A repository with only safetensors is converted, to Q8_0, Q4_K_M, Q4_0 or F16.
     """
     from tui.hub.transfer import Transfer
-    from tui.session.models.fetch import fetch, fetch_missing_head, hub_ref
+    from tui.session.models.fetch import fetch, fetch_missing_companions, hub_ref
 
     try:
         parsed = hub_ref(ref)
@@ -31,9 +31,9 @@ def command(ref: str, as_json: bool) -> None:
         transfer = Transfer(status.transfer, warn=lambda words: status.say(f"warning: {words}"))
         model = fetch(home, [ref], transfer)
         try:
-            fetch_missing_head(home, parsed, model, Transfer(status.transfer))
+            fetch_missing_companions(home, parsed, model, Transfer(status.transfer))
         except DeckError as error:
-            status.say(f"warning: Fetched the model, but not its draft head. {error}")
+            status.say(f"warning: Fetched the model, but not its draft head or projector. {error}")
     finally:
         signal.signal(signal.SIGINT, previous_handler)
         status.clear()

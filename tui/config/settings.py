@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 OFF = "off"
 LOOKUP = "lookup"
 HEAD = "head"
+NONE = "none"
 MAX_WIDTH = 32
 HIDDEN_ROWS = 2048  # how many recent tokens' hidden states are kept for an MTP head
 MIN_CONTEXT = 16
@@ -203,6 +204,37 @@ class Prompting(Struct, frozen=True, kw_only=True):
     ] = -1
 
 
+class Tools(Struct, frozen=True, kw_only=True):
+    servers: Annotated[
+        tuple[_Name, ...],
+        _doc(
+            f'a list of MCP servers\' names, or "{NONE}"',
+            "the servers whose tools the model gets; unset is all",
+            Flag("--tools", "A,B", shorthand=("--no-tools", NONE, "Give the model no tools.")),
+        ),
+    ] = ()
+    off: Annotated[
+        tuple[_Name, ...], _doc("a list of SERVER/TOOL", "tools that the model doesn't get")
+    ] = ()
+    max_steps: Annotated[
+        int,
+        Meta(ge=1, le=10_000),
+        _doc(
+            "a whole number from 1 to 10000",
+            "replies with tool calls that may follow one message",
+            Flag("--max-steps", "N"),
+        ),
+    ] = 10
+    max_result_chars: Annotated[
+        int,
+        Meta(ge=100, le=MAX_MESSAGE_BYTES),
+        _doc(
+            f"a whole number from 100 to {MAX_MESSAGE_BYTES}",
+            "where a tool's result is cut; also at one character for each token of the context",
+        ),
+    ] = 20_000
+
+
 class Load(Struct, frozen=True, kw_only=True):
     ctx_size: Annotated[
         Annotated[int, Meta(ge=0, le=1 << 24)] | None,
@@ -300,6 +332,22 @@ class Load(Struct, frozen=True, kw_only=True):
             Flag("--rpc", "HOST:PORT,…"),
         ),
     ] = ()
+    mmproj: Annotated[
+        _Name | None,
+        _doc(
+            f'a path, or "{OFF}"',
+            "the vision projector; unset is the one beside the model",
+            Flag("-mm --mmproj", "FILE", shorthand=("--no-mmproj", OFF, "Use no projector.")),
+        ),
+    ] = None
+    image_max_tokens: Annotated[
+        Annotated[int, Meta(ge=16, le=1 << 16)] | None,
+        _doc(
+            "a whole number from 16 to 65536",
+            "tokens for an image, at most, if the projector can vary them",
+            Flag("--image-max-tokens", "N"),
+        ),
+    ] = None
     draft_memory_mb: Annotated[
         int,
         Meta(ge=0, le=1 << 24),
@@ -336,6 +384,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     sampling: Sampling = Sampling()
     speculation: Speculation = Speculation()
     prompt: Prompting = Prompting()
+    tools: Tools = Tools()
     load: Load = Load()
 
 
@@ -362,6 +411,15 @@ class Config(Settings, frozen=True, kw_only=True):
     always_read_stdin: Annotated[
         bool, _doc(_SWITCH, "ask adds piped input to its prompt, even with no dash")
     ] = False
+    mcp_config: Annotated[
+        tuple[_Name, ...], _doc("a list of files", "JSON files that declare mcpServers")
+    ] = ()
+    allow_tools: Annotated[
+        tuple[_Name, ...], _doc("a list of SERVER/TOOL", "tools that the app runs without asking")
+    ] = ()
+    mcp_servers: Annotated[
+        dict[str, Any], _doc("a table with a table for each server", "MCP servers, by name")
+    ] = {}
     keys: Annotated[dict[str, str], _doc("a table of strings", "action = keys")] = {}
 
 

@@ -15,7 +15,7 @@ from tui.decoding.constraint import Constraint
 from tui.decoding.costs import CostCurve
 from tui.decoding.drafters.protocol import TARGET
 from tui.decoding.events import PrefillProgress, Round, Token
-from tui.decoding.kv_cache import KVCache, shared_prefix
+from tui.decoding.kv_cache import ImageDecoder, KVCache, shared_prefix
 from tui.decoding.logprobs import LogprobReader
 from tui.decoding.model import Logits
 from tui.decoding.planning.planner import DraftSetup, Planner
@@ -54,6 +54,7 @@ class Decoder:
         is_cancelled: Callable[[], bool] = lambda: False,
         logit_bias: Mapping[int, float] | None = None,
         top_logprobs: int | None = None,
+        decode_image: ImageDecoder | None = None,
     ) -> Sequence:
         n_ctx, length = cache.model.n_ctx, len(prompt.tokens)
         sampler = Sampler(sampling, sampling.seed, constraint, logit_bias)
@@ -73,6 +74,7 @@ class Decoder:
             stats=StatsRecorder(length, self._clock),
             is_cancelled=is_cancelled,
             checkpoints=prompt.checkpoints,
+            decode_image=decode_image,
             parts=prompt.partial_reply,
             logprobs=None if top_logprobs is None else LogprobReader(self._vocab, top_logprobs),
         )
@@ -103,7 +105,7 @@ class Decoder:
             self._catch_up(sequence, reply_end)
         elif cache.uncached_tail:
             cache.restore_checkpoint()
-        batches = cache.prefill(prompt, sequence.checkpoints)
+        batches = cache.prefill(prompt, sequence.checkpoints, decode_image=sequence.decode_image)
         cached = next(batches)
         sequence.stats.prompt_evaluated = total = len(prompt) - cached
         yield PrefillProgress(0, total)

@@ -1,11 +1,14 @@
 """Tracking which tokens a sequence's KV cache holds: prefill, rollback and checkpoints."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.model import Logits, Model
+from tui.prompt import images
 
 Checkpoint = tuple[int, object]  # a length, and the model's snapshot at that length
+# Appends the chunk of embeddings that starts with this id, at this position, and gives its length.
+ImageDecoder = Callable[[int, int], int]
 
 _MAX_CHECKPOINTS = 4
 # A checkpoint is taken this many tokens before a prompt's end, since templates often render those
@@ -28,6 +31,9 @@ class KVCache:
     A checkpoint is a snapshot taken during prefill, for a later edit of the prompt. The rollback
     point is a snapshot taken before a draft is verified. `rollback` undoes part of the last pass,
     and `rewind` goes back any distance.
+
+    Under M-RoPE, an image's tokens share their positions. So a position may be less than an index,
+    and a rewind into an image, or to its very end, drops all of that chunk.
     """
 
     def __init__(self, model: Model) -> None:
@@ -45,6 +51,8 @@ class KVCache:
         self._likely_edits: Sequence[int] = ()
         self._prompt: list[int] = []  # that `prompt_logits` belongs to
         self._rollback_point: Checkpoint | None = None
+        self._images_end = 0  # the index after the last image
+        self._position_lag = 0  # from there on, how far a position is below its index
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -63,6 +71,20 @@ class KVCache:
         self.tokens, self.checkpoints = list(tokens), list(checkpoints)
         self.inexact_from = inexact_from
         self._prompt, self._rollback_point = [], None
+        self._note_images()
+
+    def _note_images(self) -> None:
+        self._images_end = images.end_of_images(self.tokens)
+        self._position_lag = self._images_end - self._position(self._images_end)
+
+    def _position(self, length: int) -> int:
+        if length > self._images_end:
+            return length - self._position_lag
+        return images.position_after(self.tokens[:length])
+
+    @property
+    def next_position(self) -> int:
+        return len(self.tokens) - self._position_lag
 
     def keep_features(self, layers: tuple[int, ...], capacity: int) -> None:
         """From the next pass on, keep these layers' inputs for the last `capacity` tokens."""
@@ -74,7 +96,7 @@ class KVCache:
     def forward(self, tokens: Sequence[int], outputs: int) -> Logits:
         """Run one forward pass. Returns the logits after the last `outputs` of the tokens."""
         try:
-            logits = self.model.decode(tokens, len(self.tokens), outputs)
+            logits = self.model.decode(tokens, self.next_position, outputs)
         except BaseException:
             self._truncate(len(self.tokens))  # an interrupted pass may have left some cells
             raise
@@ -84,12 +106,26 @@ class KVCache:
             self.features.add(len(self.tokens), self.model.features())
         return logits
 
+    def _forward_image(self, prompt: list[int], decode_image: ImageDecoder) -> None:
+        """A head gets no states for an image, so it drafts from the text after it."""
+        start = len(self.tokens)
+        try:
+            self.tokens += prompt[start : start + decode_image(prompt[start], self.next_position)]
+        except BaseException:
+            self._truncate(start)
+            raise
+        self._note_images()
+
     @property
     def needs_checkpoints(self) -> bool:
         return self.model.swa_ring or not self.model.rewindable
 
     def prefill(
-        self, prompt: list[int], likely_edits: Sequence[int] = (), batch: int | None = None
+        self,
+        prompt: list[int],
+        likely_edits: Sequence[int] = (),
+        batch: int | None = None,
+        decode_image: ImageDecoder | None = None,
     ) -> Iterator[int]:
         """Run the part of the prompt that isn't cached, and set `prompt_logits`.
 
@@ -112,7 +148,13 @@ class KVCache:
         ends = (*likely_edits, len(prompt) - _CHECKPOINT_TAIL) if needs_checkpoints else ()
         while (start := len(self.tokens)) < len(prompt):
             self._prompt = []
+            if prompt[start] < 0:
+                assert decode_image
+                self._forward_image(prompt, decode_image)
+                yield len(self.tokens)
+                continue
             end = min(start + batch, len(prompt), *(at for at in ends if at > start))
+            end = next((index for index in range(start, end) if prompt[index] < 0), end)
             logits = self.forward(prompt[start:end], int(end == len(prompt)))
             if end == len(prompt):
                 self.prompt_logits, self._prompt = logits[0].copy(), list(prompt)
@@ -151,7 +193,7 @@ class KVCache:
     def rollback(self, length: int, width: int) -> None:
         """Drop the rejected draft tokens of the last pass, which was `width` tokens wide."""
         in_place = not self.model.rewindable and self.can_roll_back(width)
-        if in_place and length < len(self.tokens) and self.model.truncate(length):
+        if in_place and length < len(self.tokens) and self.model.truncate(self._position(length)):
             del self.tokens[length:]
         self.rewind(length)
 
@@ -169,15 +211,18 @@ class KVCache:
 
     def _truncate(self, length: int) -> None:
         """In place if the model can, else to the nearest snapshot before, else to nothing."""
+        length = images.before_image(self.tokens, length)
         self.checkpoints = [point for point in self.checkpoints if point[0] <= length]
         if self._rollback_point and self._rollback_point[0] > length:
             self._rollback_point = None
-        reached = self.model.rewindable and self.model.truncate(length)
+        reached = self.model.rewindable and self.model.truncate(self._position(length))
         if not reached:
             points = [*self.checkpoints, self._rollback_point or (0, None)]
             length, snapshot = max(points, key=lambda point: point[0])
-            reached = length > 0 and self.model.restore(snapshot, length)
+            reached = length > 0 and self.model.restore(snapshot, self._position(length))
         if not reached:
             length, self.checkpoints, self._rollback_point = 0, [], None
             self.model.truncate(0)
         del self.tokens[length:]
+        if length < self._images_end:
+            self._note_images()

@@ -112,7 +112,8 @@ class Sampler:
         if not self._penalizes:
             return logits
         settings = self._settings
-        seen = Counter(token for token in history[-settings.repeat_last_n :] if token < len(logits))
+        recent = history[-settings.repeat_last_n :]
+        seen = Counter(token for token in recent if 0 <= token < len(logits))
         ids = np.fromiter(seen, np.intp, len(seen))
         counts = np.fromiter(seen.values(), np.float32, len(seen))
         logits = logits.copy()

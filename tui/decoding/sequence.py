@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tui.decoding.drafters.protocol import TARGET
 from tui.decoding.events import Round, Token
-from tui.decoding.kv_cache import KVCache
+from tui.decoding.kv_cache import ImageDecoder, KVCache
 from tui.decoding.logprobs import LogprobReader
 from tui.decoding.model import Logits
 from tui.decoding.planning.planner import Planner
@@ -35,6 +35,7 @@ class Sequence:
     is_cancelled: Callable[[], bool]
     parts: Parts  # the reply so far
     checkpoints: tuple[int, ...] = ()  # lengths from which a later prompt is likely to differ
+    decode_image: ImageDecoder | None = None
     logprobs: LogprobReader | None = None
     reply_tokens: list[int] = field(default_factory=list)  # without the end-of-turn token
     stop_reason: str | None = None

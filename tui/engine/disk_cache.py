@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tui.decoding.kv_cache import shared_prefix
 from tui.engine.target import Target
+from tui.prompt.images import position_after
 from tui.store.caches import ChatCaches, Record
 
 # A file is written or read only if it saves a prefill of this many tokens, and of this share.
@@ -37,7 +38,8 @@ def restore(target: Target, caches: ChatCaches, key: str, prompt: Sequence[int])
     if record is None or not _pays(stored - shared_prefix(cache.tokens, prompt), len(prompt)):
         return stored
     cache.clear()
-    if not caches.load(key, record, lambda path: native.load_cache(path, len(record.tokens))):
+    end = position_after(record.tokens)
+    if not caches.load(key, record, lambda path: native.load_cache(path, end)):
         return 0
     points = [(at, native.from_bytes(state)) for at, state in record.checkpoints]
     cache.adopt(record.tokens, points, record.rounded_from)

@@ -22,7 +22,11 @@ from tui.engine.prompt_cache import PromptCache
 from tui.engine.request import Listener, PromptBuilt, Reply, Request, seeded
 from tui.engine.speculation import Speculator
 from tui.engine.target import Target
+from tui.engine.vision import Vision
+from tui.library import projectors
 from tui.library.info import ModelInfo
+from tui.message import parts
+from tui.message.parts import Parts
 from tui.prompt.builder import count_tokens
 from tui.prompt.prompt import Prompt
 from tui.prompt.template import Sandbox
@@ -122,7 +126,8 @@ class Engine:
             return  # where the batches end could change the rounding
         prompt = build_prompt(target, request)
         with cancel.interrupting(target.native.interrupt):
-            for progress in read_ahead.prefill_target(target, self.prompt_cache, request, prompt):
+            batches = read_ahead.prefill_target(target, self.prompt_cache, request, prompt, cancel)
+            for progress in batches:
                 report(progress)
                 self._between_rounds()
                 cancel.check()
@@ -171,8 +176,12 @@ class Engine:
         finally:
             self._set_drafters()
 
-    def count_tokens(self, text: str) -> int:
-        return count_tokens(self.target.native.vocab, text)
+    def count_tokens(self, message: Parts) -> int:
+        vision = self.target.vision
+        seen = parts.images(message) if vision else []
+        words = parts.content(part for part in message if part not in seen)
+        image_tokens = sum(len(vision.tokens(image)) for image in seen if vision)
+        return count_tokens(self.target.native.vocab, words) + image_tokens
 
     def save_chat_cache(self, chat_key: str) -> Callable[[], None] | None:
         """Start saving the chat's KV cache to disk. Any thread can run the function returned."""
@@ -195,7 +204,11 @@ class Engine:
         self._sandbox.start()
         self._load, self._speculation = settings.load, settings.speculation
         loaded = self._loader.target(model, draft.model, settings.load, cancel)
-        self._target = Target(*loaded, self._cache_folder, self._sandbox)
+        vision = None
+        if projector := projectors.in_use(model, settings.load):
+            max_tokens, hardware = settings.load.image_max_tokens, self._loader.hardware
+            vision = Vision(projector, loaded[0], max_tokens, hardware, self._emit, self._publish)
+        self._target = Target(*loaded, self._cache_folder, self._sandbox, vision)
         self._speculator = Speculator(self._target, self._pool)
         self._draft = OFF if draft == OFF else LOOKUP
         self._publish()
@@ -286,6 +299,8 @@ class Engine:
                 load=self._load,
                 draft=OFF if why_plain else self._draft,
                 drafts=self._pool.listing(),
+                can_see=target.vision is not None,
+                projector=target.vision.loaded if target.vision else None,
                 calibrated=target.calibration is not None,
                 exact=not speculating or target.is_exact(speculation),
                 why_plain=why_plain,

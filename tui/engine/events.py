@@ -34,13 +34,15 @@ class Pairing:
     load: Load = field(default_factory=Load)  # the settings that the target was loaded with
     draft: Draft = OFF
     drafts: tuple[Loaded, ...] = ()  # in memory, in use or not
+    can_see: bool = False  # the target has a vision projector
+    projector: Loaded | None = None  # once the first image has loaded it
     calibrated: bool = False
     exact: bool = True
     why_plain: str | None = None  # why this target can't speculate
 
     @property
     def in_memory(self) -> tuple[Loaded, ...]:
-        return (self.target, *self.drafts) if self.target else self.drafts
+        return tuple(filter(None, (self.target, self.projector, *self.drafts)))
 
     @property
     def device_bytes(self) -> Counter[str]:

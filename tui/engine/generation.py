@@ -11,6 +11,9 @@ from tui.decoding.sequence import Sequence
 from tui.engine.jobs import CancelToken
 from tui.engine.request import Request, TokenIds
 from tui.engine.target import Target
+from tui.library import projectors
+from tui.library.projectors import CannotSee
+from tui.prompt.images import images_in
 from tui.prompt.infill import Infill
 from tui.prompt.prompt import Prompt
 
@@ -26,12 +29,19 @@ def build_prompt(target: Target, request: Request) -> Prompt:
         case Infill() as infill:
             prompt = builder.infill(infill)
         case turns:
+            # In the user's own chat, an earlier image doesn't keep another model from answering.
+            must_see = () if request.trial else turns[-1:] if request.may_drop else turns
+            if target.vision is None and images_in(must_see):
+                projectors.require(target.info, settings.load)
+                raise CannotSee(f"{target.info.label} was loaded without a vision projector.")
             system = settings.system and text.wellformed(settings.system)
             prompt = builder.build(
                 system, turns, settings.prompt, request.dropped, request.may_drop, request.options
             )
     if not prompt.tokens:
         raise DeckError("The prompt has no tokens. Check the chat template.")
+    if prompt.tokens[-1] < 0:
+        raise DeckError("The prompt ends in an image. Add some words, or check the chat template.")
     if wrong := [t for t in request.logit_bias if not 0 <= t < target.native.vocab.size]:
         raise UsageError(f"logit_bias names token {wrong[0]}, which the model doesn't have.")
     return prompt
@@ -74,4 +84,5 @@ def new_sequence(
         cancel.is_cancelled,
         bias,
         request.top_logprobs,
+        target.image_decoder(prompt, cancel),
     )

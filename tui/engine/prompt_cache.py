@@ -13,6 +13,7 @@ from tui.engine.repeated_prefixes import MIN_PREFIX, Prefix, RepeatedPrefixes
 from tui.engine.request import Request
 from tui.engine.target import Target
 from tui.monitor.memory import read_memory
+from tui.prompt.images import position_after
 from tui.store.caches import ChatCaches
 
 _MAX_ENTRIES = 4
@@ -90,7 +91,7 @@ class PromptCache:
         self._owner = owner
         if best:
             target.cache.clear()
-            if target.native.set_cache_data(best.data, len(best.tokens)):
+            if target.native.set_cache_data(best.data, position_after(best.tokens)):
                 target.cache.adopt(best.tokens, best.checkpoints, best.inexact_from)
         if self._disk and request.chat_key:
             disk_cache.restore(target, self._disk, request.chat_key, prompt)

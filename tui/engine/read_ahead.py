@@ -10,10 +10,12 @@ from tui.decoding.events import PrefillProgress
 from tui.decoding.kv_cache import shared_prefix
 from tui.decoding.sampling import Sampler
 from tui.engine.generation import build_prompt
+from tui.engine.jobs import CancelToken
 from tui.engine.prompt_cache import PromptCache
 from tui.engine.request import Request
 from tui.engine.target import Target
 from tui.message.parts import Parts, Text, Turn
+from tui.prompt.images import before_image
 from tui.prompt.prompt import Prompt
 
 _MIN_TOKENS = 8  # fewer join the pass over the prompt's end at almost no cost
@@ -28,13 +30,14 @@ def _with_message(target: Target, request: Request, message: Parts) -> Prompt:
 
 
 def prefill_target(
-    target: Target, prompt_cache: PromptCache, request: Request, prompt: Prompt
+    target: Target, prompt_cache: PromptCache, request: Request, prompt: Prompt, cancel: CancelToken
 ) -> Iterator[PrefillProgress]:
     """Prefill the tokens that more typing wouldn't change. Progress counts all of the chat."""
     assert isinstance(request.prompt, list)
     cache, message = target.cache, request.prompt[-1].parts
     longer = _with_message(target, request, (*message, Text("…")))
-    settled = prompt.tokens[: max(shared_prefix(prompt.tokens, longer.tokens) - 1, 0)]
+    length = max(shared_prefix(prompt.tokens, longer.tokens) - 1, 0)
+    settled = prompt.tokens[: before_image(prompt.tokens, length)]
 
     def is_worth_a_pass() -> bool:
         return len(settled) - shared_prefix(cache.tokens, settled) >= _MIN_TOKENS
@@ -52,7 +55,7 @@ def prefill_target(
         cache.restore_checkpoint()
         cache.uncached_tail = []
     batch = max(target.native.batch // _BATCH_DIVISOR, 1)
-    for done in cache.prefill(settled, message_start, batch):
+    for done in cache.prefill(settled, message_start, batch, target.image_decoder(prompt, cancel)):
         yield PrefillProgress(done, len(settled))
 
 

@@ -16,13 +16,15 @@ from tui.decoding import probe
 from tui.decoding.calibration import Calibration, calibrate
 from tui.decoding.costs import CostCurve
 from tui.decoding.decoder import Decoder
-from tui.decoding.kv_cache import KVCache
+from tui.decoding.kv_cache import ImageDecoder, KVCache
 from tui.decoding.planning.draft_value import SnapshotCost
 from tui.engine.jobs import CancelToken
 from tui.engine.loading import Resident, ResidentDraft
+from tui.engine.vision import Vision
 from tui.library.feature_heads import kept_rows
 from tui.library.info import FeatureHead
 from tui.prompt.builder import PromptBuilder
+from tui.prompt.prompt import Prompt
 from tui.prompt.template import ChatTemplate, Sandbox
 
 if TYPE_CHECKING:
@@ -44,9 +46,11 @@ class Target:
         conditions: str,
         cache_folder: Path,
         sandbox: Sandbox,
+        vision: Vision | None = None,
     ) -> None:
         """`conditions` names whatever else affects speed or rounding: the build, the devices."""
         self.resident = resident
+        self.vision = vision
         self.info = resident.loaded.model
         self.native = resident.native
         self.decoder = Decoder(self.native.vocab, CostCurve({1: 0.05}))
@@ -190,6 +194,8 @@ class Target:
 
     def close(self) -> None:
         self._end_probe()
+        if self.vision:
+            self.vision.close()
         self.native.close()
 
     def prompt_builder(self, override: str | None) -> PromptBuilder:
@@ -201,8 +207,13 @@ class Target:
                     files.read_limited(files.expand(override), _MAX_TEMPLATE_BYTES)
                 )
             template = ChatTemplate(source, self.native.vocab, self.sandbox)
-            self._builder = override, PromptBuilder(self.native.vocab, template, self.native.n_ctx)
+            image_tokens = self.vision.tokens if self.vision else None
+            builder = PromptBuilder(self.native.vocab, template, self.native.n_ctx, image_tokens)
+            self._builder = override, builder
         return self._builder[1]
+
+    def image_decoder(self, prompt: Prompt, cancel: CancelToken) -> ImageDecoder | None:
+        return self.vision.decoder(prompt.images, cancel) if self.vision else None
 
     def matchers(self, markers: frozenset[int]) -> "Matchers":
         """`markers` are the special tokens of a notation for tool calls, if the grammar has one."""

@@ -41,6 +41,9 @@ class Architecture:
     defaults: Mapping[str, object] = field(default_factory=dict)
 
 
+# Models that see: a language model under `text_config`, and a vision encoder.
+VISION_CLASSES = ("Idefics3ForConditionalGeneration", "SmolVLMForConditionalGeneration")
+
 ARCHITECTURES = (
     Architecture("LlamaForCausalLM", "llama", "llama", rope_types=("default", "linear", "llama3")),
     Architecture(

@@ -7,7 +7,7 @@ import msgspec
 
 from tui.base import files
 from tui.base.errors import DeckError
-from tui.hub.architectures import ARCHITECTURES, Architecture
+from tui.hub.architectures import ARCHITECTURES, VISION_CLASSES, Architecture
 
 SMALL_FILES = (
     "tokenizer.json",
@@ -75,6 +75,7 @@ class CheckpointConfig(msgspec.Struct):
     embedding_multiplier: _Scale = 1.0
     residual_multiplier: _Scale = 1.0
     logits_scaling: _Scale = 1.0
+    has_vision: bool = False  # not a key of the file
 
     @property
     def architecture(self) -> Architecture:
@@ -98,8 +99,15 @@ def read_config(path: Path) -> CheckpointConfig:
     raw = files.read_json(path, _MAX_JSON_BYTES)
     if not isinstance(raw, dict):
         raise Unconvertible("its config.json is not an object")
+    is_quantized = raw.get("quantization_config")
+    has_vision = raw.get("architectures") in [[name] for name in VISION_CLASSES]
+    if has_vision and isinstance(raw.get("text_config"), dict):
+        tied = raw.get("tie_word_embeddings", False)
+        raw = {"num_attention_heads": 32, **raw["text_config"], "tie_word_embeddings": tied}
+        raw["architectures"] = None
+    raw["has_vision"] = has_vision
     architecture = _find_architecture(raw)
-    if raw.get("quantization_config"):
+    if is_quantized:
         raise Unconvertible("its weights are already quantized")
     raw |= {key: value for key, value in architecture.defaults.items() if raw.get(key) is None}
     raw["model_type"] = architecture.model_type
@@ -126,7 +134,7 @@ def _find_architecture(raw: dict[str, Any]) -> Architecture:
         if declared in ([known.class_name], known.model_type):
             return known
     name = declared[0] if isinstance(declared, list) else declared
-    supported = ", ".join(known.class_name for known in ARCHITECTURES)
+    supported = ", ".join([*(known.class_name for known in ARCHITECTURES), *VISION_CLASSES])
     raise Unconvertible(f"its architecture is {name}, not one of {supported}")
 
 

@@ -20,12 +20,13 @@ from tui.library.describe import kind_of, shard_paths
 from tui.library.header import MAX_HEADER_BYTES, BadFile, Header, read_start
 from tui.library.heads import name_words, named_after, read_head_layers
 from tui.library.info import HEAD_NAMES
+from tui.library.projectors import fit_by_name, has_projector_name
 from tui.library.refs import HubRef, quantization_of
 
 # A "non_chat" file, such as an embedding model, is offered if the repository has nothing better.
-# An "auxiliary" file, such as a vision projector or an importance matrix, is never offered.
+# An "auxiliary" file, such as an importance matrix, is never offered, and nor is a projector.
 # A head's role is its kind, as in `HEAD_NAMES`.
-Role = Literal["model", "mtp", "dspark", "dflash", "eagle3", "non_chat", "auxiliary"]
+Role = Literal["model", "mtp", "dspark", "dflash", "eagle3", "projector", "non_chat", "auxiliary"]
 
 _MAX_HEADER_READS = 12  # a header takes up to about 15 MB
 _MAX_SIZE_RATIO = 20  # between the largest and the smallest quantization of a model
@@ -68,7 +69,9 @@ class Contents:
     def _role_from_name(self, first: str) -> Role:
         path, largest = PurePosixPath(first.lower()), max(map(self._size, self.shards))
         words, small = name_words(path.name), self._size(first) < largest / 2
-        if "mmproj" in words or ("imatrix" in words and not quantization_of(first)):
+        if "mmproj" in words:
+            return "projector"
+        if "imatrix" in words and not quantization_of(first):
             return "auxiliary"
         if path.name.startswith(_NON_MTP_HEAD_PREFIXES):
             return "non_chat"  # only its header can tell whether it is a variant that runs here
@@ -92,7 +95,9 @@ class Contents:
         if kind == "draft-head" and family in feature_heads.ARCHITECTURES:
             with contextlib.suppress(BadFile):
                 return cast("Role", feature_heads.read_feature_head(header, family).kind)
-        return "auxiliary" if kind in ("projector", "other") else "non_chat"
+        if kind == "projector":
+            return "projector"
+        return "auxiliary" if kind == "other" else "non_chat"
 
     def _header(self, name: str) -> Header:
         size = client.total_size(self._repo, [name])
@@ -126,6 +131,22 @@ class Contents:
             wanted = ref.file or ref.tag or f"model in {ref.folder}"
             raise DeckError(f"{ref.repo} has no {wanted}. It has {', '.join(known)}.")
         return first
+
+    def companion_files(self, model_file: str) -> list[str]:
+        """What is downloaded with a model: its draft head and its vision projector."""
+        return self.head_files(model_file) + self.projector_files(model_file)
+
+    def projector_files(self, model_file: str) -> list[str]:
+        """Prefers a projector that is named after the model, and then the smallest."""
+        names = filter(has_projector_name, self._with_role("projector"))
+        if self._roles.get(model_file, "model") != "model":
+            return []
+
+        def rank(name: str) -> tuple[int, int]:
+            words = fit_by_name(PurePosixPath(model_file).name, PurePosixPath(name).name, [])
+            return -1 if words is None else words, -self._size(name)
+
+        return self.shards.get(max(names, key=rank, default=""), [])
 
     def head_files(self, model_file: str) -> list[str]:
         """The files of one head for a model, of the best kind that the repository has for it."""

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tui.base import files
+from tui.hub import projector_conversion
 from tui.hub.checkpoint import CheckpointConfig, Unconvertible
-from tui.hub.safetensors import StoredTensor, read_index
+from tui.hub.safetensors import StoredTensor, read_indexes
 from tui.hub.tokenizer import Tokenizer
 from tui.hub.transfer import Transfer
 
@@ -90,7 +91,11 @@ def convert(
     transfer: Transfer,
 ) -> None:
     """Write `destination` atomically: a failed or cancelled conversion leaves no file."""
-    stored = {name: tensor for path in weights for name, tensor in read_index(path).items()}
+    stored = {
+        name.replace("model.text_model.", "model."): tensor
+        for name, tensor in read_indexes(weights).items()
+        if not (config.has_vision and name.startswith(projector_conversion.PREFIXES))
+    }
     name = destination.stem.removesuffix(f"-{quantization}")
     with files.locked(destination.parent / "conversion", seconds=1):
         for leftover in destination.parent.glob(".*.part"):  # left by a killed conversion

@@ -5,15 +5,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tui.base.errors import DeckError
-from tui.hub import checkpoint, client
+from tui.hub import checkpoint, client, projector_conversion
 from tui.hub.checkpoint import Unconvertible
 from tui.hub.contents import Contents
 from tui.hub.convert import BITS_PER_WEIGHT, convert, parameter_count
 from tui.hub.download import cached_path, download, require_disk_space
 from tui.hub.owned import Owned
+from tui.hub.safetensors import read_indexes
 from tui.hub.tokenizer import Tokenizer, read_tokenizer
 from tui.hub.transfer import Transfer
 from tui.library.describe import describe
+from tui.library.info import ModelInfo
 from tui.library.refs import MAIN, HubRef, quantization_of
 
 DEFAULT_CONVERSION = "Q8_0"
@@ -36,6 +38,7 @@ class _Checkpoint:
     tokenizer: Tokenizer
     weights: list[str]
     small_files: list[Path]
+    vision: projector_conversion.VisionConfig | None
 
 
 def offers(ref: HubRef, transfer: Transfer) -> list[Offer]:
@@ -44,7 +47,7 @@ def offers(ref: HubRef, transfer: Transfer) -> list[Offer]:
     contents, found = Contents(repo, transfer), []
     quantizations = [quantization_of(first) for first in contents.candidates()]
     for first, quantization in zip(contents.candidates(), quantizations, strict=True):
-        size = client.total_size(repo, contents.shards[first] + contents.head_files(first))
+        size = client.total_size(repo, contents.shards[first] + contents.companion_files(first))
         label = quantization if quantization and quantizations.count(quantization) == 1 else first
         found.append(Offer(HubRef(ref.repo, None, first, ref.revision), label, size, size))
     if not found:
@@ -68,7 +71,7 @@ def resolve(ref: HubRef, transfer: Transfer) -> HubRef:
 
 
 def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, transfer: Transfer) -> Path:
-    """Download a model and its head, and return its path. Conversions go under `folder`."""
+    """Download a model with its companions, and give its path. Conversions go under `folder`."""
     transfer.fetched.clear()
     repo = _repository(ref, transfer)
     contents = Contents(repo, transfer)
@@ -77,10 +80,10 @@ def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, transfer: Transf
     sources: list[Path] = []
     try:
         if first:
-            # Download the head first: once the model is on disk, `pull` isn't called again.
-            head = contents.head_files(first)
-            fetched = download(repo, head + contents.shards[first], transfer)
-            sources, path = fetched[: len(head)], fetched[len(head)]
+            # These come first: once the model is on disk, `pull` isn't called again.
+            companions = contents.companion_files(first)
+            fetched = download(repo, companions + contents.shards[first], transfer)
+            sources, path = fetched[: len(companions)], fetched[len(companions)]
         elif not (path.exists() and describe(path).usable):
             sources = _convert(repo, quantization, path, threads, transfer)
             transfer.fetched.append(path)
@@ -103,20 +106,23 @@ def _conversion_path(repo: client.Repository, quantization: str, folder: Path) -
     return folder / f"{stem}-{quantization}.gguf"
 
 
-def pull_head(
-    ref: HubRef, model_file: str, expected: bool, owned: Owned, transfer: Transfer
+def pull_companions(
+    ref: HubRef, model: ModelInfo, needs_head: bool, owned: Owned, transfer: Transfer
 ) -> None:
-    """Download the head for a model that is already on disk, if its repository has one.
+    """Download the head and the projector that a model on disk lacks, if its repository has them.
 
-    Unless a head is `expected`, it is no error if the hub can't be asked.
+    Unless an MTP head is likely, it is no error if the hub can't be asked.
     """
     try:
         repo = _repository(ref, transfer)
     except DeckError:
-        if expected:
+        if needs_head and model.mtp_signature:
             raise
         return
-    if files := Contents(repo, transfer).head_files(model_file):
+    contents, name = Contents(repo, transfer), Path(model.path).name
+    head = contents.head_files(name) if needs_head else []
+    for files in filter(None, (head, [] if model.projector else contents.projector_files(name))):
+        transfer.fetched.clear()
         try:
             download(repo, files, transfer)
         finally:
@@ -140,14 +146,14 @@ def _inspect(repo: client.Repository, transfer: Transfer) -> _Checkpoint:
             raise Unconvertible("it has no config.json")
         (config_path,) = download(repo, ["config.json"], quiet)
         config = checkpoint.read_config(config_path)
-        others = download(
-            repo, [name for name in checkpoint.SMALL_FILES if name in repo.sizes], quiet
-        )
+        names = [*checkpoint.SMALL_FILES, *[projector_conversion.PREPROCESSOR] * config.has_vision]
+        others = download(repo, [name for name in names if name in repo.sizes], quiet)
+        vision = projector_conversion.read_config(config_path.parent) if config.has_vision else None
         tokenizer = read_tokenizer(config_path.parent, config)
         weights = checkpoint.weight_files(config_path.parent, list(repo.sizes))
     except Unconvertible as why:
         raise _cannot_convert(repo, why) from None
-    return _Checkpoint(config, tokenizer, weights, [config_path, *others])
+    return _Checkpoint(config, tokenizer, weights, [config_path, *others], vision)
 
 
 def _convert(
@@ -166,8 +172,12 @@ def _convert(
     require_disk_space(path.parent, needed_bytes, f"converting {repo.name}")
     weights = download(repo, source.weights, transfer)
     require_disk_space(path.parent, needed_bytes, f"converting {repo.name}")
+    projector = path.with_name(f"mmproj-{path.stem.removesuffix(quantization)}F16.gguf")
     try:
+        if source.vision and not projector.exists():
+            projector_conversion.convert(source.vision, read_indexes(weights), projector, transfer)
+            transfer.fetched.append(projector)
         convert(source.config, source.tokenizer, weights, path, quantization, threads, transfer)
     except Unconvertible as why:
         raise _cannot_convert(repo, why) from None
-    return source.small_files + weights
+    return source.small_files + weights + ([projector] if source.vision else [])

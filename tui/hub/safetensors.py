@@ -45,6 +45,10 @@ class StoredTensor:
         return result.reshape(self.shape)
 
 
+def read_indexes(paths: list[Path]) -> dict[str, StoredTensor]:
+    return {name: tensor for path in paths for name, tensor in read_index(path).items()}
+
+
 def read_index(path: Path) -> dict[str, StoredTensor]:
     size = path.stat().st_size
     with path.open("rb") as handle:

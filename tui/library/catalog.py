@@ -15,10 +15,11 @@ from tui.base.errors import DeckError
 from tui.library import feature_heads, ollama, revisions
 from tui.library.describe import describe, model_name, shard_paths
 from tui.library.info import ModelInfo
+from tui.library.projectors import ProjectorFinder
 from tui.library.refs import HubRef, parse_ref
 from tui.library.stores import Found, discover
 
-_CACHE_FORMAT = 7  # raise it when an entry gains a field
+_CACHE_FORMAT = 8  # raise it when an entry gains a field
 
 
 class NotOnDisk(DeckError):
@@ -57,6 +58,7 @@ class Catalog:
         cached = self._cached_entries()
         current: dict[str, ModelInfo] = {}
         seen: set[tuple[str, str | None]] = set()
+        projectors = ProjectorFinder(self._file_entry)
         for found in self._discover():
             identity = _identity(found.path)
             if (entry := (identity, found.tag.name if found.tag else None)) in seen:
@@ -66,7 +68,7 @@ class Catalog:
             # Don't cache a failed read or dry run: the failure may be temporary.
             if info.kind != "damaged" and (info.context_memory.scratch or not info.usable):
                 current[identity] = replace(info, name="", path="")
-            yield _with_location(info, found)
+            yield _with_projector(_with_location(info, found), found, projectors)
         if current.keys() != cached.keys():
             self._cached = current
             files.write_cache(self._cache_file, current)
@@ -160,8 +162,14 @@ class Catalog:
         return self._entry(min(places, key=rank, default=Found(path, "folder")))
 
     def _entry(self, found: Found) -> ModelInfo:
-        cached = self._cached_entries().get(_identity(found.path))
-        return _with_location(cached or describe(found.path), found)
+        info = _with_location(self._described(found.path), found)
+        return _with_projector(info, found, ProjectorFinder(self._file_entry))
+
+    def _file_entry(self, path: Path) -> ModelInfo:
+        return _with_location(self._described(path), Found(path, "folder"))
+
+    def _described(self, path: Path) -> ModelInfo:
+        return self._cached_entries().get(_identity(path)) or describe(path)
 
 
 def _identity(path: Path) -> str:
@@ -185,6 +193,15 @@ def _with_location(info: ModelInfo, found: Found) -> ModelInfo:
         repo=found.repo,
     )
     return ollama.with_tag(info, found.tag) if found.tag else info
+
+
+def _with_projector(info: ModelInfo, found: Found, projectors: ProjectorFinder) -> ModelInfo:
+    if not info.usable:
+        return info
+    if found.tag:
+        blob = found.tag.projector
+        return replace(info, projector=projectors.at(blob, info)) if blob else info
+    return replace(info, projector=projectors.beside(info))
 
 
 def _eligible(models: list[ModelInfo], as_draft: bool) -> list[ModelInfo]:

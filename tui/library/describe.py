@@ -12,7 +12,16 @@ from tui.base import files
 from tui.library import defaults, feature_heads, measure_memory
 from tui.library.header import BadFile, Header, Tensor, read_header, sample_weights
 from tui.library.heads import read_head_layers, read_mtp_signature
-from tui.library.info import EXPERTS, QUANTIZATION, SHARD, HeadLayers, ModelInfo, Shape, Vocabulary
+from tui.library.info import (
+    EXPERTS,
+    QUANTIZATION,
+    SHARD,
+    HeadLayers,
+    ImageEncoder,
+    ModelInfo,
+    Shape,
+    Vocabulary,
+)
 
 _AnyPath = TypeVar("_AnyPath", bound=PurePath)
 _MAX_LAYERS = 4096
@@ -20,13 +29,17 @@ _LAYER = re.compile(r"blk\.(\d{1,4})\.(.*)")
 _DRAFT_HEADS = re.compile(r"eagle|dflash|medusa|[-_]assistant$|mtp")
 _EMBEDDERS = re.compile(r"bert|embed(ding\d?)?$|t5encoder")
 _PROBLEM_BY_KIND = {
-    "projector": "is a vision projector, which only works with its own model",
+    "projector": "is a vision projector, which lets the model that it belongs to see images",
     "adapter": "is an adapter (LoRA), which only works on top of its base model",
     "vocabulary": "is a vocabulary only, with no weights",
     "draft-head": "is a draft head of a kind that draftdeck can't run, such as Medusa",
     "embedding": "is an embedding model, which produces vectors and can't generate text",
     "other": "is not a language model: it has no tokenizer or no layers",
 }
+# In these, `projection_dim` isn't the model's width.
+_LEGACY_PROJECTORS = ("", "mlp", "ldp", "ldpv2", "resampler", "adapter")
+# As in libmtmd's `mtmd_decode_use_non_causal`, which can only be asked once the model has loaded.
+_BIDIRECTIONAL_PROJECTORS = ("gemma3", "gemma4v", "gemma4uv", "sensenova_u1", "deepseek4v")
 _MOST_PADDING = 4096
 ONLY_OLLAMA = "is in a layout that only Ollama can load"
 # Vision, audio and MTP tensors, which Ollama bundles and llama.cpp keeps in separate files.
@@ -97,6 +110,8 @@ def describe(path: Path) -> ModelInfo:
         mtp_signature=read_mtp_signature(header, family),
         head=read_head_layers(header, family),
         layer_inputs=feature_heads.read_layer_inputs(header, family),
+        embedding_width=header.number(f"{family}.embedding_length"),
+        encoder=_image_encoder(header) if kind == "projector" else None,
         defaults=defaults.from_gguf(header.metadata),
     )
     if kind == "draft-head" and family in feature_heads.ARCHITECTURES:
@@ -105,6 +120,15 @@ def describe(path: Path) -> ModelInfo:
         label = f"{info.head_article} {info.head_label}"
         info = replace(info, problem=f"is {label}, which only works as the draft of its own model")
     return _with_dry_run(info, header)
+
+
+def _image_encoder(header: Header) -> ImageEncoder | None:
+    """None for a projector of audio only."""
+    if not header.metadata.get("clip.has_vision_encoder"):
+        return None
+    kind = header.text("clip.vision.projector_type") or header.text("clip.projector_type")
+    width = 0 if kind in _LEGACY_PROJECTORS else header.number("clip.vision.projection_dim")
+    return ImageEncoder(width, kind in _BIDIRECTIONAL_PROJECTORS)
 
 
 def _with_feature_head(info: ModelInfo, header: Header) -> ModelInfo:

@@ -95,6 +95,13 @@ class LayerInputs(Struct, frozen=True, array_like=True):
     lossless: int  # exposing a layer below this index leaves the target's arithmetic as it is
 
 
+class ImageEncoder(Struct, frozen=True, array_like=True):
+    """What a vision projector gives its model."""
+
+    width: int  # of an embedding, or 0 if the file doesn't say
+    bidirectional: bool  # an image's tokens attend to one another, so they must share one batch
+
+
 class Default(Struct, frozen=True, array_like=True):
     """A default setting that the model's publisher recommends."""
 
@@ -129,6 +136,9 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     head: HeadLayers | None = None
     feature_head: FeatureHead | None = None
     layer_inputs: LayerInputs | None = None
+    embedding_width: int = 0
+    encoder: ImageEncoder | None = None  # if the file is a vision projector
+    projector: "ModelInfo | None" = None  # the one that was found beside this model
     defaults: tuple[Default, ...] = ()
     # For a file that only Ollama can load: an equivalent hub repository, or search words.
     instead: str | None = None

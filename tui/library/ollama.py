@@ -49,6 +49,7 @@ class OllamaTag:
     blob: Path
     defaults: tuple[Default, ...]
     has_adapter: bool
+    projector: Path | None
 
 
 def full_name(name: str) -> str:
@@ -78,9 +79,8 @@ def read_manifest(root: Path, manifest: Path) -> OllamaTag | None:
         return None
     paths = {kind: root / "blobs" / name for kind, name in blobs.items()}
     name = full_name(f"{'/'.join(manifest.parts[-4:-1])}:{manifest.name}")
-    return OllamaTag(
-        name, paths["model"], defaults.from_ollama(_parameters(paths)), "adapter" in paths
-    )
+    given = defaults.from_ollama(_parameters(paths))
+    return OllamaTag(name, paths["model"], given, "adapter" in paths, paths.get("projector"))
 
 
 def _parameters(blobs: dict[str, Path]) -> dict[str, object]:

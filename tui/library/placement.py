@@ -1,4 +1,4 @@
-"""Planning which layers to offload to which device. Only arithmetic: nothing is loaded here."""
+"""Planning which layers to offload to which device. Nothing is loaded here."""
 
 import dataclasses
 import itertools
@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from tui.base import text
 from tui.base.errors import DeckError
-from tui.config.settings import Load
-from tui.library import memory
+from tui.config.settings import OFF, Load
+from tui.library import memory, projectors
 from tui.library.devices import Device, choose_devices
 from tui.library.info import ModelInfo
 from tui.library.memory import ContextParams
@@ -35,10 +35,11 @@ class Placement:
     on_gpu: bool = False  # whether any layer is on a local GPU
     cpu_experts: int = 0  # this many leading layers keep their experts in RAM (`--n-cpu-moe`)
     swa_ring: bool = False
+    whole_images: bool = False  # a batch must hold all of an image's tokens
 
     @property
     def batch(self) -> int:
-        return GPU_BATCH if self.on_gpu else CPU_BATCH
+        return GPU_BATCH if self.on_gpu or self.whole_images else CPU_BATCH
 
     @property
     def offloaded(self) -> int:
@@ -95,6 +96,8 @@ def plan(
             for placed in (target_placement, draft_placement)
             if placed
         )
+        if projector := projectors.in_use(target, load):  # in RAM, unless a GPU has room left
+            needed += projector.size_bytes
         return Plan(target_placement, draft_placement, needed, ram_free)
 
     # A full-size KV cache keeps speculation lossless and edits cheap. So a ring buffer is used only
@@ -114,7 +117,7 @@ def place_draft(draft: ModelInfo, n_ctx: int, devices: Sequence[Device], load: L
     available = {device.name: device.usable_bytes for device in local}
     if not draft.is_head:
         n_ctx = min(n_ctx, memory.context_size(draft, None))
-    draft_load = Load(gpu_layers=load.draft_gpu_layers)
+    draft_load = Load(gpu_layers=load.draft_gpu_layers, mmproj=OFF)
     return _place(draft, ContextParams(n_ctx, batch=GPU_BATCH), local, available, draft_load)
 
 
@@ -187,14 +190,15 @@ def _place(
     local = any(device.kind != "remote" for device in devices if device.name in layers)
     # With tied embeddings, the device gets a copy and the original stays in RAM.
     moved = sum(offloaded) - (0 if shape.output_bytes or not offloaded else shape.input_bytes)
+    projector = projectors.in_use(model, load)
+    whole_images = bool(projector and projector.encoder and projector.encoder.bidirectional)
     footprint = memory.estimate(
-        model, setup if local else dataclasses.replace(setup, batch=CPU_BATCH)
+        model, setup if local or whole_images else dataclasses.replace(setup, batch=CPU_BATCH)
     )
     device_bytes = {name: size + scratch for name, size in used.items()}
     host = footprint.total - moved
-    return Placement(
-        setup.n_ctx, len(whole), layers, device_bytes, host, local, cpu_experts, setup.swa_ring
-    )
+    sizes = (setup.n_ctx, len(whole), layers, device_bytes, host)
+    return Placement(*sizes, local, cpu_experts, setup.swa_ring, whole_images)
 
 
 def offload_less(load: Load, failed: Placement, model: ModelInfo) -> Load:

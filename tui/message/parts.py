@@ -36,6 +36,24 @@ class Attachment(Struct, frozen=True, tag="file"):
     text: str
 
 
+class Image(Struct, frozen=True, tag="image"):
+    """`message/images.py` makes one."""
+
+    name: str
+    data: bytes  # the file
+    digest: str  # its SHA-256
+    width: int  # of the pixels that a model gets
+    height: int
+    thumbnail: tuple[bytes, ...]  # rows of RGB
+
+    @property
+    def text(self) -> str:
+        return f"[image: {self.name}]"
+
+    def __repr__(self) -> str:
+        return f"Image({self.name!r}, {self.digest!r})"
+
+
 class Reasoning(Struct, frozen=True, tag="reasoning"):
     text: str
     closed: bool
@@ -58,6 +76,8 @@ class ToolResult(Struct, frozen=True, tag="tool_result"):
 
     call_id: str
     text: str
+    name: str = ""  # of the tool
+    failed: bool = False  # the call didn't run, or ended in an error
 
 
 class UnknownPart(Struct, frozen=True, tag="unknown"):
@@ -74,7 +94,7 @@ class UnknownPart(Struct, frozen=True, tag="unknown"):
         return ""
 
 
-Part = Text | Paste | Attachment | Reasoning | ToolCall | ToolResult | UnknownPart
+Part = Text | Paste | Attachment | Image | Reasoning | ToolCall | ToolResult | UnknownPart
 Parts = tuple[Part, ...]
 
 
@@ -143,8 +163,20 @@ def calls(parts: Parts) -> list[ToolCall]:
     return [part for part in parts if isinstance(part, ToolCall)]
 
 
+def images(parts: Parts) -> list[Image]:
+    return [part for part in parts if isinstance(part, Image)]
+
+
 def unknown(parts: Parts) -> list[UnknownPart]:
     return [part for part in parts if isinstance(part, UnknownPart)]
+
+
+def expand_labels(shown: str, labels: Iterable[tuple[str, Parts]]) -> Parts:
+    """A message from the text of an input box, in which each label stands for some parts."""
+    labelled = dict(labels)
+    pattern = "|".join(map(re.escape, labelled)) or "(?!)"
+    pieces = filter(None, re.split(f"({pattern})", shown))
+    return tuple(part for piece in pieces for part in labelled.get(piece) or (Text(piece),))
 
 
 def joined(*messages: Parts) -> Parts:

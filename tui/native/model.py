@@ -79,6 +79,8 @@ class NativeModel:
         self._hidden_rows = 0
         # A ring-buffer KV cache has the full window of every position from this one on.
         self._intact_from = 0
+        # Under M-RoPE, where llama.cpp takes the last image to end, and where the text goes on.
+        self._last_image = (0, 0)
         self._batch = api.llama_batch_init(self.batch, 0, 1)
         np.ctypeslib.as_array(self._batch.n_seq_id, (self.batch,))[:] = 1
         self._tokens, self._positions, self._wants_logits = (
@@ -93,11 +95,7 @@ class NativeModel:
         """
         count = len(tokens)
         self.context.check_batch(count, outputs)
-        if (
-            start != self._cached_length()
-        ):  # llama.cpp would silently continue from an empty KV cache
-            raise DeckError(f"{self.name} has lost its KV cache. Try again.")
-        self._intact_from = start
+        self._continue_at(start)
         self._tokens[:count] = tokens
         self._positions[:count] = np.arange(start, start + count)
         self._wants_logits[:count] = 0
@@ -114,6 +112,20 @@ class NativeModel:
         if self.vocab.suppressed:
             logits[:, self.vocab.suppressed] = -np.inf
         return logits
+
+    def decode_embeddings(self, run: Callable[[], int], start: int, end: int) -> None:
+        """`run` appends an image's embeddings at these positions, and gives llama.cpp's status."""
+        self._continue_at(start)
+        with kernel_library.enabled(self.own_kernels):
+            self.context.logits(run(), outputs=0)
+        self._last_image = (self._cached_length(), end)
+
+    def _continue_at(self, start: int) -> None:
+        """llama.cpp would silently continue from an empty KV cache."""
+        cached = self._cached_length()
+        if start != cached and (cached, start) != self._last_image:
+            raise DeckError(f"{self.name} has lost its KV cache. Try again.")
+        self._intact_from = start
 
     def hidden(self) -> NDArray[np.float32]:
         """The hidden states of the last pass's last tokens. Empty unless `options.hidden`

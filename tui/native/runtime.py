@@ -93,6 +93,22 @@ def _start_once() -> None:
     kernel_library.install(api._lib)
 
 
+@functools.cache
+def mtmd() -> Any:
+    """The bindings of libmtmd, llama.cpp's library for images."""
+    start()
+    try:
+        from llama_cpp import mtmd_cpp
+    except (AttributeError, OSError, RuntimeError):
+        raise DeckError(
+            "This build of llama.cpp has no libmtmd, which images need. In a checkout, "
+            "`make clean run` builds it. Elsewhere, reinstall llama-cpp-python."
+        ) from None
+    bindings: Any = mtmd_cpp
+    bindings.mtmd_helper_log_set(_log_callback, None)
+    return bindings
+
+
 def library_path() -> Path:
     return Path(api._lib._name)
 

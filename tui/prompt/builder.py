@@ -12,7 +12,7 @@ from tui.base.errors import DeckError
 from tui.config.settings import Prompting
 from tui.message import parts
 from tui.message.parts import Parts, Turn
-from tui.prompt import history, written_replies
+from tui.prompt import history, images, written_replies
 from tui.prompt.checkpoints import likely_edits
 from tui.prompt.infill import Infill, infill_tokens
 from tui.prompt.markers import Escaper, Markers
@@ -33,6 +33,7 @@ _FILL_AFTER_DROP = 0.6
 _MAX_CHARACTERS_PER_TOKEN = 64
 _SAMPLE_CHARACTERS, _MAX_TURNS_COUNTED = 200_000, 500
 _DEFAULT_PROMPTING, _NO_OPTIONS = Prompting(), ChatOptions()
+_UNSEEN_IMAGES = "The model can't see this chat's earlier images, so it gets only their names."
 _NO_SWITCH = "The chat template can't turn reasoning off. A reasoning budget of 0 cuts it out."
 
 
@@ -83,8 +84,16 @@ def _all_text(chat: PromptSource) -> str:
 class PromptBuilder:
     """Only the chat template's markers become control tokens. In a message they stay text."""
 
-    def __init__(self, vocab: Vocab, template: ChatTemplate, n_ctx: int) -> None:
+    def __init__(
+        self,
+        vocab: Vocab,
+        template: ChatTemplate,
+        n_ctx: int,
+        image_tokens: images.ImageTokens | None = None,
+    ) -> None:
+        """Without `image_tokens`, the model gets only each image's name."""
         self.template = template
+        self._image_tokens = image_tokens
         self._vocab = vocab
         self._n_ctx = n_ctx
         self._written = WrittenReplies()
@@ -197,7 +206,11 @@ class PromptBuilder:
         )
 
     def _build(self, chat: PromptSource) -> Prompt:
-        chat = self._with_tools_kept(chat)
+        source = chat = self._with_tools_kept(chat)
+        pictures, tokens_of = images.images_in(chat.turns), self._image_tokens
+        seen = {digest: tokens_of(image) for digest, image in pictures.items() if tokens_of}
+        if seen:
+            chat = chat._replace(turns=images.with_marks(chat.turns))
         turns, wanted, toolset = chat.turns, chat.prompting, chat.options.toolset
         escape = self.markers.escaper(_all_text(chat))
         last_is_text = turns[-1].role == "assistant" and not parts.calls(turns[-1].parts)
@@ -223,9 +236,11 @@ class PromptBuilder:
             answering = answering or (opened is None and bool(reply.strip()))
         partial_reasoning = partial[-1].text if continues and opened else ""
 
-        tokens = self.markers.tokenize(text, escape.guard)
+        tokens = images.tokenize(text, lambda t: self.markers.tokenize(t, escape.guard), seen)
         tokens = [*written.tokens, *tokens] if written else self.markers.with_bos(tokens)
         tools, warning = None, template.warning or warning or _unknown_parts_warning(turns)
+        if pictures and not seen:
+            warning = warning or _UNSEEN_IMAGES
         if toolset and support:
             repeats_reasoning = bool(written and written.has_reasoning)
             syntax = self._syntax(support)
@@ -233,9 +248,11 @@ class PromptBuilder:
             if toolset.shown:
                 warning = " ".join(filter(None, (warning, support.warning))) or None
         return Prompt(
-            (written.text if written else "") + text.replace(escape.guard, ""),
+            (written.text if written else "")
+            + images.without_marks(text.replace(escape.guard, "")),
             tokens,
-            chat=chat,
+            chat=source,
+            images={pictures[digest]: len(ids) for digest, ids in seen.items()},
             warning=warning,
             stops=template.stops,
             continues=continues,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tui.config.settings import Prompting
-from tui.message.parts import Parts, Turn
+from tui.message.parts import Image, Parts, Turn
 from tui.prompt.reasoning_formats import ModelFormats, ReasoningFormat
 from tui.prompt.tools.toolset import Toolset
 
@@ -45,6 +45,7 @@ class Prompt:
     text: str
     tokens: list[int]
     chat: PromptSource | None = None  # None for a text with no template
+    images: Mapping[Image, int] = field(default_factory=dict)  # with how many tokens each takes
     dropped: int = 0  # leading messages that were left out
     truncated: bool = False  # a fill-in-the-middle prompt was cut to fit
     warning: str | None = None

@@ -1,18 +1,22 @@
 """What the chat protocols share: gathering a client's messages into turns, and its tools."""
 
+import base64
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
-from tui.message import parts
-from tui.message.parts import Parts, Reasoning, Text, ToolResult, Turn
+from tui.base.errors import DeckError
+from tui.message import images, parts
+from tui.message.parts import Image, Part, Parts, Reasoning, Text, ToolResult, Turn
 from tui.prompt.tools.toolset import Tool, Toolset
 from tui.server.body import Body, shortened
 from tui.server.errors import HttpError
 
 # Some of Anthropic's clients start with a line that changes with every request.
 _BILLING_HEADER = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
+_DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 _TOOL_NAME = re.compile(r"[\w.:/@-]{1,256}")
 _VERBOSITY = {
     "low": "Keep your answers brief.",
@@ -40,8 +44,13 @@ class ClientChat:
         else:
             self._system.append(text)
 
-    def add_user(self, text: str) -> None:
-        self._turns.append(Turn("user", (Text(text),)))
+    def add_user(self, *content: str | Image) -> None:
+        """Texts that follow one another are a line apart."""
+        message: list[Part] = []
+        for is_text, run in itertools.groupby(content or [""], lambda each: isinstance(each, str)):
+            pieces: list[Any] = list(run)
+            message += [Text("\n".join(pieces))] if is_text else pieces
+        self._turns.append(Turn("user", tuple(message)))
 
     def add_result(self, call_id: str, text: str) -> None:
         self._turns.append(Turn("tool", (ToolResult(call_id, text),)))
@@ -72,8 +81,31 @@ def left_out_of_result(kind: object, body: Body) -> str:
 
 
 def not_text(kind: object, param: str) -> HttpError:
-    words = f"Content of type {shortened(kind)} is not supported: only text is, not images."
-    return HttpError(words, param=param)
+    words = "only text is, and images in a user's message"
+    return HttpError(
+        f"Content of type {shortened(kind)} is not supported here: {words}.", param=param
+    )
+
+
+def image_from_url(url: object, field: str, param: str) -> Image:
+    """Only a data URL is taken. The server never fetches an address or opens a path."""
+    found = _DATA_URL.match(url) if isinstance(url, str) else None
+    if found is None:
+        raise not_inline(f"{field} must be a data: URL in base64.", param)
+    return image_from_base64(found.string[found.end() :], param)
+
+
+def not_inline(rule: str, param: str) -> HttpError:
+    return HttpError(f"{rule} The server fetches no URL and opens no file.", param=param)
+
+
+def image_from_base64(encoded: object, param: str) -> Image:
+    try:
+        return images.from_bytes("The image", base64.b64decode(str(encoded)))
+    except DeckError as error:
+        raise HttpError(str(error), param=param) from None
+    except ValueError:
+        raise HttpError("An image's data is not valid base64.", param=param) from None
 
 
 def instruction_for(verbosity: Verbosity) -> str:

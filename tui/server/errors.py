@@ -10,6 +10,7 @@ from starlette.responses import Response
 from tui.base.errors import BadSchema, BadTool, Cancelled, DeckError, UsageError, explain
 from tui.base.text import wellformed
 from tui.engine.engine import NoModel
+from tui.library.projectors import CannotSee
 from tui.prompt.builder import TooLong
 from tui.prompt.infill import NoInfill
 from tui.session.serving import Overloaded
@@ -43,6 +44,8 @@ def as_http_error(error: Exception) -> HttpError:
             return HttpError(str(error), param="tools")
         case BadSchema():
             return HttpError(str(error), param="response_format")
+        case CannotSee():
+            return HttpError(str(error), param="messages")
         case UsageError() | NoInfill():
             return HttpError(str(error))
         case RecursionError():

@@ -57,7 +57,7 @@ class ModelRoutes:
             "total_slots": 1,
             "model_alias": loaded.model.name,
             "model_path": Path(loaded.model.path).name,
-            "modalities": {"vision": False, "audio": False},
+            "modalities": {"vision": self._session.snapshot.pairing.can_see, "audio": False},
             "build_info": f"draftdeck {__version__}",
             **await self._requests.consult(describe),
         }

@@ -28,6 +28,7 @@ from tui.server.request_log import record_of
 from tui.session.session import Session
 
 _Endpoint = Callable[[Request], Awaitable[Response]]
+_MAX_BYTES_WITH_IMAGES = 64 << 20
 _PROTOCOLS: dict[str, Callable[[Body], Exchange]] = {
     "/chat/completions": chat_request.read,
     "/completions": completions.read,
@@ -37,25 +38,18 @@ _PROTOCOLS: dict[str, Callable[[Body], Exchange]] = {
 }
 
 
-async def _data(request: Request) -> bytes:
-    too_large = HttpError(
-        f"The body is larger than the limit of {text.size(MAX_MESSAGE_BYTES)}.", 413
-    )
-    if int(request.headers.get("content-length", 0)) > MAX_MESSAGE_BYTES:
+async def _data(request: Request, can_see: bool) -> bytes:
+    limit = _MAX_BYTES_WITH_IMAGES if can_see else MAX_MESSAGE_BYTES
+    whose = "" if can_see else ", for a model that can't see images"
+    too_large = HttpError(f"The body is larger than the limit of {text.size(limit)}{whose}.", 413)
+    if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     data = bytearray()
     async for piece in request.stream():
         data += piece
-        if len(data) > MAX_MESSAGE_BYTES:
+        if len(data) > limit:
             raise too_large
     return bytes(data)
-
-
-def _taking_json(answer: Callable[[Body], Awaitable[Json]]) -> _Endpoint:
-    async def endpoint(request: Request) -> Response:
-        return json_response(await answer(await asyncio.to_thread(Body, await _data(request))))
-
-    return endpoint
 
 
 async def _failed(request: Request, error: Exception) -> Response:
@@ -84,18 +78,27 @@ def application(session: Session, stopping: asyncio.Event) -> Starlette:
     async def props(_: Request) -> Response:
         return json_response(await about.props())
 
+    async def data(request: Request) -> bytes:
+        return await _data(request, session.snapshot.pairing.can_see)
+
+    def taking_json(answer: Callable[[Body], Awaitable[Json]]) -> _Endpoint:
+        async def endpoint(request: Request) -> Response:
+            return json_response(await answer(await asyncio.to_thread(Body, await data(request))))
+
+        return endpoint
+
     def replying(read: Callable[[Body], Exchange]) -> _Endpoint:
         async def endpoint(request: Request) -> Response:
-            return ReplyResponse(session, read, await _data(request), stopping)
+            return ReplyResponse(session, read, await data(request), stopping)
 
         return endpoint
 
     gets = {"/health": health, "/models": models, "/models/{name:path}": model, "/props": props}
     posts = {
         **{path: replying(read) for path, read in _PROTOCOLS.items()},
-        "/messages/count_tokens": _taking_json(about.count_tokens),
-        "/tokenize": _taking_json(about.tokenize),
-        "/detokenize": _taking_json(about.detokenize),
+        "/messages/count_tokens": taking_json(about.count_tokens),
+        "/tokenize": taking_json(about.tokenize),
+        "/detokenize": taking_json(about.detokenize),
     }
     routes = [
         Route(prefix + path, endpoint, methods=[method])

@@ -6,6 +6,7 @@ from tui.bench.race import Timing
 from tui.engine.events import Failed, Finished, Notice, Progress
 from tui.library.info import ModelInfo
 from tui.library.placement import Plan
+from tui.message.parts import ToolCall, ToolResult
 from tui.session.snapshot import Snapshot
 
 
@@ -28,4 +29,10 @@ class ReplyTimed:
     timing: Timing
 
 
-Event = Changed | ShortOfMemory | ReplyTimed | Notice | Failed | Progress | Finished
+@dataclass(frozen=True)
+class ToolUsed:
+    call: ToolCall
+    result: ToolResult
+
+
+Event = Changed | ShortOfMemory | ReplyTimed | ToolUsed | Notice | Failed | Progress | Finished

@@ -18,6 +18,7 @@ from tui.engine.thread import EngineThread
 from tui.library.info import ModelInfo
 from tui.message.parts import Text, Turn
 from tui.message.stats import Stats
+from tui.prompt.prompt import ChatOptions
 from tui.session.chat.archive import Archive
 from tui.session.chat.autosave import Autosave
 from tui.session.chat.conversation import Conversation
@@ -38,6 +39,8 @@ from tui.session.setup.launch import Launch
 from tui.session.setup.path_settings import resolve_path_setting
 from tui.session.snapshot import Snapshot
 from tui.session.tasks import SessionTasks, background
+from tui.session.tools.runner import ToolRunner
+from tui.session.tools.toolbox import Toolbox
 from tui.store.journal import JournalContents, Unsent
 
 _RECENT_INPUTS = 200
@@ -68,13 +71,19 @@ class Session:
         self.draft_switcher = DraftSwitcher(
             tasks, engine_thread, self.preferences, self.library, self.target
         )
-        self.conversation = Conversation(
+        self.toolbox = Toolbox(
+            tasks, launch, self.preferences, lambda: self.conversation.send_next()
+        )
+        self.tool_runner = ToolRunner(tasks, engine_thread, self.preferences, self.toolbox)
+        self.conversation: Conversation = Conversation(
             tasks,
             engine_thread,
             self._autosave,
             home.chats,
             self.outbox,
             self.preferences,
+            self.toolbox,
+            self.tool_runner,
             self.target,
             lambda: self.loading.preparing,
             launch.interactive,
@@ -124,6 +133,7 @@ class Session:
             read_ahead=self.read_ahead.progress,
             waiting=self.outbox.waiting,
             held=self.outbox.held,
+            tools=tuple(self.toolbox.offered),
             race=self.racing.race,
             serving=self.requests.serving,
             tasks=tuple(self._tasks.progress.values()),
@@ -204,6 +214,7 @@ class Session:
 
         async def finish_startup() -> None:
             self._monitor.note_build_problem(await self._tasks.result(surveyed))
+            self.toolbox.update()
             await asyncio.wait([scanned])
 
         surveyed, scanned = self._engine_thread.submit(survey), self.library.rescan()
@@ -238,12 +249,13 @@ class Session:
         self.preferences.change({key: value})
         if key.startswith("speculation."):
             self.draft_switcher.apply()
+        elif key.startswith("tools."):
+            self.toolbox.update()
 
     def complete(self, turns: Sequence[Turn], listen: Listener) -> Job[Reply]:
         """A reply outside the chat, which isn't stored. `listen` runs on the engine's thread."""
-        return self._engine_thread.generate(
-            Request(turns, self.preferences.requested.settings), listen
-        )
+        settings, options = self.preferences.requested.settings, ChatOptions(self.toolbox.toolset)
+        return self._engine_thread.generate(Request(turns, settings, options=options), listen)
 
     async def open_stored_chat(self, chat_id: int | None, own_system: bool) -> None:
         """With no id, open the last chat, if there is one.
@@ -275,6 +287,9 @@ class Session:
             self._tasks.tell("Stopped. Fetching it again carries on from here.")
         elif self.draft_switcher.switching:
             self.draft_switcher.stop()
+        elif self.toolbox.starting:
+            self.conversation.stop()
+            self.toolbox.stop_starting()
         else:
             return False
         return True
@@ -312,4 +327,5 @@ class Session:
         self.save_for_exit()
         self._engine_thread.close()
         self._autosave.close()
+        self.toolbox.close()
         return self._autosave.unsaved_warning()

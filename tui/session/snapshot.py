@@ -1,6 +1,7 @@
 """Everything that a front end may show, as immutable values."""
 
 import functools
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -64,12 +65,20 @@ class Listing:
 
 
 @dataclass(frozen=True)
+class CallInProgress:
+    id: str
+    tool: str  # as SERVER/TOOL
+    running: bool  # if not, it waits for the user's answer
+
+
+@dataclass(frozen=True)
 class Writing:
-    """A reply in progress."""
+    """A reply in progress, or its tool calls."""
 
     prefill: PrefillProgress | None = None
     stats: Stats | None = None  # from the first token on
     draft_paused: bool = False  # the neural drafter is not being run
+    call: CallInProgress | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +88,7 @@ class BoxSize:
     tokens: int
     files: int
     unmatched: tuple[str, ...] = ()  # @paths that name no file
+    images: int = 0
 
 
 @dataclass(frozen=True)
@@ -150,6 +160,7 @@ class Snapshot:
     read_ahead: PrefillProgress | None  # of the next prompt, from the chat's start
     waiting: tuple[Unsent, ...]  # queued, and sent automatically
     held: tuple[Unsent, ...]  # returns to the input box when that is free
+    tools: tuple[str, ...]  # the names of those that the model is offered
     race: Race | None
     serving: Serving | None
     tasks: tuple[Progress, ...]
@@ -168,8 +179,8 @@ class Snapshot:
     @property
     def last_stats(self) -> Stats | None:
         """The stats of the branch's last reply, if at most one user message follows it."""
-        stats = (message.details.stats for message in reversed(self.chat.messages[-2:]))
-        return next(filter(None, stats), None)
+        spoken = (message for message in reversed(self.chat.messages) if message.role != "tool")
+        return next(filter(None, (m.details.stats for m in itertools.islice(spoken, 2))), None)
 
     @property
     def memory_budget(self) -> MemoryBudget | None:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from tui.message import parts
-from tui.message.parts import Text, UnknownPart
+from tui.message.parts import Image, Text, ToolCall, ToolResult, UnknownPart
 from tui.store import part_json
 from tui.store.message import Message, new_key
 from tui.store.tree import Tree
 
 UNTITLED = "Untitled"  # until the user has typed some words
+_NOT_ONLY_TEXT = (Image, ToolCall, ToolResult, UnknownPart)  # an export has their parts too
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,15 +50,15 @@ def as_markdown(chat: Chat) -> str:
 
 
 def _exported(message: Message) -> dict[str, object]:
-    details, has_unknown = message.details, parts.unknown(message.parts)
+    details = message.details
+    is_more_than_text = any(isinstance(part, _NOT_ONLY_TEXT) for part in message.parts)
     stats = dataclasses.asdict(details.stats) if details.stats else None
     if stats and not stats["seconds"]:
         del stats["seconds"]
     fields = {
         "role": message.role,
         "content": message.content,
-        # `content` has no place for a part of an unknown kind.
-        "parts": json.loads(part_json.encode(message.parts)) if has_unknown else None,
+        "parts": json.loads(part_json.encode(message.parts)) if is_more_than_text else None,
         "model": details.model,
         "draft": details.draft,
         "stats": stats,

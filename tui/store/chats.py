@@ -125,7 +125,8 @@ class Chats:
         """What the user has sent lately, oldest first."""
         with self._transaction() as db:
             query = f"""SELECT {_COLUMNS} FROM messages
-                WHERE role = 'user' AND length(content) < 20000 ORDER BY id DESC LIMIT ?"""
+                WHERE role = 'user' AND length(coalesce(parts, content)) < 20000
+                ORDER BY id DESC LIMIT ?"""
             return [_from_row(*row) for row in db.execute(query, (count,))][::-1]
 
     def recent_replies(self, outside: str, count: int, length: int) -> list[str]:

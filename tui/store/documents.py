@@ -78,8 +78,10 @@ def anchored(layer: Layer, folder: Path) -> Layer:
     for key in ("target", "draft", *settings.TEXT_OR_PATH):
         if key in flat and settings.names_a_file(key, flat[key]) and "\0" not in flat[key]:
             flat[key] = anchor(flat[key])
-    if "model_dirs" in flat:
-        flat["model_dirs"] = [anchor(value, always=True) for value in flat["model_dirs"]]
+    if "load.mmproj" in flat:
+        flat["load.mmproj"] = anchor(flat["load.mmproj"], always=True)
+    for key in flat.keys() & {"model_dirs", "mcp_config"}:
+        flat[key] = [anchor(value, always=True) for value in flat[key]]
     return layers.nest(flat)
 
 

@@ -6,7 +6,6 @@ Markdown file of the same name, beside the journal.
 """
 
 import contextlib
-import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +16,7 @@ from msgspec.structs import replace
 
 from tui.base import files, text
 from tui.base.errors import DeckError
-from tui.message.parts import Parts, Text
+from tui.message.parts import Parts, expand_labels
 from tui.store import part_json
 from tui.store.chat import Chat
 from tui.store.message import Message, new_key
@@ -47,12 +46,6 @@ class InEditor(Struct, frozen=True):
     key: str  # of the box's `Unsent`
     edits: MessageRef | None
     labels: tuple[tuple[str, Parts], ...]  # each label in the file, and what it stands for
-
-    def message(self, written: str) -> Parts:
-        labelled = dict(self.labels)
-        pattern = "|".join(map(re.escape, labelled)) or "(?!)"
-        pieces = filter(None, re.split(f"({pattern})", written))
-        return tuple(part for piece in pieces for part in labelled.get(piece) or (Text(piece),))
 
 
 class UnsavedChat(Struct, frozen=True):
@@ -157,7 +150,7 @@ def _with_edited_text(contents: JournalContents, path: Path) -> JournalContents:
     if not files.exists(path):
         return contents
     box = contents.in_editor or InEditor(new_key(), None, ())
-    edited = Unsent(box.message(read_edited(path)), box.edits)
+    edited = Unsent(expand_labels(read_edited(path), box.labels), box.edits)
     before = tuple(unsent for unsent in contents.unsent if unsent.key == box.key)
     if not edited.parts or any(unsent.parts == edited.parts for unsent in before):
         return contents

@@ -23,7 +23,7 @@ class Span(NamedTuple):
 
 
 class Details(Struct, frozen=True, omit_defaults=True):
-    """How a reply was generated."""
+    """How a reply was generated, or how a model took a user's message."""
 
     model: str | None = None
     draft: str | None = None
@@ -31,10 +31,11 @@ class Details(Struct, frozen=True, omit_defaults=True):
     seed: int | None = None
     spans: tuple[Span, ...] = ()
     continues: str | None = None  # the key of the shorter reply that this one continues
+    image_tokens: tuple[int, ...] = ()  # for each image of a user's message
 
 
 class Message(Struct, frozen=True):
-    role: Literal["user", "assistant"]
+    role: Literal["user", "assistant", "tool"]
     parts: Parts
     details: Details = Details()
     key: str = field(default_factory=new_key)

@@ -28,6 +28,10 @@ class Paths:
         return self.settings / "config.toml"
 
     @property
+    def mcp(self) -> Path:
+        return self.settings / "mcp.json"
+
+    @property
     def profiles(self) -> Path:
         return self.settings / "profiles"
 

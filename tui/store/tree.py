@@ -91,14 +91,16 @@ class Tree:
         return found
 
     def turn_of(self, key: str) -> set[str]:
-        """The keys of the question and the reply of the branch's turn that holds this message.
+        """The keys of the branch's turn that holds this message: a question and all its answer.
 
-        It is empty if the question has other replies, which would be left with none.
+        It is empty if the answer has other versions, which would be left with no question.
         """
-        at = self.path.index(key) - (self.messages[key].role == "assistant")
-        question = self.path[max(at, 0)]
-        replies = self.children.get(question, [])
-        return {question, *replies} if len(replies) < 2 else set()
+        asks = [index for index, message in enumerate(self.branch) if message.role == "user"]
+        at = self.path.index(key)
+        start = max((index for index in asks if index <= at), default=0)
+        turn = self.path[start : min((index for index in asks if index > at), default=None)]
+        has_versions = any(len(self.versions(self.messages[key])) > 1 for key in turn[1:])
+        return set() if has_versions else set(turn)
 
     def without(self, keys: Collection[str]) -> "Tree":
         """What followed one of these messages then follows its nearest ancestor that is left."""

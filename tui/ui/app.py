@@ -32,6 +32,7 @@ from tui.ui.actions.library import LibraryActions
 from tui.ui.actions.models import ModelActions
 from tui.ui.actions.server import ServerActions
 from tui.ui.actions.settings import SettingsActions
+from tui.ui.actions.tools import ToolActions
 from tui.ui.actions.view import ViewActions
 from tui.ui.cli_hints import reword_for_app
 from tui.ui.command_palette import CommandProvider
@@ -75,18 +76,23 @@ class DeckApp(App[None], inherit_bindings=False):
         self.main = MainScreen(self.session.snapshot, self.keys, completer, state.hidden_panes)
         self.input = OrderedInput(self, super().on_event)
         self._model_actions = ModelActions(self)
+        self._composer_actions = ComposerActions(self)
         others = (
             ChatActions,
-            ComposerActions,
             CopyAndSaveActions,
             ChatHistoryActions,
             LibraryActions,
             DownloadActions,
             SettingsActions,
             ServerActions,
+            ToolActions,
             ViewActions,
         )
-        self.actions = (self._model_actions, *(actions(self) for actions in others))
+        self.actions = (
+            self._model_actions,
+            self._composer_actions,
+            *(actions(self) for actions in others),
+        )
         needs_ascii = terminal.lacks_unicode() if config.ascii is None else config.ascii
         self._output_filter = terminal.OutputFilter(ascii_only or needs_ascii)
         self.animation_level = "none"
@@ -182,6 +188,9 @@ class DeckApp(App[None], inherit_bindings=False):
         outbox.type(composer.parts)
         if outbox.recall(recall.step):
             composer.show_recalled(outbox.box.parts)
+
+    def on_composer_paths_pasted(self, pasted: Composer.PathsPasted) -> None:
+        self._composer_actions.attach_pasted(pasted)
 
     def on_library_pane_chosen(self, chosen: LibraryPane.Chosen) -> None:
         self._run_guarded(lambda: self._model_actions.load(chosen.model))

@@ -53,6 +53,12 @@ COMMAND_GROUPS = {
         Command("title", "Rename this chat", argument="[TITLE]"),
         Command("export", "Export this chat to a .md or .json file", argument="[FILE]"),
     ),
+    "Tools": (
+        Command("tools", "List and switch the MCP servers' tools", argument="[on|off]"),
+        Command("allow", "Run the waiting call; or press 1", "alt+y"),
+        Command("always", "Allow its tool for this chat; or 2", "alt+a"),
+        Command("deny", "Don't run the waiting call; or 3", "alt+n"),
+    ),
     "View": (
         Command("select", "Step through messages and code blocks", "alt+up"),
         Command("fold", "Fold or unfold the last reply"),

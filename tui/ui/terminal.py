@@ -31,6 +31,7 @@ _GLYPHS_BY_ASCII = {
     "^": "↑",
     "[": "⟦",
     "]": "⟧",
+    " ": "▀",  # a picture keeps its background colours
 }
 _ASCII = {ord(glyph): plain for plain, glyphs in _GLYPHS_BY_ASCII.items() for glyph in glyphs}
 

@@ -17,6 +17,7 @@ from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.kv_cache import KVCache, shared_prefix
 from tui.decoding.model import Logits, Model
 from tui.decoding.sampling import Sampler
+from tui.prompt.images import end_of_images
 
 # A lookahead token costs at least this share of a prefill token, whatever one noisy timing says.
 _MIN_LOOKAHEAD_COST = 0.6
@@ -25,7 +26,8 @@ _MIN_LOOKAHEAD_COST = 0.6
 class ModelDrafter(Drafter):
     """The draft model sees a window: the text's first token, and all but `skipped` of the rest.
 
-    That lets it join a long chat at once, or one that is longer than its own context.
+    That lets it join a long chat at once, or one that is longer than its own context. It can't see
+    images, so the window starts after the last one.
     """
 
     source = DRAFT
@@ -36,7 +38,7 @@ class ModelDrafter(Drafter):
     ) -> None:
         """Up to `unstable_tail` tokens at the end of the committed text may still change."""
         self._unstable_tail = unstable_tail
-        self.skipped = 0
+        self.skipped = self._least_skipped = 0
         self._costs = costs
         self._cache = KVCache(model)
         self._vocabulary = min(model.n_vocab, target_vocabulary)
@@ -49,11 +51,12 @@ class ModelDrafter(Drafter):
         self._sampler = sampler
         self._cache.drop_rollback_point()
         self._committed = 0
-        if self.skipped >= len(tokens) - 1:
-            self._move_window(0)
+        least = self._least_skipped = max(end_of_images(tokens) - 1, 0)
+        if not least <= self.skipped < len(tokens) - 1:
+            self._move_window(least)
         self.commit(tokens)
-        if self.skipped and len(self._cache) < MIN_WINDOW:  # the window was another text's
-            self._move_window(0)
+        if self.skipped > least and len(self._cache) < MIN_WINDOW:  # the window was another text's
+            self._move_window(least)
 
     def commit(self, tokens: list[int]) -> None:
         self._cache.rewind(min(self._cached(tokens), max(len(tokens) - self.skipped - 1, 0)))
@@ -71,12 +74,14 @@ class ModelDrafter(Drafter):
 
     def _tokens_to_skip(self, allowance: float) -> int:
         """The window's place, if the prefill may take this long."""
-        length, n_ctx = self._committed, self._cache.model.n_ctx
+        least, n_ctx = self._least_skipped, self._cache.model.n_ctx
+        length = self._committed - least
         affordable = max(self._costs.prefill_tokens(allowance), MIN_WINDOW)
         new_window = min(affordable, length if length < n_ctx * 3 // 4 else n_ctx // 2)
-        window = length - self.skipped
+        window = self._committed - self.skipped
         too_long = window - len(self._cache) > affordable + MAX_INLINE_PREFILL or window >= n_ctx
-        return max(length - new_window, 0) if too_long or new_window == length else self.skipped
+        moves = too_long or new_window == length
+        return least + max(length - new_window, 0) if moves else self.skipped
 
     def prefill_seconds(self, allowance: float | None) -> float:
         skipped = self.skipped if allowance is None else self._tokens_to_skip(allowance)
@@ -153,4 +158,4 @@ class ModelDrafter(Drafter):
 
     def _within_vocabulary(self, tokens: Sequence[int]) -> list[int]:
         """An id that the draft model lacks becomes id 0."""
-        return [token if token < self._cache.model.n_vocab else 0 for token in tokens]
+        return [token if 0 <= token < self._cache.model.n_vocab else 0 for token in tokens]

@@ -48,7 +48,7 @@ class LookupDrafter(Drafter):
 
     def propose(self, tokens: list[int], lookahead: Sequence[int] = ()) -> list[Proposal]:
         match = self._best_match(tokens)
-        if match is None:
+        if match is None or self._index.tokens[match.position] < 0:  # an image's embedding
             return []
         token, echo = self._index.tokens[match.position], match.position >= self._start_length
         return [Proposal(token, LOOKUP, f"lookup {match.bucket}", PRIORS[match.bucket], echo=echo)]

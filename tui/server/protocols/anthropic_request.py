@@ -1,12 +1,13 @@
 """Reading a request for one of Anthropic's Messages."""
 
 import json
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from tui.message import parts
-from tui.message.parts import Part, Reasoning, ToolCall
+from tui.message.parts import Image, Part, Reasoning, ToolCall
 from tui.prompt.prompt import ChatOptions
 from tui.prompt.tools.toolset import Toolset
 from tui.server import conversation
@@ -23,6 +24,7 @@ _CHOICES: dict[str, Choice] = {
     "tool": "required",
 }
 _MEDIA = ("image", "document")
+_Place = Literal["user", "result", "other"]
 
 
 class _Block(Struct):
@@ -93,20 +95,27 @@ def _blocks(content: str | list[_Block] | None) -> list[_Block]:
     return [_Block("text", content)] if isinstance(content, str) else content or []
 
 
-def _text(blocks: list[_Block], body: Body, is_result: bool = False) -> str:
-    texts = []
+def _content(blocks: list[_Block], body: Body, place: _Place) -> Iterator[str | Image]:
     for block in blocks:
+        source = block.source if isinstance(block.source, dict) else {}
         if block.type == "text":
-            texts.append(block.text)
-        elif isinstance(block.source, dict) and block.source.get("type") == "text":  # a document
-            texts.append(str(block.source.get("data", "")))
-        elif is_result:
-            texts.append(conversation.left_out_of_result(block.type, body))
+            yield block.text
+        elif source.get("type") == "text":  # a document
+            yield str(source.get("data", ""))
+        elif place == "result":
+            yield conversation.left_out_of_result(block.type, body)
+        elif place == "user" and block.type == "image":
+            if source.get("type") != "base64":
+                raise conversation.not_inline("An image's source must be base64.", "messages")
+            yield conversation.image_from_base64(source.get("data", ""), "messages")
         elif block.type in _MEDIA:
             raise conversation.not_text(block.type, "messages")
         else:
             body.notes.append(f"Blocks of type {shortened(block.type)} are left out.")
-    return "\n".join(texts)
+
+
+def _text(blocks: list[_Block], body: Body, place: _Place = "other") -> str:
+    return "\n".join(map(str, _content(blocks, body, place)))
 
 
 def _add(chat: ClientChat, message: _Message, body: Body) -> None:
@@ -117,11 +126,15 @@ def _add(chat: ClientChat, message: _Message, body: Body) -> None:
     for block in blocks:
         if block.type == "tool_result":
             content = convert(block.content, str | list[_Block] | None, "messages")
-            result = _text(_blocks(content), body, is_result=True)
+            result = _text(_blocks(content), body, "result")
             chat.add_result(block.tool_use_id, f"Error: {result}" if block.is_error else result)
     others = [block for block in blocks if block.type != "tool_result"]
-    if others or not blocks:
-        (chat.add_user if message.role == "user" else chat.add_system)(_text(others, body))
+    if blocks and not others:
+        return
+    if message.role == "user":
+        chat.add_user(*_content(others, body, "user"))
+    else:
+        chat.add_system(_text(others, body))
 
 
 def _reply_parts(block: _Block, body: Body) -> tuple[Part, ...]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tui.message import parts
-from tui.message.parts import Parts, Reasoning, ToolCall
+from tui.message.parts import Image, Parts, Reasoning, ToolCall
 from tui.prompt.prompt import ChatOptions
 from tui.prompt.tools.toolset import Toolset
 from tui.server import conversation
@@ -30,6 +30,7 @@ class _Part(Struct):
     type: str
     text: str | None = None
     refusal: str | None = None
+    image_url: Any = None
 
 
 class _CalledFunction(Struct):
@@ -115,8 +116,12 @@ def _add(chat: ClientChat, message: _Message, body: Body) -> None:
         raise HttpError(f"There is no role {shortened(message.role)}.", param="messages")
     elif message.content is None:
         raise HttpError("A message has no content.", param="messages")
+    elif message.role != "user":
+        chat.add_system(_content(message))
+    elif isinstance(message.content, list):
+        chat.add_user(*map(_text_or_image, message.content))
     else:
-        (chat.add_user if message.role == "user" else chat.add_system)(_content(message))
+        chat.add_user(message.content)
 
 
 def _reply(message: _Message) -> Parts:
@@ -136,12 +141,22 @@ def _as_json(arguments: str | dict[str, Any] | None) -> str:
 def _content(message: _Message) -> str:
     if not isinstance(message.content, list):
         return message.content or ""
-    for part in message.content:
-        if part.type not in ("text", "refusal"):
-            raise conversation.not_text(part.type, "messages")
-        if part.text is None and part.refusal is None:
-            raise HttpError("A text part has no text.", param="messages")
-    return "\n".join(part.text or part.refusal or "" for part in message.content)
+    return "\n".join(map(_text, message.content))
+
+
+def _text(part: _Part) -> str:
+    if part.type not in ("text", "refusal"):
+        raise conversation.not_text(part.type, "messages")
+    if part.text is None and part.refusal is None:
+        raise HttpError("A text part has no text.", param="messages")
+    return part.text or part.refusal or ""
+
+
+def _text_or_image(part: _Part) -> str | Image:
+    if part.type != "image_url":
+        return _text(part)
+    url = part.image_url.get("url") if isinstance(part.image_url, dict) else part.image_url
+    return conversation.image_from_url(url, "image_url", "messages")
 
 
 def _toolset(body: Body, functions: list[_Function] | None) -> Toolset | None:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tui.message import parts
-from tui.message.parts import Reasoning, ToolCall
+from tui.message.parts import Image, Reasoning, ToolCall
 from tui.prompt.prompt import ChatOptions
 from tui.prompt.tools.toolset import Tool, Toolset
 from tui.server import conversation
@@ -33,6 +33,7 @@ class _Part(Struct):
     type: str
     text: str = ""
     refusal: str = ""
+    image_url: Any = None
 
 
 _Content = str | list[_Part] | None
@@ -122,10 +123,25 @@ def _text(content: Any) -> str:
     content = convert(content, _Content, "input")
     if not isinstance(content, list):
         return content or ""
-    for part in content:
-        if part.type not in _TEXT_TYPES:
-            raise conversation.not_text(part.type, "input")
-    return "\n".join(part.text or part.refusal for part in content)
+    return "\n".join(map(_part_text, content))
+
+
+def _part_text(part: _Part) -> str:
+    if part.type not in _TEXT_TYPES:
+        raise conversation.not_text(part.type, "input")
+    return part.text or part.refusal
+
+
+def _user_content(content: Any) -> list[str | Image]:
+    content = convert(content, _Content, "input")
+    if not isinstance(content, list):
+        return [content or ""]
+    return [
+        conversation.image_from_url(part.image_url, "image_url", "input")
+        if part.type == "input_image"
+        else _part_text(part)
+        for part in content
+    ]
 
 
 def _result(output: Any, body: Body) -> str:
@@ -144,7 +160,7 @@ def _add(chat: ClientChat, item: _Item, body: Body) -> None:
         case "message", "system" | "developer":
             chat.add_system(_text(item.content))
         case "message", "user":
-            chat.add_user(_text(item.content))
+            chat.add_user(*_user_content(item.content))
         case "message", "assistant":
             chat.add_reply(parts.parse_think_tags(_text(item.content)))
         case "message", role:

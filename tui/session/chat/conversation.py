@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,16 +14,23 @@ from tui.engine.events import Notice
 from tui.engine.jobs import Job
 from tui.engine.request import Listener, Reply, Request
 from tui.engine.thread import EngineThread
+from tui.library import projectors
 from tui.library.info import ModelInfo
 from tui.message import parts
-from tui.message.parts import Parts, Text, Turn
+from tui.message.parts import Parts, Text, ToolCall, ToolResult, Turn
 from tui.message.stats import Stats
+from tui.prompt.prompt import ChatOptions
+from tui.session.chat.attachments import check_image_count
 from tui.session.chat.autosave import Autosave
 from tui.session.chat.outbox import Outbox
+from tui.session.chat.title import title_of
+from tui.session.chat.turns import turns_of
 from tui.session.chat.writer import ChatWriter, ContextWindow
 from tui.session.preferences import Preferences
 from tui.session.snapshot import Writing
-from tui.session.tasks import SessionTasks
+from tui.session.tasks import SessionTasks, background
+from tui.session.tools.runner import ToolRunner, calls_to_run
+from tui.session.tools.toolbox import Toolbox
 from tui.store.chat import UNTITLED, Chat
 from tui.store.chats import Chats
 from tui.store.journal import MessageRef
@@ -31,7 +38,6 @@ from tui.store.message import Message
 from tui.store.tree import Tree
 
 ONE_VERSION = "There is one version so far. Regenerating or editing adds another."
-_TITLE_LENGTH = 60
 _OUT_OF_TOKENS = (
     "The reply ran out of tokens while reasoning. /continue goes on, /think off answers at once, "
     "and `--reasoning-budget` limits the reasoning."
@@ -56,7 +62,10 @@ def _ended_in_reasoning(reply: Message) -> bool:
 
 
 class Conversation:
-    """One turn runs at a time. If a turn ends before it is committed, the chat is unchanged."""
+    """One turn runs at a time. If a turn ends before it is committed, the chat is unchanged.
+
+    A reply with tool calls is followed by a message for each result, and then by another turn.
+    """
 
     def __init__(
         self,
@@ -66,6 +75,8 @@ class Conversation:
         chats: Chats,
         outbox: Outbox,
         preferences: Preferences,
+        toolbox: Toolbox,
+        tool_runner: ToolRunner,
         target: Callable[[], ModelInfo],
         preparing: Callable[[], bool],
         interactive: bool,
@@ -78,6 +89,8 @@ class Conversation:
         self._chats = chats
         self._outbox = outbox
         self._preferences = preferences
+        self._toolbox = toolbox
+        self._tool_runner = tool_runner
         self._require_target = target
         self._preparing = preparing
         self._opening = 0
@@ -85,6 +98,8 @@ class Conversation:
         self._window = ContextWindow()
         self._latest_stats: Stats | None = None
         self._turn: _Turn | None = None
+        self._last_job: Job[Reply] | None = None
+        self._calling: asyncio.Task[bool] | None = None  # runs the last reply's tool calls
 
     @property
     def chat(self) -> Chat:
@@ -95,6 +110,8 @@ class Conversation:
 
     @property
     def writing(self) -> Writing | None:
+        if self._calling:
+            return Writing(call=self._tool_runner.current)
         return self._turn.writer.writing if self._turn else None
 
     @property
@@ -113,8 +130,9 @@ class Conversation:
         self.stop()
         self._opening += 1
         try:
-            while self._turn:
-                await asyncio.wait([self._turn.task])
+            while running := (self._turn.task if self._turn else self._calling):
+                self.stop_reply()
+                await asyncio.wait([running])
         finally:
             self._opening -= 1
         if chat.key != self._chat.key:
@@ -164,8 +182,16 @@ class Conversation:
             return
         if not self._preparing():
             self._require_target()
+        self.check_images(message)
         self._outbox.queue(message)
         self.send_next()
+
+    def check_images(self, message: Parts) -> None:
+        """Raise if the model couldn't take the message's images."""
+        check_image_count(count := len(parts.images(message)))
+        requested = self._preferences.requested
+        if count and requested.target and not self._preparing():
+            projectors.require(requested.target, requested.settings.load)
 
     def _edited_reply(self, edits: MessageRef | None) -> Message | None:
         edited = self._chat.tree.messages.get(edits.message) if edits else None
@@ -174,19 +200,20 @@ class Conversation:
     def _amend(self, reply: Message, answer: Parts) -> None:
         """Add a version of a reply with the user's own answer. Its reasoning stays."""
         self.require_idle()
-        kept = (part for part in reply.parts if not isinstance(part, Text))
+        kept = (part for part in reply.parts if not isinstance(part, Text | ToolCall))
         amended = Message(
             "assistant", (*kept, Text(parts.content(answer))), key=self._outbox.box.key
         )
-        tree = self._chat.tree.up_to(reply.parent).adding(amended)
-        self._chat = replace(self._chat, tree=tree, updated=time.time())
-        self._autosave.note(self._chat, [tree.messages[amended.key]])
+        self._add(self._chat.tree.up_to(reply.parent), amended)
         self._outbox.finish_edit()
 
     def send_next(self) -> None:
         """Send the oldest queued message, if the model is ready and idle."""
-        busy = self._turn or self._opening or self._preparing()
-        if self.exiting or busy or not self._outbox.waiting:
+        if self.exiting:
+            return
+        self._toolbox.update()
+        busy = self.writing or self._opening or self._preparing() or self._toolbox.starting
+        if busy or not self._outbox.waiting:
             return
         if self._engine_thread.pairing.target is None:
             self._outbox.hold_waiting()
@@ -204,18 +231,18 @@ class Conversation:
         tree, loaded = self._chat.tree, self._engine_thread.pairing.target
         if edited := tree.messages.get(edits.message) if edits else None:
             tree = tree.up_to(edited.parent)
-        turns = [*(earlier.turn for earlier in tree.branch), Turn("user", message)]
+        turns = [*turns_of(tree.branch), Turn("user", message)]
         dropped = self._window.dropped_from(len(turns), loaded.n_ctx if loaded else 0)
-        settings = self._preferences.requested.settings
-        return Request(turns, settings, dropped=dropped, chat_key=self._chat.key)
+        settings, options = self._preferences.requested.settings, ChatOptions(self._toolbox.toolset)
+        return Request(turns, settings, dropped=dropped, chat_key=self._chat.key, options=options)
 
     async def answer(self, message: Parts, listen: Listener) -> Reply:
-        """For a front end with no input box: send a message, and wait for the reply."""
+        """For a front end with no input box: send a message, and wait for the last reply."""
         self._require_ready()
         turn = self._begin(self._chat.tree.adding(Message("user", message)), True, listen)
         await turn.task
         await self._tasks.finished()
-        return turn.job.future.result()
+        return (self._last_job or turn.job).future.result()
 
     def edit(self, message: Message) -> None:
         """Put a message in the input box. Sending it from there adds a version."""
@@ -263,20 +290,22 @@ class Conversation:
         self._tasks.changed()
 
     def require_idle(self) -> None:
-        if self._turn:
+        if self.writing:
             raise DeckError("A reply is being written. Esc stops it.")
 
     def _require_ready(self) -> None:
         self.require_idle()
         if self._preparing():
             raise DeckError("The model is still loading.")
+        if self._toolbox.starting:
+            raise DeckError("The tool servers are still starting.")
         self._require_target()
 
     def _begin(
-        self, tree: Tree, appends: bool = False, listen: Listener = lambda event: None
+        self, tree: Tree, appends: bool = False, listen: Listener = lambda _: None, step: int = 1
     ) -> _Turn:
         settings = self._preferences.requested.settings
-        title = _given_title(self._chat) or _title(tree.branch)
+        title = _given_title(self._chat) or title_of(tree.branch)
         chat = replace(
             self._chat, title=title, system=settings.system, tree=tree, updated=time.time()
         )
@@ -288,16 +317,22 @@ class Conversation:
             settings,
             self._window,
             appends,
+            self._toolbox.toolset,
         )
-        job = self._engine_thread.submit(functools.partial(writer.run, on_event=listen))
-        self._turn = _Turn(writer, job, self._tasks.spawn(self._await_reply(writer, job)))
+        job = self._last_job = self._engine_thread.submit(
+            functools.partial(writer.run, on_event=listen)
+        )
+        task = self._tasks.spawn(self._await_reply(writer, job, listen, step))
+        self._turn = _Turn(writer, job, task)
         self._preferences.remember_edits()  # --continue restores the settings with this chat
         self._tasks.changed()
         return self._turn
 
-    async def _await_reply(self, writer: ChatWriter, job: Job[Reply]) -> None:
+    async def _await_reply(
+        self, writer: ChatWriter, job: Job[Reply], listen: Listener, step: int
+    ) -> None:
         try:
-            await self._tasks.result(job)
+            reply = await self._tasks.result(job)
         except Exception:
             self._outbox.hold_waiting()
             raise
@@ -308,9 +343,35 @@ class Conversation:
             self._outbox.finish_sending(writer.committed)
         if self._interactive and writer.committed and _ended_in_reasoning(writer.chat.messages[-1]):
             self._tasks.emit(Notice(_OUT_OF_TOKENS))
+        if (calls := calls_to_run(reply)) and not (self.exiting or job.token.is_cancelled()):
+            self._calling = self._tasks.spawn(self._run_calls(calls, step))
+            self._calling.add_done_callback(functools.partial(self._after_calls, listen, step))
+            return
         self.send_next()
         if writer.committed and not (self._turn or self.exiting):
             self._save_kv_cache(writer.chat)
+
+    async def _run_calls(self, calls: list[ToolCall], step: int) -> bool:
+        def add(result: ToolResult) -> None:
+            self._add(self._chat.tree, Message("tool", (result,)))
+
+        await background(self._autosave.flush)  # a call is on record before it can take effect
+        return await self._tool_runner.run(calls, self._chat.key, step, add)
+
+    def _after_calls(self, listen: Listener, step: int, calling: asyncio.Task[bool]) -> None:
+        self._calling = None
+        is_stopped = calling.cancelled() or calling.cancelling() or calling.exception()
+        if is_stopped or not calling.result() or self.exiting or self._preparing():
+            self.send_next()
+        else:
+            self._begin(self._chat.tree, listen=listen, step=step + 1)
+        self._tasks.changed()
+
+    def _add(self, tree: Tree, message: Message) -> None:
+        """Store a message that no model has to write, at the end of the tree's branch."""
+        tree = tree.adding(message)
+        self._chat = replace(self._chat, tree=tree, updated=time.time())
+        self._autosave.note(self._chat, [tree.messages[message.key]])
 
     def _save_kv_cache(self, chat: Chat) -> None:
         """Submit the job at once, before a later job can fill the KV cache with another chat."""
@@ -321,6 +382,8 @@ class Conversation:
     def stop_reply(self) -> None:
         if self._turn:
             self._turn.job.cancel()
+        if self._calling:
+            self._calling.cancel()
 
     def stop(self) -> None:
         """Stop the reply, and return the queued messages to the user."""
@@ -330,19 +393,3 @@ class Conversation:
 
 def _given_title(chat: Chat) -> str:
     return "" if chat.title == UNTITLED else chat.title
-
-
-def _typed_words(message: Parts) -> str:
-    typed = "".join(part.text if isinstance(part, parts.Text) else "\0" for part in message)
-    words = " … ".join(filter(None, map(str.strip, typed.split("\0"))))
-    return f"{words} …" if words[-1:].isalnum() and typed.rstrip().endswith("\0") else words
-
-
-def _title(messages: Iterable[Message]) -> str:
-    """A title from the first words that the user typed, never from a file or a paste."""
-    questions = (message.parts for message in messages if message.role == "user")
-    first = next(filter(None, map(_typed_words, questions)), UNTITLED)
-    line = " ".join(first[: 4 * _TITLE_LENGTH].split())
-    if len(line) <= _TITLE_LENGTH:
-        return line
-    return (line[:_TITLE_LENGTH].rpartition(" ")[0] or line[: _TITLE_LENGTH - 1]) + "…"

@@ -51,7 +51,7 @@ class ChatFollower:
         except DeckError:  # saving reports a database that is locked or damaged
             self._seen = None
             return
-        if self._conversation.writing:
-            self._seen = None
+        if self._conversation.writing or self._conversation.chat.tree is not chat.tree:
+            self._seen = None  # what was loaded may hold messages that have been deleted since
         elif stored:
             self._conversation.add_from(stored)

@@ -51,7 +51,7 @@ class ReadAhead:
         is_busy = now.busy or now.waiting or (now.serving and now.serving.requests)
         # After a reply, the cache stays as it is for a regeneration, until something is typed.
         is_wanted = bool(target) and not is_busy and bool(message or place != self._written_in)
-        path, prompting = now.chat.tree.path, (settings.system, settings.prompt)
+        path, prompting = now.chat.tree.path, (settings.system, settings.prompt, now.tools)
         inputs = (message, now.box.edits, place, path, prompting, now.pairing.draft.key)
         if not (self._enabled and is_wanted):
             self._stop(forget=bool(now.writing) or not target)

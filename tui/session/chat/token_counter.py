@@ -4,14 +4,16 @@ import asyncio
 import contextlib
 
 from tui.base.errors import DeckError
+from tui.engine.engine import Engine
 from tui.engine.thread import EngineThread
 from tui.message import parts
-from tui.message.parts import Attachment, Parts
+from tui.message.parts import Attachment, Parts, Text
 from tui.session.chat.attachments import unmatched, with_mentions
 from tui.session.snapshot import BoxSize
 from tui.session.tasks import SessionTasks, background
 
 _TYPING_PAUSE = 0.25
+_CHARACTERS_A_TOKEN = 4
 
 
 class TokenCounter:
@@ -37,19 +39,29 @@ class TokenCounter:
             self.size = None
             self._tasks.changed()
 
+    async def count_texts(self, texts: list[str]) -> list[int]:
+        """With no model loaded, the counts are rough."""
+
+        def count(engine: Engine, _: object) -> list[int]:
+            return [engine.count_tokens((Text(text),)) for text in texts]
+
+        if self._engine_thread.pairing.target:
+            with contextlib.suppress(DeckError):
+                return await self._tasks.result(self._engine_thread.submit(count, True))
+        return [len(text) // _CHARACTERS_A_TOKEN for text in texts]
+
     def _start(self, message: Parts) -> None:
         inputs = self._inputs
 
         async def count() -> None:
             with contextlib.suppress(DeckError):  # sending the message reports the error
                 whole = await background(lambda: with_mentions(message))
-                content = parts.content(whole)
-                job = self._engine_thread.submit(
-                    lambda engine, _: engine.count_tokens(content), True
-                )
+                job = self._engine_thread.submit(lambda engine, _: engine.count_tokens(whole), True)
                 tokens = await self._tasks.result(job)
                 if self._inputs is inputs:
                     files = sum(isinstance(part, Attachment) for part in whole)
-                    self.size = BoxSize(tokens, files, tuple(unmatched(whole)))
+                    self.size = BoxSize(
+                        tokens, files, tuple(unmatched(whole)), len(parts.images(whole))
+                    )
 
         self._tasks.spawn(count())

@@ -13,9 +13,12 @@ from tui.engine.engine import Engine
 from tui.engine.events import Notice
 from tui.engine.jobs import CancelToken
 from tui.engine.request import Listener, PromptBuilt, Reply, ReplyEvent, Request, seeded
-from tui.message import deltas
+from tui.message import deltas, parts
+from tui.prompt.prompt import ChatOptions, Prompt
+from tui.prompt.tools.toolset import Toolset
 from tui.session.chat.autosave import Autosave
 from tui.session.chat.earlier_replies import earlier_replies
+from tui.session.chat.turns import turns_of
 from tui.session.snapshot import Writing
 from tui.session.tasks import SessionTasks, start_thread
 from tui.store.chat import Chat
@@ -36,7 +39,7 @@ class ContextWindow:
 
 
 class ChatWriter:
-    """Answers the branch's last message, or continues it if that is a reply.
+    """Answers the branch's last message, or continues it if that is a reply with no calls.
 
     Each round goes straight to the autosave, so a hung screen doesn't delay saving. Until
     `committed` is set nothing has been stored, and the turn can be undone.
@@ -51,6 +54,7 @@ class ChatWriter:
         settings: Settings,
         window: ContextWindow,
         appends: bool,
+        toolset: Toolset | None,
     ) -> None:
         """With `appends`, the user's message hides no other version, so it is committed as soon as
         the prompt is known to fit.
@@ -64,17 +68,20 @@ class ChatWriter:
         self._chats = chats
         self._appends = appends
         self._last = chat.messages[-1]
-        self._partial = self._last if self._last.role == "assistant" else Message("assistant", ())
+        self._options = ChatOptions(toolset)
+        continues = self._last.role == "assistant" and not parts.calls(self._last.parts)
+        self._partial = self._last if continues else Message("assistant", ())
         self._reply = replace(self._partial, key=new_key())
         self._settings = seeded(settings, self._partial.details.seed)
 
     def run(self, engine: Engine, cancel: CancelToken, on_event: Listener) -> Reply:
         """`on_event` gets every event, after the chat has been updated."""
-        loaded, messages = engine.target.resident.loaded, self.chat.messages
-        dropped = self.window.dropped_from(len(messages), loaded.n_ctx)
+        loaded, turns = engine.target.resident.loaded, turns_of(self.chat.messages)
+        dropped = self.window.dropped_from(len(turns), loaded.n_ctx)
 
         def listen(event: ReplyEvent) -> None:
             if isinstance(event, PromptBuilt):
+                self._note_image_tokens(event.prompt)
                 self._begin(ContextWindow(event.prompt.dropped, loaded.n_ctx), dropped)
             elif isinstance(event, PrefillProgress):
                 self.writing = Writing(prefill=event)
@@ -88,13 +95,20 @@ class ChatWriter:
         chat = self.chat
         earlier = start_thread(lambda: earlier_replies(self._chats, chat, self._warn))
         request = Request(
-            [message.turn for message in messages],
+            turns,
             self._settings,
             dropped=dropped,
             chat_key=self.chat.key,
             earlier_replies=earlier.result,
+            options=self._options,
         )
         return engine.generate(request, listen, cancel)
+
+    def _note_image_tokens(self, prompt: Prompt) -> None:
+        by_digest = {image.digest: tokens for image, tokens in prompt.images.items()}
+        if counts := tuple(by_digest.get(i.digest, 0) for i in parts.images(self._last.parts)):
+            self._last = replace(self._last, details=Details(image_tokens=counts))
+            self.chat = dataclasses.replace(self.chat, tree=self.chat.tree.updating(self._last))
 
     def _begin(self, window: ContextWindow, dropped_before: int) -> None:
         self.window = window

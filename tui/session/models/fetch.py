@@ -1,7 +1,6 @@
 """From a model's name to a model on disk, fetching it if need be."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from tui.base.errors import Cancelled, DeckError
 from tui.engine.draft import LOOKUP
@@ -60,13 +59,15 @@ def fetch(home: Home, names: Sequence[str], transfer: Transfer) -> ModelInfo:
     raise DeckError(" ".join(dict.fromkeys(map(str, errors))))
 
 
-def fetch_missing_head(home: Home, ref: HubRef, model: ModelInfo, transfer: Transfer) -> None:
-    """Download the draft head of a model that another tool fetched, or that got one later."""
-    if model.repo and model.usable and model.takes_heads and home.default_draft(model) == LOOKUP:
-        from tui.hub.pull import pull_head
+def fetch_missing_companions(home: Home, ref: HubRef, model: ModelInfo, transfer: Transfer) -> None:
+    """For a model that another tool fetched, or that got its head or its projector later."""
+    if not (model.repo and model.usable):
+        return
+    needs_head = model.takes_heads and home.default_draft(model) == LOOKUP
+    if needs_head or (model.source == "huggingface" and not model.projector):
+        from tui.hub.pull import pull_companions
 
-        expected = model.mtp_signature is not None
-        pull_head(ref, Path(model.path).name, expected, home.owned, transfer)
+        pull_companions(ref, model, needs_head, home.owned, transfer)
 
 
 def find_model(

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from tui.base.errors import Cancelled, DeckError, OutOfMemory
 from tui.config import layers
 from tui.config.layers import Layer
-from tui.config.settings import Load
+from tui.config.settings import OFF, Load
 from tui.engine.draft import LOOKUP, Draft, DraftModel
 from tui.engine.engine import Engine
 from tui.engine.events import Notice
@@ -184,7 +184,10 @@ class Loading:
             last = state.last_draft(model.path)
             draft = await self._library.on_disk(last) if last else None
         draft = draft or await self._library.default_draft(model)
-        await self._load(model, draft, self._layer_at_request, self._preferences.profile, mode=mode)
+        layer, before = self._layer_at_request, self._preferences.requested.target
+        if before and before.path != model.path and layers.build(layer).load.mmproj != OFF:
+            layer = layers.apply(layer, {"load.mmproj": None})  # that was the other model's
+        await self._load(model, draft, layer, self._preferences.profile, mode=mode)
 
     def start_with(self, pair: Starter) -> asyncio.Task[None]:
         async def fetch_draft(source: Source) -> Draft:

@@ -29,6 +29,8 @@ class Launch:
     chat: Chat | None = None
     own_system: bool = False  # a system prompt was given, which overrides that chat's
     system_set_in: str | None = None  # the chat whose system prompt `edits` overrides
+    mcp_files: tuple[str, ...] = ()  # from flags, as are the allowed tools: no profile holds them
+    allowed_tools: tuple[str, ...] = ()
     notices: list[str] = field(default_factory=list)
 
 

@@ -158,10 +158,12 @@ class ChatActions(Actions):
 
     async def do_versions(self, _: str) -> None:
         tree, choices = self._conversation.chat.tree, list[Choice]()
-        for index, shown in enumerate(tree.branch):
+        turn = 0
+        for shown in tree.branch:
+            turn += shown.role == "user"
             versions = tree.versions(shown)
             for number, key in enumerate(versions if len(versions) > 1 else (), 1):
-                note = f"turn {index // 2 + 1} ‹ {number}/{len(versions)} ›"
+                note = f"turn {turn} ‹ {number}/{len(versions)} ›"
                 choices.append(_version_choice(tree.messages[key], note, key == shown.key))
         if not choices:
             raise DeckError(ONE_VERSION)

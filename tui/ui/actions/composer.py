@@ -14,6 +14,7 @@ from tui.session.tasks import background
 from tui.store.journal import InEditor, read_edited
 from tui.ui.actions.base import ActionHost, Actions
 from tui.ui.panes.completion import parse_command
+from tui.ui.panes.composer import Composer
 from tui.ui.screens.dialog import InputDialog
 
 _ESCAPED_COMMAND = re.compile(r"//[A-Za-z]+(\s|$)")
@@ -66,6 +67,18 @@ class ComposerActions(Actions):
                 self._composer.add(attachment)
                 self._composer.add(Text(" "))
             self.main.go_to("chat")
+
+    def attach_pasted(self, pasted: Composer.PathsPasted) -> None:
+        try:
+            found = tuple(map(attachments.read, pasted.paths))
+            self.session.conversation.check_images(found)
+        except DeckError as error:
+            self._composer.add(Text(pasted.text))
+            self.host.show_notice(f"The path is pasted as text. {error}", "warning")
+            return
+        for image in found:
+            self._composer.add(image)
+            self._composer.add(Text(" "))
 
     def do_editor(self, _: str) -> None:
         """Edit the message in $VISUAL or $EDITOR. Attachments and long pastes appear as labels."""

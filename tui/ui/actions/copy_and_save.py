@@ -14,7 +14,7 @@ from tui.ui import terminal
 from tui.ui.actions.base import Actions
 from tui.ui.markdown.code import file_patterns
 from tui.ui.markdown.document import code_blocks
-from tui.ui.panes.message import REASONING, WHOLE_MESSAGE
+from tui.ui.panes.message import REASONING, RESULT, WHOLE_MESSAGE
 from tui.ui.screens.dialog import ChoiceDialog, DiffDialog, InputDialog
 from tui.ui.screens.picker import Choice, Picker
 
@@ -49,8 +49,10 @@ class CopyAndSaveActions(Actions):
         if (selected := self.main.chat.transcript.selected) is None:
             return _Excerpt("the reply", self._message_text())
         item = selected.item
-        names = {WHOLE_MESSAGE: "the message", REASONING: "the reasoning"}
-        name = item.file or names.get(item.name, f"block {item.name}")
+        names = {WHOLE_MESSAGE: "the message", REASONING: "the reasoning", RESULT: "the result"}
+        name = item.file or names.get(
+            item.name, f"block {item.name}" if item.name.isdigit() else item.name
+        )
         return _Excerpt(name, item.text(), item.language, item.file)
 
     def _is_cut_short(self, excerpt: _Excerpt) -> bool:

@@ -14,7 +14,7 @@ from tui.ui import stats_style
 from tui.ui.cli_hints import reword_for_app
 from tui.ui.keys import Keymap
 from tui.ui.panes.completion import Completer
-from tui.ui.panes.composer import Composer
+from tui.ui.panes.composer import CALL_ANSWERS, Composer
 from tui.ui.panes.message import PLAIN, REJECTED, source_style
 from tui.ui.panes.pane import Pane
 from tui.ui.panes.transcript import Transcript
@@ -42,6 +42,7 @@ class ChatPane(Pane):
         names = ("Chat", snapshot.requested.profile, snapshot.chat.title)
         self.set_titles(" · ".join(filter(None, names)), self._unsaved_label())
         self.transcript.show(snapshot)
+        self.composer.show_call(snapshot.writing.call if snapshot.writing else None)
         streaming = all(s.writing and s.writing.stats for s in (last, snapshot))
         due = time.monotonic() > self._status_drawn_at + _STATS_INTERVAL
         box_changed = (last.box.edits, last.box_size) != (snapshot.box.edits, snapshot.box_size)
@@ -58,6 +59,10 @@ class ChatPane(Pane):
 
     def _status_line(self, width: int) -> list[Text]:
         palette, view, right = self.palette, self.transcript.view, Text()
+        call = self.snapshot.writing and self.snapshot.writing.call
+        if call and not call.running:
+            question = Text(f"Allow {one_line(call.tool)}?", palette["warning"] + Style(bold=True))
+            return [left_and_right(question, self._call_answers(), width)]
         if search := self.transcript.search:
             found = f"{one_line(search.query)[:20]}: {search.current + 1} of {len(search.hits)}"
             right = Text(found, palette["warning"])
@@ -72,6 +77,21 @@ class ChatPane(Pane):
             right = Text(" ").join(legend)
         return [left_and_right(self._status_text(), right, width)]
 
+    def _call_answers(self) -> Text:
+        """In a box that holds text a digit is typed, so then the commands' keys are shown."""
+        answers = (
+            Text.assemble(
+                (self.keys.hint(command) if self.composer.text else digit, self.palette["strong"]),
+                f" {words}",
+            )
+            for digit, (command, words) in CALL_ANSWERS.items()
+        )
+        return Text("  ").join(answers)
+
+    def on_text_area_changed(self) -> None:
+        if self.snapshot.writing and self.snapshot.writing.call:
+            self._status.redraw()
+
     def _input_size_text(self) -> Text:
         """The size of the typed message in tokens, and how full it would make the context."""
         size, loaded = self.snapshot.box_size, self.snapshot.pairing.target
@@ -79,8 +99,11 @@ class ChatPane(Pane):
             return Text()
         if size.unmatched and not self.composer.suggestions.items:
             return Text(f"no file @{one_line(size.unmatched[0])[-30:]}", self.palette["warning"])
+        if size.images and not self.snapshot.pairing.can_see:
+            return Text("this model can't see images", self.palette["warning"])
         used = 0 if self.snapshot.box.edits else self.snapshot.context_used
-        files = f"{counted(size.files, 'file')} · " if size.files else ""
+        attached = ((size.files, "file"), (size.images, "image"))
+        files = "".join(f"{counted(count, noun)} · " for count, noun in attached if count)
         if size.tokens >= loaded.n_ctx:
             words, role = f"too long: {size.tokens:,} tokens of {loaded.n_ctx:,}", "error"
         else:
@@ -95,6 +118,8 @@ class ChatPane(Pane):
             words = f"Editing: this becomes a new version. {self.keys.hint('stop')} cancels."
             return Text(words, palette["warning"])
         if snapshot.writing:
+            if call := snapshot.writing.call:
+                return Text(f"Running {one_line(call.tool)}…", palette["accent"])
             progress, stats = snapshot.writing.prefill, snapshot.writing.stats
             if progress and progress.total > _PREFILL_BAR_MIN_TOKENS:
                 share = [(progress.done / progress.total, "━", palette["accent"])]
@@ -111,5 +136,7 @@ class ChatPane(Pane):
         parts = [pairing.target.model.label, f"draft: {pairing.draft.label}"]
         if (thinking := snapshot.requested.settings.prompt.thinking) is not None:
             parts.append(f"think: {'on' if thinking else 'off'}")
+        if snapshot.tools:
+            parts.append(counted(len(snapshot.tools), "tool"))
         parts.append(pairing.why_plain or exactness(pairing.exact))
         return Text(one_line(" · ".join(parts)), palette["muted"])

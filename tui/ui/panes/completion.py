@@ -84,6 +84,7 @@ class Completer:
             "race": lambda: suite.workloads(()),
             "hide": lambda: ("library", "drafts", "gauges"),
             "set": lambda: PROFILE_FIELDS,
+            "tools": lambda: ("on", "off"),
             "theme": lambda: self.themes,
         }
         return sources.get(command, list)()

@@ -1,20 +1,30 @@
 """The input box, with completion, history and its key bindings."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from rich.text import Text
+from textual import events
 from textual.actions import SkipAction
 from textual.binding import Binding
 from textual.message import Message
 
 from tui.base.text import one_line
 from tui.message.parts import Parts
+from tui.session.chat.attachments import pasted_images
+from tui.session.snapshot import CallInProgress
+from tui.ui.commands import RunCommand
 from tui.ui.keys import bindings
 from tui.ui.panes.completion import Completion
 from tui.ui.widgets.editor import Editor
 from tui.ui.widgets.lines import palette_of
 from tui.ui.widgets.rows import Rows
+
+# By digit: the command, and its words in the status line.
+CALL_ANSWERS = {"1": ("allow", "once"), "2": ("always", "for this chat"), "3": ("deny", "deny")}
+_SEEN_SECONDS = 0.3
 
 
 class Composer(Editor):
@@ -26,6 +36,13 @@ class Composer(Editor):
 
         step: int
 
+    @dataclass
+    class PathsPasted(Message):
+        """A paste names image files. Whoever handles this adds them, or else the text."""
+
+        text: str
+        paths: list[Path]
+
     def __init__(self, complete: Callable[[str], list[Completion]]) -> None:
         super().__init__(placeholder="Message, @ for a file, or / for commands")
         self.suggestions = Rows(self._suggestion, id="suggestions")
@@ -34,11 +51,35 @@ class Composer(Editor):
         # Text recalled from the history. It gets no completions, which would capture the arrow
         # keys.
         self._recalled: str | None = None
+        self._waiting_call: CallInProgress | None = None
+        self._waiting_since = 0.0
+
+    def show_call(self, call: CallInProgress | None) -> None:
+        waiting = call if call and not call.running else None
+        if waiting is not self._waiting_call:
+            self._waiting_call, self._waiting_since = waiting, time.monotonic()
+
+    async def _on_key(self, event: events.Key) -> None:
+        """In the empty box, a digit answers a waiting call, once there was time to see it."""
+        is_seen = self._waiting_call and time.monotonic() > self._waiting_since + _SEEN_SECONDS
+        if is_seen and not self.text and event.key in CALL_ANSWERS:
+            event.stop()
+            event.prevent_default()
+            self._waiting_since = time.monotonic()
+            self.post_message(RunCommand(CALL_ANSWERS[event.key][0]))
 
     def _suggestion(self, completion: Completion, width: int) -> Text:
         palette = palette_of(self)
         shown = f"{one_line(completion.text):14}"
         return Text.assemble((shown, palette["accent"]), (completion.help, palette["muted"]))
+
+    def add_pasted(self, pasted: str) -> None:
+        """After an @ or in a command, a path is meant as text."""
+        is_argument = self._before_cursor.endswith(("@", '@"')) or self.text.startswith("/")
+        if not is_argument and (paths := pasted_images(pasted)):
+            self.post_message(self.PathsPasted(pasted, paths))
+        else:
+            super().add_pasted(pasted)
 
     def show_recalled(self, parts: Parts) -> None:
         self.parts = parts

@@ -126,6 +126,8 @@ class Gauges(SnapshotView):
                 if experts:
                     parts.append((f"{name} experts", experts, "┅", role))
                 parts.append((f"{name} KV cache", cache_bytes, "═", role))
+        if pairing.projector and pairing.projector.ram.total:
+            parts.append(("projector", pairing.projector.ram.total, "┅", "lookup"))
         used = ram_used(memory, pairing)
         yield self._line(
             "RAM limit" if memory.limited else "RAM", _usage(used, memory.total, self.palette)

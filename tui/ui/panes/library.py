@@ -144,6 +144,9 @@ class LibraryPane(Pane):
         if model.is_head:
             size = Text(f"{model.head_label} {text.size(model.size_bytes):>4}", palette["muted"])
             return left_and_right(Text(f"  {name}", palette["muted"]), size, width)
+        if model.encoder:
+            size = Text(f"projector {text.size(model.size_bytes):>4}", palette["muted"])
+            return left_and_right(Text(f"  {name}", palette["muted"]), size, width)
         if not model.usable:
             kind = "can't load" if model.is_refused else model.kind
             left = Text.assemble(("✗ ", palette["error"]), (name, palette["muted"]))
@@ -166,7 +169,7 @@ class LibraryPane(Pane):
         if model is None:
             return []
         if not model.usable:
-            role = "muted" if model.is_head else "error"
+            role = "muted" if model.is_head or model.encoder else "error"
             offer = " Enter looks for its GGUF." if model.instead else ""
             return [
                 Text(
@@ -177,6 +180,7 @@ class LibraryPane(Pane):
         facts = (model.family, text.parameters(model.parameters), f"{context_label(model)} context")
         lines = [Text(text.one_line(" · ".join(facts)), palette["muted"])]
         kind = f"{model.kind}, MTP head" if model.has_head else model.kind
+        kind += ", sees images" if model.projector else ""
         lines.append(Text(f"{model.source} · {kind}", palette["muted"]))
         if plan := self.plan(model):
             verdict = "fits" if plan.fits else "too large"

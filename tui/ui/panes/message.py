@@ -14,17 +14,21 @@ from textual.strip import Strip
 from tui.base.text import counted, one_line, printable
 from tui.decoding.drafters.protocol import DRAFT, LOOKUP, SCHEMA
 from tui.message import parts
-from tui.message.parts import Attachment, Part, Paste, UnknownPart
+from tui.message.parts import Attachment, Image, Part, Paste, ToolCall, ToolResult, UnknownPart
 from tui.store.message import Message
 from tui.ui import stats_style
 from tui.ui.markdown.document import Document
 from tui.ui.markdown.layout import Layout
+from tui.ui.panes.picture import picture
+from tui.ui.panes.tool_call import shown_arguments
 from tui.ui.themes import Palette
 from tui.ui.widgets.editor import label_of, one_line_summary
 from tui.ui.widgets.lines import BLANK, strip, wrap
 
 PLAIN, SOURCES, REJECTED = range(3)
-WHOLE_MESSAGE, REASONING = "", "reasoning"  # the names of items. A block's name is its number.
+# The names of items. A block's name is its number.
+WHOLE_MESSAGE, REASONING, RESULT = "", "reasoning", "result"
+_BRIEF_ERROR = 400  # characters
 _REASONING_PREVIEW_ROWS = 3
 _MARGIN = 2
 
@@ -94,7 +98,9 @@ def _typed_text(message: Message) -> str:
     if not any(part.text.strip() for part, name in named if not name):
         return ""
     kept = [
-        i for i, (part, _) in enumerate(named) if not isinstance(part, Paste) and part.text.strip()
+        index
+        for index, (part, _) in enumerate(named)
+        if not isinstance(part, Paste | Image) and part.text.strip()
     ]
     inner = named[kept[0] : kept[-1] + 1]
     return "".join(name or part.text for part, name in inner).strip("\n").removeprefix(" ")
@@ -103,7 +109,7 @@ def _typed_text(message: Message) -> str:
 def _name(part: Part, number: int) -> str:
     if isinstance(part, UnknownPart):
         return f"{one_line(part.kind)} #{number}"
-    return one_line(part.name) if isinstance(part, Attachment) else f"text #{number}"
+    return one_line(part.name) if isinstance(part, Attachment | Image) else f"text #{number}"
 
 
 class MessageView:
@@ -166,11 +172,16 @@ class MessageView:
             pass
         elif message.role == "user":
             self._add_user_message()
+        elif message.role == "tool":
+            self._add_results()
         elif self._options.view != PLAIN and message.details.spans:
             self._add_sources()
         else:
             self._add_reasoning()
-            self._add_markdown(parts.answer(message.parts), margin=False)
+            answer, calls = parts.answer(message.parts), parts.calls(message.parts)
+            self._add_markdown(answer.rstrip() if calls else answer, margin=False)
+            for number, call in enumerate(calls, 1):
+                self._add_call(call, f"call {number}")
         if message.role != "user" and self._is_open(WHOLE_MESSAGE):
             self._add_unknown_parts()
         if stats and not self._state.streaming and self._is_open(WHOLE_MESSAGE):
@@ -185,6 +196,9 @@ class MessageView:
         message, version, palette = self._message, self._state.version, self._options.palette
         if message.role == "user":
             head = Text("▌ you", palette["strong"])
+        elif results := [part for part in message.parts if isinstance(part, ToolResult)]:
+            sign, role = ("✗", "error") if results[0].failed else ("✓", "success")
+            head = Text(f"{sign} {one_line(results[0].name)}", palette[role] + Style(bold=True))
         else:
             name = one_line(message.details.model or "assistant")
             head = Text(name, palette["draft"] + Style(bold=True))
@@ -255,7 +269,11 @@ class MessageView:
         palette = self._options.palette
         attached = [part for part in self._message.parts if not isinstance(part, parts.Text)]
         self._add_markdown(_typed_text(self._message), margin=True, first_number=len(attached) + 1)
+        image_tokens = iter(self._message.details.image_tokens)
         for number, part in enumerate(attached, 1):
+            if isinstance(part, Image):
+                self._add_image(part, str(number), next(image_tokens, None))
+                continue
             start, is_open = len(self), self._is_open(str(number), self._options.unfolded)
             label = f"{'▾' if is_open else '▸'} {label_of(part, number)}"
             line = Text.assemble(("▌ ", palette["accent"]), (label, palette["draft"]))
@@ -266,6 +284,20 @@ class MessageView:
                 self._add(self._literal(document, palette["muted"], ("▌ ", palette["accent"])))
             file = part.name if isinstance(part, Attachment) else ""
             self._add_item(str(number), start, part.text, file)
+
+    def _add_image(self, image: Image, name: str, tokens: int | None) -> None:
+        palette, start, is_open = self._options.palette, len(self), self._is_open(name)
+        facts = f" · {image.width}×{image.height}" + (f" · {tokens:,} tokens" if tokens else "")
+        title = Text(f"{'▾' if is_open else '▸'} {one_line(image.name)}", palette["draft"])
+        title.truncate(max(self._options.width - _MARGIN - len(facts), 4), overflow="ellipsis")
+        caption = Text.assemble(title, (facts, palette["muted"]))
+        for lines in ([caption], picture(image) if is_open else []):
+            if lines:
+                framed = [Text.assemble(("▌ ", palette["accent"]), line) for line in lines]
+                for line in framed:
+                    line.truncate(self._options.width)
+                self._add(_static_section(*framed))
+        self._add_item(name, start, image.name)
 
     def _add_reasoning(self) -> None:
         reasoning_part = parts.reasoning(self._message.parts)
@@ -288,6 +320,41 @@ class MessageView:
             ]
             self._add(_Section(range(1), lambda index: last[-_REASONING_PREVIEW_ROWS:]))
         self._add_item(REASONING, start, reasoning_part.text.strip())
+
+    def _add_call(self, call: ToolCall, name: str) -> None:
+        palette, start, is_open = self._options.palette, len(self), self._is_open(name)
+        is_cut = not (call.closed or self._state.streaming)
+        title = Text.assemble(
+            (f"{'▾' if is_open else '▸'} call ", palette["warning"]),
+            (one_line(call.name), palette["strong"]),
+            (" (cut off)" if is_cut else "", palette["muted"]),
+        )
+        self._add(_static_section(*wrap(title, self._options.width)))
+        if is_open:
+            document = self._document(name, shown_arguments(call))
+            self._add(self._literal(document, Style(), ("│ ", palette["warning"])))
+        self._add_item(name, start, call.arguments)
+
+    def _add_results(self) -> None:
+        """A result is folded to its first line, unless that is all of it or the call failed."""
+        muted, width = self._options.palette["muted"], self._options.width
+        for result in (part for part in self._message.parts if isinstance(part, ToolResult)):
+            words, start = result.text.strip() or "(empty)", len(self)
+            lines = words.count("\n") + 1
+            is_brief = lines == 1 and len(words) < (_BRIEF_ERROR if result.failed else width - 2)
+            is_open = self._is_open(RESULT, self._options.unfolded)
+            if not is_brief:
+                title = f"▾ {counted(lines, 'line')}"
+                if not is_open:
+                    title = (
+                        f"▸ {counted(lines, 'line')} · {one_line(' '.join(words[:400].split()))}"
+                    )
+                line = Text(title, muted)
+                line.truncate(width, overflow="ellipsis")
+                self._add(_static_section(line))
+            if is_brief or is_open:
+                self._add(self._literal(self._document(RESULT, words), muted, ("│ ", muted)))
+            self._add_item(RESULT, start, result.text)
 
     def _add_unknown_parts(self) -> None:
         for number, part in enumerate(parts.unknown(self._message.parts), 1):

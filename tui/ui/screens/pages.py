@@ -67,6 +67,7 @@ def model_page(model: ModelInfo, plan: Plan | None, width: int, palette: Palette
         "tokenizer": f"{vocabulary.scheme}, {vocabulary.size:,} tokens" if vocabulary.size else "",
         "source": ", ".join(filter(None, (model.source, model.repo))),
         "path": model.path,
+        "projector": model.projector.path if model.projector else "",
         "defaults": ", ".join(
             f"{default.key.rpartition('.')[2]} {layers.format_value(default.value)[:60]}"
             for default in model.defaults

@@ -9,7 +9,18 @@ from textual.widgets import TextArea
 from tui.base import text
 from tui.base.errors import DeckError
 from tui.message import parts
-from tui.message.parts import Attachment, Part, Parts, Paste, Reasoning, Text, UnknownPart
+from tui.message.parts import (
+    Attachment,
+    Image,
+    Part,
+    Parts,
+    Paste,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    UnknownPart,
+)
 from tui.ui import terminal
 
 _MAX_PASTED_LENGTH, _MAX_PASTED_LINES, _MAX_EDITED_LENGTH = 1500, 8, 100_000
@@ -23,6 +34,8 @@ def _can_show_inline(content: str, max_length: int) -> bool:
 def label_of(part: Part, number: int) -> str:
     if isinstance(part, UnknownPart):
         return f"[{text.one_line(part.kind)[:40]} #{number}: needs a newer draftdeck]"
+    if isinstance(part, Image):
+        return f"[{text.one_line(part.name)} #{number}: image]"
     name = text.one_line(part.name) if isinstance(part, Attachment) else "text"
     lines = part.text.rstrip("\n").count("\n") + 1
     return f"[{name} #{number}: {text.counted(lines, 'line')}]"
@@ -32,7 +45,9 @@ def one_line_summary(message: Parts, length: int) -> str:
     """A message's start on one line, as the box would show it. Reasoning is left out."""
     numbers = itertools.count(1)
     shown = (
-        part.text[:length] if isinstance(part, Text) else label_of(part, next(numbers))
+        part.text[:length]
+        if isinstance(part, Text | ToolCall | ToolResult)
+        else label_of(part, next(numbers))
         for part in message
         if not isinstance(part, Reasoning)
     )
@@ -60,8 +75,7 @@ class Editor(TextArea):
 
     @property
     def parts(self) -> Parts:
-        pieces = filter(None, re.split(f"({self._label_pattern})", self.text))
-        return tuple(self._labelled.get(piece) or Text(piece) for piece in pieces)
+        return parts.expand_labels(self.text, self.labels)
 
     @parts.setter
     def parts(self, new: Parts) -> None:
@@ -130,7 +144,9 @@ class Editor(TextArea):
     async def _on_paste(self, event: events.Paste) -> None:
         event.stop()
         event.prevent_default()
-        pasted = text.wellformed(event.text).replace("\r\n", "\n").replace("\r", "\n")
+        self.add_pasted(text.wellformed(event.text).replace("\r\n", "\n").replace("\r", "\n"))
+
+    def add_pasted(self, pasted: str) -> None:
         short = pasted.rstrip("\n").count("\n") < _MAX_PASTED_LINES
         self.add(
             Text(pasted)

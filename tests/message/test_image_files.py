@@ -1,0 +1,81 @@
+import io
+
+import PIL.Image
+import pytest
+
+from tests.support.pictures import picture
+from tui.base.errors import DeckError
+from tui.message import images
+from tui.message.parts import Attachment, Image, Text
+from tui.session.chat import attachments
+
+
+def saved(source, kind="PNG", **options):
+    source.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def first_pixel(data):
+    return tuple(images.pixels(images.from_bytes("x", data))[:3])
+
+
+@pytest.mark.parametrize(
+    ("mode", "colour", "kind", "expected"),
+    [
+        ("RGB", (200, 0, 0), "WEBP", (200, 0, 0)),
+        ("RGB", (200, 0, 0), "GIF", (200, 0, 0)),
+        ("CMYK", (0, 255, 255, 55), "JPEG", (200, 0, 0)),
+        ("L", 90, "JPEG", (90, 90, 90)),
+        ("I;16", 90 * 257, "PNG", (90, 90, 90)),
+        ("1", 1, "PNG", (255, 255, 255)),
+        ("RGBA", (0, 0, 0, 0), "PNG", (255, 255, 255)),
+        ("LA", (0, 0), "PNG", (255, 255, 255)),
+    ],
+)
+def test_every_kind_of_file_gives_its_colour(mode, colour, kind, expected):
+    data = saved(PIL.Image.new(mode, (16, 16), colour), kind)
+    assert first_pixel(data) == pytest.approx(expected, abs=3)
+
+
+def test_a_photo_is_turned_upright_and_scaled_down():
+    photo, exif = PIL.Image.new("RGB", (5000, 1000), "red"), PIL.Image.Exif()
+    photo.paste("blue", (0, 500, 5000, 1000))
+    exif[0x0112] = 6  # to be turned clockwise, which brings the bottom to the left
+    found = images.from_bytes("photo", data := saved(photo, "JPEG", exif=exif))
+    assert (found.width, found.height, found.data) == (819, 4096, data)
+    assert first_pixel(data) == pytest.approx((0, 0, 255), abs=3)
+    assert len(images.pixels(found)) == 3 * 819 * 4096 and len(found.thumbnail) == 20
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: picture()[:-200], "damaged"),
+        (lambda: picture(kind="BMP"), "not a PNG, JPEG, WebP or GIF"),
+        (lambda: b"", "not a PNG"),
+        (lambda: picture(size=(500, 2)), "200 times as long"),
+        (lambda: saved(PIL.Image.new("1", (11_000, 11_000))), "120 megapixels"),
+        (lambda: picture() + bytes(images.MAX_BYTES), "limit of 32M"),
+    ],
+)
+def test_a_bad_file_names_its_fault(make, words):
+    with pytest.raises(DeckError, match=f"^shot.png .*{words}"):
+        images.from_bytes("shot.png", make())
+
+
+def test_mentions_globs_and_pasted_paths(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("a.PNG", "my shot.png", "no-suffix"):
+        (tmp_path / name).write_bytes(picture())
+    (tmp_path / "notes.txt").write_text("hi")
+
+    def kinds(typed):
+        return [type(part) for part in attachments.with_mentions((Text(typed),))]
+
+    assert kinds("see @a.PNG, @no-suffix") == [Text, Image, Text, Image]
+    assert kinds("@./*") == [Attachment] and kinds("@*.png") == [Image]
+    shot = tmp_path / "my shot.png"
+    for pasted in (f"{shot}\n", f"'{shot}' ", str(shot).replace(" ", "\\ "), shot.as_uri()):
+        assert attachments.pasted_images(pasted) == [shot]
+    for pasted in ("notes.txt", "missing.png", "look at a.PNG", "a\0.png"):
+        assert attachments.pasted_images(pasted) == []

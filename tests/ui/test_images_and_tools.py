@@ -1,0 +1,76 @@
+import pytest
+
+from tests.support.actor import act
+from tests.support.pictures import picture, write_seeing
+from tests.support.tool_users import call, declare, logged, quick_server, write_agent
+from tui.message.parts import ToolCall
+from tui.ui.panes.tool_call import shown_arguments
+
+
+@pytest.fixture
+def shot(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "shot.png").write_bytes(picture())
+    return tmp_path / "shot.png"
+
+
+async def test_a_pasted_path_is_attached_and_shown_as_a_picture(start, home, shot):
+    write_seeing(home.paths.models)
+    async with start(target="seer") as user:
+        await user.paste(f"'{shot}' ")
+        await user.until(r"(?s)1 image · \d+ tokens.*\[shot.png #1: image\]")
+        shot.unlink()
+        await user.say("what is it?")
+        await user.until(r"▾ shot.png · 48×32 · \d+ tokens.*\n.*▌ ▀{30} ")
+        await user.until(r"┅ projector")
+
+
+async def test_a_model_that_cannot_see_says_so_before_anything_is_sent(start, models, shot):
+    async with start(target="big") as user:
+        await user.paste("see @shot.png ")
+        await user.until("this model can't see images")
+        await user.press("enter")
+        await user.notice("big can't see images")
+        await user.paste(str(shot))
+        await user.notice("pasted as text")
+        assert user.composer.text == f"see @shot.png {shot}" and not user.messages
+
+
+async def test_a_call_is_shown_whole_and_a_key_answers_it(start, home, tmp_path, monkeypatch):
+    write_agent(home.paths.models / "agent.gguf")
+    declare(home, quick=quick_server(log := tmp_path / "calls"))
+    calls = "\n".join(call("note", word=word) for word in ("a " * 60 + "end", "b"))
+    act(monkeypatch, lambda prompt: "Done." if "noted" in prompt else calls)
+    monkeypatch.setattr("tui.ui.panes.composer._SEEN_SECONDS", 0)
+    async with start((80, 24), target="agent", sampling={"max_tokens": 400}) as user:
+        await user.enter("go")
+        await user.until(r'(?s)▾ call note.*word: "a a.* end".*Allow quick/note\?.*1 once')
+        await user.press("1")
+        await user.until(lambda: logged(log) and user.now.writing.call.running is False)
+        await user.press("x", "1")  # in a box with text, a digit is typed
+        await user.until("Alt[+]N deny")
+        await user.press("alt+n")
+        await user.until(r"(?s)✓ note.*noted.*✗ note.*denied.*Done\.")
+        assert user.composer.text == "x1" and len(logged(log)) == 1
+
+
+async def test_the_list_of_tools_has_their_tokens_and_switches_them(start, home, tmp_path):
+    write_agent(home.paths.models / "agent.gguf")
+    declare(home, quick=quick_server(tmp_path / "calls"), broken={})
+    async with start(target="agent") as user:
+        await user.enter("/tools")
+        await user.until(r"(?s)about 1\d\d tokens.*● quick +1 tool.*● note.*✗ broken +failed")
+        await user.press("down", "enter")
+        await user.until(r"(?s)about 0 tokens.*○ note +off")
+        assert user.now.tools == ()
+        await user.press("enter")
+        await user.until("● note")
+        await user.press("up", "enter")
+        await user.until("○ quick +off")
+        assert user.now.requested.settings.tools.servers == ("broken",)
+
+
+def test_arguments_hide_nothing():
+    arguments = '{"path": "a\\u200bb\\u202e", "x\\ny": 1, "text": "one\\npath: \\u001b\\r"}'
+    expected = 'path: "a\\u200bb\\u202e"\n"x\\ny": 1\ntext:\n    one\n    path: \\x1b\\r'
+    assert shown_arguments(ToolCall("1", "write", arguments)) == expected

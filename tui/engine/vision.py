@@ -1,0 +1,135 @@
+"""A target's sight: its projector, which loads with the first image, and the images' embeddings."""
+
+import functools
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tui.decoding.kv_cache import ImageDecoder
+from tui.engine.events import Event, Loaded
+from tui.engine.hardware import Hardware
+from tui.engine.jobs import CancelToken, reporting
+from tui.engine.kernels import STOCK
+from tui.engine.loading import Resident
+from tui.library.info import ModelInfo
+from tui.library.memory import Footprint
+from tui.message import images
+from tui.message.parts import Image
+from tui.prompt.images import embedding_ids
+
+if TYPE_CHECKING:
+    from tui.native.model import NativeModel
+    from tui.native.projector import Chunk, Embeddings, NativeProjector
+
+_MAX_EMBEDDING_BYTES = 256 << 20
+_MAX_LAYOUTS = 256
+_LARGE_SIDE = 4096  # of a picture that gets as many tokens as a projector gives any
+_VRAM_FACTOR = 2  # over the weights, for the encoder's compute buffer
+
+
+class Vision:
+    def __init__(
+        self,
+        projector: ModelInfo,
+        target: Resident["NativeModel"],
+        max_tokens: int | None,
+        hardware: Hardware,
+        emit: Callable[[Event], None],
+        on_loaded: Callable[[], None],
+    ) -> None:
+        self.loaded: Loaded | None = None
+        self._projector = projector
+        self._target = target
+        self._max_tokens = max_tokens
+        self._hardware = hardware
+        self._emit = emit
+        self._on_loaded = on_loaded
+        self._native: NativeProjector | None = None
+        self._layout = functools.lru_cache(_MAX_LAYOUTS)(self._tokenize)
+        # By an image's digest and a chunk's index, the least recently used first.
+        self._embeddings: OrderedDict[tuple[str, int], Embeddings] = OrderedDict()
+
+    def _loaded_projector(self) -> "NativeProjector":
+        if self._native is None:
+            with reporting(
+                f"Loading the projector of {self._target.loaded.model.label}", self._emit
+            ):
+                self._native = self._load()
+            self._on_loaded()
+        return self._native
+
+    def _load(self) -> "NativeProjector":
+        from tui.native.projector import NativeProjector
+
+        model, projector, device = self._target.native, self._projector, self._device()
+        handle = self._hardware.handle(device) if device else None
+        native = NativeProjector(Path(projector.path), model, handle, self._max_tokens)
+        limit = model.batch if native.is_bidirectional else model.n_ctx // 2
+        largest = max(chunk.length for chunk in native.tokenize(_LARGE_SIDE, _LARGE_SIDE))
+        if largest > limit and (native.is_bidirectional or not self._max_tokens):
+            native.close()
+            native = NativeProjector(Path(projector.path), model, handle, limit)
+        size = Footprint(projector.size_bytes, 0, native.compute_bytes)
+        ram, devices = (Footprint(), {device: size.total}) if device else (size, {})
+        where = f"on {device or 'CPU'}"
+        self.loaded = Loaded(projector, projector.key, 0, where, ram, devices, ram.total, STOCK)
+        return native
+
+    def _device(self) -> str | None:
+        """One of the target's GPUs, if it has room left."""
+        needed, used = _VRAM_FACTOR * self._projector.size_bytes, self._target.placement.layers
+        local = (d for d in self._hardware.current_devices() if d.kind != "remote")
+        return next((d.name for d in local if d.name in used and d.free > needed), None)
+
+    def _tokenize(self, digest: str, width: int, height: int) -> list[tuple["Chunk", list[int]]]:
+        """An image's chunks with their tokens. They depend on its size, and not on its pixels."""
+        identity = f"{self._projector.key} {self._max_tokens} {digest}"
+        return [
+            (chunk, chunk.text or embedding_ids(f"{identity} {at}", chunk.length, chunk.positions))
+            for at, chunk in enumerate(self._loaded_projector().tokenize(width, height))
+        ]
+
+    def tokens(self, image: Image) -> list[int]:
+        layout = self._layout(image.digest, image.width, image.height)
+        return [token for _, tokens in layout for token in tokens]
+
+    def decoder(self, prompt_images: Iterable[Image], cancel: CancelToken) -> ImageDecoder:
+        """For the prefill of a prompt. A chunk is encoded only if its embeddings aren't kept."""
+        places = {
+            tokens[0]: (image, index, chunk)
+            for image in prompt_images
+            for index, (chunk, tokens) in enumerate(
+                self._layout(image.digest, image.width, image.height)
+            )
+            if chunk.text is None
+        }
+
+        @functools.lru_cache(maxsize=1)
+        def with_pixels(image: Image) -> list["Chunk"]:
+            return self._loaded_projector().tokenize(
+                image.width, image.height, images.pixels(image)
+            )
+
+        def decode(first_token: int, position: int) -> int:
+            image, index, chunk = places[first_token]
+            key, native = (image.digest, index), self._loaded_projector()
+            if key not in self._embeddings:
+                self._keep(key, native.encode(with_pixels(image)[index], cancel.is_cancelled))
+            self._embeddings.move_to_end(key)
+            native.decode(chunk, self._embeddings[key], position)
+            return chunk.length
+
+        return decode
+
+    def _keep(self, key: tuple[str, int], embeddings: "Embeddings") -> None:
+        kept = self._embeddings
+        while kept and sum(e.nbytes for e in (embeddings, *kept.values())) > _MAX_EMBEDDING_BYTES:
+            kept.popitem(last=False)
+        kept[key] = embeddings
+
+    def close(self) -> None:
+        self._layout.cache_clear()
+        self._embeddings.clear()
+        if self._native:
+            self._native.close()

@@ -1,0 +1,178 @@
+"""One MCP server, through the official client. Importing this module takes about a second."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import httpx2
+import mcp
+from mcp import types
+from mcp.client.sse import sse_client
+from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
+
+from tui.base import files, text
+from tui.base.errors import DeckError
+from tui.mcp.declarations import Server, expand
+from tui.prompt.tools.toolset import Tool
+
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
+_MIN_START_SECONDS = 30
+_MAX_PAGES = 50  # of the list of tools
+_STDERR_TAIL_BYTES = 300
+_UNCERTAIN = "The call may have taken effect, and was not repeated."
+
+
+class Outcome(NamedTuple):
+    text: str
+    failed: bool
+
+
+class Connection:
+    """It connects when it is first needed, and again after the server has hung or died."""
+
+    def __init__(self, name: str, server: Server) -> None:
+        self._name = name
+        self._server = server
+        self._stderr = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+        self._client: mcp.Client | None = None
+        self._holder: asyncio.Task[None] | None = None
+
+    async def list_tools(self) -> list[Tool]:
+        client, tools, cursor = await self._connected(), [], None
+        try:
+            async with asyncio.timeout(self._server.timeout_seconds):
+                for _ in range(_MAX_PAGES):
+                    page = await client.list_tools(cursor=cursor)
+                    tools += page.tools
+                    if not (cursor := page.next_cursor):
+                        break
+        except Exception as error:
+            raise DeckError(f"{self._name} didn't list its tools: {self._reason(error)}.") from None
+        return [Tool(tool.name, tool.description or "", tool.input_schema) for tool in tools]
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> Outcome:
+        """The request is sent at most once. Every failure is an outcome that says so."""
+        try:
+            client = await self._connected()
+        except DeckError as error:
+            return Outcome(f"{error} The call didn't run.", True)
+        try:
+            async with asyncio.timeout(self._server.timeout_seconds):
+                result = await client.call_tool(tool, arguments)
+        except Exception as error:
+            if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
+                return Outcome(f"The server {self._name} refused the call: {error}", True)
+            self._disconnect()
+            return Outcome(
+                f"The server {self._name} failed: {self._reason(error)}. {_UNCERTAIN}", True
+            )
+        return Outcome(_as_text(result), result.is_error)
+
+    async def _connected(self) -> mcp.Client:
+        if self._client is None:
+            started: asyncio.Future[mcp.Client] = asyncio.get_running_loop().create_future()
+            self._holder = asyncio.create_task(self._hold(started))
+            try:
+                async with asyncio.timeout(max(self._server.timeout_seconds, _MIN_START_SECONDS)):
+                    self._client = await started
+            except Exception as error:
+                reason = self._reason(error)
+                raise DeckError(f"The server {self._name} didn't start: {reason}.") from None
+            finally:
+                if self._client is None:
+                    self._disconnect()
+        return self._client
+
+    async def _hold(self, started: asyncio.Future[mcp.Client]) -> None:
+        """The client must be entered and left in one task, which lasts until it is cancelled."""
+        try:
+            async with contextlib.AsyncExitStack() as stack:
+                client = mcp.Client(await self._transport(stack))
+                started.set_result(await stack.enter_async_context(client))
+                await asyncio.Event().wait()
+        except Exception as error:
+            if not started.done():
+                started.set_exception(error)
+        finally:
+            if self._holder is asyncio.current_task():
+                self._client = None
+
+    async def _transport(self, stack: contextlib.AsyncExitStack) -> Any:
+        server = self._server
+        if server.command:
+            return stdio_client(_supervised(server), self._stderr)
+        url, headers = expand(server.url), {k: expand(v) for k, v in server.headers.items()}
+        if server.type == "sse":
+            return sse_client(url, headers, sse_read_timeout=float("inf"))
+        http = httpx2.AsyncClient(headers=headers, timeout=None)  # each call has its own limit
+        await stack.enter_async_context(http)
+        return streamable_http_client(url, http_client=http, keep_open_on_network_error=True)
+
+    def _reason(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, TimeoutError):
+            return "it gave no answer in time"
+        if isinstance(error, ConnectionClosedError) and self._server.command:
+            last_words = _last_line(self._stderr)
+            return f"it exited ({last_words})" if last_words else "it exited"
+        return (str(error.__cause__ or error) or type(error).__name__).rstrip(".")[:300]
+
+    def _disconnect(self) -> None:
+        if self._holder:
+            self._holder.cancel()
+        self._client = None
+
+    async def close(self) -> None:
+        self._disconnect()
+        if self._holder:
+            await asyncio.wait([self._holder])
+        self._stderr.close()
+
+
+def _supervised(server: Server) -> StdioServerParameters:
+    """The client passes on only a few harmless variables, such as PATH and HOME, beside `env`."""
+    env = {name: expand(value) for name, value in server.env.items()}
+    folder = files.expand(expand(server.cwd or "."))
+    command = os.path.expanduser(expand(server.command))  # noqa: PTH111
+    if not folder.is_dir():
+        raise DeckError(f"there is no folder {folder}")
+    if not shutil.which(
+        folder.absolute() / command if "/" in command else command, path=env.get("PATH")
+    ):
+        raise DeckError(f"there is no program {command}")
+    arguments = [str(_SUPERVISOR), str(os.getpid()), command, *map(expand, server.args)]
+    return StdioServerParameters(
+        command=sys.executable, args=["-I", "-S", *arguments], env=env, cwd=folder
+    )
+
+
+def _last_line(file: IO[str]) -> str:
+    size = os.fstat(file.fileno()).st_size
+    tail = os.pread(file.fileno(), _STDERR_TAIL_BYTES, max(size - _STDERR_TAIL_BYTES, 0))
+    return tail.decode(errors="replace").strip().rpartition("\n")[2]
+
+
+def _as_text(result: types.CallToolResult) -> str:
+    if not result.content and result.structured_content is not None:
+        return text.wellformed(json.dumps(result.structured_content, ensure_ascii=False))
+    return text.wellformed("\n".join(map(_block_text, result.content)))
+
+
+def _block_text(block: types.ContentBlock) -> str:
+    match block:
+        case types.TextContent(text=words):
+            return words
+        case types.EmbeddedResource(resource=types.TextResourceContents(text=words)):
+            return words
+        case types.ResourceLink(uri=uri):
+            return str(uri)
+    return f"[{block.type} left out: only text can be shown]"

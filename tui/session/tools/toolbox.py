@@ -1,0 +1,199 @@
+"""The MCP servers that are switched on, and the tools that the model is offered."""
+
+import asyncio
+import dataclasses
+import fnmatch
+import functools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from tui.base import files, text
+from tui.base.errors import DeckError
+from tui.config.settings import NONE
+from tui.engine.events import Finished, Notice, Progress
+from tui.mcp import declarations
+from tui.mcp.declarations import Declared, Server
+from tui.mcp.pool import ConnectionPool
+from tui.prompt.tools.toolset import Tool, Toolset
+from tui.session.preferences import Preferences
+from tui.session.setup.launch import Launch
+from tui.session.tasks import SessionTasks, background
+
+_STOPPED = "Its start was stopped."
+
+
+class ServerTool(NamedTuple):
+    server: str
+    tool: Tool  # under the server's own name for it
+
+    @property
+    def label(self) -> str:
+        return f"{self.server}/{self.tool.name}"
+
+    def matches(self, patterns: Iterable[str]) -> bool:
+        """A pattern is SERVER/TOOL, SERVER or TOOL, and may have wildcards."""
+        return any(
+            fnmatch.fnmatchcase(name, pattern)
+            for pattern in patterns
+            for name in ((self.label,) if "/" in pattern else (self.server, self.tool.name))
+        )
+
+
+class Toolbox:
+    """Nothing is started or imported unless a server is declared and switched on."""
+
+    def __init__(
+        self,
+        tasks: SessionTasks,
+        launch: Launch,
+        preferences: Preferences,
+        on_ready: Callable[[], None],
+    ) -> None:
+        self.listed: dict[str, list[ServerTool]] = {}  # by server
+        self.problems: dict[str, str] = {}  # why a server didn't start
+        self._tasks = tasks
+        self._launch = launch
+        self._preferences = preferences
+        self._on_ready = on_ready
+        self._starting: dict[str, asyncio.Task[None]] = {}
+        self._pool: ConnectionPool | None = None
+        self._unknown: set[str] = set()  # names in the settings that no server has
+
+    @functools.cached_property
+    def declared(self) -> Declared:
+        home = self._launch.home
+        usual = filter(files.exists, [home.paths.mcp])
+        named = map(files.expand, (*home.config.mcp_config, *self._launch.mcp_files))
+        return declarations.declared(home.config.mcp_servers, home.paths.config, [*usual, *named])
+
+    @property
+    def allowed(self) -> tuple[str, ...]:
+        """Patterns of the tools that run without asking. For a command, only its flags count."""
+        launch = self._launch
+        return (*launch.allowed_tools, *launch.home.config.allow_tools * launch.interactive)
+
+    @property
+    def switched_on(self) -> list[str]:
+        chosen = self._preferences.requested.settings.tools.servers
+        if chosen == (NONE,) or not (self._launch.interactive or self.allowed):
+            return []
+        return [
+            name
+            for name, server in self.declared.items()
+            if (name in chosen if chosen else isinstance(server, str) or not server.disabled)
+            and (self._launch.interactive or any(_may_match(p, name) for p in self.allowed))
+        ]
+
+    @property
+    def starting(self) -> bool:
+        return bool(self._starting)
+
+    def update(self) -> None:
+        """Start the servers that are switched on, and end the others."""
+        wanted = self.switched_on
+        for name in {*self.listed, *self.problems, *self._starting} - set(wanted):
+            self.forget(name)
+        for name in wanted:
+            if not (name in self.listed or name in self.problems or name in self._starting):
+                self._starting[name] = task = self._tasks.spawn(self._start(name))
+                task.add_done_callback(functools.partial(self._start_ended, name))
+        chosen = self._preferences.requested.settings.tools.servers
+        for name in set(chosen) - {NONE, *self._unknown}:
+            if name not in self.declared:
+                self._unknown.add(name)
+                hint = text.suggestion(name, self.declared)
+                self._tasks.emit(Notice(f"No MCP server is named {name}.{hint}"))
+
+    async def ready(self) -> None:
+        self.update()
+        while self._starting:
+            await asyncio.wait(self._starting.values())
+
+    def forget(self, name: str) -> None:
+        """End a server. The next `update` starts it anew, if it is switched on."""
+        self.listed.pop(name, None)
+        self.problems.pop(name, None)
+        if starting := self._starting.pop(name, None):
+            starting.cancel()
+        if self._pool:
+            self._pool.disconnect(name)
+
+    async def _start(self, name: str) -> None:
+        server, what = self.declared[name], f"Starting the tool server {name}"
+        self._tasks.report(Progress(what))
+        try:
+            if isinstance(server, str):
+                raise DeckError(server)
+            tools = await self._connections.list_tools(name, server)
+            await background(lambda: _compile_schemas(tools))
+            by_name = {tool.name: ServerTool(name, tool) for tool in tools}
+            self.listed[name] = list(by_name.values())
+        except DeckError as error:
+            self.problems[name] = str(error)
+            self._tasks.emit(Notice(str(error)))
+        finally:
+            self._tasks.report(Finished(what))
+
+    def _start_ended(self, name: str, task: asyncio.Task[None]) -> None:
+        if self._starting.get(name) is task:
+            del self._starting[name]
+            if name not in self.listed:
+                self.problems.setdefault(name, _STOPPED)
+        self._on_ready()
+
+    def stop_starting(self) -> None:
+        for task in self._starting.values():
+            task.cancel()
+
+    @property
+    def _connections(self) -> ConnectionPool:
+        self._pool = self._pool or ConnectionPool()
+        return self._pool
+
+    def is_offered(self, tool: ServerTool) -> bool:
+        is_off = tool.matches(self._preferences.requested.settings.tools.off)
+        return not is_off and (self._launch.interactive or tool.matches(self.allowed))
+
+    @property
+    def offered(self) -> dict[str, ServerTool]:
+        """By the name that the model sees. Only a name that two servers share gets a prefix."""
+        servers = self.switched_on if self.listed else []
+        tools = [t for name in servers for t in self.listed.get(name, ()) if self.is_offered(t)]
+        uses = Counter(each.tool.name for each in tools)
+        return {
+            re.sub(
+                r"[^\w.-]", "_", each.tool.name if uses[each.tool.name] == 1 else each.label
+            ): each
+            for each in tools
+        }
+
+    @property
+    def toolset(self) -> Toolset | None:
+        offered = self.offered.items()
+        tools = tuple(dataclasses.replace(each.tool, name=name) for name, each in offered)
+        return Toolset(tools) if tools else None
+
+    async def call(self, tool: ServerTool, arguments: Mapping[str, Any]) -> tuple[str, bool]:
+        """The result's text, and whether the call failed."""
+        server = self.declared[tool.server]
+        assert isinstance(server, Server)
+        return await self._connections.call(tool.server, server, tool.tool.name, dict(arguments))
+
+    def close(self) -> None:
+        if pool := self._pool:
+            self._pool = None
+            pool.close()
+
+
+def _may_match(pattern: str, server: str) -> bool:
+    return "/" not in pattern or fnmatch.fnmatchcase(server, pattern.partition("/")[0])
+
+
+def _compile_schemas(tools: list[Tool]) -> None:
+    """The results are kept, so that the engine's thread needn't wait for them."""
+    from tui.prompt.tools.parameters import parameters_of  # slow to import
+
+    for tool in tools:
+        parameters_of(tool)

@@ -1,0 +1,96 @@
+"""Commands that list and switch the tools, and that answer a waiting call."""
+
+import glob
+import json
+
+from tui.base import text
+from tui.base.errors import DeckError
+from tui.config.settings import NONE
+from tui.session.tools.runner import Answer
+from tui.session.tools.toolbox import ServerTool
+from tui.ui.actions.base import ActionHost, Actions
+from tui.ui.screens.picker import Choice, Picker
+
+
+class ToolActions(Actions):
+    def __init__(self, host: ActionHost) -> None:
+        super().__init__(host)
+        self._toolbox = self.session.toolbox
+
+    def do_allow(self, _: str) -> None:
+        self._answer("once")
+
+    def do_always(self, _: str) -> None:
+        self._answer("always")
+
+    def do_deny(self, _: str) -> None:
+        self._answer("deny")
+
+    def _answer(self, answer: Answer) -> None:
+        if not self.session.tool_runner.answer(answer):
+            raise DeckError("No tool call is waiting.")
+
+    async def do_tools(self, mode: str) -> None:
+        toolbox, paths = self._toolbox, self.session.home.paths
+        if not toolbox.declared:
+            raise DeckError(
+                f"No MCP server is declared. Add one to {paths.mcp}, in the mcpServers form that "
+                f"other programs use, or to {paths.config.name}. Then start draftdeck again."
+            )
+        if mode:
+            if mode.lower() not in ("on", "off"):
+                raise DeckError("/tools takes on or off, or nothing for the list.")
+            self.session.set("tools.servers", None if mode.lower() == "on" else [NONE])
+            self.host.show_notice(f"Tools are {mode.lower()}, from the next reply.")
+            return
+        picked: str | ServerTool | None = None
+        while True:
+            await toolbox.ready()
+            choices, total = await self._choices()
+            title = f"Tools · about {text.counted(total, 'token')} in every prompt"
+            answer = await self.host.ask(Picker(title, choices, "switch", start=picked))
+            if answer is None:
+                return
+            picked = answer[1]
+            if isinstance(picked, ServerTool):
+                self._switch_tool(picked)
+            else:
+                self._switch_server(answer[1])
+
+    async def _choices(self) -> tuple[list[Choice], int]:
+        """A row for each server and for each of its tools, and the tokens of those that are on."""
+        toolbox, choices, total = self._toolbox, [], 0
+        for name, server in toolbox.declared.items():
+            tools = toolbox.listed.get(name, [])
+            definitions = [json.dumps(t.tool.definition(), ensure_ascii=False) for t in tools]
+            tokens = await self.session.token_counter.count_texts(definitions)
+            rows = [self._tool_choice(*pair) for pair in zip(tools, tokens, strict=True)]
+            used = sum(n for tool, n in zip(tools, tokens, strict=True) if toolbox.is_offered(tool))
+            about = server if isinstance(server, str) else server.command or "over HTTP"
+            if problem := toolbox.problems.get(name):
+                choices.append(Choice(name, f"✗ {name}", "failed", problem, "error"))
+            elif name in toolbox.listed:
+                note = f"{text.counted(len(tools), 'tool')} · {text.counted(used, 'token')}"
+                choices.append(Choice(name, f"● {name}", note, about, "accent"))
+            else:
+                choices.append(Choice(name, f"○ {name}", "off", about))
+            choices, total = choices + rows, total + used
+        return choices, total
+
+    def _tool_choice(self, tool: ServerTool, tokens: int) -> Choice:
+        is_on, asks = self._toolbox.is_offered(tool), not tool.matches(self._toolbox.allowed)
+        note = f"{'' if asks else 'runs unasked · '}{text.counted(tokens, 'token')}"
+        label = f"  {'●' if is_on else '○'} {tool.tool.name}"
+        return Choice(tool, label, note if is_on else "off", tool.tool.description)
+
+    def _switch_server(self, name: str) -> None:
+        now_on = set(self._toolbox.switched_on) ^ {name}
+        self.session.set("tools.servers", sorted(now_on) or [NONE])
+
+    def _switch_tool(self, tool: ServerTool) -> None:
+        off = self.session.snapshot.requested.settings.tools.off
+        others = [pattern for pattern in off if not tool.matches([pattern])]
+        # A pattern that covered this tool gives way to the names of the others that it covered.
+        every = (each for tools in self._toolbox.listed.values() for each in tools)
+        now_off = (t for t in every if t.matches(off) != (t == tool) and not t.matches(others))
+        self.session.set("tools.off", [*others, *(glob.escape(t.label) for t in now_off)] or None)
