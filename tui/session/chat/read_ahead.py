@@ -40,6 +40,7 @@ class ReadAhead:
         self._written_in: object = None  # the chat and the target of the last reply
         self._timer: asyncio.TimerHandle | None = None
         self._latest_start = 0.0
+        self._started = 0  # how many readings have been started
 
     def follow(self, message: Parts) -> None:
         """Call it whenever the message, the chat or the models may have changed."""
@@ -76,10 +77,12 @@ class ReadAhead:
             self._tasks.changed()
 
     def _start(self, message: Parts) -> None:
-        self._timer, inputs = None, self._inputs
-        self._tasks.spawn(self._read(message, inputs))
+        self._timer, self._started = None, self._started + 1
+        self._tasks.spawn(self._read(message, self._started))
 
-    async def _read(self, message: Parts, inputs: object) -> None:
+    async def _read(self, message: Parts, number: int) -> None:
+        """A key that comes meanwhile doesn't stop it, or steady typing could starve it."""
+
         def show(progress: PrefillProgress) -> None:
             if self._inputs is not None:
                 self.progress = progress
@@ -91,6 +94,6 @@ class ReadAhead:
         with contextlib.suppress(DeckError, Cancelled):  # sending the message reports any error
             whole = await background(lambda: with_mentions(message))
             request = self._conversation.request_for(whole, self._snapshot().box.edits)
-            if request and self._inputs is inputs:
+            if request and self._inputs is not None and number == self._started:
                 job = self._engine_thread.when_idle(functools.partial(read, request))
                 await asyncio.wrap_future(job.future)
