@@ -1,13 +1,15 @@
 """Converting SmolLM3 and Granite checkpoints, and refusing the variants that aren't supported."""
 
+import json
 from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
 
-from tests.support import checkpoint, tiny
+from tests.support import checkpoint, pictures, tiny
 from tests.support.checkpoint import GRANITE, GRANITE_4, SMOLLM3
+from tui.hub import projector_conversion
 from tui.native.model import NativeModel
 from tui.native.weights import Options
 
@@ -112,3 +114,34 @@ def test_an_unsupported_variant_is_refused_with_its_cause_before_the_weights(
 def test_a_fused_tensor_of_the_wrong_size_is_refused(hub, cli):
     hub.repos["org/st"] = checkpoint.repository(**GRANITE_4 | {"shared_intermediate_size": 64})
     assert "input_linear.weight is missing or of another shape" in cli("pull", "org/st").err
+
+
+def test_smolvlm_becomes_a_model_and_its_projector(hub, cli, tmp_path):
+    expected = gguf.GGUFReader(pictures.write_projector(tmp_path / "p.gguf")).tensors
+    sources = {name: source for source, name in projector_conversion.tensor_names(1)}
+    rng, files = np.random.default_rng(0), checkpoint.repository()
+    shapes = {tensor.name: tensor.data.shape for tensor in expected}
+    shapes |= dict.fromkeys(("v.patch_embd.bias", "v.post_ln.weight", "v.post_ln.bias"), (32,))
+    vision = {n: (rng.integers(-16, 16, s) / 64).astype(np.float32) for n, s in shapes.items()}
+    tensors = {n.replace("model.", "model.text_model."): v for n, v in checkpoint.weights().items()}
+    encoder = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1}
+    encoder |= {"num_attention_heads": 2, "image_size": 32, "patch_size": 4}
+    config = {
+        "architectures": ["Idefics3ForConditionalGeneration"],
+        "text_config": json.loads(files["config.json"]) | {"model_type": "llama"},
+        "vision_config": encoder,
+    }
+    scaling = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "size": {"longest_edge": 64}}
+    hub.repos["org/vlm"] = files | {
+        "config.json": json.dumps(config).encode(),
+        "preprocessor_config.json": json.dumps(scaling).encode(),
+        "model.safetensors": checkpoint.safetensors(
+            tensors | {sources[name]: values for name, values in vision.items()}
+        ),
+    }
+    cli("pull", "org/vlm:F16")
+    projector = Path(next(filter(None, (m["projector"] for m in cli("models", "--json").json))))
+    for tensor in gguf.GGUFReader(projector).tensors:
+        assert np.array_equal(tensor.data, vision.pop(tensor.name))
+    assert not vision and metadata(projector, "clip.vision.projection_dim") == checkpoint.WIDTH
+    assert cli("rm", "vlm").status == 0 and not projector.exists()

@@ -245,3 +245,13 @@ async def test_other_versions_and_other_chats_are_recalled_until_they_are_delete
         for chat in (*chats, await user.session.archive.open_chat()):
             await user.session.archive.delete(chat)
         assert await lookups_hits() < unaided + 5
+
+
+async def test_a_reply_that_runs_out_while_reasoning_says_what_to_do(home):
+    tiny.write_reciter(home.paths.models / "thinker.gguf", ["<think>", "a", "b", "</think>", "c"])
+    async with driving(target="thinker", sampling={"max_tokens": 3, "temperature": 0}) as user:
+        await user.say("hi")
+        assert "/continue goes on" in user.told.pop()
+        user.conversation.continue_reply()
+        await user.rest()
+        assert user.messages[-1].endswith("</think>c") and not user.told

@@ -143,3 +143,12 @@ async def test_the_system_prompt_and_the_box_are_read_ahead(home, models, start,
         await user.rest()
         assert (user.now.last_stats.prompt_evaluated < 40) is enabled
         assert user.now.read_ahead is None
+
+
+async def test_a_narrow_screen_shows_the_context_and_only_this_models_speed(models, start):
+    async with start((80, 24), target="big", sampling={"max_tokens": 400}) as user:
+        await user.say("hello")
+        await user.until(r"context 10% +[\d.]+ tok/s")
+        await user.say("/model small")
+        await user.until(lambda: not user.now.machine.samples)
+        assert "tok/s" not in user.screen.splitlines()[-2]

@@ -64,7 +64,7 @@ def read_config(folder: Path) -> VisionConfig:
         raise Unconvertible(f"its vision encoder's settings are wrong ({error})") from None
 
 
-def _tensor_names(layers: int) -> Iterator[tuple[str, str]]:
+def tensor_names(layers: int) -> Iterator[tuple[str, str]]:
     """Each tensor's name in the checkpoint, and in the GGUF."""
     encoder, connector = PREFIXES
     with_bias = {"embeddings.patch_embedding": "v.patch_embd", "post_layernorm": "v.post_ln"}
@@ -81,7 +81,7 @@ def convert(
     config: VisionConfig, stored: dict[str, StoredTensor], destination: Path, transfer: Transfer
 ) -> None:
     """The matrices become F16. `destination` is written atomically."""
-    names = dict(_tensor_names(config.vision_config.num_hidden_layers))
+    names = dict(tensor_names(config.vision_config.num_hidden_layers))
     if odd := names.keys() ^ {name for name in stored if name.startswith(PREFIXES)}:
         raise Unconvertible(f"its vision encoder's tensor {min(odd)} is missing or unexpected")
     with files.replacing(destination, 0o644) as scratch:

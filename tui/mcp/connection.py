@@ -30,7 +30,7 @@ _STDERR_TAIL_BYTES = 300
 _UNCERTAIN = "The call may have taken effect, and was not repeated."
 
 
-class Outcome(NamedTuple):
+class CallOutcome(NamedTuple):
     text: str
     failed: bool
 
@@ -58,23 +58,23 @@ class Connection:
             raise DeckError(f"{self._name} didn't list its tools: {self._reason(error)}.") from None
         return [Tool(tool.name, tool.description or "", tool.input_schema) for tool in tools]
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> Outcome:
+    async def call(self, tool: str, arguments: dict[str, Any]) -> CallOutcome:
         """The request is sent at most once. Every failure is an outcome that says so."""
         try:
             client = await self._connected()
         except DeckError as error:
-            return Outcome(f"{error} The call didn't run.", True)
+            return CallOutcome(f"{error} The call didn't run.", True)
         try:
             async with asyncio.timeout(self._server.timeout_seconds):
                 result = await client.call_tool(tool, arguments)
         except Exception as error:
             if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
-                return Outcome(f"The server {self._name} refused the call: {error}", True)
+                return CallOutcome(f"The server {self._name} refused the call: {error}", True)
             self._disconnect()
-            return Outcome(
+            return CallOutcome(
                 f"The server {self._name} failed: {self._reason(error)}. {_UNCERTAIN}", True
             )
-        return Outcome(_as_text(result), result.is_error)
+        return CallOutcome(_as_text(result), result.is_error)
 
     async def _connected(self) -> mcp.Client:
         if self._client is None:

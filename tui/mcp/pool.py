@@ -13,7 +13,7 @@ from tui.mcp.declarations import Server
 from tui.prompt.tools.toolset import Tool
 
 if TYPE_CHECKING:
-    from tui.mcp.connection import Connection, Outcome
+    from tui.mcp.connection import CallOutcome, Connection
 
 _Result = TypeVar("_Result")
 _CLOSE_SECONDS = 1.0  # a server that takes longer is ended by its supervisor
@@ -49,8 +49,8 @@ class ConnectionPool:
 
     async def call(
         self, name: str, server: Server, tool: str, arguments: dict[str, Any]
-    ) -> "Outcome":
-        async def steps() -> "Outcome":
+    ) -> "CallOutcome":
+        async def steps() -> "CallOutcome":
             return await self._connection(name, server).call(tool, arguments)
 
         return await self._on_loop(steps())

@@ -22,7 +22,7 @@ from tui.decoding.model import DFlashHead, Logits
 from tui.decoding.sampling import Sampler
 
 
-class _Block(NamedTuple):
+class _DraftedBlock(NamedTuple):
     logits: Logits  # a row for each guess
     confidences: States | None  # DSpark's estimate that each greedy guess is accepted
     greedy: list[int] | None  # for DSpark, whose every row assumes the greedy guesses before it
@@ -35,7 +35,7 @@ class DFlashDrafter(HeadDrafter):
         super().__init__(costs)
         self._head = head
         self._features = features
-        self._block: _Block | None = None  # this round's
+        self._block: _DraftedBlock | None = None  # this round's
 
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
         super().begin(tokens, sampler, self._features)
@@ -94,10 +94,10 @@ class DFlashDrafter(HeadDrafter):
             confidence = float(confidences[depth])
         return [neural_proposal(token, confidence, partial=self._cached_from > 1)]
 
-    def _run_block(self) -> _Block:
+    def _run_block(self) -> _DraftedBlock:
         last = self._last
         with self._costs.timing(1):
             self._inject_to(last + 1)
             logits, confidences = self._head.draft(self._committed[last], last, self._block_length)
         greedy = logits.argmax(axis=1).tolist() if self._head.is_markov else None
-        return _Block(logits, confidences, greedy)
+        return _DraftedBlock(logits, confidences, greedy)

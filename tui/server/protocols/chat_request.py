@@ -26,7 +26,7 @@ _VARIABLE_SETTINGS = {
 }
 
 
-class _Part(Struct):
+class _ChatPart(Struct):
     type: str
     text: str | None = None
     refusal: str | None = None
@@ -43,9 +43,9 @@ class _Call(Struct):
     id: str | None = None
 
 
-class _Message(Struct):
+class _ChatMessage(Struct):
     role: str
-    content: str | list[_Part] | None = None
+    content: str | list[_ChatPart] | None = None
     reasoning_content: Any = None
     reasoning: Any = None
     tool_calls: list[_Call] | None = None
@@ -62,16 +62,16 @@ class _Function(Struct):
     strict: bool | None = None
 
 
-class _Tool(Struct):
+class _ChatTool(Struct):
     function: _Function
 
 
 class _AllowedTools(Struct):
-    tools: list[_Tool]
+    tools: list[_ChatTool]
     mode: Literal["auto", "required"] = "auto"
 
 
-class _ToolChoice(Struct):
+class _ChatToolChoice(Struct):
     function: _Function | None = None
     allowed_tools: _AllowedTools | None = None
     name: str | None = None  # in `function_call`
@@ -79,7 +79,7 @@ class _ToolChoice(Struct):
 
 def read(body: Body) -> Exchange:
     chat = ClientChat("messages")
-    for message in body.take("messages", list[_Message]):
+    for message in body.take("messages", list[_ChatMessage]):
         _add(chat, message, body)
     functions = body.take("functions", list[_Function] | None)  # the older form of `tools`
     options = ChatOptions(_toolset(body, functions), _variables(body), _continues(body))
@@ -101,7 +101,7 @@ def read(body: Body) -> Exchange:
     return Exchange(request, writer, stream)
 
 
-def _add(chat: ClientChat, message: _Message, body: Body) -> None:
+def _add(chat: ClientChat, message: _ChatMessage, body: Body) -> None:
     for name in ("images", "audio"):
         if getattr(message, name):
             raise HttpError(f"{name} in a message is not supported.", param="messages")
@@ -124,7 +124,7 @@ def _add(chat: ClientChat, message: _Message, body: Body) -> None:
         chat.add_user(message.content)
 
 
-def _reply(message: _Message) -> Parts:
+def _reply(message: _ChatMessage) -> Parts:
     """Reasoning that comes with no content and no call is reasoning to continue."""
     content, reasoned = _content(message), message.reasoning_content or message.reasoning
     given = message.tool_calls or ([_Call(message.function_call)] if message.function_call else [])
@@ -138,13 +138,13 @@ def _as_json(arguments: str | dict[str, Any] | None) -> str:
     return arguments if isinstance(arguments, str) else json.dumps(arguments or {})
 
 
-def _content(message: _Message) -> str:
+def _content(message: _ChatMessage) -> str:
     if not isinstance(message.content, list):
         return message.content or ""
     return "\n".join(map(_text, message.content))
 
 
-def _text(part: _Part) -> str:
+def _text(part: _ChatPart) -> str:
     if part.type not in ("text", "refusal"):
         raise conversation.not_text(part.type, "messages")
     if part.text is None and part.refusal is None:
@@ -152,7 +152,7 @@ def _text(part: _Part) -> str:
     return part.text or part.refusal or ""
 
 
-def _text_or_image(part: _Part) -> str | Image:
+def _text_or_image(part: _ChatPart) -> str | Image:
     if part.type != "image_url":
         return _text(part)
     url = part.image_url.get("url") if isinstance(part.image_url, dict) else part.image_url
@@ -163,7 +163,7 @@ def _toolset(body: Body, functions: list[_Function] | None) -> Toolset | None:
     listed = []
     for given in body.take("tools", list[dict[str, Any]] | None) or ():
         if (kind := given.get("type", "function")) == "function":
-            listed.append(convert(given, _Tool, "tools").function)
+            listed.append(convert(given, _ChatTool, "tools").function)
         elif kind == "custom":
             raise unsupported("A custom tool", "tools", " /v1/responses takes those.")
         else:
@@ -173,11 +173,11 @@ def _toolset(body: Body, functions: list[_Function] | None) -> Toolset | None:
         for each in (*listed, *(functions or ()))
     ]
     parallel = body.take("parallel_tool_calls", bool | None) if not functions else False
-    shape = Choice | _ToolChoice | None
-    choice: Choice | _ToolChoice = (
+    shape = Choice | _ChatToolChoice | None
+    choice: Choice | _ChatToolChoice = (
         body.take("tool_choice", shape) or body.take("function_call", shape) or "auto"
     )
-    if not isinstance(choice, _ToolChoice):
+    if not isinstance(choice, _ChatToolChoice):
         return conversation.toolset(tools, choice, None, parallel)
     if allowed := choice.allowed_tools:
         names = (tool.function.name for tool in allowed.tools)

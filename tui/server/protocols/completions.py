@@ -18,7 +18,7 @@ from tui.session.serving import ClientRequest
 def read(body: Body) -> Exchange:
     prompt, choices = _prompt(body), body.take("n", ChoiceCount) or 1
     openai_common.take_format(body)
-    writer = _Writer(choices, openai_common.wants_usage(body))
+    writer = _TextCompletionWriter(choices, openai_common.wants_usage(body))
     stream = bool(body.take("stream", bool | None))
     alternatives = body.take("logprobs", Alternatives | bool | None)
     request = ClientRequest(
@@ -44,7 +44,7 @@ def _prompt(body: Body) -> Input:
     return prompt if isinstance(prompt, str) else TokenIds(convert(prompt, list[int], "prompt"))
 
 
-class _Writer(CompletionWriter):
+class _TextCompletionWriter(CompletionWriter):
     id_prefix, whole_object, chunk_object = "cmpl-", "text_completion", "text_completion"
 
     def __init__(self, choices: int, stream_usage: bool) -> None:

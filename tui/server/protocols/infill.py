@@ -32,7 +32,7 @@ def read(body: Body) -> Exchange:
     )
     for name in ("samplers", "t_max_prompt_ms", "id_slot"):  # llama.vim always sends these
         body.take(name, Any)
-    writer = _Writer(
+    writer = _InfillWriter(
         body.take("n_indent", int | None) or 0,
         body.take("t_max_predict_ms", float | None) or 0,
         body.take("response_fields", list[str] | None),
@@ -45,7 +45,7 @@ def read(body: Body) -> Exchange:
     return Exchange(ClientRequest(infill, settings, logit_bias=bias), writer, stream)
 
 
-class _Writer(Writer):
+class _InfillWriter(Writer):
     def __init__(self, min_indent: int, max_milliseconds: float, fields: list[str] | None) -> None:
         super().__init__()
         self.discards = False

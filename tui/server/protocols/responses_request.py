@@ -29,14 +29,14 @@ _CUSTOM_SCHEMA = {
 }
 
 
-class _Part(Struct):
+class _ItemPart(Struct):
     type: str
     text: str = ""
     refusal: str = ""
     image_url: Any = None
 
 
-_Content = str | list[_Part] | None
+_Content = str | list[_ItemPart] | None
 
 
 class _Item(Struct):
@@ -57,22 +57,22 @@ class _InputFormat(Struct):
     definition: str = ""
 
 
-class _Tool(Struct):
+class _ResponsesTool(Struct):
     type: str
     name: str | None = None
     description: str | None = None
     parameters: dict[str, Any] | None = None
     strict: bool | None = None
     format: _InputFormat | None = None
-    tools: "list[_Tool] | None" = None
+    tools: "list[_ResponsesTool] | None" = None
 
 
-class _ToolChoice(Struct):
+class _ResponsesToolChoice(Struct):
     type: str
     name: str = ""
     namespace: str | None = None
     mode: Literal["auto", "required"] = "auto"
-    tools: "list[_ToolChoice] | None" = None
+    tools: "list[_ResponsesToolChoice] | None" = None
 
 
 class _Reasoning(Struct):
@@ -126,7 +126,7 @@ def _text(content: Any) -> str:
     return "\n".join(map(_part_text, content))
 
 
-def _part_text(part: _Part) -> str:
+def _part_text(part: _ItemPart) -> str:
     if part.type not in _TEXT_TYPES:
         raise conversation.not_text(part.type, "input")
     return part.text or part.refusal
@@ -184,7 +184,7 @@ def _add(chat: ClientChat, item: _Item, body: Body) -> None:
 
 def _toolset(given: dict[str, Any], body: Body) -> tuple[Toolset | None, dict[str, DeclaredTool]]:
     tools, declared = [], {}
-    for outer in convert(given["tools"], list[_Tool] | None, "tools") or ():
+    for outer in convert(given["tools"], list[_ResponsesTool] | None, "tools") or ():
         namespace = outer.name if outer.type == "namespace" else None
         for each in outer.tools or () if namespace else [outer]:
             if each.type in ("function", "custom"):
@@ -193,8 +193,8 @@ def _toolset(given: dict[str, Any], body: Body) -> tuple[Toolset | None, dict[st
             else:
                 body.notes.append(f"The hosted tool {shortened(each.type)} is left out.")
     parallel = convert(given["parallel_tool_calls"], bool | None, "parallel_tool_calls")
-    choice = convert(given["tool_choice"] or "auto", Choice | _ToolChoice, "tool_choice")
-    if not isinstance(choice, _ToolChoice):
+    choice = convert(given["tool_choice"] or "auto", Choice | _ResponsesToolChoice, "tool_choice")
+    if not isinstance(choice, _ResponsesToolChoice):
         return conversation.toolset(tools, choice, None, parallel), declared
     if choice.type == "allowed_tools":
         names = [_flat_name(each.namespace, each.name) for each in choice.tools or () if each.name]
@@ -203,7 +203,7 @@ def _toolset(given: dict[str, Any], body: Body) -> tuple[Toolset | None, dict[st
     return conversation.toolset(tools, "required", [name], parallel=False), declared
 
 
-def _tool(given: _Tool, namespace: str | None, body: Body) -> Tool:
+def _tool(given: _ResponsesTool, namespace: str | None, body: Body) -> Tool:
     """A custom tool takes free text, so it becomes a function of one string."""
     name = _flat_name(namespace, given.name)
     if given.type == "function":

@@ -6,6 +6,7 @@ import json
 from tui.base import text
 from tui.base.errors import DeckError
 from tui.config.settings import NONE
+from tui.mcp.declarations import Server
 from tui.session.tools.runner import Answer
 from tui.session.tools.toolbox import ServerTool
 from tui.ui.actions.base import ActionHost, Actions
@@ -66,7 +67,7 @@ class ToolActions(Actions):
             tokens = await self.session.token_counter.count_texts(definitions)
             rows = [self._tool_choice(*pair) for pair in zip(tools, tokens, strict=True)]
             used = sum(n for tool, n in zip(tools, tokens, strict=True) if toolbox.is_offered(tool))
-            about = server if isinstance(server, str) else server.command or "over HTTP"
+            about = server if isinstance(server, str) else _describe(server)
             if problem := toolbox.problems.get(name):
                 choices.append(Choice(name, f"✗ {name}", "failed", problem, "error"))
             elif name in toolbox.listed:
@@ -94,3 +95,8 @@ class ToolActions(Actions):
         every = (each for tools in self._toolbox.listed.values() for each in tools)
         now_off = (t for t in every if t.matches(off) != (t == tool) and not t.matches(others))
         self.session.set("tools.off", [*others, *(glob.escape(t.label) for t in now_off)] or None)
+
+
+def _describe(server: Server) -> str:
+    """As it was declared, so that no variable's value shows. A URL may hold a key."""
+    return " ".join(map(str, (server.command, *server.args))) if server.command else "Over HTTP"

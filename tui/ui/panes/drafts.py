@@ -159,7 +159,8 @@ class DraftsPane(Pane):
                 offer = (
                     f"{self.keys.hint('suggest')} fetches and races {name}, {source.gigabytes} GB."
                 )
-                lines.append(Text(f"No good draft is on disk. {offer}", palette["accent"]))
+                if not any(model.name.startswith(name) for model in snapshot.library.models):
+                    lines.append(Text(f"No good draft is on disk. {offer}", palette["accent"]))
         if (why := snapshot.pairing.why_plain) and not snapshot.preparing:
             lines.append(Text(f"Speculation is off: {why}.", palette["warning"]))
         return lines + [Text(text.one_line(line), palette["muted"]) for line in self._placement()]
