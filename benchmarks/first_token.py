@@ -1,5 +1,6 @@
 """The wait for the first token: after typing in the app, and after a restart of the server."""
 
+import shutil
 import statistics
 import time
 from pathlib import Path
@@ -25,6 +26,7 @@ def _flags(choices: Choices, context: int) -> tuple[object, ...]:
 def _type_and_send(choices: Choices, home: Path, read_ahead: bool) -> tuple[float, float]:
     """Seconds from Enter to the first token, and the 95th percentile from a key to the screen."""
     (home / "config.toml").write_text(f"read_ahead = {str(read_ahead).lower()}", encoding="utf-8")
+    shutil.rmtree(home / "unsent", ignore_errors=True)  # the last run was killed
     with open_app(home, *_flags(choices, 2048), "-n", 2) as app:
         app.wait_for("· draft: (?!lookup|off)", 300)
         app.drain(1)

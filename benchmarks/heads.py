@@ -34,7 +34,7 @@ def _ours(target: Path, head: Path | None) -> Run:
     def write(engine: Engine, cancel: CancelToken) -> list[int]:
         engine.switch_draft(draft, speculation, cancel)
         target, sampling = engine.target, Sampling(temperature=0, max_tokens=_TOKENS)
-        setup = engine.speculator.setup
+        setup = engine.speculator.setup(target.slots[0])
         sequence = target.decoder.new_sequence(Prompt("", _PROMPT), sampling, target.cache, setup)
         draft_round = sequence.planner.draft
 

@@ -11,11 +11,11 @@ import itertools
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tui import cli
 from tui.decoding.decoder import Decoder
-from tui.decoding.events import Round, Token
+from tui.decoding.events import PrefillProgress, Round, Token
 from tui.decoding.sequence import Sequence
 from tui.message import deltas
 from tui.message.stats import Stats
@@ -79,19 +79,26 @@ def _grown(kind: str, size: int) -> Iterator[tuple[str, float]]:
         yield piece, BLOCK_PACE if slow else 4000
 
 
-def _rounds(sequence: Sequence, pieces: Iterator[tuple[str, float]]) -> Iterator[Round]:
-    parts, count = sequence.parts, 0
-    for count, (piece, pace) in enumerate(pieces, 1):
-        if sequence.is_cancelled():
-            break
+def _play(script: Callable[[], Iterator[tuple[str, float]]]) -> None:
+    """Make each round of the decoder give the script's next piece, and run no model."""
+
+    def prefill(decoder: Decoder, sequence: Sequence, _: object) -> Iterator[object]:
+        sequence.pieces = enumerate(script(), 1)
+        yield PrefillProgress(0, 0)
+        yield step(decoder, sequence, None)
+
+    def step(decoder: Decoder, sequence: Sequence, _: object) -> Round:
+        count, (piece, pace) = next(sequence.pieces)
         token = Token(0, (deltas.TextDelta(piece),), "target")
-        parts = deltas.apply(parts, token.deltas)
-        yield Round((token,), parts, Stats(count, tokens_per_second=pace))
-    yield Round((), parts, Stats(count, stop_reason="cancelled"))
+        sequence.parts = deltas.apply(sequence.parts, token.deltas)
+        sequence.reply_tokens.append(0)
+        return Round((token,), sequence.parts, Stats(count, tokens_per_second=pace))
+
+    Decoder.prefill, Decoder.step = prefill, step
 
 
 if __name__ == "__main__":
     kind, _, number = sys.argv.pop(1).rpartition(":")
     play = functools.partial(_grown, kind) if kind else _paced
-    Decoder.generate = lambda self, sequence: _rounds(sequence, play(int(number)))
+    _play(functools.partial(play, int(number)))
     cli.main()

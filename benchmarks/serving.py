@@ -5,7 +5,8 @@ import json
 import os
 import random
 import subprocess
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -17,14 +18,37 @@ from benchmarks.common import Choices
 from tests.support import tiny
 
 _CLIENTS, _REQUESTS, _BATCH = 20, 1000, 100
+_LETTERS = {"first": b"abcdefghijklm", "second": b"nopqrstuvwxyz", "third": b"ABCDEFGHIJKLM"}
+_ROOM_FOR_TWO = """
+import os, pathlib
+from tui import cli
+from tui.engine.memory_budget import MemoryBudget
+
+def beside(pairings, devices, memory):
+    if len(pairings) < 2:
+        with pathlib.Path(os.environ["DRAFTDECK_HOME"], "loads").open("a") as loads:
+            loads.write(".")
+    return MemoryBudget(devices, memory.free if len(pairings) < 2 else 0)
+
+MemoryBudget.beside = beside
+cli.main()
+"""
+_WITH_ROOM_FOR_TWO = (sys.executable, "-c", _ROOM_FOR_TWO)
 
 
 @contextlib.contextmanager
-def serving(home: Path, *flags: object) -> Iterator[tuple[str, psutil.Process]]:
+def serving(
+    home: Path,
+    *flags: object,
+    command: Sequence[str] = common.COMMAND,
+    checkout: Path | None = None,
+) -> Iterator[tuple[str, psutil.Process]]:
     port = common.free_port()
-    command = [*common.COMMAND, "serve", "--port", str(port), *map(str, flags)]
+    command = [*command, "serve", "--port", str(port), *map(str, flags)]
     environment = os.environ | {"DRAFTDECK_HOME": str(home)}
-    with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        command, cwd=checkout, env=environment, stderr=subprocess.DEVNULL
+    ) as process:
         try:
             yield common.wait_for_server(process, port), psutil.Process(process.pid)
         finally:
@@ -40,26 +64,42 @@ def chunks(url: str, prompt: str, **more: object) -> Iterator[dict[str, Any]]:
 
 
 def requests(choices: Choices) -> None:
-    """Each has a prompt of its own. A fifth bring a new schema, and a fifth leave early."""
+    """Each has a prompt of its own. A fifth bring a new schema, and a fifth leave early.
+
+    They name three models in turn, each of which writes only its own letters. Memory is made to
+    seem short, so that no more than two stay loaded.
+    """
     words = common.real_text(choices).split()
 
     def ask(number: int) -> None:
-        prompt = " ".join(random.Random(number).choices(words, k=30))
+        rng = random.Random(number)
+        prompt, name = " ".join(rng.choices(words, k=30)), rng.choice(list(_LETTERS))
         schema = {"type": "object", "required": [f"key {number}"]}
         wanted = {"type": "json_object", "schema": schema} if number % 5 == 0 else None
-        with contextlib.closing(chunks(url, prompt, response_format=wanted)) as reply:
+        with contextlib.closing(chunks(url, prompt, model=name, response_format=wanted)) as reply:
             if number % 5 == 1:
                 next(reply)
-            else:
-                assert list(reply)[-1]["choices"][0]["finish_reason"]
+                return
+            got = list(reply)
+        text = "".join(chunk["choices"][0]["delta"].get("content") or "" for chunk in got)
+        assert got[-1]["choices"][0]["finish_reason"] and {c["model"] for c in got} == {name}
+        assert wanted or (text and set(text.encode()) <= set(_LETTERS[name])), (name, text)
 
     with common.scratch() as home, ThreadPoolExecutor(_CLIENTS) as clients:
-        target = tiny.write(home / "target.gguf", quantized=True)
+        for name, letters in _LETTERS.items():
+            tiny.write(home / "models" / f"{name}.gguf", quantized=True, spoken=letters)
         draft = tiny.write(home / "draft.gguf", quantized=True, noise=0.1)
-        with serving(home, "-m", target, "-md", draft, "-t", 1, "-n", 32) as (url, process):
+        flags = ("-m", "first", "-md", draft, "-t", 1, "-n", 32, "--top-k", 3, "--models-by-name")
+        with serving(home, *flags, command=_WITH_ROOM_FOR_TWO) as (url, process):
             rows = []
             for done in range(_BATCH, _REQUESTS + 1, _BATCH):
                 list(clients.map(ask, range(done - _BATCH, done)))
-                megabytes = process.memory_info().rss / (1 << 20)
-                rows.append((done, f"{megabytes:.1f}", process.num_threads(), process.num_fds()))
-    common.table("A thousand requests", ("Requests", "resident MB", "threads", "descriptors"), rows)
+                megabytes, loads = (
+                    process.memory_info().rss / (1 << 20),
+                    (home / "loads").stat().st_size,
+                )
+                rows.append(
+                    (done, loads, f"{megabytes:.1f}", process.num_threads(), process.num_fds())
+                )
+    head = ("Requests", "loads", "resident MB", "threads", "descriptors")
+    common.table("A thousand requests", head, rows)

@@ -93,7 +93,7 @@ def test_llama_cpps_spellings(cli):
     [
         *(
             (f"{flag} 4", f"No such option: {flag}.")
-            for flag in ("-np", "-sm", "-ub", "-tb", "-mg")
+            for flag in ("-nkvo", "-sm", "-ub", "-tb", "-mg")
         ),
         ("-fa off", "flash attention"),
         ("-ctk q8_0 -ctv f16", "must agree"),

@@ -22,7 +22,9 @@ ALWAYS = Speculation(lookup=False, draft_tokens=3)
 
 
 def weights(runner):
-    return runner.submit(lambda engine, _: engine.speculator.setup.acceptance.weights).result()
+    return runner.submit(
+        lambda engine, _: engine.speculator.setup(engine.target.slots[0]).acceptance.weights
+    ).result()
 
 
 def test_a_draft_takes_over_in_mid_reply_without_a_reload(home, models):

@@ -101,7 +101,7 @@ def test_features_of_other_layers_or_in_another_order_make_guesses_wrong(
     expose, wrong = Context.expose_layers, [(0, 1, 2), (2, 1, 3)]
     monkeypatch.setattr(Context, "expose_layers", lambda c, ids: expose(c, ids and wrong.pop()))
     target, head = pair(home, tmp_path, kind)
-    with running(home, target, LOOKUP) as runner:
+    with running(home, target, LOOKUP, parallel=1) as runner:
         while wrong:
             switch(runner, head, ALWAYS).result()
             assert share(ask(runner, "hello")) < 0.1
@@ -263,7 +263,7 @@ def test_a_block_attends_to_its_later_tokens_unless_it_is_causal(home, tmp_path,
     head = feature_clockwork.write_head(tmp_path / "h.gguf", "dflash", stir=1, metadata=metadata)
 
     def first_guesses(engine, _cancel):
-        native = engine.speculator.setup.drafters[-1]._head
+        native = engine.speculator.setup(engine.target.slots[0]).drafters[-1]._head
         return [native.draft(70, 0, length)[0][0].copy() for length in (2, 4)]
 
     with running(home, target, head, ALWAYS) as runner:

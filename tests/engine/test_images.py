@@ -151,7 +151,7 @@ def test_cancelling_an_encoding_keeps_nothing_of_it(home, tmp_path):
         def encode(target):
             first = next(token for token in target.vision.tokens(A) if token < 0)
             with pytest.raises(Cancelled):
-                target.vision.decoder([A], cancelled)(first, 0)
+                target.vision.decoder(target.native, [A], cancelled)(first, 0)
             return len(target.vision._embeddings)
 
         assert on_target(runner, encode) == 0 and reply(runner, user(A, "hi")).text

@@ -55,7 +55,9 @@ def test_the_draft_reads_ahead_too(home, models, draft):
         read_ahead(runner, PASTE).result()
 
         def left_to_prefill(engine, _):
-            return engine.speculator.setup.drafters[-1].prefill_seconds(None)
+            return (
+                engine.speculator.setup(engine.target.slots[0]).drafters[-1].prefill_seconds(None)
+            )
 
         assert runner.submit(left_to_prefill).result() == 0
         assert send(runner, PASTE).stats.by_source["draft"][0] > 0

@@ -166,7 +166,7 @@ def test_a_head_is_known_by_its_header(hub, cli, tmp_path):
 def test_names_decide_where_headers_cannot_be_read(hub):
     names = ("m-imatrix-Q4_0", "mmproj-F16", "imatrix", "MTP/mtp-m-Q8_0", "dflash-m-BF16")
     hub.repos["org/m"] = {f"{name}.gguf": b"?" for name in names}
-    assert [(o.label, o.size) for o in offers(HubRef("org/m"), Transfer())] == [("Q4_0", 2)]
+    assert [(o.label, o.size) for o in offers(HubRef("org/m"), Transfer())] == [("Q4_0", 3)]
 
 
 def test_the_quantizations_of_a_model_take_one_look(hub, data):

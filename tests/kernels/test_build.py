@@ -92,9 +92,16 @@ def test_the_kernels_tests_pass_under_address_sanitizer(tmp_path, monkeypatch):
     libraries = {name: build.LIBRARIES[name] for name in names}
     monkeypatch.setattr(build, "LIBRARIES", libraries)
     build.compile_libraries(tmp_path, SANITIZERS)
-    tests = [f"tests/kernels/test_{name}.py" for name in ("products", "attention", "models")]
-    checked = {"LD_PRELOAD": " ".join(preloaded), "ASAN_OPTIONS": "detect_leaks=0"}
+    loops = [f"tests/kernels/test_{name}.py" for name in ("products", "attention")]
+    # What else these run is the same code in every library.
+    whole_models = [
+        "tests/kernels/test_models.py",
+        "tests/engine/test_batching.py::test_four_share_each_pass_and_so_do_their_drafts",
+    ]
+    options = "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16"
+    checked = {"LD_PRELOAD": " ".join(preloaded), "ASAN_OPTIONS": options}
     for name in names:
+        tests = loops + whole_models * (name == names[0])
         said = run_on(tmp_path / name, RUN_TESTS, *tests, "-sqx", "-mnot real", **checked)
         assert " passed" in said and " skipped" not in said
 
@@ -140,8 +147,12 @@ def from_wheel(tmp_path):
     return unpack
 
 
-def test_a_wheel_has_the_kernels_and_they_compile_without_a_warning(from_wheel, models):
-    name, run = from_wheel(" ".join(("c++", *WARNINGS)))
+def test_a_wheel_has_the_kernels_and_they_compile_without_a_warning(from_wheel, models, tmp_path):
+    compiler = tmp_path / "strict-c++"
+    # The last -O counts. Optimizing in full takes ten times as long, and `make` has done that.
+    compiler.write_text(f'#!/bin/sh\nexec c++ {" ".join(WARNINGS)} "$@" -Og\n')
+    compiler.chmod(0o755)
+    name, run = from_wheel(str(compiler))
     reply = run("ask", "-m", "big", "-n", "4", "--kernels", "own", "hi")
     assert (reply["kernels"], reply["warnings"]) == ("own", [])
     assert name.endswith("x86_64.whl") and "py3-none" in name

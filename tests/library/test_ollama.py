@@ -132,4 +132,4 @@ def test_names_with_other_defaults_are_other_models(home, tmp_path):
 def test_the_gguf_offered_is_of_the_same_model(tmp_path, name, billions, instead):
     model = ModelInfo(name="", path="", kind="chat", problem=ONLY_OLLAMA)
     model = replace(model, parameters=int(billions * 1e9))
-    assert with_tag(model, OllamaTag(name, tmp_path, (), False)).instead == instead
+    assert with_tag(model, OllamaTag(name, tmp_path, (), False, None)).instead == instead

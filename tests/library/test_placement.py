@@ -191,6 +191,8 @@ def test_a_card_that_two_backends_list_is_one_card():
 def test_a_replaced_models_unified_memory_counts_as_free():
     loaded = Loaded(LARGE, "k", 8192, "", Footprint(), {"MTL0": 21 * GB}, 0, "stock")
     busy = (Device("MTL0", "unified", 6 * GB, 27 * GB),)
-    room = MemoryBudget.after_unloading(Pairing(loaded), busy, Memory(27 * GB, 36 * GB))
+    room = MemoryBudget.after_unloading(
+        Pairing(loaded), devices=busy, memory=Memory(27 * GB, 36 * GB)
+    )
     made = room.plan(LARGE, LOOKUP, Load())
     assert made.fits and str(made.target) == "all on MTL0"

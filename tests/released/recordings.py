@@ -50,10 +50,9 @@ def restricted(value, like):
 
 
 def check_json(answer, recording):
-    if "json" in recording:
-        assert answer == recording["json"], recording
-    if "values" in recording:
-        assert restricted(answer, recording["values"]) == recording["values"], recording
+    """A later release may add keys."""
+    for kind in recording.keys() & {"json", "values"}:
+        assert restricted(answer, recording[kind]) == recording[kind], recording
     assert key_paths(answer) >= set(recording.get("keys", ())), recording
 
 

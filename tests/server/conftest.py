@@ -18,12 +18,12 @@ def served(models):
     """A real server with the official clients. `user.log` has its lines."""
 
     @contextlib.asynccontextmanager
-    async def running(access=None, **flags):
+    async def running(access=None, naming=None, **flags):
         async with driving(**({"target": "big", "draft": "small"} | flags)) as user:
             address, user.log = asyncio.get_running_loop().create_future(), []
             listener, access = bind("127.0.0.1", 0), access or Access()
             user.server = asyncio.create_task(
-                serve(user.session, listener, access, address.set_result, user.log.append)
+                serve(user.session, listener, access, address.set_result, user.log.append, naming)
             )
             user.url = await address
             options = {"api_key": access.key or "none", "max_retries": 0}

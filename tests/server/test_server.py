@@ -185,7 +185,7 @@ async def test_what_is_wrong_or_unsupported_is_refused_by_name(served):
             response = await user.http.post(f"{user.url}/chat/completions", content=data)
             assert response.status_code == 400 and words in response.json()["error"]["message"]
         large = await user.http.post(f"{user.url}/completions", content=bytes(5 << 20))
-        missing = await user.http.get(f"{user.url}/embeddings")
+        missing = await user.http.get(f"{user.url}/images")
         assert (large.status_code, missing.status_code) == (413, 404) and missing.json()["error"]
 
 

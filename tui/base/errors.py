@@ -19,6 +19,10 @@ class OutOfMemory(DeckError):
     """An allocation failed, so a smaller request may succeed."""
 
 
+class KVCacheFull(DeckError):
+    """A context has no free cells for a pass."""
+
+
 class BadSchema(DeckError):
     """A JSON schema can't be read or enforced."""
 

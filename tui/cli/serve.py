@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from tui.base import text
 from tui.base.errors import UsageError
 from tui.cli import options
 from tui.server import (
@@ -50,6 +51,15 @@ from tui.server import (
     metavar="NAME",
     help="Another name for this machine, such as host.docker.internal. May be repeated.",
 )
+@click.option(
+    "-a", "--alias", metavar="NAME", help="The model's name in replies and in /v1/models."
+)
+@click.option(
+    "--models-by-name",
+    "by_name",
+    is_flag=True,
+    help="Offer the profiles and the library's models too, and load the one that a request names.",
+)
 @options.model_options
 def command(
     host: str,
@@ -57,12 +67,15 @@ def command(
     key: str | None,
     origins: tuple[str, ...],
     hosts: tuple[str, ...],
+    alias: str | None,
+    by_name: bool,
     **values: Any,
 ) -> None:
     """Serve the model and its draft over OpenAI's and Anthropic's HTTP APIs."""
     from tui.cli.headless import Headless
     from tui.server.guard import Access, is_loopback
     from tui.server.listening import bind, serve
+    from tui.session.models.pool import Naming
 
     values = options.given(values)
     options.require_one_draft(values)
@@ -84,9 +97,9 @@ def command(
         await headless.session.loading.prefer_context(AGENT_CONTEXT, target, draft)
         await headless.load(target, draft, probed=True)
         headless.warn_of_failures_at_once()
-        await serve(
-            headless.session, listener, Access(key, origins, hosts), ready, headless.status.say
-        )
+        access, flags = Access(key, origins, hosts), options.flags_layer(values)
+        naming = Naming(alias and text.wellformed(alias), by_name, flags, AGENT_CONTEXT)
+        await serve(headless.session, listener, access, ready, headless.status.say, naming)
 
     with bind(host, port) as listener:  # a port in use fails before the slow model load
         headless = Headless(values)

@@ -252,6 +252,15 @@ class Load(Struct, frozen=True, kw_only=True):
             Flag("-t --threads", "N"),
         ),
     ] = None
+    parallel: Annotated[
+        int,
+        Meta(ge=1, le=MAX_WIDTH),
+        _doc(
+            f"a whole number from 1 to {MAX_WIDTH}",
+            "requests that are answered at once, sharing the context",
+            Flag("-np --parallel", "N"),
+        ),
+    ] = 4
     gpu_layers: Annotated[
         _Layers | None, _layers_doc("target", "-ngl --gpu-layers --n-gpu-layers")
     ] = None

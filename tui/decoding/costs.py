@@ -165,6 +165,31 @@ class CostCurve:
         return dict(zip(self._widths.tolist(), seconds.tolist(), strict=True))
 
 
+class SharedCosts:
+    """One sequence's share of the cost of a batch, if the other sequences are as wide."""
+
+    needs_plain_pass = False
+
+    def __init__(self, costs: CostCurve, sequences: int) -> None:
+        self._costs = costs
+        self._sequences = sequences
+
+    @property
+    def slowdown(self) -> float:
+        return self._costs.slowdown
+
+    @property
+    def last_noise(self) -> float:
+        return self._costs.last_noise / self._sequences
+
+    def __call__(self, width: int) -> float:
+        return self._costs(width * self._sequences) / self._sequences
+
+    def estimates(self, widths: list[int]) -> list[float]:
+        totals = self._costs.estimates([width * self._sequences for width in widths])
+        return [seconds / self._sequences for seconds in totals]
+
+
 class DrafterCosts:
     """A neural drafter's costs, with the machine's load factored out.
 

@@ -15,7 +15,7 @@ from tui.decoding.constraint import Constraint
 from tui.decoding.costs import CostCurve
 from tui.decoding.drafters.protocol import TARGET
 from tui.decoding.events import PrefillProgress, Round, Token
-from tui.decoding.kv_cache import ImageDecoder, KVCache, shared_prefix
+from tui.decoding.kv_cache import KVCache, shared_prefix
 from tui.decoding.logprobs import LogprobReader
 from tui.decoding.model import Logits
 from tui.decoding.planning.planner import DraftSetup, Planner
@@ -40,8 +40,8 @@ class Decoder:
         self.exact_widths: Collection[int] = (1,)
         # If set, those widths were never probed, and hold only while the model is batch-invariant.
         self.assumes_invariance = False
-        self._vocab = vocab
-        self._clock = clock
+        self.vocab = vocab
+        self.clock = clock
 
     def new_sequence(
         self,
@@ -54,13 +54,12 @@ class Decoder:
         is_cancelled: Callable[[], bool] = lambda: False,
         logit_bias: Mapping[int, float] | None = None,
         top_logprobs: int | None = None,
-        decode_image: ImageDecoder | None = None,
     ) -> Sequence:
         n_ctx, length = cache.model.n_ctx, len(prompt.tokens)
         sampler = Sampler(sampling, sampling.seed, constraint, logit_bias)
         calls = constraint.calls if constraint else None
         patterns, or_json = (calls.patterns, calls.or_json) if calls else (None, False)
-        parser = OutputParser(self._vocab, prompt, sampling.stop, patterns, or_json)
+        parser = OutputParser(self.vocab, prompt, sampling.stop, patterns, or_json)
         return Sequence(
             tokens=list(prompt.tokens),
             prompt_length=length,
@@ -71,16 +70,15 @@ class Decoder:
             picker=TokenPicker(sampler, parser, reasoning_budget),
             parser=parser,
             planner=Planner(self.costs, setup, prompt, sampler, cache.hidden),
-            stats=StatsRecorder(length, self._clock),
+            stats=StatsRecorder(length, self.clock),
             is_cancelled=is_cancelled,
             checkpoints=prompt.checkpoints,
-            decode_image=decode_image,
             parts=prompt.partial_reply,
-            logprobs=None if top_logprobs is None else LogprobReader(self._vocab, top_logprobs),
+            logprobs=None if top_logprobs is None else LogprobReader(self.vocab, top_logprobs),
         )
 
     def generate(self, sequence: Sequence) -> Generator[PrefillProgress | Round, None, None]:
-        """Run a sequence to its end. At any yield, its planner may be given another setup."""
+        """Run a lone sequence to its end, for a simulation. The engine has a scheduler."""
         try:
             if not sequence.stop_reason:
                 yield from self.prefill(sequence)
@@ -94,8 +92,13 @@ class Decoder:
             self.release(sequence)
         yield sequence.finish()
 
-    def prefill(self, sequence: Sequence) -> Iterator[PrefillProgress | Round]:
-        """Fill the KV cache with the prompt, one batch for each yield, and pick the first token."""
+    def prefill(
+        self, sequence: Sequence, batch: Callable[[], int] | None = None
+    ) -> Iterator[PrefillProgress | Round]:
+        """Fill the KV cache with the prompt, one batch for each yield, and pick the first token.
+
+        For a sequence that has been preempted, that includes the reply so far.
+        """
         cache, prompt = sequence.cache, sequence.tokens
         # A recurrent model's cache may lack the last reply's last tokens, depending on its drafts.
         # Running those first keeps the prompt's batch boundaries independent of the drafts.
@@ -105,9 +108,11 @@ class Decoder:
             self._catch_up(sequence, reply_end)
         elif cache.uncached_tail:
             cache.restore_checkpoint()
-        batches = cache.prefill(prompt, sequence.checkpoints, decode_image=sequence.decode_image)
+        batches = cache.prefill(prompt, sequence.checkpoints, batch, sequence.decode_image)
         cached = next(batches)
-        sequence.stats.prompt_evaluated = total = len(prompt) - cached
+        total = len(prompt) - cached
+        if not sequence.reply_tokens:
+            sequence.stats.prompt_evaluated = total
         yield PrefillProgress(0, total)
         for n_cached in batches:
             if sequence.is_cancelled():
@@ -116,42 +121,43 @@ class Decoder:
         assert cache.prompt_logits is not None
         yield self.verify(sequence, cache.prompt_logits[None], [])
 
-    def step(self, sequence: Sequence) -> Round:
-        """One round, which adds at least one token."""
+    def step(self, sequence: Sequence, max_draft: int | None = None) -> Round:
+        """One round of a lone sequence, which adds at least one token."""
         cache, planner, tokens = sequence.cache, sequence.planner, sequence.tokens
-        started, length = self._clock(), len(tokens)
+        started, length = self.clock(), len(tokens)
         if length - len(cache) not in planner.setup.widths:
             self._catch_up(sequence, length - 1)
         pending = tokens[len(cache) :]  # the last token, and any that a rollback dropped too
 
-        drafting = self._clock()
+        drafting = self.clock()
         remaining = sequence.max_length - length - 1
-        draft = planner.draft(tokens, len(pending), remaining, self._vocab.ends_turn)
-        draft_seconds = self._clock() - drafting
+        remaining = remaining if max_draft is None else min(remaining, max_draft)
+        draft = planner.draft(tokens, len(pending), remaining, self.vocab.ends_turn)
+        draft_seconds = self.clock() - drafting
 
         batch = pending + [draft_token.token for draft_token in draft]
         if draft and not cache.can_roll_back(len(batch)):
             cache.set_rollback_point()
         logits = self.forward(sequence, batch, len(draft) + 1)
         sequence.stats.draft_seconds += draft_seconds
-        sequence.stats.target_seconds += self._clock() - started - draft_seconds
+        sequence.stats.target_seconds += self.clock() - started - draft_seconds
         planner.observe(batch[-len(logits) :], logits)
 
         result = self.verify(sequence, logits, draft)
         cache.rollback(len(tokens) - 1, len(batch))
-        planner.learn(tokens, len(tokens) - length, self._clock() - started)
+        planner.learn(tokens, len(tokens) - length, self.clock() - started)
         return result
 
     def forward(self, sequence: Sequence, batch: list[int], outputs: int) -> Logits:
         """One timed pass of the target."""
         cache, costs, width = sequence.cache, self.costs, len(batch)
-        start, started = len(cache), self._clock()
+        start, started = len(cache), self.clock()
         logits = cache.forward(batch, outputs)
-        seconds = self._clock() - started
+        seconds = self.clock() - started
         lost_invariance = self.assumes_invariance and not cache.model.batch_invariant
         exact = width == 1 or (width in self.exact_widths and not lost_invariance)
-        if not exact and cache.inexact_from is None:
-            cache.inexact_from = start
+        if not exact:
+            cache.mark_inexact(start)
         # The time of a plain pass, for the estimated speed-up. It is the lower of what the cost
         # curve and this timing say, so that a stall can't inflate it.
         sequence.stats.plain_pass_seconds = costs(1) * min(seconds / costs(width), 1)
@@ -164,7 +170,7 @@ class Decoder:
         accepted, length = 0, len(sequence.tokens)
         for row in logits:
             token = sequence.picker.pick(row, sequence.tokens)
-            if self._vocab.ends_turn(token):
+            if self.vocab.ends_turn(token):
                 sequence.end_turn(token)
                 break
             if accepted == len(draft) or draft[accepted].token != token:
@@ -193,5 +199,5 @@ class Decoder:
 
     def _text_of(self, rejected: list[DraftToken]) -> str:
         public = itertools.takewhile(lambda draft_token: not draft_token.private, rejected)
-        pieces = (self._vocab.piece(draft_token.token) for draft_token in public)
+        pieces = (self.vocab.piece(draft_token.token) for draft_token in public)
         return b"".join(pieces).decode(errors="replace")

@@ -1,6 +1,7 @@
 """Tracking which tokens a sequence's KV cache holds: prefill, rollback and checkpoints."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.model import Logits, Model
@@ -19,6 +20,14 @@ _CHECKPOINT_TAIL = 8
 def shared_prefix(left: Sequence[int], right: Sequence[int]) -> int:
     pairs = enumerate(zip(left, right, strict=False))
     return next((index for index, (a, b) in pairs if a != b), min(len(left), len(right)))
+
+
+class Pass(NamedTuple):
+    """One sequence's part of a forward pass."""
+
+    cache: "KVCache"
+    tokens: Sequence[int]
+    outputs: int  # logits are wanted after this many of the last tokens
 
 
 class KVCache:
@@ -53,6 +62,7 @@ class KVCache:
         self._rollback_point: Checkpoint | None = None
         self._images_end = 0  # the index after the last image
         self._position_lag = 0  # from there on, how far a position is below its index
+        self._shared: dict[KVCache, int] = {}  # how many first cells are another slot's too
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -72,6 +82,30 @@ class KVCache:
         self.inexact_from = inexact_from
         self._prompt, self._rollback_point = [], None
         self._note_images()
+
+    def share_prefix(self, source: "KVCache", length: int) -> None:
+        """Hold just the first `length` tokens of another slot, in the same cells, if possible."""
+        self.clear()
+        length = images.before_image(source.tokens, length)
+        if length and self.model.share_prefix(source.model, source._position(length)):
+            is_exact = source.inexact_from is None or source.inexact_from >= length
+            self.adopt(source.tokens[:length], [], None if is_exact else source.inexact_from)
+            for other, shared in [*source._shared.items(), (source, length)]:
+                if other is not self:
+                    self._shared[other] = other._shared[self] = min(shared, length)
+
+    @staticmethod
+    def cells_in_use(caches: "Sequence[KVCache]") -> int:
+        """A cell that several of them share counts once."""
+        return sum(
+            len(cache) - max((cache._shared.get(other, 0) for other in caches[:index]), default=0)
+            for index, cache in enumerate(caches)
+        )
+
+    def mark_inexact(self, length: int) -> None:
+        """The tokens after the first `length` may differ from plain decoding's by rounding."""
+        if self.inexact_from is None:
+            self.inexact_from = length
 
     def _note_images(self) -> None:
         self._images_end = images.end_of_images(self.tokens)
@@ -100,11 +134,28 @@ class KVCache:
         except BaseException:
             self._truncate(len(self.tokens))  # an interrupted pass may have left some cells
             raise
+        self._append(tokens)
+        return logits
+
+    @staticmethod
+    def forward_batch(passes: Sequence[Pass]) -> list[Logits]:
+        """`forward` for several slots of one model, in one pass."""
+        batch = [(p.cache.model, p.tokens, p.cache.next_position, p.outputs) for p in passes]
+        try:
+            logits = passes[0].cache.model.decode_batch(batch)
+        except BaseException:
+            for cache, _, _ in passes:
+                cache._truncate(len(cache))
+            raise
+        for cache, tokens, _ in passes:
+            cache._append(tokens)
+        return logits
+
+    def _append(self, tokens: Sequence[int]) -> None:
         self.tokens += tokens
         self.hidden.add(len(self.tokens), self.model.hidden())
         if self._feature_layers:
             self.features.add(len(self.tokens), self.model.features())
-        return logits
 
     def _forward_image(self, prompt: list[int], decode_image: ImageDecoder) -> None:
         """A head gets no states for an image, so it drafts from the text after it."""
@@ -124,13 +175,14 @@ class KVCache:
         self,
         prompt: list[int],
         likely_edits: Sequence[int] = (),
-        batch: int | None = None,
+        batch: Callable[[], int] | None = None,
         decode_image: ImageDecoder | None = None,
     ) -> Iterator[int]:
         """Run the part of the prompt that isn't cached, and set `prompt_logits`.
 
         Yields how many tokens are cached: first before any pass, then after each batch. Batch
-        boundaries can change the rounding, so they depend on the prompt and the cache alone.
+        boundaries can change the rounding, so they depend on the prompt and the cache alone, unless
+        `batch` gives the size of each.
 
         `likely_edits` are lengths at which a model that needs checkpoints takes one. They are
         kept until a later prefill names others.
@@ -144,7 +196,7 @@ class KVCache:
             self.inexact_from = None
         yield reused
         self._likely_edits = likely_edits or self._likely_edits
-        batch, needs_checkpoints = batch or self.model.batch, self.needs_checkpoints
+        needs_checkpoints = self.needs_checkpoints
         ends = (*likely_edits, len(prompt) - _CHECKPOINT_TAIL) if needs_checkpoints else ()
         while (start := len(self.tokens)) < len(prompt):
             self._prompt = []
@@ -153,7 +205,8 @@ class KVCache:
                 self._forward_image(prompt, decode_image)
                 yield len(self.tokens)
                 continue
-            end = min(start + batch, len(prompt), *(at for at in ends if at > start))
+            size = batch() if batch else self.model.batch
+            end = min(start + size, len(prompt), *(at for at in ends if at > start))
             end = next((index for index in range(start, end) if prompt[index] < 0), end)
             logits = self.forward(prompt[start:end], int(end == len(prompt)))
             if end == len(prompt):
@@ -224,5 +277,7 @@ class KVCache:
             length, self.checkpoints, self._rollback_point = 0, [], None
             self.model.truncate(0)
         del self.tokens[length:]
+        for other, shared in self._shared.items():
+            self._shared[other] = other._shared[self] = min(shared, length)
         if length < self._images_end:
             self._note_images()

@@ -1,7 +1,7 @@
 """What decoding needs from a model. `tui.native` provides it, and so do the tests' fakes."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,10 @@ class Model(Protocol):
         """Whether every operation so far gives a token the same logits at any batch width."""
 
     def decode(self, tokens: Sequence[int], start: int, outputs: int) -> Logits: ...
+    def decode_batch(self, passes: Sequence[tuple[Self, Sequence[int], int, int]]) -> list[Logits]:
+        """`decode` for several sequences of the same KV cache, in one forward pass."""
+
+    def share_prefix(self, source: Self, length: int) -> bool: ...
     def hidden(self) -> States: ...
     def expose_layers(self, layers: tuple[int, ...]) -> None: ...
     def features(self) -> States: ...

@@ -8,7 +8,7 @@ from tui.decoding.events import Round, Token
 from tui.decoding.kv_cache import ImageDecoder, KVCache
 from tui.decoding.logprobs import LogprobReader
 from tui.decoding.model import Logits
-from tui.decoding.planning.planner import Planner
+from tui.decoding.planning.planner import DraftSetup, Planner
 from tui.decoding.stats_recorder import StatsRecorder
 from tui.decoding.token_picker import TokenPicker
 from tui.message import deltas
@@ -20,8 +20,8 @@ from tui.prompt.output_parser import OutputParser
 class Sequence:
     """Everything that belongs to a reply and not to the model. `Decoder.new_sequence` makes one.
 
-    Sequences share nothing but the decoder, so several can be stepped in turn, each in a KV cache
-    slot and with drafters of its own.
+    Sequences share nothing but the decoder, so several can run at once, each in a KV cache slot
+    and with drafters of its own.
     """
 
     tokens: list[int]  # the prompt, and then the reply
@@ -39,9 +39,16 @@ class Sequence:
     logprobs: LogprobReader | None = None
     reply_tokens: list[int] = field(default_factory=list)  # without the end-of-turn token
     stop_reason: str | None = None
+    was_inexact: bool = False  # in a slot that it has left
 
     def __post_init__(self) -> None:
         self._check_length()
+
+    def move(self, cache: KVCache, setup: DraftSetup, decode_image: ImageDecoder | None) -> None:
+        """Take a slot, at the start or after being preempted. A prefill must follow."""
+        self.cache, self.decode_image = cache, decode_image
+        self.planner.move(setup, cache.hidden)
+        self.stats.begin_prefill()
 
     def append(self, token: int, logits: Logits, source: str, rejected: str = "") -> Token:
         """Add a token that the target has picked. Sets `stop_reason` if it ends the reply."""
@@ -69,9 +76,8 @@ class Sequence:
             self.stop_reason = "context_full" if full else "max_tokens"
 
     def report(self, tokens: Iterable[Token], stop_reason: str | None = None) -> Round:
-        stats = self.stats.read(
-            len(self.reply_tokens), self.cache.inexact_from is None, stop_reason
-        )
+        exact = self.cache.inexact_from is None and not self.was_inexact
+        stats = self.stats.read(len(self.reply_tokens), exact, stop_reason)
         paused = self.planner.draft_paused and not stop_reason
         return Round(tuple(tokens), self.parts, stats, paused, self.parser.stop_string)
 

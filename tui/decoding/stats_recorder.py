@@ -20,6 +20,11 @@ class StatsRecorder:
         self._by_position: list[Counts] = []
         self._by_source: dict[str, Counts] = {}
 
+    def begin_prefill(self) -> None:
+        """The time to the first token doesn't count the wait for a slot."""
+        if self._first_round is None:
+            self._started = self._clock()
+
     def record_round(self, sources: Sequence[str], accepted: int, picked: int) -> None:
         """`sources` has the drafter of each verified draft token. `picked` tokens were added."""
         self._last_round = self._clock()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from tui.decoding.kv_cache import shared_prefix
+from tui.engine.slots import Slot
 from tui.engine.target import Target
 from tui.prompt.images import position_after
 from tui.store.caches import ChatCaches, Record
@@ -17,9 +18,9 @@ def _pays(saved_tokens: int, length: int) -> bool:
 
 
 def save(
-    target: Target, caches: ChatCaches, key: str, all_checkpoints: bool = False
+    target: Target, slot: Slot, caches: ChatCaches, key: str, all_checkpoints: bool = False
 ) -> Callable[[], None] | None:
-    cache, native = target.cache, target.native
+    cache, native = slot.cache, slot.native
     stored = caches.record(key, target.conditions)
     known = shared_prefix(stored.tokens, cache.tokens) if stored else 0
     if not _pays(len(cache) - known, len(cache)):
@@ -30,12 +31,21 @@ def save(
     return caches.save(key, record, native.cache_bytes(), native.save_cache)
 
 
-def restore(target: Target, caches: ChatCaches, key: str, prompt: Sequence[int]) -> int:
+def restore(
+    target: Target,
+    slot: Slot,
+    caches: ChatCaches,
+    key: str,
+    prompt: Sequence[int],
+    make_room: Callable[[int], bool],
+) -> int:
     """Load the saved cache if that pays. Gives how many of the prompt's tokens are on disk."""
-    cache, native = target.cache, target.native
+    cache, native = slot.cache, slot.native
     record = caches.record(key, target.conditions)
     stored = shared_prefix(record.tokens, prompt) if record else 0
     if record is None or not _pays(stored - shared_prefix(cache.tokens, prompt), len(prompt)):
+        return stored
+    if not make_room(len(record.tokens)):
         return stored
     cache.clear()
     end = position_after(record.tokens)

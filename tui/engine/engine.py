@@ -1,25 +1,26 @@
-"""Owns the loaded models and runs requests. It is used only on the engine's thread."""
+"""Owns a target and its drafts, and runs requests. It is used only on the engine's thread."""
 
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from pathlib import Path
 
-from tui.base.errors import Cancelled, DeckError
+from tui.base.errors import Cancelled, DeckError, KVCacheFull
 from tui.config.settings import Load, Settings, Speculation
-from tui.decoding.events import PrefillProgress, Round
+from tui.decoding.events import PrefillProgress
 from tui.decoding.planning.planner import DraftSetup
-from tui.decoding.sequence import Sequence
 from tui.engine import read_ahead
 from tui.engine.draft import LOOKUP, OFF, Draft
 from tui.engine.draft_pool import DraftPool
 from tui.engine.drafter_kinds.table import kind_of
 from tui.engine.events import DraftFailed, Event, Notice, Pairing
-from tui.engine.generation import build_constraint, build_prompt, new_sequence
+from tui.engine.generation import Generation, build_constraint, build_prompt, new_sequence
 from tui.engine.jobs import CancelToken, reporting
 from tui.engine.loading import Loader, ResidentDraft
 from tui.engine.prompt_cache import PromptCache
 from tui.engine.request import Listener, PromptBuilt, Reply, Request, seeded
+from tui.engine.scheduler import Scheduler
 from tui.engine.speculation import Speculator
 from tui.engine.target import Target
 from tui.engine.vision import Vision
@@ -28,7 +29,6 @@ from tui.library.info import ModelInfo
 from tui.message import parts
 from tui.message.parts import Parts
 from tui.prompt.builder import count_tokens
-from tui.prompt.prompt import Prompt
 from tui.prompt.template import Sandbox
 
 
@@ -47,7 +47,7 @@ class Engine:
         publish: Callable[[Pairing], None],
         between_rounds: Callable[[], None],
     ) -> None:
-        """`between_rounds` runs the jobs that needn't wait for a reply's end."""
+        """`between_rounds` runs the jobs that needn't wait for a read-ahead's end."""
         self.pairing = Pairing()
         self.prompt_cache = prompt_cache
         self._loader = loader
@@ -59,6 +59,8 @@ class Engine:
         self._pool = DraftPool()
         self._target: Target | None = None
         self._speculator: Speculator | None = None
+        self._scheduler: Scheduler | None = None
+        self._is_racing = False
         self._load = Load()
         self._draft: Draft = OFF
         self._speculation = Speculation()
@@ -76,45 +78,55 @@ class Engine:
             raise NoModel
         return self._speculator
 
-    def generate(self, request: Request, listen: Listener, cancel: CancelToken) -> Reply:
-        """Write one reply. Every front end's requests come through here."""
-        target, trial = self.target, request.trial
+    @property
+    def is_busy(self) -> bool:
+        """Whether requests are running or waiting, so that `step` has work to do."""
+        return self._scheduler is not None and self._scheduler.is_busy
+
+    def start(
+        self, request: Request, listen: Listener, cancel: CancelToken, result: Future[Reply]
+    ) -> None:
+        """Check a request, and give it to the scheduler. Every front end's come through here."""
+        target = self.target
         request = dataclasses.replace(request, settings=seeded(request.settings))
         prompt = build_prompt(target, request)
         constraint, relaxed = build_constraint(target, request, prompt)
         if prompt.chat:  # any other prompt uses no template
             self._warn_once([prompt.warning, *relaxed])
-        listen(PromptBuilt(prompt))
-        if repeated := self.prompt_cache.prepare(target, request, prompt.tokens):
-            prompt = dataclasses.replace(prompt, checkpoints=(*prompt.checkpoints[:2], repeated))
-        setup = trial.setup if trial else self.speculator.setup
-        sequence = new_sequence(target, request, prompt, constraint, setup, cancel)
-        try:
-            with (
-                cancel.interrupting(target.native.interrupt),
-                contextlib.closing(target.decoder.generate(sequence)) as events,
-            ):
-                for event in events:
-                    if isinstance(event, PrefillProgress) and event.done == event.total:
-                        self.speculator.set_earlier_replies(request.earlier_replies())
-                    listen(event)
-                    if not trial:
-                        self._update_drafters(sequence)
-        finally:
-            self.speculator.save()
-        assert isinstance(event, Round)
-        if prompt.tools:
-            written = sequence.reply_tokens[: sequence.parser.tokens_to_last_call]
-            builder = target.prompt_builder(request.settings.prompt.template)
-            builder.remember(prompt, event.parts, written)
-        seed, failure = request.settings.sampling.seed, sequence.planner.failure
-        return Reply(event.parts, sequence.reply_tokens, prompt, seed, event.stats, failure)
+        listen(PromptBuilt(prompt, target.info))
+        sequence = new_sequence(target, request, prompt, constraint, cancel)
+        assert self._scheduler
+        self._scheduler.add(Generation(request, prompt, sequence, listen, cancel, result))
 
-    def check(self, request: Request) -> Prompt:
-        """Raise what `generate` would raise before its prefill. It is safe between two rounds."""
-        prompt = build_prompt(self.target, request)
-        build_constraint(self.target, request, prompt)
-        return prompt
+    def step(self) -> None:
+        """One step of the scheduler. Afterwards, act on a failed draft and on lost exactness."""
+        assert self._scheduler
+        self._scheduler.step()
+        for generation in self._scheduler.running:
+            if not generation.request.trial:
+                self._handle_draft_failure(generation)
+        if not self._is_racing and self.target.check_invariance():
+            self._set_drafters()
+
+    def fail_requests(self, error: Exception) -> None:
+        if self._scheduler:
+            self._scheduler.fail_all(error)
+
+    def _handle_draft_failure(self, generation: Generation) -> None:
+        planner = generation.sequence.planner
+        failure, planner.failure = planner.failure, None
+        if isinstance(failure, KVCacheFull) and generation.slot and len(self.target.slots) > 1:
+            generation.has_neural_drafter = self.speculator.make_room_in_draft(generation.slot)
+        elif failure and self._draft != LOOKUP:  # another sequence may have met the same failure
+            self._fall_back_to_lookup(failure)
+
+    def generate(self, request: Request, listen: Listener, cancel: CancelToken) -> Reply:
+        """Write a reply from within a job that has the engine to itself, such as a race."""
+        result: Future[Reply] = Future()
+        self.start(request, listen, cancel, result)
+        while not result.done():
+            self.step()
+        return result.result()
 
     def read_ahead(
         self, request: Request, report: Callable[[PrefillProgress], None], cancel: CancelToken
@@ -125,37 +137,30 @@ class Engine:
         if self._speculation.exact and not target.native.batch_invariant:
             return  # where the batches end could change the rounding
         prompt = build_prompt(target, request)
+        settled = read_ahead.settled_tokens(target, request, prompt)
+        slot = read_ahead.choose_slot(target, self.prompt_cache, request, settled)
         with cancel.interrupting(target.native.interrupt):
-            batches = read_ahead.prefill_target(target, self.prompt_cache, request, prompt, cancel)
-            for progress in batches:
-                report(progress)
+            for done in read_ahead.prefill_target(target, slot, request, prompt, settled, cancel):
+                report(done)
                 self._between_rounds()
                 cancel.check()
-        for drafter in self.speculator.setup.drafters:
-            for _ in (
-                read_ahead.prefill_draft(target, drafter, prompt) if drafter.reads_ahead else ()
-            ):
-                self._between_rounds()
-                cancel.check()
-                if drafter not in self.speculator.setup.drafters:  # the draft has been switched
-                    return
+        for drafter in self.speculator.setup(slot).drafters:
+            try:
+                for _ in (
+                    read_ahead.prefill_draft(slot, drafter, prompt) if drafter.reads_ahead else ()
+                ):
+                    self._between_rounds()
+                    cancel.check()
+                    if drafter not in self.speculator.setup(slot).drafters:  # it has been switched
+                        return
+            except KVCacheFull:
+                self.speculator.make_room_in_draft(slot)
 
     def _warn_once(self, warnings: Iterable[str | None]) -> None:
         for warning in filter(None, warnings):
             if warning not in self._warned:
                 self._warned.add(warning)
                 self._emit(Notice(warning))
-
-    def _update_drafters(self, sequence: Sequence) -> None:
-        """Between two rounds: act on a failed draft, on lost exactness and on a draft switch."""
-        planner = sequence.planner
-        if failure := planner.failure:
-            planner.failure = None
-            self._fall_back_to_lookup(failure)
-        if self.target.check_invariance():
-            self._set_drafters()
-        self._between_rounds()
-        planner.setup = self.speculator.setup
 
     @contextlib.contextmanager
     def trials(self, cancel: CancelToken) -> Iterator[Callable[[Draft, Speculation], DraftSetup]]:
@@ -171,9 +176,11 @@ class Engine:
         self.calibrate(cancel)
         self.probe(cancel)
         self.speculator.release_pair()
+        self._is_racing = True
         try:
             yield trial_setup
         finally:
+            self._is_racing = False
             self._set_drafters()
 
     def count_tokens(self, message: Parts) -> int:
@@ -210,6 +217,7 @@ class Engine:
             vision = Vision(projector, loaded[0], max_tokens, hardware, self._emit, self._publish)
         self._target = Target(*loaded, self._cache_folder, self._sandbox, vision)
         self._speculator = Speculator(self._target, self._pool)
+        self._scheduler = Scheduler(self._target, self._speculator, self.prompt_cache)
         self._draft = OFF if draft == OFF else LOOKUP
         self._publish()
         try:
@@ -227,7 +235,8 @@ class Engine:
         cancel.check()
 
     def unload(self) -> None:
-        target, self._target, self._speculator = self._target, None, None
+        target, self._target = self._target, None
+        self._speculator = self._scheduler = None
         self._warned.clear()
         self.prompt_cache.clear()
         self._pool.evict(0, keep=set())
@@ -299,6 +308,7 @@ class Engine:
                 load=self._load,
                 draft=OFF if why_plain else self._draft,
                 drafts=self._pool.listing(),
+                slots=len(target.slots),
                 can_see=target.vision is not None,
                 projector=target.vision.loaded if target.vision else None,
                 calibrated=target.calibration is not None,

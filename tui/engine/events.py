@@ -34,6 +34,7 @@ class Pairing:
     load: Load = field(default_factory=Load)  # the settings that the target was loaded with
     draft: Draft = OFF
     drafts: tuple[Loaded, ...] = ()  # in memory, in use or not
+    slots: int = 1  # how many requests the target can answer at once
     can_see: bool = False  # the target has a vision projector
     projector: Loaded | None = None  # once the first image has loaded it
     calibrated: bool = False

@@ -1,21 +1,58 @@
-"""From a request to a prompt, and from both to a sequence."""
+"""From a request to a prompt, from both to a sequence, and from that to a reply."""
 
 import dataclasses
 import math
+from collections.abc import Iterator
+from concurrent.futures import Future
 
 from tui.base import text
 from tui.base.errors import DeckError, UsageError
 from tui.decoding.constraint import Constraint
+from tui.decoding.events import PrefillProgress, Round
 from tui.decoding.planning.planner import DraftSetup
 from tui.decoding.sequence import Sequence
 from tui.engine.jobs import CancelToken
-from tui.engine.request import Request, TokenIds
+from tui.engine.request import Listener, Reply, Request, TokenIds
+from tui.engine.slots import Slot
 from tui.engine.target import Target
 from tui.library import projectors
 from tui.library.projectors import CannotSee
 from tui.prompt.images import images_in
 from tui.prompt.infill import Infill
 from tui.prompt.prompt import Prompt
+
+
+@dataclasses.dataclass(eq=False)
+class Generation:
+    """A request that the scheduler has accepted."""
+
+    request: Request
+    prompt: Prompt
+    sequence: Sequence
+    listen: Listener
+    cancel: CancelToken
+    result: Future[Reply]
+    slot: Slot | None = None  # while it is running
+    prefill: Iterator[PrefillProgress | Round] | None = None  # what is left of it
+    last_prefill_step: int = 0  # so that prompts take turns
+    has_neural_drafter: bool = True  # False once the draft's KV cache has had no room for it
+
+    @property
+    def is_chat(self) -> bool:
+        return self.request.chat_key is not None
+
+    def finish(self, target: Target) -> Reply:
+        """Emit the last round. A sequence that hasn't stopped by itself has been cancelled."""
+        sequence, prompt, settings = self.sequence, self.prompt, self.request.settings
+        sequence.stop_reason = sequence.stop_reason or "cancelled"
+        last = sequence.finish()
+        self.listen(last)
+        if prompt.tools:
+            written = sequence.reply_tokens[: sequence.parser.tokens_to_last_call]
+            target.prompt_builder(settings.prompt.template).remember(prompt, last.parts, written)
+        failure = sequence.planner.failure if self.request.trial else None
+        seed = settings.sampling.seed
+        return Reply(last.parts, sequence.reply_tokens, prompt, seed, last.stats, failure)
 
 
 def build_prompt(target: Target, request: Request) -> Prompt:
@@ -64,10 +101,9 @@ def new_sequence(
     request: Request,
     prompt: Prompt,
     constraint: Constraint | None,
-    setup: DraftSetup,
     cancel: CancelToken,
 ) -> Sequence:
-    """The request's settings must have a seed."""
+    """The request's settings must have a seed. The scheduler moves the sequence to its slot."""
     bias = dict(request.logit_bias)
     if constraint and constraint.holds_answer:
         prompt = dataclasses.replace(prompt, stops=())  # they could only cut a JSON string short
@@ -78,11 +114,10 @@ def new_sequence(
         prompt,
         request.settings.sampling,
         target.cache,
-        setup,
+        DraftSetup(),
         request.settings.prompt.reasoning_budget,
         constraint,
         cancel.is_cancelled,
         bias,
         request.top_logprobs,
-        target.image_decoder(prompt, cancel),
     )

@@ -84,6 +84,7 @@ class Loader:
                 head_layers=model.has_head,
                 hidden=heads.hidden_states(model),
                 rollback=rollback_depth(model),
+                sequences=min(load.parallel, options.n_ctx),
             )
             return NativeModel(path, target_options, progress)
 
@@ -178,7 +179,12 @@ class Loader:
             chosen = replace(load, draft_gpu_layers=failed.offloaded * 3 // 4) if failed else load
             return place_draft(model, target.n_ctx, devices, chosen)
 
-        return self._load(model, open_model, place, load, cancel)
+        def open_draft(
+            path: Path, options: "Options", progress: Callable[[float], bool]
+        ) -> _Native:
+            return open_model(path, dataclasses.replace(options, sequences=pairing.slots), progress)
+
+        return self._load(model, open_draft, place, load, cancel)
 
     def _load(
         self,

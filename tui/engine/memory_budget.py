@@ -1,5 +1,7 @@
 """The RAM and VRAM that are available for loading a new target and draft."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from msgspec import structs
@@ -23,10 +25,10 @@ class MemoryBudget:
 
     @classmethod
     def after_unloading(
-        cls, pairing: Pairing, devices: tuple[Device, ...], memory: Memory
+        cls, *pairings: Pairing, devices: tuple[Device, ...], memory: Memory
     ) -> "MemoryBudget":
-        """The budget as it would be with this pairing unloaded."""
-        own_bytes = pairing.device_bytes
+        """The budget as it would be with these pairings unloaded."""
+        own_bytes = sum((pairing.device_bytes for pairing in pairings), Counter[str]())
         # A card that two backends list regains the memory under both of its names.
         released = {
             d.name: sum(
@@ -35,9 +37,19 @@ class MemoryBudget:
             for d in devices
         }
         freed = (replace(d, free=min(d.free + released[d.name], d.total)) for d in devices)
-        private = sum(loaded.private_bytes for loaded in pairing.in_memory)
+        private = sum(loaded.private_bytes for pairing in pairings for loaded in pairing.in_memory)
         private += sum(own_bytes[device.name] for device in devices if device.kind == "unified")
         return cls(tuple(freed), min(memory.free + private, memory.total))
+
+    @classmethod
+    def beside(
+        cls, pairings: Iterable[Pairing], devices: tuple[Device, ...], memory: Memory
+    ) -> "MemoryBudget":
+        """The budget while these stay loaded. Their mapped weights only seem to be free memory."""
+        loaded = [loaded for pairing in pairings for loaded in pairing.in_memory]
+        return cls(
+            devices, max(memory.free - sum(m.ram.total - m.private_bytes for m in loaded), 0)
+        )
 
     def plan(self, target: ModelInfo, draft: Draft, load: Load) -> Plan:
         return placement.plan(target, draft.model, self.devices, self.ram, load)

@@ -10,6 +10,7 @@ from tui.base.errors import DeckError
 from tui.config.settings import Settings
 from tui.decoding.events import PrefillProgress, Round
 from tui.decoding.planning.planner import DraftSetup
+from tui.library.info import ModelInfo
 from tui.message import parts
 from tui.message.parts import Parts, Turn
 from tui.message.stats import Stats
@@ -53,6 +54,7 @@ class PromptBuilt:
     """A reply's first event: the request fits the context."""
 
     prompt: Prompt
+    model: ModelInfo  # that will write the reply
 
 
 ReplyEvent = PromptBuilt | PrefillProgress | Round

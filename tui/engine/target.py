@@ -16,10 +16,11 @@ from tui.decoding import probe
 from tui.decoding.calibration import Calibration, calibrate
 from tui.decoding.costs import CostCurve
 from tui.decoding.decoder import Decoder
-from tui.decoding.kv_cache import ImageDecoder, KVCache
+from tui.decoding.kv_cache import ImageDecoder
 from tui.decoding.planning.draft_value import SnapshotCost
 from tui.engine.jobs import CancelToken
 from tui.engine.loading import Resident, ResidentDraft
+from tui.engine.slots import Slot, slots_of
 from tui.engine.vision import Vision
 from tui.library.feature_heads import kept_rows
 from tui.library.info import FeatureHead
@@ -54,7 +55,8 @@ class Target:
         self.info = resident.loaded.model
         self.native = resident.native
         self.decoder = Decoder(self.native.vocab, CostCurve({1: 0.05}))
-        self.cache = KVCache(self.native)  # the one slot, which requests take turns in
+        self.slots = slots_of(self.native)
+        self.cache = self.slots[0].cache  # measurements use this slot, and empty the others
         self.calibration: Calibration | None = None
         self._template = template
         self.sandbox = sandbox
@@ -100,7 +102,17 @@ class Target:
 
     def keep_features_for(self, head: FeatureHead | None) -> None:
         """Expose the layers that this head reads. With None, no pass pays for features."""
-        self.cache.keep_features(*((head.layers, kept_rows(head)) if head else ((), 0)))
+        for slot in self.slots:
+            slot.cache.keep_features(*((head.layers, kept_rows(head)) if head else ((), 0)))
+
+    @property
+    def keeps_idle_slots(self) -> bool:
+        """Whether a lone sequence is as well off beside other slots' tokens as without them.
+
+        They scatter its cells. That changes the rounding on llama.cpp's kernels, and lets cells
+        that have left a sliding window be overwritten, which an edit would need.
+        """
+        return self.native.batch_invariant and not self.native.has_sliding_window
 
     @property
     def snapshot_cost(self) -> SnapshotCost | None:
@@ -212,8 +224,8 @@ class Target:
             self._builder = override, builder
         return self._builder[1]
 
-    def image_decoder(self, prompt: Prompt, cancel: CancelToken) -> ImageDecoder | None:
-        return self.vision.decoder(prompt.images, cancel) if self.vision else None
+    def image_decoder(self, slot: Slot, prompt: Prompt, cancel: CancelToken) -> ImageDecoder | None:
+        return self.vision.decoder(slot.native, prompt.images, cancel) if self.vision else None
 
     def matchers(self, markers: frozenset[int]) -> "Matchers":
         """`markers` are the special tokens of a notation for tool calls, if the grammar has one."""

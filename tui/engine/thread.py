@@ -3,12 +3,14 @@
 import functools
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any, TypeVar
 
 from tui.base.errors import Cancelled
+from tui.engine.embeddings import Embedding, Embeddings
 from tui.engine.engine import Engine
 from tui.engine.events import Event, Failed, Pairing
 from tui.engine.hardware import Hardware
@@ -24,20 +26,35 @@ _Result = TypeVar("_Result")
 EngineWork = Callable[[Engine, CancelToken], _Result]
 
 
+Begin = Callable[[Engine], tuple[Request, Listener]]
+
+MAIN = "main"  # the key of the engine that has the user's own pair
+
+
+class _Turn(Enum):
+    """When a job may run, if its engine has requests in progress."""
+
+    BETWEEN_ROUNDS = auto()  # at once
+    REQUEST = auto()  # at once, unless an exclusive job is ahead of it
+    EXCLUSIVE = auto()  # when they have ended
+
+
 @dataclass(frozen=True, eq=False)
 class _QueuedJob:
-    job: Job[Any]
-    work: EngineWork[Any]
-    between_rounds: bool
+    run: Callable[[Engine], None]
+    turn: _Turn
+    engine: str = MAIN
 
-    def run(self, engine: Engine) -> None:
-        self.job.run(functools.partial(self.work, engine))
+
+def _running(job: Job[_Result], work: EngineWork[_Result]) -> Callable[[Engine], None]:
+    return lambda engine: job.run(functools.partial(work, engine))
 
 
 class EngineThread:
     """Any thread may call these methods, and only `close` blocks.
 
-    The `Engine` holds the models. It is a local variable of the thread, so only a job can reach it.
+    An `Engine` holds a target and its drafts, and only a job can reach it. A server may have more
+    engines than the main one, each under a key. They take turns, step by step.
     The caller must take each job's result, since that is how a failure is reported.
     """
 
@@ -49,6 +66,9 @@ class EngineThread:
         prompt_cache: PromptCache | None = None,
     ) -> None:
         self.pairing = Pairing()
+        self.other_pairings: dict[str, Pairing] = {}  # by key, for the engines that have a target
+        self._engines: dict[str, Engine] = {}
+        self._embeddings = Embeddings()
         self.hardware = Hardware(KernelChoice(paths.kernel_speeds))
         self._emit = emit
         self._loader = Loader(self.hardware, emit)
@@ -56,7 +76,7 @@ class EngineThread:
         self._prompt_cache = prompt_cache or PromptCache()
         self._probes_when_idle = probe_when_idle
         self._idle_probe: Job[None] | None = None
-        self._idle_work: _QueuedJob | None = None
+        self._idle_work: tuple[Job[None], EngineWork[None]] | None = None
         self._running_idle_job: Job[None] | None = None
         self._queue: deque[_QueuedJob] = deque()
         self._unfinished: set[Job[Any]] = set()
@@ -66,31 +86,59 @@ class EngineThread:
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
 
-    def submit(self, work: EngineWork[_Result], between_rounds: bool = False) -> Job[_Result]:
-        """Jobs run in order, but a `between_rounds` job needn't wait for a reply to end."""
+    def submit(
+        self, work: EngineWork[_Result], between_rounds: bool = False, engine: str = MAIN
+    ) -> Job[_Result]:
+        """Jobs run in order, but a `between_rounds` job needn't wait for any reply to end."""
         job: Job[_Result] = self._new_job()
+        turn = _Turn.BETWEEN_ROUNDS if between_rounds else _Turn.EXCLUSIVE
+        self._enqueue(job, _QueuedJob(_running(job, work), turn, engine))
+        return job
+
+    def generate(self, request: Request, listen: Listener) -> Job[Reply]:
+        return self.start(lambda _: (request, listen))
+
+    def start(self, begin: Begin, engine: str = MAIN) -> Job[Reply]:
+        """`generate`, for a request that depends on the model that is loaded by then."""
+        job: Job[Reply] = self._new_job()
+
+        def run(chosen: Engine) -> None:
+            try:
+                chosen.start(*begin(chosen), job.token, job.future)
+            except BaseException as error:
+                job.future.set_exception(error)
+
+        self._enqueue(job, _QueuedJob(run, _Turn.REQUEST, engine))
+        return job
+
+    def embed_some(
+        self, model: ModelInfo, texts: Sequence[str], first: int, threads: int | None
+    ) -> Job[list[Embedding]]:
+        embed = functools.partial(self._embeddings.embed_some, model, texts, first, threads)
+        return self.submit(lambda engine, cancel: embed(), between_rounds=True)
+
+    def _enqueue(self, job: Job[Any], queued: _QueuedJob) -> None:
         with self._changed:
             if self._closing:  # the thread may have ended, and whoever waits would wait for ever
                 job.future.set_exception(Cancelled())
-                return job
-            self._queue.append(_QueuedJob(job, work, between_rounds))
+                return
+            self._queue.append(queued)
             if self._idle_probe:
                 self._idle_probe.cancel()  # the probe resumes when the engine is next idle
-            if not between_rounds:
+            if queued.turn is not _Turn.BETWEEN_ROUNDS:
                 self._cancel_idle_work()
             self._changed.notify()
-        return job
 
     def when_idle(self, work: EngineWork[None]) -> Job[None]:
         """A job that runs only while no other waits. Any other cancels it at once.
 
-        Like a reply, it must let the `between_rounds` jobs run. A later job of this kind cancels it
+        It must let the `between_rounds` jobs run. A later job of this kind cancels it
         only there, so that no pass is lost.
         """
         job: Job[None] = self._new_job()
         with self._changed:
             self._drop_idle_work()
-            self._idle_work = _QueuedJob(job, work, False)
+            self._idle_work = job, work
             if self._closing:
                 self._cancel_idle_work()
             if self._idle_probe:
@@ -101,15 +149,12 @@ class EngineThread:
     def _drop_idle_work(self) -> None:
         if waiting := self._idle_work:
             self._idle_work = None
-            waiting.job.future.set_exception(Cancelled())
+            waiting[0].future.set_exception(Cancelled())
 
     def _cancel_idle_work(self) -> None:
         self._drop_idle_work()
         if self._running_idle_job:
             self._running_idle_job.cancel()
-
-    def generate(self, request: Request, listen: Listener) -> Job[Reply]:
-        return self.submit(lambda engine, cancel: engine.generate(request, listen, cancel))
 
     def preload(self, draft: ModelInfo) -> Job[None]:
         """Load a draft model on another thread, so a reply can continue. The engine then
@@ -150,42 +195,89 @@ class EngineThread:
             self.pairing = pairing
             self._emit(pairing)
 
+    def _publish_other(self, key: str, pairing: Pairing) -> None:
+        others = self.other_pairings | {key: pairing}  # a new dict, as other threads read it
+        self.other_pairings = {key: other for key, other in others.items() if other.target}
+
+    def _engine(self, key: str) -> Engine:
+        if key not in self._engines:
+            is_main, cache = key == MAIN, self._prompt_cache
+            self._engines[key] = Engine(
+                self._loader,
+                self._cache_folder,
+                cache if is_main else cache.for_another_model(),
+                self._emit,
+                self._publish if is_main else functools.partial(self._publish_other, key),
+                self._run_between_rounds,
+            )
+        return self._engines[key]
+
     def _run(self) -> None:
-        def between_rounds() -> None:
+        while self._wait_for_work():
+            for _ in range(len(self._queue)):  # no more than these, or jobs could starve the steps
+                if queued := self._take_job():
+                    queued.run(self._engine(queued.engine))
+            for key, engine in list(self._engines.items()):
+                if engine.is_busy:
+                    self._step(engine)
+                elif key != MAIN and engine.pairing.target is None:
+                    self._engines.pop(key).close()
+        for engine in self._engines.values():
+            engine.close()
+        self._embeddings.close()
+
+    def _step(self, engine: Engine) -> None:
+        try:
+            engine.step()
+        except Exception as error:  # no single request's, so that all of them must end
+            engine.fail_requests(error)
+
+    def _wait_for_work(self) -> bool:
+        """Runs the idle jobs meanwhile. False once the thread is to end."""
+        while True:
             with self._changed:
-                due = [queued for queued in self._queue if queued.between_rounds]
-                for queued in due:
-                    self._queue.remove(queued)
-                if self._idle_work and self._running_idle_job:
-                    self._running_idle_job.cancel()
-            for queued in due:
-                queued.run(engine)
+                self._idle_probe = self._running_idle_job = None
+                if self._queue or any(engine.is_busy for engine in self._engines.values()):
+                    return True
+                if self._closing:
+                    return False
+                if (idle := self._take_idle_job()) is None:
+                    self._changed.wait()
+                    continue
+            idle(self._engine(MAIN))
 
-        engine = Engine(
-            self._loader,
-            self._cache_folder,
-            self._prompt_cache,
-            self._emit,
-            self._publish,
-            between_rounds,
-        )
-        while queued := self._next_job(engine):
-            queued.run(engine)
-        engine.close()
+    def _take_idle_job(self) -> Callable[[Engine], None] | None:
+        if waiting := self._idle_work:
+            self._idle_work, self._running_idle_job = None, waiting[0]
+            return _running(*waiting)
+        if self._probes_when_idle and self._engine(MAIN).needs_probe:
+            self._idle_probe = self._new_job()
+            self._idle_probe.future.add_done_callback(self._report_failure)
+            return _running(self._idle_probe, Engine.probe_quietly)
+        return None
 
-    def _next_job(self, engine: Engine) -> _QueuedJob | None:
+    def _take_job(self) -> _QueuedJob | None:
+        """The first job that may run now."""
+        blocked: set[str] = set()
         with self._changed:
-            self._idle_probe = self._running_idle_job = None
-            while not self._queue and not self._closing:
-                if waiting := self._idle_work:
-                    self._idle_work, self._running_idle_job = None, waiting.job
-                    return waiting
-                if self._probes_when_idle and engine.needs_probe:
-                    self._idle_probe = self._new_job()
-                    self._idle_probe.future.add_done_callback(self._report_failure)
-                    return _QueuedJob(self._idle_probe, Engine.probe_quietly, False)
-                self._changed.wait()
-            return self._queue.popleft() if self._queue else None
+            for queued in self._queue:
+                if queued.turn is _Turn.EXCLUSIVE and self._engine(queued.engine).is_busy:
+                    blocked.add(queued.engine)
+                elif queued.turn is _Turn.BETWEEN_ROUNDS or queued.engine not in blocked:
+                    self._queue.remove(queued)
+                    return queued
+        return None
+
+    def _run_between_rounds(self) -> None:
+        """For a read-ahead, which is one long job."""
+        with self._changed:
+            due = [queued for queued in self._queue if queued.turn is _Turn.BETWEEN_ROUNDS]
+            for queued in due:
+                self._queue.remove(queued)
+            if self._idle_work and self._running_idle_job:
+                self._running_idle_job.cancel()
+        for queued in due:
+            queued.run(self._engine(queued.engine))
 
     def cancel_all(self) -> None:
         """Cancel every job and stop probing. Call this only when the program exits."""

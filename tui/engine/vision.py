@@ -94,7 +94,9 @@ class Vision:
         layout = self._layout(image.digest, image.width, image.height)
         return [token for _, tokens in layout for token in tokens]
 
-    def decoder(self, prompt_images: Iterable[Image], cancel: CancelToken) -> ImageDecoder:
+    def decoder(
+        self, model: "NativeModel", prompt_images: Iterable[Image], cancel: CancelToken
+    ) -> ImageDecoder:
         """For the prefill of a prompt. A chunk is encoded only if its embeddings aren't kept."""
         places = {
             tokens[0]: (image, index, chunk)
@@ -117,7 +119,7 @@ class Vision:
             if key not in self._embeddings:
                 self._keep(key, native.encode(with_pixels(image)[index], cancel.is_cancelled))
             self._embeddings.move_to_end(key)
-            native.decode(chunk, self._embeddings[key], position)
+            native.decode(model, chunk, self._embeddings[key], position)
             return chunk.length
 
         return decode

@@ -1,7 +1,7 @@
 """Converting a safetensors checkpoint to GGUF, one tensor at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -82,33 +82,26 @@ def parameter_count(config: CheckpointConfig) -> int:
 
 
 def convert(
-    config: CheckpointConfig,
-    tokenizer: Tokenizer,
-    weights: list[Path],
+    write: Callable[[str, Path, Transfer], None],
     destination: Path,
     quantization: str,
     threads: int,
     transfer: Transfer,
 ) -> None:
-    """Write `destination` atomically: a failed or cancelled conversion leaves no file."""
-    stored = {
-        name.replace("model.text_model.", "model."): tensor
-        for name, tensor in read_indexes(weights).items()
-        if not (config.has_vision and name.startswith(projector_conversion.PREFIXES))
-    }
+    """`write` makes an F16 file for a model of some name. If anything fails, no file is left."""
     name = destination.stem.removesuffix(f"-{quantization}")
     with files.locked(destination.parent / "conversion", seconds=1):
         for leftover in destination.parent.glob(".*.part"):  # left by a killed conversion
             leftover.unlink()
         with files.replacing(destination) as scratch:
             if quantization == "F16":
-                _write_f16(config, tokenizer, stored, name, scratch, transfer)
+                write(name, scratch, transfer)
             else:
                 from tui.native.quantize import quantize
 
                 unquantized = scratch.with_suffix(".f16.part")
                 try:
-                    _write_f16(config, tokenizer, stored, name, unquantized, transfer)
+                    write(name, unquantized, transfer)
                     transfer.step(f"Quantizing to {quantization}", 0, 0)
                     quantize(unquantized, scratch, quantization, threads)
                 finally:
@@ -116,14 +109,19 @@ def convert(
             scratch.chmod(0o644)
 
 
-def _write_f16(
+def write_f16(
     config: CheckpointConfig,
     tokenizer: Tokenizer,
-    stored: dict[str, StoredTensor],
+    weights: list[Path],
     name: str,
     path: Path,
     transfer: Transfer,
 ) -> None:
+    stored = {
+        key.replace("model.text_model.", "model."): tensor
+        for key, tensor in read_indexes(weights).items()
+        if not (config.has_vision and key.startswith(projector_conversion.PREFIXES))
+    }
     mappings = list(_tensor_mappings(config))
     _check_tensors(mappings, stored)
     factors = _rope_factors(config)

@@ -1,18 +1,20 @@
 """Getting a model from the hub: a published GGUF, or else a conversion of its safetensors."""
 
+import functools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tui.base.errors import DeckError
-from tui.hub import checkpoint, client, projector_conversion
+from tui.hub import checkpoint, client, embedder_conversion, projector_conversion
 from tui.hub.checkpoint import Unconvertible
 from tui.hub.contents import Contents
-from tui.hub.convert import BITS_PER_WEIGHT, convert, parameter_count
+from tui.hub.convert import BITS_PER_WEIGHT, convert, parameter_count, write_f16
 from tui.hub.download import cached_path, download, require_disk_space
 from tui.hub.owned import Owned
 from tui.hub.safetensors import read_indexes
-from tui.hub.tokenizer import Tokenizer, read_tokenizer
+from tui.hub.tokenizer import read_tokenizer
 from tui.hub.transfer import Transfer
 from tui.library.describe import describe
 from tui.library.info import ModelInfo
@@ -34,11 +36,11 @@ class Offer:
 
 @dataclass(frozen=True)
 class _Checkpoint:
-    config: checkpoint.CheckpointConfig
-    tokenizer: Tokenizer
+    parameters: int
+    write_f16: Callable[[list[Path], str, Path, Transfer], None]  # from the weights' files
     weights: list[str]
     small_files: list[Path]
-    vision: projector_conversion.VisionConfig | None
+    vision: projector_conversion.VisionConfig | None = None
 
 
 def offers(ref: HubRef, transfer: Transfer) -> list[Offer]:
@@ -54,7 +56,7 @@ def offers(ref: HubRef, transfer: Transfer) -> list[Offer]:
         source = _inspect(repo, Transfer())
         fetched = client.total_size(repo, source.weights)
         for label, bits in BITS_PER_WEIGHT.items():
-            size = int(parameter_count(source.config) * bits / 8)
+            size = int(source.parameters * bits / 8)
             found.append(Offer(replace(ref, tag=label), label, size, fetched, converted=True))
     return sorted(found, key=lambda offer: offer.size)
 
@@ -84,7 +86,7 @@ def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, transfer: Transf
             companions = contents.companion_files(first)
             fetched = download(repo, companions + contents.shards[first], transfer)
             sources, path = fetched[: len(companions)], fetched[len(companions)]
-        elif not (path.exists() and describe(path).usable):
+        elif not (path.exists() and _is_whole(describe(path))):
             sources = _convert(repo, quantization, path, threads, transfer)
             transfer.fetched.append(path)
     finally:
@@ -94,6 +96,10 @@ def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, transfer: Transf
     if (info := describe(path)).kind == "damaged":
         info.require_usable()
     return path
+
+
+def _is_whole(model: ModelInfo) -> bool:
+    return model.usable or model.kind == "embedding"
 
 
 def _conversion_path(repo: client.Repository, quantization: str, folder: Path) -> Path:
@@ -145,6 +151,8 @@ def _inspect(repo: client.Repository, transfer: Transfer) -> _Checkpoint:
         if "config.json" not in repo.sizes:
             raise Unconvertible("it has no config.json")
         (config_path,) = download(repo, ["config.json"], quiet)
+        if embedder_conversion.MODULES in repo.sizes:
+            return _inspect_embedder(repo, config_path, quiet)
         config = checkpoint.read_config(config_path)
         names = [*checkpoint.SMALL_FILES, *[projector_conversion.PREPROCESSOR] * config.has_vision]
         others = download(repo, [name for name in names if name in repo.sizes], quiet)
@@ -153,7 +161,16 @@ def _inspect(repo: client.Repository, transfer: Transfer) -> _Checkpoint:
         weights = checkpoint.weight_files(config_path.parent, list(repo.sizes))
     except Unconvertible as why:
         raise _cannot_convert(repo, why) from None
-    return _Checkpoint(config, tokenizer, weights, [config_path, *others], vision)
+    write = functools.partial(write_f16, config, tokenizer)
+    return _Checkpoint(parameter_count(config), write, weights, [config_path, *others], vision)
+
+
+def _inspect_embedder(repo: client.Repository, config: Path, transfer: Transfer) -> _Checkpoint:
+    names = [name for name in embedder_conversion.SMALL_FILES if name in repo.sizes]
+    small_files = [config, *download(repo, names, transfer)]
+    embedder = embedder_conversion.read_embedder(config.parent)
+    weights = checkpoint.weight_files(config.parent, list(repo.sizes))
+    return _Checkpoint(embedder.parameters, embedder.write_f16, weights, small_files)
 
 
 def _convert(
@@ -168,7 +185,7 @@ def _convert(
     bits = BITS_PER_WEIGHT[quantization]
     if quantization != "F16":
         bits += BITS_PER_WEIGHT["F16"]  # for the temporary F16 file that is then quantized
-    needed_bytes = int(parameter_count(source.config) * bits / 8)
+    needed_bytes = int(source.parameters * bits / 8)
     require_disk_space(path.parent, needed_bytes, f"converting {repo.name}")
     weights = download(repo, source.weights, transfer)
     require_disk_space(path.parent, needed_bytes, f"converting {repo.name}")
@@ -177,7 +194,7 @@ def _convert(
         if source.vision and not projector.exists():
             projector_conversion.convert(source.vision, read_indexes(weights), projector, transfer)
             transfer.fetched.append(projector)
-        convert(source.config, source.tokenizer, weights, path, quantization, threads, transfer)
+        convert(functools.partial(source.write_f16, weights), path, quantization, threads, transfer)
     except Unconvertible as why:
         raise _cannot_convert(repo, why) from None
     return source.small_files + weights + ([projector] if source.vision else [])

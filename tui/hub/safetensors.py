@@ -49,7 +49,8 @@ def read_indexes(paths: list[Path]) -> dict[str, StoredTensor]:
     return {name: tensor for path in paths for name, tensor in read_index(path).items()}
 
 
-def read_index(path: Path) -> dict[str, StoredTensor]:
+def read_index(path: Path, skip: str | None = None) -> dict[str, StoredTensor]:
+    """Tensors whose names end in `skip` are left out."""
     size = path.stat().st_size
     with path.open("rb") as handle:
         (length,) = struct.unpack("<Q", handle.read(8).ljust(8, b"\xff"))
@@ -65,6 +66,8 @@ def read_index(path: Path) -> dict[str, StoredTensor]:
             raise DeckError(f"{path.name} has a damaged header: {error}.") from None
     tensors = {}
     for name, entry in entries.items():
+        if skip and name.endswith(skip):
+            continue
         if entry.dtype not in _NUMPY_DTYPES:
             raise DeckError(f"{path.name} stores {name} as {entry.dtype}, which isn't supported.")
         start, end = entry.data_offsets

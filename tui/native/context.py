@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tui.base.errors import Cancelled, DeckError, OutOfMemory
+from tui.base.errors import Cancelled, DeckError, KVCacheFull, OutOfMemory
 from tui.config.settings import MAX_WIDTH
 from tui.native import kernel_library
 from tui.native.runtime import api, capture_log
@@ -42,6 +42,7 @@ class Context:
             weights.own_kernels and not options.gpu_layers and not options.swa_ring
         )
         self._sequences = options.sequences
+        self.last_written: set[int] = set()  # the sequences that took cells most recently
         self._stop = ctypes.create_string_buffer(2)
         params = self._parameters(options)
         params.ctx_other = target and target.handle
@@ -94,9 +95,12 @@ class Context:
             raise Cancelled
         if status == _NO_MEMORY:
             raise OutOfMemory(f"Out of memory while running {self.name}. Try a smaller context.")
+        if status == _NO_KV_SLOT:
+            raise KVCacheFull(f"llama.cpp can't run {self.name}: its KV cache is full.")
         if status != 0:
-            reason = "its KV cache is full" if status == _NO_KV_SLOT else f"error {status}"
-            raise DeckError(f"llama.cpp can't run {self.name}: {reason}. The log has the details.")
+            raise DeckError(
+                f"llama.cpp can't run {self.name}: error {status}. The log has the details."
+            )
         if not outputs:
             api.llama_synchronize(self.handle)
             return np.empty((0, self.n_vocab), np.float32)
@@ -124,8 +128,19 @@ class Context:
         inputs = (api.llama_get_embeddings_layer_inp(self.handle, n) for n in self._exposed)
         return np.hstack([_view(pointer, rows, self.layer_width) for pointer in inputs])
 
+    @property
+    def shared_memory(self) -> int | None:
+        """The handle of the KV cache, if several sequences share it."""
+        return self.memory if self._sequences > 1 else None
+
+    def length(self, seq_id: int) -> int:
+        return int(api.llama_memory_seq_pos_max(self.memory, seq_id)) + 1
+
+    def holds_only(self, seq_id: int) -> bool:
+        return not any(self.length(other) for other in range(self._sequences) if other != seq_id)
+
     def truncate(self, seq_id: int, length: int) -> bool:
-        if length == 0 and self._sequences == 1:
+        if length == 0 and self.holds_only(seq_id):
             api.llama_memory_clear(self.memory, False)
             return True
         return bool(api.llama_memory_seq_rm(self.memory, seq_id, length, -1))

@@ -4,10 +4,12 @@ A head may borrow the target's embeddings and output layer. So it belongs to the
 and is closed before the target.
 """
 
+import copy
 import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,7 +43,7 @@ class NativeFeatureHead:
             weights.close()
             raise
         self._batch = api.llama_batch_ext_init(context.handle)
-        self.name = weights.name
+        self.name, self._seq_id = weights.name, 0
         self.own_kernels, self.gpu_layers = weights.own_kernels, weights.gpu_layers
         self.n_ctx, self.batch = options.n_ctx, context.batch
         self.n_vocab, self.width = context.n_vocab, context.width
@@ -49,6 +51,12 @@ class NativeFeatureHead:
             api.llama_model_target_layer_ids_n(weights.handle) * target.context.layer_width
         )
         self.buffers = weights.buffers + context.buffers
+
+    def sequence(self, seq_id: int) -> Self:
+        """The head for another of the target's sequences. It needs no closing."""
+        other = copy.copy(self)
+        other._seq_id = seq_id
+        return other
 
     def _process(
         self, mode: int, tokens: Sequence[int], rows: _Rows | None, start: int, outputs: bool
@@ -61,9 +69,9 @@ class NativeFeatureHead:
         api.llama_batch_ext_clear(batch)
         for index in range(count):
             if tokens:
-                added = api.llama_batch_ext_add_token(batch, 0, tokens[index]) == index
+                added = api.llama_batch_ext_add_token(batch, self._seq_id, tokens[index]) == index
             else:
-                added = api.llama_batch_ext_add(batch, 0) == index
+                added = api.llama_batch_ext_add(batch, self._seq_id) == index
             if added and rows is not None:
                 data = rows[index].ctypes.data_as(ctypes.POINTER(ctypes.c_float))
                 row = api.llama_embd(data, 1, rows.shape[1])
@@ -79,7 +87,7 @@ class NativeFeatureHead:
 
     def truncate(self, length: int) -> bool:
         """Keep the first `length` positions of the head's KV cache."""
-        return self._context.truncate(0, length)
+        return self._context.truncate(self._seq_id, length)
 
     def close(self) -> None:
         if self._context.handle:
@@ -95,7 +103,7 @@ class NativeEagle3(NativeFeatureHead):
         """The head's input state for each row of the target's features."""
         context = self._context
         # The encoder ignores positions, but llama.cpp checks that they follow the KV cache's.
-        start = api.llama_memory_seq_pos_max(context.memory, 0) + 1
+        start = context.length(self._seq_id)
         context.logits(self._process(_ENCODE, (), features, start, True), 0)
         return context.hidden(len(features)).copy()
 

@@ -1,10 +1,12 @@
 """An MTP head, which runs in a separate llama.cpp context from its target."""
 
 import contextlib
+import copy
 import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,6 +58,12 @@ class NativeHead:
         except BaseException:
             weights.close()
             raise
+
+    def sequence(self, seq_id: int) -> Self:
+        """The head for another of the target's sequences. It needs no closing."""
+        other = copy.copy(self)
+        other._seq_id = seq_id
+        return other
 
     def decode(
         self,

@@ -93,12 +93,17 @@ def multiply_in_registers(rounds: int) -> int:
 
 
 @contextlib.contextmanager
-def enabled(own: bool) -> Iterator[None]:
-    """If `own`, this thread's loads and forward passes use draftdeck's kernels in the block."""
+def enabled(own: bool, shared_memory: int | None = None) -> Iterator[None]:
+    """If `own`, this thread's loads and forward passes use draftdeck's kernels in the block.
+
+    `shared_memory` is llama.cpp's handle of the KV cache, if several sequences share that.
+    """
     if not (own and _library):
         yield
         return
     _library.draftdeck_enable(True)
+    if shared_memory:
+        _library.draftdeck_follow_positions(ctypes.c_void_p(shared_memory))
     try:
         yield
     finally:

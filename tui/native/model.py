@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,13 @@ class NativeModel:
         self.weights = Weights(path, options, progress)
         self._owns_weights = True
         self.seq_id = 0
+        self.rewindable = not (
+            api.llama_model_is_recurrent(self.weights.handle)
+            or api.llama_model_is_hybrid(self.weights.handle)
+        )
+        # In a target, each sequence would need a ring buffer or recurrent states to roll back to.
+        if options.rollback and (options.swa_ring or not self.rewindable):
+            options = replace(options, sequences=1)
         try:
             self.vocab = NativeVocab(self.weights.handle)
             self._open(options)
@@ -43,10 +50,7 @@ class NativeModel:
         self.own_kernels, self.gpu_layers = self.weights.own_kernels, self.weights.gpu_layers
         self.buffers = self.weights.buffers + self.context.buffers
         self.swa_ring = options.swa_ring
-        self.rewindable = not (
-            api.llama_model_is_recurrent(self.weights.handle)
-            or api.llama_model_is_hybrid(self.weights.handle)
-        )
+        self.has_sliding_window: bool = api.llama_model_n_swa(self.weights.handle) > 0
         self.rollback_depth: int = api.llama_n_rs_seq(self.context.handle)
 
     @property
@@ -62,22 +66,25 @@ class NativeModel:
         """Another of the `options.sequences` sequences in this context. It needs no closing."""
         if not 0 <= seq_id < self.options.sequences:
             raise ValueError(f"the context has no sequence {seq_id}")
+        if seq_id == self.seq_id:
+            return self
         other = copy.copy(self)
-        other.seq_id, other._intact_from = seq_id, 0
+        other.seq_id, other._intact_from, other._last_image = seq_id, 0, (0, 0)
         return other
 
     def with_new_context(self, n_ctx: int) -> "NativeModel":
         """A model with the same weights and a new, empty KV cache. Close it before this model."""
         other = copy.copy(self)
         other._owns_weights = False
-        other._open(replace(self.options, n_ctx=n_ctx))
+        other._open(replace(self.options, n_ctx=n_ctx, sequences=1))
         return other
 
     def _open(self, options: Options) -> None:
         self.context = Context(self.weights, options)
         self.options, self.n_ctx, self.batch = options, options.n_ctx, self.context.batch
-        self._hidden_rows = 0
-        # A ring-buffer KV cache has the full window of every position from this one on.
+        # This sequence's part of the last pass's tokens, and of its outputs.
+        self._token_rows = self._output_rows = range(0)
+        # A sliding window's cache has the full window of every position from this one on.
         self._intact_from = 0
         # Under M-RoPE, where llama.cpp takes the last image to end, and where the text goes on.
         self._last_image = (0, 0)
@@ -93,30 +100,44 @@ class NativeModel:
 
         The result is a view that the next call overwrites.
         """
-        count = len(tokens)
-        self.context.check_batch(count, outputs)
-        self._continue_at(start)
-        self._tokens[:count] = tokens
-        self._positions[:count] = np.arange(start, start + count)
-        self._wants_logits[:count] = 0
-        self._wants_logits[count - outputs : count] = 1
-        self._batch.n_tokens = count
-        for seq_ids in self._batch.seq_id[:count]:
-            seq_ids[0] = self.seq_id
-        with kernel_library.enabled(self.own_kernels):
+        return self.decode_batch([(self, tokens, start, outputs)])[0]
+
+    def decode_batch(
+        self, passes: Sequence[tuple[Self, Sequence[int], int, int]]
+    ) -> list[NDArray[np.float32]]:
+        """`decode` for several sequences of this context, in one forward pass."""
+        n_tokens = n_outputs = 0
+        self.context.check_batch(sum(len(p[1]) for p in passes), sum(p[3] for p in passes))
+        for model, tokens, start, outputs in passes:
+            model._add_to_batch(tokens, start, outputs, n_tokens)
+            model._token_rows = range(n_tokens, n_tokens := n_tokens + len(tokens))
+            model._output_rows = range(n_outputs, n_outputs := n_outputs + outputs)
+        self._batch.n_tokens = n_tokens
+        self.context.last_written = {model.seq_id for model, *_ in passes}
+        with kernel_library.enabled(self.own_kernels, self.context.shared_memory):
             status = api.llama_decode(self.context.handle, self._batch)
             if kernel_library.uncovered():
                 self.context.batch_invariant = False
-        self._hidden_rows = {"all": count, "outputs": outputs, "": 0}[self.options.hidden]
-        logits = self.context.logits(status, outputs)
+        logits = self.context.logits(status, n_outputs)
         if self.vocab.suppressed:
             logits[:, self.vocab.suppressed] = -np.inf
-        return logits
+        return [logits[model._output_rows.start : model._output_rows.stop] for model, *_ in passes]
+
+    def _add_to_batch(self, tokens: Sequence[int], start: int, outputs: int, first: int) -> None:
+        self._continue_at(start)
+        end = first + len(tokens)
+        self._tokens[first:end] = tokens
+        self._positions[first:end] = np.arange(start, start + len(tokens))
+        self._wants_logits[first:end] = 0
+        self._wants_logits[end - outputs : end] = 1
+        for seq_ids in self._batch.seq_id[first:end]:
+            seq_ids[0] = self.seq_id
 
     def decode_embeddings(self, run: Callable[[], int], start: int, end: int) -> None:
         """`run` appends an image's embeddings at these positions, and gives llama.cpp's status."""
         self._continue_at(start)
-        with kernel_library.enabled(self.own_kernels):
+        self.context.last_written = {self.seq_id}
+        with kernel_library.enabled(self.own_kernels, self.context.shared_memory):
             self.context.logits(run(), outputs=0)
         self._last_image = (self._cached_length(), end)
 
@@ -128,10 +149,10 @@ class NativeModel:
         self._intact_from = start
 
     def hidden(self) -> NDArray[np.float32]:
-        """The hidden states of the last pass's last tokens. Empty unless `options.hidden`
-        is set.
-        """
-        return self.context.hidden(self._hidden_rows)
+        """The hidden states of the last pass's last tokens, if `options.hidden` is set."""
+        kept = {"all": self._token_rows, "outputs": self._output_rows, "": range(0)}
+        rows = kept[self.options.hidden]
+        return self.context.hidden(rows.stop)[rows.start :]
 
     def expose_layers(self, layers: tuple[int, ...]) -> None:
         """Choose the layers whose inputs `features` gives, from the next pass on."""
@@ -139,40 +160,58 @@ class NativeModel:
 
     def features(self) -> NDArray[np.float32]:
         """The exposed layers' inputs, side by side, for each token of the last pass."""
-        return self.context.features(self._batch.n_tokens)
+        return self.context.features(self._token_rows.stop)[self._token_rows.start :]
 
     def truncate(self, length: int) -> bool:
         """Keep the first `length` tokens. False if the KV cache can't be rolled back that far."""
-        if length > self._cached_length() or (self.swa_ring and not self._has_window(length)):
+        if length > self._cached_length() or not self._has_window(length):
             return False
         self._intact_from = min(self._intact_from, length)
         return self.context.truncate(self.seq_id, length)
 
     def _has_window(self, length: int) -> bool:
-        """Whether a ring-buffer KV cache still has the sliding window for position `length`.
+        """Whether the KV cache still has the sliding window for position `length`.
 
-        llama.cpp doesn't check this, and would continue without the overwritten cells.
+        Cells that have left the window are overwritten in a ring buffer, and by other sequences.
+        llama.cpp doesn't check this, and would continue without them.
         """
+        if not self.has_sliding_window or not (self.swa_ring or self.context.shared_memory):
+            return True
+        is_latest = self.seq_id in self.context.last_written
+        intact_from = self._intact_from if is_latest else self._cached_length()
+        return length == 0 or length >= intact_from or self._window_is_cached(length)
+
+    def _window_is_cached(self, length: int) -> bool:
         first_needed = max(length - api.llama_model_n_swa(self.weights.handle) + 1, 0)
-        first_cached: int = api.llama_memory_seq_pos_min(self.context.memory, self.seq_id)
-        return length == 0 or length >= self._intact_from or first_cached <= first_needed
+        return bool(
+            0 <= api.llama_memory_seq_pos_min(self.context.memory, self.seq_id) <= first_needed
+        )
 
     def _cached_length(self) -> int:
-        return int(api.llama_memory_seq_pos_max(self.context.memory, self.seq_id)) + 1
+        return self.context.length(self.seq_id)
+
+    def share_prefix(self, source: Self, length: int) -> bool:
+        """Give this empty sequence the cells of another's first `length` positions, uncopied."""
+        api.llama_memory_seq_cp(self.context.memory, source.seq_id, self.seq_id, 0, length)
+        self._intact_from = length
+        if self.has_sliding_window and not self._window_is_cached(length):
+            self.context.truncate(self.seq_id, 0)
+        return self._cached_length() == length
 
     @contextlib.contextmanager
     def preserving_cache(self) -> Iterator[None]:
         """Restore the KV cache cell for cell after the block, whatever the block does to it."""
         context, intact_from = self.context.handle, self._intact_from
         # Save all sequences, since saving by id drops the cells that have left a sliding window.
-        # Restore by id, since restoring all sequences lets the next tokens overwrite those cells.
+        # Restore a lone one by id, or the next tokens would overwrite those cells.
+        restored = self.seq_id if self.context.holds_only(self.seq_id) else _ALL_SEQUENCES
         state = (ctypes.c_uint8 * api.llama_state_seq_get_size(context, _ALL_SEQUENCES))()
         size = api.llama_state_seq_get_data(context, state, len(state), _ALL_SEQUENCES)
         try:
             yield
         finally:
-            self.truncate(0)
-            api.llama_state_seq_set_data(context, state, size, self.seq_id)
+            api.llama_memory_clear(self.context.memory, False)
+            api.llama_state_seq_set_data(context, state, size, restored)
             self._intact_from = intact_from
 
     @property
@@ -183,7 +222,8 @@ class NativeModel:
         sequence is saved as "all sequences", unless its state is recurrent, which llama.cpp can't
         load back that way.
         """
-        return _ALL_SEQUENCES if self.rewindable and self.options.sequences == 1 else self.seq_id
+        is_lone = self.context.holds_only(self.seq_id)
+        return _ALL_SEQUENCES if self.rewindable and is_lone else self.seq_id
 
     def cache_bytes(self) -> int:
         return int(api.llama_state_seq_get_size(self.context.handle, self._saved_sequence))
@@ -213,7 +253,7 @@ class NativeModel:
         return self._finish_restore(bool(read), length)
 
     def _finish_restore(self, read: bool, length: int) -> bool:
-        self._intact_from = length
+        self._intact_from, self.context.last_written = length, {self.seq_id}
         if read and self._cached_length() == length:
             return True
         self.truncate(0)
@@ -241,7 +281,7 @@ class NativeModel:
         restored = api.llama_state_seq_set_data_ext(
             self.context.handle, snapshot, len(snapshot), self.seq_id, _PARTIAL_STATE
         )
-        self._intact_from = length
+        self._intact_from, self.context.last_written = length, {self.seq_id}
         return bool(restored) and self.truncate(length)
 
     def interrupt(self, stop: bool = True) -> None:

@@ -94,9 +94,11 @@ class NativeProjector:
         output = ctypes.string_at(mtmd().mtmd_get_output_embd(self._handle), 4 * size)
         return np.frombuffer(output, np.float32)
 
-    def decode(self, chunk: Chunk, embeddings: Embeddings, position: int) -> None:
-        """Append a chunk to the model's KV cache."""
-        model, library = self._model, mtmd()
+    def decode(
+        self, model: NativeModel, chunk: Chunk, embeddings: Embeddings, position: int
+    ) -> None:
+        """Append a chunk to one of the model's sequences."""
+        library = mtmd()
         if self.is_bidirectional and chunk.length > model.batch:
             raise DeckError(
                 f"An image of {chunk.length} tokens must fit in one batch, which holds "

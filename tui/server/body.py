@@ -89,6 +89,8 @@ class Body:
             self._fields: dict[str, Any] = msgspec.convert(json.loads(whole), dict[str, Any])
         except (ValueError, RecursionError) as error:
             raise HttpError(f"The body is not a JSON object: {error}.") from None
+        model = self._fields.get("model")
+        self.model = model if isinstance(model, str) else None
 
     def take(self, name: str, shape: Any) -> Any:
         return convert(self._fields.pop(name, None), shape, name)

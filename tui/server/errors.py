@@ -7,12 +7,21 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from tui.base.errors import BadSchema, BadTool, Cancelled, DeckError, UsageError, explain
+from tui.base.errors import (
+    BadSchema,
+    BadTool,
+    Cancelled,
+    DeckError,
+    OutOfMemory,
+    UsageError,
+    explain,
+)
 from tui.base.text import wellformed
 from tui.engine.engine import NoModel
 from tui.library.projectors import CannotSee
 from tui.prompt.builder import TooLong
 from tui.prompt.infill import NoInfill
+from tui.session.models.offers import NoSuchModel
 from tui.session.serving import Overloaded
 
 Json = dict[str, Any]
@@ -46,13 +55,15 @@ def as_http_error(error: Exception) -> HttpError:
             return HttpError(str(error), param="response_format")
         case CannotSee():
             return HttpError(str(error), param="messages")
+        case NoSuchModel():
+            return HttpError(str(error), 404, "model", "model_not_found")
         case UsageError() | NoInfill():
             return HttpError(str(error))
         case RecursionError():
             return HttpError("The request is nested too deeply.")
         case Overloaded():
             return HttpError(str(error), 429)
-        case NoModel():
+        case NoModel() | OutOfMemory():
             return HttpError(str(error), 503)
         case Cancelled():
             return HttpError("The model was changed or unloaded. Try again.", 503)

@@ -11,6 +11,7 @@ from tui.base.errors import DeckError, os_reason
 from tui.server.guard import Access, guarded, is_loopback
 from tui.server.request_log import RequestLog
 from tui.server.routes import application
+from tui.session.models.pool import Naming
 from tui.session.session import Session
 
 
@@ -36,6 +37,7 @@ async def serve(
     access: Access,
     ready: Callable[[str], None],
     say: Callable[[str], None] = lambda line: None,
+    naming: Naming | None = None,
 ) -> None:
     """Serve until cancelled. `ready` is called with the address, and `say` for each request."""
     host, port = listener.getsockname()[:2]
@@ -53,7 +55,7 @@ async def serve(
         timeout_graceful_shutdown=1,
     )
     server = _Server(config)
-    with listener, session.requests.served_at(address):
+    with listener, session.requests.served_at(address, naming or Naming()):
         running = asyncio.create_task(server.serve([listener]))
         ready(address)
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import threading
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,15 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from tui.base.errors import Cancelled
 from tui.config import layers
-from tui.engine.request import PromptBuilt
 from tui.prompt import schema
 from tui.prompt.tools.parameters import parameters_of
 from tui.server.body import Body
 from tui.server.errors import HttpError, as_http_error, as_json, error_response, json_response
 from tui.server.protocols.writer import Event, Exchange, Writer
 from tui.server.request_log import record_of
-from tui.session.serving import ClientEvent, ClientRequest
+from tui.session.serving import Accepted, ChoiceRound, ClientEvent, ClientRequest
 from tui.session.session import Session
 
 HEARTBEAT_SECONDS = 3.0
@@ -57,7 +58,7 @@ def _encoded(event: Event) -> bytes:
 
 
 class _Stream:
-    """It opens once the request is known to be sound, so that a refusal has its own status."""
+    """It opens with the prefill or a heartbeat, so that a refusal has its own status."""
 
     def __init__(self, writer: Writer, send: Send) -> None:
         self.is_open = False
@@ -118,7 +119,9 @@ class ReplyResponse(Response):
 
     def _parse(self) -> tuple[Exchange, list[str]]:
         body = Body(self._data)
-        return self._read(body), body.notes
+        exchange = self._read(body)
+        request = dataclasses.replace(exchange.request, model=body.model)
+        return exchange._replace(request=request), body.notes
 
     async def _events(self, request: ClientRequest) -> AsyncGenerator[ClientEvent, None]:
         await _check_schemas(request)
@@ -130,7 +133,10 @@ class ReplyResponse(Response):
         (request, writer, is_streamed), record_of(scope).notes = await asyncio.to_thread(
             self._parse
         )
-        self._writer, writer.model = writer, self._session.target().name
+        self._writer, writer.model = (
+            writer,
+            await self._session.requests.models.name_for(request.model),
+        )
         stream = self._stream = _Stream(writer, send) if is_streamed else None
         async with contextlib.aclosing(self._events(request)) as events:
             await _relay(events, writer, stream)
@@ -159,10 +165,12 @@ async def _relay(
             await asyncio.wait([coming])
         if event is None:
             return
-        if isinstance(event, PromptBuilt):
-            writer.prompt, new = event.prompt, []
-        else:
-            new = writer.add(*event)
+        if isinstance(event, Accepted):
+            if stream and stream.is_open and event.model != writer.model:
+                raise Cancelled  # the client has been told the name of the model before
+            writer.prompt, writer.model = event
+            continue
+        new = writer.add(*event) if isinstance(event, ChoiceRound) else []
         if stream and (new or not stream.is_open):
             await stream.send(new.copy)
             due = clock() + HEARTBEAT_SECONDS

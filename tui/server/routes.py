@@ -1,6 +1,7 @@
 """The HTTP routes. Each answers with and without the /v1 prefix."""
 
 import asyncio
+import functools
 from collections.abc import Awaitable, Callable
 
 from starlette.applications import Starlette
@@ -19,6 +20,7 @@ from tui.server.protocols import (
     anthropic_request,
     chat_request,
     completions,
+    embeddings,
     infill,
     responses_request,
 )
@@ -68,18 +70,21 @@ def application(session: Session, stopping: asyncio.Event) -> Starlette:
         return json_response({"status": "ok"})
 
     async def models(_: Request) -> Response:
-        return json_response({"object": "list", "data": [about.model()]})
+        return json_response({"object": "list", "data": await about.models()})
 
     async def model(request: Request) -> Response:
-        if request.path_params["name"] != session.target().name:
+        named = [one for one in await about.models() if one["id"] == request.path_params["name"]]
+        if not named:
             raise HttpError("That model is not loaded.", 404, code="model_not_found")
-        return json_response(about.model())
+        return json_response(named[0])
 
     async def props(_: Request) -> Response:
         return json_response(await about.props())
 
     async def data(request: Request) -> bytes:
-        return await _data(request, session.snapshot.pairing.can_see)
+        return await _data(
+            request, session.snapshot.pairing.can_see or session.requests.models.naming.by_name
+        )
 
     def taking_json(answer: Callable[[Body], Awaitable[Json]]) -> _Endpoint:
         async def endpoint(request: Request) -> Response:
@@ -97,6 +102,7 @@ def application(session: Session, stopping: asyncio.Event) -> Starlette:
     posts = {
         **{path: replying(read) for path, read in _PROTOCOLS.items()},
         "/messages/count_tokens": taking_json(about.count_tokens),
+        "/embeddings": taking_json(functools.partial(embeddings.answer, session.requests)),
         "/tokenize": taking_json(about.tokenize),
         "/detokenize": taking_json(about.detokenize),
     }

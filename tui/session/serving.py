@@ -1,8 +1,11 @@
-"""Replies for API clients. They are not stored, and take turns with the chat's replies."""
+"""Replies for API clients. They are not stored, and are batched with the chat's replies."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+import functools
+import itertools
+import secrets
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
@@ -12,15 +15,18 @@ from tui.base.errors import Cancelled, DeckError
 from tui.config import layers
 from tui.config.layers import Layer
 from tui.config.settings import Settings
-from tui.decoding.events import Round
+from tui.decoding.events import PrefillProgress, Round
+from tui.engine.embeddings import Embedding
 from tui.engine.engine import Engine, NoModel
 from tui.engine.jobs import CancelToken, Job
-from tui.engine.request import Input, PromptBuilt, Reply, ReplyEvent, Request, seeded
-from tui.engine.thread import EngineThread
-from tui.prompt.prompt import ChatOptions
-from tui.session.preferences import Preferences
+from tui.engine.request import Input, Listener, PromptBuilt, Reply, ReplyEvent, Request, seeded
+from tui.engine.thread import MAIN, EngineThread
+from tui.library.info import ModelInfo
+from tui.message.stats import Stats
+from tui.prompt.prompt import ChatOptions, Prompt
+from tui.session.models.pool import ModelPool, Naming, Served
 from tui.session.setup.home import Home
-from tui.session.snapshot import Serving
+from tui.session.snapshot import ClientReply, Serving
 from tui.session.tasks import SessionTasks
 
 _Result = TypeVar("_Result")
@@ -42,6 +48,18 @@ class ClientRequest:
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     top_logprobs: int | None = None
     choices: int = 1
+    model: str | None = None
+
+
+class Accepted(NamedTuple):
+    """The request is sound. It comes again if the model is replaced before the reply starts."""
+
+    prompt: Prompt
+    model: str  # the name of the one that will answer
+
+
+class Started(NamedTuple):
+    """The prefill has begun."""
 
 
 class ChoiceRound(NamedTuple):
@@ -49,57 +67,58 @@ class ChoiceRound(NamedTuple):
     round: Round  # without `parts`, which would pile up for a client that reads slowly
 
 
-ClientEvent = PromptBuilt | ChoiceRound
+ClientEvent = Accepted | Started | ChoiceRound
+_Emit = Callable[[ClientEvent], None]
 
 
 class ClientRequests:
-    """Submits one request to the engine at a time, so the chat waits for at most one."""
-
     def __init__(
-        self, tasks: SessionTasks, home: Home, engine_thread: EngineThread, preferences: Preferences
+        self, tasks: SessionTasks, home: Home, engine_thread: EngineThread, models: ModelPool
     ) -> None:
-        self.serving: Serving | None = None
+        self.models = models
         self._tasks = tasks
         self._home = home
         self._engine_thread = engine_thread
-        self._preferences = preferences
-        self._engine_lock = asyncio.Lock()
-        self._waiting = 0
-        self._job: Job[Reply] | None = None
+        self._address: str | None = None
+        self._numbers = itertools.count(1)
+        self._unanswered = self._stops = 0
+        self._stats: Stats | None = None
+        self._replies: dict[tuple[int, int], ClientReply] = {}  # by request and choice
+        self._main_jobs: set[Job[Reply]] = set()
+
+    @property
+    def serving(self) -> Serving | None:
+        replies = tuple(self._replies.values())
+        return (
+            Serving(self._address, self._unanswered, self._stats, replies)
+            if self._address
+            else None
+        )
 
     @contextlib.contextmanager
-    def served_at(self, address: str) -> Iterator[None]:
-        self._set_serving(Serving(address))
+    def served_at(self, address: str, naming: Naming) -> Iterator[None]:
+        self.models.naming = naming
+        self._set_address(address)
         try:
             yield
         finally:
-            self._set_serving(None)
+            self._set_address(None)
 
-    def _set_serving(self, serving: Serving | None) -> None:
-        self.serving = serving
+    def _set_address(self, address: str | None) -> None:
+        self._address, self._stats = address, None
         job = self._engine_thread.submit(
-            lambda engine, _: engine.prompt_cache.set_serving(serving is not None),
+            lambda engine, _: engine.prompt_cache.set_serving(address is not None),
             between_rounds=True,
         )
         self._tasks.report_failure_of(job)
         self._tasks.changed()
 
     def require_model(self) -> None:
-        if self._engine_thread.pairing.target is None:
+        if self._engine_thread.pairing.target is None and not self.models.naming.by_name:
             raise NoModel
 
-    def _show(self, event: Round | None = None) -> None:
-        if serving := self.serving:
-            stats = event.stats if event else serving.stats
-            self.serving = replace(serving, requests=self._waiting, stats=stats)
-            self._tasks.next_frame()
-
-    def settings(self, asked: Layer) -> Settings:
-        layer = layers.merge(self._preferences.layer, asked)
-        return self._home.settings(self._preferences.requested.target, layer)
-
-    def request(self, asked: ClientRequest) -> Request:
-        settings = self.settings(asked.settings)
+    def _request(self, asked: ClientRequest, served: Served, model: ModelInfo) -> Request:
+        settings: Settings = self._home.settings(model, layers.merge(served.layer, asked.settings))
         if asked.instruction:
             system = "\n\n".join(filter(None, (settings.system, asked.instruction)))
             settings = structs.replace(settings, system=system)
@@ -112,94 +131,130 @@ class ClientRequests:
             top_logprobs=asked.top_logprobs,
         )
 
-    async def consult(self, work: Callable[[Engine], _Result]) -> _Result:
-        """Run something short on the engine's thread, without waiting for a reply's end."""
-        self.require_model()
+    async def consult(
+        self, asked: ClientRequest, work: Callable[[Engine, Settings], _Result]
+    ) -> _Result:
+        """Run something short with a request's model and settings. It waits for no reply."""
+        async with self.models.using(asked.model) as served:
 
-        def run(engine: Engine, cancel: CancelToken) -> _Result:
-            cancel.check()
-            return work(engine)
+            def run(engine: Engine, cancel: CancelToken) -> _Result:
+                cancel.check()
+                return work(engine, self._request(asked, served, engine.target.info).settings)
 
-        job = self._engine_thread.submit(run, between_rounds=True)
-        try:
-            return await asyncio.wrap_future(job.future)
-        finally:
-            job.cancel()
+            return await self._tasks.result(self._engine_thread.submit(run, True, served.engine))
+
+    async def embed(self, model: ModelInfo, texts: Sequence[str]) -> list[Embedding]:
+        threads, found = self._engine_thread.pairing.load.threads, list[Embedding]()
+        while len(found) < len(texts):
+            job = self._engine_thread.embed_some(model, texts, len(found), threads)
+            found += await self._tasks.result(job)
+        return found
 
     async def generate(self, asked: ClientRequest) -> AsyncGenerator[ClientEvent, None]:
         """The first event says that the request is sound. Closing the generator stops the reply.
 
         The reply is written however slowly its events are taken, so no client holds up another.
         """
-        if self._waiting >= MAX_REQUESTS:
+        if self._unanswered >= MAX_REQUESTS:
             raise Overloaded(f"{MAX_REQUESTS} requests are waiting already. Try again later.")
         events = asyncio.Queue[ClientEvent | None]()
-        self._waiting += 1
-        self._show()
+        self._unanswered += 1
+        self._tasks.next_frame()
 
         def done(_: object) -> None:
-            self._waiting -= 1
-            self._show()
+            self._unanswered -= 1
+            self._tasks.next_frame()
             events.put_nowait(None)
 
         answering = asyncio.create_task(self._answer(asked, events.put_nowait))
         answering.add_done_callback(done)
         try:
-            while event := await events.get():
+            while (event := await events.get()) is not None:
                 yield event
             await answering
         finally:
             if not answering.cancel() and not answering.cancelled():
                 answering.exception()  # it has been raised, or its client has left
 
-    async def _answer(self, asked: ClientRequest, emit: Callable[[ClientEvent], None]) -> None:
-        self.require_model()
-        checked = self.request(asked)
-        emit(PromptBuilt(await self.consult(lambda engine: engine.check(checked))))
-        for choice in range(asked.choices):
-            async with self._engine_lock:
-                self.require_model()
-                request = self.request(asked)  # the model may have changed meanwhile
-                settings = seeded(request.settings)
-                seed = (settings.sampling.seed + choice) % (1 << 63)
-                sampling = structs.replace(settings.sampling, seed=seed)
-                settings = structs.replace(settings, sampling=sampling)
-                await self._write(replace(request, settings=settings), choice, emit)
+    async def _answer(self, asked: ClientRequest, emit: _Emit) -> None:
+        """If the user replaces the model before the first token, the new one answers."""
+        number = next(self._numbers)
+        while True:
+            async with self.models.using(asked.model) as served:
+                stops = self._stops
+                replies = await self._write(asked, served, number, emit)
+            if all(reply.stats.stop_reason != "cancelled" for reply in replies):
+                break
+            has_begun = any(r.tokens or r.stats.stop_reason != "cancelled" for r in replies)
+            if has_begun or stops == self._stops:
+                raise Cancelled
+        self.save_repeated_prefix(served.engine)
 
     async def _write(
-        self, request: Request, choice: int, emit: Callable[[ClientEvent], None]
-    ) -> None:
-        def pass_on(event: Round) -> None:
-            self._show(event)
-            emit(ChoiceRound(choice, replace(event, parts=())))
+        self, asked: ClientRequest, served: Served, number: int, emit: _Emit
+    ) -> list[Reply]:
+        """All the choices at once. Each has the next seed after the one before."""
+        random_seed, is_wanted = secrets.randbits(31), True
 
-        def listen(event: ReplyEvent) -> None:
-            if isinstance(event, Round) and event.stats.stop_reason != "cancelled":
-                self._tasks.call(pass_on, event)
+        def pass_on(choice: int, event: ReplyEvent) -> None:
+            if is_wanted:
+                self._pass_on(served, (number, choice), event, emit)
 
-        def generate(engine: Engine, cancel: CancelToken) -> Reply:
-            cancel.check()  # the client may have left while the chat had the model
-            return engine.generate(request, listen, cancel)
+        def begin(choice: int, engine: Engine) -> tuple[Request, Listener]:
+            request = self._request(asked, served, engine.target.info)
+            sampling = seeded(request.settings, random_seed).sampling
+            sampling = structs.replace(sampling, seed=(sampling.seed + choice) % (1 << 63))
+            request = replace(
+                request, settings=structs.replace(request.settings, sampling=sampling)
+            )
+            return request, lambda event: self._tasks.call(pass_on, choice, event)
 
-        job = self._job = self._engine_thread.submit(generate)
+        start, choices = self._engine_thread.start, range(asked.choices)
+        jobs = [start(functools.partial(begin, choice), served.engine) for choice in choices]
+        self._main_jobs.update(jobs if served.engine == MAIN else ())
+        try:
+            # The jobs' events reach the loop before their results do.
+            return await asyncio.gather(*(self._result(job) for job in jobs))
+        finally:
+            is_wanted = False
+            self._main_jobs.difference_update(jobs)
+            for choice, job in zip(choices, jobs, strict=True):
+                self._replies.pop((number, choice), None)
+                if not job.future.done():  # nobody is left to be told of its failure
+                    job.cancel()
+                    self._tasks.report_failure_of(job)
+
+    async def _result(self, job: Job[Reply]) -> Reply:
         ended = asyncio.Event()
         job.future.add_done_callback(lambda _: self._tasks.call(ended.set))
-        try:
-            await ended.wait()
-        except BaseException:  # the client is gone, so report the job's failure here
-            job.cancel()
-            self._tasks.report_failure_of(job)
-            raise
-        if job.result().stats.stop_reason == "cancelled":
-            raise Cancelled
-        self.save_repeated_prefix()
+        await ended.wait()
+        return job.result()
 
-    def save_repeated_prefix(self) -> asyncio.Task[None]:
+    def _pass_on(
+        self, served: Served, key: tuple[int, int], event: ReplyEvent, emit: _Emit
+    ) -> None:
+        number, choice = key
+        if isinstance(event, PromptBuilt):
+            emit(Accepted(event.prompt, served.name or self.models.main_name(event.model)))
+        elif isinstance(event, PrefillProgress):
+            self._replies[key] = ClientReply(number, event)
+            emit(Started())
+        elif event.stats.stop_reason != "cancelled":
+            self._stats = event.stats
+            if (shown := self._replies.get(key)) and not event.stats.stop_reason:
+                self._replies[key] = replace(shown, stats=event.stats)
+            else:
+                self._replies.pop(key, None)
+            emit(ChoiceRound(choice, replace(event, parts=())))
+        self._tasks.next_frame()
+
+    def save_repeated_prefix(self, engine: str = MAIN) -> asyncio.Task[None]:
         """Call it right after a reply outside the chat."""
-        job = self._engine_thread.submit(lambda engine, _: engine.save_repeated_prefix())
+        job = self._engine_thread.submit(lambda e, _: e.save_repeated_prefix(), True, engine)
         return self._tasks.finish_in_background(job)
 
     def stop(self) -> None:
-        """Cancel the request that is being answered, because the model is about to be unloaded."""
-        if self._job:
-            self._job.cancel()
+        """Cancel the main model's requests, because it is about to be unloaded."""
+        self._stops += 1
+        for job in self._main_jobs:
+            job.cancel()

@@ -32,6 +32,7 @@ from tui.session.machine.monitor import MachineMonitor
 from tui.session.models.draft_switcher import DraftSwitcher
 from tui.session.models.library import Library
 from tui.session.models.loading import Loading
+from tui.session.models.pool import ModelPool
 from tui.session.models.racing import Racing
 from tui.session.preferences import Preferences
 from tui.session.serving import ClientRequests
@@ -98,7 +99,8 @@ class Session:
             self._free_engine,
             self.conversation.send_next,
         )
-        self.requests = ClientRequests(tasks, home, engine_thread, self.preferences)
+        models = ModelPool(tasks, home, engine_thread, self.preferences, self.library, self.loading)
+        self.requests = ClientRequests(tasks, home, engine_thread, models)
         self.token_counter = TokenCounter(tasks, engine_thread)
         self.read_ahead = ReadAhead(
             tasks, engine_thread, self.conversation, lambda: self.snapshot, home.config.read_ahead

@@ -92,10 +92,20 @@ class BoxSize:
 
 
 @dataclass(frozen=True)
+class ClientReply:
+    """A reply to a client that is in progress."""
+
+    number: int  # of its request, counted from the server's start
+    prefill: PrefillProgress
+    stats: Stats | None = None  # from the first token on
+
+
+@dataclass(frozen=True)
 class Serving:
     address: str
     requests: int = 0  # being answered, or waiting
-    stats: Stats | None = None  # of the latest request
+    stats: Stats | None = None  # of the latest round
+    replies: tuple[ClientReply, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -186,7 +196,7 @@ class Snapshot:
     def memory_budget(self) -> MemoryBudget | None:
         memory = self.machine.readings.memory
         return (
-            MemoryBudget.after_unloading(self.pairing, self.machine.devices, memory)
+            MemoryBudget.after_unloading(self.pairing, devices=self.machine.devices, memory=memory)
             if memory
             else None
         )

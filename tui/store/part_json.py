@@ -41,15 +41,15 @@ def _decode_part(item: Any) -> Part:
 
 def decode_document(data: bytes, shape: Any) -> Any:
     """Decode JSON that has parts somewhere inside. It raises one of `DECODE_ERRORS`."""
-    return msgspec.convert(_wrap_unknown(json.loads(data)), shape)
+    return msgspec.convert(_decode_parts(json.loads(data)), shape)
 
 
-def _wrap_unknown(value: Any) -> Any:
-    """Put an `UnknownPart` in place of each object whose type isn't a known kind of part."""
+def _decode_parts(value: Any) -> Any:
+    """Decode each object that has a type as a part, so that one that is unknown is no error."""
     if isinstance(value, list):
-        return [_wrap_unknown(item) for item in value]
+        return [_decode_parts(item) for item in value]
     if not isinstance(value, dict):
         return value
-    if isinstance(value.get("type"), str) and value["type"] not in _KINDS:
-        return UnknownPart(json.dumps(value))
-    return {key: _wrap_unknown(item) for key, item in value.items()}
+    if isinstance(value.get("type"), str):
+        return _decode_part(value)
+    return {key: _decode_parts(item) for key, item in value.items()}

@@ -21,7 +21,14 @@ import numpy as np
 from tui.config.settings import Sampling
 from tui.decoding.costs import DrafterCosts
 from tui.decoding.drafters.draft_model import ModelDrafter
-from tui.decoding.drafters.protocol import DRAFT, DraftCost, Drafter, Proposal, neural_proposal
+from tui.decoding.drafters.protocol import (
+    DRAFT,
+    DraftCost,
+    Drafter,
+    DraftPass,
+    Proposal,
+    neural_proposal,
+)
 from tui.decoding.drafters.retokenizer import MAX_TAIL_TOKENS, TAIL_TOKENS, PieceTable, Retokenizer
 from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.model import Logits, Model
@@ -110,6 +117,14 @@ class CrossTokenizerDrafter(Drafter):
         return (
             cost._replace(now=_READY_COST * cost.next) if self._key(tail) in self._passes else cost
         )
+
+    def next_pass(self, tokens: list[int], lookahead: Sequence[int]) -> DraftPass | None:
+        """None where healing needs an earlier position first, which would undo the pass."""
+        tail, expected = self._tail(tokens), self._tail(tokens, lookahead)
+        if self._key(tail) in self._passes or self._key(tail[:-1]) not in self._passes:
+            return None
+        more = expected[len(tail) :] if expected[: len(tail)] == tail else ()
+        return self._model.next_pass([*self._text.fixed, *tail], more)
 
     def propose(self, tokens: list[int], lookahead: Sequence[int] = ()) -> list[Proposal]:
         fixed, tail = self._text.fixed, self._tail(tokens)

@@ -100,4 +100,7 @@ class DFlashDrafter(HeadDrafter):
             self._inject_to(last + 1)
             logits, confidences = self._head.draft(self._committed[last], last, self._block_length)
         greedy = logits.argmax(axis=1).tolist() if self._head.is_markov else None
-        return _DraftedBlock(logits, confidences, greedy)
+        # Copies, as a pass for another sequence would overwrite them.
+        return _DraftedBlock(
+            logits.copy(), None if confidences is None else confidences.copy(), greedy
+        )

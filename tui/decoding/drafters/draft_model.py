@@ -10,11 +10,12 @@ from tui.decoding.drafters.protocol import (
     MIN_WINDOW,
     DraftCost,
     Drafter,
+    DraftPass,
     Proposal,
     neural_proposal,
 )
 from tui.decoding.hidden_states import HiddenStates
-from tui.decoding.kv_cache import KVCache, shared_prefix
+from tui.decoding.kv_cache import KVCache, Pass, shared_prefix
 from tui.decoding.model import Logits, Model
 from tui.decoding.sampling import Sampler
 from tui.prompt.images import end_of_images
@@ -128,11 +129,28 @@ class ModelDrafter(Drafter):
 
     def next_logits(self, tokens: list[int], lookahead: Sequence[int] = ()) -> Logits | None:
         """The draft model's logits after this text. None if its context is full."""
-        cache, model, length = self._cache, self._cache.model, len(tokens) - self.skipped
-        if not 0 < length <= model.n_ctx:
+        if not 0 < len(tokens) - self.skipped <= self._cache.model.n_ctx:
             return None
         if (ready := self._ready_logits(tokens)) is not None:
             return ready
+        _, batch, outputs = self._prepare_pass(tokens, lookahead)
+        return self._forward(batch, outputs)[0]  # type: ignore[no-any-return]
+
+    def next_pass(self, tokens: list[int], lookahead: Sequence[int]) -> DraftPass | None:
+        model = self._cache.model
+        fits = 0 < len(tokens) - self.skipped <= model.n_ctx
+        if not (fits and model.rewindable) or self._ready_logits(tokens) is not None:
+            return None
+        return DraftPass(self._prepare_pass(tokens, lookahead), self._costs, self._keep)
+
+    def batch_discount(self, sequences: int) -> float:
+        curve = self._costs.curve
+        return curve(sequences) / (sequences * curve(1)) if self._cache.model.rewindable else 1.0
+
+    def _prepare_pass(self, tokens: list[int], lookahead: Sequence[int]) -> Pass:
+        """Bring the KV cache to within one pass of this text's end, and give that pass."""
+        cache, model, length = self._cache, self._cache.model, len(tokens) - self.skipped
+        self._logits = None
         cache.rewind(min(self._cached(tokens), length - 1))
         while (start := len(cache)) < length - model.batch:
             self._forward(self._window(tokens, start, min(start + model.batch, length - 1)), 0)
@@ -141,13 +159,17 @@ class ModelDrafter(Drafter):
         missing = self._window(tokens, len(cache), length)
         room = min(model.n_ctx - length, model.batch - len(missing), MAX_WIDTH - 1)
         extra = self._within_vocabulary(lookahead[:room])
-        return self._forward(missing + extra, 1 + len(extra))[0]  # type: ignore[no-any-return]
+        return Pass(cache, missing + extra, 1 + len(extra))
 
     def _forward(self, tokens: Sequence[int], outputs: int) -> Logits:
         self._logits = None
         with self._costs.timing(len(tokens)):
-            self._logits = self._cache.forward(tokens, outputs)
-        return self._logits
+            logits = self._cache.forward(tokens, outputs)
+        self._keep(logits)
+        return logits
+
+    def _keep(self, logits: Logits) -> None:
+        self._logits = logits.copy()  # a pass for another sequence would overwrite them
 
     def _window(self, tokens: list[int], start: int, end: int) -> list[int]:
         """Positions `start` to `end` of the window over this text."""

@@ -1,10 +1,12 @@
 """What the planner needs from a drafter."""
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
+from tui.decoding.costs import DrafterCosts
 from tui.decoding.hidden_states import HiddenStates
+from tui.decoding.kv_cache import Pass
 from tui.decoding.model import Logits
 from tui.decoding.sampling import Sampler
 from tui.prompt.prompt import Prompt
@@ -43,6 +45,14 @@ class DraftCost(NamedTuple):
     next: float = 0.0  # each call after that
     per_lookahead: float = 0.0  # each token of `lookahead` that joins a call
     block: int = 1  # how many proposals one call pays for
+
+
+class DraftPass(NamedTuple):
+    """A pass of a draft model, which may be batched with those for other sequences."""
+
+    part: Pass
+    costs: DrafterCosts
+    deliver: Callable[[Logits], None]
 
 
 class Drafter(Protocol):
@@ -84,6 +94,14 @@ class Drafter(Protocol):
         `lookahead` is how the free drafters expect the text to go on. A draft model can run those
         tokens in the same pass, and then has its next proposals ready if they are right.
         """
+
+    def next_pass(self, tokens: list[int], lookahead: Sequence[int]) -> DraftPass | None:
+        """The pass that `propose` would begin with. If it isn't delivered, `propose` runs it."""
+        return None
+
+    def batch_discount(self, sequences: int) -> float:
+        """What a call costs in a batch of this many, as a share of what it costs alone."""
+        return 1.0
 
     def review(self, tokens: list[int], proposal: Proposal) -> Proposal | None:
         """Adjust any free drafter's proposal by what this one knows. None rules it out."""

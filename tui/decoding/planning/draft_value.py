@@ -13,7 +13,7 @@ every n, so d counts only the drafting that is still to do.
 
 from typing import NamedTuple
 
-from tui.decoding.costs import CostCurve
+from tui.decoding.costs import CostCurve, SharedCosts
 
 # A neural drafter's proposals fall roughly into two groups, with these acceptance probabilities.
 _CONFIDENT, _UNSURE = 0.95, 0.35
@@ -41,7 +41,7 @@ class DraftValue:
 
     def __init__(
         self,
-        costs: CostCurve,
+        costs: CostCurve | SharedCosts,
         rate: float,
         margin: float,
         snapshot: SnapshotCost | None,

@@ -1,11 +1,12 @@
 """Choosing each round's draft for one reply. `draft_value.py` states the objective."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
 
 from tui.base.errors import DeckError
-from tui.decoding.costs import CostCurve
+from tui.config.settings import MAX_WIDTH
+from tui.decoding.costs import CostCurve, SharedCosts
 from tui.decoding.drafters.protocol import Drafter
 from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.model import Logits
@@ -13,7 +14,7 @@ from tui.decoding.planning.acceptance import AcceptanceModel
 from tui.decoding.planning.backoff import DrafterBackoff
 from tui.decoding.planning.budget import SpeculationBudget
 from tui.decoding.planning.draft_value import DraftValue, SnapshotCost
-from tui.decoding.planning.search import DraftSearch, DraftToken, NeuralRun
+from tui.decoding.planning.search import DrafterCall, DraftSearch, DraftToken, NeuralRun
 from tui.decoding.sampling import Sampler
 from tui.prompt.prompt import Prompt
 
@@ -51,7 +52,9 @@ class Planner:
     ) -> None:
         self.setup = setup  # may be replaced between rounds
         self.failure: DeckError | None = None  # why the neural drafter was taken out of `setup`
-        self._costs = costs
+        self._lone_costs = costs
+        self._costs: CostCurve | SharedCosts = costs
+        self._sequences = 1  # in this round's batch
         self._prompt = prompt
         self._sampler = sampler
         self._hidden = hidden
@@ -68,25 +71,57 @@ class Planner:
     def draft_paused(self) -> bool:
         return self._neural is not None and self.setup.backoff.paused
 
+    @property
+    def rate(self) -> float:
+        """The recent tokens in the time of one plain pass."""
+        return max(self._recent_tokens / self._recent_passes, 1.0)
+
+    @property
+    def drafted(self) -> list[DraftToken]:
+        """All that this round has drafted, which may be more than is worth verifying."""
+        return self._drafted
+
+    def move(self, setup: DraftSetup, hidden: HiddenStates) -> None:
+        """The sequence has been given a slot, whose drafters must join the reply."""
+        self.setup, self._hidden, self._drafters = setup, hidden, []
+
     def draft(
         self, tokens: list[int], pending: int, remaining: int, ends_turn: Callable[[int], bool]
     ) -> list[DraftToken]:
         """The draft to verify after the `pending` tokens. No more than `remaining` are of use."""
+        drafting = self.drafting(tokens, pending, remaining, ends_turn, sequences=1)
+        try:
+            while True:
+                next(drafting)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+
+    def drafting(
+        self,
+        tokens: list[int],
+        pending: int,
+        remaining: int,
+        ends_turn: Callable[[int], bool],
+        sequences: int,
+    ) -> Generator[DrafterCall, None, list[DraftToken]]:
+        """`draft`, for one of several sequences that share the pass and its cost."""
+        self._sequences, costs = sequences, self._lone_costs
+        self._costs = SharedCosts(costs, sequences) if sequences > 1 else costs
         self._drafted, self._run = [], None
         self._join(tokens)
         setup, fixed = self.setup, self.setup.fixed_length
-        longest = min(fixed or remaining, remaining)
+        longest = min(fixed or remaining, remaining, MAX_WIDTH - sequences)
         lengths = [width - pending for width in setup.widths if 0 < width - pending <= longest]
         if not lengths or not self._drafters or (self._costs.needs_plain_pass and not fixed):
             return []
-        rate = max(self._recent_tokens / self._recent_passes, 1.0)
-        value = DraftValue(self._costs, rate, self._budget.margin, setup.snapshot, pending, lengths)
+        margin = self._budget.margin
+        value = DraftValue(self._costs, self.rate, margin, setup.snapshot, pending, lengths)
         free = [drafter for drafter in self._drafters if not drafter.neural]
         self._run = self._neural_run(tokens, remaining)
         search = DraftSearch(setup.acceptance, value, free, self._run, bool(fixed))
         length = len(tokens)
         try:
-            return self._search(tokens, search, value, ends_turn)
+            return (yield from self._search(tokens, search, value, ends_turn))
         except DeckError as error:  # only a neural drafter can fail, and the reply can do without
             self.failure, self.setup = error, replace(setup, drafters=free)
             self._drafters, self._neural, self._drafted = free, None, []
@@ -111,10 +146,10 @@ class Planner:
         drafter, slowdown = self._neural, self._costs.slowdown
         if drafter is None:
             return None
-        plain_pass = self._costs(1) / slowdown
+        plain_pass, discount = self._costs(1) / slowdown, drafter.batch_discount(self._sequences)
         if self.setup.fixed_length:
             allowance = _FIXED_PREFILL * plain_pass if len(tokens) > _SHORT_TEXT else math.inf
-            return NeuralRun(drafter, slowdown, allowance, allowance, 1, is_retry=False)
+            return NeuralRun(drafter, slowdown, allowance, allowance, 1, False, discount)
         is_retry = self.setup.backoff.should_retry(
             self.setup.acceptance.quality(drafter.source),
             drafter.cost(tokens).next * slowdown,
@@ -126,7 +161,8 @@ class Planner:
         if self._written < _WAIT_TOKENS and drafter.prefill_seconds(None) > allowance:
             return None
         calls = max(min(_AMORTIZED_CALLS, remaining / 3), 1)
-        return NeuralRun(drafter, slowdown, allowance, _PREFILL_CHUNK * plain_pass, calls, is_retry)
+        chunk = _PREFILL_CHUNK * plain_pass
+        return NeuralRun(drafter, slowdown, allowance, chunk, calls, is_retry, discount)
 
     def _search(
         self,
@@ -134,10 +170,12 @@ class Planner:
         search: DraftSearch,
         value: DraftValue,
         ends_turn: Callable[[int], bool],
-    ) -> list[DraftToken]:
+    ) -> Generator[DrafterCall, None, list[DraftToken]]:
         """Draft while that may pay, and give the prefix of the draft that has the best value."""
         drafted, best = self._drafted, 0
-        while len(drafted) < value.lengths[-1] and (new := search.next_token(tokens, not drafted)):
+        while len(drafted) < value.lengths[-1]:
+            if (new := (yield from search.next_token(tokens, not drafted))) is None:
+                break
             drafted.append(new)
             if ends_turn(new.token):  # the target's own pick gives this token just as soon
                 break
@@ -152,7 +190,7 @@ class Planner:
             drafter.observe(verified, logits)
 
     def learn(self, tokens: list[int], gained: int, seconds: float) -> None:
-        """Learn from a round that took `seconds` and added the last `gained` of `tokens`."""
+        """Learn from a round that added the last `gained` of `tokens`, in its share of the time."""
         acceptance, costs, neural_hits = self.setup.acceptance, self._costs, []
         # A draft token that wasn't verified can still be compared with the target's own pick.
         for drafted, truth in zip(self._drafted, tokens[len(tokens) - gained :], strict=False):

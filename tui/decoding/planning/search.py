@@ -1,7 +1,8 @@
 """One round's draft. At each position: take a free proposal, run the neural drafter, or stop."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tui.decoding.drafters.protocol import Drafter, Proposal
 from tui.decoding.planning.acceptance import (
@@ -32,6 +33,14 @@ class DraftToken:
     neural_token: int | None  # the neural drafter's proposal, if it made one
 
 
+class DrafterCall(NamedTuple):
+    """The search yields this just before it calls `propose`, so that passes can be batched."""
+
+    drafter: Drafter
+    tokens: list[int]
+    lookahead: list[int]
+
+
 @dataclass
 class NeuralRun:
     """The neural drafter, with its limits and progress in this round."""
@@ -42,6 +51,7 @@ class NeuralRun:
     prefill_chunk: float  # seconds of prefill in this round
     amortized_calls: float  # the prefill's cost is spread over this many calls
     is_retry: bool
+    discount: float  # on each call, for its place in a batch
     was_run: bool = False
     is_prefilled: bool = False
 
@@ -63,7 +73,9 @@ class DraftSearch:
         self._fixed = fixed
         self._block: list[Proposal] = []  # neural proposals from this position on, already paid for
 
-    def next_token(self, tokens: list[int], first: bool) -> DraftToken | None:
+    def next_token(
+        self, tokens: list[int], first: bool
+    ) -> Generator[DrafterCall, None, DraftToken | None]:
         """None if going on has less value than verifying the draft as it is."""
         free = self._best_free(tokens)
         by_free, by_neural = self._values(tokens, free)
@@ -73,10 +85,10 @@ class DraftSearch:
         if not self._block:
             if not self._neural or (by_neural < by_free and not must_run):
                 return self._choose(None, free)
-            self._block = self._run_neural(self._neural, tokens, free)
+            self._block = yield from self._run_neural(self._neural, tokens, free)
         if not self._block:  # its prefill isn't finished, so the rest of this round does without
             self._neural = None
-            return self.next_token(tokens, first)
+            return (yield from self.next_token(tokens, first))
         chosen = self._choose(self._block[0], free)
         # The rest of a block was drafted to follow its own tokens.
         followed = chosen is not None and chosen.token == chosen.neural_token
@@ -104,14 +116,16 @@ class DraftSearch:
         drafter, slowdown = neural.drafter, neural.slowdown
         cost = drafter.cost(tokens)
         usual = self._acceptance.probability(expected_feature(drafter.source, None))
-        calling = Continuation(usual, value.price(cost.next * slowdown), cost.block)
+        calling = Continuation(
+            usual, value.price(cost.next * slowdown * neural.discount), cost.block
+        )
         by_free = value.best_after(probability, [*copying, calling]) if free else -1.0
         prepaid = (len(self._block) or cost.block) - 1
         continuations = [*copying, calling._replace(prepaid=prepaid)]
         if self._block:
             known = self._acceptance.probability(neural_feature(self._block[0], free))
             return by_free, value.best_after(known, continuations)
-        price = value.price(cost.now * slowdown)
+        price = value.price(cost.now * slowdown * neural.discount)
         if not neural.is_prefilled and (
             prefill := drafter.prefill_seconds(neural.prefill_allowance)
         ):
@@ -123,13 +137,15 @@ class DraftSearch:
 
     def _run_neural(
         self, neural: NeuralRun, tokens: list[int], free: Proposal | None
-    ) -> list[Proposal]:
+    ) -> Generator[DrafterCall, None, list[Proposal]]:
         drafter, neural.was_run = neural.drafter, True
         if not neural.is_prefilled:
             neural.is_prefilled = drafter.prefill(neural.prefill_allowance, neural.prefill_chunk)
         if not neural.is_prefilled:
             return []
-        return drafter.propose(tokens, self._lookahead(drafter, tokens, free))
+        lookahead = self._lookahead(drafter, tokens, free)
+        yield DrafterCall(drafter, tokens, lookahead)
+        return drafter.propose(tokens, lookahead)
 
     def _lookahead(self, drafter: Drafter, tokens: list[int], free: Proposal | None) -> list[int]:
         """The free proposals from here on, while each is expected to save more than it costs."""

@@ -17,6 +17,7 @@ from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.sampling import Sampler
 from tui.engine.drafter_kinds.draft_model import StandaloneKind
 from tui.engine.drafter_kinds.protocol import Measurement
+from tui.engine.slots import Slot
 from tui.engine.target import Target
 from tui.prompt.builder import PromptBuilder
 from tui.prompt.prompt import Prompt
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from tui.native.model import NativeModel
 
 _ANY_LENGTH = 1 << 30  # the drafter's window fits a long prompt into its context
+_piece_table = functools.lru_cache(maxsize=2)(PieceTable)  # the drafters of all slots share them
 
 
 class CrossTokenizerKind(StandaloneKind):
@@ -34,7 +36,7 @@ class CrossTokenizerKind(StandaloneKind):
         calibration = target.calibration
         assert calibration
         seconds, _ = profile_draft(native, calibration)
-        drafter = self.create(native, target, DrafterCosts(seconds, lambda: 1.0))
+        drafter = self.create(native, target, target.slots[0], DrafterCosts(seconds, lambda: 1.0))
         text, picks = list(calibration.text), calibration.greedy_tokens
         start = len(text) - len(picks) + 1
         opening = target.native.vocab.piece(text[0]).decode(errors="ignore")
@@ -49,10 +51,12 @@ class CrossTokenizerKind(StandaloneKind):
             native.truncate(0)
         return Measurement(seconds, agreement)
 
-    def create(self, native: "NativeModel", target: Target, costs: DrafterCosts) -> Drafter:
+    def create(
+        self, native: "NativeModel", target: Target, slot: Slot, costs: DrafterCosts
+    ) -> Drafter:
         template = ChatTemplate(native.chat_template, native.vocab, target.sandbox)
         builder = PromptBuilder(native.vocab, template, _ANY_LENGTH)
-        tables = PieceTable(native.vocab), PieceTable(target.native.vocab)
+        tables = _piece_table(native.vocab), _piece_table(target.native.vocab)
         return CrossTokenizerDrafter(
             native, *tables, functools.partial(_draft_prompt, builder), costs
         )

@@ -10,6 +10,7 @@ from tui.engine.drafter_kinds.protocol import Measurement
 from tui.engine.events import Pairing
 from tui.engine.jobs import CancelToken
 from tui.engine.loading import Loader, ResidentDraft
+from tui.engine.slots import Slot
 from tui.engine.target import Target
 
 
@@ -25,5 +26,7 @@ class DFlashKind:
     def measure(self, native: DFlashHead, target: Target) -> Measurement:
         return Measurement(time_dflash(native), [])  # trained for this target
 
-    def create(self, native: DFlashHead, target: Target, costs: DrafterCosts) -> Drafter:
-        return DFlashDrafter(native, target.cache.features, costs)
+    def create(
+        self, native: DFlashHead, target: Target, slot: Slot, costs: DrafterCosts
+    ) -> Drafter:
+        return DFlashDrafter(native, slot.cache.features, costs)

@@ -10,6 +10,7 @@ from tui.engine.drafter_kinds.protocol import Measurement
 from tui.engine.events import Pairing
 from tui.engine.jobs import CancelToken
 from tui.engine.loading import Loader, ResidentDraft
+from tui.engine.slots import Slot
 from tui.engine.target import Target
 
 
@@ -30,5 +31,5 @@ class DraftModelKind(StandaloneKind):
         assert target.calibration
         return Measurement(*profile_draft(native, target.calibration))
 
-    def create(self, native: Model, target: Target, costs: DrafterCosts) -> Drafter:
+    def create(self, native: Model, target: Target, slot: Slot, costs: DrafterCosts) -> Drafter:
         return ModelDrafter(native, target.native.n_vocab, costs)

@@ -10,6 +10,7 @@ from tui.engine.drafter_kinds.protocol import Measurement
 from tui.engine.events import Pairing
 from tui.engine.jobs import CancelToken
 from tui.engine.loading import Loader, ResidentDraft
+from tui.engine.slots import Slot
 from tui.engine.target import Target
 
 
@@ -24,5 +25,5 @@ class MtpKind:
     def measure(self, native: MtpHead, target: Target) -> Measurement:
         return Measurement(time_mtp_head(native, len(target.cache)), [])  # no agreement test
 
-    def create(self, native: MtpHead, target: Target, costs: DrafterCosts) -> Drafter:
+    def create(self, native: MtpHead, target: Target, slot: Slot, costs: DrafterCosts) -> Drafter:
         return MtpDrafter(native, target.native.n_vocab, costs)

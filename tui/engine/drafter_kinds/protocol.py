@@ -8,6 +8,7 @@ from tui.engine.draft import Draft
 from tui.engine.events import Pairing
 from tui.engine.jobs import CancelToken
 from tui.engine.loading import Loader, ResidentDraft
+from tui.engine.slots import Slot
 from tui.engine.target import Target
 
 _Native_contra = TypeVar("_Native_contra", contravariant=True)
@@ -31,4 +32,6 @@ class DrafterKind(Protocol[_Native_contra]):
     def measure(self, native: _Native_contra, target: Target) -> Measurement:
         """Time a few passes. The draft's KV cache is left empty."""
 
-    def create(self, native: _Native_contra, target: Target, costs: DrafterCosts) -> Drafter: ...
+    def create(
+        self, native: _Native_contra, target: Target, slot: Slot, costs: DrafterCosts
+    ) -> Drafter: ...

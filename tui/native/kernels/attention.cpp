@@ -33,7 +33,8 @@ class Attention {
         own_ = scratch.take<uint8_t>(threads * own_bytes_);
     }
 
-    void compute(Team& team) {
+    void compute(Team& team, const sequences::Runs& runs) {
+        runs_ = &runs;
         Scratch own(own_ + team.index * own_bytes_);
         SpanAttention<Cache> attention(in_, own);
         const auto [first, end] = team.part(op_->rows());
@@ -45,11 +46,13 @@ class Attention {
         };
         team.run_tasks(count_tasks, [&](int64_t task) {
             if (!blocks_) cut(team.count);  // a helper doesn't count the tasks
+            const Block block = block_at(task % blocks_);
+            if (block.queries <= 0) return;  // a shorter run than the longest
             if (by_span_) {
-                attend_to_span(attention, block_at(task % blocks_), task / blocks_);
+                attend_to_span(attention, block, task / blocks_);
             } else {
                 float* spare = waiting_values_ + team.index * kMostRows * size_;
-                attend_to_all(attention, block_at(task), spare);
+                attend_to_all(attention, block, spare);
             }
         });
         team.wait_for_tasks();
@@ -71,10 +74,12 @@ class Attention {
     // Chooses the largest query blocks that still leave several tasks for each thread.
     void cut(int threads) {
         spans_ = 1;
-        for (int64_t slice = 0; slice < op_->ne[3]; slice++) {
-            spans_ = std::max(spans_, divide_up(in_.lead(slice) + in_.columns(slice), kSpanCells));
+        int64_t tokens = 0;
+        for (const sequences::Run& run : *runs_) {
+            spans_ = std::max(spans_, divide_up(lead_of(run) + run.columns, kSpanCells));
+            tokens = std::max(tokens, run.tokens);
         }
-        const int64_t heads = in_.keys->ne[2], queries = op_->ne[2] * in_.sharing;
+        const int64_t heads = in_.keys->ne[2], queries = tokens * in_.sharing;
         const int64_t full_spans = std::max<int64_t>(spans_ - 1, 1);  // the last may be empty
         const int64_t wanted = divide_up(3 * threads, by_span_ ? full_spans : 1);
         queries_a_block_ = divide_up(queries, divide_up(queries, kMostQueries));
@@ -83,16 +88,17 @@ class Attention {
             by_span_ ? kMostRows / queries_a_block_ : kMostQueries * 2 / queries_a_block_;
         heads_a_block_ = std::min(most_heads, divide_up(heads, divide_up(wanted, query_parts_)));
         head_parts_ = divide_up(heads, heads_a_block_);
-        blocks_ = op_->ne[3] * head_parts_ * query_parts_;
+        blocks_ = runs_->size() * head_parts_ * query_parts_;
     }
 
     Block block_at(int64_t index) const {
         Block block;
         block.first_query = index % query_parts_ * queries_a_block_;
         block.first_head = index / query_parts_ % head_parts_ * heads_a_block_;
-        block.slice = index / query_parts_ / head_parts_;
+        block.run = &(*runs_)[index / query_parts_ / head_parts_];
         block.heads = std::min(heads_a_block_, in_.keys->ne[2] - block.first_head);
-        block.queries = std::min(queries_a_block_, op_->ne[2] * in_.sharing - block.first_query);
+        block.queries =
+            std::min(queries_a_block_, block.run->tokens * in_.sharing - block.first_query);
         return block;
     }
 
@@ -101,8 +107,9 @@ class Attention {
     // Calls `visit(row of the block, row of the output)`.
     template <class Visit>
     void each_row(const Block& block, Visit visit) const {
+        const int64_t first_token = block.run->slice * op_->ne[2] + block.run->first_token;
         block.each_row(in_.sharing, [&](int row, int64_t token, int64_t head) {
-            visit(row, (block.slice * op_->ne[2] + token) * op_->ne[1] + head);
+            visit(row, (first_token + token) * op_->ne[1] + head);
         });
     }
 
@@ -136,6 +143,7 @@ class Attention {
 
     const Tensor* op_;
     const Operands in_;
+    const sequences::Runs* runs_ = nullptr;
     int64_t size_;  // elements in a value head
     size_t own_bytes_;
     bool by_span_;
@@ -176,9 +184,10 @@ int64_t leader_floats(const Tensor* op) {
     return divide_up(Operands(op).mask->ne[0], kSpanCells) * op->elements();
 }
 
-void compute(const Tensor* op, Team& team, bool) {
+void compute(const Tensor* op, Team& team, Planned planned) {
     Scratch scratch(team.work);
-    with_attention(op, team.count, scratch, [&](auto&& attention) { attention.compute(team); });
+    with_attention(op, team.count, scratch,
+                   [&](auto&& attention) { attention.compute(team, *planned.runs); });
 }
 
 }  // namespace

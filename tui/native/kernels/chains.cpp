@@ -17,6 +17,7 @@ struct Step {
     Tensor* op;
     const Operation* operation;
     const weights::State* weights;
+    const sequences::Runs* runs;
     ggml::Compute* by_ggml;  // if there is no `operation`
     Progress* progress;
     uint32_t number;
@@ -44,6 +45,7 @@ void plan(const Tensor* planned, int threads, const Operation* operation,
     Plan& graph = current;
     if (graph.has_ended) {
         graph.steps.clear();
+        sequences::forget();
         graph.progress.emplace(threads);
         graph.chain_length = 0;
         graph.has_ended = false;
@@ -63,7 +65,9 @@ void plan(const Tensor* planned, int threads, const Operation* operation,
     }
     Step* last = can_join ? &graph.steps.back() : nullptr;
     const uint32_t number = graph.steps.size() + 1;
-    graph.steps.push_back({op, operation, weights, by_ggml, &*graph.progress, number, is_small});
+    const sequences::Runs* runs = operation == &kAttention ? &sequences::of(op) : nullptr;
+    graph.steps.push_back(
+        {op, operation, weights, runs, by_ggml, &*graph.progress, number, is_small});
     if (last) {
         last->next = &graph.steps.back();
         op->flags &= ~ggml::kComputeFlag;
@@ -80,7 +84,8 @@ bool compute(const Tensor* op, const ggml::Thread& thread) {
     for (auto* step = static_cast<const Step*>(op->extra); step; step = step->next) {
         if (step->operation) {
             Team team(thread, *step->progress, step->number, step->is_led);
-            step->operation->compute(step->op, team, step->weights && step->weights->packed);
+            const bool packed = step->weights && step->weights->packed;
+            step->operation->compute(step->op, team, {packed, step->runs});
         } else if (thread.index == 0) {
             ggml::Thread alone = thread;
             alone.count = 1;

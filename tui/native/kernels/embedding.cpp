@@ -20,7 +20,7 @@ int64_t leader_floats(const Tensor* op) {
     return op->elements();
 }
 
-void compute(const Tensor* op, Team& team, bool packed) {
+void compute(const Tensor* op, Team& team, Planned planned) {
     const Tensor *table = op->src[0], *ids = op->src[1];
     const size_t row_bytes = table->nb[1];
     uint8_t* spare = team.work + team.index * staggered(row_bytes);
@@ -29,7 +29,7 @@ void compute(const Tensor* op, Team& team, bool packed) {
         if (id < 0 || id >= table->ne[1]) std::abort();  // as ggml does
         const uint8_t* row = table->row(id);
         const int lane = id % kStripRows;
-        if (packed && id - lane + kStripRows <= table->ne[1]) {
+        if (planned.packed && id - lane + kStripRows <= table->ne[1]) {
             const Layout& layout = kernel_for(table->type)->layout;
             unpack_row(layout, table->row(id - lane), lane, row_bytes, spare);
             row = spare;

@@ -138,6 +138,7 @@ ggml::Buffer* allocate_weights(ggml::BufferType* type, size_t size) {
 // Call once, before any model loads. Returns null, or the name of the part of ggml that differs.
 EXPORT const char* draftdeck_install(void* llama_library) {
     if (const char* mismatch = ggml::connect(llama_library)) return mismatch;
+    if (const char* missing = sequences::connect(llama_library)) return missing;
     ggml_allocate = std::exchange(ggml::call.cpu_buffer_type()->allocate, allocate_plain);
     static ggml::BufferType type;
     type.name = [](ggml::BufferType*) { return "CPU_STRIPS"; };
@@ -153,13 +154,19 @@ EXPORT const char* draftdeck_install(void* llama_library) {
 // Sets whether this thread's loads and forward passes use the kernels.
 EXPORT void draftdeck_enable(bool enable) {
     enabled_here = enable;
+    sequences::set_memory(nullptr);
     first_uncovered = nullptr;
     chains::end_graph();  // a cancelled pass may have computed nothing
 }
 
+// After `draftdeck_enable`, for a pass over a KV cache that several sequences share.
+EXPORT void draftdeck_follow_positions(void* llama_memory) {
+    sequences::set_memory(llama_memory);
+}
+
 // The first operation since `draftdeck_enable` that may not be batch-invariant, or null.
 EXPORT const char* draftdeck_uncovered() {
-    return first_uncovered;
+    return !first_uncovered && sequences::missed_positions() ? "FLASH_ATTN_EXT" : first_uncovered;
 }
 
 EXPORT bool draftdeck_covers(ggml::Type type) {

@@ -182,9 +182,9 @@ int64_t leader_floats(const Tensor* op) {
     return op->src[1]->elements();
 }
 
-void compute(const Tensor* op, Team& team, bool packed) {
+void compute(const Tensor* op, Team& team, Planned planned) {
     Scratch scratch(team.work);
-    Product(op, team.count, scratch).compute(team, packed);
+    Product(op, team.count, scratch).compute(team, planned.packed);
 }
 
 }  // namespace

@@ -12,18 +12,19 @@
 #include "ggml.h"
 #include "groups.h"
 #include "scratch.h"
+#include "sequences.h"
 #include "softmax.h"
 
 #define EACH_PART UNROLL for (int v = 0; v < V; v++)
 
-// Spans start at multiples of this position in the KV cache, so they don't depend on the batch.
+// Spans start at multiples of this position in a sequence, so they don't depend on the batch.
 constexpr int kSpanCells = 128;
 constexpr int kMostQueries = 48;  // queries in a block, for each KV head
 constexpr int kMostRows = 512;    // queries in a block, over all its KV heads
 
 // The operands of an attention operation.
 struct Operands {
-    const ggml::Tensor *queries, *keys, *values, *mask, *sinks, *cells;
+    const ggml::Tensor *queries, *keys, *values, *mask, *sinks;
     int sharing;  // query heads for each KV head
     Softmax softmax;
 
@@ -33,33 +34,26 @@ struct Operands {
           values(op->src[2]),
           mask(op->src[3]),
           sinks(op->src[4]),
-          cells(op->src[5]),
           sharing(queries->ne[2] / keys->ne[2]) {
         std::memcpy(&softmax.scale, &op->op_params[0], sizeof(float));
         std::memcpy(&softmax.cap, &op->op_params[2], sizeof(float));
     }
-
-    // The cell of each mask column, padded with -1. Null if column i is simply cell i.
-    const int32_t* list(int64_t slice) const {
-        return cells ? reinterpret_cast<const int32_t*>(cells->row(slice)) : nullptr;
-    }
-    // The offset of the first listed cell in its span: a sliding window can start mid-span.
-    int lead(int64_t slice) const { return cells ? std::max(list(slice)[0], 0) % kSpanCells : 0; }
-    int64_t columns(int64_t slice) const {
-        const int32_t* first = list(slice);
-        if (!first) return mask->ne[0];
-        return std::partition_point(first, first + mask->ne[0], [](int c) { return c >= 0; }) -
-               first;
-    }
 };
 
-// A range of KV heads, and the same range of queries for each. A KV head's queries are ordered by
-// token, and then by query head. The block's rows are ordered by KV head, and then by query.
+// The offset of a run's first cell in its span: a sliding window can start mid-span.
+INLINE int lead_of(const sequences::Run& run) {
+    return run.first_position % kSpanCells;
+}
+
+// A range of KV heads, and the same range of a run's queries for each. A KV head's queries are
+// ordered by token, and then by query head. The block's rows are ordered by KV head, and then by
+// query.
 struct Block {
-    int64_t slice, first_head, first_query;
+    const sequences::Run* run;
+    int64_t first_head, first_query;
     int heads, queries;
 
-    // Calls `visit(row, token, query head)` for each row.
+    // Calls `visit(row, token, query head)` for each row. Tokens count from the run's first.
     template <class Visit>
     INLINE void each_row(int sharing, Visit visit) const {
         for (int head = 0, row = 0; head < heads; head++) {
@@ -97,7 +91,9 @@ class SpanAttention {
         }
         prefetch_first_cells(in_.keys);
         block.each_row(in_.sharing, [&](int row, int64_t token, int64_t head) {
-            queries_[row] = reinterpret_cast<float*>(in_.queries->row(token, head, block.slice));
+            const uint8_t* query =
+                in_.queries->row(block.run->first_token + token, head, block.run->slice);
+            queries_[row] = reinterpret_cast<const float*>(query);
         });
         score();
         prefetch_first_cells(in_.values);
@@ -116,14 +112,16 @@ class SpanAttention {
     // Returns false if every cell is masked.
     bool find_cells(int64_t span) {
         constexpr uint16_t kHidden = 0xFC00;  // minus infinity
-        const int64_t start = span * kSpanCells - in_.lead(block_.slice);
+        const sequences::Run& run = *block_.run;
+        const int64_t start = span * kSpanCells - lead_of(run);
         const int from = std::max<int64_t>(-start, 0);
-        const int to = std::clamp<int64_t>(in_.columns(block_.slice) - start, from, kSpanCells);
+        const int to = std::clamp<int64_t>(run.columns - start, from, kSpanCells);
+        if (from == to) return false;
         const int64_t first_token = block_.first_query / in_.sharing;
         const int64_t last_token = (block_.first_query + block_.queries - 1) / in_.sharing;
         bool seen[kSpanCells] = {};
         for (int64_t token = first_token; token <= last_token; token++) {
-            const uint8_t* whole = in_.mask->row(token, 0, block_.slice % in_.mask->ne[3]);
+            const uint8_t* whole = run.mask + token * run.mask_row_bytes;
             uint16_t* mask = masks_[token - first_token];
             std::fill_n(mask, kSpanCells, kHidden);
             std::memcpy(mask + from, whole + 2 * (start + from), 2 * (to - from));
@@ -137,17 +135,16 @@ class SpanAttention {
         end_ = divide_up(end, 8) * 8;
         // A cell masked for every query may hold anything, even NaN, so read an unmasked one
         // instead.
-        const int32_t* list = in_.list(block_.slice);
         for (int i = first_; i < end_; i++) {
             const int64_t column = start + (seen[i] ? i : first);
-            cells_[i] = list ? list[column] : column;
+            cells_[i] = run.cells ? run.cells[column] : column;
         }
         return true;
     }
 
     // The block's first KV head in cell `at` of the span.
     INLINE const uint8_t* cell_at(const ggml::Tensor* cache, int at) const {
-        const int64_t slice = block_.slice / (in_.queries->ne[3] / cache->ne[3]);
+        const int64_t slice = block_.run->slice / (in_.queries->ne[3] / cache->ne[3]);
         return cache->row(cells_[at], block_.first_head, slice);
     }
 
@@ -172,13 +169,17 @@ class SpanAttention {
         const int lead = cells_ahead(cache);
         for (int at = first_; at < end_; at += kCells) {
             const uint8_t* cells[kCells];
-            UNROLL for (int i = 0; i < kCells; i++) cells[i] = cell_at(cache, at + i);
-            const size_t ahead = at + lead < end_ ? lead * cache->nb[1] : 0;
+            ptrdiff_t ahead[kCells];  // another sequence's cells may lie between this one's
+            UNROLL for (int i = 0; i < kCells; i++) {
+                cells[i] = cell_at(cache, at + i);
+                const int later = at + i + (at + i + lead < end_ ? lead : 0);
+                ahead[i] = (cells_[later] - cells_[at + i]) * ptrdiff_t(cache->nb[1]);
+            }
             for (int head = 0; head < block_.heads; head++) {
                 const Element* heads[kCells];
                 UNROLL for (int i = 0; i < kCells; i++) {
                     for (int64_t line = 0; line < head_bytes; line += kCacheLine) {
-                        prefetch(cells[i] + ahead + line);
+                        prefetch(cells[i] + ahead[i] + line);
                     }
                     heads[i] = Cache::open(cells[i], size, spare_ + i * size);
                     cells[i] += head_bytes;

@@ -319,8 +319,8 @@ class Conversation:
             appends,
             self._toolbox.toolset,
         )
-        job = self._last_job = self._engine_thread.submit(
-            functools.partial(writer.run, on_event=listen)
+        job = self._last_job = self._engine_thread.start(
+            functools.partial(writer.begin, on_event=listen)
         )
         task = self._tasks.spawn(self._await_reply(writer, job, listen, step))
         self._turn = _Turn(writer, job, task)
@@ -376,7 +376,7 @@ class Conversation:
     def _save_kv_cache(self, chat: Chat) -> None:
         """Submit the job at once, before a later job can fill the KV cache with another chat."""
         self._tasks.finish_in_background(
-            self._engine_thread.submit(lambda engine, _: engine.save_chat_cache(chat.key))
+            self._engine_thread.submit(lambda engine, _: engine.save_chat_cache(chat.key), True)
         )
 
     def stop_reply(self) -> None:

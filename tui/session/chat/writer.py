@@ -11,8 +11,7 @@ from tui.config.settings import Settings
 from tui.decoding.events import PrefillProgress, Round, Token
 from tui.engine.engine import Engine
 from tui.engine.events import Notice
-from tui.engine.jobs import CancelToken
-from tui.engine.request import Listener, PromptBuilt, Reply, ReplyEvent, Request, seeded
+from tui.engine.request import Listener, PromptBuilt, ReplyEvent, Request, seeded
 from tui.message import deltas, parts
 from tui.prompt.prompt import ChatOptions, Prompt
 from tui.prompt.tools.toolset import Toolset
@@ -74,7 +73,7 @@ class ChatWriter:
         self._reply = replace(self._partial, key=new_key())
         self._settings = seeded(settings, self._partial.details.seed)
 
-    def run(self, engine: Engine, cancel: CancelToken, on_event: Listener) -> Reply:
+    def begin(self, engine: Engine, on_event: Listener) -> tuple[Request, Listener]:
         """`on_event` gets every event, after the chat has been updated."""
         loaded, turns = engine.target.resident.loaded, turns_of(self.chat.messages)
         dropped = self.window.dropped_from(len(turns), loaded.n_ctx)
@@ -102,7 +101,7 @@ class ChatWriter:
             earlier_replies=earlier.result,
             options=self._options,
         )
-        return engine.generate(request, listen, cancel)
+        return request, listen
 
     def _note_image_tokens(self, prompt: Prompt) -> None:
         by_digest = {image.digest: tokens for image, tokens in prompt.images.items()}

@@ -142,6 +142,11 @@ class Library:
             return LOOKUP
         return await background(lambda: self._home.default_draft(target))
 
+    async def usual_draft(self, target: ModelInfo) -> Draft:
+        """The draft that it had last, or else its default."""
+        last = (await background(self._home.state.read)).last_draft(target.path)
+        return (await self.on_disk(last) if last else None) or await self.default_draft(target)
+
     async def on_disk(self, name: str, as_draft: bool = True) -> Draft | None:
         """The draft that a stored name refers to, or None if it isn't on disk."""
         if name in BUILT_IN:

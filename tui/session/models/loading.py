@@ -75,7 +75,7 @@ class Loading:
     async def memory_budget(self) -> MemoryBudget:
         memory = await background(read_memory)
         return MemoryBudget.after_unloading(
-            self._engine_thread.pairing, self._engine_thread.hardware.devices, memory
+            self._engine_thread.pairing, devices=self._engine_thread.hardware.devices, memory=memory
         )
 
     def _prepare(self, steps: Callable[[], Coroutine[Any, Any, None]]) -> asyncio.Task[None]:
@@ -179,11 +179,7 @@ class Loading:
             self._prepare(find_and_choose)
 
     async def _choose(self, model: ModelInfo, draft: Draft | None, mode: _Mode = "user") -> None:
-        if draft is None:
-            state = await background(self._home.state.read)
-            last = state.last_draft(model.path)
-            draft = await self._library.on_disk(last) if last else None
-        draft = draft or await self._library.default_draft(model)
+        draft = draft or await self._library.usual_draft(model)
         layer, before = self._layer_at_request, self._preferences.requested.target
         if before and before.path != model.path and layers.build(layer).load.mmproj != OFF:
             layer = layers.apply(layer, {"load.mmproj": None})  # that was the other model's

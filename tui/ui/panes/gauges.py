@@ -8,7 +8,7 @@ from textual.app import ComposeResult
 from tui.base.text import one_line, size
 from tui.engine.events import Pairing
 from tui.monitor.readings import Gpu, Memory
-from tui.session.snapshot import Snapshot
+from tui.session.snapshot import Serving, Snapshot
 from tui.ui.keys import Keymap
 from tui.ui.panes import speed_charts
 from tui.ui.panes.pane import Pane, SnapshotView
@@ -20,6 +20,7 @@ _UNAVAILABLE = "n/a"
 _HOT, _TOO_HOT = 80, 90
 _MIN_BAR_WIDTH = 6
 _MIN_NON_GPU_ROWS = 16
+_MAX_REQUEST_ROWS = 8
 
 
 def _usage_role(share: float, normal: str = "foreground") -> str:
@@ -44,7 +45,13 @@ class Gauges(SnapshotView):
         final_stats = None if snapshot.writing else snapshot.last_stats
         stats = speed_charts.latest_stats(snapshot)
         accepted = stats and stats.acceptance and f"{stats.acceptance:.0%}"
-        return snapshot.machine, snapshot.pairing, final_stats, accepted, snapshot.read_ahead
+        serving = snapshot.serving
+        requests = serving and (
+            serving.requests,
+            [(r.number, not r.stats) for r in serving.replies],
+        )
+        machine, pairing = snapshot.machine, snapshot.pairing
+        return machine, pairing, final_stats, accepted, snapshot.read_ahead, requests
 
     def draw(self, width: int, height: int) -> list[Text]:
         readings, self._width = self.snapshot.machine.readings, width
@@ -61,6 +68,8 @@ class Gauges(SnapshotView):
             *gpus,
             self._context_usage(),
         ]
+        if serving := self.snapshot.serving:
+            sections.append(list(self._requests(serving)))
         spare_rows = height - sum(map(len, sections))
         sections += speed_charts.sections(
             self.snapshot, self.palette, width, spare_rows, len(sections)
@@ -182,6 +191,23 @@ class Gauges(SnapshotView):
         value = f"{used:,}{f'+{ahead:,}' if ahead else ''}/{loaded.n_ctx:,}"
         more = ahead / loaded.n_ctx
         return self._meter("Context", share, value, _usage_role(share + more, "accent"), more)
+
+    def _requests(self, serving: Serving) -> Iterator[Text]:
+        """A row for each reply to a client that is in progress."""
+        muted, replies = self.palette["muted"], serving.replies
+        waiting = serving.requests - len({reply.number for reply in replies})
+        state = f"{waiting} waiting" if waiting > 0 else "" if replies else "none"
+        yield self._line("Requests", Text(state, muted))
+        for reply in replies[:_MAX_REQUEST_ROWS]:
+            number = Text(f"#{reply.number} ", muted)
+            if stats := reply.stats:
+                speed = Text(f"{stats.tokens_per_second:.1f} tok/s", self.palette[SPEED_ROLE])
+                yield left_and_right(number + Text(f"{stats.tokens:,} tok"), speed, self._width)
+            else:
+                share = Text(f"{reply.prefill.done / max(reply.prefill.total, 1):.0%}", muted)
+                yield left_and_right(number + Text("reading"), share, self._width)
+        if len(replies) > _MAX_REQUEST_ROWS:
+            yield Text(f"and {len(replies) - _MAX_REQUEST_ROWS} more", muted)
 
 
 def ram_used(memory: Memory, pairing: Pairing) -> int:

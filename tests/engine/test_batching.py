@@ -1,0 +1,270 @@
+"""Several requests at once, through the real library."""
+
+import random
+import threading
+
+import pytest
+
+from tests.support import clockwork, feature_clockwork, pictures, tiny
+from tests.support.runs import as_draft, on_target, running, settings, switch
+from tui.config.settings import Settings, Speculation
+from tui.decoding.events import PrefillProgress, Round
+from tui.decoding.kv_cache import KVCache
+from tui.engine.draft import HEAD, LOOKUP, OFF
+from tui.engine.request import Request
+from tui.engine.scheduler import Scheduler
+from tui.message.parts import Text, Turn
+
+pytestmark = pytest.mark.usefixtures("usable_kernels")
+ALWAYS = Speculation(draft_tokens=3, exact=False)
+WORDS = ["the", "harbour", "was", "still", "when", "a", "boat", "came", "in", "from", "far", "away"]
+
+
+def request(text, chat_key=None, exact=None, **sampling):
+    """Its reply has each token's logprob, which shows a change in the last bit of the logits."""
+    message = Turn("user", text if isinstance(text, tuple) else (Text(text),))
+    chosen = Settings(sampling=settings(**sampling).sampling, speculation=Speculation(exact=exact))
+    return Request([message], chosen, chat_key=chat_key, top_logprobs=2)
+
+
+class Client:
+    def __init__(self, runner, asked, each_event=lambda event: None):
+        self.asked, self.bits, self._each_event = asked, [], each_event
+        self.job = runner.generate(asked, self._listen)
+
+    def _listen(self, event):
+        if isinstance(event, Round):
+            self.bits += ((t.id, t.logprobs) for t in event.tokens if t.id is not None)
+        self._each_event(event)
+
+
+def together(runner, requests, each_event=lambda index, event: None):
+    gate = threading.Event()
+    runner.submit(lambda *_: gate.wait())
+    clients = [
+        Client(runner, asked, lambda event, index=index: each_event(index, event))
+        for index, asked in enumerate(requests)
+    ]
+    gate.set()
+    for client in clients:
+        client.job.future.exception()
+    return clients
+
+
+def alone(home, target, requests, **load):
+    """With one slot, no draft, and nothing cached."""
+    found = []
+    with running(home, target, **{"kernels": "own", **load, "parallel": 1}) as runner:
+        for asked in requests:
+            on_target(runner, lambda loaded: loaded.cache.clear())
+            found.append(together(runner, [asked])[0].bits)
+    return found
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """For each batched pass, its model's file and each sequence's width."""
+    seen, forward = [], KVCache.forward_batch
+
+    def spy(passes):
+        seen.append((passes[0].cache.model.name, [len(part.tokens) for part in passes]))
+        return forward(passes)
+
+    monkeypatch.setattr(KVCache, "forward_batch", staticmethod(spy))
+    return seen
+
+
+@pytest.fixture
+def preempted(monkeypatch):
+    count, preempt = [], Scheduler._preempt_youngest
+    monkeypatch.setattr(Scheduler, "_preempt_youngest", lambda s: count.append(1) or preempt(s))
+    return count
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("kind", "cache_type"), [("dense", "f16"), ("sliding", "f16"), ("experts", "q8_0")]
+)
+def test_any_traffic_in_a_tight_context_gives_each_the_bits_of_its_lone_run(
+    home, tmp_path, batches, preempted, kind, cache_type, seed
+):
+    rng, load = random.Random(seed), {"ctx_size": 512, "cache_type": cache_type}
+    target = tiny.write(tmp_path / "target.gguf", kind, quantized=True)
+    near = tiny.write(tmp_path / "near.gguf", kind, noise=0.1)
+    foreign = tiny.write(tmp_path / "foreign.gguf", tokens=tiny.foreign_vocabulary())
+    drafts = [OFF, LOOKUP, as_draft(home, near), as_draft(home, near), as_draft(home, foreign)]
+    openings = ["", *(" ".join(rng.choices(WORDS, k=words)) for words in (8, 35))]
+    requests = [
+        request(
+            rng.choice(openings) + " ".join(rng.choices(WORDS, k=rng.choice((1, 5, 20, 50)))),
+            chat_key="chat" if index == 9 else None,
+            seed=index,
+            max_tokens=rng.choice((1, 20, 90, 200)),
+        )
+        for index in range(24)
+    ]
+    clients, coming, all_sent = [], list(requests), threading.Event()
+
+    def traffic(event):
+        is_last = isinstance(event, Round) and event.stats.stop_reason
+        if coming and (is_last or rng.random() < 0.05):
+            clients.append(Client(runner, coming.pop(0), traffic))
+        if rng.random() < 0.004:
+            rng.choice(clients).job.cancel()
+        if rng.random() < 0.01:
+            draft, speculation = rng.choice(drafts), rng.choice((ALWAYS, Speculation()))
+            runner.submit(lambda e, cancel: e.switch_draft(draft, speculation, cancel), True)
+        if not coming:
+            all_sent.set()
+
+    load |= {"kernels": "own", "threads": 1 + seed % 2}
+    with running(home, target, near, ALWAYS, **load) as runner:
+        runner.submit(lambda engine, _: engine.prompt_cache.set_serving(True)).result()
+        runner._prompt_cache._max_bytes = seed << 20
+        runner.submit(lambda *_: clients.append(Client(runner, coming.pop(0), traffic)))
+        assert all_sent.wait(60)
+        replies = [client.job.result() for client in clients]
+        assert [type(e) for e in runner.heard if hasattr(e, "error")] == []
+    for client, reply, bits in zip(
+        clients, replies, alone(home, target, requests, **load), strict=True
+    ):
+        is_cut = reply.stats.stop_reason == "cancelled"
+        assert client.bits == (bits[: len(client.bits)] if is_cut else bits)
+        assert reply.stats.exact
+    assert preempted and any(len({*widths}) > 1 for _, widths in batches)
+
+
+def test_four_share_each_pass_and_so_do_their_drafts(home, models, batches):
+    requests = [request(word, seed=seed) for seed, word in enumerate(WORDS[:6])]
+    with running(home, models["big"], models["small"], ALWAYS) as runner:
+        clients = together(runner, requests)
+    assert [client.bits for client in clients] == alone(home, models["big"], requests)
+    for name in ("big.gguf", "small.gguf"):
+        assert max(len(widths) for model, widths in batches if model == name) == 4
+
+
+def test_a_long_prompt_is_read_between_the_rounds_of_others(home, models):
+    order = []
+    with running(home, models["big"]) as runner:
+        requests = [request("hi", max_tokens=200), request("long " * 300, max_tokens=1)]
+        together(runner, requests, lambda index, event: order.append((index, type(event))))
+    chunks = [at for at, step in enumerate(order) if step == (1, PrefillProgress)][1:]
+    assert len(chunks) > 10 and all(order[at - 1][0] == 0 for at in chunks)
+
+
+def test_a_common_prefix_is_read_once_and_stored_once(home, models, batches):
+    requests = [request("same " * 80 + word, max_tokens=16) for word in WORDS[:4]]
+    with running(home, models["big"], ctx_size=640) as runner:
+        clients = together(runner, requests)
+    evaluated = [client.job.result().stats.prompt_evaluated for client in clients]
+    assert evaluated[0] > 400 and max(evaluated[1:]) < 25
+    assert max(len(widths) for _, widths in batches) == 4
+    assert [client.bits for client in clients] == alone(home, models["big"], requests)
+
+
+def test_a_lone_request_can_use_the_whole_context_after_others(home, models):
+    with running(home, models["big"], LOOKUP, ctx_size=256) as runner:
+        together(runner, [request(word, max_tokens=20) for word in WORDS[:4]])
+        stats = together(runner, [request("go", max_tokens=-1)])[0].job.result().stats
+    assert stats.stop_reason == "context_full" and stats.prompt_tokens + stats.tokens == 256
+
+
+def test_the_chat_takes_the_place_of_a_client_which_then_resumes(home, models, preempted):
+    requests, ended, chat = [request(word, max_tokens=150) for word in WORDS[:3]], [], []
+
+    def each_event(index, event):
+        if isinstance(event, Round) and event.stats.stop_reason:
+            ended.append(index)
+        if isinstance(event, Round) and event.stats.tokens == 10 and not chat:
+            asked = request("mine", "chat", max_tokens=5)
+            chat.append(Client(runner, asked, lambda event: each_event("chat", event)))
+
+    with running(home, models["big"], parallel=2) as runner:
+        clients = together(runner, requests, each_event)
+    assert ended == ["chat", 0, 1, 2] and len(preempted) == 1
+    assert [client.bits for client in clients] == alone(home, models["big"], requests)
+
+
+def test_one_requests_failure_leaves_the_others_alone(home, models):
+    def each_event(index, event):
+        if index == 1 and isinstance(event, Round) and event.stats.tokens > 5:
+            raise ValueError("its listener broke")
+
+    requests = [request(word) for word in WORDS[:3]]
+    with running(home, models["big"], models["small"], ALWAYS) as runner:
+        first, broken, last = together(runner, requests, each_event)
+    assert isinstance(broken.job.future.exception(), ValueError)
+    assert [first.bits, last.bits] == alone(home, models["big"], requests[::2])
+
+
+def test_a_draft_whose_context_is_full_stays_in_use(home, tmp_path, models):
+    draft = as_draft(home, tiny.write(tmp_path / "short.gguf", noise=0.1, context=256))
+    requests = [request(f"{word} " * 30, max_tokens=100) for word in WORDS[:4]]
+    with running(home, models["big"], draft, ALWAYS) as runner:
+        clients = together(runner, requests)
+        later = together(runner, [request("later " * 30)])[0].job.result()
+        assert runner.pairing.draft == draft and later.stats.by_source["draft"][1]
+    assert [client.bits for client in clients] == alone(home, models["big"], requests)
+
+
+def test_schemas_are_batched(home, tmp_path, batches):
+    target = tiny.write(tmp_path / "any.gguf", spoken=None, quantized=True)
+    schemas = ('{"type": "array", "minItems": 9}', '{"required": ["a", "b"], "type": "object"}')
+    requests = [request("hi", json_schema=schema) for schema in (*schemas, None)]
+    with running(home, target, LOOKUP) as runner:
+        clients = together(runner, requests)
+    assert batches and [client.bits for client in clients] == alone(home, target, requests)
+
+
+@pytest.mark.parametrize("kind", pictures.MODELS)
+def test_images_are_batched(home, tmp_path, kind):
+    target = pictures.write_seeing(tmp_path, kind, "dense" if kind == "idefics3" else None)
+    requests = [request((pictures.image(n % 2), Text(word))) for n, word in enumerate(WORDS[:6])]
+    with running(home, target, LOOKUP, ALWAYS, kernels="own") as runner:
+        clients = together(runner, requests)
+    found = [[token for token, _ in bits] for bits in alone(home, target, requests)]
+    assert [client.job.result().tokens for client in clients] == found
+
+
+@pytest.mark.parametrize("kind", [*clockwork.KINDS, "eagle3", "dflash-own", "dspark"])
+def test_each_sequence_has_its_own_states_for_a_head(home, tmp_path, kind):
+    target, head = (clockwork if kind in clockwork.KINDS else feature_clockwork).write(
+        tmp_path, kind, "full"
+    )
+    requests = [request(f"{word} " * n, seed=n) for n, word in enumerate(WORDS[:4], 1)]
+    with running(
+        home,
+        target,
+        as_draft(home, head or HEAD),
+        Speculation(lookup=False, draft_tokens=3, exact=False),
+    ) as runner:
+        replies = [client.job.result() for client in together(runner, requests)]
+        switch(runner, OFF, ALWAYS).result()
+        plain = [together(runner, [asked])[0].job.result().tokens for asked in requests]
+    assert [reply.tokens for reply in replies] == plain
+    for reply in replies:
+        assert reply.stats.accepted == reply.stats.drafted > 20
+
+
+@pytest.mark.parametrize("kind", ["recurrent", "hybrid", "delta"])
+def test_a_recurrent_target_takes_turns(home, tmp_path, batches, kind):
+    target = tiny.write(tmp_path / "target.gguf", kind)
+    requests = [request(word) for word in WORDS[:3]]
+    with running(home, target, kernels="own") as runner:
+        clients = together(runner, requests)
+        assert runner.pairing.slots == 1 and not batches
+    assert [client.bits for client in clients] == alone(home, target, requests)
+
+
+@pytest.mark.parametrize("exact", [None, True])
+def test_on_llama_cpps_kernels_a_batch_is_not_called_exact(home, models, batches, exact):
+    requests = [request(word, exact=exact) for word in WORDS[:3]]
+    with running(home, models["big"], kernels="stock") as runner:
+        replies = [client.job.result() for client in together(runner, requests)]
+        (later,) = together(runner, [request("alone again")])
+    assert bool(batches) != bool(exact)
+    assert [reply.stats.exact for reply in replies] == [bool(exact)] * 3
+    if later.job.result().stats.exact:
+        assert later.job.result().tokens == [
+            token for token, _ in alone(home, models["big"], [later.asked], kernels="stock")[0]
+        ]
