@@ -16,9 +16,9 @@ import psutil
 from benchmarks import common, paced
 from benchmarks.common import Choices
 from benchmarks.screen import open_app, until
-from tests.support import tiny
 from tests.support.chats import store
 from tests.support.terminal import CTRL_Q, Terminal
+from tui.selftest import tiny
 from tui.session.tasks import FRAME_SECONDS
 from tui.store.chats import Chats
 

@@ -9,13 +9,13 @@ from unittest import mock
 
 from benchmarks import common
 from benchmarks.common import Choices
-from tests.support import clockwork, feature_clockwork
 from tui.config.settings import Load, Sampling, Speculation
 from tui.decoding.planning.search import DraftToken
 from tui.engine.draft import HEAD, DraftModel
 from tui.engine.engine import Engine
 from tui.engine.jobs import CancelToken
 from tui.prompt.prompt import Prompt
+from tui.selftest import wired_features, wired_mtp
 
 _GUESSES, _TOKENS = 3, 240
 _COMPARED = 170  # of the guesses: the two cut their last rounds differently
@@ -78,8 +78,8 @@ def heads(choices: Choices) -> None:
         common.progress("skipping heads: see --server")
         return
     rows = []
-    kinds = [(clockwork, kind, "mtp") for kind in clockwork.KINDS]
-    kinds += [(feature_clockwork, kind, kind.split("-")[0]) for kind in feature_clockwork.KINDS]
+    kinds = [(wired_mtp, kind, "mtp") for kind in wired_mtp.KINDS]
+    kinds += [(wired_features, kind, kind.split("-")[0]) for kind in wired_features.KINDS]
     for models, kind, spec_type in kinds:
         for stir in _STIRS:
             with common.scratch() as folder:

@@ -12,9 +12,9 @@ import psutil
 
 from benchmarks import common, paced
 from benchmarks.common import Choices
-from tests.support import tiny
 from tests.support.chats import store
 from tests.support.terminal import ESCAPE, F9, Terminal
+from tui.selftest import tiny
 from tui.store.chats import Chats
 
 Row = tuple[str, str]

@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks import common
 from benchmarks.common import Choices
-from tests.support import tiny
+from tui.selftest import tiny
 
 _CLIENTS, _REQUESTS, _BATCH = 20, 1000, 100
 _LETTERS = {"first": b"abcdefghijklm", "second": b"nopqrstuvwxyz", "third": b"ABCDEFGHIJKLM"}

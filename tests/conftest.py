@@ -11,8 +11,8 @@ import pytest
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
-from tests.support import tiny
 from tests.support.hub import Hub
+from tui.selftest import tiny
 
 OUTSIDE = dict(os.environ)
 # huggingface-hub reads its address when it is imported.

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from tests.support import tiny
 from tests.support.terminal import DRAFTDECK, Terminal
 from tui.base.errors import DeckError
+from tui.selftest import tiny
 
 KEYS = {"text", "tokens", "prompt", "prompt_tokens", "stop_reason", "seed", "draft", "drafted"}
 KEYS |= {"accepted", "exact", "tokens_per_second", "seconds_to_first_token", "warnings"}

@@ -4,10 +4,11 @@ import sys
 
 import pytest
 
-from tests.support import clockwork, tiny
+from tests.support import odd_models
 from tests.support.chats import store
 from tui.bench import suite
 from tui.cli.output import print_table
+from tui.selftest import tiny, wired_mtp
 
 
 def test_models_and_drafts(cli, models):
@@ -113,7 +114,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_a_built_in_mtp_head_is_the_default_and_has_a_name(home, cli, models):
-    clockwork.write(home.paths.models, "inside")
+    wired_mtp.write(home.paths.models, "inside")
     for flags, draft in (((), "head"), (("-md", "head"), "head"), (("-md", "lookup"), None)):
         assert cli("ask", "-m", "otter", "-n", 4, "--json", *flags, "hi").json["draft"] == draft
     assert cli("drafts", "otter", "--json").json[0]["name"] == "head"
@@ -124,7 +125,7 @@ def test_a_built_in_mtp_head_is_the_default_and_has_a_name(home, cli, models):
         assert refused.status == 1 and "big has no MTP head" in refused.err
 
 
-@pytest.mark.parametrize("fault", [tiny.FAILS_LATE, {"llama.block_count": 3}])
+@pytest.mark.parametrize("fault", [odd_models.FAILS_LATE, {"llama.block_count": 3}])
 def test_bench_goes_on_without_a_draft_that_fails(home, cli, models, fault):
     tiny.write(home.paths.models / "hollow.gguf", metadata=fault)
     flags = ("-m", "big", "-md", "hollow", "-md", "small", "-n", 8, "--workload", "story")

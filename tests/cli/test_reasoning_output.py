@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support import tiny
+from tests.support import odd_models
 from tests.support.terminal import DRAFTDECK, Terminal
 
 SCHEMA = ("--json-schema", '{"const": 7}')
@@ -13,7 +13,9 @@ WHOLE = "<think>Hmm.</think>\n\nYes."
 
 @pytest.fixture
 def ask(tmp_path):
-    model = tiny.write_reciter(tmp_path / "m.gguf", ["<think>", "Hmm.", "</think>", "\n\n", "Yes."])
+    model = odd_models.write_reciter(
+        tmp_path / "m.gguf", ["<think>", "Hmm.", "</think>", "\n\n", "Yes."]
+    )
     return ("ask", "-m", model, "-t", 1, "--quiet", "hi")
 
 

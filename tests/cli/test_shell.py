@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support import tiny
+from tests.support import odd_models
 from tests.support.chats import contents, store
 from tests.support.terminal import DRAFTDECK
 
@@ -73,7 +73,7 @@ def test_continue_carries_on_the_last_chat_and_stores_the_turn(home, cli):
     ],
 )
 def test_quiet_code(cli, tmp_path, reply, printed, warned):
-    model = tiny.write_reciter(
+    model = odd_models.write_reciter(
         tmp_path / "m.gguf", [piece for piece in re.split("(</?think>)", reply) if piece]
     )
     done = cli("ask", "-m", model, "-t", 1, "--code", "--quiet", "hi")

@@ -10,10 +10,10 @@ import time
 
 import pytest
 
-from tests.support import tiny
 from tests.support.runs import on_target, running
 from tests.support.terminal import DRAFTDECK, Terminal
 from tui.native import devices
+from tui.selftest import tiny
 
 pytestmark = pytest.mark.skipif(not devices.has_rpc(), reason="llama.cpp was built without RPC")
 

@@ -5,7 +5,6 @@ import threading
 
 import pytest
 
-from tests.support import clockwork, feature_clockwork, pictures, tiny
 from tests.support.runs import as_draft, on_target, running, settings, switch
 from tui.config.settings import Settings, Speculation
 from tui.decoding.events import PrefillProgress, Round
@@ -14,6 +13,7 @@ from tui.engine.draft import HEAD, LOOKUP, OFF
 from tui.engine.request import Request
 from tui.engine.scheduler import Scheduler
 from tui.message.parts import Text, Turn
+from tui.selftest import pictures, tiny, wired_features, wired_mtp
 
 pytestmark = pytest.mark.usefixtures("usable_kernels")
 ALWAYS = Speculation(draft_tokens=3, exact=False)
@@ -226,9 +226,9 @@ def test_images_are_batched(home, tmp_path, kind):
     assert [client.job.result().tokens for client in clients] == found
 
 
-@pytest.mark.parametrize("kind", [*clockwork.KINDS, "eagle3", "dflash-own", "dspark"])
+@pytest.mark.parametrize("kind", [*wired_mtp.KINDS, "eagle3", "dflash-own", "dspark"])
 def test_each_sequence_has_its_own_states_for_a_head(home, tmp_path, kind):
-    target, head = (clockwork if kind in clockwork.KINDS else feature_clockwork).write(
+    target, head = (wired_mtp if kind in wired_mtp.KINDS else wired_features).write(
         tmp_path, kind, "full"
     )
     requests = [request(f"{word} " * n, seed=n) for n, word in enumerate(WORDS[:4], 1)]

@@ -3,7 +3,6 @@ import threading
 import pytest
 from msgspec.structs import replace
 
-from tests.support import tiny
 from tests.support.runs import as_draft, ask, asking, on_target, running, settings, switch
 from tui.base.errors import Cancelled, DeckError, OutOfMemory
 from tui.bench import suite
@@ -17,6 +16,7 @@ from tui.engine.kernels import KernelChoice
 from tui.engine.loading import Loader
 from tui.library.placement import Placement
 from tui.message.parts import Turn
+from tui.selftest import tiny
 
 ALWAYS = Speculation(lookup=False, draft_tokens=3)
 

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from tests.support import clockwork, feature_clockwork, tiny
 from tests.support.runs import as_draft, ask, on_target, running, settings, switch
 from tui.base.errors import DeckError
 from tui.bench.race import RaceConfig, race
@@ -23,14 +22,15 @@ from tui.message.parts import Turn
 from tui.native.context import Context
 from tui.native.model import NativeModel
 from tui.native.weights import Options
+from tui.selftest import tiny, wired_features, wired_mtp
 
 ALWAYS = Speculation(lookup=False, draft_tokens=3, exact=False)
-every_variant = pytest.mark.parametrize("kind", feature_clockwork.KINDS)
+every_variant = pytest.mark.parametrize("kind", wired_features.KINDS)
 every_kind = pytest.mark.parametrize("kind", ["eagle3", "dflash-own", "dspark"])
 
 
 def pair(home, folder, kind, aim="full", **options):
-    target, head = feature_clockwork.write(folder, kind, aim, **options)
+    target, head = wired_features.write(folder, kind, aim, **options)
     return target, as_draft(home, head)
 
 
@@ -47,12 +47,12 @@ def chat(runner, **sampling):
 
 @every_variant
 def test_the_text_is_plain_decodings_at_any_acceptance(home, tmp_path, kind):
-    target, _ = feature_clockwork.write(tmp_path, kind)
+    target, _ = wired_features.write(tmp_path, kind)
     with running(home, target) as runner:
         plain = [reply.tokens for reply in chat(runner)]
     assert len(set(plain[0])) > 30
     for aim, low, high in (("full", 1, 1), ("partial", 0.2, 0.8), ("zero", 0, 0)):
-        head = feature_clockwork.write_head(tmp_path / f"{aim}.gguf", kind, aim)
+        head = wired_features.write_head(tmp_path / f"{aim}.gguf", kind, aim)
         with running(home, target, head, ALWAYS) as runner:
             replies = chat(runner)
         assert [reply.tokens for reply in replies] == plain
@@ -205,9 +205,9 @@ def write_qwen3_or_gpt_oss(path, family):
         shapes |= {f"{name}.bias": shapes[name][:-1] for name in biased}
         shapes |= {"attn_sinks": (tiny.HEADS,), "post_attention_norm": shapes.pop("ffn_norm")}
         facts |= {"expert_feed_forward_length": tiny.WIDE, "attention.sliding_window": 8}
-    tensors = {n: v for n, v in tiny.tensors_of("dense", len(clockwork.TOKENS)) if "blk" not in n}
-    tensors |= clockwork.layer(0, shapes, 1) | clockwork.layer(1, shapes, 1)
-    return feature_clockwork.save(path, family, facts, tensors)
+    tensors = {n: v for n, v in tiny.tensors_of("dense", len(wired_mtp.TOKENS)) if "blk" not in n}
+    tensors |= wired_mtp.layer(0, shapes, 1) | wired_mtp.layer(1, shapes, 1)
+    return wired_features.save(path, family, facts, tensors)
 
 
 @pytest.mark.parametrize("own_kernels", [True, False])
@@ -217,8 +217,8 @@ def write_qwen3_or_gpt_oss(path, family):
 def test_exposing_layers_changes_no_logit(tmp_path, kind, own_kernels):
     if kind in tiny.KINDS:
         path = tiny.write(tmp_path / "target.gguf", kind, quantized=kind == "dense")
-    elif kind in clockwork.KINDS:
-        path, _ = clockwork.write(tmp_path, kind, stir=1)
+    elif kind in wired_mtp.KINDS:
+        path, _ = wired_mtp.write(tmp_path, kind, stir=1)
     else:
         path = write_qwen3_or_gpt_oss(tmp_path / "target.gguf", kind)
     info, tokens = describe(path), list(range(70, 130))
@@ -258,9 +258,9 @@ def test_dspark_is_unsure_of_just_the_guesses_that_are_wrong(home, tmp_path, mon
 
 @pytest.mark.parametrize("causal", [False, True])
 def test_a_block_attends_to_its_later_tokens_unless_it_is_causal(home, tmp_path, causal):
-    target = feature_clockwork.write_target(tmp_path / "target.gguf")
+    target = wired_features.write_target(tmp_path / "target.gguf")
     metadata = {"dflash.attention.causal": causal}
-    head = feature_clockwork.write_head(tmp_path / "h.gguf", "dflash", stir=1, metadata=metadata)
+    head = wired_features.write_head(tmp_path / "h.gguf", "dflash", stir=1, metadata=metadata)
 
     def first_guesses(engine, _cancel):
         native = engine.speculator.setup(engine.target.slots[0]).drafters[-1]._head

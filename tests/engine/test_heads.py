@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from tests.support import clockwork, tiny
 from tests.support.runs import as_draft, ask, on_target, running, switch
 from tui.base.errors import DeckError
 from tui.config.settings import Speculation
@@ -11,13 +10,14 @@ from tui.decoding.events import Round
 from tui.decoding.hidden_states import HiddenStates
 from tui.engine.draft import HEAD, LOOKUP, OFF
 from tui.native.model import NativeModel
+from tui.selftest import tiny, wired_mtp
 
 ALWAYS = Speculation(lookup=False, draft_tokens=3, exact=False)
-every_kind = pytest.mark.parametrize("kind", clockwork.KINDS)
+every_kind = pytest.mark.parametrize("kind", wired_mtp.KINDS)
 
 
 def pair(home, folder, kind, aim="full", **options):
-    target, head = clockwork.write(folder / aim, kind, aim, **options)
+    target, head = wired_mtp.write(folder / aim, kind, aim, **options)
     return target, as_draft(home, head or HEAD)
 
 
@@ -161,8 +161,8 @@ def test_a_hybrid_target_rolls_back_without_copying_its_state(home, tmp_path, ki
 
 
 def test_a_head_that_does_not_fit_is_refused_with_the_reason(home, tmp_path):
-    qwen, _ = clockwork.write(tmp_path / "qwen", "file")
-    _, assistant = clockwork.write(tmp_path / "gemma", "assistant")
+    qwen, _ = wired_mtp.write(tmp_path / "qwen", "file")
+    _, assistant = wired_mtp.write(tmp_path / "gemma", "assistant")
     with running(home, qwen, LOOKUP) as runner:
         for draft, words in ((assistant, "it is for gemma4 models"), (HEAD, "no MTP head")):
             with pytest.raises(DeckError, match=words):

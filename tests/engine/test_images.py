@@ -5,8 +5,6 @@ import ctypes
 import numpy as np
 import pytest
 
-from tests.support import clockwork, tiny
-from tests.support.pictures import MODELS, image, write_projector, write_seeing
 from tests.support.runs import on_target, running, settings
 from tests.support.sessions import driving
 from tui.base.errors import Cancelled
@@ -20,6 +18,8 @@ from tui.message.parts import Text, Turn
 from tui.native.projector import NativeProjector
 from tui.native.runtime import api, mtmd
 from tui.prompt.images import position_after
+from tui.selftest import tiny, wired_mtp
+from tui.selftest.pictures import MODELS, image, write_projector, write_seeing
 
 A, B = image(0), image(1)
 FIXED = Speculation(draft_tokens=3, exact=False)
@@ -121,7 +121,7 @@ def test_any_draft_gives_the_same_text(home, tmp_path, kind):
 
 
 def test_an_mtp_head_drafts_after_an_image_under_m_rope(home, tmp_path):
-    target, _ = clockwork.write(tmp_path, "inside")
+    target, _ = wired_mtp.write(tmp_path, "inside")
     width = home.catalog.find(str(target)).embedding_width
     write_projector(tmp_path / "mmproj.gguf", "qwen2vl_merger", width)
     with running(home, target) as plain, running(home, target, HEAD, FIXED) as drafting:

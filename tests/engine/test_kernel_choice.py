@@ -7,7 +7,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support import tiny
 from tests.support.runs import ask, running
 from tui.base.errors import DeckError
 from tui.engine.events import Notice
@@ -16,6 +15,7 @@ from tui.library.placement import Placement
 from tui.native import kernel_checks, kernel_library
 from tui.native.kernel_checks import speed_over_stock
 from tui.native.quantize import quantize
+from tui.selftest import tiny
 
 pytestmark = pytest.mark.usefixtures("usable_kernels")
 

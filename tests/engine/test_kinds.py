@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.support import tiny
 from tests.support.runs import as_draft, ask, running, switch
 from tui.config.settings import Speculation
 from tui.engine.draft import LOOKUP, OFF
+from tui.selftest import tiny
 
 ALWAYS = Speculation(lookup=False, draft_tokens=3, exact=False)
 

@@ -5,12 +5,12 @@ import threading
 
 import pytest
 
-from tests.support import tiny
 from tests.support.runs import on_target, running, settings
 from tui.base.errors import Cancelled
 from tui.config.settings import Speculation
 from tui.engine.request import Request
 from tui.message.parts import Turn
+from tui.selftest import tiny
 
 PASTE = "The harbour was quiet that night, and the boats lay still. " * 6
 each_kind = pytest.mark.parametrize("kind", ["dense", "sliding", "hybrid", "delta"])

@@ -5,12 +5,12 @@ import json
 import jsonschema
 import pytest
 
-from tests.support import tiny
 from tests.support.runs import as_draft, ask, running, switch
 from tui.base.errors import BadSchema
 from tui.config.settings import Speculation
 from tui.engine.draft import LOOKUP, OFF
 from tui.prompt import schema
+from tui.selftest import tiny
 
 SHORT = {"type": "string", "maxLength": 6}
 INT64 = {"type": "integer", "minimum": -(2**63), "maximum": 2**63 - 1}

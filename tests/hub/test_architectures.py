@@ -7,11 +7,12 @@ import gguf
 import numpy as np
 import pytest
 
-from tests.support import checkpoint, pictures, tiny
+from tests.support import checkpoint
 from tests.support.checkpoint import GRANITE, GRANITE_4, SMOLLM3
 from tui.hub import projector_conversion
 from tui.native.model import NativeModel
 from tui.native.weights import Options
+from tui.selftest import pictures, tiny
 
 LINEAR_ROPE = {"rope_scaling": {"rope_type": "linear", "factor": 4}}
 LLAMA3_ROPE = {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}

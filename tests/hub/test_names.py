@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import checkpoint, clockwork, tiny
+from tests.support import checkpoint
 from tui.hub.pull import offers
 from tui.hub.transfer import Transfer
 from tui.library.refs import HubRef, parse_ref
+from tui.selftest import tiny, wired_mtp
 
 OLD = "0123abcd" * 5
 
@@ -157,7 +158,7 @@ def test_a_side_file_is_known_by_its_header(hub, data, pulled, tmp_path, options
 
 
 def test_a_head_is_known_by_its_header(hub, cli, tmp_path):
-    model, head = (path.read_bytes() for path in clockwork.write(tmp_path, "assistant"))
+    model, head = (path.read_bytes() for path in wired_mtp.write(tmp_path, "assistant"))
     hub.repos["org/m"] = {"otter-Q8_0.gguf": model, "assistant-Q8_0.gguf": head}
     report = cli("ask", "-m", "org/m", "-n", 2, "--json", "hi").json
     assert [Path(report[key]).name for key in ("model", "draft")] == list(hub.repos["org/m"])

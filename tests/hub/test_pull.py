@@ -8,7 +8,7 @@ import huggingface_hub
 import numpy as np
 import pytest
 
-from tests.support import checkpoint, clockwork, feature_clockwork, tiny
+from tests.support import checkpoint
 from tests.support.terminal import DRAFTDECK
 from tui.base.errors import Cancelled, DeckError
 from tui.hub.client import search
@@ -18,6 +18,7 @@ from tui.library.refs import HubRef
 from tui.library.stores import hub_cache
 from tui.native.model import NativeModel
 from tui.native.weights import Options
+from tui.selftest import tiny, wired_features, wired_mtp
 from tui.session.models.fetch import fetch
 
 
@@ -182,7 +183,7 @@ def test_a_blob_that_another_tool_has_linked_stays(home, hub, data):
 
 @pytest.mark.parametrize("kind", ["file", "assistant"])
 def test_a_models_head_comes_with_it_and_is_its_draft(home, hub, cli, tmp_path, kind):
-    model, head = (path.read_bytes() for path in clockwork.write(tmp_path, kind))
+    model, head = (path.read_bytes() for path in wired_mtp.write(tmp_path, kind))
     hub.repos["org/otter"] = {
         "otter-Q8_0.gguf": model,
         "otter-Q4_0.gguf": model + bytes(32),
@@ -200,7 +201,7 @@ def test_a_models_head_comes_with_it_and_is_its_draft(home, hub, cli, tmp_path, 
 
 
 def test_each_model_of_a_repository_gets_its_own_head_also_afterwards(hub, cli, tmp_path):
-    model, head = (path.read_bytes() for path in clockwork.write(tmp_path, "file"))
+    model, head = (path.read_bytes() for path in wired_mtp.write(tmp_path, "file"))
     files = hub.repos["org/two"] = {"a-Q8_0.gguf": model, "MTP/b-Q4_0.gguf": model + bytes(32)}
     assert cli("pull", "org/two:Q4_0").out.strip().endswith("MTP/b-Q4_0.gguf")
     files |= {"mtp-a-Q4_0.gguf": head, "mtp-b-Q8_0.gguf": head + bytes(32)}
@@ -213,10 +214,10 @@ def test_each_model_of_a_repository_gets_its_own_head_also_afterwards(hub, cli, 
 )
 def test_the_best_kind_of_head_comes_with_its_model(hub, cli, tmp_path, published, best):
     selector = {"selector_hidden.weight": np.ones((4, 4))}
-    dflash2 = feature_clockwork.write_head(tmp_path / "2.gguf", "dflash", tensors=selector)
+    dflash2 = wired_features.write_head(tmp_path / "2.gguf", "dflash", tensors=selector)
     files = hub.repos["org/otter"] = {"dflash-2-otter-Q8_0.gguf": dflash2.read_bytes()}
     for kind in published:
-        model, head = (path.read_bytes() for path in feature_clockwork.write(tmp_path, kind))
+        model, head = (path.read_bytes() for path in wired_features.write(tmp_path, kind))
         files |= {"otter-Q8_0.gguf": model, f"{kind}-otter-Q8_0.gguf": head}
     report = cli("ask", "-m", "org/otter", "-n", 20, "--draft-tokens", 3, "--json", "hi").json
     assert [name for name, _ in hub.downloads] == [f"{best}-otter-Q8_0.gguf", "otter-Q8_0.gguf"]
@@ -225,7 +226,7 @@ def test_the_best_kind_of_head_comes_with_its_model(hub, cli, tmp_path, publishe
 
 
 def test_an_eagle3_head_that_is_published_later_is_pulled(hub, cli, tmp_path):
-    model, head = (path.read_bytes() for path in feature_clockwork.write(tmp_path, "eagle3"))
+    model, head = (path.read_bytes() for path in wired_features.write(tmp_path, "eagle3"))
     files = hub.repos["org/otter"] = {"otter-Q8_0.gguf": model}
     assert cli("pull", "org/otter").status == 0
     files["eagle3-otter-Q8_0.gguf"] = head
@@ -242,7 +243,7 @@ def test_a_model_that_usually_has_no_head_is_found_without_the_hub_or_a_warning(
 
 
 def test_a_repository_of_heads_names_a_draft(home, hub, cli, tmp_path):
-    target, head = clockwork.write(tmp_path, "assistant")
+    target, head = wired_mtp.write(tmp_path, "assistant")
     hub.repos["org/head"] = {"mtp-otter.gguf": head.read_bytes()}
     assert cli("pull", "org/head").status == 0
     hub.repos.clear()

@@ -5,10 +5,10 @@ import contextlib
 import numpy as np
 import pytest
 
-from tests.support import tiny
 from tui.native.model import NativeModel
 from tui.native.quantize import quantize
 from tui.native.weights import Options
+from tui.selftest import tiny
 
 pytestmark = pytest.mark.usefixtures("usable_kernels")
 TEXT = np.random.default_rng(0).integers(3, 250, 300).tolist()

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import checkpoint, tiny
+from tests.support import checkpoint
 from tui.base.errors import DeckError
 from tui.library import catalog
 from tui.library.describe import describe
+from tui.selftest import tiny
 
 
 def test_every_store_is_found_in_place_with_one_entry_a_model(home, tmp_path, monkeypatch):

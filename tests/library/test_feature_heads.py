@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from tests.support import clockwork, feature_clockwork, tiny
-from tests.support.feature_clockwork import write_head, write_target
 from tui.config.settings import Load
 from tui.engine.draft import LOOKUP
 from tui.library import catalog, feature_heads, pairing, placement
@@ -13,6 +11,8 @@ from tui.library.describe import describe
 from tui.library.devices import Device
 from tui.library.header import Header
 from tui.library.info import FeatureHead
+from tui.selftest import tiny, wired_features, wired_mtp
+from tui.selftest.wired_features import write_head, write_target
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ from tui.library.info import FeatureHead
     ],
 )
 def test_a_head_is_named_and_pairs_with_its_target(tmp_path, kind, label, guesses):
-    target, head = map(describe, feature_clockwork.write(tmp_path, kind))
+    target, head = map(describe, wired_features.write(tmp_path, kind))
     assert head.is_head and not head.usable and label in head.problem
     assert head.feature_head.block - head.feature_head.first_guess == guesses
     assert pairing.judge(target, head).reason == f"A{label[1:]} that fits this target."
@@ -59,7 +59,7 @@ def test_a_head_that_cannot_run_is_refused_with_the_reason(tmp_path, kind, chang
     ],
 )
 def test_a_head_for_another_model_is_refused_with_the_reason(tmp_path, change, words):
-    target, head = map(describe, feature_clockwork.write(tmp_path, "dflash"))
+    target, head = map(describe, wired_features.write(tmp_path, "dflash"))
     other = replace(head, feature_head=replace(head.feature_head, **change))
     verdict = pairing.judge(target, other)
     assert not verdict.compatible and words in verdict.reason
@@ -76,7 +76,7 @@ def test_a_head_needs_the_targets_very_vocabulary(tmp_path, tokens):
 
 
 def test_only_dflash_reads_the_last_output_of_a_target_that_always_computes_it(tmp_path):
-    target = describe(clockwork.write(tmp_path, "chain")[0])
+    target = describe(wired_mtp.write(tmp_path, "chain")[0])
     for kind, fits in (("dflash", True), ("eagle3", False)):
         metadata = {f"{kind}.target_layers": [0, 1, 2]}
         head = describe(write_head(tmp_path / f"{kind}.gguf", kind, metadata=metadata))
@@ -109,7 +109,7 @@ def test_a_head_beside_its_target_is_the_default_and_no_other_file_is_read(
 
 
 def test_a_head_is_placed_on_the_gpu_with_a_kv_cache_for_the_whole_context(tmp_path):
-    target, head = map(describe, feature_clockwork.write(tmp_path, "dflash"))
+    target, head = map(describe, wired_features.write(tmp_path, "dflash"))
     plan = placement.plan(
         target, head, [Device("CUDA0", "gpu", 8 << 30, 8 << 30)], 1 << 34, Load(ctx_size=16384)
     )

@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from tests.support import clockwork, feature_clockwork, tiny
 from tui.library import heads, memory
 from tui.library.describe import describe
 from tui.native.feature_head import NativeFeatureHead
 from tui.native.head import NativeHead
 from tui.native.model import NativeModel
 from tui.native.weights import Options
+from tui.selftest import tiny, wired_features, wired_mtp
 
 
 def compare(info, setup):
@@ -67,13 +67,13 @@ def test_a_file_that_cannot_load_is_listed_with_the_cause(tmp_path):
 
 @pytest.mark.parametrize("kind", ["inside", "chain", "assistant"])
 def test_estimates_for_targets_with_mtp_heads(tmp_path, kind):
-    target, _ = clockwork.write(tmp_path, kind)
+    target, _ = wired_mtp.write(tmp_path, kind)
     compare(describe(target), memory.ContextParams(4096))
 
 
 @pytest.mark.parametrize("kind", ["eagle3", "dflash-own", "dspark"])
 def test_estimates_for_heads_that_read_the_targets_layers(tmp_path, kind):
-    target_path, path = feature_clockwork.write(tmp_path, kind)
+    target_path, path = wired_features.write(tmp_path, kind)
     info, setup = describe(path), memory.ContextParams(16384)
     options = Options(setup.n_ctx, 1, mmap=False)
     target = NativeModel(target_path, options)

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from tests.support import ollama, tiny
+from tests.support import ollama
 from tui.base.errors import DeckError
 from tui.library.describe import ONLY_OLLAMA
 from tui.library.info import ModelInfo
 from tui.library.ollama import OllamaTag, with_tag
+from tui.selftest import tiny
 
 
 @pytest.fixture

@@ -1,10 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.support import clockwork, tiny
 from tui.hub.starters import best_fit, suggest_draft
 from tui.library import pairing
 from tui.library.describe import describe
+from tui.selftest import tiny, wired_mtp
 
 GB = 1 << 30
 
@@ -98,7 +98,7 @@ def test_a_measured_draft_ranks_above_one_larger_than_the_target(tmp_path):
     ],
 )
 def test_an_mtp_head_pairs_only_with_its_own_model(tmp_path, kind, change, words):
-    target, head = map(describe, clockwork.write(tmp_path, kind))
+    target, head = map(describe, wired_mtp.write(tmp_path, kind))
     assert pairing.head_file_for(target, [head]) == head and not head.usable
     other = replace(head, mtp_signature=replace(head.mtp_signature, **change))
     assert words in pairing.judge(target, other).reason
@@ -123,7 +123,7 @@ def test_races_leave_out_a_large_model_with_another_tokenizer(model, billions, t
 
 
 def test_an_mtp_head_needs_its_targets_tokenizer(tmp_path, model):
-    target, head = map(describe, clockwork.write(tmp_path, "file"))
+    target, head = map(describe, wired_mtp.write(tmp_path, "file"))
     other = model("other", metadata={"tokenizer.ggml.model": "llama"})
     verdict = pairing.judge(target, replace(head, vocabulary=other.vocabulary))
     assert not verdict.compatible and "another tokenizer" in verdict.reason

@@ -1,9 +1,9 @@
 import pytest
 
-from tests.support import tiny
-from tests.support.pictures import picture, write_projector, write_seeing
 from tui.config.settings import Load
 from tui.library.placement import plan
+from tui.selftest import tiny
+from tui.selftest.pictures import picture, write_projector, write_seeing
 
 
 @pytest.mark.parametrize(

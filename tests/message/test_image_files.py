@@ -3,10 +3,10 @@ import io
 import PIL.Image
 import pytest
 
-from tests.support.pictures import picture
 from tui.base.errors import DeckError
 from tui.message import images
 from tui.message.parts import Attachment, Image, Text
+from tui.selftest.pictures import picture
 from tui.session.chat import attachments
 
 

@@ -4,13 +4,13 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.support import tiny
 from tui.base.errors import Cancelled
 from tui.decoding.calibration import calibrate
 from tui.decoding.kv_cache import KVCache
 from tui.decoding.probe import Probe
 from tui.native.model import NativeModel
 from tui.native.weights import Options
+from tui.selftest import tiny
 
 TEXT = list(range(100, 130))
 COSTS = dict.fromkeys((1, 2, 3, 4, 16), 1.0)

@@ -2,11 +2,11 @@ import contextlib
 
 import pytest
 
-from tests.support import tiny
 from tui.native.model import NativeModel
 from tui.native.weights import Options
 from tui.prompt.builder import PromptBuilder
 from tui.prompt.template import ChatTemplate, Sandbox
+from tui.selftest import tiny
 
 
 @pytest.fixture(scope="session")

@@ -2,9 +2,9 @@ import time
 
 import pytest
 
-from tests.support import tiny
 from tui.message.parts import Turn
 from tui.prompt.builder import TooLong
+from tui.selftest import tiny
 
 EACH = "{% for m in messages %}BODY{% endfor %}"
 HELLO = [Turn.of("user", "hello")]

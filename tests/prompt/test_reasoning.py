@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import scripted, tiny
+from tests.support import scripted
 from tui.config.settings import Prompting, Sampling
 from tui.decoding.constraint import Constraint
 from tui.message import deltas, parts
@@ -15,6 +15,7 @@ from tui.message.parts import Notation, Reasoning, Text, Turn
 from tui.prompt.output_parser import OutputParser
 from tui.prompt.prompt import Prompt
 from tui.prompt.schema import Matchers
+from tui.selftest import tiny
 
 CONTROL, USER_DEFINED = 3, 4
 HELLO = [Turn.of("user", "hello")]

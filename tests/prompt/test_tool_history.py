@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.support import tiny
 from tests.support.calls import LAST, QUESTION, Model, call
 from tests.support.tool_templates import JSON_IN_TAGS, TEMPLATES
 from tui.message import parts
 from tui.message.parts import Reasoning, Text, ToolCall, ToolResult, Turn
 from tui.prompt.tools.toolset import Tool
+from tui.selftest import tiny
 
 CALL = call("edit", {"text": LAST})
 NO_CALLS = "{% for t in tools %}{{ t }} in <tool_call></tool_call>{% endfor %}" + tiny.CHATML

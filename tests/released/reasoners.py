@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 
-from tests.support import tiny
+from tui.selftest import tiny
 
 # Each piece is one token.
 REPLIES = {

@@ -11,12 +11,12 @@ import threading
 import httpx2
 import pytest
 
-from tests.support import tiny
 from tests.support.actor import act
 from tests.support.sessions import ENDLESS, engine_held
 from tests.support.terminal import DRAFTDECK
 from tui.decoding.kv_cache import KVCache
 from tui.prompt import schema
+from tui.selftest import tiny
 from tui.server import replying
 
 HELLO = [{"role": "user", "content": "hello"}]

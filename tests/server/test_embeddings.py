@@ -4,7 +4,7 @@ import numpy as np
 import openai
 import pytest
 
-from tests.support import tiny
+from tui.selftest import tiny
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 # The first components from the publisher's own weights under ONNX Runtime, pooled and normalized.

@@ -2,7 +2,7 @@ import base64
 
 import pytest
 
-from tests.support.pictures import picture, write_seeing
+from tui.selftest.pictures import picture, write_seeing
 
 
 def bodies(url, source=None):

@@ -5,9 +5,10 @@ import asyncio
 import openai
 import pytest
 
-from tests.support import tiny
+from tests.support import odd_models
 from tests.support.sessions import ENDLESS
 from tui.engine.memory_budget import MemoryBudget
+from tui.selftest import tiny
 from tui.session.models.pool import Naming
 
 BY_NAME = Naming(by_name=True, flags={"load": {"threads": 1}})
@@ -79,7 +80,7 @@ async def test_when_memory_is_short_requests_wait_for_their_model(served, monkey
 
 
 async def test_a_model_that_cannot_load_is_refused_and_the_others_go_on(home, served, monkeypatch):
-    tiny.write(home.paths.models / "broken.gguf", metadata=tiny.FAILS_LATE)
+    tiny.write(home.paths.models / "broken.gguf", metadata=odd_models.FAILS_LATE)
     async with served(naming=BY_NAME) as user:
         with pytest.raises(openai.InternalServerError, match="broken"):
             await ask(user, "broken")

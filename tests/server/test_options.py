@@ -6,8 +6,8 @@ import math
 import anthropic
 import pytest
 
-from tests.support import tiny
 from tests.support.actor import act
+from tui.selftest import tiny
 
 HELLO = [{"role": "user", "content": "hello"}]
 A = len(tiny.CONTROLS) + ord("a")

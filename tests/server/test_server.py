@@ -11,10 +11,11 @@ import openai
 import pydantic
 import pytest
 
-from tests.support import tiny
+from tests.support import odd_models
 from tests.support.sessions import ENDLESS, engine_held
 from tests.support.terminal import DRAFTDECK
 from tui.engine.speculation import Speculator
+from tui.selftest import tiny
 from tui.server.guard import Access
 from tui.server.protocols.chat_writer import ChatCompletionWriter
 
@@ -112,7 +113,7 @@ async def test_reasoning_comes_apart_from_the_answer(
     served, tmp_path, partial, options, reasoning, content
 ):
     pieces = ["<think>", "a", "<b,", " so", "</think>", "\n\n", "Yes.", " More"]
-    target = tiny.write_reciter(tmp_path / "reasoner.gguf", pieces)
+    target = odd_models.write_reciter(tmp_path / "reasoner.gguf", pieces)
     messages = HELLO if partial is None else [*HELLO, {"role": "assistant", **partial}]
     async with served(target=str(target), draft="lookup") as user:
         whole = (await user.chat(messages, **options)).choices[0].message.model_dump()

@@ -2,12 +2,13 @@ import asyncio
 
 import pytest
 
-from tests.support import tiny
+from tests.support import odd_models
 from tests.support.chats import contents, store
 from tests.support.sessions import ENDLESS, driving, engine_held
 from tui.base.errors import DeckError
 from tui.decoding.sampling import Sampler
 from tui.message import parts
+from tui.selftest import tiny
 from tui.store.chat import Chat, as_json
 
 pytestmark = pytest.mark.usefixtures("models")
@@ -248,7 +249,9 @@ async def test_other_versions_and_other_chats_are_recalled_until_they_are_delete
 
 
 async def test_a_reply_that_runs_out_while_reasoning_says_what_to_do(home):
-    tiny.write_reciter(home.paths.models / "thinker.gguf", ["<think>", "a", "b", "</think>", "c"])
+    odd_models.write_reciter(
+        home.paths.models / "thinker.gguf", ["<think>", "a", "b", "</think>", "c"]
+    )
     async with driving(target="thinker", sampling={"max_tokens": 3, "temperature": 0}) as user:
         await user.say("hi")
         assert "/continue goes on" in user.told.pop()

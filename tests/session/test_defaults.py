@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import tiny
+from tui.selftest import tiny
 
 DEFAULTS = {
     "general.sampling.temp": 0.6,

@@ -4,11 +4,12 @@ import asyncio
 
 import pytest
 
-from tests.support import clockwork, tiny
+from tests.support import odd_models
 from tests.support.sessions import ENDLESS, driving, engine_held
 from tui.base.errors import OutOfMemory
 from tui.engine.draft import LOOKUP, OFF
 from tui.monitor.readings import Memory
+from tui.selftest import tiny, wired_mtp
 
 pytestmark = pytest.mark.usefixtures("models")
 
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("models")
 @pytest.fixture
 def hollow(home):
     """A draft that passes for compatible, and can't be loaded."""
-    return tiny.write(home.paths.models / "hollow.gguf", metadata=tiny.FAILS_LATE)
+    return tiny.write(home.paths.models / "hollow.gguf", metadata=odd_models.FAILS_LATE)
 
 
 @pytest.mark.parametrize("draft", ["hollow", "gone", "foreign", "small"])
@@ -146,7 +147,7 @@ async def test_a_stopped_switch_goes_back_to_what_was_asked_for(home, monkeypatc
 
 
 async def test_a_head_takes_over_from_lookup_unless_lookup_was_chosen_over_it(home, tmp_path):
-    target, head = clockwork.write(tmp_path / "elsewhere", "assistant")
+    target, head = wired_mtp.write(tmp_path / "elsewhere", "assistant")
     head.rename(hidden := tmp_path / "hidden")
     async with driving(target=str(target)) as user:
         assert user.now.pairing.draft == LOOKUP

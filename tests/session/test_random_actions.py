@@ -5,7 +5,6 @@ import random
 
 import pytest
 
-from tests.support import pictures, tiny
 from tests.support.actor import act
 from tests.support.exercise import TOOL_WORD, Exercise
 from tests.support.runs import on_target, running, settings
@@ -13,6 +12,7 @@ from tests.support.tool_templates import JSON_IN_TAGS
 from tests.support.tool_users import call, declare, logged, quick_server
 from tui.engine.request import Request
 from tui.prompt.prompt import ChatOptions
+from tui.selftest import pictures, tiny
 
 FLAGS = {"speculation": {"draft_tokens": 3, "exact": False}}
 

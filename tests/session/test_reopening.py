@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from tests.support import clockwork, tiny
 from tests.support.sessions import driving
+from tui.selftest import tiny, wired_mtp
 from tui.store.caches import ChatCaches, Record
 
 LONG = "Tell me about the harbour. " * 20
@@ -26,7 +26,7 @@ async def turn(text, resume=True, **flags):
 async def test_it_is_not_read_again_and_the_reply_is_the_same(home, tmp_path, kind):
     flags = {"load": {"swa_full": False}} if kind == "ring" else {}
     if kind == "head":
-        path, _ = clockwork.write(tmp_path, "inside")
+        path, _ = wired_mtp.write(tmp_path, "inside")
     else:
         path = tiny.write(tmp_path / "m.gguf", kind.replace("ring", "sliding"), quantized=True)
     flags["target"] = str(path)

@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 
-from tests.support import tiny
+from tui.selftest import tiny
 
 WIDTH, WIDE, HEADS, KV_HEADS, HEAD = 64, 96, 4, 2, 16
 _GRANITE_SCALES = {

@@ -6,12 +6,12 @@ import dataclasses
 import itertools
 import shutil
 
-from tests.support import pictures
 from tests.support.sessions import Driver, engine_held
 from tests.support.tool_users import logged
 from tui.base.errors import DeckError
 from tui.engine.draft import LOOKUP, OFF, DraftModel
 from tui.message import parts
+from tui.selftest import pictures
 from tui.store.chat import Chat
 from tui.store.journal import InEditor, read_edited
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.support import checkpoint, tiny
+from tests.support import checkpoint
 from tui.base.errors import DeckError
 from tui.config import layers, settings
 from tui.hub.safetensors import read_index
@@ -16,6 +16,7 @@ from tui.library import pairing, placement
 from tui.library.describe import describe
 from tui.library.devices import Device
 from tui.library.ollama import read_manifest
+from tui.selftest import tiny
 from tui.store import documents
 
 _BYTES = [bytes(8), b"\xff" * 8, b"\xff\xff\xff\x7f", b"\x01\0\0\0", b"\x09\0\0\0", b"\x08\0\0\0"]

@@ -63,7 +63,7 @@ def reciter(text, size=64):
 class Model:
     """It fails the test when it is used as a real cache can't be."""
 
-    batch, swa_ring, batch_invariant = 32, False, True
+    batch, sliding_window, swa_ring, batch_invariant = 32, 0, False, True
 
     def __init__(self, script, n_ctx=512, rewindable=True, costs=CPU, clock=None, rollback=0):
         self.script, self.n_ctx, self.rewindable = script, n_ctx, rewindable

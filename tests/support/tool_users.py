@@ -4,8 +4,8 @@ import json
 import sys
 from pathlib import Path
 
-from tests.support import tiny
 from tests.support.tool_templates import JSON_IN_TAGS
+from tui.selftest import tiny
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
 _TAGS = ("<tool_call>", "</tool_call>", "<think>", "</think>")

@@ -3,9 +3,9 @@
 import contextlib
 import os
 
-from tests.support import tiny
 from tui.native.runtime import api
 from tui.native.vocab import NativeVocab
+from tui.selftest import tiny
 
 _UNKNOWN, _CONTROL, _NORMAL, _BYTE = 2, 3, 1, 6
 

@@ -3,10 +3,10 @@ import json
 import httpx2
 from textual import events
 
-from tests.support import tiny
 from tests.support.chats import store
 from tests.support.sessions import ENDLESS, engine_held
 from tui.message import parts
+from tui.selftest import tiny
 from tui.ui.panes.completion import parse_command
 
 CODE = "<think>hmm</think>Two ways:\n\n```python\none = 1\n```\n\n```sh\necho two\n```"

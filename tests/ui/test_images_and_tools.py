@@ -1,9 +1,9 @@
 import pytest
 
 from tests.support.actor import act
-from tests.support.pictures import picture, write_seeing
 from tests.support.tool_users import call, declare, logged, quick_server, write_agent
 from tui.message.parts import ToolCall
+from tui.selftest.pictures import picture, write_seeing
 from tui.ui.panes.tool_call import shown_arguments
 
 

@@ -1,6 +1,7 @@
-from tests.support import checkpoint, clockwork, feature_clockwork, ollama, tiny
+from tests.support import checkpoint, odd_models, ollama
 from tui.hub.starters import Source, starters
 from tui.monitor.readings import Memory
+from tui.selftest import tiny, wired_features, wired_mtp
 
 
 async def in_use(user, label):
@@ -48,7 +49,7 @@ async def test_cycling_keeps_a_draft_from_elsewhere_and_passes_a_broken_one(
 ):
     models["foreign"].unlink()
     elsewhere = models["small"].rename(tmp_path / "small.gguf")
-    tiny.write(home.paths.models / "hollow.gguf", metadata=tiny.FAILS_LATE)
+    tiny.write(home.paths.models / "hollow.gguf", metadata=odd_models.FAILS_LATE)
     async with start(target="big", draft=str(elsewhere)) as user:
         await user.until("hollow")
         await user.press("f9")
@@ -60,7 +61,7 @@ async def test_cycling_keeps_a_draft_from_elsewhere_and_passes_a_broken_one(
 
 
 async def test_a_race_leaves_its_results_and_says_which_draft_failed(home, models, start):
-    tiny.write(home.paths.models / "hollow.gguf", quantized=True, metadata=tiny.FAILS_LATE)
+    tiny.write(home.paths.models / "hollow.gguf", quantized=True, metadata=odd_models.FAILS_LATE)
     async with start(target="big") as user:
         digits = user.now.library.choices
         await user.press("f6")
@@ -81,7 +82,7 @@ async def test_a_race_leaves_its_results_and_says_which_draft_failed(home, model
 
 
 async def test_a_built_in_mtp_head_is_a_draft_like_any_other(home, start):
-    clockwork.write(home.paths.models, "inside")
+    wired_mtp.write(home.paths.models, "inside")
     async with start(target="otter", speculation={"draft_tokens": 3}) as user:
         await in_use(user, "MTP head")
         await user.until(r"2 ● MTP head")
@@ -96,7 +97,7 @@ async def test_a_built_in_mtp_head_is_a_draft_like_any_other(home, start):
 
 
 async def test_a_dflash_head_is_listed_and_is_its_targets_draft(home, start):
-    feature_clockwork.write(home.paths.models, "dflash")
+    wired_features.write(home.paths.models, "dflash")
     async with start(target="otter", speculation={"draft_tokens": 3}) as user:
         await in_use(user, "dflash otter")
         await user.until("DFlash head")
@@ -212,7 +213,7 @@ async def test_short_memory_offers_a_smaller_context(models, start, monkeypatch)
 
 
 async def test_a_failed_load_leaves_a_usable_app(home, models, start):
-    tiny.write(home.paths.models / "hollow.gguf", metadata=tiny.FAILS_LATE)
+    tiny.write(home.paths.models / "hollow.gguf", metadata=odd_models.FAILS_LATE)
     async with start(target="hollow") as user:
         await user.until("can't load hollow.gguf")
         await user.enter("anyone?")
@@ -284,7 +285,7 @@ async def test_a_folder_is_added_on_the_first_run_and_remembered_until_forgotten
 async def test_a_starter_comes_with_its_mtp_head(hub, start, monkeypatch, tmp_path):
     gemma = next(pair for pair in starters() if pair.name.startswith("Gemma"))
     monkeypatch.setattr("tui.ui.screens.first_run.best_fit", lambda *_: gemma)
-    model, head = (path.read_bytes() for path in clockwork.write(tmp_path, "assistant"))
+    model, head = (path.read_bytes() for path in wired_mtp.write(tmp_path, "assistant"))
     repo, tag = gemma.target.sources[0].split(":")
     hub.repos[repo] = {f"gem-{tag}.gguf": model, "mtp-gem.gguf": head}
     async with start(size=(80, 24)) as user:

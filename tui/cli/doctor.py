@@ -1,30 +1,70 @@
 """draftdeck doctor"""
 
+from typing import TYPE_CHECKING, Any
+
 import click
 
 from tui.base import text
+from tui.base.errors import DeckError
 from tui.cli import options, output
+from tui.config.settings import Load
+
+if TYPE_CHECKING:
+    from tui.selftest.run import Result
 
 
 @click.command("doctor")
+@click.option(
+    "--check", is_flag=True, help="Also test the hardware on made-up models, in about a minute."
+)
 @options.json_option
-def command(as_json: bool) -> None:
+def command(check: bool, as_json: bool) -> None:
     """Check the build, the devices, the folders, the terminal and the hub."""
-    from tui.session.machine.diagnosis import report
+    from tui.session.machine.diagnosis import load_settings, report
 
-    found = report(options.open_home())
+    home = options.open_home()
+    found = report(home, asks_hub=not check)
+    if not as_json:
+        _print_report(found)
+    results = _run_checks(load_settings(home), quietly=as_json) if check else []
     if as_json:
-        output.print_json(found)
-        return
+        output.print_json(found | ({"checks": [r._asdict() for r in results]} if check else {}))
+    if failed := [result.name for result in results if not result.passed]:
+        raise DeckError(
+            f"{len(failed)} of {len(results)} checks failed: {'; '.join(failed)}. "
+            "Please report this, with all of the output."
+        )
+
+
+def _run_checks(load: Load, quietly: bool) -> list["Result"]:
+    from tui.selftest.run import run_checks
+
+    def starting(name: str) -> None:
+        if not quietly:
+            print(f"{name:26}", end="", flush=True)
+
+    results = []
+    if not quietly:
+        print()
+    for result in run_checks(load, starting):
+        results.append(result)
+        if not quietly:
+            print(f"{'ok' if result.passed else 'FAILED':8}{text.one_line(result.remark)}")
+    return results
+
+
+def _print_report(found: dict[str, Any]) -> None:
     terminal = found["terminal"]
     through = [name for name in ("ssh", "tmux") if terminal[name]]
     lines = [
         ("draftdeck", f"{found['version']}, llama-cpp-python {found.get('llama_cpp_python')}"),
+        ("system", found["system"]),
         ("backends", ", ".join(found["backends"])),
         ("instructions", " ".join(found["instructions"])),
         *(("lacks", lack) for lack in found.get("lacks", ())),
         *([("to compile", found["compile"])] if "compile" in found else []),
         ("kernels", f"{found['kernels']} ({found['kernels_reason']})"),
+        *([("beside a GPU", found["kernels_beside_gpu"])] if "kernels_beside_gpu" in found else []),
         ("threads", str(found["threads"])),
         *(
             (

@@ -33,6 +33,7 @@ class Calibration(Struct, frozen=True):
     # The model's greedy choices along the end of `text`, to test drafts against.
     greedy_tokens: tuple[int, ...] = field(name="picks")
     rolls_back: bool = False  # whether a recurrent model's native rollback restores its state
+    padded_width: int | None = None  # at which padded passes are exact, if no wider pass is
 
 
 class DraftProfile(Struct, frozen=True):
@@ -91,9 +92,7 @@ def calibrate(model: Model, vocab: Vocab) -> Calibration:
         snapshot_seconds = None if model.rewindable else time.perf_counter() - started
         logits = np.concatenate(time_widths(at_least=2))
         # A rewind can report success without restoring the state, so compare the logits too.
-        rewinds = len(cache) == 1 and np.allclose(
-            time_widths(at_least=1)[0], logits[:1], atol=0.02, equal_nan=True
-        )
+        rewinds = len(cache) == 1 and _are_close(time_widths(at_least=1)[0], logits[:1])
         time_widths(at_least=0)  # a third timing, if the budget allows
         rolls_back = bool(rewinds and model.rollback_depth) and _rollback_works(cache, text)
     finally:
@@ -108,13 +107,31 @@ def calibrate(model: Model, vocab: Vocab) -> Calibration:
 
 
 def _rollback_works(cache: KVCache, text: list[int]) -> bool:
+    """Whether a recurrent model can drop two tokens of a pass of three.
+
+    Kernels round differently at each width, so only passes of three are compared. The logits after
+    a rollback must not depend on what was dropped, and must be those of the text that was kept.
+    """
     start = len(cache)
-    expected = cache.forward(text[start : start + 3], 2)[0].copy()
-    cache.rollback(start + 1, 3)
-    if len(cache) != start + 1:
+    first, second, third, fourth, *others = text[start : start + 6]
+
+    def after_dropping(dropped: list[int]) -> tuple[np.ndarray, np.ndarray] | None:
+        cache.rewind(start)
+        before = cache.forward([first, *dropped], 3).copy()
+        cache.rollback(start + 1, 3)
+        if len(cache) != start + 1:
+            return None
+        return before, cache.forward([second, third, fourth], 3).copy()
+
+    right, wrong = after_dropping([second, third]), after_dropping(others)
+    if right is None or wrong is None:
         return False
-    again = cache.forward(text[start + 1 : start + 2], 1)[0]
-    return np.allclose(again, expected, atol=0.02, equal_nan=True)
+    (straight, resumed), (_, resumed_after_others) = right, wrong
+    return _are_close(resumed, resumed_after_others) and _are_close(resumed[:2], straight[1:])
+
+
+def _are_close(logits: np.ndarray, others: np.ndarray) -> bool:
+    return np.allclose(logits, others, atol=0.02, equal_nan=True)
 
 
 def _interpolate_costs(timings: dict[int, float], widths: Sequence[int]) -> dict[int, float]:

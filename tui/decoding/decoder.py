@@ -20,6 +20,7 @@ from tui.decoding.logprobs import LogprobReader
 from tui.decoding.model import Logits
 from tui.decoding.planning.planner import DraftSetup, Planner
 from tui.decoding.planning.search import DraftToken
+from tui.decoding.probe import CACHE_PADDING, FILLER
 from tui.decoding.sampling import Sampler
 from tui.decoding.sequence import Sequence
 from tui.decoding.stats_recorder import StatsRecorder
@@ -40,6 +41,10 @@ class Decoder:
         self.exact_widths: Collection[int] = (1,)
         # If set, those widths were never probed, and hold only while the model is batch-invariant.
         self.assumes_invariance = False
+        # Where those widths rest on a probe: the length up to which its result holds.
+        self.probed_length: int | None = None
+        # If set, every pass is filled up to this width, at which any place in it is exact.
+        self.padded_width: int | None = None
         self.vocab = vocab
         self.clock = clock
 
@@ -56,6 +61,8 @@ class Decoder:
         top_logprobs: int | None = None,
     ) -> Sequence:
         n_ctx, length = cache.model.n_ctx, len(prompt.tokens)
+        if self.padded_width:  # the last pass needs room for its filler
+            n_ctx = min(max(n_ctx - self.padded_width + 2, length + 1), n_ctx)
         sampler = Sampler(sampling, sampling.seed, constraint, logit_bias)
         calls = constraint.calls if constraint else None
         patterns, or_json = (calls.patterns, calls.or_json) if calls else (None, False)
@@ -66,6 +73,7 @@ class Decoder:
             max_length=n_ctx
             if sampling.max_tokens < 0
             else min(n_ctx, length + sampling.max_tokens),
+            n_ctx=n_ctx,
             cache=cache,
             picker=TokenPicker(sampler, parser, reasoning_budget),
             parser=parser,
@@ -125,13 +133,16 @@ class Decoder:
         """One round of a lone sequence, which adds at least one token."""
         cache, planner, tokens = sequence.cache, sequence.planner, sequence.tokens
         started, length = self.clock(), len(tokens)
-        if length - len(cache) not in planner.setup.widths:
+        missing = length - len(cache)
+        if missing not in planner.setup.widths or missing > self._widest_pass(sequence):
             self._catch_up(sequence, length - 1)
         pending = tokens[len(cache) :]  # the last token, and any that a rollback dropped too
 
         drafting = self.clock()
         remaining = sequence.max_length - length - 1
         remaining = remaining if max_draft is None else min(remaining, max_draft)
+        if (widest := self._widest_pass(sequence)) < (self.padded_width or MAX_WIDTH):
+            remaining = min(remaining, widest - len(pending))
         draft = planner.draft(tokens, len(pending), remaining, self.vocab.ends_turn)
         draft_seconds = self.clock() - drafting
 
@@ -144,25 +155,47 @@ class Decoder:
         planner.observe(batch[-len(logits) :], logits)
 
         result = self.verify(sequence, logits, draft)
-        cache.rollback(len(tokens) - 1, len(batch))
+        cache.rollback(len(tokens) - 1, self.padded_width or len(batch))
         planner.learn(tokens, len(tokens) - length, self.clock() - started)
         return result
 
+    def _widest_pass(self, sequence: Sequence) -> int:
+        """The most tokens that the next pass can take, if it is to be as exact as is wanted."""
+        start, exact = len(sequence.cache), sequence.planner.setup.exact
+        if self.probed_length is None or exact is False:
+            return MAX_WIDTH
+        # Each token must get the same number of cells as it would in a pass of its own.
+        filler = (self.padded_width or 1) - 1
+        widest = CACHE_PADDING - (start + filler) % CACHE_PADDING
+        return min(widest, max(self.probed_length - filler - start, 1)) if exact else widest
+
     def forward(self, sequence: Sequence, batch: list[int], outputs: int) -> Logits:
-        """One timed pass of the target."""
+        """One timed pass of the target. The caller must roll back any filler."""
         cache, costs, width = sequence.cache, self.costs, len(batch)
         start, started = len(cache), self.clock()
-        logits = cache.forward(batch, outputs)
+        if padded := self.padded_width:
+            filler = [FILLER] * (min(padded, cache.model.n_ctx - start) - width)
+            logits = cache.forward(batch + filler, width + len(filler))[width - outputs : width]
+            width = 1  # every width costs the same
+        else:
+            logits = cache.forward(batch, outputs)
+            self._note_exactness(cache, start, width)
         seconds = self.clock() - started
-        lost_invariance = self.assumes_invariance and not cache.model.batch_invariant
-        exact = width == 1 or (width in self.exact_widths and not lost_invariance)
-        if not exact:
-            cache.mark_inexact(start)
         # The time of a plain pass, for the estimated speed-up. It is the lower of what the cost
         # curve and this timing say, so that a stall can't inflate it.
         sequence.stats.plain_pass_seconds = costs(1) * min(seconds / costs(width), 1)
         costs.observe(width, seconds)
         return logits
+
+    def _note_exactness(self, cache: KVCache, start: int, width: int) -> None:
+        is_unprobed = self.probed_length is not None and (
+            start % CACHE_PADDING + width > CACHE_PADDING or start + width > self.probed_length
+        )
+        lost_invariance = self.assumes_invariance and not cache.model.batch_invariant
+        if width > 1 and (is_unprobed or lost_invariance):
+            cache.mark_inexact(start)
+        elif width not in self.exact_widths and width > 1:
+            cache.mark_inexact(start, width)
 
     def verify(self, sequence: Sequence, logits: Logits, draft: list[DraftToken]) -> Round:
         """Append the target's pick at each position, up to the first that isn't the draft's."""
@@ -194,8 +227,10 @@ class Decoder:
     def _catch_up(self, sequence: Sequence, end: int) -> None:
         """Run the tokens up to `end` that the cache lacks, in passes of allowed widths."""
         while (start := len(sequence.cache)) < end:
-            width = max(width for width in sequence.planner.setup.widths if width <= end - start)
+            widest = min(end - start, self._widest_pass(sequence))
+            width = max(width for width in sequence.planner.setup.widths if width <= widest)
             self.forward(sequence, sequence.tokens[start : start + width], 1)
+            sequence.cache.rollback(start + width, self.padded_width or width)
 
     def _text_of(self, rejected: list[DraftToken]) -> str:
         public = itertools.takewhile(lambda draft_token: not draft_token.private, rejected)

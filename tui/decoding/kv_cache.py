@@ -1,6 +1,6 @@
 """Tracking which tokens a sequence's KV cache holds: prefill, rollback and checkpoints."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from tui.decoding.hidden_states import HiddenStates
@@ -57,6 +57,7 @@ class KVCache:
         self.uncached_tail: list[int] = []
         # The position from which the cache may differ from plain decoding's by rounding.
         self.inexact_from: int | None = None
+        self._inexact_widths = {0}  # of the passes that caused it; 0 stands for any other cause
         self._likely_edits: Sequence[int] = ()
         self._prompt: list[int] = []  # that `prompt_logits` belongs to
         self._rollback_point: Checkpoint | None = None
@@ -79,7 +80,7 @@ class KVCache:
         A saved cache has no hidden states or features.
         """
         self.tokens, self.checkpoints = list(tokens), list(checkpoints)
-        self.inexact_from = inexact_from
+        self.inexact_from, self._inexact_widths = inexact_from, {0}
         self._prompt, self._rollback_point = [], None
         self._note_images()
 
@@ -102,10 +103,19 @@ class KVCache:
             for index, cache in enumerate(caches)
         )
 
-    def mark_inexact(self, length: int) -> None:
-        """The tokens after the first `length` may differ from plain decoding's by rounding."""
+    def mark_inexact(self, length: int, width: int = 0) -> None:
+        """The tokens after the first `length` may differ from plain decoding's by rounding.
+
+        Give the pass's `width` if that is the only cause.
+        """
         if self.inexact_from is None:
-            self.inexact_from = length
+            self.inexact_from, self._inexact_widths = length, set()
+        self._inexact_widths.add(width)
+
+    def confirm_exact(self, widths: Collection[int]) -> None:
+        """A probe has found these widths exact, which may clear the passes made before it."""
+        if self._inexact_widths.issubset(widths):
+            self.inexact_from = None
 
     def _note_images(self) -> None:
         self._images_end = images.end_of_images(self.tokens)

@@ -17,6 +17,7 @@ class Model(Protocol):
     n_ctx: int
     n_vocab: int
     batch: int  # the most tokens in one forward pass
+    sliding_window: int  # its length, or 0 for none
     swa_ring: bool  # its sliding window drops old tokens, so a deep `truncate` may be refused
     rewindable: bool  # `truncate` can drop tokens. False for recurrent and hybrid models.
     rollback_depth: int  # how many tokens of the last pass a recurrent model can drop

@@ -1,6 +1,11 @@
-"""Finds the batch widths that are bit-exact with width 1, for kernels that don't guarantee it."""
+"""Finds out which passes are bit-exact, for kernels that don't guarantee it.
 
-from collections.abc import Callable, Mapping, Sequence
+First it looks for batch widths whose logits equal those of width 1. If there is none, it tries
+padding every pass to one width: a token's logits must then be the same at any place in the pass.
+"""
+
+from collections.abc import Callable, Generator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,15 +13,48 @@ from tui.config.settings import MAX_WIDTH
 from tui.decoding.calibration import sample_text
 from tui.decoding.costs import CostCurve
 from tui.decoding.kv_cache import KVCache
-from tui.decoding.model import Model
+from tui.decoding.model import Logits, Model
 from tui.prompt.vocab import Vocab
 
+VERSION = 2  # raise it when a stored result may no longer be trusted
+# llama.cpp gives attention a multiple of this many cells, and chooses its kernel by their number.
+# No pass that must be exact crosses such a multiple, so no probe needs to.
+CACHE_PADDING = 256
+FILLER = 0  # the token that pads a pass
 # llama.cpp changes its attention kernel at 512 tokens of context.
 _SHORT, _LONG = 16, 520
-N_CTX = _LONG + MAX_WIDTH  # the context size that a probe needs
+N_CTX = _LONG + MAX_WIDTH  # the context size that a probe needs, unless there is a sliding window
+_MAX_WINDOW = 2048  # a longer sliding window would take too long to fill
 _DEFAULT_MAX_WIDTH = 16
 # Wider passes are tried only if 16 tokens cost less than this many plain passes.
 _FLAT_COST_RATIO = 3.0
+
+
+_Pass = tuple[list[int], int]  # its tokens, and how many of them have outputs
+
+
+class Exactness(NamedTuple):
+    widths: tuple[int, ...]
+    padded_width: int | None = None
+
+
+def _past_window(model: Model) -> int | None:
+    """A context from which a pass leaves the first tokens behind its sliding window."""
+    window = model.sliding_window
+    crosses_padding = -window % CACHE_PADDING < MAX_WIDTH
+    start = window + -window % CACHE_PADDING + 8 if crosses_padding else window - 1
+    return start if 0 < window <= _MAX_WINDOW and start + 2 * MAX_WIDTH <= model.n_ctx else None
+
+
+def context_size(model: Model) -> int:
+    past = _past_window(model)
+    return min(max(N_CTX, past + 2 * MAX_WIDTH if past else 0), model.n_ctx)
+
+
+def checked_length(model: Model) -> int:
+    """The length up to which a probe's result holds."""
+    is_unchecked = model.sliding_window >= _LONG and not _past_window(model)
+    return model.sliding_window if is_unchecked else model.n_ctx
 
 
 def _candidate_widths(seconds: Mapping[int, float]) -> list[int]:
@@ -25,7 +63,7 @@ def _candidate_widths(seconds: Mapping[int, float]) -> list[int]:
 
 
 def expected_seconds(seconds: Mapping[int, float]) -> float:
-    """How long a probe takes at most, for a model with these costs."""
+    """About how long a probe takes, for a model with these costs."""
     widths = _candidate_widths(seconds)
     each_context = widths[-1] * seconds[1] + sum(seconds[width] for width in widths)
     return 2 * each_context + CostCurve(seconds)(_LONG)
@@ -34,41 +72,81 @@ def expected_seconds(seconds: Mapping[int, float]) -> float:
 class Probe:
     """Probing is slow on a CPU, so it can be stopped before any pass and resumed later."""
 
-    def __init__(self, model: Model, vocab: Vocab, seconds: Mapping[int, float]) -> None:
+    def __init__(
+        self, model: Model, vocab: Vocab, seconds: Mapping[int, float], padded_width: int = 0
+    ) -> None:
+        """`padded_width` is the width to try padding to, or 0 for none."""
         short, long = min(_SHORT, model.n_ctx // 4), min(_LONG, model.n_ctx - MAX_WIDTH)
-        self._contexts = [short, long] if long > 2 * short else [short]
-        self._exact = [
-            width for width in _candidate_widths(seconds) if short + width <= model.n_ctx
-        ]
-        self._untried = self._exact[1:]
-        self._reference: np.ndarray | None = None
+        lengths = (short, long if long > 2 * short else None, _past_window(model))
+        self._contexts = sorted({length for length in lengths if length})
+        self._widths = [w for w in _candidate_widths(seconds) if short + w <= model.n_ctx]
+        self._padded_width = (
+            padded_width if self._contexts[-1] + 2 * padded_width <= model.n_ctx else 0
+        )
         self._cache = KVCache(model)
-        self._text = sample_text(vocab, N_CTX)
+        self._text = sample_text(vocab, self._contexts[-1] + MAX_WIDTH)
+        self._steps = self._search()
+        self._due: _Pass | None = None
+        self._logits: Logits = np.empty(0, np.float32)  # of the last pass
 
-    def run(self, progress: Callable[[float], None]) -> tuple[int, ...]:
-        """The bit-exact widths. `progress` is called before each pass, and may raise to stop."""
-        while self._contexts and len(self._exact) > 1:
-            if self._reference is None:
-                self._reference = self._logits([1] * self._exact[-1], progress)
-            while self._untried:
-                width = self._untried[0]
-                if not np.array_equal(self._logits([width], progress), self._reference[:width]):
-                    self._exact.remove(width)
-                del self._untried[0]
-            del self._contexts[0]
-            self._untried, self._reference = self._exact[1:], None
-        return tuple(self._exact)
+    def run(self, progress: Callable[[float], None]) -> Exactness:
+        """`progress` is called before each pass, and may raise to stop."""
+        while True:
+            progress(len(self._cache) / len(self._text))
+            if self._due:
+                self._run_due_pass(*self._due)
+            try:
+                self._due = next(self._steps)
+            except StopIteration as end:
+                return end.value  # type: ignore[no-any-return]
 
-    def _logits(self, widths: Sequence[int], progress: Callable[[float], None]) -> np.ndarray:
-        """The logits of consecutive passes of these widths, at the current context length."""
-        cache, start = self._cache, self._contexts[0]
+    def _run_due_pass(self, tokens: list[int], outputs: int) -> None:
+        length = len(self._cache)
+        try:
+            self._logits = self._cache.forward(tokens, outputs).copy()
+        finally:
+            if len(self._cache) < length:  # an interrupted pass cost a recurrent model its place
+                self._steps, self._due = self._search(), None
 
-        def feed(count: int, outputs: int) -> np.ndarray:
-            progress(len(cache) / N_CTX)
-            return cache.forward(self._text[len(cache) : len(cache) + count], outputs).copy()
+    def _search(self) -> Generator[_Pass, None, Exactness]:
+        exact, padded = self._widths, self._padded_width
+        for start in self._contexts:
+            if len(exact) > 1:
+                reference = yield from self._one_by_one(start, exact[-1], 1)
+                for width in exact[1:]:
+                    if not np.array_equal(
+                        (yield from self._at_once(start, width)), reference[:width]
+                    ):
+                        exact.remove(width)
+        if len(exact) > 1 or padded < 2:
+            return Exactness(tuple(exact))
+        for start in self._contexts:
+            reference = yield from self._one_by_one(start, padded, padded)
+            if not np.array_equal((yield from self._at_once(start, padded)), reference):
+                return Exactness((1,))
+        return Exactness((1,), padded)
 
-        cache.rewind(start)
-        while len(cache) < start:
-            feed(min(start - len(cache), cache.model.batch), 0)
+    def _at_once(self, start: int, width: int) -> Generator[_Pass, None, Logits]:
+        yield from self._go_to(start)
+        return (yield from self._forward(self._text[start : start + width], width))
+
+    def _one_by_one(self, start: int, count: int, width: int) -> Generator[_Pass, None, Logits]:
+        """The logits of `count` tokens, each the first in a pass of this width."""
+        yield from self._go_to(start)
+        rows = []
+        for at in range(start, start + count):
+            logits = yield from self._forward([self._text[at], *[FILLER] * (width - 1)], width)
+            self._cache.rollback(at + 1, width)
+            rows.append(logits[0])
+        return np.array(rows)
+
+    def _go_to(self, length: int) -> Generator[_Pass, None, None]:
+        cache = self._cache
+        cache.rewind(length)
+        while (start := len(cache)) < length:
+            yield from self._forward(self._text[start : min(length, start + cache.model.batch)], 0)
             cache.set_rollback_point()
-        return np.concatenate([feed(width, width) for width in widths])
+
+    def _forward(self, tokens: list[int], outputs: int) -> Generator[_Pass, None, Logits]:
+        yield tokens, outputs
+        return self._logits

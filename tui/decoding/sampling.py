@@ -23,6 +23,8 @@ _Scores = NDArray[np.float64]
 _MASK = (1 << 64) - 1
 _GOLDEN, _MIX_1, _MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 _COLUMNS = 1024
+_CHUNK = 8192  # tokens whose random bits stay in the processor's cache
+_LUCKY_BITS, _USUAL_NOISE = np.uint64(255 << 56), 5.55  # just over -log(-log(255 / 256))
 _MAX_LOGIT_GAP = 7.0  # logits further below the best are ignored in a draft token's confidence
 _MIN_TEMPERATURE = 1e-4
 
@@ -34,12 +36,19 @@ def _mix(value: int) -> int:
     return value ^ value >> 31
 
 
-def noise(seed: int, position: int, ids: Ids) -> _Scores:
+def _random_bits(seed: int, position: int, ids: Ids) -> NDArray[np.uint64]:
     stream = _mix(_mix(seed + _GOLDEN & _MASK) + position * _GOLDEN & _MASK)
-    bits = ids.astype(np.uint64) * np.uint64(_GOLDEN) + np.uint64(stream)
-    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(_MIX_1)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(_MIX_2)
-    uniform = ((bits >> np.uint64(12)) + 0.5) * 2.0**-52
+    bits = ids.astype(np.uint64)
+    bits *= np.uint64(_GOLDEN)
+    bits += np.uint64(stream)
+    for shift, factor in ((30, _MIX_1), (27, _MIX_2)):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    return bits
+
+
+def noise(seed: int, position: int, ids: Ids) -> _Scores:
+    uniform = ((_random_bits(seed, position, ids) >> np.uint64(12)) + 0.5) * 2.0**-52
     return np.asarray(-np.log(-np.log(uniform)))
 
 
@@ -130,11 +139,30 @@ class Sampler:
 
     def _scores(self, logits: Logits, allowed: Ids | None, position: int) -> tuple[Ids, _Scores]:
         indices = self.candidates(logits)
+        if len(indices) > _CHUNK:
+            indices = self._contenders(logits, indices, allowed, position)
         ids = _ids(indices, allowed)
         if len(ids) == 1:  # a common case, in which noise can't change the pick
             return ids, np.zeros(1)
         scaled = logits[indices].astype(np.float64) / self._settings.temperature
         return ids, scaled + noise(self._seed, position, ids)
+
+    def _contenders(self, logits: Logits, indices: Ids, allowed: Ids | None, position: int) -> Ids:
+        """A few of many candidates, among which is the pick.
+
+        Only 1 token in 256 has noise above `_USUAL_NOISE`, which its random bits show before any
+        logarithm is taken. Any other must have a high logit to beat the top token's score.
+        """
+        best = logits.argmax(0, keepdims=True)
+        margin = _USUAL_NOISE - float(noise(self._seed, position, _ids(best, allowed))[0])
+        floor = np.float32(logits[best[0]] - max(margin, 0) * self._settings.temperature)
+        floor = np.nextafter(floor, np.float32(-np.inf))
+        kept = []
+        for start in range(0, len(indices), _CHUNK):
+            part = indices[start : start + _CHUNK]
+            is_lucky = _random_bits(self._seed, position, _ids(part, allowed)) >= _LUCKY_BITS
+            kept.append(part[is_lucky | (logits[part] >= floor)])
+        return np.concatenate(kept)
 
     def candidates(self, logits: Logits) -> Ids:
         """The ids that survive the filters. Only a few of the logits are ever sorted."""

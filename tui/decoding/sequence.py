@@ -27,6 +27,7 @@ class Sequence:
     tokens: list[int]  # the prompt, and then the reply
     prompt_length: int
     max_length: int
+    n_ctx: int  # the length at which its context is full
     cache: KVCache
     picker: TokenPicker
     parser: OutputParser
@@ -72,7 +73,7 @@ class Sequence:
 
     def _check_length(self) -> None:
         if len(self.tokens) >= self.max_length:
-            full = self.max_length == self.cache.model.n_ctx
+            full = self.max_length == self.n_ctx
             self.stop_reason = "context_full" if full else "max_tokens"
 
     def report(self, tokens: Iterable[Token], stop_reason: str | None = None) -> Round:

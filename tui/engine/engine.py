@@ -228,10 +228,8 @@ class Engine:
         except Exception as error:
             self._emit(DraftFailed(draft, error))
         self._loader.hardware.survey(settings.load.rpc, connected=True)
-        if draft != OFF and self._target.calibration is None:
-            self.calibrate(cancel)
-        else:
-            self._set_drafters()
+        self._set_drafters()
+        self.measure(cancel)
         cancel.check()
 
     def unload(self) -> None:
@@ -318,6 +316,15 @@ class Engine:
         if held != self.pairing.device_bytes:
             self._loader.hardware.refresh(released=held - self.pairing.device_bytes)
         self._publish_to(self.pairing)
+
+    def measure(self, cancel: CancelToken) -> None:
+        """Calibrate and probe the target, as far as the next reply can't do without that."""
+        # With `--exact`, the probe decides whether passes are padded, with a draft or without.
+        must_probe = self._speculation.exact and not self.target.native.batch_invariant
+        if self._draft != OFF or must_probe:
+            self.calibrate(cancel)
+        if must_probe:
+            self.probe(cancel)
 
     def calibrate(self, cancel: CancelToken) -> None:
         """Time the target's passes, as speculation needs, unless that has been done."""

@@ -24,6 +24,7 @@ class Loaded:
     kernels: str  # own or stock
     expert_bytes: int = 0  # expert weights in RAM whose layers are otherwise offloaded
     borrowed_bytes: int = 0  # an embedded MTP head's share of the target's weights in RAM
+    last_device: str | None = None  # that has its last layers
 
 
 @dataclass(frozen=True)

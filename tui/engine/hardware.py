@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tui.engine.kernels import KernelChoice
 from tui.library.devices import Device, distinct
+from tui.library.placement import Placement
 from tui.monitor.readings import Gpu
 from tui.monitor.watcher import vendor_gpus
 
@@ -60,6 +61,14 @@ class Hardware:
 
     def handle(self, name: str) -> int:
         return self._native[name].handle
+
+    def backends(self, handles: Sequence[int]) -> set[str]:
+        return {device.backend for device in self._native.values() if device.handle in handles}
+
+    def first_gpu(self, placement: Placement) -> "NativeDevice | None":
+        """The local device to which llama.cpp would send weights from RAM for a long prompt."""
+        used = (self._native[name] for name in placement.layers)
+        return next((device for device in used if device.kind != "remote"), None)
 
     def gpu_readings(self, own_bytes: Mapping[str, int]) -> list[Gpu]:
         """A reading of every GPU, from the vendor's interface if there is one, else from ggml."""

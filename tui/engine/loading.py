@@ -40,10 +40,6 @@ _Native_co = TypeVar(
 _Native = TypeVar("_Native", bound="NativeModel | NativeHead | NativeFeatureHead")
 _OpenModel = Callable[[Path, "Options", Callable[[float], bool]], _Native]
 
-# llama.cpp's CPU kernels repack these types into another layout, as draftdeck's kernels do with
-# every type. With mmap, the weights would then be in RAM twice.
-_REPACKED_TYPES = ("Q4_0", "Q4_K", "Q2_K", "IQ4_NL", "MXFP4")
-
 
 @dataclass(frozen=True)
 class Resident(Generic[_Native_co]):
@@ -74,6 +70,9 @@ class Loader:
         from tui.native.model import NativeModel
         from tui.native.runtime import build_id
 
+        def on_cuda(options: "Options") -> bool:
+            return "CUDA" in self.hardware.backends(options.devices)
+
         def open_target(
             path: Path, options: "Options", progress: Callable[[float], bool]
         ) -> NativeModel:
@@ -81,6 +80,7 @@ class Loader:
             target_options = dataclasses.replace(
                 options,
                 cache_type=load.cache_type,
+                lists_cells=load.cache_type == "f16" or not on_cuda(options),
                 head_layers=model.has_head,
                 hidden=heads.hidden_states(model),
                 rollback=rollback_depth(model),
@@ -174,6 +174,8 @@ class Loader:
             raise Cancelled
         require_compatible(target.model, model)
         devices = choose_devices(self.hardware.current_devices(), load.devices)
+        if heads.reads_target_cache(model):
+            devices = [device for device in devices if device.name == target.last_device] or devices
 
         def place(failed: Placement | None) -> Placement:
             chosen = replace(load, draft_gpu_layers=failed.offloaded * 3 // 4) if failed else load
@@ -221,23 +223,41 @@ class Loader:
 
         # A model larger than the free RAM can still run from a mapped file.
         fits = placement.host_bytes < read_memory().free
+        threads = load.threads or default_threads()
         own_kernels = self.hardware.kernels.use_own_kernels(
-            model, placement, fits, load.kernels, self._warn
+            model,
+            placement,
+            fits,
+            load.kernels,
+            self._warn,
+            self.hardware.first_gpu(placement),
+            threads,
         )
-        repacked = own_kernels or model.quantization.startswith(_REPACKED_TYPES)
+        is_copied = own_kernels or self._is_copied(model, placement)
         return Options(
             n_ctx=placement.n_ctx,
-            threads=load.threads or default_threads(),
+            threads=threads,
             batch=placement.batch,
             gpu_layers=placement.offloaded,
             devices=tuple(self.hardware.handle(name) for name in placement.layers),
             split=tuple(placement.layers.values()),
-            mmap=not (repacked and fits) if load.mmap is None else load.mmap,
+            mmap=not (is_copied and fits) if load.mmap is None else load.mmap,
             mlock=load.mlock,
             own_kernels=own_kernels,
             swa_ring=placement.swa_ring,
             in_ram="|".join(rf"blk\.{n}\.{EXPERTS}" for n in range(placement.cpu_experts)),
         )
+
+    def _is_copied(self, model: ModelInfo, placement: Placement) -> bool:
+        """Whether llama.cpp copies the weights in RAM. Mapped, they would be there twice.
+
+        Its CPU kernels repack some types, and a card reads experts fastest from pinned memory.
+        """
+        from tui.native.kernel_checks import is_repacked
+
+        if gpu := self.hardware.first_gpu(placement):
+            return bool(placement.cpu_experts) and gpu.kind == "gpu"
+        return is_repacked(model.shape.main_type)
 
     def _warn(self, text: str) -> None:
         self._emit(Notice(text))
@@ -296,9 +316,10 @@ def _describe_loaded(
     if native.gpu_layers != placement.offloaded:
         where = f"{native.gpu_layers} of {placement.total_layers} layers on {', '.join(devices)}"
     # llama.cpp reports a mapped file's size from its first tensor in RAM to its last, including the
-    # offloaded tensors between them.
-    copied = 0 if model.shape.output_bytes else model.shape.input_bytes
-    weights = min(weights, model.size_bytes - max(offloaded_bytes - copied, 0))
+    # offloaded tensors between them, and those that it leaves on disk.
+    shape = model.shape
+    in_memory = sum(shape.layer_bytes) + shape.input_bytes + shape.output_bytes
+    weights = min(weights, in_memory - max(offloaded_bytes - shape.tied_bytes, 0))
     ram = Footprint(weights, cache, compute)
     experts = sum(model.shape.expert_bytes[: placement.cpu_experts])
     private = ram.total - ram.weights if mapped else ram.total
@@ -313,4 +334,5 @@ def _describe_loaded(
         private,
         kernels,
         min(experts, weights),
+        last_device=placement.last_device,
     )

@@ -66,6 +66,7 @@ class Speculator:
         self.save()
         self._in_use, self._setups = (OFF, speculation), {}
         self._target.keep_features_for(feature_head_of(draft))
+        self._target.pad_passes_for(speculation)
         if not self._can_speculate(draft, speculation):
             return
         if self._pair is None or self._pair.file != self._profile_file(draft):
@@ -104,6 +105,7 @@ class Speculator:
         for key in list(self._neural):
             self.drop(key)
         self._target.keep_features_for(feature_head_of(draft))
+        self._target.pad_passes_for(speculation)
         if not self._can_speculate(draft, speculation):
             return DraftSetup()
         profile = self._profile(draft)
@@ -133,6 +135,7 @@ class Speculator:
             self._target.snapshot_cost,
             pair.acceptance,
             pair.backoffs[slot.index],
+            speculation.exact,
         )
 
     def _neural_drafter(self, draft: Draft, profile: DraftProfile, slot: Slot) -> Drafter | None:

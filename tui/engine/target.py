@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 _MAX_TEMPLATE_BYTES = 1 << 20
 _QUICK_PROBE_SECONDS = 1.0
+# A GPU has width to spare. Where a CPU takes part, padding must not slow plain passes by much.
+_GPU_PADDED_WIDTH, _CPU_PADDED_WIDTH, _MAX_PADDING_COST = 8, 4, 1.5
 _CORRECTION_KEPT = 0.5  # the share of the live correction to the cost curve that is saved
 
 
@@ -77,7 +79,7 @@ class Target:
     def measurements_file(self, *drafts: ResidentDraft) -> Path:
         """Where the target's measurements are stored, alone or with a draft."""
         options = self.native.options
-        facts: list[object] = [self._conditions, options.hidden, options.rollback]
+        facts: list[object] = [self._conditions, options.hidden, options.rollback, probe.VERSION]
         for resident in (self.resident, *drafts):
             placed = resident.placement
             # The context size counts, as a probe on a short one says nothing about a longer one.
@@ -88,17 +90,17 @@ class Target:
                 placed.swa_ring,
                 resident.threads,
                 resident.loaded.kernels,
-                min(placed.n_ctx, probe.N_CTX),
+                min(placed.n_ctx, probe.context_size(self.native)),
             )
         return self._measurements / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}.json"
 
     def _set_calibration(self, calibration: Calibration | None) -> None:
         if calibration and 1 in calibration.seconds and min(calibration.seconds.values()) > 0:
             self.calibration = calibration
-            self.decoder.costs = CostCurve(calibration.seconds)
+            self.decoder.costs, self.decoder.padded_width = CostCurve(calibration.seconds), None
             if not calibration.rolls_back:
                 self.native.rollback_depth = 0
-            self._set_exact(calibration.exact)
+            self._set_exact(calibration.exact, calibration.padded_width)
 
     def keep_features_for(self, head: FeatureHead | None) -> None:
         """Expose the layers that this head reads. With None, no pass pays for features."""
@@ -112,7 +114,7 @@ class Target:
         They scatter its cells. That changes the rounding on llama.cpp's kernels, and lets cells
         that have left a sliding window be overwritten, which an edit would need.
         """
-        return self.native.batch_invariant and not self.native.has_sliding_window
+        return self.native.batch_invariant and not self.native.sliding_window
 
     @property
     def snapshot_cost(self) -> SnapshotCost | None:
@@ -139,13 +141,39 @@ class Target:
             self.probe(cancel)
         files.write_cache(self.measurements_file(), self.calibration)
 
-    def _set_exact(self, widths: tuple[int, ...] | None) -> None:
+    def _set_exact(self, widths: tuple[int, ...] | None, padded_width: int | None = None) -> None:
         """None means that they are yet to be probed."""
         assert self.calibration
-        self.calibration = replace(self.calibration, exact=widths)
+        self.calibration = replace(self.calibration, exact=widths, padded_width=padded_width)
         self.decoder.exact_widths = widths or (1,)
         # A probe tests only some widths, so only batch invariance can cover them all.
         self.decoder.assumes_invariance = widths == self._every_width
+        is_probed = not self.decoder.assumes_invariance
+        self.decoder.probed_length = probe.checked_length(self.native) if is_probed else None
+
+    @property
+    def _width_to_pad_to(self) -> int:
+        """0 where padding can't be used."""
+        assert self.calibration
+        placement, costs = self.resident.placement, CostCurve(self.calibration.seconds)
+        width = min(
+            _GPU_PADDED_WIDTH if placement.is_all_on_gpu else _CPU_PADDED_WIDTH, self.native.batch
+        )
+        if not self.native.rewindable:  # it must drop the filler in place
+            width = min(width, self.native.rollback_depth + 1)
+        is_cheap = placement.is_all_on_gpu or costs(width) <= _MAX_PADDING_COST * costs(1)
+        return width if is_cheap else 0
+
+    def _padded_width(self, speculation: Speculation) -> int | None:
+        return self.calibration.padded_width if self.calibration and speculation.exact else None
+
+    def pad_passes_for(self, speculation: Speculation) -> None:
+        """With `--exact`, pad every pass if that is what makes speculation lossless here."""
+        width = self._padded_width(speculation)
+        if self.calibration and width != self.decoder.padded_width:
+            costs = CostCurve(self.calibration.seconds)
+            flat = CostCurve({1: costs(width), width: costs(width)}) if width else None
+            self.decoder.costs, self.decoder.padded_width = flat or costs, width
 
     def check_invariance(self) -> bool:
         """True once, if a pass has met an operation that isn't batch-invariant.
@@ -183,20 +211,25 @@ class Target:
 
         if self._probe is None:
             with contextlib.suppress(OutOfMemory):
-                twin = self.native.with_new_context(min(self.native.n_ctx, probe.N_CTX))
-                self._probe = twin, probe.Probe(twin, twin.vocab, seconds)
+                twin = self.native.with_new_context(probe.context_size(self.native))
+                self._probe = twin, probe.Probe(twin, twin.vocab, seconds, self._width_to_pad_to)
         if self._probe:
             twin, running = self._probe
             with cancel.interrupting(twin.interrupt):
-                self._set_exact(running.run(progress))
+                self._set_exact(*running.run(progress))
             self._end_probe()
         else:
             before_overwriting()
             self.cache.clear()
             try:
-                self._set_exact(probe.Probe(self.native, self.native.vocab, seconds).run(progress))
+                running = probe.Probe(
+                    self.native, self.native.vocab, seconds, self._width_to_pad_to
+                )
+                self._set_exact(*running.run(progress))
             finally:
                 self.native.truncate(0)
+        for slot in self.slots:
+            slot.cache.confirm_exact(self.decoder.exact_widths)
         files.write_cache(self.measurements_file(), self.calibration)
 
     def _end_probe(self) -> None:
@@ -241,9 +274,13 @@ class Target:
             return "it isn't calibrated; choosing a draft does that"
         if not self.calibration.rewinds:
             return "its KV cache can't be rolled back"
-        if self.needs_probe and speculation.exact is not False:
+        if self.needs_probe and speculation.exact:
             return "whether that is lossless is yet to be checked"
-        if speculation.exact and len(self.decoder.exact_widths) == 1:
+        if (
+            speculation.exact
+            and len(self.decoder.exact_widths) == 1
+            and not self._padded_width(speculation)
+        ):
             where = "with a ring-buffer KV cache" if self.native.swa_ring else "on this machine"
             return f"it isn't lossless {where}, and `--exact` requires that"
         return None
@@ -252,6 +289,8 @@ class Target:
         """The batch widths that the planner may choose from."""
         if self.calibration is None or self.why_plain(speculation):
             return (1,)
+        if padded := self._padded_width(speculation):
+            return tuple(range(1, padded + 1))
         usual: Iterable[int] = sorted(self.calibration.seconds)
         if speculation.draft_tokens:
             usual = self._every_width
@@ -261,9 +300,10 @@ class Target:
         return tuple(width for width in usual if width in exact)
 
     def is_exact(self, speculation: Speculation) -> bool:
-        return set(self.widths(speculation)) <= set(self.decoder.exact_widths)
+        is_padded = bool(self._padded_width(speculation))
+        return is_padded or set(self.widths(speculation)) <= set(self.decoder.exact_widths)
 
     def save_costs(self) -> None:
-        if self.calibration:
+        if self.calibration and not self.decoder.padded_width:
             seconds = self.decoder.costs.corrected(_CORRECTION_KEPT)
             files.write_cache(self.measurements_file(), replace(self.calibration, seconds=seconds))

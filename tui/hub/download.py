@@ -2,17 +2,24 @@
 
 huggingface-hub's own download discards partial files and can't be cancelled. So this module streams
 the bytes through that library's HTTP session and writes the cache's documented layout itself.
+Only the library can fetch a file that is too large for HTTP, which it does in a child process.
 """
 
+import contextlib
 import hashlib
 import os
 import re
 import shutil
+import subprocess
+import sys
+import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx2
 import huggingface_hub
+from huggingface_hub import constants
 
 from tui.base import files, text
 from tui.base.errors import DeckError, os_reason
@@ -23,6 +30,10 @@ from tui.library import revisions
 _CHUNK_BYTES = 1 << 18
 _MAX_STALLS = 3
 _DISK_MARGIN = 64 << 20
+_DOWNLOAD_WITH_LIBRARY = (
+    "import sys, huggingface_hub; _, repo, name, commit, cache = sys.argv; "
+    "huggingface_hub.hf_hub_download(repo, name, revision=commit, cache_dir=cache)"
+)
 
 
 def require_disk_space(folder: Path, needed: int, purpose: str) -> None:
@@ -66,7 +77,8 @@ def download(repo: client.Repository, names: list[str], transfer: Transfer) -> l
         done = 0
         for remote in remotes:
             if not remote.link.exists():
-                _fetch(repo, remote, transfer, done, total)
+                fetch = _fetch_by_xet if remote.size > constants.MAX_HTTP_DOWNLOAD_SIZE else _fetch
+                fetch(repo, remote, transfer, done, total)
             done += remote.size
     except OSError as error:
         raise DeckError(
@@ -98,6 +110,38 @@ def _fetch(
     remote.link.unlink(missing_ok=True)
     remote.link.symlink_to(os.path.relpath(remote.blob, remote.link.parent))
     transfer.fetched.append(remote.link)
+
+
+def _fetch_by_xet(
+    repo: client.Repository, remote: _RemoteFile, transfer: Transfer, done: int, total: int
+) -> None:
+    """The library checks the file and links it. A download that is stopped starts afresh."""
+    root = revisions.cache_folder(repo.name)
+    commit, *name = remote.link.relative_to(root / "snapshots").parts
+    arguments = (repo.name, "/".join(name), commit, root.parent)
+
+    def partial_files() -> list[Path]:
+        return list(remote.blob.parent.glob(f"{remote.blob.name}.*.incomplete"))
+
+    with files.locked(remote.blob, seconds=1), tempfile.TemporaryFile() as errors:
+        command = [sys.executable, "-P", "-c", _DOWNLOAD_WITH_LIBRARY, *map(str, arguments)]
+        child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
+        try:
+            while child.poll() is None:
+                with contextlib.suppress(FileNotFoundError):  # it has just been completed
+                    received = sum(path.stat().st_size for path in partial_files())
+                    transfer.step("Downloading", done + min(received, remote.size), total)
+                time.sleep(0.1)
+        finally:
+            child.kill()
+            child.wait()
+            for path in partial_files():
+                path.unlink()
+        if child.returncode:
+            errors.seek(0)
+            reason = text.decode(errors.read()).strip().rpartition("\n")[2]
+            raise DeckError(f"The download of {remote.link.name} over Xet failed: {reason}")
+    transfer.fetched += (remote.blob, remote.link)
 
 
 def _receive(remote: _RemoteFile, transfer: Transfer, done: int, total: int) -> None:

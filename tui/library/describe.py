@@ -41,6 +41,7 @@ _LEGACY_PROJECTORS = ("", "mlp", "ldp", "ldpv2", "resampler", "adapter")
 # As in libmtmd's `mtmd_decode_use_non_causal`, which can only be asked once the model has loaded.
 _BIDIRECTIONAL_PROJECTORS = ("gemma3", "gemma4v", "gemma4uv", "sensenova_u1", "deepseek4v")
 _MOST_PADDING = 4096
+_LAZY_BYTES = 4 << 30
 ONLY_OLLAMA = "is in a layout that only Ollama can load"
 # Vision, audio and MTP tensors, which Ollama bundles and llama.cpp keeps in separate files.
 _OLLAMA_TENSOR_PREFIXES = ("v.", "mm.", "a.", "mtp.")
@@ -258,7 +259,7 @@ def _shape(header: Header, family: str) -> Shape:
     layers: list[dict[str, Tensor]] = [
         {} for _ in range(min(header.number(f"{family}.block_count"), _MAX_LAYERS))
     ]
-    input_bytes = output_bytes = 0
+    input_bytes = output_bytes = other_input_bytes = 0
     for tensor in header.tensors:
         if (found := _LAYER.match(tensor.name)) and int(found[1]) < len(layers):
             layers[int(found[1])][found[2]] = tensor
@@ -267,8 +268,9 @@ def _shape(header: Header, family: str) -> Shape:
             family in feature_heads.ARCHITECTURES and tensor.name != "token_embd.weight"
         ):
             output_bytes += tensor.size
-        else:
+        elif not _stays_on_disk(tensor, family):
             input_bytes += tensor.size
+            other_input_bytes += tensor.size * (tensor.name != "token_embd.weight")
 
     return Shape(
         layer_bytes=tuple(sum(tensor.size for tensor in layer.values()) for layer in layers),
@@ -280,4 +282,11 @@ def _shape(header: Header, family: str) -> Shape:
         output_bytes=output_bytes,
         learned_positions=any(t.name == "position_embd.weight" for t in header.tensors),
         main_type=_main_type(header),
+        other_input_bytes=other_input_bytes,
     )
+
+
+def _stays_on_disk(tensor: Tensor, family: str) -> bool:
+    """llama.cpp reads the rows of a huge table of embeddings from the file, as it needs them."""
+    is_marked = tensor.name == "per_layer_token_embd.weight" and family != "gemma3n"
+    return is_marked and tensor.size > _LAZY_BYTES

@@ -72,6 +72,11 @@ def hidden_states(target: ModelInfo) -> str:
     return "outputs" if target.mtp_signature.family == _GEMMA else "all"
 
 
+def reads_target_cache(draft: ModelInfo) -> bool:
+    """Such a head belongs on the device that has the target's last layers."""
+    return draft.family == _ASSISTANT
+
+
 def mismatch(target: ModelInfo, head: ModelInfo) -> str | None:
     """Why the MTP head doesn't fit the target, as a clause. None if it fits."""
     actual, wanted = target.mtp_signature, head.mtp_signature

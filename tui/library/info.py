@@ -29,6 +29,13 @@ class Shape(Struct, frozen=True, array_like=True):
     output_bytes: int = 0  # 0 with tied embeddings
     learned_positions: bool = False  # if so, the context can't exceed the trained length
     main_type: str = ""  # the ggml type of most of the weights
+    # The part of `input_bytes` that isn't the token embeddings, such as Gemma's for each layer.
+    other_input_bytes: int = 0
+
+    @property
+    def tied_bytes(self) -> int:
+        """The embeddings that also serve as the output layer. A device gets a copy of them."""
+        return 0 if self.output_bytes else self.input_bytes - self.other_input_bytes
 
 
 class KVCacheSize(Struct, frozen=True, array_like=True):

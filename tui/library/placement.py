@@ -12,6 +12,7 @@ from tui.base.errors import DeckError
 from tui.config.settings import OFF, Load
 from tui.library import memory, projectors
 from tui.library.devices import Device, choose_devices
+from tui.library.heads import reads_target_cache
 from tui.library.info import ModelInfo
 from tui.library.memory import ContextParams
 
@@ -50,6 +51,15 @@ class Placement:
         """How many offloaded layers keep their experts in RAM."""
         return max(self.cpu_experts - (self.total_layers - self.offloaded), 0)
 
+    @property
+    def is_all_on_gpu(self) -> bool:
+        return self.on_gpu and self.offloaded == self.total_layers and not self.cpu_experts
+
+    @property
+    def last_device(self) -> str | None:
+        """The one that has the last layers, and their part of the KV cache."""
+        return next(reversed(self.layers), None)
+
     def is_faster_than(self, other: "Placement") -> bool:
         return (self.offloaded, -self.cpu_experts) > (other.offloaded, -other.cpu_experts)
 
@@ -83,7 +93,28 @@ def plan(
     """The draft is placed first, since on the CPU it would be slower than an offloaded target."""
     devices = choose_devices(devices, load.devices)
     n_ctx = memory.context_size(target, load.ctx_size)
-    draft_placement = place_draft(draft, n_ctx, devices, load) if draft else None
+
+    def with_draft_on(some: Sequence[Device]) -> Plan:
+        draft_placement = place_draft(draft, n_ctx, some, load) if draft else None
+        return _plan_target(target, draft_placement, devices, ram_free, load)
+
+    usual = with_draft_on(devices)
+    if not (draft and reads_target_cache(draft)):
+        return usual
+    plans = (usual, *(with_draft_on([device]) for device in devices))
+    return next(
+        (p for p in plans if p.draft and p.draft.last_device == p.target.last_device), usual
+    )
+
+
+def _plan_target(
+    target: ModelInfo,
+    draft_placement: Placement | None,
+    devices: Sequence[Device],
+    ram_free: int,
+    load: Load,
+) -> Plan:
+    n_ctx = memory.context_size(target, load.ctx_size)
     taken = draft_placement.device_bytes if draft_placement else {}
     available = {device.name: device.usable_bytes - taken.get(device.name, 0) for device in devices}
     shared = [device.name for device in devices if device.kind == "unified"]
@@ -170,7 +201,7 @@ def _place(
         )
     caches = memory.kv_bytes_by_layer(model, setup)
     whole = [weights + cache for weights, cache in zip(shape.layer_bytes, caches, strict=True)]
-    whole.append(shape.output_bytes or shape.input_bytes)
+    whole.append(shape.output_bytes or shape.tied_bytes)
     experts = shape.expert_bytes or (0,) * len(caches)
     dense = [size - routed for size, routed in zip(whole, (*experts, 0), strict=True)]
     for count, cpu_experts in _candidates(experts, load) if devices else ():
@@ -189,7 +220,7 @@ def _place(
     used = dict(zip(layers, _bytes_by_device(offloaded, list(layers.values())), strict=True))
     local = any(device.kind != "remote" for device in devices if device.name in layers)
     # With tied embeddings, the device gets a copy and the original stays in RAM.
-    moved = sum(offloaded) - (0 if shape.output_bytes or not offloaded else shape.input_bytes)
+    moved = sum(offloaded) - (shape.tied_bytes if offloaded else 0)
     projector = projectors.in_use(model, load)
     whole_images = bool(projector and projector.encoder and projector.encoder.bidirectional)
     footprint = memory.estimate(

@@ -1,6 +1,11 @@
 """A llama.cpp context: one KV cache for some weights, and the results of its last forward pass."""
 
+import contextlib
 import ctypes
+import functools
+import os
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,17 +14,52 @@ from numpy.typing import NDArray
 from tui.base.errors import Cancelled, DeckError, KVCacheFull, OutOfMemory
 from tui.config.settings import MAX_WIDTH
 from tui.native import kernel_library
-from tui.native.runtime import api, capture_log
+from tui.native.runtime import api, capture_log, ggml
 from tui.native.weights import Options, Weights, buffers_in
 
 _CACHE_TYPES = {"f16": 1, "q4_0": 2, "q8_0": 8}
 _FLASH_ATTENTION_AUTO = -1
 _MTP = 1
+_NO_CELL_LISTS = "LLAMA_KV_ROWS_DISABLE"
 _ABORTED, _NO_KV_SLOT, _NO_MEMORY = 2, 1, -2
 
 # llama.cpp asks "should I stop?" after every operation. A Python callback would wait for the
 # interpreter's lock each time, so the C library's strlen answers from a one-character string.
 _STRLEN = ctypes.cast(ctypes.CDLL(None).strlen, api.ggml_abort_callback)
+
+
+class _PoolParameters(ctypes.Structure):
+    """ggml_threadpool_params"""
+
+    _fields_ = (
+        ("cpu_mask", ctypes.c_bool * 512),
+        *((name, ctypes.c_int) for name in ("threads", "priority", "poll")),
+        *((name, ctypes.c_bool) for name in ("strict_cpu", "paused")),
+    )
+
+
+@functools.cache
+def _thread_pool(caller: int, threads: int) -> int:
+    """Without a pool, a build that lacks OpenMP starts new threads for each of a pass's CPU parts.
+
+    All the contexts that one thread runs share it, since an idle pool's threads spin for a while.
+    """
+    parameters = ggml("ggml_threadpool_params_default", _PoolParameters, ctypes.c_int)(threads)
+    new_pool = ggml("ggml_threadpool_new", ctypes.c_void_p, ctypes.POINTER(_PoolParameters))
+    return int(new_pool(ctypes.byref(parameters)))
+
+
+@contextlib.contextmanager
+def _listing_cells(wanted: bool) -> Iterator[None]:
+    """llama.cpp has only a variable for this, which it reads when it makes a context."""
+    sets = not wanted and _NO_CELL_LISTS not in os.environ
+    if sets:
+        os.environ[_NO_CELL_LISTS] = "1"
+    try:
+        yield
+    finally:
+        if sets:
+            del os.environ[_NO_CELL_LISTS]
 
 
 class Context:
@@ -41,14 +81,18 @@ class Context:
         self.batch_invariant = (
             weights.own_kernels and not options.gpu_layers and not options.swa_ring
         )
-        self._sequences = options.sequences
+        self._sequences, self._threads = options.sequences, options.threads
         self.last_written: set[int] = set()  # the sequences that took cells most recently
         self._stop = ctypes.create_string_buffer(2)
         params = self._parameters(options)
         params.ctx_other = target and target.handle
         if as_head:
             params.ctx_type = _MTP
-        with capture_log() as log, kernel_library.enabled(weights.own_kernels):
+        with (
+            capture_log() as log,
+            kernel_library.enabled(weights.own_kernels),
+            _listing_cells(options.lists_cells),
+        ):
             self.handle: Any = api.llama_init_from_model(weights.handle, params)
         if not self.handle:
             raise weights.failure(log, f"make a context of {options.n_ctx} tokens for")
@@ -83,7 +127,9 @@ class Context:
         params.abort_callback_data = ctypes.addressof(self._stop)
         return params
 
-    def check_batch(self, tokens: int, outputs: int) -> None:
+    def begin_pass(self, tokens: int, outputs: int) -> None:
+        pool = _thread_pool(threading.get_ident(), self._threads)
+        ggml("llama_attach_threadpool", None, *[ctypes.c_void_p] * 3)(self.handle, pool, pool)
         if not (0 < tokens <= self.batch and outputs <= min(tokens, MAX_WIDTH)):
             raise ValueError(f"a pass can't hold {tokens} tokens with {outputs} outputs")
 

@@ -63,7 +63,7 @@ class NativeFeatureHead:
     ) -> int:
         """Run a batch of tokens, of embedding rows, or of both. Returns llama.cpp's status."""
         batch, count = self._batch, len(tokens) if rows is None else len(rows)
-        self._context.check_batch(count, count if outputs else 0)
+        self._context.begin_pass(count, count if outputs else 0)
         if rows is not None:
             rows = np.ascontiguousarray(rows, np.float32)
         api.llama_batch_ext_clear(batch)

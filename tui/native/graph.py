@@ -1,4 +1,4 @@
-"""Running single ggml operations on the CPU, outside any model."""
+"""Running single ggml operations on one device, outside any model."""
 
 import contextlib
 import ctypes
@@ -50,21 +50,45 @@ class Graph(contextlib.ExitStack):
     Shapes are in numpy's order, with the contiguous axis last.
     """
 
+    def __init__(self, device: int | None = None) -> None:
+        """With no `device`, it runs on the CPU."""
+        super().__init__()
+        self._is_on_cpu = device is None
+        self._device = device
+
     def __enter__(self) -> Self:
         self._arena = ggml("ggml_init", c_void_p, _Arena)(_Arena(_ARENA_BYTES, None, True))
         self.callback(_call, "ggml_free", self._arena)
-        self._backend = _call("ggml_backend_cpu_init")
+        if self._is_on_cpu:
+            self._backend = _call("ggml_backend_cpu_init")
+            self._device = _call("ggml_backend_get_device", self._backend)
+        else:
+            self._backend = _call("ggml_backend_dev_init", self._device, None)
         self.callback(_call, "ggml_backend_free", self._backend)
-        self._device = _call("ggml_backend_get_device", self._backend)
-        self._cpu_buffer_type = _call("ggml_backend_cpu_buffer_type")
+        self._buffer_type = _call("ggml_backend_dev_buffer_type", self._device)
         return super().__enter__()
 
     def tensor(self, data: NDArray[Any], ggml_type: int | None = None) -> Tensor:
         """A tensor holding `data`. If `ggml_type` is given, each row of `data` is raw bytes."""
         tensor = self._new_tensor(data, ggml_type)
-        self._allocate(tensor, self._cpu_buffer_type)
-        self._fill(tensor, data)
+        self._allocate(tensor, self._buffer_type)
+        self.fill(tensor, data)
         return tensor
+
+    def pinned(self, data: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """A copy in the memory from which the device reads fastest, valid within the block."""
+        if not (buffer_type := _call("ggml_backend_dev_host_buffer_type", self._device)):
+            return data
+        base = _call("ggml_backend_buffer_get_base", self._buffer(buffer_type, data.nbytes))
+        copy = np.frombuffer(
+            memoryview((ctypes.c_uint8 * data.nbytes).from_address(base)), np.uint8
+        )
+        copy[:] = data.ravel()
+        return copy
+
+    def is_repacked(self, weights: Tensor) -> bool:
+        buffer = _TensorHeader.from_address(weights).buffer
+        return bool(_call("ggml_backend_buffer_get_type", buffer) != self._buffer_type)
 
     def weights(self, data: NDArray[np.uint8], ggml_type: int, experts: bool = False) -> Tensor:
         """A weight tensor, in the buffer type that llama.cpp's loader would choose for it."""
@@ -78,13 +102,13 @@ class Graph(contextlib.ExitStack):
             *(self._arena, tensor, self._new_tensor(row), *ids),
         )
         supports = ggml("ggml_backend_dev_supports_op", c_bool, c_void_p, c_void_p)
-        for buffer_type in (*self._extra_buffer_types(), self._cpu_buffer_type):
+        for buffer_type in (*self._extra_buffer_types(), self._buffer_type):
             header.buffer = self._buffer(buffer_type, 0)
             if supports(self._device, use):
                 break
         header.buffer = None
         self._allocate(tensor, buffer_type)
-        self._fill(tensor, data)
+        self.fill(tensor, data)
         return tensor
 
     def operation(
@@ -93,7 +117,7 @@ class Graph(contextlib.ExitStack):
         """Add a call of the ggml function `name` to the graph, without computing it."""
         arguments = [c_void_p] * (1 + len(sources)) + [c_float] * len(numbers)
         result: Tensor = ggml(name, c_void_p, *arguments)(self._arena, *sources, *numbers)
-        self._allocate(result, self._cpu_buffer_type)
+        self._allocate(result, self._buffer_type)
         return result
 
     def swap_axes(self, tensor: Tensor) -> Tensor:
@@ -108,7 +132,8 @@ class Graph(contextlib.ExitStack):
         new_graph = ggml("ggml_new_graph_custom", c_void_p, c_void_p, c_size_t, c_bool)
         graph = new_graph(self._arena, 16, False)
         _call("ggml_build_forward_expand", graph, result)
-        ggml("ggml_backend_cpu_set_n_threads", None, c_void_p, c_int)(self._backend, threads)
+        if self._is_on_cpu:
+            ggml("ggml_backend_cpu_set_n_threads", None, c_void_p, c_int)(self._backend, threads)
         _call("ggml_backend_graph_compute", self._backend, graph)
         values = np.empty(_TensorHeader.from_address(result).shape[::-1], np.float32)
         self._transfer("ggml_backend_tensor_get", result, values)
@@ -147,7 +172,7 @@ class Graph(contextlib.ExitStack):
         base = _call("ggml_backend_buffer_get_base", buffer)
         _call("ggml_backend_tensor_alloc", buffer, tensor, base)
 
-    def _fill(self, tensor: Tensor, data: NDArray[Any]) -> None:
+    def fill(self, tensor: Tensor, data: NDArray[Any]) -> None:
         self._transfer("ggml_backend_tensor_set", tensor, np.ascontiguousarray(data))
 
     def _transfer(self, function: str, tensor: Tensor, data: NDArray[Any]) -> None:

@@ -80,7 +80,7 @@ class NativeHead:
         """
         context, batch = self._context, self._batch
         rows_out = len(tokens) if outputs else 0
-        context.check_batch(len(tokens), rows_out)
+        context.begin_pass(len(tokens), rows_out)
         rows = np.ascontiguousarray(hidden, np.float32).reshape(len(tokens), self.width)
         api.llama_batch_ext_clear(batch)
         for index, (token, row) in enumerate(zip(tokens, rows, strict=True)):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 import numpy as np
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from tui.native import kernel_library, runtime
 from tui.native.graph import F16, Graph, Tensor, quantize
@@ -53,6 +54,18 @@ def problem() -> str | None:
     if not (all(map(_matches_stock, matmuls)) and _matches_stock(_attention)):
         return "they failed their self-test with this build of llama.cpp"
     return None
+
+
+@functools.cache
+def is_repacked(weight_type: str) -> bool:
+    """Whether llama.cpp's kernels for this processor keep weights of this type in a new layout."""
+    ggml_type = GGMLQuantizationType.__members__.get(weight_type)
+    if ggml_type is None:
+        return False
+    block_size, block_bytes = GGML_QUANT_SIZES[ggml_type]
+    with Graph() as graph:
+        zeros = np.zeros((64, _COLUMNS // block_size * block_bytes), np.uint8)
+        return graph.is_repacked(graph.weights(zeros, ggml_type))
 
 
 def speed_over_stock(ggml_type: int) -> float:

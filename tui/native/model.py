@@ -50,7 +50,7 @@ class NativeModel:
         self.own_kernels, self.gpu_layers = self.weights.own_kernels, self.weights.gpu_layers
         self.buffers = self.weights.buffers + self.context.buffers
         self.swa_ring = options.swa_ring
-        self.has_sliding_window: bool = api.llama_model_n_swa(self.weights.handle) > 0
+        self.sliding_window: int = api.llama_model_n_swa(self.weights.handle)
         self.rollback_depth: int = api.llama_n_rs_seq(self.context.handle)
 
     @property
@@ -107,7 +107,7 @@ class NativeModel:
     ) -> list[NDArray[np.float32]]:
         """`decode` for several sequences of this context, in one forward pass."""
         n_tokens = n_outputs = 0
-        self.context.check_batch(sum(len(p[1]) for p in passes), sum(p[3] for p in passes))
+        self.context.begin_pass(sum(len(p[1]) for p in passes), sum(p[3] for p in passes))
         for model, tokens, start, outputs in passes:
             model._add_to_batch(tokens, start, outputs, n_tokens)
             model._token_rows = range(n_tokens, n_tokens := n_tokens + len(tokens))
@@ -175,14 +175,14 @@ class NativeModel:
         Cells that have left the window are overwritten in a ring buffer, and by other sequences.
         llama.cpp doesn't check this, and would continue without them.
         """
-        if not self.has_sliding_window or not (self.swa_ring or self.context.shared_memory):
+        if not self.sliding_window or not (self.swa_ring or self.context.shared_memory):
             return True
         is_latest = self.seq_id in self.context.last_written
         intact_from = self._intact_from if is_latest else self._cached_length()
         return length == 0 or length >= intact_from or self._window_is_cached(length)
 
     def _window_is_cached(self, length: int) -> bool:
-        first_needed = max(length - api.llama_model_n_swa(self.weights.handle) + 1, 0)
+        first_needed = max(length - self.sliding_window + 1, 0)
         return bool(
             0 <= api.llama_memory_seq_pos_min(self.context.memory, self.seq_id) <= first_needed
         )
@@ -194,7 +194,7 @@ class NativeModel:
         """Give this empty sequence the cells of another's first `length` positions, uncopied."""
         api.llama_memory_seq_cp(self.context.memory, source.seq_id, self.seq_id, 0, length)
         self._intact_from = length
-        if self.has_sliding_window and not self._window_is_cached(length):
+        if self.sliding_window and not self._window_is_cached(length):
             self.context.truncate(self.seq_id, 0)
         return self._cached_length() == length
 

@@ -32,6 +32,9 @@ class Options:
     devices: tuple[int, ...] = ()
     split: tuple[float, ...] = ()
     cache_type: str = "f16"
+    # Attention gets a list of each sequence's cells. On CUDA only one kernel takes that, and it
+    # converts a quantized KV cache to f16 in every pass.
+    lists_cells: bool = True
     mmap: bool = True
     mlock: bool = False
     own_kernels: bool = False
@@ -96,6 +99,7 @@ class Weights:
         params.load_mode = _LOAD_MODES[options.mmap, options.mlock]
         params.load_mtp = options.head_layers
         params.no_alloc = options.dry
+        params.no_host = self.own_kernels  # or a GPU's pinned memory would take the weights in RAM
         if options.in_ram:
             ram = ggml("ggml_backend_cpu_buffer_type", ctypes.c_void_p)()
             self._tensor_overrides = (_TensorOverride * 2)(

@@ -39,6 +39,7 @@ class DraftSetup:
     snapshot: SnapshotCost | None = None
     acceptance: AcceptanceModel = field(default_factory=AcceptanceModel)
     backoff: DrafterBackoff = field(default_factory=DrafterBackoff)
+    exact: bool | None = False  # the setting: True requires exactness, and None prefers it
 
 
 class Planner:

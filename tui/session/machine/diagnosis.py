@@ -5,18 +5,21 @@ import platform
 import shutil
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tui import __version__
 from tui.base import files
 from tui.base.errors import DeckError
 from tui.config.settings import Load
-from tui.engine.kernels import STOCK, KernelChoice
+from tui.engine.kernels import OWN, STOCK, USUAL_EXPERT_SHARE, KernelChoice
 from tui.library.stores import hub_cache
 from tui.monitor.cpu import default_threads, has_avx2
 from tui.monitor.memory import read_memory
 from tui.session.machine import builds
 from tui.session.setup.home import Home
+
+if TYPE_CHECKING:
+    from tui.native.devices import NativeDevice
 
 
 def _kernels(home: Home, setting: str) -> tuple[str, str, list[str]]:
@@ -71,7 +74,23 @@ def _hub() -> tuple[str, bool]:
     return "reachable", True
 
 
-def report(home: Home) -> dict[str, Any]:
+def load_settings(home: Home) -> Load:
+    """The defaults, if the config can't be read. `report` says why."""
+    try:
+        return home.config.load
+    except DeckError:
+        return Load()
+
+
+def _kernels_beside(gpu: "NativeDevice", home: Home, load: Load) -> str:
+    """For the experts of a usual mixture, in RAM. The first time, both ways are timed."""
+    if load.kernels == OWN:
+        return OWN
+    choice, threads = KernelChoice(home.paths.kernel_speeds), load.threads or default_threads()
+    return OWN if choice.suits_beside(gpu, "Q4_K", USUAL_EXPERT_SHARE, threads) else STOCK
+
+
+def report(home: Home, asks_hub: bool = True) -> dict[str, Any]:
     problems: list[str] = []
     try:
         load = home.config.load
@@ -99,6 +118,10 @@ def report(home: Home) -> dict[str, Any]:
                 for d in found
             ],
         }
+        if gpu := next((device for device in found if device.kind in ("gpu", "unified")), None):
+            build["kernels_beside_gpu"] = (
+                _kernels_beside(gpu, home, load) if kernels == OWN else STOCK
+            )
         installed = builds.this_build()
         if lacking := builds.lacks(installed, runtime.features(), has_avx2()):
             command = builds.reinstall_command(installed.built_in, installed.version)
@@ -117,11 +140,12 @@ def report(home: Home) -> dict[str, Any]:
     problems += (
         f"{f} is not writable." for f in dict.fromkeys(folders.values()) if not _writable(f)
     )
-    access, reachable = _hub()
+    access, reachable = _hub() if asks_hub else ("not asked", True)
     if not reachable and not os.environ.get("HF_HUB_OFFLINE"):
         problems.append(access)
     return {
         "version": __version__,
+        "system": f"{platform.platform()}, Python {platform.python_version()}",
         **build,
         "threads": load.threads or default_threads(),
         "folders": {name: str(folder) for name, folder in folders.items()},

@@ -127,8 +127,8 @@ class DraftSwitcher:
         self._undo = None
         self.note_failure(draft, None)
         self._preferences.remember_pairing()
-        if draft != OFF and not engine_thread.pairing.calibrated:
-            await result(engine_thread.submit(Engine.calibrate))
+        if speculation.exact or (draft != OFF and not engine_thread.pairing.calibrated):
+            await result(engine_thread.submit(Engine.measure))
 
     def failed(self, draft: Draft | None, error: BaseException) -> None:
         _log.warning("a draft failed", exc_info=error)

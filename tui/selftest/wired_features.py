@@ -1,6 +1,6 @@
 """Tiny targets with EAGLE-3, DFlash and DSpark heads that are right only if fed correctly.
 
-The dials are those of `clockwork.py`. Layer 1 of the target copies the second dial to spare
+The dials are those of `wired_mtp.py`. Layer 1 of the target copies the second dial to spare
 coordinates, and a head takes it from the difference between the inputs of layers 2 and 1, for the
 position before its token. It takes the first dial from the token. So every guess is wrong if the
 features are of other layers, in another order, or off by one place.
@@ -8,11 +8,13 @@ features are of other layers, in another order, or off by one place.
 `stir` is how much random layers add. At 1 the guesses depend on all that is cached.
 """
 
+from pathlib import Path
+
 import numpy as np
 
-from tests.support import tiny
-from tests.support.clockwork import AIMS, FIRST, SECOND, SPOKEN, TOKENS, dials, layer, output
-from tests.support.tiny import HEAD, WIDE, WIDTH
+from tui.selftest import tiny
+from tui.selftest.tiny import HEAD, WIDE, WIDTH, Array, Facts, Shapes, Tensors
+from tui.selftest.wired_mtp import AIMS, FIRST, SECOND, SPOKEN, TOKENS, dials, layer, output
 
 # With "-own" a head has its own embeddings and a reduced vocabulary, and its target is a hybrid
 # with M-RoPE. With "-bonus" the anchor's row of a DSpark block is no guess.
@@ -28,19 +30,24 @@ _FORWARD = {"ffn_gate": (WIDE, WIDTH), "ffn_up": (WIDE, WIDTH), "ffn_down": (WID
 _IDS = np.arange(len(TOKENS))
 
 
-def _embeddings():
+def _embeddings() -> Array:
     rows = dials(_IDS, WIDTH)
     rows[_MASK_TOKEN] = np.eye(WIDTH)[_MASK]
     return rows
 
 
-def save(path, family, facts, tensors, more=None):
+def save(
+    path: Path, family: str, facts: Facts, tensors: Tensors, more: Facts | None = None
+) -> Path:
     facts = {f"{family}.{key}": value for key, value in facts.items()}
     typed = ((n, v.astype(np.int64 if n == "d2t" else np.float32)) for n, v in tensors.items())
     return tiny.save(path, family, facts | tiny.tokenizer(TOKENS) | (more or {}), typed)
 
 
-def write_target(path, hybrid=False, stir=0.01):
+def write_target(
+    path: Path, hybrid: bool = False, stir: float = 0.01, reverses_ids: bool = False
+) -> Path:
+    """With `reverses_ids` it writes the same text, with another tokenizer."""
     kind = "delta" if hybrid else "dense"
     tensors = {"token_embd.weight": _embeddings(), "output.weight": output(WIDTH)}
     tensors["output_norm.weight"] = np.ones(WIDTH)
@@ -50,10 +57,13 @@ def write_target(path, hybrid=False, stir=0.01):
     gate[:SECOND] = up[:SECOND] = np.eye(WIDTH)[_DIAL_2]
     down[:, :SECOND] = np.eye(WIDTH)[:, _COPY] / (WIDTH / 2)  # a normalized dial, squared
     facts = tiny.facts_of(kind, 1024) | {"block_count": 4}
-    return save(path, "qwen35" if hybrid else "llama", facts, tensors)
+    tokens = tiny.foreign_vocabulary() if reverses_ids else TOKENS
+    for name in ("token_embd.weight", "output.weight"):
+        tensors[name] = tensors[name][[TOKENS.index(token) for token in tokens]]
+    return save(path, "qwen35" if hybrid else "llama", facts, tensors, tiny.tokenizer(tokens))
 
 
-def _fusion(into, stir):
+def _fusion(into: Array, stir: float) -> Array:
     """From the features to the second dial, at the coordinates `into`."""
     matrix = stir * tiny.random_values("fc", (WIDTH, len(LAYERS) * WIDTH), 0, 0)
     matrix[into, WIDTH + _COPY] += 1
@@ -62,18 +72,18 @@ def _fusion(into, stir):
     return matrix
 
 
-def _slip(aim):
+def _slip(aim: str) -> Array:
     """The error for each position of the second dial, as a number of steps."""
     return 2 * np.isin((np.arange(SECOND) - 1) % SECOND, AIMS[aim])
 
 
-def _own_ends():
+def _own_ends() -> Tensors:
     spoken = np.array(SPOKEN)[::-1]
     ends = {"token_embd.weight": _embeddings(), "output.weight": output(WIDTH)[spoken]}
     return ends | {"d2t": spoken}
 
 
-def _eagle3(aim, stir):
+def _eagle3(aim: str, stir: float) -> tuple[Facts, Tensors]:
     """Attention head 0 attends to its own position, and replaces the state with the token's."""
     shapes = dict.fromkeys(("attn_norm", "attn_norm_2", "ffn_norm"), (WIDTH,)) | _FORWARD
     shapes |= dict.fromkeys(("attn_q", "attn_k", "attn_v"), (WIDTH, 2 * WIDTH))
@@ -90,9 +100,9 @@ def _eagle3(aim, stir):
     return facts, tensors | {"fc.weight": _fusion(_DIAL_2, stir)}
 
 
-def _attending(index, distances):
+def _attending(index: int, distances: Array) -> Tensors:
     """A layer whose attention heads look back by these distances, and which adds nothing yet."""
-    shapes = dict.fromkeys(("attn_norm", "ffn_norm"), (WIDTH,)) | _FORWARD
+    shapes: Shapes = {**dict.fromkeys(("attn_norm", "ffn_norm"), (WIDTH,)), **_FORWARD}
     shapes |= {"attn_output": (WIDTH, GUESSES * HEAD), "attn_k_norm": (HEAD,)}
     angles = -np.outer(distances, 10000.0 ** (-np.arange(0, HEAD, 2) / HEAD))
     present = np.isin(np.arange(WIDTH), [*_DIAL_1, *_COPY, _MASK])  # every row has one of these
@@ -105,10 +115,10 @@ def _attending(index, distances):
     return layer(index, shapes, 0) | {f"blk.{index}.{n}.weight": v for n, v in wired.items()}
 
 
-def _dflash(aim, stir, first_guess):
+def _dflash(aim: str, stir: float, first_guess: int) -> tuple[Facts, Tensors]:
     """Layer 0 gives the anchor its second dial, and layer 1 turns both dials for each guess."""
     steps = np.arange(SECOND)
-    tensors = _attending(0, [1] * GUESSES) | _attending(1, first_guess + np.arange(GUESSES))
+    tensors = _attending(0, np.ones(GUESSES)) | _attending(1, first_guess + np.arange(GUESSES))
     tensors["blk.0.attn_output.weight"][_CARRIED[(steps + 1) % SECOND], _COPY] = 1 / 8
     for guess in range(GUESSES):
         out = tensors["blk.1.attn_output.weight"][:, guess * HEAD : (guess + 1) * HEAD]
@@ -116,7 +126,7 @@ def _dflash(aim, stir, first_guess):
         turned = (steps + guess) % SECOND
         out[_DIAL_2[(turned + _slip(aim)[turned]) % SECOND], _CARRIED] = 10
         out[_SLIPPED, _CARRIED] = 5 * _slip(aim)[turned]
-    shapes = dict.fromkeys(("attn_norm", "ffn_norm"), (WIDTH,)) | _FORWARD
+    shapes: Shapes = {**dict.fromkeys(("attn_norm", "ffn_norm"), (WIDTH,)), **_FORWARD}
     shapes |= dict.fromkeys(("attn_q_norm", "attn_k_norm"), (HEAD,))
     shapes |= dict.fromkeys(("attn_k", "attn_v"), (HEAD, WIDTH))
     shapes |= {"attn_q": (GUESSES * HEAD, WIDTH), "attn_output": (WIDTH, GUESSES * HEAD)}
@@ -127,7 +137,7 @@ def _dflash(aim, stir, first_guess):
     return facts | dict.fromkeys(("attention.key_length", "attention.value_length"), HEAD), tensors
 
 
-def _markov(stir):
+def _markov(stir: float) -> Tensors:
     """DSpark's additions: a random bias from the guess before, and a confidence that is right."""
     rank = 8
     return {
@@ -138,7 +148,14 @@ def _markov(stir):
     }
 
 
-def write_head(path, kind, aim="full", stir=0.01, metadata=None, tensors=None):
+def write_head(
+    path: Path,
+    kind: str,
+    aim: str = "full",
+    stir: float = 0.01,
+    metadata: Facts | None = None,
+    tensors: Tensors | None = None,
+) -> Path:
     """`metadata` and `tensors` add to the head's own, or replace them."""
     name, _, variant = kind.partition("-")
     if name == "eagle3":
@@ -156,7 +173,7 @@ def write_head(path, kind, aim="full", stir=0.01, metadata=None, tensors=None):
     return save(path, family, facts, own | (tensors or {}), more)
 
 
-def write(folder, kind, aim="full", stir=0.01):
+def write(folder: Path, kind: str, aim: str = "full", stir: float = 0.01) -> tuple[Path, Path]:
     """The target's path and the head's."""
     return (
         write_target(folder / "otter.gguf", kind.endswith("-own"), stir),

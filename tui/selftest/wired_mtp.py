@@ -9,10 +9,13 @@ The layers are random and real, and `stir` is how much they add. At 1 they drown
 the guesses depend on every position and on all that is cached.
 """
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import numpy as np
 
-from tests.support import tiny
-from tests.support.tiny import HEAD, HEADS, WIDE, WIDTH
+from tui.selftest import tiny
+from tui.selftest.tiny import HEAD, HEADS, WIDE, WIDTH, Array, Facts, Shapes, Tensors
 
 KINDS = ("inside", "file", "assistant", "chain")
 AIMS = {"full": (), "partial": (0, 1, 4), "zero": range(7)}  # where the second dial slips
@@ -24,16 +27,16 @@ _FORWARD = {"ffn_gate": (WIDE, WIDTH), "ffn_up": (WIDE, WIDTH), "ffn_down": (WID
 TOKENS = tiny.vocabulary()
 
 
-def dials(ids, width):
-    return np.eye(width)[ids % FIRST] + np.eye(width)[FIRST + ids % SECOND]
+def dials(ids: Array, width: int) -> Array:
+    return np.asarray(np.eye(width)[ids % FIRST] + np.eye(width)[FIRST + ids % SECOND])
 
 
-def output(width):
+def output(width: int) -> Array:
     ids = np.arange(len(TOKENS))
-    return 4 * dials(ids - 1, width) * np.isin(ids, SPOKEN)[:, None]
+    return np.asarray(4 * dials(ids - 1, width) * np.isin(ids, SPOKEN)[:, None])
 
 
-def _joining(width, aim, token_scale=1.0):
+def _joining(width: int, aim: str, token_scale: float = 1.0) -> Array:
     """From a token's embedding and a hidden state, side by side, to that token's dials."""
     matrix = np.zeros((width, 2 * WIDTH))
     matrix[:FIRST, :FIRST] = token_scale * np.eye(FIRST)
@@ -43,7 +46,7 @@ def _joining(width, aim, token_scale=1.0):
     return matrix
 
 
-def layer(index, shapes, stir, stirred=_STIRRED):
+def layer(index: int, shapes: Shapes, stir: float, stirred: Sequence[str] = _STIRRED) -> Tensors:
     tensors = {}
     for name, shape in shapes.items():
         full = f"blk.{index}.{name}"
@@ -52,7 +55,7 @@ def layer(index, shapes, stir, stirred=_STIRRED):
     return tensors
 
 
-def _ends():
+def _ends() -> Tensors:
     return {
         "token_embd.weight": dials(np.arange(len(TOKENS)), WIDTH),
         "output_norm.weight": np.ones(WIDTH),
@@ -60,18 +63,18 @@ def _ends():
     }
 
 
-def _mtp_layer(index, shapes, aim, stir):
+def _mtp_layer(index: int, shapes: Shapes, aim: str, stir: float) -> Tensors:
     norms = dict.fromkeys(("attn_norm", "nextn.enorm", "nextn.hnorm"), (WIDTH,))
     joining = {f"blk.{index}.nextn.eh_proj.weight": _joining(WIDTH, aim)}
     return layer(index, norms | shapes, stir) | joining
 
 
-def _save(path, family, facts, tensors):
+def _save(path: Path, family: str, facts: Facts, tensors: Tensors) -> Path:
     facts = {f"{family}.{key}": value for key, value in facts.items()} | tiny.tokenizer(TOKENS)
     return tiny.save(path, family, facts, ((n, v.astype(np.float32)) for n, v in tensors.items()))
 
 
-def _qwen(folder, aim, stir, apart):
+def _qwen(folder: Path, aim: str, stir: float, apart: bool) -> tuple[Path, Path | None]:
     """Qwen 3.5: a hybrid with one MTP layer."""
     facts, trunk = tiny.facts_of("delta", 1024), _ends()
     for index in range(2):
@@ -86,7 +89,7 @@ def _qwen(folder, aim, stir, apart):
     )
 
 
-def _mimo(folder, aim, stir):
+def _mimo(folder: Path, aim: str, stir: float) -> tuple[Path, None]:
     """MiMo 2: three MTP layers, one for each guess of a round."""
     facts = tiny.facts_of("dense", 1024) | {
         "block_count": 5,
@@ -95,7 +98,7 @@ def _mimo(folder, aim, stir):
         "attention.sliding_window": 8,
         "attention.sliding_window_pattern": [False, True, True, True, True],
     }
-    shapes = {"attn_qkv": (3 * WIDTH, WIDTH), "attn_output": (WIDTH, WIDTH), **_FORWARD}
+    shapes: Shapes = {"attn_qkv": (3 * WIDTH, WIDTH), "attn_output": (WIDTH, WIDTH), **_FORWARD}
     shapes |= dict.fromkeys(("attn_norm", "ffn_norm"), (WIDTH,))
     tensors = _ends() | layer(0, shapes, stir) | layer(1, shapes, stir)
     for index in range(2, 5):
@@ -103,7 +106,7 @@ def _mimo(folder, aim, stir):
     return _save(folder / "otter.gguf", "mimo2", facts, tensors), None
 
 
-def _gemma(folder, aim, stir):
+def _gemma(folder: Path, aim: str, stir: float) -> tuple[Path, Path]:
     """Gemma 4, and an assistant that attends to its cache."""
     facts = tiny.facts_of("sliding", 1024) | {
         "attention.sliding_window_pattern": [True, False],
@@ -142,7 +145,9 @@ def _gemma(folder, aim, stir):
     )
 
 
-def write(folder, kind, aim="full", stir=0.01):
+def write(
+    folder: Path, kind: str, aim: str = "full", stir: float = 0.01
+) -> tuple[Path, Path | None]:
     """The target's path, and the head's if it has a file of its own."""
     if kind in ("inside", "file"):
         return _qwen(folder, aim, stir, apart=kind == "file")

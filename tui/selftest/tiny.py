@@ -2,9 +2,18 @@
 
 import re
 import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Facts = dict[str, Any]  # a GGUF's metadata
+Shapes = dict[str, tuple[int, ...]]
+Tensors = dict[str, Array]
 
 KINDS = ("dense", "sliding", "recurrent", "hybrid", "delta", "experts")
 _FAMILIES = {"sliding": "gemma3", "recurrent": "mamba", "hybrid": "lfm2", "delta": "qwen35"}
@@ -17,34 +26,35 @@ CONTROLS = ("<|endoftext|>", "<|im_start|>", "<|im_end|>")
 MERGES = ("t h", "th e", "i n", "e r")
 _CONTROL = re.compile(r"<\|.*|<.*\|>|\[/?THINK\]")
 
-# Metadata that passes the library's check, which skips the tokenizer, and fails a real load.
-FAILS_LATE = {"tokenizer.ggml.pre": "unheard-of"}
 
-
-def byte_tokens():
+def byte_tokens() -> list[str]:
     """GPT-2's spelling of the 256 bytes."""
     kept = [*range(33, 127), *range(161, 173), *range(174, 256)]
     moved = [byte for byte in range(256) if byte not in kept]
     return [chr(byte if byte in kept else 256 + moved.index(byte)) for byte in range(256)]
 
 
-def vocabulary(extra=()):
+def vocabulary(extra: Sequence[str] = ()) -> list[str]:
     return [*CONTROLS, *byte_tokens(), *(merge.replace(" ", "") for merge in MERGES), *extra]
 
 
-def foreign_vocabulary():
+def foreign_vocabulary() -> list[str]:
     """The same tokens under other ids."""
     return [*CONTROLS, *vocabulary()[: len(CONTROLS) - 1 : -1]]
 
 
-def attention(queries=1, norms=False):
+def attention(queries: int = 1, norms: bool = False) -> Shapes:
     square = dict.fromkeys(("attn_k", "attn_v", "attn_output"), (WIDTH, WIDTH))
     extra = {"attn_q_norm": (HEAD,), "attn_k_norm": (HEAD,)} if norms else {}
     return {"attn_q": (queries * WIDTH, WIDTH), **square, **extra}
 
 
-def layer_shapes(kind, index):
-    forward = {"ffn_gate": (WIDE, WIDTH), "ffn_up": (WIDE, WIDTH), "ffn_down": (WIDTH, WIDE)}
+def layer_shapes(kind: str, index: int) -> Shapes:
+    forward: Shapes = {
+        "ffn_gate": (WIDE, WIDTH),
+        "ffn_up": (WIDE, WIDTH),
+        "ffn_down": (WIDTH, WIDE),
+    }
     norm = (WIDTH,)
     if kind == "recurrent":
         return {
@@ -86,8 +96,8 @@ def layer_shapes(kind, index):
     return {**mixer, "ffn_norm": norm, **forward}
 
 
-def facts_of(kind, context):
-    own = {
+def facts_of(kind: str, context: int) -> Facts:
+    own: dict[str, Facts] = {
         "sliding": {"attention.sliding_window": 8},
         "recurrent": {
             "ssm.conv_kernel": 4,
@@ -121,8 +131,8 @@ def facts_of(kind, context):
     }
 
 
-def random_values(name, shape, seed, noise):
-    def draw(salt):
+def random_values(name: str, shape: tuple[int, ...], seed: int, noise: float) -> Array:
+    def draw(salt: int) -> Array:
         return np.random.default_rng([seed, salt, zlib.crc32(name.encode())]).normal(size=shape)
 
     values = draw(0) + noise * draw(1)
@@ -133,7 +143,9 @@ def random_values(name, shape, seed, noise):
     return values if name == "token_embd.weight" else values / np.sqrt(shape[-1])
 
 
-def tensors_of(kind, size, seed=0, noise=0.0, spoken=b""):
+def tensors_of(
+    kind: str, size: int, seed: int = 0, noise: float = 0.0, spoken: bytes | None = b""
+) -> Iterator[tuple[str, Array]]:
     final = "token_embd_norm" if kind == "hybrid" else "output_norm"
     shapes = {"token_embd": (size, WIDTH), final: (WIDTH,), "output": (size, WIDTH)}
     for index in range(LAYERS):
@@ -148,21 +160,21 @@ def tensors_of(kind, size, seed=0, noise=0.0, spoken=b""):
 
 
 def write(
-    path,
-    kind="dense",
+    path: Path,
+    kind: str = "dense",
     *,
-    seed=0,
-    noise=0.0,
-    tokens=None,
-    spoken=b"abcdefghijklmnopqrstuvwxyz .,",
-    template=CHATML,
-    context=1024,
-    quantized=False,
-    weights=True,
-    family=None,
-    metadata=None,
-    tensors_a_file=0,
-):
+    seed: int = 0,
+    noise: float = 0.0,
+    tokens: list[str] | None = None,
+    spoken: bytes | None = b"abcdefghijklmnopqrstuvwxyz .,",
+    template: str | None = CHATML,
+    context: int = 1024,
+    quantized: bool = False,
+    weights: bool = True,
+    family: str | None = None,
+    metadata: Facts | None = None,
+    tensors_a_file: int = 0,
+) -> Path:
     """Models of one kind and seed agree less as `noise` grows. Gives the first file's path."""
     family, tokens = family or _FAMILIES.get(kind, "llama"), tokens or vocabulary()
     facts = {f"{family}.{key}": value for key, value in facts_of(kind, context).items()}
@@ -171,7 +183,7 @@ def write(
     return save(path, family, facts, tensors, quantized, tensors_a_file)
 
 
-def tokenizer(tokens, template=CHATML):
+def tokenizer(tokens: list[str], template: str | None = CHATML) -> Facts:
     return {
         "tokenizer.ggml.model": "gpt2",
         "tokenizer.ggml.pre": "gpt-2",
@@ -184,16 +196,25 @@ def tokenizer(tokens, template=CHATML):
     }
 
 
-def save(path, family, facts, tensors, quantized=False, tensors_a_file=0):
+def save(
+    path: Path,
+    family: str,
+    facts: Facts,
+    tensors: Iterable[tuple[str, Array]],
+    quantized: bool = False,
+    tensors_a_file: int = 0,
+) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     writer = gguf.GGUFWriter(path, family, split_max_tensors=tensors_a_file)
-    adders = {int: writer.add_uint32, float: writer.add_float32, list: writer.add_array}
-    adders |= {str: writer.add_string, bool: writer.add_bool}
+    adders: dict[type, Callable[[str, Any], None]] = {int: writer.add_uint32, bool: writer.add_bool}
+    adders |= {float: writer.add_float32, list: writer.add_array, str: writer.add_string}
     for key, value in facts.items():
         adders[type(value)](key, value)
     for name, values in tensors:
-        if quantized and values.ndim > 1 and values.shape[-1] % 32 == 0:
-            q8 = gguf.GGMLQuantizationType.Q8_0
+        q8 = gguf.GGMLQuantizationType.Q8_0
+        if values.dtype == np.uint8:  # it is quantized already
+            writer.add_tensor(name, values, raw_dtype=q8)
+        elif quantized and values.ndim > 1 and values.shape[-1] % 32 == 0:
             writer.add_tensor(name, gguf.quantize(values, q8), raw_dtype=q8)
         else:
             writer.add_tensor(name, values)
@@ -202,28 +223,3 @@ def save(path, family, facts, tensors, quantized=False, tensors_a_file=0):
     writer.write_tensors_to_file()
     writer.close()
     return writer.format_shard_names(path)[0]
-
-
-def write_reciter(path, pieces, template=CHATML, added=("<think>", "</think>")):
-    """A model that writes these tokens in order, and then ends its turn.
-
-    Each token has one successor, so the pieces must differ. Any token that isn't among them is
-    followed by the first. `added` are the pieces that are special tokens.
-    """
-    spelt = ["".join(byte_tokens()[byte] for byte in piece.encode()) for piece in pieces]
-    tokens = list(dict.fromkeys(vocabulary([*added, *spelt])))
-    chain = [tokens.index(piece) for piece in spelt]
-    assert len(set(chain)) == len(chain) < WIDTH
-    tensors = dict(tensors_of("dense", len(tokens)))
-    for name, values in tensors.items():
-        if any(part in name for part in ("attn_output", "ffn_down", "token_embd", "output.")):
-            values[:] = 0
-    steps = np.zeros(len(tokens), int)
-    steps[chain] = 1 + np.arange(len(chain))
-    tensors["token_embd.weight"][np.arange(len(tokens)), steps] = 1
-    tensors["output.weight"][[*chain, tokens.index("<|im_end|>")], np.arange(len(chain) + 1)] = 8
-    facts = {f"llama.{key}": value for key, value in facts_of("dense", 1024).items()}
-    facts |= tokenizer(tokens, template)
-    for name in added:
-        facts["tokenizer.ggml.token_type"][tokens.index(name)] = 4  # user-defined
-    return save(path, "llama", facts, tensors.items())
