@@ -10,7 +10,7 @@ WORKERS ?= $(shell expr $(JOBS) + 1)
 # Tests are handed out one at a time, so the long ones, which come first, are spread evenly.
 PYTEST := $(BIN)/pytest --numprocesses=$(WORKERS) --maxprocesses=8 --maxschedchunk=1
 
-.PHONY: run test test-quick lint bench clean
+.PHONY: run test test-quick test-gpu lint bench clean
 
 run: .venv/.app
 	@$(BIN)/draftdeck $(ARGS)
@@ -20,6 +20,11 @@ test: lint
 
 test-quick: .venv/.dev
 	$(PYTEST) -m 'not slow' $(ARGS)
+
+# On whatever GPU backend is installed: see docs/gpus.md.
+test-gpu: .venv/.dev
+	DRAFTDECK_TEST_GPU=1 $(PYTEST) -m 'not real' tests/gpu tests/selftest tests/engine tests/native \
+		tests/library/test_placement.py $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from installer import pip
+from installer import pip, vulkan
 
 _FLAGS = "-DGGML_NATIVE=on -DGGML_RPC=on -DMTMD_VIDEO=off"
 _STEP = re.compile(r"\s*\[(?:(\d+)/(\d+)| *(\d+)%)\] ")  # Ninja's or Make's progress prefix
@@ -37,6 +37,7 @@ class Progress:
 
 
 def install(requirement: str, flags: str) -> None:
+    vulkan.require_toolchain(flags)
     print("Compiling llama.cpp for this machine. This happens once, and takes a few minutes.")
     sys.stdout.flush()
     lean = f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={Path(__file__).with_name('lean.cmake')}"

@@ -23,6 +23,11 @@ os.environ.pop("HF_HUB_OFFLINE", None)
 # By default llama.cpp's threads spin at each barrier. When another test has taken one thread's
 # core, the others spin through whole time slices. OpenMP reads this when it is loaded.
 os.environ["OMP_WAIT_POLICY"] = "passive"
+ON_GPU = bool(os.environ.get("DRAFTDECK_TEST_GPU"))  # by `make test-gpu`
+if not ON_GPU:
+    os.environ.update(
+        CUDA_VISIBLE_DEVICES="-1", HIP_VISIBLE_DEVICES="-1", GGML_VK_VISIBLE_DEVICES=""
+    )
 # Without bytecode files, every process that a test starts would compile the whole package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
@@ -74,6 +79,18 @@ def pytest_collection_modifyitems(items):
         if later_case or rank(item) < len(SLOW) or item.get_closest_marker("real"):
             item.add_marker("slow")
     items.sort(key=rank)
+    left_out = "cpu" if ON_GPU else "gpu"
+    items[:] = [item for item in items if not item.get_closest_marker(left_out)]
+
+
+def pytest_sessionstart():
+    if ON_GPU:
+        from tui.native import devices
+
+        if all(device.kind == "cpu" for device in devices.local()):
+            pytest.exit(
+                "llama.cpp finds no GPU here. docs/gpus.md says how to get a build that does.", 1
+            )
 
 
 def pytest_collection_finish():

@@ -1,6 +1,8 @@
 """Choosing and installing a build, with the real pip and a local index of made-up wheels."""
 
+import contextlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from installer import __main__ as installer
-from installer import prebuilt, source
+from installer import prebuilt, source, vulkan
 from installer.pip import Failure
 from tui.native.runtime import VERSION
 
@@ -182,3 +184,21 @@ def test_progress_is_read_from_either_build_tool(capsys):
         "50%",
         "95%",
     ]
+
+
+@pytest.mark.parametrize(
+    ("header", "has_glslc", "named"),
+    [
+        ("#error absent", True, "needs the Vulkan headers (Debian's libvulkan-dev). Nothing"),
+        ("", False, "1.3.272 or later (Debian 12's are too old), and the shader compiler glslc."),
+        ("struct VkLayerSettingEXT {};", True, None),
+    ],
+)
+def test_what_a_vulkan_build_lacks_is_named_before_compiling(tmp_path, header, has_glslc, named):
+    for name, content in (("vulkan/vulkan_core.h", header), ("spirv/unified1/spirv.hpp", "")):
+        (tmp_path / "include" / name).parent.mkdir(parents=True)
+        (tmp_path / "include" / name).write_text(content)
+    glslc = sys.executable if has_glslc else tmp_path / "glslc"
+    flags = f"-DGGML_VULKAN=ON -DCMAKE_PREFIX_PATH={tmp_path} -DVulkan_GLSLC_EXECUTABLE={glslc}"
+    with pytest.raises(Failure, match=re.escape(named)) if named else contextlib.nullcontext():
+        (source.install("unused", flags) if named else vulkan.require_toolchain(flags))

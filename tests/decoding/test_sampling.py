@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tests.support.scripted import Model, babbler, decoder, write
 from tui.config.settings import Sampling
-from tui.decoding.sampling import Sampler
+from tui.decoding.sampling import Sampler, noise
 
 UNFILTERED = {"top_k": 0, "top_p": 1, "min_p": 0}
 
@@ -59,3 +59,21 @@ def test_penalties(penalty, pick):
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 0])
 def test_broken_logits_still_give_a_token(size, value):
     assert 0 <= Sampler(Sampling(), 0).pick(np.full(size, value, np.float32), []) < size
+
+
+@pytest.mark.parametrize("temperature", [0.2, 1, 30])
+def test_among_a_whole_vocabulary_the_pick_is_that_of_making_all_the_noise(temperature):
+    rng, ids = np.random.default_rng(0), np.arange(30_000)
+    for seed in range(60):
+        logits = (rng.normal(size=len(ids)) * rng.choice([0.1, 3])).astype(np.float32)
+        sampler = Sampler(Sampling(temperature=temperature, **UNFILTERED), seed)
+        scores = logits.astype(np.float64) / temperature + noise(seed, 2, ids)
+        assert sampler.pick(logits, [1, 2]) == scores.argmax()
+
+
+def test_the_noise_is_that_of_earlier_releases():
+    assert noise(7, 3, np.array([0, 1, 50_000])).round(9).tolist() == [
+        1.190645657,
+        0.147125827,
+        0.790632536,
+    ]

@@ -164,6 +164,9 @@ def test_a_failed_allocation_is_retried_with_less_on_the_gpu(home, models):
         def device_of_buffer(name):
             return name
 
+        def first_gpu(placement):
+            return None
+
         def handle(name):
             return 1
 

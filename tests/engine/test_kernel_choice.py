@@ -1,16 +1,21 @@
 """Which kernels a model gets, and what happens when ours can't be used."""
 
 import ctypes
+import os
 import subprocess
 import sys
 from types import SimpleNamespace
 
 import pytest
 
-from tests.support.runs import ask, running
+from tests.support.runs import ask, on_target, running
 from tui.base.errors import DeckError
+from tui.config.settings import Load
 from tui.engine.events import Notice
+from tui.engine.hardware import Hardware
 from tui.engine.kernels import KernelChoice
+from tui.engine.loading import Loader
+from tui.library.describe import describe
 from tui.library.placement import Placement
 from tui.native import kernel_checks, kernel_library
 from tui.native.kernel_checks import speed_over_stock
@@ -60,9 +65,9 @@ def test_a_model_too_large_to_pack_is_mapped_and_says_so(home, models, monkeypat
     assert kernels == "stock" and "too large for the free RAM" in notice
 
 
-def test_a_model_on_a_gpu_is_left_alone(home, models):
+def test_a_model_wholly_on_a_gpu_is_left_alone(home, models):
     choice, said = KernelChoice(home.paths.kernel_speeds), []
-    big, placement = home.catalog.find("big"), Placement(64, 3, {"CUDA0": 1}, on_gpu=True)
+    big, placement = home.catalog.find("big"), Placement(64, 3, {"CUDA0": 3}, on_gpu=True)
     assert not choice.use_own_kernels(big, placement, True, "auto", said.append) and not said
     assert not choice.use_own_kernels(big, placement, True, "own", said.append) and "GPU" in said[0]
 
@@ -112,3 +117,42 @@ def test_the_flag_the_setting_and_the_reports(home, cli, models):
     assert cli(*asking, "--kernels", "own").json["kernels"] == "own"
     refused = cli(*asking, "--kernels", "fast")
     assert refused.status == 2 and "auto, own or stock" in refused.err
+
+
+@pytest.mark.parametrize(
+    ("kind", "load", "mapped"),
+    [
+        ("unified", {}, True),
+        ("gpu", {}, True),
+        ("gpu", {"cpu_experts": 1}, False),
+        (None, {}, False),
+    ],
+)
+def test_a_file_is_mapped_unless_its_weights_get_copied(
+    home, models, monkeypatch, kind, load, mapped
+):
+    loader, model = (
+        Loader(Hardware(KernelChoice(home.paths.kernel_speeds)), print),
+        describe(models["big"]),
+    )
+    monkeypatch.setattr(kernel_checks, "is_repacked", lambda weight_type: True)
+    monkeypatch.setattr(Hardware, "first_gpu", lambda *_: kind and SimpleNamespace(kind=kind))
+    assert loader._options(model, Placement(64, 3, **load), Load(kernels="stock")).mmap == mapped
+
+
+def test_llama_cpp_is_asked_which_types_it_repacks():
+    assert kernel_checks.is_repacked("Q4_0") and not kernel_checks.is_repacked("F16")
+
+
+@pytest.mark.parametrize(
+    ("backend", "cache", "listed"),
+    [("CUDA", "q8_0", False), ("CUDA", "f16", True), ("Vulkan", "q8_0", True)],
+)
+def test_on_cuda_a_quantized_cache_gets_no_lists_of_cells(
+    home, models, monkeypatch, backend, cache, listed
+):
+    monkeypatch.setattr(Hardware, "backends", lambda *_: {backend})
+    with running(home, models["big"], cache_type=cache) as runner:
+        log = on_target(runner, lambda target: target.native.context.log.lines)
+        assert any("disabling kv_rows" in line for line in log) != listed and ask(runner, "hi").text
+    assert "LLAMA_KV_ROWS_DISABLE" not in os.environ

@@ -36,11 +36,28 @@ def test_our_kernels_need_a_few_passes_and_no_probe(home, models, monkeypatch, u
         assert len(widths) <= 13 and sum(widths) < 100
 
 
-def test_ask_answers_first_and_probes_afterwards(cli, models, slow_probe):
+def test_a_first_reply_speculates_and_says_that_it_may_round_differently(cli, models, slow_probe):
     flags = ("ask", "-m", "big", "-md", "small", "--kernels", "stock", "--draft-tokens", 3)
     first, second = (cli(*flags, "-n", 20, "-s", 1, "--json", "hi").json for _ in range(2))
-    assert first["exact"] and not first["drafted"] and "yet to be checked" in first["warnings"][0]
-    assert second["accepted"] and not second["warnings"] and second["tokens"] == first["tokens"]
+    assert first["accepted"] and not first["exact"] and not first["warnings"]
+    assert second["accepted"] and second["exact"]
+
+
+def test_only_exact_waits_for_the_probe(cli, models, slow_probe):
+    flags = ("ask", "-m", "big", "-md", "small", "--kernels", "stock", "--draft-tokens", 3)
+    first = cli(*flags, "--exact", "-n", 20, "--json", "hi").json
+    assert first["accepted"] and first["exact"] and not first["warnings"]
+
+
+def test_a_chat_that_began_before_the_probe_is_lossless_once_its_widths_are(
+    home, models, slow_probe
+):
+    with running(home, models["big"], models["small"], ALWAYS, kernels="stock") as runner:
+        first = ask(runner, "hi")
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(probe.Probe, "run", lambda *_: probe.Exactness((1, 2, 3, 4)))
+            runner.submit(Engine.probe).result()
+        assert not first.stats.exact and ask(runner, "hi", first.text, "more").stats.exact
 
 
 def test_any_width_may_be_used_unprobed_if_the_user_says_so(home, models, slow_probe):
@@ -75,7 +92,7 @@ def test_an_idle_probe_gives_way_to_a_message_and_spares_the_chats_cache(
         job = asking(runner, "hi")
         asked.set()
         first = job.result()
-        assert passes[: passes.index("job")].count("probe") == 20 and not first.stats.drafted
+        assert passes[: passes.index("job")].count("probe") == 20 and first.stats.drafted
         assert done.wait(60)
         again = ask(runner, "hi")
         assert again.tokens == first.tokens and again.stats.accepted
@@ -93,7 +110,7 @@ def test_with_no_room_for_a_second_cache_the_probe_uses_the_first(
         plain = ask(runner, "hi")
         runner.submit(Engine.probe).result()
         drafted = ask(runner, "hi")
-    assert drafted.tokens == plain.tokens and drafted.stats.accepted and not plain.stats.drafted
+    assert drafted.tokens == plain.tokens and drafted.stats.accepted and drafted.stats.exact
 
 
 def test_a_job_that_arrives_does_not_cancel_a_probe_that_was_asked_for(home, models, slow_probe):
@@ -130,7 +147,6 @@ def test_an_operation_that_is_not_invariant_ends_the_claim_to_be_lossless(
     with running(home, models["big"], models["small"], ALWAYS) as runner:
         assert ask(runner, "hi").stats.exact
         stats = ask(runner, "hi", listen=listen).stats
-        assert not stats.exact and stats.drafted <= 18  # it stopped speculating there
-        assert "yet to be checked" in runner.pairing.why_plain
+        assert not stats.exact and not runner.pairing.exact
         runner.submit(Engine.probe).result()
-        assert ask(runner, "hello").stats.drafted and not runner.pairing.why_plain
+        assert ask(runner, "hello").stats.drafted and runner.pairing.exact

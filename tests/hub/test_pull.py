@@ -251,3 +251,15 @@ def test_a_repository_of_heads_names_a_draft(home, hub, cli, tmp_path):
         "org--head"
         in cli("ask", "-m", target, "-md", "org/head", "-n", 2, "--json", "hi").json["draft"]
     )
+
+
+def test_a_file_too_large_for_http_is_left_to_the_hubs_library(home, hub, data, cli, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "MAX_HTTP_DOWNLOAD_SIZE", 1000)
+    monkeypatch.setattr("tui.hub.download._stream", None)
+    hub.pause, job = 0.05, Transfer(lambda *_: hub.downloads and job.cancel.set())
+    with pytest.raises(Cancelled):
+        fetch(home, ["org/m-GGUF"], job)
+    assert not list(hub_cache().rglob("*.incomplete"))
+    hub.pause = 0
+    assert Path(cli("pull", "org/m-GGUF").out.strip()).read_bytes() == data
+    assert len(cli("models", "--json").json) == 1

@@ -1,3 +1,6 @@
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,11 +11,13 @@ from tui.config.settings import Load
 from tui.engine.draft import LOOKUP
 from tui.engine.events import Loaded, Pairing
 from tui.engine.memory_budget import MemoryBudget
+from tui.library.describe import _shape, describe
 from tui.library.devices import Device
 from tui.library.info import ContextMemory, KVCacheSize, ModelInfo, Shape, Vocabulary
 from tui.library.memory import Footprint
 from tui.library.placement import offload_less, plan, smaller_context
 from tui.monitor.readings import Memory
+from tui.selftest import tiny
 
 GB = 1 << 30
 
@@ -196,3 +201,36 @@ def test_a_replaced_models_unified_memory_counts_as_free():
     )
     made = room.plan(LARGE, LOOKUP, Load())
     assert made.fits and str(made.target) == "all on MTL0"
+
+
+def test_embeddings_for_each_layer_stay_in_ram_when_the_output_is_tied(tmp_path):
+    def described(**more):
+        tensors = dict(tiny.tensors_of("dense", 300)) | more
+        del tensors["output.weight"]
+        facts = {f"llama.{key}": value for key, value in tiny.facts_of("dense", 64).items()}
+        return describe(tiny.save(tmp_path / "m.gguf", "llama", facts, tensors.items())).shape
+
+    table = np.zeros((300, 4096), np.float32)
+    shapes = described(), described(**{"per_layer_token_embd.weight": table})
+    without, with_table = (placed(replace(DRAFT, shape=shape), 24) for shape in shapes)
+    assert with_table.device_bytes == without.device_bytes
+    assert with_table.host_bytes == without.host_bytes + table.nbytes
+
+
+@pytest.mark.parametrize(
+    ("family", "size", "in_ram"), [("gemma4", 5, 0), ("gemma4", 3, 3), ("gemma3n", 5, 5)]
+)
+def test_past_4_gib_they_stay_on_disk(family, size, in_ram):
+    table = SimpleNamespace(
+        name="per_layer_token_embd.weight", size=size * GB, type="Q8_0", elements=1
+    )
+    header = SimpleNamespace(tensors=[table], number=lambda key: 0)
+    assert _shape(header, family).input_bytes == in_ram * GB
+
+
+@pytest.mark.parametrize("target", [MEDIUM, HUGE])
+@pytest.mark.parametrize("free", [(24, 23.8), (23.8, 24)])
+def test_gemmas_assistant_goes_where_the_cache_that_it_reads_is(target, free):
+    cards = [card(index, gigabytes, 24) for index, gigabytes in enumerate(free)]
+    made = plan(target, replace(DRAFT, family="gemma4-assistant"), cards, 64 * GB, Load())
+    assert list(made.draft.layers) == list(made.target.layers)[-1:]

@@ -70,7 +70,7 @@ def test_a_probe_drops_a_width_that_differs_only_in_a_long_context(tmp_path):
         return np.full((outputs, model.n_vocab), len(tokens) == 3 and start > 500, np.float32)
 
     model.decode = decode
-    assert Probe(model, model.vocab, COSTS).run(lambda _: None) == (1, 2, 4, 16)
+    assert Probe(model, model.vocab, COSTS).run(lambda _: None).widths == (1, 2, 4, 16)
     model.close()
 
 

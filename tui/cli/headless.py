@@ -196,7 +196,7 @@ class Headless:
         return finished
 
     async def prepare_next_run(self) -> None:
-        """After the reply, save a repeated prefix, and run the probe that makes later runs lossless.
+        """After the reply, save a repeated prefix, and probe so that later runs are lossless.
 
         Ctrl+C skips the probe, which is slow.
         """

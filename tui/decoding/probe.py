@@ -4,6 +4,7 @@ First it looks for batch widths whose logits equal those of width 1. If there is
 padding every pass to one width: a token's logits must then be the same at any place in the pass.
 """
 
+import contextlib
 from collections.abc import Callable, Generator, Mapping
 from typing import NamedTuple
 
@@ -31,6 +32,10 @@ _FLAT_COST_RATIO = 3.0
 
 
 _Pass = tuple[list[int], int]  # its tokens, and how many of them have outputs
+
+
+class _StateLost(Exception):
+    """An interrupted pass has sent a recurrent model back to a snapshot."""
 
 
 class Exactness(NamedTuple):
@@ -92,8 +97,8 @@ class Probe:
     def run(self, progress: Callable[[float], None]) -> Exactness:
         """`progress` is called before each pass, and may raise to stop."""
         while True:
-            progress(len(self._cache) / len(self._text))
             if self._due:
+                progress(len(self._cache) / len(self._text))
                 self._run_due_pass(*self._due)
             try:
                 self._due = next(self._steps)
@@ -105,40 +110,43 @@ class Probe:
         try:
             self._logits = self._cache.forward(tokens, outputs).copy()
         finally:
-            if len(self._cache) < length:  # an interrupted pass cost a recurrent model its place
-                self._steps, self._due = self._search(), None
+            if len(self._cache) < length:
+                self._due = self._steps.throw(_StateLost())
 
     def _search(self) -> Generator[_Pass, None, Exactness]:
         exact, padded = self._widths, self._padded_width
         for start in self._contexts:
             if len(exact) > 1:
-                reference = yield from self._one_by_one(start, exact[-1], 1)
+                reference = yield from self._measure(start, exact[-1], one_by_one_in=1)
                 for width in exact[1:]:
                     if not np.array_equal(
-                        (yield from self._at_once(start, width)), reference[:width]
+                        (yield from self._measure(start, width)), reference[:width]
                     ):
                         exact.remove(width)
         if len(exact) > 1 or padded < 2:
             return Exactness(tuple(exact))
         for start in self._contexts:
-            reference = yield from self._one_by_one(start, padded, padded)
-            if not np.array_equal((yield from self._at_once(start, padded)), reference):
+            reference = yield from self._measure(start, padded, one_by_one_in=padded)
+            if not np.array_equal((yield from self._measure(start, padded)), reference):
                 return Exactness((1,))
         return Exactness((1,), padded)
 
-    def _at_once(self, start: int, width: int) -> Generator[_Pass, None, Logits]:
-        yield from self._go_to(start)
-        return (yield from self._forward(self._text[start : start + width], width))
-
-    def _one_by_one(self, start: int, count: int, width: int) -> Generator[_Pass, None, Logits]:
-        """The logits of `count` tokens, each the first in a pass of this width."""
-        yield from self._go_to(start)
-        rows = []
-        for at in range(start, start + count):
-            logits = yield from self._forward([self._text[at], *[FILLER] * (width - 1)], width)
-            self._cache.rollback(at + 1, width)
-            rows.append(logits[0])
-        return np.array(rows)
+    def _measure(
+        self, start: int, count: int, one_by_one_in: int = 0
+    ) -> Generator[_Pass, None, Logits]:
+        """The logits of `count` tokens: from one pass, or each as the first in a pass so wide."""
+        tokens = self._text[start : start + count]
+        while True:
+            with contextlib.suppress(_StateLost):
+                yield from self._go_to(start)
+                if not one_by_one_in:
+                    return (yield from self._forward(tokens, count))
+                rows = []
+                for length, token in enumerate(tokens, start + 1):
+                    padded = [token, *[FILLER] * (one_by_one_in - 1)]
+                    rows.append((yield from self._forward(padded, len(padded)))[0])
+                    self._cache.rollback(length, len(padded))
+                return np.array(rows)
 
     def _go_to(self, length: int) -> Generator[_Pass, None, None]:
         cache = self._cache

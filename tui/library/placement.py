@@ -94,17 +94,20 @@ def plan(
     devices = choose_devices(devices, load.devices)
     n_ctx = memory.context_size(target, load.ctx_size)
 
-    def with_draft_on(some: Sequence[Device]) -> Plan:
-        draft_placement = place_draft(draft, n_ctx, some, load) if draft else None
-        return _plan_target(target, draft_placement, devices, ram_free, load)
+    def planned(for_draft: Sequence[Device], for_target: Sequence[Device]) -> Plan:
+        draft_placement = place_draft(draft, n_ctx, for_draft, load) if draft else None
+        return _plan_target(target, draft_placement, for_target, ram_free, load)
 
-    usual = with_draft_on(devices)
+    usual = planned(devices, devices)
     if not (draft and reads_target_cache(draft)):
         return usual
-    plans = (usual, *(with_draft_on([device]) for device in devices))
-    return next(
-        (p for p in plans if p.draft and p.draft.last_device == p.target.last_device), usual
-    )
+    others = [planned([device], devices) for device in devices]
+    others += (planned([device], [device]) for device in devices if not load.tensor_split)
+    for one in (usual, *others):
+        is_beside = one.draft and one.draft.last_device == one.target.last_device
+        if is_beside and not usual.target.is_faster_than(one.target):
+            return one
+    return usual
 
 
 def _plan_target(
