@@ -41,7 +41,7 @@ def _ask(url: str, tokens: int, prompt: str, number: int) -> tuple[int, str]:
 def _llama_server(choices: Choices, target: str) -> Iterator[str]:
     port, quiet = common.free_port(), subprocess.DEVNULL
     flags = f"--host 127.0.0.1 --port {port} -c {_CONTEXT} -np {_AT_ONCE} -t {default_threads()}"
-    command = [str(choices.server), "-m", target, *flags.split()]
+    command = [str(choices.server), "-m", target, "-lm", "none", *flags.split()]
     with subprocess.Popen(command, stdout=quiet, stderr=quiet) as process:
         try:
             yield common.wait_for_server(process, port)

@@ -81,7 +81,7 @@ def test_a_probe_that_is_stopped_again_and_again_ends_the_same(model):
     probe, passes, stops = Probe(model, model.vocab, COSTS), itertools.count(1), 0
     while True:
         try:
-            found = probe.run(lambda _: model.interrupt(next(passes) in (1, 5, 24, 25, 40)))
+            found = probe.run(lambda _: model.interrupt(next(passes) in (1, 5, 6, 17, 22)))
             break
         except Cancelled:
             stops += 1
