@@ -16,6 +16,7 @@ from tui.message.parts import Text, Turn
 from tui.selftest import pictures, tiny, wired_features, wired_mtp
 
 pytestmark = pytest.mark.usefixtures("usable_kernels")
+bit_for_bit = pytest.mark.cpu  # only our kernels promise that
 ALWAYS = Speculation(draft_tokens=3, exact=False)
 WORDS = ["the", "harbour", "was", "still", "when", "a", "boat", "came", "in", "from", "far", "away"]
 
@@ -85,6 +86,7 @@ def preempted(monkeypatch):
 @pytest.mark.parametrize(
     ("kind", "cache_type"), [("dense", "f16"), ("sliding", "f16"), ("experts", "q8_0")]
 )
+@bit_for_bit
 def test_any_traffic_in_a_tight_context_gives_each_the_bits_of_its_lone_run(
     home, tmp_path, batches, preempted, kind, cache_type, seed
 ):
@@ -134,6 +136,7 @@ def test_any_traffic_in_a_tight_context_gives_each_the_bits_of_its_lone_run(
     assert preempted and any(len({*widths}) > 1 for _, widths in batches)
 
 
+@bit_for_bit
 def test_four_share_each_pass_and_so_do_their_drafts(home, models, batches):
     requests = [request(word, seed=seed) for seed, word in enumerate(WORDS[:6])]
     with running(home, models["big"], models["small"], ALWAYS) as runner:
@@ -152,6 +155,7 @@ def test_a_long_prompt_is_read_between_the_rounds_of_others(home, models):
     assert len(chunks) > 10 and all(order[at - 1][0] == 0 for at in chunks)
 
 
+@bit_for_bit
 def test_a_common_prefix_is_read_once_and_stored_once(home, models, batches):
     requests = [request("same " * 80 + word, max_tokens=16) for word in WORDS[:4]]
     with running(home, models["big"], ctx_size=640) as runner:
@@ -169,6 +173,7 @@ def test_a_lone_request_can_use_the_whole_context_after_others(home, models):
     assert stats.stop_reason == "context_full" and stats.prompt_tokens + stats.tokens == 256
 
 
+@bit_for_bit
 def test_the_chat_takes_the_place_of_a_client_which_then_resumes(home, models, preempted):
     requests, ended, chat = [request(word, max_tokens=150) for word in WORDS[:3]], [], []
 
@@ -185,6 +190,7 @@ def test_the_chat_takes_the_place_of_a_client_which_then_resumes(home, models, p
     assert [client.bits for client in clients] == alone(home, models["big"], requests)
 
 
+@bit_for_bit
 def test_one_requests_failure_leaves_the_others_alone(home, models):
     def each_event(index, event):
         if index == 1 and isinstance(event, Round) and event.stats.tokens > 5:
@@ -197,6 +203,7 @@ def test_one_requests_failure_leaves_the_others_alone(home, models):
     assert [first.bits, last.bits] == alone(home, models["big"], requests[::2])
 
 
+@bit_for_bit
 def test_a_draft_whose_context_is_full_stays_in_use(home, tmp_path, models):
     draft = as_draft(home, tiny.write(tmp_path / "short.gguf", noise=0.1, context=256))
     requests = [request(f"{word} " * 30, max_tokens=100) for word in WORDS[:4]]
@@ -207,6 +214,7 @@ def test_a_draft_whose_context_is_full_stays_in_use(home, tmp_path, models):
     assert [client.bits for client in clients] == alone(home, models["big"], requests)
 
 
+@bit_for_bit
 def test_schemas_are_batched(home, tmp_path, batches):
     target = tiny.write(tmp_path / "any.gguf", spoken=None, quantized=True)
     schemas = ('{"type": "array", "minItems": 9}', '{"required": ["a", "b"], "type": "object"}')
@@ -217,6 +225,7 @@ def test_schemas_are_batched(home, tmp_path, batches):
 
 
 @pytest.mark.parametrize("kind", pictures.MODELS)
+@bit_for_bit
 def test_images_are_batched(home, tmp_path, kind):
     target = pictures.write_seeing(tmp_path, kind, "dense" if kind == "idefics3" else None)
     requests = [request((pictures.image(n % 2), Text(word))) for n, word in enumerate(WORDS[:6])]

@@ -112,7 +112,7 @@ def test_acceptance_is_remembered_for_the_pair(home, models):
 def test_which_widths_are_used(home, models, measured, exact, widest, shown):
     def check(target):
         speculation = Speculation(exact=exact, draft_tokens=40)
-        target.calibration = replace(target.calibration, exact=measured)
+        target.calibration = replace(target.calibration, exact=measured, padded_width=None)
         target.decoder.exact_widths = measured
         assert (max(target.widths(speculation)), target.is_exact(speculation)) == (widest, shown)
         assert bool(target.why_plain(speculation)) == (widest == 1)

@@ -22,7 +22,7 @@ from tui.native.kernel_checks import speed_over_stock
 from tui.native.quantize import quantize
 from tui.selftest import tiny
 
-pytestmark = pytest.mark.usefixtures("usable_kernels")
+pytestmark = [pytest.mark.usefixtures("usable_kernels"), pytest.mark.cpu]
 
 
 def chosen(home, path, **load):

@@ -41,6 +41,7 @@ def test_zero_partial_and_full_acceptance_match_plain_decoding(home, tmp_path, k
 
 
 @pytest.mark.parametrize("kind", tiny.KINDS)
+@pytest.mark.cpu
 def test_any_kind_drafts_for_any_other(home, tmp_path, kind):
     paths = {other: tiny.write(tmp_path / f"{other}.gguf", other) for other in tiny.KINDS}
     with running(home, paths.pop(kind), LOOKUP, ALWAYS) as runner:
@@ -95,6 +96,10 @@ def test_a_ring_cache_is_edited_by_checkpoints_and_is_not_called_exact(home, tmp
     draft = tiny.write(tmp_path / "near.gguf", "sliding", noise=0.15)
     opening, greedy = "Tell me a story about a harbour. " * 12, {"temperature": 0}
 
+    def cache_bytes(runner):
+        buffers = on_target(runner, lambda target: target.native.buffers)
+        return sum(size for (_, part), size in buffers.items() if part == "cache")
+
     def edited(runner):
         first = ask(runner, opening, max_tokens=400, **greedy)
         later = [
@@ -103,10 +108,10 @@ def test_a_ring_cache_is_edited_by_checkpoints_and_is_not_called_exact(home, tmp
         return [first, *later, ask(runner, opening, **greedy), ask(runner, "Tell me", **greedy)]
 
     with running(home, target) as runner:
-        full, full_size = edited(runner), runner.pairing.target.ram.kv_cache
+        full, full_size = edited(runner), cache_bytes(runner)
     with running(home, target, draft, ALWAYS, swa_full=False) as runner:
         ring = edited(runner)
-        assert runner.pairing.target.ram.kv_cache * 15 < full_size and not runner.pairing.exact
+        assert cache_bytes(runner) * 15 < full_size and not runner.pairing.exact
     assert [reply.tokens for reply in ring] == [reply.tokens for reply in full]
     assert all(reply.stats.accepted and not reply.stats.exact for reply in ring)
     assert ring[2].stats.prompt_evaluated < len(ring[2].prompt.tokens) / 1.5

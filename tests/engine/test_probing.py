@@ -23,6 +23,7 @@ def slow_probe(monkeypatch):
     monkeypatch.setattr(probe, "expected_seconds", lambda _: 60)
 
 
+@pytest.mark.cpu
 def test_our_kernels_need_a_few_passes_and_no_probe(home, models, monkeypatch, usable_kernels):
     decode, widths = NativeModel.decode, []
 
@@ -36,6 +37,7 @@ def test_our_kernels_need_a_few_passes_and_no_probe(home, models, monkeypatch, u
         assert len(widths) <= 13 and sum(widths) < 100
 
 
+@pytest.mark.cpu
 def test_a_first_reply_speculates_and_says_that_it_may_round_differently(cli, models, slow_probe):
     flags = ("ask", "-m", "big", "-md", "small", "--kernels", "stock", "--draft-tokens", 3)
     first, second = (cli(*flags, "-n", 20, "-s", 1, "--json", "hi").json for _ in range(2))
@@ -99,6 +101,7 @@ def test_an_idle_probe_gives_way_to_a_message_and_spares_the_chats_cache(
         assert again.stats.prompt_evaluated == 0 and not runner.pairing.why_plain
 
 
+@pytest.mark.cpu
 def test_with_no_room_for_a_second_cache_the_probe_uses_the_first(
     home, models, monkeypatch, slow_probe
 ):
@@ -137,6 +140,7 @@ def test_bench_probes_first_and_gives_no_warning(cli, models, slow_probe):
     assert not cli("bench", *flags).json["warnings"]
 
 
+@pytest.mark.cpu
 def test_an_operation_that_is_not_invariant_ends_the_claim_to_be_lossless(
     home, models, monkeypatch, usable_kernels
 ):
