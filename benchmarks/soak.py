@@ -43,7 +43,9 @@ async def _soak(folder: Path) -> list[tuple[int, ...]]:
             gc.collect()
             megabytes = process.memory_info().rss >> 20
             in_use, objects = _malloc_in_use() >> 20, len(gc.get_objects())
-            rows.append((count, megabytes, in_use, objects, process.num_threads(), process.num_fds()))
+            rows.append(
+                (count, megabytes, in_use, objects, process.num_threads(), process.num_fds())
+            )
         if count % 10 == 0:
             common.progress(f"{count} actions")
     run.session.close()
@@ -53,4 +55,8 @@ async def _soak(folder: Path) -> list[tuple[int, ...]]:
 def soak(choices: Choices) -> None:
     with common.scratch() as folder:
         rows = asyncio.run(_soak(folder))
-    common.table("Soak", ("Actions", "resident MB", "allocated MB", "Python objects", "threads", "descriptors"), rows)
+    common.table(
+        "Soak",
+        ("Actions", "resident MB", "allocated MB", "Python objects", "threads", "descriptors"),
+        rows,
+    )

@@ -277,3 +277,36 @@ def test_on_llama_cpps_kernels_a_batch_is_not_called_exact(home, models, batches
         assert later.job.result().tokens == [
             token for token, _ in alone(home, models["big"], [later.asked], kernels="stock")[0]
         ]
+
+
+def test_a_cached_prompt_whose_reply_is_one_token_gets_no_further_round(home, models):
+    with running(home, models["big"], LOOKUP) as runner:
+        replies = [together(runner, [request("hi", max_tokens=1)])[0].job.result() for _ in "12"]
+    assert [len(reply.tokens) for reply in replies] == [1, 1]
+    assert replies[1].stats.prompt_evaluated == 0
+
+
+def test_a_cache_restored_beside_another_is_not_called_exact_on_llama_cpps_kernels(home, models):
+    def restore(target):
+        first, second = target.slots[:2]
+        first.cache.forward([5] * 8, 0)
+        target.adopt(second, [5] * 8, [], None)
+        return second.cache.inexact_from
+
+    with running(home, models["big"], kernels="stock") as runner:
+        assert on_target(runner, restore) == 0
+
+
+def test_a_prefill_that_is_cancelled_near_its_end_leaves_no_tail_to_catch_up_on(home, models):
+    def cancel(event):
+        if isinstance(event, PrefillProgress) and event.done:
+            clients[0].job.cancel()
+
+    clients = []
+    with running(home, models["big"]) as runner:
+        batch = on_target(runner, lambda target: target.native.batch)
+        runner.submit(
+            lambda *_: clients.append(Client(runner, request("x" * batch), cancel))
+        ).result()
+        assert clients[0].job.result().stats.stop_reason == "cancelled"
+        assert on_target(runner, lambda target: target.cache.uncached_tail) == []

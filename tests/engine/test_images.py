@@ -73,7 +73,7 @@ def test_the_logits_and_positions_are_those_of_libmtmds_own_loop(home, tmp_path,
         prompt = reply(runner, user("see", A, "this")).prompt
         ours = on_target(runner, lambda target: target.cache.prompt_logits)
         theirs, end = on_target(runner, lambda target: reference_logits(target, prompt.text, A))
-        assert (runner.pairing.projector.ram.weights or runner.pairing.projector.devices)
+        assert runner.pairing.projector.ram.weights or runner.pairing.projector.devices
         reply(runner, user("see", B, "this"))
         other = on_target(runner, lambda target: target.cache.prompt_logits)
     assert np.abs(ours - theirs).max() < 0.01 < np.abs(ours - other).max()

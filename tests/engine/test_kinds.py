@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.runs import as_draft, ask, running, switch
+from tests.support.runs import as_draft, ask, on_target, running, switch
 from tui.config.settings import Speculation
 from tui.engine.draft import LOOKUP, OFF
 from tui.selftest import tiny

@@ -114,3 +114,9 @@ async def test_choices_run_together_and_the_gauges_have_each(served):
         await user.until(lambda: sum(bool(r.stats) for r in user.now.serving.replies) == 3)
         await stream.close()
         await user.until(lambda: not user.now.serving.replies)
+
+
+async def test_the_main_models_own_name_loads_no_second_copy(served):
+    naming = Naming("mine", True, {"load": {"mmproj": "off"}})
+    async with served(naming=naming) as user:
+        assert await ask(user, "big") == ("big", "big") and loaded(user) == ["big"]

@@ -222,7 +222,10 @@ class Decoder:
         cache, tokens = sequence.cache, sequence.tokens
         cache.rewind(max(len(tokens) - 1, sequence.prompt_length))  # the last token is never run
         cache.drop_rollback_point()
-        cache.uncached_tail = tokens[len(cache) : -1]
+        is_past_prompt = (
+            len(tokens) > sequence.prompt_length and len(cache) >= sequence.prompt_length
+        )
+        cache.uncached_tail = tokens[len(cache) : -1] if is_past_prompt else []
 
     def _catch_up(self, sequence: Sequence, end: int) -> None:
         """Run the tokens up to `end` that the cache lacks, in passes of allowed widths."""

@@ -35,6 +35,7 @@ class Generation:
     slot: Slot | None = None  # while it is running
     prefill: Iterator[PrefillProgress | Round] | None = None  # what is left of it
     last_prefill_step: int = 0  # so that prompts take turns
+    was_preempted: bool = False
     has_neural_drafter: bool = True  # False once the draft's KV cache has had no room for it
 
     @property

@@ -150,7 +150,7 @@ class PromptCache:
         if best:
             slot.cache.clear()
             if slot.native.set_cache_data(best.data, position_after(best.tokens)):
-                slot.cache.adopt(best.tokens, best.checkpoints, best.inexact_from)
+                target.adopt(slot, best.tokens, best.checkpoints, best.inexact_from)
         elif shares and source.cache.tokens:  # making room may have emptied it
             slot.cache.share_prefix(source.cache, lengths[source])
 

@@ -50,6 +50,7 @@ class Scheduler:
             if generation.sequence.stop_reason or generation.cancel.is_cancelled():
                 self._finish(generation)
         self._admit()
+        self._finish_stopped()  # a prompt that was cached whole has its first token already
         if not self.running:
             return
         spare_cells = self._make_room()
@@ -62,6 +63,9 @@ class Scheduler:
             self._prefill(min(prefilling, key=lambda g: (not g.is_chat, g.last_prefill_step)))
         else:
             self._decode(decoding, spare_cells)
+        self._finish_stopped()
+
+    def _finish_stopped(self) -> None:
         for generation in [g for g in self.running if g.sequence.stop_reason]:
             self._finish(generation)
 
@@ -93,7 +97,9 @@ class Scheduler:
             return False
         n_ctx, caches = self._target.native.n_ctx, [g.sequence.cache for g in self.running]
         tokens = generation.sequence.tokens
-        needed = len(tokens) - max(shared_prefix(cache.tokens, tokens) for cache in caches)
+        shared = max(shared_prefix(cache.tokens, tokens) for cache in caches)
+        # Sharing may be what failed, as when a sliding window's cells have been overwritten.
+        needed = len(tokens) - (0 if generation.was_preempted else shared)
         headroom = min(_HEADROOM, n_ctx * _MAX_HEADROOM_SHARE) * (len(caches) + 1)
         return KVCache.cells_in_use(caches) + self._cells_owed() + needed + headroom <= n_ctx
 
@@ -112,9 +118,12 @@ class Scheduler:
 
     def _start(self, generation: Generation) -> None:
         target, sequence = self._target, generation.sequence
-        is_resumed = generation.last_prefill_step > 0
         slot, repeated = self._prompt_cache.prepare(
-            target, generation.request, sequence.tokens, self._cells_owed(), is_resumed
+            target,
+            generation.request,
+            sequence.tokens,
+            self._cells_owed(),
+            generation.was_preempted,
         )
         if repeated:
             sequence.checkpoints = (*sequence.checkpoints[:2], repeated)
@@ -124,7 +133,7 @@ class Scheduler:
         decode_image = target.image_decoder(slot, generation.prompt, generation.cancel)
         sequence.move(slot.cache, self._speculator.setup_of(generation), decode_image)
         generation.prefill = target.decoder.prefill(sequence, self._chunk)
-        self._advance_prefill(generation)  # it rewinds the cache, and runs no pass yet
+        self._advance_prefill(generation)  # it rewinds the cache, and gives the progress so far
 
     def _chunk(self) -> int:
         batch = self._target.native.batch
@@ -146,6 +155,7 @@ class Scheduler:
         generation = next(g for g in reversed(self.running) if not g.is_chat)
         slot, sequence = generation.slot, generation.sequence
         assert slot
+        generation.was_preempted = True
         sequence.was_inexact |= not self._target.native.batch_invariant
         self._leave_slot(generation)
         self._prompt_cache.evict(slot)

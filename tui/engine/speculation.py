@@ -163,7 +163,8 @@ class Speculator:
         False if no idle slot had a part, so that the running ones need it all.
         """
         draft = self._in_use[0]
-        drafters = self._neural[draft.key]
+        if (drafters := self._neural.get(draft.key)) is None:  # lookup has taken its place
+            return True
         idle = [s for s in self._target.slots if not s.is_busy and s.index in drafters]
         self._empty_cache(draft, [slot, *idle])
         for emptied in (slot, *idle):

@@ -16,7 +16,7 @@ from tui.decoding import probe
 from tui.decoding.calibration import Calibration, calibrate
 from tui.decoding.costs import CostCurve
 from tui.decoding.decoder import Decoder
-from tui.decoding.kv_cache import ImageDecoder
+from tui.decoding.kv_cache import Checkpoint, ImageDecoder
 from tui.decoding.planning.draft_value import SnapshotCost
 from tui.engine.jobs import CancelToken
 from tui.engine.loading import Resident, ResidentDraft
@@ -115,6 +115,13 @@ class Target:
         that have left a sliding window be overwritten, which an edit would need.
         """
         return self.native.batch_invariant and not self.native.sliding_window
+
+    def adopt(
+        self, slot: Slot, tokens: list[int], checkpoints: list[Checkpoint], inexact_from: int | None
+    ) -> None:
+        """Note a saved KV cache in an emptied slot. Beside others, its cells may lie anywhere."""
+        is_displaced = not self.native.batch_invariant and any(s.cache.tokens for s in self.slots)
+        slot.cache.adopt(tokens, checkpoints, 0 if is_displaced else inexact_from)
 
     @property
     def snapshot_cost(self) -> SnapshotCost | None:

@@ -105,6 +105,8 @@ class ModelPool:
         return pairing.target.n_ctx if pairing and pairing.target else None
 
     def _layer(self, offer: Offer) -> Layer:
+        if offer.model.path == self.main.path and not offer.layer:
+            return self._preferences.layer
         flags = layers.apply(self.naming.flags, dict.fromkeys(_ONLY_FOR_MAIN))
         return layers.merge(offer.layer, flags)
 
@@ -114,7 +116,8 @@ class ModelPool:
         if offer.model.path == self.main.path:
             usual = self._home.settings(offer.model, self.naming.flags)
             is_usual = (wanted.load, wanted.speculation) == (usual.load, usual.speculation)
-            if is_usual and offer.draft in (None, self._preferences.requested.draft):
+            has_its_draft = offer.draft in (None, self._preferences.requested.draft)
+            if not offer.layer or (is_usual and has_its_draft):
                 return MAIN
         draft = offer.draft.key if offer.draft else None
         return repr((offer.model.path, offer.model.key, draft, wanted.load, wanted.speculation))
