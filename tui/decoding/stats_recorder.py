@@ -25,6 +25,10 @@ class StatsRecorder:
         if self._first_round is None:
             self._started = self._clock()
 
+    def record_pause(self, seconds: float) -> None:
+        """For another sequence's prefill, which would have held up plain decoding as long."""
+        self._plain_seconds += seconds
+
     def record_round(self, sources: Sequence[str], accepted: int, picked: int) -> None:
         """`sources` has the drafter of each verified draft token. `picked` tokens were added."""
         self._last_round = self._clock()

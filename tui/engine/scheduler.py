@@ -60,7 +60,10 @@ class Scheduler:
         decoding = [generation for generation in self.running if not generation.prefill]
         self._has_just_prefilled = bool(prefilling) and not (decoding and self._has_just_prefilled)
         if self._has_just_prefilled:
+            started = self._target.decoder.clock()
             self._prefill(min(prefilling, key=lambda g: (not g.is_chat, g.last_prefill_step)))
+            for generation in decoding:
+                generation.sequence.stats.record_pause(self._target.decoder.clock() - started)
         else:
             self._decode(decoding, spare_cells)
         self._finish_stopped()

@@ -147,10 +147,10 @@ class Planner:
         drafter, slowdown = self._neural, self._costs.slowdown
         if drafter is None:
             return None
-        plain_pass, discount = self._costs(1) / slowdown, drafter.batch_discount(self._sequences)
+        plain_pass = self._costs(1) / slowdown
         if self.setup.fixed_length:
             allowance = _FIXED_PREFILL * plain_pass if len(tokens) > _SHORT_TEXT else math.inf
-            return NeuralRun(drafter, slowdown, allowance, allowance, 1, False, discount)
+            return NeuralRun(drafter, slowdown, allowance, allowance, 1, False, self._sequences)
         is_retry = self.setup.backoff.should_retry(
             self.setup.acceptance.quality(drafter.source),
             drafter.cost(tokens).next * slowdown,
@@ -163,7 +163,7 @@ class Planner:
             return None
         calls = max(min(_AMORTIZED_CALLS, remaining / 3), 1)
         chunk = _PREFILL_CHUNK * plain_pass
-        return NeuralRun(drafter, slowdown, allowance, chunk, calls, is_retry, discount)
+        return NeuralRun(drafter, slowdown, allowance, chunk, calls, is_retry, self._sequences)
 
     def _search(
         self,

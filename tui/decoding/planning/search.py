@@ -51,9 +51,14 @@ class NeuralRun:
     prefill_chunk: float  # seconds of prefill in this round
     amortized_calls: float  # the prefill's cost is spread over this many calls
     is_retry: bool
-    discount: float  # on each call, for its place in a batch
+    companions: int  # the calls, its own included, that are expected to share its next pass
     was_run: bool = False
     is_prefilled: bool = False
+
+
+def _still_drafting(sequences: int) -> int:
+    """Of the sequences that share a draft model's pass, about a third go on to the next."""
+    return (sequences + 2) // 3
 
 
 class DraftSearch:
@@ -116,16 +121,15 @@ class DraftSearch:
         drafter, slowdown = neural.drafter, neural.slowdown
         cost = drafter.cost(tokens)
         usual = self._acceptance.probability(expected_feature(drafter.source, None))
-        calling = Continuation(
-            usual, value.price(cost.next * slowdown * neural.discount), cost.block
-        )
+        later = cost.next * drafter.batch_discount(_still_drafting(neural.companions))
+        calling = Continuation(usual, value.price(later * slowdown), cost.block)
         by_free = value.best_after(probability, [*copying, calling]) if free else -1.0
         prepaid = (len(self._block) or cost.block) - 1
         continuations = [*copying, calling._replace(prepaid=prepaid)]
         if self._block:
             known = self._acceptance.probability(neural_feature(self._block[0], free))
             return by_free, value.best_after(known, continuations)
-        price = value.price(cost.now * slowdown * neural.discount)
+        price = value.price(cost.now * slowdown * drafter.batch_discount(neural.companions))
         if not neural.is_prefilled and (
             prefill := drafter.prefill_seconds(neural.prefill_allowance)
         ):
@@ -145,6 +149,7 @@ class DraftSearch:
             return []
         lookahead = self._lookahead(drafter, tokens, free)
         yield DrafterCall(drafter, tokens, lookahead)
+        neural.companions = _still_drafting(neural.companions)
         return drafter.propose(tokens, lookahead)
 
     def _lookahead(self, drafter: Drafter, tokens: list[int], free: Proposal | None) -> list[int]:
