@@ -32,6 +32,7 @@ class _Instant:
     """Random logits with a clear winner, taken from a text. `spent` is the time in here."""
 
     n_ctx, n_vocab, batch, rewindable, rollback_depth = 32768, _VOCABULARY, 128, True, 0
+    sliding_window = 0
     swa_ring = adds_space_prefix = False
 
     def __init__(self, text: np.ndarray, costs: dict[int, float], clock: list[float]) -> None:

@@ -76,6 +76,7 @@ class Replayed:
     """A model and its vocabulary, played back from a trace. Passes advance a shared clock."""
 
     n_ctx, n_vocab, batch, rewindable, rollback_depth = 4096, VOCABULARY, 128, True, 0
+    sliding_window = 0
     swa_ring = adds_space_prefix = False
 
     def __init__(self, trace: Trace, timing: Timing, clock: list[float], draft: str | None) -> None:

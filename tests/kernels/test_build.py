@@ -93,11 +93,7 @@ def test_the_kernels_tests_pass_under_address_sanitizer(tmp_path, monkeypatch):
     monkeypatch.setattr(build, "LIBRARIES", libraries)
     build.compile_libraries(tmp_path, SANITIZERS)
     loops = [f"tests/kernels/test_{name}.py" for name in ("products", "attention")]
-    # What else these run is the same code in every library.
-    whole_models = [
-        "tests/kernels/test_models.py",
-        "tests/engine/test_batching.py::test_four_share_each_pass_and_so_do_their_drafts",
-    ]
+    whole_models = ["tests/kernels/test_models.py"]  # what else they run is alike in each library
     options = "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16"
     checked = {"LD_PRELOAD": " ".join(preloaded), "ASAN_OPTIONS": options}
     for name in names:

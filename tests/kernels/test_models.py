@@ -98,3 +98,23 @@ def test_a_real_model_is_invariant_and_holds_its_tied_embeddings_once(real_pair)
         single = read(one, [1])
         assert all(np.array_equal(r, single[at]) for at, r in read(two, [128, 3, 8, 21]).items())
         assert one.batch_invariant and one.buffers["CPU", "weights"] < path.stat().st_size
+
+
+@pytest.mark.parametrize("kind", ["dense", "sliding"])
+def test_logits_depend_neither_on_the_neighbours_nor_on_where_the_cells_lie(tmp_path, kind):
+    path, rng = tiny.write(tmp_path / "m.gguf", kind), np.random.default_rng(0)
+    with opened(path) as model:
+        single = [model.decode([token], at, 1).copy() for at, token in enumerate(TEXT[:160])]
+    with opened(path, 2, sequences=3) as model:
+        lengths = {model.sequence(seq_id): 0 for seq_id in range(3)}
+        while max(lengths.values()) < 150:
+            kept = {one: int(rng.integers(1, 5)) for one in lengths}
+            passes = [
+                (one, tokens := TEXT[at : at + kept[one]] + [7] * rng.integers(3), at, len(tokens))
+                for one, at in lengths.items()
+            ]
+            for (one, _, at, _), rows in zip(passes, model.decode_batch(passes), strict=True):
+                lengths[one] += kept[one]
+                assert rows[: kept[one]].tobytes() == np.array(single[at : lengths[one]]).tobytes()
+                assert one.truncate(lengths[one])
+        assert model.batch_invariant

@@ -56,7 +56,7 @@ def test_several_files_and_globs(argument, found):
         ("a.py no.py", "no.py"),
         ("*.rs", "no text file"),
         ("src", "folder"),
-        ("src/logo.png", "not a text"),
+        ("src/logo.png", "not a PNG"),
     ],
 )
 def test_what_cannot_be_attached(argument, words):

@@ -108,7 +108,7 @@ def require(model: ModelInfo, load: Load) -> ModelInfo:
     """The projector that these settings give a model."""
     cannot = f"{model.label} can't see images"
     if load.mmproj == OFF:
-        raise CannotSee(f"{cannot}, since its projector is turned off (`--no-mmproj`).")
+        raise CannotSee(f"{cannot}, since its projector is turned off with `--mmproj`.")
     projector = named(load.mmproj) if load.mmproj else model.projector
     if projector is None:
         raise CannotSee(

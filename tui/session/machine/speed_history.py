@@ -21,6 +21,8 @@ class SpeedHistory:
         """Another target starts the history afresh."""
         if target != self._target:
             self.samples.clear()
+            if self._target:  # the last reply's end may not have been sampled yet
+                self._last = stats
             self._target, self._draft = target, None
         last, now = self._last, time.monotonic()
         if stats is last:
