@@ -151,4 +151,4 @@ async def test_a_narrow_screen_shows_the_context_and_only_this_models_speed(mode
         await user.until(r"context 10% +[\d.]+ tok/s")
         await user.say("/model small")
         await user.until(lambda: not user.now.machine.samples)
-        assert "tok/s" not in user.screen.splitlines()[-2]
+        await user.until(lambda: "tok/s" not in user.screen.splitlines()[-2])
