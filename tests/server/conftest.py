@@ -14,8 +14,11 @@ HELLO = [{"role": "user", "content": "hello"}]
 
 
 @pytest.fixture
-def served(models):
+def served(models, monkeypatch, tmp_path):
     """A real server with the official clients. `user.log` has its lines."""
+    # It speaks plain HTTP, and loading the system's certificates takes each client up to 0.1 s.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
 
     @contextlib.asynccontextmanager
     async def running(access=None, naming=None, **flags):

@@ -14,9 +14,6 @@ from tui.session.setup.home import Home
 from tui.session.setup.launch import for_app
 from tui.ui.app import DeckApp
 
-# Some tests hold the engine or slow a download, so work on other threads may not end by itself.
-SETTLE_SECONDS = 2
-
 
 class User:
     """Presses keys and reads the screen."""
@@ -25,6 +22,8 @@ class User:
         self.app, self.session = app, app.session
         self.composer = app.main.chat.composer
         self.told = []  # notices that nothing has waited for yet
+        # A test may hold the engine or slow a download, so work on other threads may never end.
+        self.settle_seconds = 2
         app.show_notice = lambda text, *_: self.told.append(text)
 
     @property
@@ -52,7 +51,7 @@ class User:
 
     async def settle(self, *_):
         """Wait until the app has handled and drawn everything, and has no short job left."""
-        loop, end = asyncio.get_running_loop(), time.monotonic() + SETTLE_SECONDS
+        loop, end = asyncio.get_running_loop(), time.monotonic() + self.settle_seconds
         while True:
             # Read first: a thread that ends after this has already queued its result on the loop.
             working = self._working() and time.monotonic() < end

@@ -110,6 +110,7 @@ async def test_escape_stops_and_gives_back_what_was_waiting(models, start):
 
 async def test_a_message_sent_while_a_model_loads_waits_its_turn(models, start):
     async with start() as user:
+        user.settle_seconds = 0.1
         with engine_held(user.session):
             await user.enter("/model big")
             await user.enter("early")
