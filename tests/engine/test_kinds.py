@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.conftest import ON_GPU
 from tests.support.runs import as_draft, ask, on_target, running, switch
 from tui.config.settings import Speculation
 from tui.engine.draft import LOOKUP, OFF
@@ -111,7 +112,10 @@ def test_a_ring_cache_is_edited_by_checkpoints_and_is_not_called_exact(home, tmp
         full, full_size = edited(runner), cache_bytes(runner)
     with running(home, target, draft, ALWAYS, swa_full=False) as runner:
         ring = edited(runner)
-        assert cache_bytes(runner) * 15 < full_size and not runner.pairing.exact
+        # The window and one batch, padded to 256 cells. llama.cpp reports sizes to 0.01 MiB.
+        cells = 768 if ON_GPU else 256
+        assert cache_bytes(runner) == pytest.approx(full_size * cells / 4096, abs=2**20 / 100)
+        assert not runner.pairing.exact
     assert [reply.tokens for reply in ring] == [reply.tokens for reply in full]
     assert all(reply.stats.accepted and not reply.stats.exact for reply in ring)
     assert ring[2].stats.prompt_evaluated < len(ring[2].prompt.tokens) / 1.5
