@@ -114,7 +114,7 @@ def test_a_ring_cache_is_edited_by_checkpoints_and_is_not_called_exact(home, tmp
         ring = edited(runner)
         # The window and one batch, padded to 256 cells. llama.cpp reports sizes to 0.01 MiB.
         cells = 768 if ON_GPU else 256
-        assert cache_bytes(runner) == pytest.approx(full_size * cells / 4096, abs=2**20 / 100)
+        assert cache_bytes(runner) == pytest.approx(full_size * cells / 4096, abs=0.006 * 2**20)
         assert not runner.pairing.exact
     assert [reply.tokens for reply in ring] == [reply.tokens for reply in full]
     assert all(reply.stats.accepted and not reply.stats.exact for reply in ring)
