@@ -121,6 +121,14 @@ def test_a_warm_scan_reads_only_what_changed(home, models, monkeypatch):
     assert read == [models["small"]]
 
 
+def test_a_file_named_by_its_path_is_read_once_until_it_changes(home, tmp_path, monkeypatch):
+    path, read = tiny.write(tmp_path / "apart.gguf", context=66), []
+    monkeypatch.setattr(catalog, "describe", lambda path: read.append(path) or describe(path))
+    assert [home.catalog.find(str(path)).context for _ in range(3)] == [66] * 3
+    tiny.write(path, context=77)
+    assert home.catalog.find(str(path)).context == 77 and read == [path, path]
+
+
 def test_names(home, models):
     assert home.catalog.find("SMA").name == home.catalog.find("small.gguf").name == "small"
     with pytest.raises(DeckError, match="Did you mean small"):

@@ -42,6 +42,7 @@ class Catalog:
         build = importlib.metadata.version("llama-cpp-python")
         self._cache_file = cache / f"library-{_CACHE_FORMAT}-{__version__}-{build}.json"
         self._cached: dict[str, ModelInfo] | None = None
+        self._read: dict[str, ModelInfo] = {}  # also files that no scan has cached
         self._lock = threading.Lock()
 
     def _cached_entries(self) -> dict[str, ModelInfo]:
@@ -64,9 +65,8 @@ class Catalog:
             if (entry := (identity, found.tag.name if found.tag else None)) in seen:
                 continue
             seen.add(entry)
-            info = current.get(identity) or cached.get(identity) or describe(found.path)
-            # Don't cache a failed read or dry run: the failure may be temporary.
-            if info.kind != "damaged" and (info.context_memory.scratch or not info.usable):
+            info = current.get(identity) or self._described(found.path)
+            if _may_be_cached(info):
                 current[identity] = replace(info, name="", path="")
             yield _with_projector(_with_location(info, found), found, projectors)
         if current.keys() != cached.keys():
@@ -169,7 +169,16 @@ class Catalog:
         return _with_location(self._described(path), Found(path, "folder"))
 
     def _described(self, path: Path) -> ModelInfo:
-        return self._cached_entries().get(_identity(path)) or describe(path)
+        identity = _identity(path)
+        info = self._cached_entries().get(identity) or self._read.get(identity) or describe(path)
+        if _may_be_cached(info):
+            self._read[identity] = info
+        return info
+
+
+def _may_be_cached(info: ModelInfo) -> bool:
+    """A failed read or dry run may be temporary."""
+    return info.kind != "damaged" and bool(info.context_memory.scratch or not info.usable)
 
 
 def _identity(path: Path) -> str:

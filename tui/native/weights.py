@@ -153,7 +153,7 @@ def buffers_in(log: CapturedLog) -> Buffers:
     parts = {"model": "weights", "KV": "cache", "RS": "cache", "compute": "compute"}
     buffers: Buffers = Counter()
     for line in log.lines:
-        if found := _BUFFER.search(line):
+        if "buffer size" in line and (found := _BUFFER.search(line)):  # the log can be very long
             name = found[1].split("[")[0]
             host = name.startswith(("CPU", "AMX", "BLAS")) or name.endswith("_Host")
             device = "CPU" if host else found[1] if "[" in found[1] else name.split("_")[0]
