@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import logging
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -22,8 +23,17 @@ _Result = TypeVar("_Result")
 
 # Drawing takes CPU time from the model's threads, so the frame rate doesn't follow the token rate.
 FRAME_SECONDS = 0.125
-_SATURATED_FRAME_SECONDS = 1 / 3  # with no idle core, each frame stalls all of the model's threads
+# With no idle core, each frame stalls all of the model's threads. Frames are then spaced so that
+# drawing takes this share of the time, within these limits.
+_SATURATED_SHARE = 0.02
+_SATURATED_FRAME_SECONDS = (1 / 3, 1 / 2)
 _COALESCE_SECONDS = 0.003  # so that a command and its immediate result share one frame
+
+
+def frame_pause(cost: float, cpu_saturated: bool) -> float:
+    """Seconds until the next frame, after one that took `cost` seconds of CPU time."""
+    shortest, longest = _SATURATED_FRAME_SECONDS
+    return min(max(cost / _SATURATED_SHARE, shortest), longest) if cpu_saturated else FRAME_SECONDS
 
 
 class SessionTasks:
@@ -37,6 +47,7 @@ class SessionTasks:
         self._publishing = False
         self._frame_due = False
         self._animating = False
+        self._cpu_at_last_frame = 0.0
 
     def start(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -77,7 +88,8 @@ class SessionTasks:
         # Check again, since another thread may have asked for a frame just as the timer stopped.
         if self._frame_due and self._loop:
             self._frame_due, self._animating = False, True
-            pause = _SATURATED_FRAME_SECONDS if self.cpu_saturated else FRAME_SECONDS
+            before, self._cpu_at_last_frame = self._cpu_at_last_frame, time.thread_time()
+            pause = frame_pause(self._cpu_at_last_frame - before, self.cpu_saturated)
             self._loop.call_later(pause, self._frame)
             self._publish()
 

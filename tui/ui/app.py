@@ -40,6 +40,7 @@ from tui.ui.commands import RunCommand
 from tui.ui.keys import Keymap, bindings
 from tui.ui.main_screen import MainScreen
 from tui.ui.markdown.code import prepare_lexers
+from tui.ui.markdown.inline import prepare_markup
 from tui.ui.ordered_input import OrderedInput
 from tui.ui.panes.completion import Completer
 from tui.ui.panes.composer import Composer
@@ -125,6 +126,7 @@ class DeckApp(App[None], inherit_bindings=False):
             self.main.go_to("chat" if snapshot.chat.messages or snapshot.box.parts else "library")
             if not any(model.usable for model in snapshot.library.models):
                 self.perform("starters")
+        await background(prepare_markup)
         await background(prepare_lexers)
         self.after_warm_up()
 

@@ -17,6 +17,7 @@ from tui.ui.panes.completion import Completer
 from tui.ui.panes.drafts import DraftsPane
 from tui.ui.panes.gauges import GaugesPane, GaugeStrip
 from tui.ui.panes.library import LibraryPane
+from tui.ui.widgets.render_cache import RenderCache
 
 _WIDE, _TALL = 120, 30
 _SIDE_WIDTHS = (30, 44)  # minimum and maximum
@@ -24,7 +25,15 @@ _GAUGES_WIDTH, _GAUGES_HEIGHT = 28, 22
 PANES = ("library", "drafts", "gauges")
 
 
-class MainScreen(Screen[None]):
+class _Grid(Grid, RenderCache):
+    pass
+
+
+class _Column(Vertical, RenderCache):
+    pass
+
+
+class MainScreen(Screen[None], RenderCache):
     """Side panes are sized to their content, and share one column if they all fit in it.
 
     A narrow screen shows one column at a time, and a one-line strip in place of the gauges.
@@ -44,8 +53,8 @@ class MainScreen(Screen[None]):
         self.focused_pane = "chat"
         self.hidden = set(hidden)  # the panes that a wide screen hides
         self._gauges_shown_when_narrow = False
-        self._models = Vertical(self.library, self.drafts, id="models")
-        self._grid = Grid(self._models, self.chat, self.gauges)
+        self._models = _Column(self.library, self.drafts, id="models")
+        self._grid = _Grid(self._models, self.chat, self.gauges)
         self._activity, self._strip = Activity(snapshot), GaugeStrip(snapshot)
         self._hints = Hints(snapshot, keys)
         self._layout_key: object = None

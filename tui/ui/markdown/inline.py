@@ -1,5 +1,6 @@
 """Inline markup: emphasis, code, links, formulas and a little HTML."""
 
+import functools
 import html
 import re
 from collections.abc import Iterator
@@ -35,7 +36,7 @@ FORMULA = (
 # The text between delimiters. A delimiter inside a code span doesn't close it. The length limit
 # keeps matching fast when a delimiter is never closed.
 _INSIDE = r"(?:`[^`]*`|(?![\s(]\*[\w(])[^`]|[\s(]\*[^*]*[^\s*(]\*|`(?![^`]*`)){1,600}?"
-_MARKUP = (  # compiled on first use, since compiling at import would delay the first frame
+_MARKUP = (  # compiled later, since compiling at import would delay the first frame
     "|".join(
         (
             CODE,
@@ -68,10 +69,20 @@ _MATHEMATICAL = re.compile(r"[\\^_=]|^[A-Za-z](\(\w\))?$|\w ?[-+*<>|] ?\w")
 _MAX_NESTING = 6
 
 
+def prepare_markup() -> None:
+    """Compile the pattern early. It takes several frames, which would stall a streaming reply."""
+    _markup()
+
+
+@functools.cache
+def _markup() -> re.Pattern[str]:
+    return re.compile(_MARKUP)
+
+
 def runs(source: str, marks: tuple[str, ...] = ()) -> Iterator[StyledRun]:
     at = 0
     if _MAY_HAVE_MARKUP.search(source) and len(marks) < _MAX_NESTING:
-        for found in re.finditer(_MARKUP, source):
+        for found in _markup().finditer(source):
             yield StyledRun(source[at : found.start()], marks)
             yield from _runs_of_match(found, marks)
             at = found.end()

@@ -43,15 +43,13 @@ class Gauges(SnapshotView):
     def redraw_key(self, snapshot: Snapshot) -> object:
         # During a reply, the machine's readings trigger a redraw once a second.
         final_stats = None if snapshot.writing else snapshot.last_stats
-        stats = speed_charts.latest_stats(snapshot)
-        accepted = stats and stats.acceptance and f"{stats.acceptance:.0%}"
         serving = snapshot.serving
         requests = serving and (
             serving.requests,
             [(r.number, not r.stats) for r in serving.replies],
         )
         machine, pairing = snapshot.machine, snapshot.pairing
-        return machine, pairing, final_stats, accepted, snapshot.read_ahead, requests
+        return machine, pairing, final_stats, snapshot.read_ahead, requests
 
     def draw(self, width: int, height: int) -> list[Text]:
         readings, self._width = self.snapshot.machine.readings, width

@@ -9,9 +9,10 @@ from tui.session.snapshot import Snapshot
 from tui.ui.keys import Keymap
 from tui.ui.themes import Palette
 from tui.ui.widgets.lines import Lines, palette_of
+from tui.ui.widgets.render_cache import RenderCache
 
 
-class Pane(Vertical):
+class Pane(Vertical, RenderCache):
     """A pane with a border. Its id is also the scope of its key bindings."""
 
     def __init__(self, id: str, snapshot: Snapshot, keys: Keymap) -> None:

@@ -14,6 +14,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from tui.ui.themes import DeckTheme, Palette
+from tui.ui.widgets.render_cache import RenderCache
 
 CONSOLE = Console(width=500, color_system="truecolor", markup=False, emoji=False)
 BLANK = Strip([])
@@ -52,7 +53,7 @@ def bar(parts: Iterable[tuple[float, str, Style]], width: int, rest: Style) -> T
     return line.append("─" * (width - len(line)), rest)
 
 
-class Lines(Widget):
+class Lines(RenderCache):
     """Subclasses implement `draw`. Call `redraw` whenever its result may have changed."""
 
     ALLOW_SELECT = False
@@ -137,10 +138,10 @@ class Lines(Widget):
             self._rendered_lines[id(line)] = Strip(_merge_segments(filled), self._columns)
         return self._rendered_lines[id(line)]
 
-    def render_lines(self, crop: Region) -> list[Strip]:
+    def render_uncached(self, crop: Region) -> list[Strip]:
         """Skip Textual's rebuilding of every line when there is no border or padding to add."""
         if any(self.styles.gutter):
-            return super().render_lines(crop)
+            return super().render_uncached(crop)
         lines = [self.render_line(y) for y in crop.line_range]
         for line_filter in self.get_line_filters():
             lines = [line.apply_filter(line_filter, self._background) for line in lines]
