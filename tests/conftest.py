@@ -1,5 +1,6 @@
 import gc
 import json
+import logging
 import os
 import shutil
 import subprocess
@@ -58,6 +59,8 @@ SLOW = (
     "engine/test_batching.py::test_any_traffic",
     "engine/test_schema.py::test_replies_validate",
     "test_fuzz.py",
+    "decoding/test_decoder.py::test_no_drafter_changes_the_reply",
+    "ui/test_images_and_tools.py",
     "decoding/test_sampling.py::test_speculative_replies_follow",
 )
 # Most cases here load or simulate a model, so `make test-quick` runs only each test's first case.
@@ -223,7 +226,9 @@ def cli(capsys):
         status = run([str(argument) for argument in arguments])
         return Outcome(status, *capsys.readouterr())
 
-    return invoke
+    yield invoke
+    # A command turns on the log, which would take llama.cpp's lines in every later test.
+    logging.getLogger("draftdeck").setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

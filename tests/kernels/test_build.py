@@ -16,10 +16,11 @@ ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.usefixtures("usable_kernels")
 
 WARNINGS = ("-Wall", "-Wextra", "-Wshadow", "-Werror")
-# The parameter makes each check a call. Inline checks in the unrolled loops compile very slowly.
+# GCC would make each check in a long function a call, which runs four times slower. Tracking the
+# scopes of the unrolled loops' variables is left out, to keep compiling short.
 SANITIZERS = (
-    *("-O1", "-g1", "-fsanitize=address"),
-    "--param=asan-instrumentation-with-call-threshold=0",
+    *("-O1", "-g1", "-fsanitize=address", "-fno-sanitize-address-use-after-scope"),
+    "--param=asan-instrumentation-with-call-threshold=1000000",
 )
 ON_LIBRARY = """
 import pathlib, sys

@@ -135,7 +135,7 @@ def random_values(name: str, shape: tuple[int, ...], seed: int, noise: float) ->
     def draw(salt: int) -> Array:
         return np.random.default_rng([seed, salt, zlib.crc32(name.encode())]).normal(size=shape)
 
-    values = draw(0) + noise * draw(1)
+    values = draw(0) + noise * draw(1) if noise else draw(0)
     if "norm" in name:
         return np.ones(shape)
     if name.endswith("ssm_a"):
