@@ -3,13 +3,13 @@
 import contextlib
 import os
 import re
-import shutil
 import subprocess
 import sys
 import venv
 import zipfile
 from pathlib import Path
 
+import pip
 import pytest
 
 from installer import __main__ as installer
@@ -84,16 +84,13 @@ def machine(tmp_path, monkeypatch, index):
     return plug_in
 
 
-@pytest.fixture(scope="module")
-def _environment(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("venv")
-    venv.create(folder, with_pip=True, symlinks=True)
-    return folder
-
-
 @pytest.fixture
-def install(_environment, tmp_path):
-    python = shutil.copytree(_environment, tmp_path / "venv", symlinks=True) / "bin/python"
+def install(tmp_path):
+    venv.create(tmp_path / "venv", symlinks=True)
+    python = tmp_path / "venv/bin/python"
+    # Installing pip takes ten seconds, so the new environment borrows this one's.
+    (packages,) = tmp_path.glob("venv/lib/*/site-packages")
+    (packages / "pip").symlink_to(Path(pip.__file__).parent)
 
     def run(*choice):
         command = [python, "-m", "installer", *choice]

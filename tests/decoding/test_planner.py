@@ -63,13 +63,13 @@ def test_it_is_never_much_slower_on_a_machine_that_misleads(machine, costs, erro
     assert gain(lambda: MACHINES[machine](costs), error, costs) > 0.97
 
 
-@pytest.mark.parametrize("factor", [0.7, 1.3])
 @pytest.mark.parametrize("costs", [CPU, FLAT, STEEP])
 @pytest.mark.parametrize("error", [0.1, 0.6, 1])
-def test_a_wrong_calibration_is_soon_corrected(factor, costs, error):
-    wrong = {width: seconds * factor if width > 1 else seconds for width, seconds in costs.items()}
-    misled, told = (gain(lambda: Steady(costs, 0.08), error, curve) for curve in (wrong, costs))
-    assert misled > max(0.97, 0.93 * told)
+def test_a_wrong_calibration_is_soon_corrected(costs, error):
+    told = gain(lambda: Steady(costs, 0.08), error, costs)
+    for factor in (0.7, 1.3):
+        wrong = {width: cost * factor if width > 1 else cost for width, cost in costs.items()}
+        assert gain(lambda: Steady(costs, 0.08), error, wrong) > max(0.97, 0.93 * told)
 
 
 def test_a_change_of_width_is_charged_only_where_it_costs():

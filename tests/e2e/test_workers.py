@@ -19,9 +19,14 @@ pytestmark = pytest.mark.skipif(not devices.has_rpc(), reason="llama.cpp was bui
 
 
 @pytest.fixture
-def workers(unused_tcp_port_factory, request):
+def worker_count():
+    return 2
+
+
+@pytest.fixture
+def workers(unused_tcp_port_factory, worker_count, request):
     started = {}
-    for port in (unused_tcp_port_factory(), unused_tcp_port_factory()):
+    for port in (unused_tcp_port_factory() for _ in range(worker_count)):
         command = [*DRAFTDECK, "worker", "-p", str(port), "-t", "1"]
         command += ["--kernels", getattr(request, "param", "auto")]
         started[f"127.0.0.1:{port}"] = worker = subprocess.Popen(command, stdout=subprocess.DEVNULL)
@@ -80,11 +85,12 @@ def test_a_worker_on_our_kernels_gives_the_local_logits(
 
 
 @pytest.mark.parametrize("workers", ["own", "stock"], indirect=True)
+@pytest.mark.parametrize("worker_count", [1])
 @pytest.mark.parametrize(("flags", "in_ram"), [(["--cpu-moe"], 2), (["--n-cpu-moe", "1"], 1)])
 def test_a_mixture_with_its_experts_in_ram_and_the_rest_on_a_worker(
     home, tmp_path, workers, flags, in_ram
 ):
-    worker = next(iter(workers))
+    (worker,) = workers
     target = tiny.write(tmp_path / "mixture.gguf", "experts", quantized=True)
     draft = tiny.write(tmp_path / "near.gguf", "experts", noise=0.15)
     split = ("-m", str(target), "--rpc", worker, *flags)

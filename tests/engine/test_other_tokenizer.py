@@ -93,7 +93,7 @@ def test_granite_drafts_for_smollm2(home, real_pair, real_granite):
         "Write a Python function that sums 120, 2024 and 35.",
         Speculation(lookup=False, draft_tokens=4),
     )
-    with running(home, real_pair[0], real_granite, four, threads=None) as runner:
+    with running(home, real_pair[0], real_granite, four) as runner:
         drafted = ask(runner, prompt, temperature=0, max_tokens=40)
         switch(runner, OFF, four).result()
         assert ask(runner, prompt, temperature=0, max_tokens=40).tokens == drafted.tokens

@@ -12,7 +12,7 @@ FOUR = Speculation(draft_tokens=4)
 @pytest.mark.parametrize("temperature", [0, 0.8])
 def test_the_same_ids_with_without_and_while_switching_the_draft(home, real_pair, temperature):
     target, small = real_pair[0], as_draft(home, real_pair[1])
-    with running(home, target, LOOKUP, FOUR, threads=None) as runner:
+    with running(home, target, LOOKUP, FOUR) as runner:
 
         def reply(draft, speculation=FOUR, **options):
             switch(runner, draft, speculation).result()

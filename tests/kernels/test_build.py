@@ -92,7 +92,7 @@ def test_the_kernels_tests_pass_under_address_sanitizer(tmp_path, monkeypatch):
     names = [path.name for path in runnable() if "avxvnni" not in path.name]
     libraries = {name: build.LIBRARIES[name] for name in names}
     monkeypatch.setattr(build, "LIBRARIES", libraries)
-    build.compile_libraries(tmp_path, SANITIZERS)
+    build.compile_libraries(tmp_path, (*SANITIZERS, *WARNINGS))
     loops = [f"tests/kernels/test_{name}.py" for name in ("products", "attention")]
     whole_models = ["tests/kernels/test_models.py"]  # what else they run is alike in each library
     options = "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16"
@@ -146,8 +146,8 @@ def from_wheel(tmp_path):
 
 def test_a_wheel_has_the_kernels_and_they_compile_without_a_warning(from_wheel, models, tmp_path):
     compiler = tmp_path / "strict-c++"
-    # The last -O counts. Optimizing in full takes ten times as long, and `make` has done that.
-    compiler.write_text(f'#!/bin/sh\nexec c++ {" ".join(WARNINGS)} "$@" -Og\n')
+    # The last -O counts. The sanitizer's test gets the warnings that need an optimizer.
+    compiler.write_text(f'#!/bin/sh\nexec c++ {" ".join(WARNINGS)} "$@" -O0\n')
     compiler.chmod(0o755)
     name, run = from_wheel(str(compiler))
     reply = run("ask", "-m", "big", "-n", "4", "--kernels", "own", "hi")

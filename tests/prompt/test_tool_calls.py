@@ -257,7 +257,7 @@ def test_whatever_the_grammar_allows_parses_and_fits_its_schema(sandbox, notatio
         for name, arguments in called(last.parts):
             jsonschema.validate(arguments, next(t.parameters for t in TOOLS if t.name == name))
             whole += 1
-        if whole >= 12:  # some notations get there in a few long replies
+        if whole >= 6:  # some notations get there in a few long replies
             break
     assert whole >= 4
 

@@ -1,6 +1,7 @@
 """Models without weights, behind the engine's own protocol, on a clock of their own."""
 
 import dataclasses
+import functools
 import zlib
 
 import numpy as np
@@ -47,12 +48,17 @@ def babbler(seed, size=12, memory=2, error=0.0):
     """Logits that follow from the last few tokens. `error` is how often they are wrong."""
 
     def script(tokens):
-        wrong = zlib.crc32(repr(tokens).encode()) % 1000 < 1000 * error
-        row = 2 * np.random.default_rng([seed + wrong, *tokens[-memory:]]).normal(size=size)
-        row[END] = -50
-        return row
+        wrong = error > 0 and zlib.crc32(repr(tokens).encode()) % 1000 < 1000 * error
+        return _random_logits(size, seed + wrong, *tokens[-memory:]).copy()
 
     return script
+
+
+@functools.lru_cache(maxsize=10_000)
+def _random_logits(size, *seed):
+    row = 2 * np.random.default_rng(seed).normal(size=size)
+    row[END] = -50
+    return row
 
 
 def reciter(text, size=64):
