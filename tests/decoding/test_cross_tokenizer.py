@@ -11,9 +11,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.support import scripted, vocabs
+from tui.config.settings import Sampling
 from tui.decoding.costs import DrafterCosts
 from tui.decoding.drafters.cross_tokenizer import CrossTokenizerDrafter
 from tui.decoding.drafters.retokenizer import PieceTable, Retokenizer
+from tui.decoding.sampling import Sampler
+from tui.prompt.prompt import Prompt
 from tui.prompt.vocab import encode_mid_text
 
 WORDS = [" the", " river", " understanding", " return", "2024", "202", "   ", ".\n\n", ":\n", "語"]
@@ -89,6 +92,30 @@ def test_a_draft_that_knows_the_text_is_accepted(tables, target, draft, edge):
     stats, _ = run(tables[target], tables[draft], reply, EDGES[edge])
     least = 1 if edge in ("digits", "split characters") else 0.6
     assert stats.accepted >= least * stats.drafted and stats.accepted >= 0.5 * len(reply)
+
+
+def test_a_proposal_is_priced_by_the_passes_that_recent_ones_took(tables):
+    """The target has one token for "語", and the draft model three."""
+    target, draft, text = tables["bpe"], tables["other bpe"], "語" * 30
+    small = scripted.Model(knowing(draft, text), n_ctx=2048)
+    costs = DrafterCosts(scripted.SMALL, lambda: 1, lambda: small.clock[0] / 10)
+    drafter = CrossTokenizerDrafter(small, draft, target, lambda prompt: [1], costs)
+    tokens = [1]
+    drafter.set_prompt(Prompt("", [1]))
+    drafter.begin(tokens, Sampler(Sampling(temperature=0), 0), None)
+
+    def passes():
+        return drafter.cost(tokens).next / costs.curve(1)
+
+    assert passes() == 1
+    for token in encode_mid_text(target.vocab, text):
+        assert [proposal.token for proposal in drafter.propose(tokens)] == [token]
+        tokens.append(token)
+        drafter.commit(tokens)
+    assert passes() == pytest.approx(3, abs=0.5)
+    for _ in range(60):  # rounds without it, after which it is worth a try again
+        drafter.commit(tokens)
+    assert passes() == 1
 
 
 def check_any_text(target, draft, chunks, extra, options):

@@ -40,6 +40,9 @@ _MAX_EXTENSIONS = 5  # further passes for one proposal
 _EXTEND_WORDS_FROM = 0.8  # a less likely word usually ends the draft, which would waste the pass
 _MAX_HEALED = 3  # of the draft model's last tokens
 _READY_COST = 0.5  # of a pass: the share of proposals that are extended
+# The mean of passes for a proposal follows the recent ones. It also decays in every round, so that
+# a drafter that was too dear for one kind of text is tried again.
+_PROPOSAL_WEIGHT, _ROUND_DECAY = 0.15, 0.98
 _CACHED_PASSES, _KEY_TOKENS = 24, 12
 _END = b"\xff"  # stands for the end of the turn, as no text holds this byte
 
@@ -79,6 +82,7 @@ class CrossTokenizerDrafter(Drafter):
         self._committed = 0  # in the target's tokens
         # The probabilities after recent texts, by the text's length and its last tokens.
         self._passes: OrderedDict[Tokens, Probabilities] = OrderedDict()
+        self._passes_per_proposal = 1.0
 
     def set_prompt(self, prompt: Prompt) -> None:
         self._prompt = prompt
@@ -86,6 +90,7 @@ class CrossTokenizerDrafter(Drafter):
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
         self._sampler = sampler
         self._passes.clear()
+        self._passes_per_proposal = 1.0
         self._text = Retokenizer(self._draft, self._draft_prompt(self._prompt) or [0])
         self._text.append(self._target.text(tokens[len(self._prompt.tokens) :]))
         self._committed = len(tokens)
@@ -94,6 +99,7 @@ class CrossTokenizerDrafter(Drafter):
     def commit(self, tokens: list[int]) -> None:
         self._text.append(self._target.text(tokens[self._committed :]))
         self._committed = len(tokens)
+        self._passes_per_proposal *= _ROUND_DECAY
         self._model.commit(self._committed_tokens())
 
     def _committed_tokens(self) -> list[int]:
@@ -111,11 +117,16 @@ class CrossTokenizerDrafter(Drafter):
         return self._model.prefill(allowance, seconds)
 
     def cost(self, tokens: list[int]) -> DraftCost:
-        """If an extension has made this position's pass already, the next extension is the cost."""
-        tail = self._tail(tokens)
+        """If an extension has made this position's pass already, the next extension is the cost.
+
+        Where the draft model spells out what is one token to the target, as a small English
+        vocabulary does with Chinese, a proposal takes several passes.
+        """
+        tail, passes = self._tail(tokens), max(self._passes_per_proposal, 1.0)
         cost = self._model.cost([*self._text.fixed, *tail])
-        return (
-            cost._replace(now=_READY_COST * cost.next) if self._key(tail) in self._passes else cost
+        first = _READY_COST * cost.next if self._key(tail) in self._passes else cost.now
+        return DraftCost(
+            first + (passes - 1) * cost.next, passes * cost.next, passes * cost.per_lookahead
         )
 
     def next_pass(self, tokens: list[int], lookahead: Sequence[int]) -> DraftPass | None:
@@ -127,6 +138,13 @@ class CrossTokenizerDrafter(Drafter):
         return self._model.next_pass([*self._text.fixed, *tail], more)
 
     def propose(self, tokens: list[int], lookahead: Sequence[int] = ()) -> list[Proposal]:
+        before = self._model.passes_run
+        proposals = self._propose(tokens, lookahead)
+        passes = self._model.passes_run - before
+        self._passes_per_proposal += _PROPOSAL_WEIGHT * (passes - self._passes_per_proposal)
+        return proposals
+
+    def _propose(self, tokens: list[int], lookahead: Sequence[int]) -> list[Proposal]:
         fixed, tail = self._text.fixed, self._tail(tokens)
         expected = self._tail(tokens, lookahead)
         if expected[: len(tail)] != tail:

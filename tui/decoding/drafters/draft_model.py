@@ -40,6 +40,7 @@ class ModelDrafter(Drafter):
         """Up to `unstable_tail` tokens at the end of the committed text may still change."""
         self._unstable_tail = unstable_tail
         self.skipped = self._least_skipped = 0
+        self.passes_run = 0  # by `next_logits`
         self._costs = costs
         self._cache = KVCache(model)
         self._vocabulary = min(model.n_vocab, target_vocabulary)
@@ -134,6 +135,7 @@ class ModelDrafter(Drafter):
         if (ready := self._ready_logits(tokens)) is not None:
             return ready
         _, batch, outputs = self._prepare_pass(tokens, lookahead)
+        self.passes_run += 1
         return self._forward(batch, outputs)[0]  # type: ignore[no-any-return]
 
     def next_pass(self, tokens: list[int], lookahead: Sequence[int]) -> DraftPass | None:
