@@ -61,5 +61,13 @@ async def test_no_text_is_lost_and_every_reply_is_the_plain_one(
         await run.start()
         stack.callback(lambda: run.session.close())
         assert {await run.step() for _ in range(150)} == set(run.weights)
-        assert len(run.checked) > (5 if has_more else 15)
-        assert not has_more or logged(log)
+
+        def has_checked_enough():
+            return len(run.checked) > (5 if has_more else 15) and (not has_more or logged(log))
+
+        # How many replies end before another action stops them depends on the machine's load.
+        for _ in range(450):
+            if has_checked_enough():
+                break
+            await run.step()
+        assert has_checked_enough(), run.checked
