@@ -29,6 +29,7 @@ from tui.decoding.drafters.protocol import (
     Proposal,
     neural_proposal,
 )
+from tui.decoding.drafters.rejected_logits import RejectedLogits
 from tui.decoding.drafters.retokenizer import MAX_TAIL_TOKENS, TAIL_TOKENS, PieceTable, Retokenizer
 from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.model import Logits, Model
@@ -79,6 +80,7 @@ class CrossTokenizerDrafter(Drafter):
         self._sampler = Sampler(Sampling(temperature=0), 0)
         self._prompt = Prompt("", [])
         self._text = Retokenizer(draft_table, [])
+        self._rejected = RejectedLogits()
         self._committed = 0  # in the target's tokens
         # The probabilities after recent texts, by the text's length and its last tokens.
         self._passes: OrderedDict[Tokens, Probabilities] = OrderedDict()
@@ -89,6 +91,7 @@ class CrossTokenizerDrafter(Drafter):
 
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
         self._sampler = sampler
+        self._rejected.begin(tokens, sampler)
         self._passes.clear()
         self._passes_per_proposal = 1.0
         self._text = Retokenizer(self._draft, self._draft_prompt(self._prompt) or [0])
@@ -96,7 +99,11 @@ class CrossTokenizerDrafter(Drafter):
         self._committed = len(tokens)
         self._model.begin(self._committed_tokens(), sampler, hidden)
 
+    def observe(self, verified: Sequence[int], logits: Logits) -> None:
+        self._rejected.observe(verified, logits)
+
     def commit(self, tokens: list[int]) -> None:
+        self._rejected.commit(tokens)
         self._text.append(self._target.text(tokens[self._committed :]))
         self._committed = len(tokens)
         self._passes_per_proposal *= _ROUND_DECAY
@@ -232,13 +239,15 @@ class CrossTokenizerDrafter(Drafter):
                 possible -= candidate.probability
             elif candidate.probability > 0:
                 by_token[token].append(candidate)
-        ids = np.array(list(by_token), np.intp)
-        weights = np.array([sum(c.probability for c in some) for some in by_token.values()])
+        totals = {token: sum(c.probability for c in some) for token, some in by_token.items()}
+        uncovered = max(possible - sum(totals.values()), 0.0)
+        ids = np.array(list(totals), np.intp)
+        weights = np.array(list(totals.values())) * np.exp(self._rejected.bias(tokens, totals))
         drafted = self._sampler.draft_among(ids, np.log(weights).astype(np.float32), tokens)
         if drafted is None:
             return None
         token, confidence = drafted
-        coverage = weights.sum() / max(possible, weights.sum())
+        coverage = weights.sum() / (weights.sum() + uncovered)
         return token, confidence * coverage, max(by_token[token], key=lambda c: c.probability)
 
     def _context(self, tokens: list[int]) -> Tokens:

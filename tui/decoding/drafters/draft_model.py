@@ -14,6 +14,7 @@ from tui.decoding.drafters.protocol import (
     Proposal,
     neural_proposal,
 )
+from tui.decoding.drafters.rejected_logits import RejectedLogits, likely_tokens
 from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.kv_cache import KVCache, Pass, shared_prefix
 from tui.decoding.model import Logits, Model
@@ -45,12 +46,14 @@ class ModelDrafter(Drafter):
         self._cache = KVCache(model)
         self._vocabulary = min(model.n_vocab, target_vocabulary)
         self._sampler = Sampler(Sampling(temperature=0), 0)
+        self._rejected = RejectedLogits()
         self._tokens: list[int] = []
         self._committed = 0  # the text's length without this round's draft
         self._logits: Logits | None = None  # of the last pass, after the cache's last tokens
 
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
         self._sampler = sampler
+        self._rejected.begin(tokens, sampler)
         self._cache.drop_rollback_point()
         self._committed = 0
         least = self._least_skipped = max(end_of_images(tokens) - 1, 0)
@@ -60,7 +63,11 @@ class ModelDrafter(Drafter):
         if self.skipped > least and len(self._cache) < MIN_WINDOW:  # the window was another text's
             self._move_window(least)
 
+    def observe(self, verified: Sequence[int], logits: Logits) -> None:
+        self._rejected.observe(verified, logits)
+
     def commit(self, tokens: list[int]) -> None:
+        self._rejected.commit(tokens)
         self._cache.rewind(min(self._cached(tokens), max(len(tokens) - self.skipped - 1, 0)))
         self._tokens, self._committed, self._logits = tokens, len(tokens), None
 
@@ -125,7 +132,10 @@ class ModelDrafter(Drafter):
     def propose(self, tokens: list[int], lookahead: Sequence[int] = ()) -> list[Proposal]:
         if (logits := self.next_logits(tokens, lookahead)) is None:
             return []
-        token, confidence = self._sampler.draft(logits[: self._vocabulary], tokens)
+        logits = logits[: self._vocabulary].copy()
+        candidates = likely_tokens(logits)
+        logits[list(candidates)] += self._rejected.bias(tokens, candidates)
+        token, confidence = self._sampler.draft(logits, tokens)
         return [neural_proposal(token, confidence, partial=bool(self.skipped))]
 
     def next_logits(self, tokens: list[int], lookahead: Sequence[int] = ()) -> Logits | None:
