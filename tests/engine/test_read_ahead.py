@@ -115,3 +115,18 @@ def test_a_file_that_is_asked_about_twice_is_not_prefilled_again(home, cli, tmp_
     with contextlib.suppress(FileNotFoundError):
         state.unlink()
     assert ask("Where?")["prompt_evaluated"] > 1500 and not state.exists()
+
+
+@pytest.mark.parametrize("suffix", ["record", "state"])
+@pytest.mark.parametrize("place", [0.0, 0.02, 0.5, 0.9])
+def test_a_damaged_saved_cache_changes_no_reply(home, cli, tmp_path, suffix, place):
+    target = tiny.write(tmp_path / "m.gguf", "recurrent", context=4096)
+    flags = ("ask", "-m", target, "-t", 1, "-n", 20, "-s", 1, "--json", PASTE * 4)
+    first, _ = cli(*flags).json, cli(*flags).json
+    assert cli(*flags).json["prompt_evaluated"] < 200
+    (path,) = home.caches.folder.glob(f"*.{suffix}")
+    with path.open("r+b") as saved:
+        saved.seek(int(place * path.stat().st_size))
+        saved.write(b"\x42" * 64)
+    again = cli(*flags).json
+    assert (again["text"], again["prompt_evaluated"]) == (first["text"], first["prompt_evaluated"])

@@ -13,7 +13,7 @@ GREEDY = {"sampling": {"temperature": 0, "max_tokens": 12}}
 
 
 def stored(home):
-    return sorted((home.paths.cache / "chats").glob("*"))
+    return sorted((home.paths.cache / "chats").glob("*"), key=lambda path: path.suffix)
 
 
 async def turn(text, resume=True, **flags):
@@ -72,7 +72,7 @@ async def test_the_oldest_make_room(home, models, limit, kept):
         for _ in range(5):
             await user.conversation.open(type(user.now.chat)())
             await user.say(LONG)
-        assert bool(home.caches._path(user.now.chat.key, "state").exists()) == bool(kept)
+        assert bool(home.caches._path(user.now.chat.key, "record").exists()) == bool(kept)
     assert (
         len(stored(home)) == 2 * kept and sum(p.stat().st_size for p in stored(home)) <= limit << 20
     )

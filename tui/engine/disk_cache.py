@@ -52,5 +52,5 @@ def restore(
     if not caches.load(key, record, lambda path: native.load_cache(path, end)):
         return 0
     points = [(at, native.from_bytes(state)) for at, state in record.checkpoints]
-    target.adopt(slot, record.tokens, points, record.rounded_from)
+    target.adopt(slot, record.tokens, points, record.inexact_from)
     return stored

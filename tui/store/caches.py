@@ -2,7 +2,9 @@
 
 A long prefix that clients repeat is kept in the same way, under a key of its own.
 
-An entry is a llama.cpp state file, and a record with its checksum that is written after it.
+An entry is a llama.cpp state file and a record, which is written after it. The record starts with
+its own checksum. The state's is in the record and in its file's name, so that another process's
+save can't come between checking a state and reading it.
 """
 
 import contextlib
@@ -20,12 +22,13 @@ from tui.base import files
 from tui.base.errors import DeckError
 
 _DISK_MARGIN = 1 << 30
+_CHECKSUM_BYTES = 4
 
 
 class Record(msgspec.Struct, frozen=True):
     conditions: str  # everything but the tokens that the KV cache depends on
     tokens: list[int]
-    rounded_from: int | None = None  # `KVCache.inexact_from`, under its stored name
+    inexact_from: int | None = None
     checkpoints: list[tuple[int, bytes]] = []
     checksum: int = 0
 
@@ -36,6 +39,19 @@ def _checksum(path: Path) -> int:
         while block := handle.read(1 << 20):
             checksum = zlib.crc32(block, checksum)
     return checksum
+
+
+def _encode(record: Record) -> bytes:
+    data = msgspec.msgpack.encode(record)
+    return zlib.crc32(data).to_bytes(_CHECKSUM_BYTES) + data
+
+
+def _decode(stored: bytes) -> Record | None:
+    data = memoryview(stored)[_CHECKSUM_BYTES:]
+    if zlib.crc32(data).to_bytes(_CHECKSUM_BYTES) == stored[:_CHECKSUM_BYTES]:
+        with contextlib.suppress(msgspec.MsgspecError):
+            return msgspec.msgpack.decode(data, type=Record)
+    return None
 
 
 class ChatCaches:
@@ -55,19 +71,19 @@ class ChatCaches:
         return self.folder / f"{chat.encode().hex()[:128]}.{suffix}"
 
     def record(self, chat: str, conditions: str) -> Record | None:
-        """The chat's record. An entry that was saved under other conditions is deleted."""
+        """The chat's record. An entry that is damaged, or for other conditions, is deleted."""
         try:
-            record = msgspec.msgpack.decode(self._path(chat, "record").read_bytes(), type=Record)
-        except (OSError, msgspec.MsgspecError, UnicodeError):
+            record = _decode(self._path(chat, "record").read_bytes())
+        except OSError:
             return None
-        if record.conditions != conditions or not self._limit():
+        if record is None or record.conditions != conditions or not self._limit():
             self.drop(chat)
             return None
         return record
 
     def load(self, chat: str, record: Record, read: Callable[[Path], bool]) -> bool:
         """`read` is called with the state file only if its checksum matches."""
-        path = self._path(chat, "state")
+        path = self._path(chat, f"{record.checksum}.state")
         with contextlib.suppress(OSError):
             if _checksum(path) == record.checksum and read(path):
                 path.touch()
@@ -97,8 +113,9 @@ class ChatCaches:
         with contextlib.suppress(OSError, DeckError):
             record = msgspec.structs.replace(record, checksum=_checksum(scratch))
             with self._changing:
-                scratch.replace(self._path(chat, "state"))  # it fails if the chat is deleted
-                files.write_atomic(self._path(chat, "record"), msgspec.msgpack.encode(record))
+                # This fails if the chat has been deleted.
+                scratch.replace(self._path(chat, f"{record.checksum}.state"))
+                files.write_atomic(self._path(chat, "record"), _encode(record))
 
     def _make_room(self, chat: str, size: int) -> bool:
         """Evict the least recently used chats. True if `size` bytes then fit."""
