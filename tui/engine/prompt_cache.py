@@ -100,7 +100,7 @@ class PromptCache:
         may_round = request.settings.speculation.exact and not target.native.batch_invariant
         if self._disk and request.chat_key:
             disk_cache.restore(target, slot, self._disk, request.chat_key, prompt, make_room)
-        elif not (may_round or is_resumed):
+        elif request.store and not (may_round or is_resumed):
             return slot, self._restore_prefix(target, slot, prompt, make_room)
         return slot, 0
 

@@ -42,6 +42,7 @@ class Request:
     may_drop: bool = True  # the oldest turns, if the context has no room for all
     dropped: int = 0  # turns that the last prompt left out, so that its KV cache stays of use
     chat_key: str | None = None  # of the user's chat, whose KV cache is also kept on disk
+    store: bool = True  # if not, its KV cache stays off the disk, and so do its digests
     earlier_replies: Callable[[], Sequence[str]] = tuple  # for lookup to quote, after the prefill
     trial: Trial | None = None
     options: ChatOptions = field(default_factory=ChatOptions)

@@ -49,6 +49,7 @@ class ClientRequest:
     top_logprobs: int | None = None
     choices: int = 1
     model: str | None = None
+    store: bool = True  # if not, nothing of it reaches the disk
 
 
 class Accepted(NamedTuple):
@@ -129,6 +130,7 @@ class ClientRequests:
             options=asked.options,
             logit_bias=asked.logit_bias,
             top_logprobs=asked.top_logprobs,
+            store=asked.store,
         )
 
     async def consult(
