@@ -6,6 +6,7 @@ import pytest
 from tui.base.errors import DeckError
 from tui.message import images
 from tui.message.parts import Attachment, Image, Text
+from tui.message.typed import with_marked_mentions
 from tui.selftest.pictures import picture
 from tui.session.chat import attachments
 
@@ -70,7 +71,9 @@ def test_mentions_globs_and_pasted_paths(tmp_path, monkeypatch):
     (tmp_path / "notes.txt").write_text("hi")
 
     def kinds(typed):
-        return [type(part) for part in attachments.with_mentions((Text(typed),))]
+        return [
+            type(part) for part in attachments.with_mentions(with_marked_mentions((Text(typed),)))
+        ]
 
     assert kinds("see @a.PNG, @no-suffix") == [Text, Image, Text, Image]
     assert kinds("@./*") == [Attachment] and kinds("@*.png") == [Image]

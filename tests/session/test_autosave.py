@@ -132,7 +132,7 @@ async def test_a_database_damaged_in_mid_chat_is_set_aside_and_the_chat_stored_w
     assert [p.read_bytes() for p in home.paths.data.glob("*.damaged-*")] == [b"rubbish" * 999]
 
 
-@pytest.mark.parametrize(("content", "words"), [("{", "damaged"), ('{"version": 2}', "newer")])
+@pytest.mark.parametrize(("content", "words"), [("{", "damaged"), ('{"version": 3}', "newer")])
 async def test_a_journal_that_cannot_be_read_is_named_and_left_alone(home, content, words):
     home.paths.journals.mkdir()
     (path := home.paths.journals / "old.json").write_text(content)

@@ -9,6 +9,7 @@ import pytest
 from tests.support.chats import store
 from tests.support.sessions import driving
 from tui.message.parts import Text, UnknownPart
+from tui.store.database import checksum
 
 IMAGE = {"type": "image", "name": "a.png", "parts": [{"type": "tile", "x": 10**30}]}
 CALL = {"type": "tool_call", "arguments": {"type": "text"}}
@@ -33,7 +34,11 @@ def stored_parts(home):
 def newer_chat(home):
     store(home.chats, "q", "r")
     for role, items in (("user", QUESTION), ("assistant", REPLY)):
-        run_sql(home, "UPDATE messages SET parts = ? WHERE role = ?", json.dumps(items), role)
+        ((content, details),) = run_sql(
+            home, "SELECT content, details FROM messages WHERE role = ?", role
+        )
+        values = (parts := json.dumps(items), checksum(content, parts, details), role)
+        run_sql(home, "UPDATE messages SET parts = ?, checksum = ? WHERE role = ?", *values)
 
 
 async def test_they_outlast_continuing_editing_and_choosing_versions(home, models):
@@ -49,7 +54,7 @@ async def test_they_outlast_continuing_editing_and_choosing_versions(home, model
         user.conversation.step_version(-1)
     question, reply, continued, edited, _ = stored_parts(home)
     assert (question, reply, continued[:3]) == (QUESTION, REPLY, REPLY)
-    assert len(continued[3]["text"]) >= 24 and edited == [*QUESTION, {"type": "text", "text": "!"}]
+    assert len(continued[3]["text"]) >= 24 and edited == [IMAGE, {"type": "text", "text": "q!"}]
 
 
 def test_exports_show_them(cli):

@@ -95,3 +95,14 @@ def test_a_newer_schema_is_left_untouched(home):
     with pytest.raises(DeckError, match="newer"):
         save(home.chats, "b", "y")
     assert home.paths.chats.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("word", "place"), [(b"rules", "the system prompt"), (b"pay 100", "1 message")]
+)
+def test_text_that_changed_on_disk_is_pointed_out(home, models, cli, word, place):
+    save(home.chats, "a", "pay 100", "done")
+    assert cli("chats", "export", 1).err == ""
+    home.paths.chats.write_bytes(home.paths.chats.read_bytes().replace(word, word.upper()))
+    for command in (("chats", "export", 1), ("ask", "-m", "big", "-n", 1, "--continue", "so?")):
+        assert f"damaged on disk: {place}" in cli(*command).err

@@ -26,3 +26,9 @@ def store(chats, *texts, **head):
 
 def contents(chat):
     return [message.content for message in chat.messages]
+
+
+def files_holding(home, secret):
+    """The names of the files anywhere in the home whose bytes have this text."""
+    paths = (path for path in home.paths.data.rglob("*") if path.is_file())
+    return sorted(path.name for path in paths if secret.encode() in path.read_bytes())

@@ -37,6 +37,7 @@ class Exercise:
         self.call_log, self.weights = call_log, WITH_IMAGES_AND_TOOLS if call_log else WEIGHTS
         self.entered = set()  # words, each typed once
         self.images = set()
+        self.discarded = set()  # parts
         self.allowed = []  # the arguments of the calls that the user has allowed
         self.written = {}  # the most that was seen of each reply, by its key
         self.parents = {}
@@ -44,6 +45,9 @@ class Exercise:
         self._words = (f"<{number}>" for number in itertools.count())
 
     async def start(self):
+        discarded = "".join(part.text for part in self.discarded)
+        self.entered = {word for word in self.entered if word not in discarded}
+        self.images -= self.discarded
         flags = self.flags | {"target": self.rng.choice(self.targets).path}
         self.user = await Driver(self.paths, resume=self.rng.random() < 0.8, **flags).start()
         self.session = self.user.session
@@ -172,7 +176,10 @@ class Exercise:
             await self.rng.choice([self._type, self._stop])()
 
     async def _stop(self):
+        box = self.user.outbox.box
         self.session.stop()
+        if self.user.outbox.box is not box:  # a cancelled edit lasts only as long as the process
+            self.discarded |= set(box.parts)
 
     async def _regenerate(self):
         self.user.conversation.regenerate()

@@ -7,6 +7,7 @@ from textual._xterm_parser import XTermParser
 
 from tui.base.errors import DeckError
 from tui.message.parts import Attachment, Text
+from tui.message.typed import as_sent, with_marked_mentions
 from tui.session.chat import attachments
 from tui.ui import terminal
 
@@ -35,7 +36,8 @@ def names(message):
     ],
 )
 def test_mentions(typed, found):
-    assert names(attachments.with_mentions((Text(typed),))) == found
+    assert names(as_sent(attachments.with_mentions(with_marked_mentions((Text(typed),))))) == found
+    assert names(attachments.with_mentions((Text(typed),))) == [typed]
 
 
 @pytest.mark.parametrize(
@@ -82,7 +84,8 @@ async def test_a_mention_is_completed_counted_and_stays_folded(home, models, sta
 
 async def test_a_title_waits_for_the_users_own_words(home, models, start):
     async with start(target="big") as user:
-        await user.say("@a.py ")
+        await user.press(*"@a.py ", "enter")
+        await user.rest()
         assert (await user.session.archive.open_chat()).title == "Untitled"
         await user.say("why?")
     assert [chat.title for chat in home.chats.summaries()] == ["why?"]
@@ -123,7 +126,7 @@ async def test_a_missing_editor_is_named(models, start, monkeypatch):
 
 async def test_a_mention_that_names_no_file_is_pointed_out(models, start):
     async with start(target="big") as user:
-        await user.paste("is @app.route('/') in @a.pyy or in @a.py ")
+        await user.press(*"is @app.route('/') in @a.pyy or in @a.py ")
         await user.until("no file @a.pyy")
         await user.press("enter")
         await user.notice("@a.pyy names no file")

@@ -27,7 +27,7 @@ async def test_a_pasted_path_is_attached_and_shown_as_a_picture(start, home, sho
 
 async def test_a_model_that_cannot_see_says_so_before_anything_is_sent(start, models, shot):
     async with start(target="big") as user:
-        await user.paste("see @shot.png ")
+        await user.press(*"see @shot.png ")
         await user.until("this model can't see images")
         await user.press("enter")
         await user.notice("big can't see images")

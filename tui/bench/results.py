@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tui.bench.race import Timing
 from tui.bench.score import score
-from tui.engine.draft import LOOKUP, OFF
+from tui.engine.draft import OFF
 from tui.library import pairing
 from tui.library.info import ModelInfo
 from tui.store.state import StateFile
@@ -13,15 +13,8 @@ from tui.store.state import StateFile
 Speedups = dict[str, dict[str, float]]  # by draft key, then by workload
 
 
-def measured(state: StateFile, target: ModelInfo, models: Sequence[ModelInfo]) -> Speedups:
-    races = state.read().races
-    found = dict(races.get(target.key, {}))
-    if older := races.get(target.unsampled_key):
-        keys = [(LOOKUP.key, LOOKUP.key), *((model.key, model.unsampled_key) for model in models)]
-        for key, older_key in keys:
-            if older_key in older:
-                found[key] = older[older_key] | found.get(key, {})
-    return found
+def measured(state: StateFile, target: ModelInfo, _models: object = None) -> Speedups:
+    return state.read().races.get(target.key, {})
 
 
 def overall(workloads: dict[str, float]) -> float | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from tui.base import text
 from tui.cli import options, output
 
 _chat_id = click.argument("chat_id", metavar="ID", type=int)
@@ -58,6 +59,7 @@ def export(chat_id: int, layout: str, path: Path | None, as_json: bool) -> None:
     from tui.store import chat
 
     stored = options.open_home().chats.load(chat_id)
+    _warn(stored.damage)
     as_json = as_json or layout == "json" or (path is not None and path.suffix == ".json")
     content = chat.as_json(stored) if as_json else chat.as_markdown(stored)
     if path:
@@ -78,4 +80,9 @@ def rename(chat_id: int, title: str) -> None:
 @_chat_id
 def delete(chat_id: int) -> None:
     """Delete a chat."""
-    options.open_home().delete_chat(chat_id)
+    _warn(options.open_home().delete_chat(chat_id))
+
+
+def _warn(warning: str | None) -> None:
+    if warning:
+        print(f"draftdeck: {text.printable(warning)}", file=sys.stderr)

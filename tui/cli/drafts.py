@@ -34,7 +34,7 @@ def command(target: str, as_json: bool) -> None:
     if model.kind != "vocabulary":
         model.require_usable()
     models = home.catalog.models()
-    measured = results.measured(home.state, model, models)
+    measured = results.measured(home.state, model)
     verdicts = results.verdicts(model, models, measured)
     rows = [
         _DraftRow(

@@ -213,16 +213,9 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     @property
     def key(self) -> str:
         """The key for stored measurements. It identifies the weights, whatever their path."""
-        return hashlib.sha256(f"{self.unsampled_key} {self.sample}".encode()).hexdigest()[:16]
-
-    @property
-    def unsampled_key(self) -> str:
-        """A fallback key for race results that earlier releases stored.
-
-        It omits the weight sample, so two fine-tunes can share it.
-        """
         facts = (self.family, self.size_bytes, self.quantization, self.modified, self.vocabulary)
-        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+        header = hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+        return hashlib.sha256(f"{header} {self.sample}".encode()).hexdigest()[:16]
 
     def require_usable(self) -> None:
         if self.problem:

@@ -25,6 +25,12 @@ class Text(Struct, frozen=True, tag="text"):
     text: str
 
 
+class Mention(Struct, frozen=True, tag="mention"):
+    """An @path that the user typed, with its @. Only a message that isn't sent yet has one."""
+
+    text: str
+
+
 class Paste(Struct, frozen=True, tag="paste"):
     """Pasted text that is too long to show in the input box, or holds terminal control codes."""
 
@@ -94,7 +100,7 @@ class UnknownPart(Struct, frozen=True, tag="unknown"):
         return ""
 
 
-Part = Text | Paste | Attachment | Image | Reasoning | ToolCall | ToolResult | UnknownPart
+Part = Text | Mention | Paste | Attachment | Image | Reasoning | ToolCall | ToolResult | UnknownPart
 Parts = tuple[Part, ...]
 
 

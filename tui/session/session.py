@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tui.base import text
 from tui.base.errors import DeckError
 from tui.config import layers
 from tui.engine import events as engine_events
@@ -16,7 +15,7 @@ from tui.engine.prompt_cache import PromptCache
 from tui.engine.request import Listener, Reply, Request
 from tui.engine.thread import EngineThread
 from tui.library.info import ModelInfo
-from tui.message.parts import Text, Turn
+from tui.message.parts import Turn
 from tui.message.stats import Stats
 from tui.prompt.prompt import ChatOptions
 from tui.session.chat.archive import Archive
@@ -42,7 +41,7 @@ from tui.session.snapshot import Snapshot
 from tui.session.tasks import SessionTasks, background
 from tui.session.tools.runner import ToolRunner
 from tui.session.tools.toolbox import Toolbox
-from tui.store.journal import JournalContents, Unsent
+from tui.store.journal import JournalContents
 
 _RECENT_INPUTS = 200
 
@@ -80,7 +79,7 @@ class Session:
             tasks,
             engine_thread,
             self._autosave,
-            home.chats,
+            home,
             self.outbox,
             self.preferences,
             self.toolbox,
@@ -107,7 +106,7 @@ class Session:
         )
         self.follower = ChatFollower(tasks, home, self.conversation)
         self.note_dialog, self.editor_file = self._autosave.note_dialog, self._autosave.editor_file
-        self.archive = Archive(home, self._autosave, self.conversation)
+        self.archive = Archive(home, self._autosave, self.conversation, self.outbox)
         self.racing = Racing(
             tasks,
             engine_thread,
@@ -175,11 +174,11 @@ class Session:
     def start(self) -> None:
         """Attach to the running event loop, and restore the last run's chat and unsent text."""
         self._tasks.start()
-        if not self._launch.interactive:
-            return
-        recovered, problems = self._autosave.recover()
-        self.outbox.restore(recovered.unsent, recovered.set_aside)
-        self._reopen(recovered)
+        problems: list[str] = []
+        if self._launch.interactive:
+            recovered, problems = self._autosave.recover()
+            self.outbox.restore(recovered.unsent, recovered.set_aside)
+            self._reopen(recovered)
         for notice in (*self._launch.notices, *problems):
             self._tasks.emit(Notice(notice))
 
@@ -228,17 +227,6 @@ class Session:
         return self._tasks.spawn(finish_startup())
 
     async def _load_input_history(self) -> None:
-        state = self.home.state
-
-        def forget_unsent() -> None:
-            self._autosave.flush()
-            if not self._autosave.unsaved_warning():
-                with state.remember() as stored:
-                    stored.unsent = ""
-
-        if unsent := (await background(state.read)).unsent:
-            self.outbox.restore([Unsent((Text(text.wellformed(unsent)),))])
-            await background(forget_unsent)
         self.outbox.add_history(
             await background(lambda: self.home.chats.recent_inputs(_RECENT_INPUTS))
         )

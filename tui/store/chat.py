@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -10,9 +11,9 @@ from tui.message import parts
 from tui.message.parts import Image, Text, ToolCall, ToolResult, UnknownPart
 from tui.store import part_json
 from tui.store.message import Message, new_key
+from tui.store.title import title_of
 from tui.store.tree import Tree
 
-UNTITLED = "Untitled"  # until the user has typed some words
 _NOT_ONLY_TEXT = (Image, ToolCall, ToolResult, UnknownPart)  # an export has their parts too
 
 
@@ -24,11 +25,19 @@ class Chat:
     updated: float = field(default_factory=time.time)
     id: int | None = None  # the short number that people use; given when it is first saved
     key: str = field(default_factory=new_key)
+    damage: str | None = None  # a warning, if what was loaded isn't what had been stored
 
     @property
     def messages(self) -> tuple[Message, ...]:
         """The messages of the chosen branch."""
         return self.tree.branch
+
+    def without(self, keys: Collection[str]) -> "Chat":
+        """A title that came from one of these messages goes with it."""
+        tree = self.tree.without(keys)
+        titles = (title_of([m]) for key, m in self.tree.messages.items() if key in keys)
+        title = title_of(tree.branch) if self.title in titles else self.title
+        return dataclasses.replace(self, title=title, tree=tree)
 
 
 def timestamp(seconds: float) -> str:

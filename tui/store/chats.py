@@ -1,6 +1,7 @@
 """Storing, finding and loading chats."""
 
 import sqlite3
+import time
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +13,14 @@ from tui.base import text
 from tui.base.errors import DeckError
 from tui.message.parts import Text
 from tui.store import part_json
-from tui.store.chat import UNTITLED, Chat
-from tui.store.database import Database
+from tui.store.chat import Chat
+from tui.store.database import Database, checksum
 from tui.store.message import Details, Message
+from tui.store.title import UNTITLED, title_of
 from tui.store.tree import Tree
 
 _COLUMNS = "role, content, parts, details, key, parent, shown"
+_ROLES = ("user", "assistant", "tool")
 
 
 @dataclass(frozen=True)
@@ -29,35 +32,45 @@ class Summary:
 
 
 class Chats:
-    def __init__(self, path: Path, lock_timeout: float = 3.0) -> None:
-        self._transaction = Database(path, lock_timeout).transaction
+    """What was deleted stays deleted, whatever copy of a chat is saved later."""
 
-    def save(self, chat: Chat, changed: Collection[Message]) -> int:
-        """Store the chat's changes, and return its id. Another process's additions are kept."""
+    def __init__(self, path: Path, lock_timeout: float = 3.0) -> None:
+        database = Database(path, lock_timeout)
+        self._transaction = database.transaction
+        self.erase_from_backups = database.erase_from_backups
+
+    def save(self, chat: Chat, changed: Collection[Message]) -> int | None:
+        """Store the chat's changes, and return its id, or None if all of it has been deleted.
+
+        Another process's additions are kept.
+        """
         with self._transaction(write=True) as db:
-            values = (
-                chat.system and text.wellformed(chat.system),
-                chat.updated,
-                len(chat.messages),
-            )
+            if (left := _surviving(db, chat)) is not chat:
+                chat, kept = left, left.tree.messages
+                changed = [kept[message.key] for message in changed if message.key in kept]
+                if not kept:
+                    return None
+            system = chat.system and text.wellformed(chat.system)
+            values = (system, checksum(system), chat.updated, len(chat.messages))
             chat_id = _id_of(db, chat.key)
-            if chat_id is None:  # the chat is new, or was deleted or lost to damage while open
+            if chat_id is None:  # the chat is new, or was lost to damage while open
                 changed = chat.tree.messages.values()
-                insert = (
-                    "INSERT INTO chats (system, updated, length, key, title) VALUES (?,?,?,?,?)"
-                )
+                insert = """INSERT INTO chats (system, checksum, updated, length, key, title)
+                    VALUES (?, ?, ?, ?, ?, ?)"""
                 inserted = db.execute(insert, (*values, chat.key, text.wellformed(chat.title)))
                 chat_id = inserted.lastrowid or 0
             else:
-                update = "UPDATE chats SET system = ?, updated = ?, length = ? WHERE id = ?"
+                update = """UPDATE chats SET system = ?, checksum = ?, updated = ?, length = ?
+                    WHERE id = ?"""
                 db.execute(update, (*values, chat_id))
                 naming = "UPDATE chats SET title = ? WHERE id = ? AND title = ?"
                 db.execute(naming, (text.wellformed(chat.title), chat_id, UNTITLED))
             # A reply only grows, so a shorter version is stale and must not overwrite a longer one.
             db.executemany(
-                f"""INSERT INTO messages (chat, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+                f"""INSERT INTO messages (chat, {_COLUMNS}, checksum) VALUES (?,?,?,?,?,?,?,?,?)
                 ON CONFLICT (key) DO UPDATE SET content = excluded.content, parts = excluded.parts,
-                details = excluded.details WHERE length(excluded.content) >= length(content)""",
+                details = excluded.details, checksum = excluded.checksum
+                WHERE length(excluded.content) >= length(content)""",
                 [(chat_id, *_as_row(message)) for message in changed],
             )
             stamps = [(message.shown, message.key) for message in changed]
@@ -73,6 +86,14 @@ class Chats:
             chat_id = _id_of(db, key)
             return None if chat_id is None else _load(db, chat_id)
 
+    def surviving(self, chat: Chat) -> Chat:
+        """A copy of a chat, less what has been deleted since. If nothing has, the same object.
+
+        Of a deleted chat only the messages that were sent later are left, as a new chat.
+        """
+        with self._transaction() as db:
+            return _surviving(db, chat)
+
     def message_lengths(self, key: str) -> dict[str, int]:
         """Of every version of the chat's messages, by their keys."""
         with self._transaction() as db:
@@ -80,11 +101,12 @@ class Chats:
                 WHERE chat IN (SELECT id FROM chats WHERE key = ?)"""
             return dict(db.execute(query, (key,)))
 
-    def holds(self, message_key: str) -> bool:
+    def has_stored(self, message_key: str) -> bool:
+        """Whether the message is in a chat, or was until it was deleted."""
         with self._transaction() as db:
-            return bool(
-                db.execute("SELECT 1 FROM messages WHERE key = ?", (message_key,)).fetchone()
-            )
+            query = """SELECT 1 FROM messages WHERE key = :key
+                UNION ALL SELECT 1 FROM deleted WHERE key = :key"""
+            return bool(db.execute(query, {"key": message_key}).fetchone())
 
     def summaries(self, search: str = "") -> list[Summary]:
         """Newest first. Every word of `search` must be in the title or in some version."""
@@ -143,26 +165,66 @@ class Chats:
             _chat_row(db, chat_id)
             db.execute("UPDATE chats SET title = ? WHERE id = ?", (text.wellformed(title), chat_id))
 
-    def remove_messages(self, chat_id: int, keys: Collection[str]) -> Chat:
-        """Delete messages, and return the chat that is left."""
+    def remove_messages(self, chat_id: int, keys: Collection[str]) -> list[Message]:
+        """Delete messages with their answers, and return all that went."""
         with self._transaction(write=True) as db:
             chat = _load(db, chat_id)
-            tree = chat.tree.without(keys)
-            # This also deletes the hidden first parts of continued replies, which would reappear.
-            stored = db.execute("SELECT key FROM messages WHERE chat = ?", (chat_id,)).fetchall()
-            gone = [(key,) for (key,) in stored if key not in tree.messages]
-            db.executemany("DELETE FROM messages WHERE key = ?", gone)
-            parents = [(message.parent, key) for key, message in tree.messages.items()]
+            shown = chat.tree.messages
+            stored = {message.key: message for message in _messages(db, chat_id)[0]}
+            # A continued reply is hidden by its continuation, and they have the same text.
+            asked = set(keys)
+            for message in stored.values():
+                if message.details.continues in asked and message.details.continues not in shown:
+                    asked.add(message.key)
+            gone = chat.tree.with_answers(asked & stored.keys())
+            for key, message in reversed(stored.items()):
+                start = message.details.continues
+                if key in gone and start in stored and start not in shown:
+                    gone.add(start)
+            _note_deleted(db, chat.key, gone)
+            db.executemany("DELETE FROM messages WHERE key = ?", [(key,) for key in gone])
+            left = chat.without(gone)
+            parents = [(message.parent, key) for key, message in left.tree.messages.items()]
             db.executemany("UPDATE messages SET parent = ? WHERE key = ?", parents)
-            db.execute("UPDATE chats SET length = ? WHERE id = ?", (len(tree.path), chat_id))
-            return _load(db, chat_id)
+            update = "UPDATE chats SET title = ?, length = ? WHERE id = ?"
+            db.execute(update, (left.title, len(left.messages), chat_id))
+        return [stored[key] for key in gone]
 
-    def delete(self, chat_id: int) -> str:
-        """Delete a chat, and return its key."""
+    def delete(self, chat_id: int) -> Chat:
+        """Delete a chat, and return it."""
         with self._transaction(write=True) as db:
-            *_, key = _chat_row(db, chat_id)
+            chat = _load(db, chat_id)
+            keys = db.execute("SELECT key FROM messages WHERE chat = ?", (chat_id,))
+            _note_deleted(db, chat.key, [chat.key, *(key for (key,) in keys)])
             db.execute("DELETE FROM chats WHERE id = ?", (chat_id,))
-        return str(key)
+        return chat
+
+
+def _note_deleted(db: sqlite3.Connection, chat_key: str, keys: Collection[str]) -> None:
+    rows = [(chat_key, key, time.time()) for key in keys]
+    db.executemany("INSERT OR IGNORE INTO deleted (chat, key, at) VALUES (?, ?, ?)", rows)
+
+
+def _surviving(db: sqlite3.Connection, chat: Chat) -> Chat:
+    deleted = dict(db.execute("SELECT key, at FROM deleted WHERE chat = ?", (chat.key,)))
+    if not deleted:
+        return chat
+
+    def is_gone(message: Message) -> bool:
+        if message.key in deleted or message.shown <= deleted.get(chat.key, -1):
+            return True
+        is_stored = "SELECT 1 FROM messages WHERE key = ?"
+        repeats_deleted_text = message.details.continues in deleted
+        return repeats_deleted_text and not db.execute(is_stored, (message.key,)).fetchone()
+
+    gone = chat.tree.with_answers(m.key for m in chat.tree.messages.values() if is_gone(m))
+    if chat.key not in deleted:
+        return chat.without(gone) if gone else chat
+    tree = chat.tree.without(gone)
+    if not tree.path:
+        return Chat()
+    key = f"from-{next(iter(tree.messages))}"  # every copy arrives at the same key
+    return _surviving(db, Chat(title_of(tree.branch), None, tree, chat.updated, key=key))
 
 
 def _id_of(db: sqlite3.Connection, key: str) -> int | None:
@@ -173,7 +235,7 @@ def _id_of(db: sqlite3.Connection, key: str) -> int | None:
 def _chat_row(db: sqlite3.Connection, chat_id: int) -> sqlite3.Row:
     row: sqlite3.Row | None = None
     if 0 <= chat_id < 1 << 63:
-        query = "SELECT title, system, updated, key FROM chats WHERE id = ?"
+        query = "SELECT title, system, checksum, updated, key FROM chats WHERE id = ?"
         row = db.execute(query, (chat_id,)).fetchone()
     if row is None:
         raise DeckError(f"There is no chat {chat_id}. `draftdeck chats` lists them.")
@@ -181,16 +243,32 @@ def _chat_row(db: sqlite3.Connection, chat_id: int) -> sqlite3.Row:
 
 
 def _load(db: sqlite3.Connection, chat_id: int) -> Chat:
-    title, system, updated, key = _chat_row(db, chat_id)
-    rows = db.execute(f"SELECT {_COLUMNS} FROM messages WHERE chat = ? ORDER BY id", (chat_id,))
-    return Chat(title, system, Tree.of(_from_row(*row) for row in rows), updated, chat_id, key)
+    title, system, expected, updated, key = _chat_row(db, chat_id)
+    messages, damaged = _messages(db, chat_id)
+    places = ["the system prompt"] * (checksum(system) != expected)
+    places += [text.counted(damaged, "message")] * bool(damaged)
+    damage = f"Chat {chat_id} is damaged on disk: {' and '.join(places)} may not be as written."
+    return Chat(title, system, Tree.of(messages), updated, chat_id, key, damage if places else None)
+
+
+def _messages(db: sqlite3.Connection, chat_id: int) -> tuple[list[Message], int]:
+    """Every stored message of a chat, and how many of them are damaged."""
+    messages, keys, damaged = [], {None}, 0
+    query = f"SELECT {_COLUMNS}, checksum FROM messages WHERE chat = ? ORDER BY id"
+    for *row, expected in db.execute(query, (chat_id,)):
+        role, content, parts, details, key, parent, _ = row
+        is_whole = role in _ROLES and parent in keys
+        damaged += not is_whole or checksum(content, parts, details) != expected
+        messages.append(_from_row(*row))
+        keys.add(key)
+    return messages, damaged
 
 
 def _as_row(message: Message) -> tuple[object, ...]:
     content = message.content
     parts = None if message.parts == (Text(content),) else part_json.encode(message.parts)
     stored = (text.wellformed(content), parts, msgspec.json.encode(message.details).decode())
-    return message.role, *stored, message.key, message.parent, message.shown
+    return message.role, *stored, message.key, message.parent, message.shown, checksum(*stored)
 
 
 def _from_row(

@@ -6,9 +6,11 @@ on a network file system. Every operation is one short transaction on a connecti
 
 import contextlib
 import json
+import mmap
 import os
 import sqlite3
 import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,7 +21,7 @@ from tui.base.errors import DeckError, os_reason
 from tui.message import parts
 from tui.store import part_json
 
-VERSION = 3
+VERSION = 4
 
 _REASONS = {
     sqlite3.SQLITE_BUSY: "it is locked by another program",
@@ -32,6 +34,14 @@ _REASONS = {
 
 class DatabaseDamaged(DeckError):
     """The database was damaged and has been renamed. The next operation starts a new one."""
+
+
+def checksum(*columns: object) -> int:
+    """SQLite notices damage to its own structures, but not to the values in a row."""
+    total = 0
+    for column in columns:
+        total = zlib.crc32(str(column or "").encode(), total)
+    return total
 
 
 def _to_version_1(db: sqlite3.Connection) -> None:
@@ -78,7 +88,23 @@ def _to_version_3(db: sqlite3.Connection) -> None:
             db.execute("UPDATE messages SET parts = ? WHERE id = ?", (encoded, row))
 
 
-_UPGRADES = (_to_version_1, _to_version_2, _to_version_3)
+def _to_version_4(db: sqlite3.Connection) -> None:
+    """Text gets a checksum, and `deleted` keeps the key of each deleted chat and message.
+
+    Version 3 would store them again from a journal or from another process's memory.
+    """
+    db.execute("""CREATE TABLE deleted (chat TEXT NOT NULL, key TEXT NOT NULL, at REAL NOT NULL,
+        PRIMARY KEY (chat, key)) WITHOUT ROWID""")
+    # Version 3 could store a message under a deleted one, and then showed it as a first message.
+    db.execute("UPDATE messages SET parent = NULL WHERE parent NOT IN (SELECT key FROM messages)")
+    for table, columns in (("chats", ["system"]), ("messages", ["content", "parts", "details"])):
+        db.execute(f"ALTER TABLE {table} ADD COLUMN checksum INTEGER")
+        rows = db.execute(f"SELECT id, {', '.join(columns)} FROM {table}")
+        checksums = [(checksum(*values), row) for row, *values in rows]
+        db.executemany(f"UPDATE {table} SET checksum = ? WHERE id = ?", checksums)
+
+
+_UPGRADES = (_to_version_1, _to_version_2, _to_version_3, _to_version_4)
 
 
 def _version(db: sqlite3.Connection) -> int:
@@ -97,6 +123,14 @@ def _connect(place: Path | str, lock_timeout: float) -> contextlib.closing[sqlit
     db.execute("PRAGMA foreign_keys = ON")
     db.execute("PRAGMA secure_delete = ON")
     return contextlib.closing(db)
+
+
+def _holds(path: Path, key: str) -> bool:
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return data.find(key.encode()) >= 0
+    except (OSError, ValueError):  # it is gone, or empty
+        return False
 
 
 class Database:
@@ -174,6 +208,21 @@ class Database:
         ):
             source.backup(copy)
         return backup_path
+
+    def erase_from_backups(self, chat_key: str) -> list[Path]:
+        """Delete a chat from the copies that upgrades left. Returns the files that still hold it.
+
+        A damaged file that was set aside is never changed, since it may yet be recovered.
+        """
+        folder, name, failed = self._path.parent, self._path.name, []
+        for path in folder.glob(f"{name}.v*"):
+            try:
+                with _connect(path, self._lock_timeout) as db:
+                    if db.execute("DELETE FROM chats WHERE key = ?", (chat_key,)).rowcount:
+                        db.execute("VACUUM")
+            except sqlite3.Error:
+                failed.append(path)
+        return [p for p in (*failed, *folder.glob(f"{name}.damaged-*")) if _holds(p, chat_key)]
 
     def _move_damaged_file(self, inode: int | None) -> DeckError:
         aside = self._path.with_name(f"{self._path.name}.damaged-{time.time_ns()}")

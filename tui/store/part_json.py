@@ -39,9 +39,9 @@ def _decode_part(item: Any) -> Part:
     return part
 
 
-def decode_document(data: bytes, shape: Any) -> Any:
-    """Decode JSON that has parts somewhere inside. It raises one of `DECODE_ERRORS`."""
-    return msgspec.convert(_decode_parts(json.loads(data)), shape)
+def convert(document: Any, shape: Any) -> Any:
+    """Convert parsed JSON that has parts somewhere inside. It raises one of `DECODE_ERRORS`."""
+    return msgspec.convert(_decode_parts(document), shape)
 
 
 def _decode_parts(value: Any) -> Any:

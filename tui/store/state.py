@@ -10,12 +10,14 @@ from typing import Any
 
 import msgspec
 
-from tui.base import files
+from tui.base import files, text
 from tui.base.errors import DeckError
 from tui.config.settings import LOOKUP
+from tui.message.parts import Text
+from tui.store.journal import Journal, JournalContents, Unsent
 
 _log = logging.getLogger("draftdeck.state")
-_VERSION = 1
+_VERSION = 2
 _MAX_BYTES = 64 << 20
 
 
@@ -26,7 +28,6 @@ class State(msgspec.Struct, kw_only=True):
     profile: str | None = None  # in use with that target
     default_profile: str | None = None
     theme: str | None = None
-    unsent: str = ""  # the input box as an earlier release left it; now in the journal
     unsaved: dict[str, Any] = {}  # settings changed in the app, by dotted key; None is unset
     system_set_in: str | None = None  # the key of the chat that an unsaved system prompt is for
     drafts: dict[str, str] = {}  # the last draft, by target
@@ -49,18 +50,40 @@ class State(msgspec.Struct, kw_only=True):
         return None if name == LOOKUP and target not in self.heads_declined else name
 
 
+def _to_version_2(raw: dict[str, Any], journals: Path) -> None:
+    """Version 1 could hold the text of the input box, which belongs in a journal."""
+    if unsent := raw.get("unsent"):
+        with contextlib.closing(Journal(journals)) as journal:
+            journal.write(JournalContents(unsent=(Unsent((Text(text.wellformed(str(unsent))),)),)))
+
+
 class StateFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, journals: Path) -> None:
         self._path = path
+        self._journals = journals
 
     def read(self) -> State:
-        return self._stored() or State()
-
-    def _stored(self) -> State | None:
         try:
-            return self._parse(files.read_limited(self._path, _MAX_BYTES))
+            return self._parse(self._data()) or State()
         except DeckError:
-            return None
+            return State()
+
+    def problem(self) -> str | None:
+        """Why `read` gives the defaults, in spite of a file."""
+        try:
+            if self._parse(self._data()) is None:
+                return f"{self._path} is damaged, so your last choices are forgotten."
+        except DeckError as error:
+            return str(error)
+        return None
+
+    def upgrade(self) -> None:
+        if self.read().version < _VERSION:
+            with self.remember():
+                pass
+
+    def _data(self) -> bytes:
+        return files.read_limited(self._path, _MAX_BYTES) if files.exists(self._path) else b"{}"
 
     def _parse(self, data: bytes) -> State | None:
         """None if it is damaged."""
@@ -76,11 +99,13 @@ class StateFile:
     def change(self) -> Iterator[State]:
         """Read, change and write under a lock, so that two processes keep each other's changes."""
         with files.locked(self._path, seconds=2):
-            data = files.read_limited(self._path, _MAX_BYTES) if files.exists(self._path) else b"{}"
-            if (state := self._parse(data)) is None:
+            if (state := self._parse(data := self._data())) is None:
                 files.write_atomic(self._path.with_suffix(f".damaged-{time.time_ns()}"), data)
                 state = State()
             yield state
+            if state.version < _VERSION:
+                _to_version_2(json.loads(data), self._journals)
+                state.version = _VERSION
             files.write_atomic(
                 self._path, json.dumps(msgspec.to_builtins(state), indent=1).encode()
             )

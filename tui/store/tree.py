@@ -102,6 +102,14 @@ class Tree:
         has_versions = any(len(self.versions(self.messages[key])) > 1 for key in turn[1:])
         return set() if has_versions else set(turn)
 
+    def with_answers(self, keys: Iterable[str]) -> set[str]:
+        """These keys, and those of the replies and results under them, up to the next questions."""
+        found = set(keys)
+        for message in self.messages.values():
+            if message.parent in found and message.role != "user":
+                found.add(message.key)
+        return found
+
     def without(self, keys: Collection[str]) -> "Tree":
         """What followed one of these messages then follows its nearest ancestor that is left."""
 

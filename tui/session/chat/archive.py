@@ -5,6 +5,7 @@ from collections.abc import Collection
 from tui.base.errors import DeckError
 from tui.session.chat.autosave import Autosave
 from tui.session.chat.conversation import Conversation
+from tui.session.chat.outbox import Outbox
 from tui.session.setup.home import Home
 from tui.session.tasks import background
 from tui.store.chat import Chat
@@ -12,10 +13,13 @@ from tui.store.search import ChatSearch
 
 
 class Archive:
-    def __init__(self, home: Home, autosave: Autosave, conversation: Conversation) -> None:
+    def __init__(
+        self, home: Home, autosave: Autosave, conversation: Conversation, outbox: Outbox
+    ) -> None:
         self._home, self._chats = home, home.chats
         self._autosave = autosave
         self._conversation = conversation
+        self._outbox = outbox
 
     def search(self) -> ChatSearch:
         """The caller must close the search."""
@@ -40,25 +44,28 @@ class Archive:
         await background(lambda: self._chats.rename(chat_id, title))
         self._conversation.retitle(chat, title)
 
-    async def delete(self, chat: Chat) -> None:
+    async def delete(self, chat: Chat) -> str | None:
+        """Returns a warning if some file still holds the text."""
         chat_id = self._id_of(chat)
+        self._outbox.forget(chat.tree.messages.values())
         if chat.key == self._conversation.chat.key:
             await self._conversation.open(Chat())
-        await background(lambda: self._autosave.forget(chat))
-        await background(lambda: self._home.delete_chat(chat_id))
+        await background(self._autosave.flush)
+        return await background(lambda: self._home.delete_chat(chat_id))
 
-    async def remove_messages(self, keys: Collection[str]) -> None:
-        """Delete messages of the open chat. Without any, the chat itself goes."""
+    async def remove_messages(self, keys: Collection[str]) -> str | None:
+        """Like `delete`, for messages of the open chat. If none is left, the chat itself goes."""
         chat = await self.open_chat()
         self._conversation.require_idle()
         if self._autosave.problem:
             raise DeckError(self._autosave.problem)
         if set(keys) >= set(chat.tree.messages):
-            await self.delete(chat)
-            return
+            return await self.delete(chat)
         # On this thread, so that no reply can begin from the old tree meanwhile.
-        self._conversation.replace_tree(self._chats.remove_messages(self._id_of(chat), keys).tree)
-        await background(lambda: self._home.caches.drop(chat.key))
+        removed = self._chats.remove_messages(self._id_of(chat), keys)
+        self._conversation.show_remainder(self._conversation.chat.without({m.key for m in removed}))
+        await background(self._autosave.flush)
+        return await background(lambda: self._home.erase_copies(chat.key, removed))
 
     def _id_of(self, chat: Chat) -> int:
         if chat.id is None:

@@ -13,17 +13,15 @@ from urllib.parse import unquote
 from tui.base import files, text
 from tui.base.errors import DeckError
 from tui.config.settings import MAX_MESSAGE_BYTES
-from tui.message import images
-from tui.message.parts import Attachment, Image, Part, Parts, Text
+from tui.message import images, typed
+from tui.message.parts import Attachment, Image, Mention, Part, Parts, Text
 
 File = Attachment | Image
 
 MAX_FILES = 200
 MAX_IMAGES = 16  # in a message. With all at the limit of bytes, SQLite can still store it.
 _MAX_PASTED_PATHS = 8192  # characters
-_MENTION = re.compile(r"""```.*?```|`[^`\n]*`|(?<![^\s(])@(?:"([^"\n]+)"|([^\s"`]+))""", re.DOTALL)
 _LIKE_A_PATH = re.compile(r"[^(]*(/[^(]*|\.[A-Za-z]{1,4})")
-_PUNCTUATION = ".,;:!?)'"
 
 
 class NotText(DeckError):
@@ -139,37 +137,31 @@ def named(names: str) -> list[File]:
 
 
 def with_mentions(message: Parts) -> Parts:
-    """Replace each @path that names a file with that file. Others, such as decorators, stay."""
-    return tuple(
+    """Replace each mention that names a file with that file. Others, such as decorators, stay."""
+    return typed.merged(
         piece
         for part in message
-        for piece in (_expanded(part.text) if isinstance(part, Text) else [part])
-        if piece != Text("")
+        for piece in (_expanded(part) if isinstance(part, Mention) else [part])
     )
 
 
 def unmatched(message: Parts) -> list[str]:
-    """The mentions that look like paths but are still text after `with_mentions`."""
-    mentions = (
-        m for part in message if isinstance(part, Text) for m in _MENTION.finditer(part.text)
-    )
-    names = ((mention[1] or mention[2] or "").rstrip(_PUNCTUATION) for mention in mentions)
-    return [name for name in names if _LIKE_A_PATH.fullmatch(name)]
+    """The mentions that look like paths but are still there after `with_mentions`."""
+    paths = (typed.path_of(mention)[0] for mention in typed.mentions(message))
+    return [path for path in paths if _LIKE_A_PATH.fullmatch(path)]
 
 
-def _expanded(typed: str) -> Iterator[Part]:
-    at = 0
-    for mention in _MENTION.finditer(typed) if "@" in typed else ():
-        name, end = mention[1] or mention[2], mention.end()
-        if mention[2] and not _is_file(name):
-            # A line number after the path stays text.
-            name = re.sub(r":\d[\d:-]*$", "", name.rstrip(_PUNCTUATION))
-            end = mention.start(2) + len(name)
-        if not name:
-            continue
-        is_glob = "*" in name and _is_glob(name) and bool(re.search("[./]", name))
-        found = _matches(name) if is_glob else [read(files.expand(name))] if _is_file(name) else []
-        for index, attachment in enumerate(found):
-            yield from (Text(" " if index else typed[at : mention.start()]), attachment)
-        at = end if found else at
-    yield Text(typed[at:])
+def untyped(message: Parts) -> list[str]:
+    """The files that the message's plain text would name, if the user had typed it."""
+    texts = tuple(part for part in message if isinstance(part, Text))
+    mentions = typed.mentions(typed.with_marked_mentions(texts))
+    return list(filter(_is_file, (typed.path_of(mention)[0] for mention in mentions)))
+
+
+def _expanded(mention: Mention) -> list[Part]:
+    whole = mention.text[1:]
+    name, rest = (whole, "") if _is_file(whole) else typed.path_of(mention)
+    is_glob = "*" in name and _is_glob(name) and bool(re.search("[./]", name))
+    found = _matches(name) if is_glob else [read(files.expand(name))] if _is_file(name) else []
+    spaced: list[Part] = [part for file in found for part in (Text(" "), file)]
+    return [*spaced[1:], Text(rest)] if found else [mention]

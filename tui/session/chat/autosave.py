@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from tui.base import files
 from tui.base.errors import DeckError, explain
@@ -25,6 +26,7 @@ _LONG_LOCK_TIMEOUT = 3.0  # a database lock held for less than this is not repor
 
 _FROM_A_DIALOG = "What you had typed in a dialog is in the box's history. Up brings it back."
 
+_Answer = TypeVar("_Answer")
 _Changes = dict[str, tuple[Chat, dict[str, Message]]]  # by the chat's key, then the message's
 
 
@@ -44,7 +46,7 @@ class Autosave:
         self._started, self._failing_since = time.time(), 0.0
         self._journal_contents = JournalContents()  # what the journal should hold
         self._changes: _Changes = {}
-        self._ids: dict[str, int] = {}
+        self._ids: dict[str, int | None] = {}
         self._unsent: Sequence[Unsent] = ()
         self._set_aside: Sequence[Unsent] = ()
         self._in_editor: InEditor | None = None
@@ -60,6 +62,7 @@ class Autosave:
     def recover(self) -> tuple[JournalContents, list[str]]:
         """Adopt the journals of processes that have exited. Also returns notices for the user."""
         with self._writing, self._journal.adopting() as (found, problems):
+            found = [journal.surviving(self.surviving) for journal in found]
             from_dialogs = [Unsent((Text(j.in_dialog),)) for j in found if j.in_dialog]
             contents = JournalContents(
                 unsent=tuple(
@@ -75,13 +78,20 @@ class Autosave:
 
     def _is_stored(self, unsent: Unsent) -> bool:
         """A process may be killed after it stores a message but before it updates its journal."""
+        return self._ask(lambda chats: chats.has_stored(unsent.key), False)  # else, a duplicate
+
+    def surviving(self, chat: Chat) -> Chat:
+        """`Chats.surviving`, which is applied again when the chat is saved."""
+        return self._ask(lambda chats: chats.surviving(chat), chat)
+
+    def _ask(self, query: Callable[[Chats], _Answer], if_unusable: _Answer) -> _Answer:
         try:
-            return Chats(self._paths.chats, _LOCK_TIMEOUT).holds(unsent.key)
+            return query(Chats(self._paths.chats, _LOCK_TIMEOUT))
         except DatabaseDamaged as notice:
             self._report_error(str(notice))
         except DeckError:
-            pass  # at worst the message is duplicated
-        return False
+            pass  # saving reports it
+        return if_unusable
 
     def note(self, chat: Chat, changed: Iterable[Message] = ()) -> None:
         with self._pending_lock:
@@ -116,7 +126,7 @@ class Autosave:
         yield path
         self._in_editor = None
         self.flush()
-        path.unlink(missing_ok=True)
+        self._journal.finish_edit()
 
     def current(self, chat: Chat) -> Chat:
         """A stored chat, with its id and any changes that are yet to be stored."""
@@ -126,10 +136,6 @@ class Autosave:
         return (
             dataclasses.replace(chat, tree=chat.tree.merging(changed.values())) if changed else chat
         )
-
-    def forget(self, chat: Chat) -> None:
-        with self._writing, self._pending_lock:
-            self._changes.pop(chat.key, None)
 
     def flush(self, lock_timeout: float = _LOCK_TIMEOUT) -> None:
         with self._writing:
@@ -155,12 +161,8 @@ class Autosave:
                 self._ids[key] = self._save(chats, chat, list(changed.values()))
                 self._mark_written(chat, changed)
             except Exception as error:
-                problem, messages = _log_and_explain(error), tuple(chat.tree.messages.values())
-                refused.append(
-                    UnsavedChat(
-                        key, chat.title, chat.system, chat.updated, messages, tuple(changed)
-                    )
-                )
+                problem = _log_and_explain(error)
+                refused.append(UnsavedChat.of(chat, changed))
         if problem and not self.problem:
             self._failing_since = time.monotonic()
         self.problem = problem
@@ -176,7 +178,7 @@ class Autosave:
             if newer or chat is not written:
                 self._changes[chat.key] = chat, newer
 
-    def _save(self, chats: Chats, chat: Chat, changed: list[Message]) -> int:
+    def _save(self, chats: Chats, chat: Chat, changed: list[Message]) -> int | None:
         try:
             return chats.save(chat, changed)
         except DatabaseDamaged as notice:

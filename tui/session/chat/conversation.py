@@ -16,25 +16,25 @@ from tui.engine.request import Listener, Reply, Request
 from tui.engine.thread import EngineThread
 from tui.library import projectors
 from tui.library.info import ModelInfo
-from tui.message import parts
+from tui.message import parts, typed
 from tui.message.parts import Parts, Text, ToolCall, ToolResult, Turn
 from tui.message.stats import Stats
 from tui.prompt.prompt import ChatOptions
 from tui.session.chat.attachments import check_image_count
 from tui.session.chat.autosave import Autosave
 from tui.session.chat.outbox import Outbox
-from tui.session.chat.title import title_of
 from tui.session.chat.turns import turns_of
 from tui.session.chat.writer import ChatWriter, ContextWindow
 from tui.session.preferences import Preferences
+from tui.session.setup.home import Home
 from tui.session.snapshot import Writing
 from tui.session.tasks import SessionTasks, background
 from tui.session.tools.runner import ToolRunner, calls_to_run
 from tui.session.tools.toolbox import Toolbox
-from tui.store.chat import UNTITLED, Chat
-from tui.store.chats import Chats
-from tui.store.journal import MessageRef
+from tui.store.chat import Chat
+from tui.store.journal import MessageRef, editable
 from tui.store.message import Message
+from tui.store.title import UNTITLED, title_of
 from tui.store.tree import Tree
 
 ONE_VERSION = "There is one version so far. Regenerating or editing adds another."
@@ -72,7 +72,7 @@ class Conversation:
         tasks: SessionTasks,
         engine_thread: EngineThread,
         autosave: Autosave,
-        chats: Chats,
+        home: Home,
         outbox: Outbox,
         preferences: Preferences,
         toolbox: Toolbox,
@@ -86,7 +86,7 @@ class Conversation:
         self._tasks = tasks
         self._engine_thread = engine_thread
         self._autosave = autosave
-        self._chats = chats
+        self._home = home
         self._outbox = outbox
         self._preferences = preferences
         self._toolbox = toolbox
@@ -124,6 +124,8 @@ class Conversation:
         self._chat, self._window = chat, ContextWindow()
         self._outbox.enter_chat(chat.key)
         self._preferences.enter_chat(chat.key, (chat.system or "") if chat.messages else None)
+        if chat.damage:
+            self._tasks.emit(Notice(chat.damage, "error"))
 
     async def open(self, chat: Chat) -> None:
         """Open another chat. Messages sent while the current reply stops go to the new chat."""
@@ -164,9 +166,21 @@ class Conversation:
         elif added:
             self._tasks.tell("Another draftdeck has added a version to this chat. ‹ › marks it.")
 
-    def replace_tree(self, tree: Tree) -> None:
-        """Show what is left after messages were deleted."""
-        self._chat, self._window = replace(self._chat, tree=tree), ContextWindow()
+    def follow_deletions(self) -> None:
+        """Take out what another process has deleted. No reply may be in progress."""
+        if self._chat.messages and (left := self._autosave.surviving(self._chat)) is not self._chat:
+            what = "messages of this chat" if left.key == self._chat.key else "this chat"
+            self.show_remainder(left)
+            self._tasks.emit(Notice(f"Another draftdeck has deleted {what}."))
+
+    def show_remainder(self, left: Chat) -> None:
+        """Show what is left of the open chat after a deletion."""
+        kept = left.tree.messages
+        self._outbox.forget([m for key, m in self._chat.tree.messages.items() if key not in kept])
+        if left.key == self._chat.key:
+            self._chat, self._window = left, ContextWindow()
+        else:
+            self.show(left)
         self._tasks.changed()
 
     def retitle(self, chat: Chat, title: str) -> None:
@@ -178,7 +192,7 @@ class Conversation:
         """Send the input box's content as `message`. It is queued if the model is busy."""
         check_size(parts.content(message))
         if reply := self._edited_reply(self._outbox.box.edits):
-            self._amend(reply, message)
+            self._amend(reply, typed.as_sent(message))
             return
         if not self._preparing():
             self._require_target()
@@ -200,11 +214,13 @@ class Conversation:
     def _amend(self, reply: Message, answer: Parts) -> None:
         """Add a version of a reply with the user's own answer. Its reasoning stays."""
         self.require_idle()
+        self.follow_deletions()
+        tree = self._up_to(reply)
         kept = (part for part in reply.parts if not isinstance(part, Text | ToolCall))
         amended = Message(
             "assistant", (*kept, Text(parts.content(answer))), key=self._outbox.box.key
         )
-        self._add(self._chat.tree.up_to(reply.parent), amended)
+        self._add(tree.up_to(tree.branch[-1].parent), amended)
         self._outbox.finish_edit()
 
     def send_next(self) -> None:
@@ -218,11 +234,13 @@ class Conversation:
         if self._engine_thread.pairing.target is None:
             self._outbox.hold_waiting()
             return
+        self.follow_deletions()
         unsent, tree = self._outbox.next_to_send(), self._chat.tree
         edited = tree.messages.get(unsent.edits.message) if unsent.edits else None
         if edited:
             tree = tree.up_to(edited.parent)
-        self._begin(tree.adding(Message("user", unsent.parts, key=unsent.key)), appends=not edited)
+        message = Message("user", typed.as_sent(unsent.parts), key=unsent.key)
+        self._begin(tree.adding(message), appends=not edited)
 
     def request_for(self, message: Parts, edits: MessageRef | None) -> Request | None:
         """The request that sending this message would make. An edit of a reply makes none."""
@@ -231,7 +249,7 @@ class Conversation:
         tree, loaded = self._chat.tree, self._engine_thread.pairing.target
         if edited := tree.messages.get(edits.message) if edits else None:
             tree = tree.up_to(edited.parent)
-        turns = [*turns_of(tree.branch), Turn("user", message)]
+        turns = [*turns_of(tree.branch), Turn("user", typed.as_sent(message))]
         dropped = self._window.dropped_from(len(turns), loaded.n_ctx if loaded else 0)
         settings, options = self._preferences.requested.settings, ChatOptions(self._toolbox.toolset)
         return Request(turns, settings, dropped=dropped, chat_key=self._chat.key, options=options)
@@ -246,17 +264,21 @@ class Conversation:
 
     def edit(self, message: Message) -> None:
         """Put a message in the input box. Sending it from there adds a version."""
-        shown = message.parts if message.role == "user" else (Text(parts.answer(message.parts)),)
-        self._outbox.begin_edit(MessageRef(self.chat.key, message.key), shown)
+        self._outbox.begin_edit(MessageRef(self.chat.key, message.key), editable(message))
 
     def regenerate(self, message: Message | None = None) -> None:
         """Answer a user message again: `message`, the one that it replies to, or else the last."""
         self._require_ready()
-        tree = self._chat.tree.up_to(message.key) if message else self._chat.tree
+        tree = self._up_to(message) if message else self._chat.tree
         user_messages = [message for message in tree.branch if message.role == "user"]
         if not user_messages:
             raise DeckError("There is no message to answer yet.")
         self._begin(tree.up_to(user_messages[-1].key))
+
+    def _up_to(self, message: Message) -> Tree:
+        if message.key not in self._chat.tree.messages:
+            raise DeckError("That message has been deleted.")
+        return self._chat.tree.up_to(message.key)
 
     def continue_reply(self) -> None:
         """Continue the last reply from where it stopped."""
@@ -300,6 +322,7 @@ class Conversation:
         if self._toolbox.starting:
             raise DeckError("The tool servers are still starting.")
         self._require_target()
+        self.follow_deletions()
 
     def _begin(
         self, tree: Tree, appends: bool = False, listen: Listener = lambda _: None, step: int = 1
@@ -312,7 +335,7 @@ class Conversation:
         writer = ChatWriter(
             self._tasks,
             self._autosave,
-            self._chats,
+            self._home.chats,
             chat,
             settings,
             self._window,
@@ -375,9 +398,17 @@ class Conversation:
 
     def _save_kv_cache(self, chat: Chat) -> None:
         """Submit the job at once, before a later job can fill the KV cache with another chat."""
-        self._tasks.finish_in_background(
+        saving = self._tasks.finish_in_background(
             self._engine_thread.submit(lambda engine, _: engine.save_chat_cache(chat.key), True)
         )
+
+        async def drop_if_deleted() -> None:
+            """Whoever deleted some of the chat meanwhile may have found no cache to drop yet."""
+            await asyncio.wait([saving])
+            if await background(lambda: self._autosave.surviving(chat)) is not chat:
+                await background(lambda: self._home.caches.drop(chat.key))
+
+        self._tasks.spawn(drop_if_deleted())
 
     def stop_reply(self) -> None:
         if self._turn:

@@ -1,13 +1,15 @@
-"""Showing what another process, such as `ask --continue`, adds to the open chat."""
+"""Showing what another process, such as `ask --continue`, adds to the open chat or deletes."""
 
 import asyncio
 import contextlib
 
 from tui.base.errors import DeckError
+from tui.engine.events import Notice
 from tui.session.chat.conversation import Conversation
 from tui.session.setup.home import Home
 from tui.session.tasks import SessionTasks, background
 from tui.store.chat import Chat
+from tui.store.database import DatabaseDamaged
 
 _INTERVAL = 1.0
 
@@ -47,11 +49,16 @@ class ChatFollower:
             return chats.find(chat.key) if is_ahead else None
 
         try:
-            stored = await background(load_if_ahead)
-        except DeckError:  # saving reports a database that is locked or damaged
+            left, stored = await background(lambda: (chats.surviving(chat), load_if_ahead()))
+        except DeckError as error:  # saving reports a database that is locked
+            if isinstance(error, DatabaseDamaged):
+                self._tasks.emit(Notice(str(error), "error"))
             self._seen = None
             return
         if self._conversation.writing or self._conversation.chat.tree is not chat.tree:
             self._seen = None  # what was loaded may hold messages that have been deleted since
-        elif stored:
+            return
+        if left is not chat:
+            self._conversation.follow_deletions()
+        if stored:
             self._conversation.add_from(stored)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,8 @@ from tui.library.info import ModelInfo
 from tui.store import documents
 from tui.store.caches import ChatCaches
 from tui.store.chats import Chats
+from tui.store.journal import Journal
+from tui.store.message import Message
 from tui.store.paths import Paths
 from tui.store.profiles import Profiles
 from tui.store.state import StateFile
@@ -31,7 +34,7 @@ class Home:
     def __init__(self, paths: Paths | None = None) -> None:
         self.paths = paths or Paths.find()
         self.profiles = Profiles(self.paths.profiles)
-        self.state = StateFile(self.paths.state)
+        self.state = StateFile(self.paths.state, self.paths.journals)
         self.chats = Chats(self.paths.chats)
         self.caches = ChatCaches(
             self.paths.cache / "chats", lambda: self.config.chat_cache_mb << 20
@@ -115,8 +118,28 @@ class Home:
             if suspected:
                 state.suspects.append(model)
 
-    def delete_chat(self, chat_id: int) -> None:
-        self.caches.forget(self.chats.delete(chat_id))
+    def delete_chat(self, chat_id: int) -> str | None:
+        """Delete a chat from every file. Returns a warning if one still holds it."""
+        chat = self.chats.delete(chat_id)
+        self.caches.forget(chat.key)
+        if self.state.read().system_set_in == chat.key:
+            with self.state.remember() as state:
+                state.unsaved.pop("system", None)
+        return self.erase_copies(chat.key, chat.tree.messages.values())
+
+    def erase_copies(self, chat_key: str, deleted: Collection[Message]) -> str | None:
+        """Erase what other files hold of deleted messages. Returns a warning if one can't be.
+
+        A running process sees to its own journal.
+        """
+        self.caches.drop(chat_key)
+        Journal(self.paths.journals).rewrite_others(
+            lambda contents: contents.surviving(self.chats.surviving).without_copies(deleted)
+        )
+        if holding := self.chats.erase_from_backups(chat_key):
+            names = ", ".join(map(str, holding))
+            return f"The deleted text may still be in a damaged or read-only copy: {names}"
+        return None
 
     def rename_profile(self, name: str, new_name: str | None) -> None:
         """Rename a profile, or delete it if `new_name` is None."""

@@ -36,7 +36,10 @@ class Launch:
 
 def for_command(home: Home, flags: Layer, profile: str | None) -> Launch:
     _, _, start = home.starting_point(flags, profile)
-    return Launch(home, interactive=False, layer=layers.merge(start, flags))
+    launch = Launch(home, interactive=False, layer=layers.merge(start, flags))
+    if profile is None and "target" not in flags:  # the state chooses the model
+        launch.notices += filter(None, [home.state.problem()])
+    return launch
 
 
 def for_app(
@@ -44,6 +47,8 @@ def for_app(
 ) -> Launch:
     home.config  # noqa: B018 (report a broken config before the UI starts)
     launch = Launch(home, flags=flags, chosen=profile is not None or "target" in flags)
+    launch.notices += filter(None, [home.state.problem()])
+    home.state.upgrade()
     start: Layer = {}
     try:
         launch.profile, launch.saved, start = home.starting_point(flags, profile)

@@ -123,7 +123,9 @@ class ChatActions(Actions):
         question = f'"{one_line_summary(message.parts, 120)}"\n\nThis can\'t be undone.'
         if answer := await self.host.ask(ChoiceDialog("Delete a message", question, answers)):
             self.main.go_to("chat")
-            await self.session.archive.remove_messages(branch if answer == "y" else turn)
+            keys = branch if answer == "y" else turn
+            if warning := await self.session.archive.remove_messages(keys):
+                self.host.show_notice(warning, "warning")
 
     def do_think(self, mode: str) -> None:
         modes = {"on": True, "off": False, "auto": None}

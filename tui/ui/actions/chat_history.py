@@ -75,12 +75,13 @@ class ChatHistoryActions(Actions):
         )
         if name := name or await self.host.ask(dialog) or "":
             await self._write(name, (as_json if name.endswith(".json") else as_markdown)(chat))
+            if chat.damage:
+                self.host.show_notice(chat.damage, "error")
 
     async def _delete(self, chat: Chat) -> None:
-        if await self.host.ask(
-            ChoiceDialog("Delete a chat", f'Delete "{chat.title}"?', {"y": "Delete"})
-        ):
-            await self.session.archive.delete(chat)
+        dialog = ChoiceDialog("Delete a chat", f'Delete "{chat.title}"?', {"y": "Delete"})
+        if await self.host.ask(dialog) and (warning := await self.session.archive.delete(chat)):
+            self.host.show_notice(warning, "warning")
 
     async def do_title(self, title: str) -> None:
         await self._rename(await self.session.archive.open_chat(), title)

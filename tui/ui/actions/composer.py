@@ -1,13 +1,12 @@
 """Commands of the input box: send, clear, attach files and open an external editor."""
 
 import os
-import re
 import shlex
 import shutil
 
 from tui.base import files
 from tui.base.errors import DeckError
-from tui.message import parts
+from tui.message import parts, typed
 from tui.message.parts import Text
 from tui.session.chat import attachments
 from tui.session.tasks import background
@@ -16,8 +15,6 @@ from tui.ui.actions.base import ActionHost, Actions
 from tui.ui.panes.completion import parse_command
 from tui.ui.panes.composer import Composer
 from tui.ui.screens.dialog import InputDialog
-
-_ESCAPED_COMMAND = re.compile(r"//[A-Za-z]+(\s|$)")
 
 
 class ComposerActions(Actions):
@@ -29,18 +26,17 @@ class ComposerActions(Actions):
         composer = self._composer
         if composer.accept_suggestion():
             return
-        message, typed = composer.parts, composer.value
-        if not typed.strip() and not parts.unknown(message):
+        message, value = composer.parts, composer.value
+        if not value.strip() and not parts.unknown(message):
             return
         composer.require_whole_labels()
         self._outbox.type(message)
-        if composer.text.startswith("/") and (command := parse_command(typed)):
+        if composer.text.startswith("/") and (command := parse_command(value)):
             self._outbox.clear()
             composer.parts = ()
             self.host.perform(*command)
             return
-        if _ESCAPED_COMMAND.match(composer.text):
-            message = (Text(message[0].text[1:]), *message[1:])
+        plain = attachments.untyped(message)
         message = attachments.with_mentions(message)
         self.session.conversation.send(message)
         composer.parts = self._outbox.box.parts
@@ -50,6 +46,8 @@ class ComposerActions(Actions):
             self.host.show_notice(
                 f"@{missing[0]} names no file, so it was sent as text.", "warning"
             )
+        elif plain:
+            self.host.show_notice(f"@{plain[0]} was sent as text: only a typed @ attaches a file.")
 
     def do_newline(self, _: str) -> None:
         self._composer.add(Text("\n"))
@@ -57,7 +55,7 @@ class ComposerActions(Actions):
     def do_clear(self, _: str) -> None:
         self._outbox.type(self._composer.parts)
         self._outbox.discard()
-        self._composer.rewrite("")
+        self._composer.rewrite(())
         self.main.notices.clear()
 
     async def do_read(self, names: str) -> None:
@@ -82,14 +80,14 @@ class ComposerActions(Actions):
 
     def do_editor(self, _: str) -> None:
         """Edit the message in $VISUAL or $EDITOR. Attachments and long pastes appear as labels."""
-        command, before = _editor_command(), self._composer.text
+        command, before = _editor_command(), self._composer.shown_text
         self._outbox.type(self._composer.parts)
         box = InEditor(self._outbox.box.key, self._outbox.box.edits, self._composer.labels)
         with self.session.editor_file(box, before) as path:
             failed = self.host.run_external([*command, str(path)])
             written = read_edited(path) if files.exists(path) else before
             if written != before:
-                self._composer.rewrite(written)
+                self._composer.rewrite(typed.from_editor(written, box.labels, self._composer.parts))
                 self._outbox.type(self._composer.parts)
         if failed and written == before:
             raise DeckError(f"{command[0]} ended with an error. The message is unchanged.")

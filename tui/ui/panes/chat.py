@@ -42,6 +42,9 @@ class ChatPane(Pane):
         names = ("Chat", snapshot.requested.profile, snapshot.chat.title)
         self.set_titles(" · ".join(filter(None, names)), self._unsaved_label())
         self.transcript.show(snapshot)
+        is_edit_dropped = last.box.edits and not (snapshot.box.edits or snapshot.box.parts)
+        if is_edit_dropped and self.composer.parts == last.box.parts:  # its message was deleted
+            self.composer.parts = ()
         self.composer.show_call(snapshot.writing.call if snapshot.writing else None)
         streaming = all(s.writing and s.writing.stats for s in (last, snapshot))
         due = time.monotonic() > self._status_drawn_at + _STATS_INTERVAL

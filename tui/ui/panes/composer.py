@@ -12,13 +12,14 @@ from textual.binding import Binding
 from textual.message import Message
 
 from tui.base.text import one_line
-from tui.message.parts import Parts
+from tui.message import parts, typed
+from tui.message.parts import Mention, Parts
 from tui.session.chat.attachments import pasted_images
 from tui.session.snapshot import CallInProgress
 from tui.ui.commands import RunCommand
 from tui.ui.keys import bindings
 from tui.ui.panes.completion import Completion
-from tui.ui.widgets.editor import Editor
+from tui.ui.widgets.editor import PLAIN_AT, Editor
 from tui.ui.widgets.lines import palette_of
 from tui.ui.widgets.rows import Rows
 
@@ -27,7 +28,16 @@ CALL_ANSWERS = {"1": ("allow", "once"), "2": ("always", "for this chat"), "3": (
 _SEEN_SECONDS = 0.3
 
 
+def _as_written(shown: str) -> str:
+    return shown.replace(PLAIN_AT, "@")
+
+
 class Composer(Editor):
+    """Its document has an @ only where the user typed or completed one.
+
+    Any other is `PLAIN_AT`, which is drawn as an @. So the difference outlasts edits and undo.
+    """
+
     BINDINGS = [*bindings("input"), Binding("tab", "complete")]
 
     @dataclass
@@ -53,6 +63,28 @@ class Composer(Editor):
         self._recalled: str | None = None
         self._waiting_call: CallInProgress | None = None
         self._waiting_since = 0.0
+
+    def _inline(self, part: parts.Text | Mention) -> str:
+        return part.text if isinstance(part, Mention) else part.text.replace("@", PLAIN_AT)
+
+    def _parts_of(self, shown: str) -> Parts:
+        return tuple(
+            type(part)(_as_written(part.text)) if isinstance(part, parts.Text | Mention) else part
+            for part in typed.with_marked_mentions(super()._parts_of(shown))
+        )
+
+    @property
+    def shown_text(self) -> str:
+        return _as_written(self.text)
+
+    @property
+    def selected_text(self) -> str:
+        return _as_written(super().selected_text)
+
+    def get_line(self, line_index: int) -> Text:
+        line = super().get_line(line_index)
+        line.plain = _as_written(line.plain)
+        return line
 
     def show_call(self, call: CallInProgress | None) -> None:
         waiting = call if call and not call.running else None
@@ -81,8 +113,8 @@ class Composer(Editor):
         else:
             super().add_pasted(pasted)
 
-    def show_recalled(self, parts: Parts) -> None:
-        self.parts = parts
+    def show_recalled(self, message: Parts) -> None:
+        self.parts = message
         self._recalled = self.text
 
     @property

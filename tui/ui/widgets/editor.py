@@ -12,6 +12,7 @@ from tui.message import parts
 from tui.message.parts import (
     Attachment,
     Image,
+    Mention,
     Part,
     Parts,
     Paste,
@@ -24,11 +25,13 @@ from tui.message.parts import (
 from tui.ui import terminal
 
 _MAX_PASTED_LENGTH, _MAX_PASTED_LINES, _MAX_EDITED_LENGTH = 1500, 8, 100_000
+PLAIN_AT = "\ufdd0"  # a noncharacter, which the input box keeps for an @ that wasn't typed
 
 
 def _can_show_inline(content: str, max_length: int) -> bool:
     odd_line_ends = len(content.splitlines()) > content.count("\n") + 1
-    return len(content) <= max_length and text.printable(content) == content and not odd_line_ends
+    is_plain = text.printable(content) == content and PLAIN_AT not in content
+    return len(content) <= max_length and is_plain and not odd_line_ends
 
 
 def label_of(part: Part, number: int) -> str:
@@ -46,7 +49,7 @@ def one_line_summary(message: Parts, length: int) -> str:
     numbers = itertools.count(1)
     shown = (
         part.text[:length]
-        if isinstance(part, Text | ToolCall | ToolResult)
+        if isinstance(part, Text | Mention | ToolCall | ToolResult)
         else label_of(part, next(numbers))
         for part in message
         if not isinstance(part, Reasoning)
@@ -75,7 +78,7 @@ class Editor(TextArea):
 
     @property
     def parts(self) -> Parts:
-        return parts.expand_labels(self.text, self.labels)
+        return self._parts_of(self.text)
 
     @parts.setter
     def parts(self, new: Parts) -> None:
@@ -97,17 +100,23 @@ class Editor(TextArea):
         """Insert at the cursor."""
         self.replace(self._shown(part), *self.selection, maintain_selection_offset=False)
 
-    def rewrite(self, shown: str) -> None:
-        """Replace all the text, as one undo step. Labels still stand for their parts."""
-        pieces = re.split(f"({self._label_pattern})", shown)
-        new = "".join(p if p in self._labelled else self._shown(Text(p)) for p in pieces)
+    def rewrite(self, message: Parts) -> None:
+        """Replace all the text, as one undo step. Parts that have a label keep it."""
+        labels = {part: label for label, part in self._labelled.items()}
+        new = "".join(labels.get(part) or self._shown(part) for part in message)
         self.history.checkpoint()
         self.replace(new, (0, 0), self.document.end, maintain_selection_offset=False)
         self.history.checkpoint()
 
+    def _parts_of(self, shown: str) -> Parts:
+        return parts.expand_labels(shown, self.labels)
+
+    def _inline(self, part: Text | Mention) -> str:
+        return part.text
+
     def _shown(self, part: Part) -> str:
-        if isinstance(part, Text) and _can_show_inline(part.text, _MAX_EDITED_LENGTH):
-            return part.text
+        if isinstance(part, Text | Mention) and _can_show_inline(part.text, _MAX_EDITED_LENGTH):
+            return self._inline(part)
         label = label_of(part, len(self._labelled) + 1)
         self._labelled[label] = part
         return label
@@ -145,6 +154,10 @@ class Editor(TextArea):
         event.stop()
         event.prevent_default()
         self.add_pasted(text.wellformed(event.text).replace("\r\n", "\n").replace("\r", "\n"))
+
+    def action_paste(self) -> None:
+        """The app's own clipboard, which may hold a reply."""
+        self.add_pasted(self.app.clipboard)
 
     def add_pasted(self, pasted: str) -> None:
         short = pasted.rstrip("\n").count("\n") < _MAX_PASTED_LINES

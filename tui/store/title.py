@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from tui.message.parts import Parts, Text
-from tui.store.chat import UNTITLED
 from tui.store.message import Message
 
+UNTITLED = "Untitled"  # until the user has typed some words
 _TITLE_LENGTH = 60
 
 
