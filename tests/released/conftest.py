@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.released import reasoners
+from tests.released import library
 
 
-@pytest.fixture(params=["434dfa7", "2001514"])
+@pytest.fixture(params=["434dfa7", "2001514", "ba06861"])
 def commit(request):
     """A test of one release overrides this by parametrizing it."""
     return request.param
@@ -20,8 +20,6 @@ def release(commit, home, models, monkeypatch):
     shutil.copytree(folder / "home", home.paths.data, dirs_exist_ok=True)
     for path in (home.paths.state, *home.paths.profiles.glob("*.toml")):
         path.write_text(os.path.expandvars(path.read_text()))
-    for path in models.values():
-        os.utime(path, ns=(1, 1))  # race results are stored by a model's size and time
-    reasoners.write_all(home.paths.data / "reasoners")  # in the library of 2001514's home only
+    library.write(home, models)
     monkeypatch.chdir(home.paths.data)
     return folder

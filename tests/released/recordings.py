@@ -11,6 +11,7 @@ A recording is one line of JSON. Beside its input and its `status`, it may have:
 
 import contextlib
 import io
+import itertools
 import json
 import os
 import re
@@ -20,6 +21,8 @@ import subprocess
 from unittest import mock
 
 from tests.support.terminal import DRAFTDECK
+
+_DELTAS = (".delta", "block_delta")
 
 
 def read(path):
@@ -92,9 +95,20 @@ def answer(response):
     return media_type, _stream(text) if media_type == "text/event-stream" else json.loads(text)
 
 
+def _named_events(events):
+    """The names in their order, with no repeats in a row, and the last event of each name."""
+    named = [re.fullmatch(r"event: (\S+)\ndata: (.*)", event).groups() for event in events]
+    return {
+        "names": [name for name, _ in itertools.groupby(name for name, _ in named)],
+        "last": {name: json.loads(data) for name, data in named if not name.endswith(_DELTAS)},
+    }
+
+
 def _stream(text):
     """Where a stream is cut into chunks depends on timing, so its deltas are joined."""
     events = text.removesuffix("\n\n").split("\n\n")
+    if events[0].startswith("event: "):
+        return _named_events(events)
     assert all(event.startswith("data: ") for event in events), text
     done = events[-1] == "data: [DONE]"
     chunks = [json.loads(event.removeprefix("data: ")) for event in events[: -1 if done else None]]

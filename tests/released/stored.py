@@ -3,6 +3,7 @@
 `described` gives a chat that draftdeck has loaded in the same form.
 """
 
+import base64
 import contextlib
 import json
 import re
@@ -30,6 +31,13 @@ def part(raw):
     if raw["type"] == "reasoning":
         markers = raw["notation"]["opening"], raw["notation"]["closing"]
         return "reasoning", raw["text"], raw["closed"], markers
+    if raw["type"] == "image":
+        data, *rows = map(base64.b64decode, (raw["data"], *raw["thumbnail"]))
+        return "image", raw["name"], data, raw["digest"], raw["width"], raw["height"], tuple(rows)
+    if raw["type"] == "tool_call":
+        return "tool_call", raw["id"], raw["name"], raw["arguments"], raw["closed"]
+    if raw["type"] == "tool_result":
+        return "tool_result", raw["call_id"], raw["text"], raw["name"], raw["failed"]
     return (raw["type"], raw["name"], raw["text"]) if "name" in raw else (raw["type"], raw["text"])
 
 
@@ -37,6 +45,12 @@ def described_part(loaded):
     match loaded:
         case parts.Reasoning(text=text, closed=closed, notation=notation):
             return "reasoning", text, closed, (notation.opening, notation.closing)
+        case parts.Image(name, data, digest, width, height, thumbnail):
+            return "image", name, data, digest, width, height, thumbnail
+        case parts.ToolCall(call_id, name, arguments, closed):
+            return "tool_call", call_id, name, arguments, closed
+        case parts.ToolResult(call_id, text, name, failed):
+            return "tool_result", call_id, text, name, failed
         case parts.Attachment(name=name, text=text):
             return "file", name, text
         case parts.Paste(text=text):

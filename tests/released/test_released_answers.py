@@ -16,7 +16,6 @@ from tests.support.sessions import ENDLESS, driving, engine_held
 from tui.server.guard import Access
 from tui.server.listening import bind, serve
 
-with_a_server = pytest.mark.parametrize("commit", ["2001514"])
 QUEUE_LIMIT = 32
 
 
@@ -37,7 +36,7 @@ def check_response(response, then):
     recordings.check_json(answer, then)
 
 
-@with_a_server
+@pytest.mark.parametrize("commit", ["2001514", "ba06861"])
 def test_the_routes_give_what_they_gave(release):
     """A recording's `serve` has the flags of the server that answered."""
     recorded = [then for then in recordings.read(release / "routes.jsonl") if "serve" in then]
@@ -65,7 +64,7 @@ async def serving(session):
         await asyncio.wait([task])
 
 
-@with_a_server
+@pytest.mark.parametrize("commit", ["2001514"])
 async def test_a_server_that_cannot_answer_refuses_as_it_did(release):
     """A recording's `state` says what kept the app's server from answering."""
     recorded = recordings.read(release / "routes.jsonl")

@@ -19,6 +19,7 @@ from tui.ui import themes
 
 only_434dfa7 = pytest.mark.parametrize("commit", ["434dfa7"])
 only_2001514 = pytest.mark.parametrize("commit", ["2001514"])
+since_2001514 = pytest.mark.parametrize("commit", ["2001514", "ba06861"])
 
 
 def check_chats(home, expected):
@@ -29,6 +30,7 @@ def check_chats(home, expected):
     ]
     for key, chat in expected.items():
         assert restricted(stored.described(home.chats.find(key)), chat) == chat
+        assert home.chats.find(key).damage is None
 
 
 def test_every_version_of_every_message_is_read(release, home):
@@ -70,14 +72,14 @@ async def test_the_last_chat_and_the_text_in_the_state_file_come_back(release):
         assert user.box == "half typed"
 
 
-@only_2001514
+@since_2001514
 async def test_unsaved_settings_and_hidden_panes_come_back(release, home):
     async with driving(resume=True) as user:
         assert user.now.requested.settings.sampling.top_k == 7
     assert home.state.read().hidden_panes == ["gauges"]
 
 
-@only_2001514
+@since_2001514
 async def test_a_profiles_schema_constrains_the_reply(release):
     async with driving(profile="verdict", chat_id=4) as user:
         user.conversation.regenerate()
@@ -85,7 +87,7 @@ async def test_a_profiles_schema_constrains_the_reply(release):
         assert user.messages[-1].lstrip().startswith("{")
 
 
-@only_2001514
+@since_2001514
 async def test_the_journals_text_comes_back_and_its_edit_is_still_an_edit(release):
     def as_stored(entry):
         return [stored.part(raw) for raw in entry["parts"]]

@@ -200,7 +200,7 @@ async def test_deleted_text_is_in_no_file(home, cli, how):
     assert not files_holding(home, SECRET) and contents(home.chats.load(1))[1] == "stays"
 
 
-@pytest.mark.parametrize("commit", ["434dfa7", "2001514"])
+@pytest.mark.parametrize("commit", ["434dfa7", "2001514", "ba06861"])
 def test_a_deleted_chat_leaves_the_backup_of_an_upgrade(home, cli, commit):
     shutil.copy(Path(__file__).parents[1] / "released" / commit / "home/chats.db", home.paths.chats)
     assert cli("chats", "delete", 1).status == 0
