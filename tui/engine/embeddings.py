@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tui.base.errors import UsageError
 from tui.library.info import ModelInfo
 from tui.monitor.cpu import default_threads
+from tui.prompt.vocab import MAX_CHARACTERS_PER_TOKEN
 
 if TYPE_CHECKING:
     from tui.native.embedder import NativeEmbedder
@@ -24,6 +25,16 @@ class Embedding(NamedTuple):
     tokens: int
 
 
+def _tokens(native: "NativeEmbedder", text: str, name: str, model: ModelInfo) -> list[int]:
+    size = f"{len(text)} characters"
+    if len(text) <= native.n_ctx * MAX_CHARACTERS_PER_TOKEN:
+        tokens = native.vocab.encode_enclosed(text)
+        if 0 < len(tokens) <= native.n_ctx:
+            return tokens
+        size = f"{len(tokens)} tokens"
+    raise UsageError(f"{name} has {size}, and {model.name} takes from 1 to {native.n_ctx} tokens.")
+
+
 class Embeddings:
     def __init__(self) -> None:
         self._loaded: tuple[str, NativeEmbedder] | None = None  # with the model's key
@@ -35,12 +46,7 @@ class Embeddings:
         native, found = self._embedder(model, threads), list[Embedding]()
         deadline = time.monotonic() + _JOB_SECONDS
         for index in range(first, len(texts)):
-            tokens = native.tokenize(texts[index])
-            if not 0 < len(tokens) <= native.n_ctx:
-                raise UsageError(
-                    f"Input {index} has {len(tokens)} tokens, and {model.name} takes from 1 to "
-                    f"{native.n_ctx}."
-                )
+            tokens = _tokens(native, texts[index], f"Input {index}", model)
             found.append(Embedding(native.embed(tokens), len(tokens)))
             if time.monotonic() > deadline:
                 break

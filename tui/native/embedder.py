@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tui.base.errors import DeckError, UsageError
 from tui.native.runtime import api, capture_log
+from tui.native.vocab import NativeVocab
 from tui.native.weights import Options, Weights
 
 _NO_POOLING, _MEAN_POOLING, _RANKING = 0, 1, 4
@@ -21,6 +22,7 @@ class NativeEmbedder:
         self._context: Any = None
         self._weights = Weights(path, Options(n_ctx, threads), lambda _: True)
         try:
+            self.vocab = NativeVocab(self._weights.handle)
             self._open(threads)
             if api.llama_pooling_type(self._context) == _NO_POOLING:  # the file doesn't say
                 api.llama_free(self._context)
@@ -44,14 +46,6 @@ class NativeEmbedder:
             self._context = api.llama_init_from_model(self._weights.handle, params)
         if not self._context:
             raise self._weights.failure(log, "make a context for")
-
-    def tokenize(self, text: str) -> list[int]:
-        """With the special tokens that the model expects around a text. The text stays text."""
-        data, vocab = text.encode(), api.llama_model_get_vocab(self._weights.handle)
-        count = -api.llama_tokenize(vocab, data, len(data), None, 0, True, False)
-        tokens = (api.llama_token * count)()
-        api.llama_tokenize(vocab, data, len(data), tokens, count, True, False)
-        return list(tokens)
 
     def embed(self, tokens: list[int]) -> NDArray[np.float32]:
         """For 1 to `n_ctx` tokens."""

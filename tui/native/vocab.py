@@ -4,20 +4,40 @@ import ctypes
 import functools
 import itertools
 import re
+from collections.abc import Iterator
 from typing import Any
 
-from tui.base.errors import DeckError
+from tui.base.errors import DeckError, UsageError
 from tui.native.runtime import api
 
 _CONTROL, _USER_DEFINED, _UNKNOWN = 1 << 3, 1 << 4, 1 << 0
+_BYTE = 1 << 5
 _LSTRIP, _RSTRIP = 1 << 7, 1 << 8
-# Some tokenizers split text with std::regex, which recurses for each character of a word and
-# overflows the stack at about 30,000. So longer runs are cut into pieces first.
-_LONGEST_RUN = 4096
-_RUN = re.compile(rf"\S{{1,{_LONGEST_RUN}}}|\s{{1,{_LONGEST_RUN}}}")
+# Some tokenizers split text with std::regex, which recurses for each character of a match and
+# overflows the stack. So a longer stretch in which no match has to end is cut into pieces first.
+_LONGEST_STRETCH = 4096
+# A match may span words, or punctuation and line breaks, but none runs on through these pairs.
+_TO_LAST_BREAK = re.compile(r".*(?:[!-@\[-`{-~] |[^\W_][\t\r\n]|\n[^\s/])", re.DOTALL)
+_TO_LAST_WORD = re.compile(r".*\S(?= \S)", re.DOTALL)
+
+
+def _safe_pieces(text: str) -> Iterator[str]:
+    """Ordinary text stays whole. A cut goes between two words if it can."""
+    start = checked = 0
+    while (end := checked + _LONGEST_STRETCH) < len(text):
+        if found := _TO_LAST_BREAK.match(text, checked, end):
+            checked = found.end()
+        else:
+            found = _TO_LAST_WORD.match(text, checked, end)
+            checked = found.end() if found else end
+            yield text[start:checked]
+            start = checked
+    yield text[start:]
 
 
 class NativeVocab:
+    """The only way into llama.cpp's tokenizer. Several threads may use it at once."""
+
     def __init__(self, model: Any) -> None:
         self._handle = api.llama_model_get_vocab(model)
         if api.llama_vocab_type(self._handle) == api.LLAMA_VOCAB_TYPE_NONE:
@@ -27,6 +47,7 @@ class NativeVocab:
         self.eos = self._optional(api.llama_vocab_eos(self._handle))
         self.wants_bos = bool(api.llama_vocab_get_add_bos(self._handle)) and self.bos is not None
         self._by_regex = api.llama_vocab_type(self._handle) == api.LLAMA_VOCAB_TYPE_BPE
+        self._alphabet = self._limited_alphabet()
         self.adds_space_prefix = b"".join(map(self.piece, self.encode("a"))).startswith(b" ")
 
     @functools.cached_property
@@ -52,20 +73,38 @@ class NativeVocab:
     def _optional(self, token: int) -> int | None:
         return token if 0 <= token < self.size else None
 
+    def _limited_alphabet(self) -> frozenset[str] | None:
+        """All that a SentencePiece vocabulary can read, if it has no token for some byte."""
+        if api.llama_vocab_type(self._handle) != api.LLAMA_VOCAB_TYPE_SPM:
+            return None
+        tokens = range(self.size)
+        for_bytes = (t for t in tokens if api.llama_vocab_get_attr(self._handle, t) & _BYTE)
+        found = [self.piece(token) for token in itertools.islice(for_bytes, 256)]
+        if len(found) == 256:
+            return None
+        names = (*found, *(api.llama_vocab_get_text(self._handle, token) for token in tokens))
+        return frozenset(name.decode(errors="ignore").replace("▁", " ") for name in names)
+
     def encode(self, text: str) -> list[int]:
         """Tokenize without parsing control tokens, and without adding BOS or EOS."""
-        runs = _RUN.finditer(text) if self._by_regex else ()
-        cuts = [run.end() for run in runs if len(run[0]) == _LONGEST_RUN]
-        pieces = itertools.pairwise([0, *cuts, len(text)])
-        return [token for start, end in pieces for token in self._encode(text[start:end])]
+        if self._alphabet and (unknown := set(text) - self._alphabet):  # llama.cpp would abort
+            raise UsageError(f"The model has no token for the character U+{ord(min(unknown)):04X}.")
+        pieces = _safe_pieces(text) if self._by_regex else [text]
+        return [token for piece in pieces for token in self._encode(piece)]
 
-    def _encode(self, text: str) -> list[int]:
+    def encode_enclosed(self, text: str) -> list[int]:
+        """`encode`, between the special tokens that the model expects around a whole text."""
+        tokens, ends = self.encode(text), self._encode("", add_special=True)
+        first = 1 if self.wants_bos or len(ends) > 1 else 0
+        return [*ends[:first], *tokens, *ends[first:]]
+
+    def _encode(self, text: str, add_special: bool = False) -> list[int]:
         data = text.encode(errors="replace")
         capacity = len(data) + 8
         while True:
             tokens = (api.llama_token * capacity)()
             count = api.llama_tokenize(
-                self._handle, data, len(data), tokens, capacity, False, False
+                self._handle, data, len(data), tokens, capacity, add_special, False
             )
             if count >= 0:
                 return list(tokens[:count])

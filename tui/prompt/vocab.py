@@ -5,6 +5,8 @@ from typing import Protocol
 
 from tui.base.errors import UsageError
 
+MAX_CHARACTERS_PER_TOKEN = 64  # on average, so a longer text can't fit and needn't be tokenized
+
 
 class Vocab(Protocol):
     size: int
