@@ -1,5 +1,6 @@
 """The chat, `ask` and the server with an MCP server, and a tiny model that follows a script."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -126,6 +127,25 @@ async def test_only_the_config_allows_and_a_profile_only_chooses(home, log, cli)
         await user.rest()
         user.session.set("tools.off", ["c/note"])
         assert user.now.tools == () and logged(log) == []
+
+
+def test_a_result_too_long_for_the_context_is_cut_and_the_model_goes_on(
+    home, log, cli, monkeypatch
+):
+    async def digits(*_):
+        return "1234567890" * 2400, False
+
+    monkeypatch.setattr("tui.session.tools.toolbox.Toolbox.call", digits)
+    home.paths.config.write_text('allow_tools = ["quick/note"]')
+
+    async def chat():
+        async with driving(target="agent", load={"ctx_size": 4096}, **LONG) as user:
+            await user.say("one two")
+            assert user.messages[-1].startswith("So: 1234") and "only part" in user.told[-1]
+
+    asyncio.run(chat())
+    ask = ("ask", "-m", "agent", "-c", 4096, "-n", 400, "--allow-tool", "quick/note", "one")
+    assert cli(*ask).out.startswith("So: 1234")
 
 
 def test_ask_has_only_the_tools_that_a_flag_allows(home, log, cli):

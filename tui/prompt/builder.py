@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import itertools
 import json
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +13,7 @@ from tui.base.errors import DeckError
 from tui.config.settings import Prompting
 from tui.message import parts
 from tui.message.parts import Parts, Turn
-from tui.prompt import history, images, written_replies
+from tui.prompt import history, images, tool_results, written_replies
 from tui.prompt.checkpoints import likely_edits
 from tui.prompt.infill import Infill, infill_tokens
 from tui.prompt.markers import Escaper, Markers
@@ -20,7 +21,7 @@ from tui.prompt.partial_reply import OpenReasoning, render_partial_reply
 from tui.prompt.prompt import ChatOptions, Prompt, PromptSource, PromptTools
 from tui.prompt.reasoning_formats import TAGS, ModelFormats
 from tui.prompt.template import ChatTemplate, TemplateError
-from tui.prompt.vocab import Vocab, decode
+from tui.prompt.vocab import MAX_CHARACTERS_PER_TOKEN, Vocab, decode
 from tui.prompt.written_replies import WrittenReplies, WrittenReply
 
 if TYPE_CHECKING:
@@ -30,10 +31,10 @@ if TYPE_CHECKING:
 _REPLY_RESERVE = 1024
 # After dropping turns, fill only this share of the budget, so the next turns reuse the KV cache.
 _FILL_AFTER_DROP = 0.6
-_MAX_CHARACTERS_PER_TOKEN = 64
-_SAMPLE_CHARACTERS, _MAX_TURNS_COUNTED = 200_000, 500
+_SAMPLE_CHARACTERS = 200_000
 _DEFAULT_PROMPTING, _NO_OPTIONS = Prompting(), ChatOptions()
 _UNSEEN_IMAGES = "The model can't see this chat's earlier images, so it gets only their names."
+_CUT_RESULTS = "The model gets only part of a tool's result, which is too long for the context."
 _NO_SWITCH = "The chat template can't turn reasoning off. A reasoning budget of 0 cuts it out."
 
 
@@ -96,6 +97,8 @@ class PromptBuilder:
         self._image_tokens = image_tokens
         self._vocab = vocab
         self._n_ctx = n_ctx
+        self._budget = n_ctx - min(_REPLY_RESERVE, n_ctx // 4)
+        self._results = tool_results.ResultCutter(vocab, self._budget // 2)
         self._written = WrittenReplies()
         self._syntaxes: dict[ToolSupport, Syntax] = {}
         template_text = template.searchable_text()
@@ -131,43 +134,83 @@ class PromptBuilder:
     ) -> Prompt:
         """Build the prompt. If the last turn is the assistant's, the prompt continues it.
 
-        `dropped` is the number of leading turns that the previous prompt left out.
+        `dropped` is the number of leading turns that the previous prompt left out. Without
+        `may_drop`, no turn is left out and no tool's result is cut.
         """
         starts = [index for index, turn in enumerate(turns) if turn.role == "user"]
         starts = [index for index in starts if index >= dropped] or starts[-1:]
-        budget = self._n_ctx - min(_REPLY_RESERVE, self._n_ctx // 4)
+        whole = shown = PromptSource(system, turns, wanted, options)
+        if may_drop:
+            shown = whole._replace(
+                turns=[*turns[: starts[0]], *self._results.cut(turns[starts[0] :])]
+            )
 
         def attempt(start: int, limit: float) -> Prompt | None:
-            chat = PromptSource(system, turns[start:], wanted, options)
-            if len(chat.turns) > limit or len(_all_text(chat)) > limit * _MAX_CHARACTERS_PER_TOKEN:
-                return None
-            prompt = replace(self._build(chat), dropped=start)
-            return prompt if len(prompt.tokens) <= limit else None
+            return self._within(shown._replace(turns=shown.turns[start:]), limit)
 
-        if len(starts) > 1 and may_drop:
-            if prompt := attempt(starts[0], budget):
-                return prompt
-            fits = bisect.bisect_left(
-                starts[:-1],
-                True,
-                key=lambda start: attempt(start, budget * _FILL_AFTER_DROP) is not None,
-            )
-            starts = starts[fits:]
-        if prompt := attempt(starts[0], self._n_ctx - 1):
-            return prompt
-        count, is_exact = self.count(PromptSource(system, turns[starts[0] :], wanted, options))
-        raise TooLong(str(count) if is_exact else f"about {count}", self._n_ctx)
+        start, prompt = starts[0], None
+        if may_drop and len(starts) > 1 and not (prompt := attempt(start, self._budget)):
+            fill = self._budget * _FILL_AFTER_DROP
+            start = starts[
+                bisect.bisect_left(starts[:-1], True, key=lambda s: bool(attempt(s, fill)))
+            ]
+        if prompt is None:
+            rest = whole._replace(turns=turns[start:])
+            if may_drop and any(turn.role == "tool" for turn in rest.turns):
+                prompt = attempt(start, self._budget) or self._with_shorter_results(rest)
+            else:
+                prompt = self._required(rest)
+        assert prompt.chat
+        if list(prompt.chat.turns) != list(turns[start:]):
+            prompt = replace(prompt, warning=" ".join(filter(None, (prompt.warning, _CUT_RESULTS))))
+        return replace(prompt, dropped=start)
+
+    def _with_shorter_results(self, chat: PromptSource) -> Prompt:
+        """For a tool loop that has outgrown the context."""
+
+        def leaving(room: int) -> PromptSource:
+            return chat._replace(turns=self._results.cut(chat.turns, room))
+
+        shortest = self._required(leaving(0))
+        limit = max(self._budget, (len(shortest.tokens) + self._n_ctx) // 2)
+        rooms = tool_results.rooms(limit - len(shortest.tokens))
+        return next(filter(None, (self._within(leaving(room), limit) for room in rooms)), shortest)
+
+    def _may_fit(self, chat: PromptSource, limit: float) -> bool:
+        """A quick test, which looks at no more images than fit."""
+        if len(chat.turns) > limit or len(_all_text(chat)) > limit * MAX_CHARACTERS_PER_TOKEN:
+            return False
+        return all(total <= limit for total in itertools.accumulate(self._image_lengths(chat)))
+
+    def _image_lengths(self, chat: PromptSource) -> Iterator[int]:
+        if tokens_of := self._image_tokens:
+            yield from (len(tokens_of(i)) for turn in chat.turns for i in parts.images(turn.parts))
+
+    def _within(self, chat: PromptSource, limit: float) -> Prompt | None:
+        prompt = self._build(chat) if self._may_fit(chat, limit) else None
+        return prompt if prompt and len(prompt.tokens) <= limit else None
+
+    def _required(self, chat: PromptSource) -> Prompt:
+        if not self._may_fit(chat, self._n_ctx):
+            count, is_exact = self.count(chat)
+            raise TooLong(str(count) if is_exact else f"about {count}", self._n_ctx)
+        prompt = self._build(chat)
+        if len(prompt.tokens) >= self._n_ctx:
+            raise TooLong(str(len(prompt.tokens)), self._n_ctx)
+        return prompt
 
     def count(self, chat: PromptSource) -> tuple[int, bool]:
-        """The length of the chat's prompt, whether it fits or not, and whether that is exact."""
-        whole = _all_text(chat)
-        if len(whole) <= _SAMPLE_CHARACTERS and len(chat.turns) <= _MAX_TURNS_COUNTED:
+        """The length of the chat's prompt, and whether that is exact. It is for any that fits."""
+        if self._may_fit(chat, max(self._n_ctx, _SAMPLE_CHARACTERS // MAX_CHARACTERS_PER_TOKEN)):
             return len(self._build(chat).tokens), True
-        return count_tokens(self._vocab, whole) + len(chat.turns), False
+        pictures = sum(len(parts.images(turn.parts)) for turn in chat.turns)
+        seen = pictures * next(self._image_lengths(chat), 0)
+        estimate = count_tokens(self._vocab, _all_text(chat)) + len(chat.turns) + seen
+        return max(estimate, self._n_ctx), False
 
     def verbatim(self, text: str) -> Prompt:
         """A raw prompt, with no chat template. Control tokens' names become those tokens."""
-        if len(text) > self._n_ctx * _MAX_CHARACTERS_PER_TOKEN:
+        if len(text) > self._n_ctx * MAX_CHARACTERS_PER_TOKEN:
             raise TooLong(f"about {count_tokens(self._vocab, text)}", self._n_ctx)
         return self._raw(self.markers.with_bos(self.markers.tokenize(text)), text)
 

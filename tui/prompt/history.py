@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +54,7 @@ class History:
         self._tool_support = support
         self._late_system = late_system
         self._messages: list[TemplateMessage] = []
+        self._content: list[str] = []  # of the last message, in pieces
         self._call_numbers = itertools.count()
 
     @property
@@ -89,6 +91,7 @@ class History:
                 role = "user" if turn.role == "system" and not self._late_system else turn.role
                 self._add(TemplateMessage(role, self._escape(parts.answer(turn.parts))))
             index = end
+        self._end_message()
         return self._messages
 
     def _add(self, message: TemplateMessage, gap: str = "\n\n") -> None:
@@ -96,10 +99,16 @@ class History:
         last = self._messages[-1] if self._messages else None
         if last and last.role == message.role != "tool" and not last.calls:
             self._messages.pop()
-            if message.content is not None:
-                gap = gap if message.content or not message.calls else ""
-                message = message._replace(content=f"{last.content}{gap}{message.content}")
+            gap = gap if message.content or not message.calls else ""
+            self._content += [gap, message.content or ""]
+        else:
+            self._end_message()
+            self._content = [message.content or ""]
         self._messages.append(message)
+
+    def _end_message(self) -> None:
+        if self._messages and self._messages[-1].content is not None:
+            self._messages[-1] = self._messages[-1]._replace(content="".join(self._content))
 
     def _describe(self, tools: Sequence[Tool]) -> str:
         definitions = (self._escape.data(tool.definition()["function"]) for tool in tools)
@@ -120,6 +129,10 @@ class History:
             text, reasoning = "", None
         elif support.shows_text_late:
             text, reasoning = "", "\n\n".join(filter(None, (reasoning, text)))
+        unshown = dict(enumerate(results))
+        places = defaultdict[str, deque[int]](deque)  # of the results, by their call's id
+        for place, result in unshown.items():
+            places[result.call_id].append(place)
         for group in [calls] if support.shows_several_calls else [[call] for call in calls]:
             named = [(escape.data(call.name), escape.data(arguments_of(call))) for call in group]
             ids = [self._template_id(call) for call in group]
@@ -135,10 +148,9 @@ class History:
                 self._add(TemplateMessage("assistant", f"{text}\n{written}".lstrip("\n")))
             text, reasoning = "", None
             for call, call_id, (name, _) in zip(group, ids, named, strict=True):
-                if result := next((r for r in results if r.call_id == call.id), None):
-                    results.remove(result)
-                    self._add_result(result, call_id, name)
-        for result in results:  # of no call in this turn
+                if places[call.id]:
+                    self._add_result(unshown.pop(places[call.id].popleft()), call_id, name)
+        for result in unshown.values():  # of no call in this turn
             self._add_result_as_text(result)
 
     def _template_id(self, call: ToolCall) -> str:

@@ -5,6 +5,7 @@ import copy
 import functools
 import json
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from datetime import date
 from pathlib import Path
@@ -49,13 +50,15 @@ class TemplateError(Exception):
 
 
 class Sandbox(ChildProcess):
-    """The child process that runs `sandbox.py`."""
+    """The child process that runs `sandbox.py`. Threads take turns with it."""
 
     def __init__(self) -> None:
         super().__init__([str(Path(__file__).with_name("sandbox.py"))])
+        self._turn = threading.Lock()
 
     def render(self, source: str, variables: Variables) -> str:
-        answer = self.request({"source": source, "variables": variables})
+        with self._turn:
+            answer = self.request({"source": source, "variables": variables})
         if answer is None:
             raise TemplateError("it takes too long or too much memory", fatal=True)
         if "error" in answer:

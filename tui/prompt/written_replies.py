@@ -5,8 +5,10 @@ a client sends such a reply back, the prompt starts with the tokens that the mod
 the KV cache still holds them.
 """
 
+import contextlib
 import hashlib
 import json
+import threading
 from array import array
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -49,12 +51,15 @@ def _key(digest: str, reply: Parts) -> str:
 class WrittenReplies:
     def __init__(self) -> None:
         self._replies: OrderedDict[str, WrittenReply] = OrderedDict()
+        self._lock = threading.Lock()  # replies end on one thread, and prompts are built on another
 
     def add(self, digest: str, reply: Parts, written: WrittenReply) -> None:
         """`digest` is that of the turns before the reply."""
-        self._replies[_key(digest, reply)] = written._replace(tokens=array("i", written.tokens))
-        if len(self._replies) > _MAX_REPLIES:
-            self._replies.popitem(last=False)
+        key = _key(digest, reply)
+        with self._lock:
+            self._replies[key] = written._replace(tokens=array("i", written.tokens))
+            if len(self._replies) > _MAX_REPLIES:
+                self._replies.popitem(last=False)
 
     def latest(
         self, turns: Sequence[Turn], by_length: list[str], support: "ToolSupport"
@@ -74,6 +79,7 @@ class WrittenReplies:
                 if written and (
                     index > last_user or not (written.has_reasoning or support.moves_tools)
                 ):
-                    self._replies.move_to_end(key)
+                    with self._lock, contextlib.suppress(KeyError):
+                        self._replies.move_to_end(key)
                     return index, written
         return None
