@@ -1,6 +1,6 @@
 """The grammar of one reply, from its JSON schema and its tools."""
 
-from llguidance import LLMatcher
+from llguidance import LLMatcher, LLTokenizer
 
 from tui.decoding.constraint import CallRules, Constraint
 from tui.engine.target import Target
@@ -13,31 +13,61 @@ from tui.prompt.tools.grammar import CallGrammar, call_grammar
 from tui.prompt.tools.parameters import Parameters, not_strict, parameters_of
 
 
+class _UniqueItems(Constraint):
+    """It fails at the last token of an answer that repeats an item, so that none looks whole."""
+
+    def __init__(
+        self,
+        matcher: LLMatcher,
+        tokenizer: LLTokenizer,
+        calls: CallRules | None,
+        unique: Schema,
+        written: str,
+    ) -> None:
+        super().__init__(matcher, tokenizer, calls)
+        self._schema = unique
+        self._answer = bytearray(written.encode())
+
+    def push(self, token: int) -> None:
+        from tui.prompt import unique_items  # slow to import
+
+        super().push(token)
+        if self.start is not None:
+            self._answer += self._tokenizer.decode_bytes([token])
+            if self.complete:
+                unique_items.check(self._schema, bytes(self._answer))
+
+
 def constraint_for(
     target: Target, prompt: Prompt, json_schema: str | None
 ) -> tuple[Constraint, tuple[str, ...]]:
-    """The constraint, and a sentence for each schema that it doesn't enforce in full."""
-    answer, notes = None, []
-    if json_schema:
-        answer, relaxed = schema.load(json_schema)
-        notes += [f"The JSON schema is relaxed: {relaxed}."] if relaxed else []
+    """The constraint, and a sentence for each tool's schema that it doesn't enforce in full."""
+    answer, relaxed = schema.load(json_schema) if json_schema else (None, None)
+    written, rules, relaxed_tools = parts.answer(prompt.partial_reply), None, dict[str, str]()
     if prompt.tools and prompt.tools.toolset.callable:
-        constraint, relaxed_tools = _for_tools(target, prompt, prompt.tools, answer)
-        notes += (f"The schema of {name} is relaxed: {why}." for name, why in relaxed_tools.items())
-        return constraint, tuple(notes)
-    assert answer is not None
-    matchers = target.matchers(frozenset())
-    matcher = matchers.for_grammar(schema.grammar(answer), parts.answer(prompt.partial_reply))
-    return Constraint(matcher, matchers.tokenizer), tuple(notes)
+        answer = None if prompt.tools.toolset.choice == "required" else answer
+        matcher, tokenizer, rules, relaxed_tools = _for_tools(target, prompt, prompt.tools, answer)
+    else:
+        assert answer is not None
+        matchers = target.matchers(frozenset())
+        matcher, tokenizer = (
+            matchers.for_grammar(schema.grammar(answer), written),
+            matchers.tokenizer,
+        )
+    notes = tuple(f"The schema of {name} is relaxed: {why}." for name, why in relaxed_tools.items())
+    if (
+        json_schema and answer is not None and relaxed
+    ):  # only `uniqueItems` is left out of an answer's
+        return _UniqueItems(matcher, tokenizer, rules, schema.read(json_schema), written), notes
+    return Constraint(matcher, tokenizer, rules), notes
 
 
 def _for_tools(
     target: Target, prompt: Prompt, tools: PromptTools, answer: Schema | None
-) -> tuple[Constraint, dict[str, str]]:
+) -> tuple[LLMatcher, LLTokenizer, CallRules, dict[str, str]]:
     toolset, syntax = tools.toolset, tools.syntax
     required = toolset.choice == "required"
     parallel = toolset.parallel and not syntax.notation.single
-    answer = None if required else answer
     written = "" if answer is None else parts.answer(prompt.partial_reply)
     matchers = target.matchers(frozenset(tag.token for tag in syntax.tags.by_name.values()))
     parameters = {tool.name: parameters_of(tool) for tool in toolset.callable}
@@ -59,4 +89,4 @@ def _for_tools(
         if tool.strict and tool.name in grammar.relaxed:
             raise not_strict(tool, grammar.relaxed[tool.name])
     rules = CallRules(CallPatterns(syntax, parameters), required, answer is not None, parallel)
-    return Constraint(matcher, matchers.tokenizer, rules), grammar.relaxed
+    return matcher, matchers.tokenizer, rules, grammar.relaxed

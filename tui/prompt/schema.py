@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _MAX_BYTES = 1 << 20
 _LIMITS = LLParserLimits(verbose_errors=False)
 _SPECIAL = b"\xff"  # llguidance treats a token with this prefix as special, never as text
+_LONGEST_TOKEN = 1023  # in bytes, after that prefix. llguidance's trie panics at a longer one.
 _ENCODE_CACHE_SIZE = 256  # a schema's keys are encoded again for every record and draft token
 _CHECKS_KEPT, _MATCHERS_KEPT = 2048, 4
 # If no line break is allowed after a bracket, a model tends to close the bracket at once. If any
@@ -39,8 +40,8 @@ atexit.register(_validator.close)
 _problems: dict[bytes, list[str]] = {}  # by the digest of each grammar that was checked
 
 
-def load(setting: str, cancelled: threading.Event | None = None) -> Rewritten:
-    """A schema that can be enforced. `setting` is its text, or its path."""
+def read(setting: str) -> Schema:
+    """`setting` is a schema's text, or its path."""
     source, name = setting, "The schema"
     if names_a_file("sampling.json_schema", setting):
         path = files.expand(setting)
@@ -52,7 +53,12 @@ def load(setting: str, cancelled: threading.Event | None = None) -> Rewritten:
         raise BadSchema(f"{name} is not valid JSON: {error}.") from None
     if not isinstance(schema, dict):
         raise BadSchema(f"{name} must be a JSON object.")
-    rewritten = rewrite(schema)
+    return schema
+
+
+def load(setting: str, cancelled: threading.Event | None = None) -> Rewritten:
+    """`read`, as a schema that can be enforced."""
+    rewritten = rewrite(read(setting))
     check(rewritten.schema, cancelled)
     return rewritten
 
@@ -94,7 +100,9 @@ class _VocabAdapter:
         tags = {tag.encode() for tag in CODE_OF_TAG}
         hidden = {*markers, *self.ends, *filter(vocab.is_control, vocab.specials.values())}
         for token, piece in enumerate(self.tokens):
-            if token in hidden or piece in tags:
+            if len(piece) > _LONGEST_TOKEN:  # shorter tokens can spell it
+                self.tokens[token] = _SPECIAL + f"[{token}]".encode()
+            elif token in hidden or piece in tags:
                 self.tokens[token] = _SPECIAL + piece
         self._bytes = {
             piece[0]: token for token, piece in enumerate(self.tokens) if len(piece) == 1
