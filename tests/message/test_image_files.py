@@ -44,6 +44,8 @@ def test_a_photo_is_turned_upright_and_scaled_down():
     exif[0x0112] = 6  # to be turned clockwise, which brings the bottom to the left
     found = images.from_bytes("photo", data := saved(photo, "JPEG", exif=exif))
     assert (found.width, found.height, found.data) == (819, 4096, data)
+    unread, pixels = images.from_header("photo", data)
+    assert (unread.width, unread.height, pixels) == (819, 4096, 5_000_000)
     assert first_pixel(data) == pytest.approx((0, 0, 255), abs=3)
     assert len(images.pixels(found)) == 3 * 819 * 4096 and len(found.thumbnail) == 20
 

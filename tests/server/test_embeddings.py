@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import numpy as np
@@ -70,3 +71,38 @@ async def test_what_cannot_be_embedded_is_refused_with_the_cause(home, served):
         ):
             refusal = await user.post("/embeddings", model="first", **body)
             assert refusal.status_code == 400 and words in refusal.json()["error"]["message"]
+
+
+async def test_a_name_keeps_its_weights_from_run_to_run_or_is_refused(home, served):
+    first = write_embedder(home, "a/north")
+    async with served() as user:
+        before = {name: await vectors(user, "one", name) for name in ("north", "any", "south")}
+    write_embedder(home, "b/north", seed=1), write_embedder(home, "south", seed=2)
+    async with served() as user:
+        for name in ("north", "any"):
+            assert (await vectors(user, "one", name) == before[name]).all()
+        with pytest.raises(openai.NotFoundError, match="came from another model"):
+            await vectors(user, "one", "south")
+        first.unlink()
+        with pytest.raises(openai.NotFoundError, match="came from another model") as refusal:
+            await vectors(user, "one", "north")
+        other = re.search(r"north@\w+", refusal.value.message)[0]
+        assert (await vectors(user, "one", other) != before["north"]).any()
+        write_embedder(home, "c/renamed")  # as from a second download
+        assert (await vectors(user, "one", "any") == before["any"]).all()
+
+
+async def test_a_new_name_that_two_models_have_is_refused(home, served):
+    write_embedder(home, "a/north"), write_embedder(home, "b/north", seed=1)
+    async with served() as user:
+        with pytest.raises(openai.NotFoundError, match=r"north@\w+ \(b\), north@\w+ \(a\)"):
+            await vectors(user, "one", "north")
+
+
+async def test_a_long_run_of_one_character_is_refused(home, served):
+    facts = {"llama.pooling_type": 1, "tokenizer.ggml.pre": "default"}
+    tiny.write(home.paths.models / "embedder.gguf", context=2048, metadata=facts)
+    async with served() as user:
+        for length, words in ((100_000, "100000 tokens"), (10**6, "1000000 characters")):
+            with pytest.raises(openai.BadRequestError, match=words):
+                await vectors(user, "=" * length)

@@ -1,7 +1,11 @@
 import base64
+import io
 
+import PIL.Image
+import PIL.ImageFile
 import pytest
 
+from tui.engine.vision import Vision
 from tui.selftest.pictures import picture, write_seeing
 
 
@@ -62,3 +66,52 @@ async def test_a_model_that_cannot_see_says_so(served):
         for path, body in bodies(data_url(picture())):
             refusal = await user.post(path, **body, stream=True)
             assert refusal.status_code == 400 and "can't see images" in refusal.text
+
+
+def many(data, count):
+    """Requests with that many different files."""
+    requests = zip(*(bodies(data_url(data + bytes(n))) for n in range(count)), strict=True)
+    for (path, body), *others in requests:
+        key = "input" if path == "/responses" else "messages"
+        body[key] += [message for _, other in others for message in other[key]]
+        yield path, body
+        if path == "/messages":
+            yield f"{path}/count_tokens", body
+
+
+@pytest.fixture(scope="module")
+def huge():
+    PIL.Image.new("1", (10_000, 10_000)).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+@pytest.fixture
+def no_decoding(monkeypatch):
+    monkeypatch.delattr(PIL.ImageFile.ImageFile, "load_prepare")
+
+
+async def test_nothing_is_decoded_for_a_model_that_cannot_see(served, huge, no_decoding):
+    async with served() as user:
+        for path, body in many(huge, 20):
+            answer = await user.post(path, **body)
+            assert ("input_tokens" if "count" in path else "can't see images") in answer.text
+
+
+async def test_the_work_for_a_model_that_sees_is_bounded(seer, huge, no_decoding, monkeypatch):
+    measured, tokens, small = set(), Vision.tokens, picture(size=(8, 8))
+    monkeypatch.setattr(Vision, "tokens", lambda *a: measured.add(a[1].digest) or tokens(*a))
+    async with seer as user:
+        for data, count, words in ((huge, 20, "1500 megapixels"), (small, 1001, "1000 images")):
+            for path, body in many(data, count):
+                refusal = await user.post(path, **body)
+                assert refusal.status_code == 400 and words in refusal.text
+        assert not measured
+        refusal = await user.post("/chat/completions", **next(many(small, 400))[1])
+        assert "too long" in refusal.text and len(measured) < 100
+
+
+async def test_damage_that_shows_only_in_the_pixels_is_the_clients_fault(seer):
+    async with seer as user:
+        for path, body in bodies(data_url(picture(kind="JPEG")[:-200])):
+            refusal = await user.post(path, **body)
+            assert refusal.status_code == 400 and "damaged" in refusal.text

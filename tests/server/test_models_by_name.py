@@ -64,14 +64,16 @@ async def test_a_named_model_loads_stays_and_changes_no_choice(home, served, mod
         drafts = [p.draft.label for p in user.session._engine_thread.other_pairings.values()]
         assert drafts == ["lookup only", "small"]
         for unknown in ("gpt-4", str(models["foreign"]), "org/repo:Q8_0", "../digits"):
-            assert await ask(user, unknown) == ("big", "big")
+            with pytest.raises(openai.NotFoundError):
+                await ask(user, unknown)
+        assert await ask(user, "") == ("big", "big")
         assert home.state.read() == state and user.now.requested.target.name == "big"
 
 
 @pytest.mark.parametrize("room", [1, 2])
 async def test_when_memory_is_short_requests_wait_for_their_model(served, monkeypatch, room):
     room_for(monkeypatch, room)
-    names = ["digits", "big", "caps", "caps", "other", "digits", "big", "caps"] * 2
+    names = ["digits", "big", "caps", "caps", "", "digits", "big", "caps"] * 2
     async with served(naming=BY_NAME) as user:
         answers = await asyncio.gather(*(ask(user, name) for name in names))
         assert len(loaded(user)) == room
@@ -120,3 +122,46 @@ async def test_the_main_models_own_name_loads_no_second_copy(served):
     naming = Naming("mine", True, {"load": {"mmproj": "off"}})
     async with served(naming=naming) as user:
         assert await ask(user, "big") == ("big", "big") and loaded(user) == ["big"]
+
+
+async def test_a_misspelt_name_is_refused_with_near_ones_in_each_protocols_form(served):
+    body = {"model": "digts", "messages": HELLO, "input": "a", "prompt": "", "stream": True}
+    async with served(naming=Naming("fixed", True, BY_NAME.flags)) as user:
+        for path in ("/chat/completions", "/responses", "/infill", "/tokenize", "/detokenize"):
+            refusal = await user.post(path, **body)
+            error = refusal.json()["error"]
+            assert (refusal.status_code, error["code"]) == (404, "model_not_found")
+            assert "Near names: digits." in error["message"]
+        for path in ("/messages", "/messages/count_tokens"):
+            refusal = await user.post(path, **body)
+            assert (refusal.status_code, refusal.json()["error"]["type"]) == (
+                404,
+                "not_found_error",
+            )
+        assert await ask(user, "fixed") == ("fixed", "big") and loaded(user) == ["big"]
+
+
+async def test_a_name_that_could_mean_other_weights_is_refused(home, served):
+    folder = home.paths.models
+    tiny.write(folder / "more/digits.gguf", spoken=LETTERS["caps"])
+    tiny.write(folder / "more/caps.gguf", spoken=LETTERS["caps"])  # a copy
+    for name in ("digits", "caps"):
+        tiny.write(folder / f"org--repo/{name}-Q8_0.gguf", spoken=LETTERS[name])
+    home.profiles.save("small", {"target": str(folder / "caps.gguf")})
+    async with served(naming=BY_NAME) as user:
+        for name in ("digits", "org/repo", "repo", "small"):
+            with pytest.raises(openai.NotFoundError, match="could mean several"):
+                await ask(user, name)
+        names = [model.id async for model in user.client.models.list() if "digits@" in model.id]
+        answers = [await ask(user, name) for name in names]
+        assert answers == list(zip(names, ("digits", "caps"), strict=True))
+        assert await ask(user, "caps") == ("caps", "caps")
+
+
+async def test_a_file_that_is_new_or_replaced_since_the_listing_is_seen(home, served):
+    async with served(naming=BY_NAME) as user:
+        await user.client.models.list()
+        tiny.write(home.paths.models / "new.gguf", spoken=LETTERS["digits"])
+        assert await ask(user, "new") == ("new", "digits")
+        (home.paths.models / "caps.gguf").replace(home.paths.models / "new.gguf")
+        assert await ask(user, "new") == ("new", "caps")

@@ -153,6 +153,9 @@ async def test_what_is_wrong_or_unsupported_is_refused_by_name(served):
         ({"tools": [{"function": {"name": "f"}}] * 2}, "Two tools"),
         ({"tool_choice": "required"}, "no tool"),
         ({"tool_choice": {"type": "function", "function": {"name": "f"}}}, "not among"),
+        ({"functions": [{"name": "f"}]}, "Send tools instead"),
+        ({"store": "no"}, "store is missing or wrong"),
+        ({"chat_template_kwargs": {"tool_call_format": "xml"}}, "tool_call_format"),
         ({"n": 0}, "n is missing or wrong"),
         ({"best_of": 2}, "best_of is not"),
         ({"mirostat": 2}, "mirostat is not"),
@@ -195,6 +198,7 @@ async def test_what_is_wrong_or_unsupported_is_refused_by_name(served):
     [
         ({}, 200),
         ({"Host": "localhost:9000", "Origin": "vscode-webview://a"}, 200),
+        ({"Origin": "chrome-extension://abc"}, 200),
         ({"Host": "rebound.example"}, 403),
         ({"Origin": "https://page.example"}, 403),
         ({"Origin": "null"}, 403),
@@ -218,6 +222,17 @@ async def test_who_may_use_it(served, headers, status):
         for response in (answer, preflight):
             allowed = response.headers.get("access-control-allow-origin")
             assert allowed == (origin if status == 200 else None)
+
+
+async def test_without_a_key_only_editors_and_listed_origins_connect(served):
+    allowed = ("vscode-webview://1a", "vscode-file://vscode-app", "app://obsidian.md", "x://mine")
+    refused = ("chrome-extension://abc", "moz-extension://a", "made-up://a", "app://a", "a", "")
+    async with served(Access(origins=["x://mine"])) as user:
+        for origin in (*allowed, *refused, "vscode-webview.example://a", "app://obsidian.md.a"):
+            headers = {"Origin": origin, "Access-Control-Request-Method": "POST"}
+            for method in ("GET", "OPTIONS"):
+                answer = await user.http.request(method, f"{user.url}/models", headers=headers)
+                assert answer.status_code == (200 if origin in allowed else 403), origin
 
 
 async def test_many_clients_get_their_own_replies_while_some_leave(served):

@@ -100,16 +100,6 @@ async def test_tool_choice(agent, script, options, names):
     assert "<tool_call>" not in (choice.message.content or "")
 
 
-async def test_the_older_functions_field(agent):
-    async with agent(weather) as user:
-        functions = [TOOLS[0]["function"]]
-        first = (await user.chat([QUESTION], functions=functions)).choices[0]
-        result = {"role": "function", "name": NAME, "content": "cloudy"}
-        second = await user.chat([QUESTION, first.message.to_dict(), result], functions=functions)
-    assert (first.finish_reason, first.message.function_call.name) == ("function_call", NAME)
-    assert second.choices[0].message.content == "23 °C."
-
-
 async def test_namespaces_custom_tools_and_hosted_tools_in_responses(agent):
     patch = {
         "type": "custom",

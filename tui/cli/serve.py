@@ -41,7 +41,7 @@ from tui.server import (
     multiple=True,
     envvar=ORIGINS_VARIABLE,
     metavar="URL",
-    help="A web page's origin that may use the server, or * for any. May be repeated.",
+    help="A page's or extension's origin that may use the server, or * for any. May be repeated.",
 )
 @click.option(
     "--allow-host",

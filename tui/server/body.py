@@ -16,6 +16,7 @@ from tui.config import layers
 from tui.config.layers import Layer
 from tui.config.settings import MAX_LOOKBACK
 from tui.server.errors import HttpError
+from tui.server.request_images import RequestImages
 
 _MAX_NAME_LENGTH = 80
 _SAMPLING = (
@@ -39,7 +40,7 @@ _SYNONYMS: dict[str, tuple[object, object]] = {
 }
 # These can't change a reply, and are too common to be worth a line in the log.
 _HARMLESS = (
-    *("model", "user", "metadata", "store", "service_tier", "prediction", "cache_prompt"),
+    *("model", "user", "metadata", "service_tier", "prediction"),
     *("prompt_cache_key", "prompt_cache_retention", "safety_identifier", "client_metadata"),
     *("include", "stream_options", "cache_control"),
 )
@@ -55,14 +56,20 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("structured_outputs", "bad_words", "allowed_token_ids"), _EMPTY),
     **dict.fromkeys(("stop_token_ids", "lora", "documents", "audio", "suffix"), _EMPTY),
     **dict.fromkeys(("tools", "functions", "mcp_servers", "background", "prompt"), _EMPTY),
-    **dict.fromkeys(("previous_response_id", "conversation", "logit_bias"), _EMPTY),
+    **dict.fromkeys(
+        ("previous_response_id", "conversation", "logit_bias", "output_format"), _EMPTY
+    ),
     "web_search_options": (),
     "modalities": (["text"],),
 }
-_WHY_NOT = dict.fromkeys(
-    ("previous_response_id", "conversation", "background"),
-    " The server stores nothing, so send the whole conversation.",
-)
+_WHY_NOT = {
+    **dict.fromkeys(
+        ("previous_response_id", "conversation", "background"),
+        " The server stores nothing, so send the whole conversation.",
+    ),
+    "functions": " Send tools instead.",
+    "output_format": " Send output_config.format instead.",
+}
 
 
 def shortened(name: object) -> str:
@@ -81,7 +88,8 @@ def unsupported(what: str, param: str, advice: str = "") -> HttpError:
 
 
 class Body:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, can_see: bool = False) -> None:
+        self.images = RequestImages(can_see)
         self.notes: list[str] = []  # for the log: what was ignored or left out
         self._settings: dict[str, object] = {}
         try:  # unlike msgspec, json accepts the lone surrogates that an editor may send
@@ -91,6 +99,10 @@ class Body:
             raise HttpError(f"The body is not a JSON object: {error}.") from None
         model = self._fields.get("model")
         self.model = model if isinstance(model, str) else None
+        # OpenAI's name and llama.cpp's
+        self.store = False not in [
+            self.take(name, bool | None) for name in ("store", "cache_prompt")
+        ]
 
     def take(self, name: str, shape: Any) -> Any:
         return convert(self._fields.pop(name, None), shape, name)

@@ -1,14 +1,12 @@
 """What the chat protocols share: gathering a client's messages into turns, and its tools."""
 
-import base64
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
-from tui.base.errors import DeckError
-from tui.message import images, parts
+from tui.message import parts
 from tui.message.parts import Image, Part, Parts, Reasoning, Text, ToolResult, Turn
 from tui.prompt.tools.toolset import Tool, Toolset
 from tui.server.body import Body, shortened
@@ -16,7 +14,6 @@ from tui.server.errors import HttpError
 
 # Some of Anthropic's clients start with a line that changes with every request.
 _BILLING_HEADER = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
-_DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 _TOOL_NAME = re.compile(r"[\w.:/@-]{1,256}")
 _VERBOSITY = {
     "low": "Keep your answers brief.",
@@ -33,14 +30,26 @@ class ClientChat:
         self._param = param
         self._system: list[str] = []
         self._turns: list[Turn] = []
+        self._user_has_spoken = False
+        self._reply: list[Part] | None = None  # the last turn, while more may be added to it
+        self._only_reasoning, self._has_calls = True, False  # of that reply
+
+    def _end_reply(self) -> None:
+        if self._reply is not None:
+            self._turns.append(Turn("assistant", tuple(self._reply)))
+        self._reply, self._only_reasoning, self._has_calls = None, True, False
+
+    def _add(self, role: str, *content: Part) -> None:
+        self._end_reply()
+        self._turns.append(Turn(role, content))
 
     def add_system(self, text: str) -> None:
         """One that comes after the user has spoken stays in its place, which keeps the cache."""
         if _BILLING_HEADER.fullmatch(text):
             return
         text = _BILLING_HEADER.sub("", text)
-        if any(turn.role == "user" for turn in self._turns):
-            self._turns.append(Turn("system", (Text(text),)))
+        if self._user_has_spoken:
+            self._add("system", Text(text))
         else:
             self._system.append(text)
 
@@ -50,22 +59,25 @@ class ClientChat:
         for is_text, run in itertools.groupby(content or [""], lambda each: isinstance(each, str)):
             pieces: list[Any] = list(run)
             message += [Text("\n".join(pieces))] if is_text else pieces
-        self._turns.append(Turn("user", tuple(message)))
+        self._add("user", *message)
+        self._user_has_spoken = True
 
     def add_result(self, call_id: str, text: str) -> None:
-        self._turns.append(Turn("tool", (ToolResult(call_id, text),)))
+        self._add("tool", ToolResult(call_id, text))
 
     def add_reply(self, reply: Parts) -> None:
         """A reply's reasoning, its text and its calls may come as messages of their own."""
-        last = self._turns[-1] if self._turns else None
-        if last and last.role == "assistant":
-            only_reasoning = all(isinstance(part, Reasoning) for part in last.parts)
-            if only_reasoning or parts.calls((*last.parts, *reply)):
-                reply = (*self._turns.pop().parts, *reply)
-        self._turns.append(Turn("assistant", reply))
+        has_calls = bool(parts.calls(reply))
+        if not (self._only_reasoning or self._has_calls or has_calls):
+            self._end_reply()
+        self._reply = self._reply or []
+        self._reply += reply
+        self._has_calls |= has_calls
+        self._only_reasoning &= all(isinstance(part, Reasoning) for part in reply)
 
     def finish(self, body: Body) -> list[Turn]:
         """Gives the turns, and sets the system prompt if there is one."""
+        self._end_reply()
         if not self._turns and not self._system:
             raise HttpError("There is no message.", param=self._param)
         body.set("system", "\n\n".join(self._system) if self._system else None, self._param)
@@ -85,27 +97,6 @@ def not_text(kind: object, param: str) -> HttpError:
     return HttpError(
         f"Content of type {shortened(kind)} is not supported here: {words}.", param=param
     )
-
-
-def image_from_url(url: object, field: str, param: str) -> Image:
-    """Only a data URL is taken. The server never fetches an address or opens a path."""
-    found = _DATA_URL.match(url) if isinstance(url, str) else None
-    if found is None:
-        raise not_inline(f"{field} must be a data: URL in base64.", param)
-    return image_from_base64(found.string[found.end() :], param)
-
-
-def not_inline(rule: str, param: str) -> HttpError:
-    return HttpError(f"{rule} The server fetches no URL and opens no file.", param=param)
-
-
-def image_from_base64(encoded: object, param: str) -> Image:
-    try:
-        return images.from_bytes("The image", base64.b64decode(str(encoded)))
-    except DeckError as error:
-        raise HttpError(str(error), param=param) from None
-    except ValueError:
-        raise HttpError("An image's data is not valid base64.", param=param) from None
 
 
 def instruction_for(verbosity: Verbosity) -> str:

@@ -5,6 +5,7 @@ import logging
 from typing import Any
 
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
 from tui.base.errors import (
@@ -19,6 +20,7 @@ from tui.base.errors import (
 from tui.base.text import wellformed
 from tui.engine.engine import NoModel
 from tui.library.projectors import CannotSee
+from tui.message.images import BadImage
 from tui.prompt.builder import TooLong
 from tui.prompt.infill import NoInfill
 from tui.session.models.offers import NoSuchModel
@@ -38,12 +40,14 @@ class HttpError(DeckError):
         self.status, self.param, self.code = status, param, code
 
 
-def as_http_error(error: Exception) -> HttpError:
+def as_http_error(error: BaseException) -> HttpError:
     match error:
         case HttpError():
             return error
         case HTTPException():
             return HttpError(f"{error.detail}.", error.status_code)
+        case ClientDisconnect():
+            return HttpError("The client has disconnected.")
         case TooLong():  # LiteLLM and LangChain look for the words "prompt is too long"
             return HttpError(
                 f"The prompt is too long: {error.sizes}. Shorten it, or serve with a larger `-c`.",
@@ -53,7 +57,7 @@ def as_http_error(error: Exception) -> HttpError:
             return HttpError(str(error), param="tools")
         case BadSchema():
             return HttpError(str(error), param="response_format")
-        case CannotSee():
+        case CannotSee() | BadImage():
             return HttpError(str(error), param="messages")
         case NoSuchModel():
             return HttpError(str(error), 404, "model", "model_not_found")

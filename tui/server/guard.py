@@ -14,6 +14,8 @@ from tui.server.errors import HttpError, error_response
 from tui.server.request_log import record_of
 
 _HOST = re.compile(r"\[([0-9A-Fa-f:]+)\](?::\d+)?|([^:]+)(?::\d+)?")
+# The web views of VS Code and its forks, and Obsidian's. No page or extension can have these.
+_EDITORS = re.compile(r"vscode-(webview|file)://.+|app://obsidian\.md")
 _PUBLIC_PATHS = ("/health", "/v1/health")
 
 
@@ -32,7 +34,7 @@ def _host_name(header: str) -> str:
 @dataclass(frozen=True)
 class Access:
     key: str | None = None
-    origins: Sequence[str] = ()  # of the web pages that may use the server. "*" is any.
+    origins: Sequence[str] = ()  # of the pages and extensions that may use the server. "*" is any.
     hosts: Sequence[str] = ()  # further names by which a server on loopback may be addressed
 
     def check_caller(self, headers: Headers, on_loopback: bool) -> None:
@@ -43,11 +45,15 @@ class Access:
         ):
             words = "The Host must be localhost or a loopback address. --allow-host adds another."
             raise HttpError(words, 403)
-        # Editors' web views are allowed, and have other schemes, such as vscode-webview://.
-        origin = headers.get("origin", "").lower()
-        is_allowed = any(each.lower().rstrip("/") in (origin, "*") for each in self.origins)
-        if origin.startswith(("http", "null", "file")) and not is_allowed:
-            raise HttpError("Web pages may not use this server. --allow-origin lets one.", 403)
+        if "origin" in headers and not self._allows(headers["origin"].lower()):
+            words = "Web pages and browser extensions may not use this server."
+            raise HttpError(f"{words} --allow-origin lets one.", 403)
+
+    def _allows(self, origin: str) -> bool:
+        """Where a key is asked for, it alone decides for an extension or an app."""
+        is_listed = any(each.lower().rstrip("/") in (origin, "*") for each in self.origins)
+        is_page = origin.startswith(("http", "null", "file"))
+        return bool(is_listed or _EDITORS.fullmatch(origin) or (self.key and not is_page))
 
     def check_key(self, headers: Headers, path: str) -> None:
         if not self.key or path in _PUBLIC_PATHS:

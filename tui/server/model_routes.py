@@ -46,7 +46,7 @@ class ModelRoutes:
             offers, embedding_models = await pool.offers.listing()
             others = (offer for offer in offers if offer.name != pool.main_name())
             listed += (_listed(o.name, o.model, pool.loaded_context(o)) for o in others)
-            listed += (_listed(model.name, model, None) for model in embedding_models)
+            listed += (_listed(o.name, o.model, None) for o in embedding_models)
         return listed
 
     async def props(self) -> Json:
@@ -99,7 +99,7 @@ class ModelRoutes:
         return {"content": text}
 
     async def count_tokens(self, body: Body) -> Json:
-        """Anthropic's. The count of a huge prompt is an estimate."""
+        """Anthropic's. Far beyond the context, the count is an estimate."""
         asked = (await asyncio.to_thread(anthropic_request.read, body)).request
 
         def count(engine: Engine, settings: Settings) -> int:

@@ -17,7 +17,7 @@ from tui.prompt.tools.parameters import parameters_of
 from tui.server.body import Body
 from tui.server.errors import HttpError, as_http_error, as_json, error_response, json_response
 from tui.server.protocols.writer import Event, Exchange, Writer
-from tui.server.request_log import record_of
+from tui.server.request_log import RequestRecord, record_of
 from tui.session.serving import Accepted, ChoiceRound, ClientEvent, ClientRequest
 from tui.session.session import Session
 
@@ -66,13 +66,14 @@ class _Stream:
         self._send = send
 
     async def send(self, make: Callable[[], list[Event]], is_last: bool = False) -> None:
-        events = []
+        opening = [] if self.is_open else self._writer.start()
+        data = b"".join(map(_encoded, opening + make()))
         if not self.is_open:
-            self.is_open, events = True, self._writer.start()
+            self.is_open = True
             await self._send(
                 {"type": "http.response.start", "status": 200, "headers": _EVENT_STREAM}
             )
-        if (data := b"".join(map(_encoded, events + make()))) or is_last:
+        if data or is_last:
             await self._send({"type": "http.response.body", "body": data, "more_body": not is_last})
 
 
@@ -83,10 +84,10 @@ class ReplyResponse(Response):
         self,
         session: Session,
         read: Callable[[Body], Exchange],
-        data: bytes,
+        body: Callable[[], Body],
         stopping: asyncio.Event,
     ) -> None:
-        self._session, self._read, self._data, self._stopping = session, read, data, stopping
+        self._session, self._read, self._body, self._stopping = session, read, body, stopping
         self._writer: Writer | None = None
         self._stream: _Stream | None = None
 
@@ -103,7 +104,7 @@ class ReplyResponse(Response):
             await asyncio.wait(tasks)
         record.stats = [choice.stats for choice in self._writer.choices] if self._writer else ()
         if not answering.cancelled():
-            if isinstance(error := answering.exception(), Exception):
+            if (error := answering.exception()) is not None:
                 await self._fail(as_http_error(error), scope, receive, send)
         elif disconnect in done:
             record.left = True
@@ -117,11 +118,13 @@ class ReplyResponse(Response):
         else:
             await error_response(error, scope["path"])(scope, receive, send)
 
-    def _parse(self) -> tuple[Exchange, list[str]]:
-        body = Body(self._data)
+    def _parse(self, record: RequestRecord) -> Exchange:
+        body = self._body()
+        record.store = body.store
         exchange = self._read(body)
-        request = dataclasses.replace(exchange.request, model=body.model)
-        return exchange._replace(request=request), body.notes
+        record.notes = body.notes
+        request = dataclasses.replace(exchange.request, model=body.model, store=body.store)
+        return exchange._replace(request=request)
 
     async def _events(self, request: ClientRequest) -> AsyncGenerator[ClientEvent, None]:
         await _check_schemas(request)
@@ -130,9 +133,7 @@ class ReplyResponse(Response):
                 yield event
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
-        (request, writer, is_streamed), record_of(scope).notes = await asyncio.to_thread(
-            self._parse
-        )
+        request, writer, is_streamed = await asyncio.to_thread(self._parse, record_of(scope))
         self._writer, writer.model = (
             writer,
             await self._session.requests.models.name_for(request.model),

@@ -24,6 +24,7 @@ class RequestRecord:
     left: bool = False  # the client disconnected before the answer's end
     stats: Sequence[Stats] = ()  # for each choice
     notes: Sequence[str] = ()
+    store: bool = True  # if not, the log file gets no error or note, which may quote a field
 
     def summary(self) -> str:
         facts = []
@@ -37,7 +38,7 @@ class RequestRecord:
             facts += [first.stop_reason.replace("_", " ")] if first.stop_reason else []
         if self.left:
             facts.append("the client left")
-        return ", ".join([*facts, str(self.error)] if self.error else facts)
+        return ", ".join(facts)
 
 
 def record_of(scope: Scope) -> RequestRecord:
@@ -63,21 +64,21 @@ class RequestLog:
         try:
             await self._app(scope, receive, watch)
         finally:
-            self._note(record.notes)
+            self._note(record.notes, record.store)
             request = f"{scope['method']} {shortened(scope['path'])} {record.status or '-'}"
             summary = record.summary()
-            self._write(
-                f"{request} in {time.monotonic() - started:.2f} s{summary and ': '}{summary}"
-            )
+            line = f"{request} in {time.monotonic() - started:.2f} s{summary and ': '}{summary}"
+            whole = f"{line}{', ' if summary else ': '}{record.error}" if record.error else line
+            self._write(whole, whole if record.store else line)
 
-    def _note(self, notes: Iterable[str]) -> None:
+    def _note(self, notes: Iterable[str], store: bool) -> None:
         if len(self._noted) > _NOTES_KEPT:
             self._noted.clear()
         for note in [n for n in dict.fromkeys(notes) if n not in self._noted][:_NOTES_PER_REQUEST]:
             self._noted.add(note)
-            self._write(f"note: {note}")
+            self._write(f"note: {note}", f"note: {note}" if store else None)
 
-    def _write(self, line: str) -> None:
-        line = text.one_line(line)
-        logging.getLogger("draftdeck.server").info("%s", line)
-        self._say(f"{time.strftime('%H:%M:%S')} {line}")
+    def _write(self, said: str, logged: str | None) -> None:
+        if logged:
+            logging.getLogger("draftdeck.server").info("%s", text.one_line(logged))
+        self._say(f"{time.strftime('%H:%M:%S')} {text.one_line(said)}")

@@ -6,12 +6,11 @@ from collections.abc import Awaitable, Callable
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from tui.base import text
-from tui.base.errors import Cancelled, DeckError
 from tui.config.settings import MAX_MESSAGE_BYTES
 from tui.server.body import Body
 from tui.server.errors import HttpError, Json, as_http_error, error_response, json_response
@@ -54,11 +53,21 @@ async def _data(request: Request, can_see: bool) -> bytes:
     return bytes(data)
 
 
-async def _failed(request: Request, error: Exception) -> Response:
-    if isinstance(error, ClientDisconnect):
-        error = HttpError("The client has disconnected.")
+async def _failed(request: Request, error: BaseException) -> Response:
     refusal = record_of(request.scope).error = as_http_error(error)
     return error_response(refusal, request.scope["path"])
+
+
+def _answering_failures(endpoint: _Endpoint) -> _Endpoint:
+    async def answering(request: Request) -> Response:
+        try:
+            return await endpoint(request)
+        except (asyncio.CancelledError, GeneratorExit, KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # a panic in a Rust library is no Exception
+            return await _failed(request, error)
+
+    return answering
 
 
 def application(session: Session, stopping: asyncio.Event) -> Starlette:
@@ -75,26 +84,28 @@ def application(session: Session, stopping: asyncio.Event) -> Starlette:
     async def model(request: Request) -> Response:
         named = [one for one in await about.models() if one["id"] == request.path_params["name"]]
         if not named:
-            raise HttpError("That model is not loaded.", 404, code="model_not_found")
+            raise HttpError("No model is offered under that name.", 404, code="model_not_found")
         return json_response(named[0])
 
     async def props(_: Request) -> Response:
         return json_response(await about.props())
 
-    async def data(request: Request) -> bytes:
-        return await _data(
-            request, session.snapshot.pairing.can_see or session.requests.models.naming.by_name
-        )
+    async def parser(request: Request) -> Callable[[], Body]:
+        """Parsing takes long enough to need a thread."""
+        can_see = session.snapshot.pairing.can_see or session.requests.models.naming.by_name
+        return functools.partial(Body, await _data(request, can_see), can_see)
 
     def taking_json(answer: Callable[[Body], Awaitable[Json]]) -> _Endpoint:
         async def endpoint(request: Request) -> Response:
-            return json_response(await answer(await asyncio.to_thread(Body, await data(request))))
+            body = await asyncio.to_thread(await parser(request))
+            record_of(request.scope).store = body.store
+            return json_response(await answer(body))
 
         return endpoint
 
     def replying(read: Callable[[Body], Exchange]) -> _Endpoint:
         async def endpoint(request: Request) -> Response:
-            return ReplyResponse(session, read, await data(request), stopping)
+            return ReplyResponse(session, read, await parser(request), stopping)
 
         return endpoint
 
@@ -107,10 +118,9 @@ def application(session: Session, stopping: asyncio.Event) -> Starlette:
         "/detokenize": taking_json(about.detokenize),
     }
     routes = [
-        Route(prefix + path, endpoint, methods=[method])
+        Route(prefix + path, _answering_failures(endpoint), methods=[method])
         for method, endpoints in (("GET", gets), ("POST", posts))
         for path, endpoint in endpoints.items()
         for prefix in ("/v1", "")
     ]
-    handled = (HTTPException, DeckError, Cancelled, ClientDisconnect, RecursionError, Exception)
-    return Starlette(routes=routes, exception_handlers=dict.fromkeys(handled, _failed))
+    return Starlette(routes=routes, exception_handlers={HTTPException: _failed})

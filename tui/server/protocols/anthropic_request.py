@@ -15,6 +15,7 @@ from tui.server.body import Body, convert, shortened
 from tui.server.conversation import Choice, ClientChat
 from tui.server.protocols.anthropic_writer import MessageWriter
 from tui.server.protocols.writer import Exchange
+from tui.server.request_images import not_inline
 from tui.session.serving import ClientRequest
 
 _CHOICES: dict[str, Choice] = {
@@ -84,8 +85,8 @@ def read(body: Body) -> Exchange:
         body.set("prompt.reasoning_budget", thinking.budget_tokens, "thinking.budget_tokens")
     output = body.take("output_config", _OutputConfig | None) or _OutputConfig()
     body.set("prompt.reasoning_effort", output.effort, "output_config.effort")
-    if wanted := body.take("output_format", _Format | None) or output.format:
-        body.set_schema(wanted.schema)
+    if output.format:
+        body.set_schema(output.format.schema)
     stream, options = bool(body.take("stream", bool | None)), ChatOptions(_toolset(body))
     request = ClientRequest(chat.finish(body), options=options, settings=body.settings())
     return Exchange(request, MessageWriter(), stream)
@@ -106,8 +107,8 @@ def _content(blocks: list[_Block], body: Body, place: _Place) -> Iterator[str | 
             yield conversation.left_out_of_result(block.type, body)
         elif place == "user" and block.type == "image":
             if source.get("type") != "base64":
-                raise conversation.not_inline("An image's source must be base64.", "messages")
-            yield conversation.image_from_base64(source.get("data", ""), "messages")
+                raise not_inline("An image's source must be base64.", "messages")
+            yield body.images.from_base64(source.get("data", ""), "messages")
         elif block.type in _MEDIA:
             raise conversation.not_text(block.type, "messages")
         else:

@@ -19,7 +19,10 @@ from tui.server.protocols.openai_common import Alternatives, ChoiceCount
 from tui.server.protocols.writer import Exchange
 from tui.session.serving import ClientRequest
 
-_RESERVED_VARIABLES = ("messages", "tools", "add_generation_prompt", "bos_token", "eos_token")
+_RESERVED_VARIABLES = (
+    *("messages", "tools", "add_generation_prompt", "bos_token", "eos_token"),
+    "tool_call_format",  # K2 Horizon's. Calls are parsed in the template's default notation.
+)
 _VARIABLE_SETTINGS = {
     **dict.fromkeys(("thinking", "enable_thinking"), "prompt.thinking"),
     "reasoning_effort": "prompt.reasoning_effort",
@@ -49,7 +52,7 @@ class _ChatMessage(Struct):
     reasoning_content: Any = None
     reasoning: Any = None
     tool_calls: list[_Call] | None = None
-    function_call: _CalledFunction | None = None
+    function_call: Any = None
     tool_call_id: str | None = None
     images: Any = None
     audio: Any = None
@@ -74,18 +77,16 @@ class _AllowedTools(Struct):
 class _ChatToolChoice(Struct):
     function: _Function | None = None
     allowed_tools: _AllowedTools | None = None
-    name: str | None = None  # in `function_call`
 
 
 def read(body: Body) -> Exchange:
     chat = ClientChat("messages")
     for message in body.take("messages", list[_ChatMessage]):
         _add(chat, message, body)
-    functions = body.take("functions", list[_Function] | None)  # the older form of `tools`
-    options = ChatOptions(_toolset(body, functions), _variables(body), _continues(body))
+    options = ChatOptions(_toolset(body), _variables(body), _continues(body))
     openai_common.take_format(body)
     choices = body.take("n", ChoiceCount) or 1
-    writer = ChatCompletionWriter(choices, openai_common.wants_usage(body), bool(functions))
+    writer = ChatCompletionWriter(choices, openai_common.wants_usage(body))
     stream = bool(body.take("stream", bool | None))
     alternatives = body.take("top_logprobs", Alternatives | bool | None)
     wants_logprobs = body.take("logprobs", bool | None) or alternatives
@@ -102,12 +103,12 @@ def read(body: Body) -> Exchange:
 
 
 def _add(chat: ClientChat, message: _ChatMessage, body: Body) -> None:
-    for name in ("images", "audio"):
+    for name in ("images", "audio", "function_call"):
         if getattr(message, name):
             raise HttpError(f"{name} in a message is not supported.", param="messages")
     if message.role == "assistant":
         chat.add_reply(_reply(message))
-    elif message.role in ("tool", "function"):
+    elif message.role == "tool":
         for part in message.content if isinstance(message.content, list) else ():
             if part.type != "text":
                 part.type, part.text = "text", conversation.left_out_of_result(part.type, body)
@@ -119,7 +120,7 @@ def _add(chat: ClientChat, message: _ChatMessage, body: Body) -> None:
     elif message.role != "user":
         chat.add_system(_content(message))
     elif isinstance(message.content, list):
-        chat.add_user(*map(_text_or_image, message.content))
+        chat.add_user(*(_text_or_image(part, body) for part in message.content))
     else:
         chat.add_user(message.content)
 
@@ -127,7 +128,7 @@ def _add(chat: ClientChat, message: _ChatMessage, body: Body) -> None:
 def _reply(message: _ChatMessage) -> Parts:
     """Reasoning that comes with no content and no call is reasoning to continue."""
     content, reasoned = _content(message), message.reasoning_content or message.reasoning
-    given = message.tool_calls or ([_Call(message.function_call)] if message.function_call else [])
+    given = message.tool_calls or ()
     calls = [ToolCall(c.id or "", c.function.name, _as_json(c.function.arguments)) for c in given]
     if reasoned and isinstance(reasoned, str) and (calls or not content):
         return (Reasoning(reasoned, closed=bool(calls)), parts.Text(content), *calls)
@@ -152,14 +153,14 @@ def _text(part: _ChatPart) -> str:
     return part.text or part.refusal or ""
 
 
-def _text_or_image(part: _ChatPart) -> str | Image:
+def _text_or_image(part: _ChatPart, body: Body) -> str | Image:
     if part.type != "image_url":
         return _text(part)
     url = part.image_url.get("url") if isinstance(part.image_url, dict) else part.image_url
-    return conversation.image_from_url(url, "image_url", "messages")
+    return body.images.from_url(url, "messages")
 
 
-def _toolset(body: Body, functions: list[_Function] | None) -> Toolset | None:
+def _toolset(body: Body) -> Toolset | None:
     listed = []
     for given in body.take("tools", list[dict[str, Any]] | None) or ():
         if (kind := given.get("type", "function")) == "function":
@@ -170,19 +171,17 @@ def _toolset(body: Body, functions: list[_Function] | None) -> Toolset | None:
             body.notes.append(f"The hosted tool {shortened(kind)} is left out.")
     tools = [
         conversation.tool(each.name, each.description, each.parameters, each.strict)
-        for each in (*listed, *(functions or ()))
+        for each in listed
     ]
-    parallel = body.take("parallel_tool_calls", bool | None) if not functions else False
-    shape = Choice | _ChatToolChoice | None
-    choice: Choice | _ChatToolChoice = (
-        body.take("tool_choice", shape) or body.take("function_call", shape) or "auto"
-    )
+    parallel = body.take("parallel_tool_calls", bool | None)
+    given_choice = body.take("tool_choice", Choice | _ChatToolChoice | None)
+    choice: Choice | _ChatToolChoice = given_choice or "auto"
     if not isinstance(choice, _ChatToolChoice):
         return conversation.toolset(tools, choice, None, parallel)
     if allowed := choice.allowed_tools:
         names = (tool.function.name for tool in allowed.tools)
         return conversation.toolset(tools, allowed.mode, names, parallel)
-    name = convert(choice.function.name if choice.function else choice.name, str, "tool_choice")
+    name = convert(choice.function and choice.function.name, str, "tool_choice")
     return conversation.toolset(tools, "required", [name], parallel=False)
 
 

@@ -21,10 +21,8 @@ from tui.server.protocols.writer import ChoiceSoFar, Event
 class ChatCompletionWriter(CompletionWriter):
     id_prefix, whole_object, chunk_object = "chatcmpl-", "chat.completion", "chat.completion.chunk"
 
-    def __init__(self, choices: int, stream_usage: bool, as_function_call: bool) -> None:
-        """`as_function_call` is for a request that used `functions`."""
+    def __init__(self, choices: int, stream_usage: bool) -> None:
         super().__init__(choices, stream_usage)
-        self._as_function_call = as_function_call
         self._logprobs: dict[int, list[Json]] = defaultdict(list)
 
     def _empty(self) -> Json:
@@ -64,17 +62,12 @@ class ChatCompletionWriter(CompletionWriter):
                 call["function"] = {"arguments": text}
             case _:
                 return {}
-        return self._calls_field([call])
-
-    def _calls_field(self, calls: list[Json]) -> Json:
-        if self._as_function_call:
-            return {"function_call": calls[0]["function"]}
-        return {"tool_calls": calls}
+        return {"tool_calls": [call]}
 
     def _finish_reason(self, choice: ChoiceSoFar) -> str:
         if choice.is_cut_off or not parts.calls(choice.parts):
             return super()._finish_reason(choice)
-        return "function_call" if self._as_function_call else "tool_calls"
+        return "tool_calls"
 
     def _whole_choice(self, index: int) -> Json:
         reply = self.choices[index].parts
@@ -87,7 +80,7 @@ class ChatCompletionWriter(CompletionWriter):
         if blocks := [part.text for part in reply if isinstance(part, Reasoning)]:
             message["reasoning_content"] = "\n\n".join(blocks)
         if calls:
-            message |= self._calls_field(calls)
+            message["tool_calls"] = calls
         logprobs = self._logprobs.get(index)
         return {"message": message, "logprobs": logprobs and {"content": logprobs, "refusal": None}}
 

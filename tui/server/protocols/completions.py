@@ -55,6 +55,10 @@ class _TextCompletionWriter(CompletionWriter):
     def _empty(self) -> Json:
         return {"text": ""}
 
+    def _frame(self, kind: str, choices: list[Json]) -> Json:
+        cut = {"truncated": True} if self.prompt and self.prompt.truncated else {}
+        return super()._frame(kind, choices) | cut
+
     def start(self) -> list[Event]:
         return self.heartbeat()
 

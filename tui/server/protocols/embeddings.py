@@ -27,7 +27,8 @@ async def answer(requests: ClientRequests, body: Body) -> Json:
         )
     encoding = body.take("encoding_format", Literal["float", "base64"] | None)
     dimensions = body.take("dimensions", Annotated[int, Meta(ge=1)] | None)
-    model = await requests.models.offers.embedding_model(body.model or "")
+    offer = await requests.models.offers.embedding_model(body.model or "")
+    model = offer.model
     if (dimensions or 0) > model.embedding_width:
         raise HttpError(f"{model.name} has {model.embedding_width} dimensions.", param="dimensions")
     embeddings = await requests.embed(model, texts)
@@ -39,7 +40,7 @@ async def answer(requests: ClientRequests, body: Body) -> Json:
     data = [{"object": "embedding", "index": i, "embedding": one} for i, one in enumerate(encoded)]
     tokens = sum(embedding.tokens for embedding in embeddings)
     usage = {"prompt_tokens": tokens, "total_tokens": tokens}
-    return {"object": "list", "data": data, "model": model.name, "usage": usage}
+    return {"object": "list", "data": data, "model": offer.name, "usage": usage}
 
 
 def _normalized(vector: NDArray[np.float32]) -> NDArray[np.float32]:

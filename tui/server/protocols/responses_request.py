@@ -132,12 +132,12 @@ def _part_text(part: _ItemPart) -> str:
     return part.text or part.refusal
 
 
-def _user_content(content: Any) -> list[str | Image]:
+def _user_content(content: Any, body: Body) -> list[str | Image]:
     content = convert(content, _Content, "input")
     if not isinstance(content, list):
         return [content or ""]
     return [
-        conversation.image_from_url(part.image_url, "image_url", "input")
+        body.images.from_url(part.image_url, "input")
         if part.type == "input_image"
         else _part_text(part)
         for part in content
@@ -160,7 +160,7 @@ def _add(chat: ClientChat, item: _Item, body: Body) -> None:
         case "message", "system" | "developer":
             chat.add_system(_text(item.content))
         case "message", "user":
-            chat.add_user(*_user_content(item.content))
+            chat.add_user(*_user_content(item.content, body))
         case "message", "assistant":
             chat.add_reply(parts.parse_think_tags(_text(item.content)))
         case "message", role:
