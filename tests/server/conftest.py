@@ -11,6 +11,12 @@ from tui.server.guard import Access
 from tui.server.listening import bind, serve
 
 HELLO = [{"role": "user", "content": "hello"}]
+BODIES = {
+    "/chat/completions": {"messages": HELLO},
+    "/completions": {"prompt": "hello"},
+    "/responses": {"input": "hello"},
+    "/messages": {"messages": HELLO},
+}
 
 
 @pytest.fixture

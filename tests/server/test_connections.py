@@ -11,6 +11,7 @@ import threading
 import httpx2
 import pytest
 
+from tests.server.conftest import BODIES, HELLO
 from tests.support.actor import act
 from tests.support.sessions import ENDLESS, engine_held
 from tests.support.terminal import DRAFTDECK
@@ -18,14 +19,6 @@ from tui.decoding.kv_cache import KVCache
 from tui.prompt import schema
 from tui.selftest import tiny
 from tui.server import replying
-
-HELLO = [{"role": "user", "content": "hello"}]
-BODIES = {
-    "/chat/completions": {"messages": HELLO},
-    "/completions": {"prompt": "hello"},
-    "/responses": {"input": "hello"},
-    "/messages": {"messages": HELLO},
-}
 
 
 def streaming(user, path, **more):

@@ -5,18 +5,11 @@ import json
 import openai
 import pytest
 
+from tests.server.conftest import BODIES, HELLO
 from tests.support.actor import act
 from tests.support.tool_loops import TOOLS
 from tui.selftest import tiny
 from tui.server.protocols.writer import ChoiceSoFar
-
-HELLO = [{"role": "user", "content": "hello"}]
-BODIES = {
-    "/chat/completions": {"messages": HELLO},
-    "/completions": {"prompt": "hello"},
-    "/responses": {"input": "hello"},
-    "/messages": {"messages": HELLO},
-}
 
 
 class Panic(BaseException):
