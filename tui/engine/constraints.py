@@ -50,14 +50,11 @@ def constraint_for(
     else:
         assert answer is not None
         matchers = target.matchers(frozenset())
-        matcher, tokenizer = (
-            matchers.for_grammar(schema.grammar(answer), written),
-            matchers.tokenizer,
-        )
+        tokenizer = matchers.tokenizer
+        matcher = matchers.for_grammar(schema.grammar(answer), written)
     notes = tuple(f"The schema of {name} is relaxed: {why}." for name, why in relaxed_tools.items())
-    if (
-        json_schema and answer is not None and relaxed
-    ):  # only `uniqueItems` is left out of an answer's
+    # Nothing but `uniqueItems` is relaxed in an answer's schema.
+    if json_schema and answer is not None and relaxed:
         return _UniqueItems(matcher, tokenizer, rules, schema.read(json_schema), written), notes
     return Constraint(matcher, tokenizer, rules), notes
 
