@@ -1,10 +1,15 @@
 """Memory estimates, checked against what llama.cpp really allocates."""
 
+import os
+import subprocess
+import sys
+import venv
 from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
+from tui.base.child_process import ChildProcess
 from tui.library import heads, memory
 from tui.library.describe import describe
 from tui.native.feature_head import NativeFeatureHead
@@ -93,8 +98,30 @@ def test_a_file_that_aborts_llama_cpp_is_refused_and_harms_no_other(home, models
     assert "aborts" in bad.problem and all(model.context_memory.scratch for model in others)
 
 
-def test_a_dry_run_with_no_answer_is_tried_again_at_the_next_scan(home, models, monkeypatch):
+@pytest.mark.parametrize(
+    ("program", "reason"),
+    [("import no_such", "No module named 'no_such'"), ("import os; os.abort()", "as it starts")],
+)
+def test_a_dry_run_that_fails_is_reported_and_not_cached(home, cli, monkeypatch, program, reason):
+    tiny.write(home.paths.models / "a.gguf")
     with monkeypatch.context() as patch:
-        patch.setattr("tui.library.measure_memory._dry_run", lambda *_: {})
+        patch.setattr("tui.library.measure_memory._child", ChildProcess(["-c", program]))
         assert all(model.usable for model in home.catalog.models())
+        (warning,) = cli("ask", "-m", "a", "-n", 1, "--json", "hi").json["warnings"]
+        assert "The dry run of a failed" in warning and reason in warning
     assert all(model.context_memory.scratch for model in home.catalog.models())
+    assert cli("ask", "-m", "a", "-n", 1, "--json", "hi").json["warnings"] == []
+
+
+def test_the_estimate_is_the_same_if_the_dependencies_come_through_pythonpath(tmp_path):
+    path = tiny.write(tmp_path / "a.gguf")
+    venv.create(tmp_path / "bare", symlinks=True)
+    program = (
+        "import pathlib, sys; from tui.library.describe import describe; "
+        "print(describe(pathlib.Path(sys.argv[1])).context_memory)"
+    )
+    command = [tmp_path / "bare/bin/python", "-c", program, path]
+    folders = os.pathsep.join([str(Path(__file__).parents[2]), *sys.path])
+    found = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": folders}, text=True)
+    expected = describe(path).context_memory
+    assert expected.scratch and found.strip() == str(expected)

@@ -2,19 +2,42 @@
 
 import contextlib
 import json
+import logging
 import os
 import select
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
-from tui.base.errors import Cancelled
+from tui.base.errors import Cancelled, DeckError
 
 _POLL_SECONDS = 0.05
+_EXIT_SECONDS = 5
+_TAIL_BYTES = 300
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGFPE, signal.SIGBUS, signal.SIGILL)
+_TIME_LIMITS = (signal.SIGALRM, signal.SIGPROF)
+
+
+class ChildFailed(DeckError):
+    """The child gave no answer, for a reason that says nothing about the request."""
+
+
+def python_environment() -> dict[str, str]:
+    """The environment in which another Python process imports what this one does."""
+    folders = (*filter(None, sys.path), str(Path(__file__).parents[2]))
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(dict.fromkeys(folders))}
+
+
+def last_line(stderr: IO[Any]) -> str:
+    """The last line of a file that a process has written its errors to."""
+    size = os.fstat(stderr.fileno()).st_size
+    tail = os.pread(stderr.fileno(), _TAIL_BYTES, max(size - _TAIL_BYTES, 0))
+    return tail.decode(errors="replace").strip().rpartition("\n")[2]
 
 
 class ChildProcess:
@@ -28,24 +51,27 @@ class ChildProcess:
         self._variables = variables or {}
         self.crashed = False  # whether the latest unanswered request ended in a crash
         self._process: subprocess.Popen[str] | None = None
+        self._stderr: IO[bytes] | None = None
 
     def start(self) -> subprocess.Popen[str]:
         if self._process is None or self._process.poll() is not None:
             self.close()
+            with contextlib.suppress(OSError):  # it also works with a full disk
+                self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
             self._process = subprocess.Popen(
                 self._command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
+                stderr=self._stderr or subprocess.DEVNULL,
                 text=True,
-                env={**os.environ, **self._variables},
+                env={**python_environment(), **self._variables},
                 # Keeps Ctrl+C from reaching the child, which exits when its stdin closes.
                 start_new_session=True,
             )
         return self._process
 
     def request(self, message: Mapping[str, Any], cancelled: threading.Event | None = None) -> Any:
-        """The child's answer, or None if it exited without answering."""
+        """The child's answer, or None if it crashed or reached a limit. Raises `ChildFailed`."""
         process, line = self.start(), ""
         if process.stdin and process.stdout:
             with contextlib.suppress(BrokenPipeError):
@@ -58,12 +84,26 @@ class ChildProcess:
                 line = process.stdout.readline()
         with contextlib.suppress(ValueError):
             return json.loads(line)
+        if line.endswith("\n"):
+            reason = f"it printed {line.strip()[:_TAIL_BYTES]}"
+        else:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_EXIT_SECONDS)
+            reason = last_line(self._stderr) if self._stderr else ""
         self.close()
-        self.crashed = -process.returncode in _CRASHES
-        return None
+        status = process.returncode
+        self.crashed = -status in _CRASHES
+        logging.getLogger("draftdeck").warning("%s ended with %d: %s", process.args, status, reason)
+        if self.crashed or -status in _TIME_LIMITS or reason.startswith("MemoryError"):
+            return None
+        ending = f"it got signal {-status}" if status < 0 else f"it exited with status {status}"
+        raise ChildFailed(f"A child process failed: {reason or ending}.")
 
     def close(self) -> None:
         if self._process is not None:
             with contextlib.suppress(BrokenPipeError), self._process:
                 self._process.kill()
             self._process = None
+        if self._stderr is not None:
+            self._stderr.close()
+            self._stderr = None

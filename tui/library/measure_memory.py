@@ -4,12 +4,13 @@ Nothing here depends on the architecture, so estimates are right for any that ll
 """
 
 import atexit
+import logging
 import threading
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
-from tui.base.child_process import ChildProcess
+from tui.base.child_process import ChildFailed, ChildProcess
+from tui.base.errors import explain
 from tui.library import heads
 from tui.library.info import ContextMemory, KVCacheSize, ModelInfo
 
@@ -21,7 +22,6 @@ _ROLLBACK_DEPTH = 7
 _child = ChildProcess(
     ["-m", "tui.native.dry_run"],
     {
-        "PYTHONPATH": str(Path(__file__).parents[2]),
         # A dry run needs no GPU, and initializing one would take some VRAM.
         **dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), "-1"),
         "GGML_VK_VISIBLE_DEVICES": "",
@@ -30,6 +30,7 @@ _child = ChildProcess(
 )
 _child_lock = threading.Lock()
 atexit.register(_child.close)
+_failures: dict[str, str] = {}  # by the model's key
 
 
 class LoadRejected(Exception):
@@ -49,7 +50,7 @@ _RING_TRIAL = _Trial(CONTEXTS[-1], BATCHES[0], swa_ring=True, rollback=_ROLLBACK
 
 
 def _dry_run(model: ModelInfo, trials: list[_Trial], as_head: bool) -> dict[str, Any]:
-    """The child process's answer, or an empty dict if it gave none.
+    """The child process's answer. Raises `ChildFailed` if it gave none.
 
     Loading the tokenizer is slow, so the first attempt skips it.
     """
@@ -66,22 +67,46 @@ def _dry_run(model: ModelInfo, trials: list[_Trial], as_head: bool) -> dict[str,
             "trials": [{"options": asdict(trial), "as_head": as_head} for trial in trials],
         }
         with _child_lock:
-            # Getting no answer need not mean a crash: the child also exits when idle.
-            answer = _child.request(request)
+            answer = _child.request(request)  # None need not mean a crash: it also exits when idle
             if answer is None and _child.crashed:
+                if _child.request({}) is None:
+                    raise ChildFailed("llama.cpp crashes as it starts.")
                 answer = {"refusal": "it aborts on this file's metadata"}
         if answer is not None and "refusal" not in answer:
             break
-    if answer and "refusal" in answer:
+    if answer is None:
+        raise ChildFailed("It took too long.")
+    if "failure" in answer:
+        raise ChildFailed(answer["failure"])
+    if "refusal" in answer:
         raise LoadRejected(answer["refusal"])
-    return answer or {}
+    return dict(answer)
 
 
 def measure(model: ModelInfo, as_head: bool = False) -> ContextMemory:
-    """The memory requirements of the model, or of its head. Raises `LoadRejected`."""
-    answer = _dry_run(model, [*_GRID, _RING_TRIAL], as_head)
-    if not answer:
+    """The memory requirements of the model, or of its head. Raises `LoadRejected`.
+
+    They are empty if any dry run failed, and `failures` then says why.
+    """
+    try:
+        measured = _measure(model, as_head)
+    except (ChildFailed, OSError) as error:
+        warning = f"The dry run of {model.name} failed, so its memory estimate is too low."
+        _failures[model.key] = f"{warning} {explain(error)}"
+        logging.getLogger("draftdeck").warning("%s", _failures[model.key])
         return ContextMemory()
+    if not as_head:
+        _failures.pop(model.key, None)
+    return measured
+
+
+def failures(*models: ModelInfo | None) -> list[str]:
+    """A warning for each of these models whose latest dry run failed."""
+    return [_failures[model.key] for model in models if model and model.key in _failures]
+
+
+def _measure(model: ModelInfo, as_head: bool) -> ContextMemory:
+    answer = _dry_run(model, [*_GRID, _RING_TRIAL], as_head)
     *grid, ring_result = answer["contexts"]
     caches = []
     for full, with_ring in zip(grid[-1]["caches"], ring_result["caches"], strict=False):
@@ -101,7 +126,7 @@ def measure(model: ModelInfo, as_head: bool = False) -> ContextMemory:
     ring_grid = grid
     if any(cache.sliding_window for cache in caches):
         ring_trials = [replace(trial, swa_ring=True) for trial in _GRID]
-        ring_grid = _dry_run(model, ring_trials, as_head).get("contexts", grid)
+        ring_grid = _dry_run(model, ring_trials, as_head)["contexts"]
     return ContextMemory(tuple(caches), _scratch(grid), _scratch(ring_grid), answer["window"])
 
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tui.base.errors import DeckError
+from tui.base.errors import DeckError, explain
 from tui.native import feature_head
 from tui.native.context import Context
 from tui.native.runtime import CapturedLog, api
@@ -51,6 +51,9 @@ def _measure(
 
 
 def _answer(request: dict[str, Any]) -> dict[str, Any]:
+    if not request:  # it only asks whether this process works
+        api.llama_supports_mmap()
+        return {}
     options = Options(0, 1, mmap=False, dry=True, **request["model"])
     target_sizes = request["target"]  # for an EAGLE-3, DFlash or DSpark head
     with (
@@ -74,8 +77,8 @@ def _serve() -> None:
             answer = _answer(json.loads(line))
         except Refused as error:
             answer = {"refusal": error.reason}
-        except (DeckError, OSError):
-            answer = {}  # a real load will report the error
+        except (DeckError, OSError) as error:
+            answer = {"failure": explain(error)}
         print(json.dumps(answer), flush=True)
         signal.alarm(_IDLE_SECONDS)
 
