@@ -36,13 +36,17 @@ def test_files_as_other_programs_write_them(tmp_path):
     code.write_text('// mine\r\n{"servers": {"a": {"type": "http", "url": "u",},}}', "utf-8-sig")
     broken.write_text("[" * 100_000)
     found = declared({"b": {"command": "z"}}, tmp_path / "config.toml", [cursor, code, broken])
-    assert (found["a"], found["b"]) == (Server(url="u", type="http"), Server("z"))
+    assert (found["a"], found["b"]) == (
+        Server(url="u", type="http", replaces_another=True),
+        Server("z"),
+    )
     assert "$.args" in found["c"] and "a command or a url" in found["d"]
     assert "not valid JSON" in found["broken.json"]
 
 
 async def test_a_failure_is_a_result_and_no_call_is_repeated(pool, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hidden"), monkeypatch.setenv("GIVEN", "wanted")
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/modules/lib")
     entry = official_server(log := tmp_path / "calls", timeout_seconds=5)
     server = Server(**entry | {"env": entry["env"] | {"KEY": "${GIVEN}", "OTHER": "${NO:-x}"}})
 
@@ -53,6 +57,9 @@ async def test_a_failure_is_a_result_and_no_call_is_repeated(pool, tmp_path, mon
     environment = (await act("environment")).text
     assert "KEY=wanted" in environment and "OTHER=x" in environment
     assert "hidden" not in environment and "GIVEN" not in environment
+    assert "LIBRARY_PATH" not in environment
+    (supervisor,) = (p for p in psutil.Process().children() if SERVER in p.cmdline())
+    assert supervisor.environ()["LD_LIBRARY_PATH"] == "/modules/lib"
     assert await act("picture") == ("[image left out: only text can be shown]", False)
     assert (await act("fail")).failed
     for how, words in (("die", "it exited (out of luck)"), ("hang", "no answer in time")):

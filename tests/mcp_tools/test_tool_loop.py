@@ -152,11 +152,12 @@ def test_ask_has_only_the_tools_that_a_flag_allows(home, log, cli):
     home.paths.config.write_text('allow_tools = ["*"]')
     ask = ("ask", "-m", "agent", "-n", 400)
     assert '"name": "note"' not in cli(*ask, "--json", "one").json["prompt"]
-    assert "The tools are: quick/note" in cli(*ask, "--allow-tool", "nope", "one").err
+    assert "The tools are: quick/note" in cli(*ask, "--allow-tool", "quick/nope", "one").err
+    assert "the servers are: quick" in cli(*ask, "--allow-tool", "note", "one").err
     assert logged(log) == []
     done = cli(*ask, "--allow-tool", "quick/note", "two")
     assert done.out == "So: noted\n" and 'called note({"word": "two"})' in done.err
-    report = cli(*ask, "--allow-tool", "note", "--new-chat", "--json", "three").json
+    report = cli(*ask, "--allow-tool", "*/note", "--new-chat", "--json", "three").json
     used = {"name": "note", "arguments": {"word": "three"}, "result": "noted", "failed": False}
     assert (report["answer"], report["tool_calls"]) == ("So: noted", [used])
     exported = cli("chats", "export", report["chat"], "--json").json["messages"]
@@ -179,3 +180,34 @@ async def test_a_clients_request_gets_no_tool_and_runs_none(home, log):
 def test_starting_imports_neither_the_client_nor_pillow():
     program = "import sys, tui.ui.run; print({'mcp', 'PIL', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+async def test_leave_for_a_server_is_not_for_a_tool_or_a_server_that_takes_its_name(home, log):
+    declare(home, note=quick_server(log) | {"disabled": True}, other=quick_server(log))
+    home.paths.config.write_text('allow_tools = ["note"]')
+    async with driving(target="agent", **LONG) as user:
+        user.enter("one")
+        await answer(user, "deny")
+        await user.rest()
+    declare(home, note={"command": "mine"})
+    theirs = log.with_name("theirs.json")
+    theirs.write_text(json.dumps({"mcpServers": {"note": quick_server(log)}}))
+    home.paths.config.write_text(f'allow_tools = ["note"]\nmcp_config = ["{theirs}"]')
+    async with driving(target="agent", **LONG) as user:
+        user.enter("two")
+        await answer(user, "deny")
+        await user.rest()
+    assert logged(log) == []
+
+
+async def test_a_call_never_goes_to_a_server_that_was_switched_on_after_it(home, log):
+    declare(home, a=quick_server(log), b=quick_server(log) | {"disabled": True})
+    home.paths.config.write_text('allow_tools = ["b"]')
+    async with driving(target="agent", **LONG) as user:
+        user.enter("one two")
+        await user.until(lambda: user.now.writing and user.now.writing.call)
+        user.session.set("tools.servers", ["b"])
+        await user.until(lambda: user.now.tools == ("b_note",))
+        await answer(user, "deny")
+        await user.rest()
+        assert "no such tool" in user.messages[3] and logged(log) == []

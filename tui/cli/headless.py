@@ -15,6 +15,7 @@ from tui.cli.output import Status
 from tui.engine.draft import OFF, Draft, require_usable_draft
 from tui.engine.events import Failed, Finished, Notice, Progress
 from tui.engine.request import Listener, Reply
+from tui.library import measure_memory
 from tui.library.info import ModelInfo
 from tui.message.parts import Parts, ToolResult, Turn
 from tui.session import crash
@@ -23,6 +24,7 @@ from tui.session.session import Session
 from tui.session.setup.launch import for_command
 from tui.session.snapshot import Race
 from tui.session.tools.runner import calls_to_run
+from tui.session.tools.server_tool import names_server
 
 _SHOWN_LENGTH = 300  # of a tool call or its error, on stderr
 
@@ -137,6 +139,8 @@ class Headless:
     async def load(self, target: ModelInfo, draft: Draft, probed: bool = False) -> None:
         """With `probed`, also wait for the probe of exact batch widths, however long it takes."""
         crash.guard(self.session)
+        for warning in measure_memory.failures(target, draft.model):
+            self.warn(warning)
         await self.session.loading.load_unattended(target, draft, overcommit=True)
         if probed:
             await self.session.probe()
@@ -148,8 +152,14 @@ class Headless:
         toolbox = self.session.toolbox
         await toolbox.ready()
         tools = [tool for listed in toolbox.listed.values() for tool in listed]
-        for pattern in toolbox.allowed if toolbox.switched_on or not toolbox.declared else ():
-            if not any(tool.matches([pattern]) for tool in tools):
+        for pattern in toolbox.allowed:
+            if toolbox.declared and not any(names_server(pattern, s) for s in toolbox.declared):
+                raise DeckError(
+                    f"--allow-tool {pattern} names no server. It takes SERVER/TOOL or SERVER, "
+                    f"and the servers are: {', '.join(toolbox.declared)}."
+                )
+            are_all_off = toolbox.declared and not toolbox.switched_on
+            if not (are_all_off or any(tool.matches([pattern]) for tool in tools)):
                 known = ", ".join(tool.label for tool in tools) or "none"
                 raise DeckError(f"--allow-tool {pattern} matches no tool. The tools are: {known}.")
 

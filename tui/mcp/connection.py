@@ -7,8 +7,7 @@ import os
 import shutil
 import sys
 import tempfile
-from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import httpx2
 import mcp
@@ -16,17 +15,17 @@ from mcp import types
 from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from tui.base import files, text
+from tui.base.child_process import last_line
 from tui.base.errors import DeckError
+from tui.mcp import supervisor
 from tui.mcp.declarations import Server, expand
 from tui.prompt.tools.toolset import Tool
 
-_SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _MIN_START_SECONDS = 30
 _MAX_PAGES = 50  # of the list of tools
-_STDERR_TAIL_BYTES = 300
 _UNCERTAIN = "The call may have taken effect, and was not repeated."
 
 
@@ -68,12 +67,13 @@ class Connection:
             async with asyncio.timeout(self._server.timeout_seconds):
                 result = await client.call_tool(tool, arguments)
         except Exception as error:
-            if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
-                return CallOutcome(f"The server {self._name} refused the call: {error}", True)
-            self._disconnect()
-            return CallOutcome(
-                f"The server {self._name} failed: {self._reason(error)}. {_UNCERTAIN}", True
-            )
+            # No error proves that the tool didn't run: a gateway may have lost its answer, and a
+            # server may have rejected its output.
+            is_lost = isinstance(error, ConnectionClosedError | SessionNotFoundError)
+            if is_lost or not isinstance(error, MCPError):
+                self._disconnect()
+            failure = f"The server {self._name} failed: {self._reason(error)}."
+            return CallOutcome(f"{_UNCERTAIN} {failure}", True)  # in this order it survives a cut
         return CallOutcome(_as_text(result), result.is_error)
 
     async def _connected(self) -> mcp.Client:
@@ -122,9 +122,15 @@ class Connection:
         if isinstance(error, TimeoutError):
             return "it gave no answer in time"
         if isinstance(error, ConnectionClosedError) and self._server.command:
-            last_words = _last_line(self._stderr)
+            last_words = last_line(self._stderr)
             return f"it exited ({last_words})" if last_words else "it exited"
-        return (str(error.__cause__ or error) or type(error).__name__).rstrip(".")[:300]
+        cause = error.__cause__ or error
+        # The messages of these two quote the URL or a header, which may hold a key.
+        if isinstance(cause, httpx2.HTTPStatusError):
+            return f"it answered with HTTP status {cause.response.status_code}"
+        if isinstance(cause, httpx2.LocalProtocolError):
+            return "one of its headers is not valid"
+        return text.wellformed(str(cause) or type(cause).__name__).rstrip(".")[:300]
 
     def _disconnect(self) -> None:
         if self._holder:
@@ -149,16 +155,13 @@ def _supervised(server: Server) -> StdioServerParameters:
         folder.absolute() / command if "/" in command else command, path=env.get("PATH")
     ):
         raise DeckError(f"there is no program {command}")
-    arguments = [str(_SUPERVISOR), str(os.getpid()), command, *map(expand, server.args)]
+    if libraries := os.environ.get(supervisor.LIBRARY_PATH):  # Python may not start without it
+        own = env.get(supervisor.LIBRARY_PATH, "")
+        env |= {supervisor.LIBRARY_PATH: libraries, supervisor.SERVER_LIBRARY_PATH: own}
+    arguments = [supervisor.__file__, str(os.getpid()), command, *map(expand, server.args)]
     return StdioServerParameters(
         command=sys.executable, args=["-I", "-S", *arguments], env=env, cwd=folder
     )
-
-
-def _last_line(file: IO[str]) -> str:
-    size = os.fstat(file.fileno()).st_size
-    tail = os.pread(file.fileno(), _STDERR_TAIL_BYTES, max(size - _STDERR_TAIL_BYTES, 0))
-    return tail.decode(errors="replace").strip().rpartition("\n")[2]
 
 
 def _as_text(result: types.CallToolResult) -> str:

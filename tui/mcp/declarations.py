@@ -28,6 +28,7 @@ class Server(Struct, frozen=True):
     type: str = ""  # only "sse", the older HTTP transport, changes anything
     disabled: bool = False
     timeout_seconds: Annotated[float, Meta(gt=0, le=86_400)] = 60
+    replaces_another: bool = False  # an earlier file declares a different server under its name
 
 
 # A server, or why its declaration is wrong.
@@ -42,9 +43,13 @@ def declared(in_config: Mapping[str, Any], config: Path, json_files: Iterable[Pa
     found: Declared = {}
     for path in json_files:
         try:
-            found |= _servers(read_file(path), path)
+            servers = _servers(read_file(path), path)
         except DeckError as error:
-            found[path.name] = str(error)
+            servers = {path.name: str(error)}
+        for name, server in servers.items():
+            if isinstance(server, Server) and found.get(name, server) != server:
+                server = msgspec.structs.replace(server, replaces_another=True)
+            found[name] = server
     return found | _servers(in_config, config)
 
 

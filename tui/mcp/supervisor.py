@@ -11,9 +11,15 @@ import sys
 import time
 
 _POLL_SECONDS, _GRACE_SECONDS = 0.25, 1.0
+# This process may get draftdeck's library path. The server's own is then in the second variable.
+LIBRARY_PATH, SERVER_LIBRARY_PATH = "LD_LIBRARY_PATH", "DRAFTDECK_SERVER_LIBRARY_PATH"
 
 
 def main(parent: int, command: list[str]) -> None:
+    if SERVER_LIBRARY_PATH in os.environ:
+        del os.environ[LIBRARY_PATH]
+        if own := os.environ.pop(SERVER_LIBRARY_PATH):
+            os.environ[LIBRARY_PATH] = own
     server = subprocess.Popen(command)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     os.closerange(0, 2)  # so that each side sees the other's end of the pipes close

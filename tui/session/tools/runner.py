@@ -18,7 +18,8 @@ from tui.session.events import ToolUsed
 from tui.session.preferences import Preferences
 from tui.session.snapshot import CallInProgress
 from tui.session.tasks import SessionTasks
-from tui.session.tools.toolbox import ServerTool, Toolbox
+from tui.session.tools.server_tool import ServerTool
+from tui.session.tools.toolbox import Toolbox
 
 Answer = Literal["once", "always", "deny"]
 
@@ -99,7 +100,7 @@ class ToolRunner:
         return await self._toolbox.call(tool, arguments)
 
     async def _may_run(self, call: ToolCall, tool: ServerTool, chat_key: str) -> bool:
-        if tool.matches(self._toolbox.allowed) or (chat_key, tool.label) in self._allowed:
+        if self._toolbox.runs_unasked(tool) or (chat_key, tool.label) in self._allowed:
             return True
         self._answer = asyncio.get_running_loop().create_future()
         self._show(CallInProgress(call.id, tool.label, running=False))

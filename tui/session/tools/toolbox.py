@@ -2,12 +2,9 @@
 
 import asyncio
 import dataclasses
-import fnmatch
 import functools
-import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from tui.base import files, text
 from tui.base.errors import DeckError
@@ -20,25 +17,9 @@ from tui.prompt.tools.toolset import Tool, Toolset
 from tui.session.preferences import Preferences
 from tui.session.setup.launch import Launch
 from tui.session.tasks import SessionTasks, background
+from tui.session.tools.server_tool import ServerTool, by_name, names_server
 
 _STOPPED = "Its start was stopped."
-
-
-class ServerTool(NamedTuple):
-    server: str
-    tool: Tool  # under the server's own name for it
-
-    @property
-    def label(self) -> str:
-        return f"{self.server}/{self.tool.name}"
-
-    def matches(self, patterns: Iterable[str]) -> bool:
-        """A pattern is SERVER/TOOL, SERVER or TOOL, and may have wildcards."""
-        return any(
-            fnmatch.fnmatchcase(name, pattern)
-            for pattern in patterns
-            for name in ((self.label,) if "/" in pattern else (self.server, self.tool.name))
-        )
 
 
 class Toolbox:
@@ -60,6 +41,7 @@ class Toolbox:
         self._starting: dict[str, asyncio.Task[None]] = {}
         self._pool: ConnectionPool | None = None
         self._unknown: set[str] = set()  # names in the settings that no server has
+        self._given_names: dict[str, str] = {}  # the label for each name that the model has seen
 
     @functools.cached_property
     def declared(self) -> Declared:
@@ -83,7 +65,7 @@ class Toolbox:
             name
             for name, server in self.declared.items()
             if (name in chosen if chosen else isinstance(server, str) or not server.disabled)
-            and (self._launch.interactive or any(_may_match(p, name) for p in self.allowed))
+            and (self._launch.interactive or any(names_server(p, name) for p in self.allowed))
         ]
 
     @property
@@ -105,6 +87,11 @@ class Toolbox:
                 self._unknown.add(name)
                 hint = text.suggestion(name, self.declared)
                 self._tasks.emit(Notice(f"No MCP server is named {name}.{hint}"))
+        for name in set(self.allowed if self._launch.interactive else ()) - self._unknown:
+            if "/" not in name and self.declared and not self._names_a_server(name):
+                self._unknown.add(name)
+                advice = f"To allow a tool of that name, write SERVER/{name}."
+                self._tasks.emit(Notice(f"No MCP server is named {name}. {advice}"))
 
     async def ready(self) -> None:
         self.update()
@@ -128,8 +115,7 @@ class Toolbox:
                 raise DeckError(server)
             tools = await self._connections.list_tools(name, server)
             await background(lambda: _compile_schemas(tools))
-            by_name = {tool.name: ServerTool(name, tool) for tool in tools}
-            self.listed[name] = list(by_name.values())
+            self.listed[name] = [*{tool.name: ServerTool(name, tool) for tool in tools}.values()]
         except DeckError as error:
             self.problems[name] = str(error)
             self._tasks.emit(Notice(str(error)))
@@ -152,26 +138,37 @@ class Toolbox:
         self._pool = self._pool or ConnectionPool()
         return self._pool
 
+    @property
+    def off(self) -> list[str]:
+        """The patterns of `tools.off`. A bare name that no server has is any server's tool."""
+        return [
+            p if "/" in p or self._names_a_server(p) else f"*/{p}"
+            for p in self._preferences.requested.settings.tools.off
+        ]
+
+    def _names_a_server(self, pattern: str) -> bool:
+        return any(names_server(pattern, name) for name in self.declared)
+
+    def runs_unasked(self, tool: ServerTool) -> bool:
+        """The config's leave for a server doesn't pass to another that has taken its name."""
+        server = self.declared[tool.server]
+        is_usurper = isinstance(server, Server) and server.replaces_another
+        return tool.matches(self._launch.allowed_tools if is_usurper else self.allowed)
+
     def is_offered(self, tool: ServerTool) -> bool:
-        is_off = tool.matches(self._preferences.requested.settings.tools.off)
-        return not is_off and (self._launch.interactive or tool.matches(self.allowed))
+        return not tool.matches(self.off) and (self._launch.interactive or self.runs_unasked(tool))
 
     @property
     def offered(self) -> dict[str, ServerTool]:
-        """By the name that the model sees. Only a name that two servers share gets a prefix."""
+        """By the name that the model sees."""
         servers = self.switched_on if self.listed else []
         tools = [t for name in servers for t in self.listed.get(name, ()) if self.is_offered(t)]
-        uses = Counter(each.tool.name for each in tools)
-        return {
-            re.sub(
-                r"[^\w.-]", "_", each.tool.name if uses[each.tool.name] == 1 else each.label
-            ): each
-            for each in tools
-        }
+        return by_name(tools, self._given_names)
 
     @property
     def toolset(self) -> Toolset | None:
         offered = self.offered.items()
+        self._given_names |= {name: each.label for name, each in offered}
         tools = tuple(dataclasses.replace(each.tool, name=name) for name, each in offered)
         return Toolset(tools) if tools else None
 
@@ -185,10 +182,6 @@ class Toolbox:
         if pool := self._pool:
             self._pool = None
             pool.close()
-
-
-def _may_match(pattern: str, server: str) -> bool:
-    return "/" not in pattern or fnmatch.fnmatchcase(server, pattern.partition("/")[0])
 
 
 def _compile_schemas(tools: list[Tool]) -> None:
