@@ -7,6 +7,7 @@ from pathlib import Path
 import huggingface_hub
 import numpy as np
 import pytest
+from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 
 from tests.support import checkpoint
 from tests.support.terminal import DRAFTDECK
@@ -263,3 +264,38 @@ def test_a_file_too_large_for_http_is_left_to_the_hubs_library(home, hub, data, 
     hub.pause = 0
     assert Path(cli("pull", "org/m-GGUF").out.strip()).read_bytes() == data
     assert len(cli("models", "--json").json) == 1
+
+
+def share(blob):
+    """What the hub's library does with each file that came over Xet."""
+    size, cache = blob.stat().st_size, hub_cache()
+    assert publish_blob_to_shared_store(
+        blob_path=str(blob), xet_hash="ab" * 32, cache_dir=cache, expected_size=size
+    )
+
+
+def copies_on_disk(data):
+    real = (path for path in hub_cache().rglob("*") if path.is_file() and not path.is_symlink())
+    return sum(path.read_bytes() == data for path in real)
+
+
+def test_rm_frees_a_shared_blob_with_its_last_user(hub, data, cli):
+    hub.repos["org/copy"] = {"copy-Q8_0.gguf": data, "again-Q8_0.gguf": data}
+    refs = ("org/m-GGUF", "org/copy:copy-Q8_0.gguf", "org/copy:again-Q8_0.gguf")
+    paths = [Path(cli("pull", ref).out.strip()) for ref in refs]
+    for blob in {path.resolve() for path in paths}:
+        share(blob)
+    assert copies_on_disk(data) == 1
+    while paths:
+        assert all(path.read_bytes() == data for path in paths)
+        assert cli("rm", paths.pop(0)).status == 0
+    assert copies_on_disk(data) == 0
+
+
+def test_rm_keeps_a_shared_blob_that_another_tool_uses(hub, data, cli):
+    hub.repos["org/copy"] = {"copy.gguf": data}
+    theirs = Path(huggingface_hub.hf_hub_download("org/copy", "copy.gguf", cache_dir=hub_cache()))
+    ours = Path(cli("pull", "org/m-GGUF").out.strip())
+    share(theirs.resolve()), share(ours.resolve())
+    assert cli("rm", ours).status == 0
+    assert theirs.read_bytes() == data and not ours.is_symlink()

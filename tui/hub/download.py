@@ -22,6 +22,7 @@ import huggingface_hub
 from huggingface_hub import constants
 
 from tui.base import files, text
+from tui.base.child_process import last_line, python_environment
 from tui.base.errors import DeckError, os_reason
 from tui.hub import client
 from tui.hub.transfer import Transfer
@@ -125,7 +126,10 @@ def _fetch_by_xet(
 
     with files.locked(remote.blob, seconds=1), tempfile.TemporaryFile() as errors:
         command = [sys.executable, "-P", "-c", _DOWNLOAD_WITH_LIBRARY, *map(str, arguments)]
-        child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
+        created = [remote.link] if files.exists(remote.blob) else [remote.blob, remote.link]
+        child = subprocess.Popen(
+            command, stdout=subprocess.DEVNULL, stderr=errors, env=python_environment()
+        )
         try:
             while child.poll() is None:
                 with contextlib.suppress(FileNotFoundError):  # it has just been completed
@@ -138,10 +142,9 @@ def _fetch_by_xet(
             for path in partial_files():
                 path.unlink()
         if child.returncode:
-            errors.seek(0)
-            reason = text.decode(errors.read()).strip().rpartition("\n")[2]
+            reason = last_line(errors)
             raise DeckError(f"The download of {remote.link.name} over Xet failed: {reason}")
-    transfer.fetched += (remote.blob, remote.link)
+    transfer.fetched += created
 
 
 def _receive(remote: _RemoteFile, transfer: Transfer, done: int, total: int) -> None:

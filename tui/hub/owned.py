@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from pathlib import Path
 
 from tui.base import files
@@ -32,7 +33,7 @@ class Owned:
         with files.locked(self._path):
             record = self._read()
             recorded = {name for names in record.values() for name in names}
-            used = {str(path) for source in sources for path in (source, source.resolve())}
+            used = {str(path) for file in (*sources, *created) for path in (file, _blob_of(file))}
             names = {*record.get(str(model), ()), *map(str, created), *(used & recorded)}
             record[str(model)] = sorted(names)
             files.write_atomic(self._path, json.dumps(record, indent=1).encode())
@@ -47,7 +48,7 @@ class Owned:
             unshared = {Path(name) for name in names if name not in shared}
             for path in unshared - _linked_elsewhere(unshared):
                 try:
-                    path.unlink(missing_ok=True)
+                    _delete(path)
                 except OSError as error:
                     raise DeckError(f"Can't delete {path}: {os_reason(error)}.") from error
                 with contextlib.suppress(OSError):
@@ -55,9 +56,30 @@ class Owned:
             files.write_atomic(self._path, json.dumps(record, indent=1).encode())
 
 
+def _blob_of(path: Path) -> Path:
+    """What a snapshot's link names. The blob may be a link in turn, which is not followed."""
+    return Path(os.path.normpath(path.parent / path.readlink())) if path.is_symlink() else path
+
+
+def _delete(path: Path) -> None:
+    """A blob that came over Xet is a link into a store that the cache's repositories share.
+
+    The hub's library deletes the stored file with the last link to it.
+    """
+    if path.parent.name == "blobs" and path.is_symlink():
+        from huggingface_hub import DeleteCacheStrategy
+
+        none: frozenset[Path] = frozenset()
+        DeleteCacheStrategy(
+            0, frozenset([path]), refs=none, repos=none, snapshots=none, cache_dir=path.parents[2]
+        ).execute()
+    path.unlink(missing_ok=True)  # the library only logs its failures
+
+
 def _linked_elsewhere(paths: set[Path]) -> set[Path]:
     """The blobs among `paths` that a snapshot link outside `paths` uses, e.g. another tool's."""
-    blobs = {path.resolve(): path for path in paths if path.parent.name == "blobs"}
-    snapshots = {path.parents[1] / "snapshots" for path in blobs.values()}
+    blobs = {path for path in paths if path.parent.name == "blobs"}
+    snapshots = {path.parents[1] / "snapshots" for path in blobs}
     links = {link for folder in snapshots for link in folder.rglob("*") if link.is_symlink()}
-    return {blobs[blob] for link in links - paths if (blob := link.resolve()) in blobs}
+    used = {link.resolve() for link in links - paths}
+    return {blob for blob in blobs if blob.resolve() in used}
