@@ -3,8 +3,12 @@
 import time
 from collections.abc import Iterable
 
-# chardet is limited to these encodings, since it misidentifies short Western texts otherwise.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# chardet is limited to these. With any other single-byte encoding, Windows-1251 included, it takes
+# short Western texts for that one. It takes UTF-8 with a stray byte for whichever of them fits.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"),
+    *("gb18030", "big5", "cp932", "euc_jp", "cp949"),
+)
 _BIDI_OVERRIDES = (*range(0x202A, 0x202F), *range(0x2066, 0x206A))
 _VISIBLE = {
     **{code: f"^{chr(code ^ 0x40)}" for code in (*range(0x20), 0x7F) if chr(code) not in "\n\t"},
@@ -17,12 +21,14 @@ _VISIBLE = {
 def _encoding(data: bytes) -> str:
     import chardet  # slow to import
 
-    found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
+    found = chardet.detect(
+        data, include_encodings=_ENCODINGS, no_match_encoding="utf-8", max_bytes=len(data) + 1
+    )
     return found["encoding"] or "utf-8"  # None stands for binary data
 
 
 def decode(data: bytes, errors: str = "replace") -> str:
-    """Text from a file in Unicode or Windows-1252, with its line ends as LF."""
+    """Text from a file in Unicode, Windows-1252 or a CJK encoding, with its line ends as LF."""
     return data.decode(_encoding(data), errors).replace("\r\n", "\n").replace("\r", "\n")
 
 
