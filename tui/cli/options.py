@@ -17,7 +17,38 @@ if TYPE_CHECKING:
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _FIELDS_WITH_FLAGS = [(field, field.flag) for field in PROFILE_FIELDS.values() if field.flag]
 
+# `--help` lists these of the shared flags, and `--help-all` the others too.
+_EVERYDAY_SETTINGS = (
+    *("target", "system", "sampling.temperature", "sampling.max_tokens", "prompt.thinking"),
+    *("load.ctx_size", "load.gpu_layers"),
+)
+_LISTS_ALL = "draftdeck.lists_all_flags"
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class _Advanced(click.Option):
+    """Unlike a hidden option, it is still completed, and suggested for a typo."""
+
+    def get_help_record(self, context: click.Context) -> tuple[str, str] | None:
+        return super().get_help_record(context) if context.meta.get(_LISTS_ALL) else None
+
+
+def _help_all(context: click.Context, _option: object, wanted: bool) -> None:
+    if wanted and not context.resilient_parsing:
+        context.meta[_LISTS_ALL] = True
+        click.echo(context.get_help())
+        context.exit()
+
+
+_help_all_option = click.option(
+    "--help-all",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_help_all,
+    help="List every flag: sampling, speculation, GPUs, images and tools.",
+)
 
 
 def _require_flash_attention(_context: object, _option: object, value: str | None) -> None:
@@ -50,9 +81,11 @@ def _help(field: Field, flag: Flag) -> str:
 
 
 def _options(field: Field, flag: Flag) -> Iterator[Callable[[Any], Any]]:
+    kind = click.Option if field.key in _EVERYDAY_SETTINGS else _Advanced
     yield click.option(
         *flag.names.split(),
         _parameter_name(field),
+        cls=kind,
         type=click.Path(readable=False) if flag.metavar == "FILE" else None,  # for completion
         metavar=flag.metavar,
         multiple=flag.repeats,
@@ -63,7 +96,9 @@ def _options(field: Field, flag: Flag) -> Iterator[Callable[[Any], Any]]:
     if flag.shorthand:
         names, value, meaning = flag.shorthand
         variable = f"{_parameter_name(field)}_shorthand"
-        yield click.option(*names.split(), variable, flag_value=value, default=None, help=meaning)
+        yield click.option(
+            *names.split(), variable, cls=kind, flag_value=value, default=None, help=meaning
+        )
 
 
 def model_options(command: _Command) -> _Command:
@@ -80,7 +115,12 @@ def model_options(command: _Command) -> _Command:
             help=draft_help,
             shell_complete=completion.drafts,
         ),
-        click.option("--no-speculation", is_flag=True, help="Use plain decoding, with no draft."),
+        click.option(
+            "--no-speculation",
+            cls=_Advanced,
+            is_flag=True,
+            help="Use plain decoding, with no draft.",
+        ),
         click.option(
             "--profile",
             metavar="NAME",
@@ -88,7 +128,7 @@ def model_options(command: _Command) -> _Command:
             shell_complete=completion.profiles,
         ),
     )
-    for option in reversed([*pairing, *others, *_LLAMA_CPP_COMPATIBILITY]):
+    for option in reversed([*pairing, *others, *_LLAMA_CPP_COMPATIBILITY, _help_all_option]):
         command = option(command)
     return command
 
@@ -97,6 +137,7 @@ def tool_options(command: _Command) -> _Command:
     """These are no settings, so that no profile can start a program or allow a tool."""
     declare = click.option(
         *("--mcp-config", "mcp_files"),
+        cls=_Advanced,
         type=click.Path(readable=False),
         metavar="FILE",
         multiple=True,
@@ -104,6 +145,7 @@ def tool_options(command: _Command) -> _Command:
     )
     allow = click.option(
         *("--allow-tool", "allowed_tools"),
+        cls=_Advanced,
         metavar="SERVER/TOOL",
         multiple=True,
         help="Run this tool without asking. It takes wildcards, and may repeat.",
