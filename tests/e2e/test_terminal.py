@@ -205,3 +205,10 @@ def test_text_in_a_dialog_comes_back_after_a_kill(home, models):
         terminal.wait_for("draft: lookup only")
         terminal.send("\x1b[A")
         terminal.wait_for("Be a pirate")
+
+
+def test_alt_keys_in_one_packet_type_nothing(endless):
+    with Terminal(*DRAFTDECK, *endless) as terminal:
+        terminal.wait_for("draft: lookup only")
+        terminal.send("left" + "\x1by" * 5 + "\x1bx\x1b[999zright")
+        terminal.wait_for("leftright")

@@ -105,6 +105,9 @@ class User:
 
 @pytest.fixture
 def start(monkeypatch):
+    for wait in ("SEEN_SECONDS", "PAUSE_BEFORE_SECONDS", "PAUSE_AFTER_SECONDS"):
+        monkeypatch.setattr(f"tui.ui.questions.{wait}", 0)  # a test answers as soon as it is asked
+
     @contextlib.asynccontextmanager
     async def running(
         size=(130, 36), profile=None, resume=False, ascii_only=False, read_ahead=False, **flags

@@ -17,6 +17,7 @@ from textual.screen import Screen
 from tui.base import text
 from tui.base.errors import explain
 from tui.engine.events import Failed, Notice
+from tui.library import measure_memory
 from tui.message.parts import Text
 from tui.session.events import Changed, Event, ShortOfMemory
 from tui.session.session import Session
@@ -47,6 +48,7 @@ from tui.ui.panes.composer import Composer
 from tui.ui.panes.drafts import DraftsPane
 from tui.ui.panes.library import LibraryPane
 from tui.ui.panes.transcript import Transcript
+from tui.ui.questions import Questions
 from tui.ui.screens.dialog import Dialog, InputDialog
 from tui.ui.screens.race import RaceScreen
 from tui.ui.widgets.lines import Lines
@@ -75,7 +77,9 @@ class DeckApp(App[None], inherit_bindings=False):
         self.session = Session(launch, self._handle_session_event)
         completer = Completer(launch.home.profiles.names, list(self.palettes))
         self.main = MainScreen(self.session.snapshot, self.keys, completer, state.hidden_panes)
-        self.input = OrderedInput(self, super().on_event)
+        self._questions = Questions(self, self.main, lambda: self.session.tool_runner.current)
+        self.input = OrderedInput(self, super().on_event, self._questions)
+        self._warned: set[str] = set()  # of dry runs that failed
         self._model_actions = ModelActions(self)
         self._composer_actions = ComposerActions(self)
         others = (
@@ -156,6 +160,11 @@ class DeckApp(App[None], inherit_bindings=False):
         self._follow_input()
         snapshot = self.session.snapshot
         self.main.show(snapshot)
+        self._questions.show_call(snapshot.writing.call if snapshot.writing else None)
+        for warning in measure_memory.failures(snapshot.target, snapshot.pairing.draft.model):
+            if warning not in self._warned:
+                self._warned.add(warning)
+                self.show_notice(warning, "warning")
         for screen in self.screen_stack:
             if isinstance(screen, RaceScreen) and snapshot.race:
                 screen.show(snapshot.race)
@@ -222,7 +231,9 @@ class DeckApp(App[None], inherit_bindings=False):
 
         self.run_worker(guarded())
 
-    async def ask(self, dialog: Dialog[_Answer]) -> _Answer | None:
+    async def ask(self, dialog: Dialog[_Answer], unprompted: bool = False) -> _Answer | None:
+        """An `unprompted` dialog may open long after its command, while the user types."""
+        self._questions.show_dialog(unprompted)
         answer = await self.push_screen(dialog, wait_for_dismiss=True)
         if isinstance(dialog, InputDialog):
             if answer is None and dialog.typed_prose:

@@ -92,6 +92,9 @@ class Keymap:
             n: keys or _placeholder_key(n) for n, keys in joined.items() if keys != COMMANDS[n].keys
         }
 
+    def is_bound(self, key: str, name: str) -> bool:
+        return key in self._keys[name]
+
     def labels(self, name: str) -> list[str]:
         def label(key: str) -> str:
             parts = key.split("+")

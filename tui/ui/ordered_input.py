@@ -6,22 +6,33 @@ dialog that an earlier key opens. So each key waits here until the previous key 
 """
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from textual import events
+from textual._time import get_time
 from textual.app import App
 from textual.dom import DOMNode
 from textual.widgets import TextArea
+
+from tui.ui.questions import Questions
 
 _MAX_PASSES = 8  # each pass lets messages bubble from the focused widget to the app once
 
 
 class OrderedInput:
-    def __init__(self, app: App[Any], deliver: Callable[[events.Event], Awaitable[None]]) -> None:
+    def __init__(
+        self,
+        app: App[Any],
+        deliver: Callable[[events.Event], Awaitable[None]],
+        questions: Questions,
+    ) -> None:
         self._app = app
         self._deliver = deliver
+        self._questions = questions
         self._events: asyncio.Queue[events.Event] = asyncio.Queue()
+        self._peeked: events.Event | None = None
 
     def put(self, event: events.Event) -> None:
         self._events.put_nowait(event)
@@ -29,16 +40,24 @@ class OrderedInput:
     async def run(self) -> None:
         typing = False
         while True:
-            event = await self._events.get()
+            event, self._peeked = self._peeked or await self._events.get(), None
             # Printable keys for a text box stay in order anyway, so a run of them needn't wait.
             letter = isinstance(event, events.Key) and event.is_printable
-            was_typing, typing = typing, letter and isinstance(self._app.focused, TextArea)
+            is_plain = letter and not self._questions.is_open
+            was_typing, typing = typing, is_plain and isinstance(self._app.focused, TextArea)
             if was_typing and not typing:
                 await self._wait_until_handled()
-            await self._deliver(event)
+            if not await self._questions.take(event, self._peek):
+                await self._deliver(event)
             if not typing:
                 await self._wait_until_handled()
             self._events.task_done()
+
+    async def _peek(self, until: float) -> events.Event | None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(until - get_time()):
+                self._peeked = await self._events.get()
+        return self._peeked
 
     async def drained(self) -> None:
         await self._events.join()

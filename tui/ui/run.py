@@ -15,6 +15,7 @@ from tui.base.errors import DeckError
 from tui.session import crash
 from tui.session.setup.launch import Launch
 from tui.ui.app import DeckApp
+from tui.ui.key_parser import read_sequences_whole
 from tui.ui.paste import read_pastes_whole
 from tui.ui.terminal import recognise_alt_enter
 
@@ -114,6 +115,7 @@ def run_app(launch: Launch, theme: str | None, ascii_only: bool) -> None:
     shutdown = _Shutdown(app)
     recognise_alt_enter()
     read_pastes_whole()
+    read_sequences_whole()
     app.after_terminal_setup = lambda: _handle_job_control(app)
     app.install_crash_guard = lambda: crash.guard(app.session, shutdown.restore_terminal)
     for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):

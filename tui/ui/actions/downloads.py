@@ -23,7 +23,8 @@ _MEMORY_FACTOR = 1.2  # memory needed per byte of weights, allowing for the KV c
 class DownloadActions(Actions):
     async def do_starters(self, _: str) -> None:
         budget = await self.session.loading.memory_budget()
-        answer = await self.host.ask(FirstRun(*budget.ram_and_vram(), default_threads()))
+        dialog = FirstRun(*budget.ram_and_vram(), default_threads())
+        answer = await self.host.ask(dialog, unprompted=True)
         if isinstance(answer, Starter):
             self.main.go_to("chat")
             self.session.loading.start_with(answer)
@@ -71,7 +72,7 @@ class DownloadActions(Actions):
             c.value for c in choices if c.label in ("Q4_K_M", "Q8_0") and c.role == "success"
         )
         picked = await self.host.ask(
-            Picker(ref.repo, choices, "fetch", start=[None, *preferred][-1])
+            Picker(ref.repo, choices, "fetch", start=[None, *preferred][-1]), unprompted=True
         )
         return picked[1] if picked else None
 

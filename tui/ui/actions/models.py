@@ -40,7 +40,7 @@ class ModelActions(Actions):
                 **answers,
             }
         title, words = f"{shortage.model.label} may not fit", placement.ram_shortage(shortage.plan)
-        key = await self.host.ask(ChoiceDialog(title, words, answers, unprompted=True))
+        key = await self.host.ask(ChoiceDialog(title, words, answers), unprompted=True)
         self.session.loading.answer(_ANSWERS[key])
 
     async def do_next(self, _: str) -> None:
@@ -80,7 +80,7 @@ class ModelActions(Actions):
         assert racing.race
         screen = RaceScreen(racing.race)
         running.add_done_callback(lambda _: screen.race_ended(racing.race))
-        answer = await self.host.ask(screen)
+        answer = await self.host.ask(screen, unprompted=True)
         racing.stop()
         race = screen.race
         if answer == "adopt" and race.advice:

@@ -8,7 +8,7 @@ from tui.base.errors import DeckError
 from tui.config.settings import NONE
 from tui.mcp.declarations import Server
 from tui.session.tools.runner import Answer
-from tui.session.tools.toolbox import ServerTool
+from tui.session.tools.server_tool import ServerTool
 from tui.ui.actions.base import ActionHost, Actions
 from tui.ui.screens.picker import Choice, Picker
 
@@ -46,10 +46,12 @@ class ToolActions(Actions):
             return
         picked: str | ServerTool | None = None
         while True:
+            is_late = toolbox.starting
             await toolbox.ready()
             choices, total = await self._choices()
             title = f"Tools · about {text.counted(total, 'token')} in every prompt"
-            answer = await self.host.ask(Picker(title, choices, "switch", start=picked))
+            picker = Picker(title, choices, "switch", start=picked)
+            answer = await self.host.ask(picker, unprompted=is_late and picked is None)
             if answer is None:
                 return
             picked = answer[1]
@@ -79,7 +81,7 @@ class ToolActions(Actions):
         return choices, total
 
     def _tool_choice(self, tool: ServerTool, tokens: int) -> Choice:
-        is_on, asks = self._toolbox.is_offered(tool), not tool.matches(self._toolbox.allowed)
+        is_on, asks = self._toolbox.is_offered(tool), not self._toolbox.runs_unasked(tool)
         note = f"{'' if asks else 'runs unasked · '}{text.counted(tokens, 'token')}"
         label = f"  {'●' if is_on else '○'} {tool.tool.name}"
         return Choice(tool, label, note if is_on else "off", tool.tool.description)
@@ -89,7 +91,7 @@ class ToolActions(Actions):
         self.session.set("tools.servers", sorted(now_on) or [NONE])
 
     def _switch_tool(self, tool: ServerTool) -> None:
-        off = self.session.snapshot.requested.settings.tools.off
+        off = self._toolbox.off
         others = [pattern for pattern in off if not tool.matches([pattern])]
         # A pattern that covered this tool gives way to the names of the others that it covered.
         every = (each for tools in self._toolbox.listed.values() for each in tools)

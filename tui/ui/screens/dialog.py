@@ -1,8 +1,7 @@
 """Small dialogs: a page of text, a diff, a multiple-choice question and a text input."""
 
 import difflib
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
 from rich.text import Text
@@ -22,7 +21,6 @@ from tui.ui.widgets.lines import palette_of
 from tui.ui.widgets.note import Note
 
 _Answer = TypeVar("_Answer")
-_TYPING_PAUSE = 0.5
 _DIFF_LINES, _DIFF_WIDTH = 1000, 1000
 
 
@@ -30,6 +28,8 @@ class Dialog(ModalScreen[_Answer | None]):
     """A modal dialog. Esc dismisses it with the result None."""
 
     BINDINGS = [Binding("escape,ctrl+c", "answer(None)", priority=True)]
+    SCROLL_KEYS: Collection[str] = ()  # those that would otherwise be typed
+    answer_keys: Collection[str] = ()  # the keys that answer, in a question with no text field
 
     def __init__(self, title: str, hints: str, *parts: Widget, classes: str = "") -> None:
         super().__init__(classes=classes)
@@ -85,6 +85,8 @@ class DiffDialog(Dialog[bool]):
     """Shows a diff, and returns whether to replace the file."""
 
     BINDINGS = [Binding("y", "answer(True)"), Binding("n", "answer(False)")]
+    SCROLL_KEYS = ("space",)
+    answer_keys = ("y", "n")
 
     def __init__(self, name: str, old: str, new: str) -> None:
         lines = difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="")
@@ -110,13 +112,9 @@ class DiffDialog(Dialog[bool]):
 class ChoiceDialog(Dialog[str]):
     """Returns the key of the chosen answer."""
 
-    def __init__(
-        self, title: str, question: str, answers: dict[str, str], unprompted: bool = False
-    ) -> None:
-        """An `unprompted` dialog may open while the user types, so it waits for a pause."""
+    def __init__(self, title: str, question: str, answers: dict[str, str]) -> None:
         self._question, self._answers = question, answers
-        self._pause = _TYPING_PAUSE if unprompted else 0.0
-        self._last_key = time.monotonic()
+        self.answer_keys = answers.keys()
         super().__init__(title, "Esc cancel", Note(self._text))
 
     def _text(self, width: int) -> list[Text]:
@@ -125,8 +123,7 @@ class ChoiceDialog(Dialog[str]):
         return [Text(printable(self._question)), Text(), *answers]
 
     def on_key(self, event: events.Key) -> None:
-        last, self._last_key = self._last_key, time.monotonic()
-        if event.key in self._answers and self._last_key - last >= self._pause:
+        if event.key in self._answers:
             event.stop()
             self.action_answer(event.key)
 

@@ -22,6 +22,8 @@ class FirstRun(Dialog[Starter | str]):
     """Returns the chosen starter, or the name of a command that finds other models."""
 
     BINDINGS = [Binding("h", "answer('pull')"), Binding("a", "answer('folder')")]
+    SCROLL_KEYS = ("j", "k")
+    answer_keys = ("h", "a", "enter")
 
     def __init__(self, ram: int, vram: int, threads: int) -> None:
         self._machine = (ram, vram, threads)

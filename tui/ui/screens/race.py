@@ -17,6 +17,7 @@ class RaceScreen(Dialog[str]):
     """Returns "adopt" to use the recommended draft, or "other" to try another workload."""
 
     BINDINGS = [Binding("w", "answer('other')"), Binding("enter", "adopt")]
+    answer_keys = ("w", "enter")
 
     def __init__(self, race: Race) -> None:
         self.race = race
