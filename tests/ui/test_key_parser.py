@@ -61,7 +61,7 @@ def test_esc_and_the_text_after_it_stay_apart_and_a_split_sequence_stays_whole()
 
 def test_every_sequence_that_textual_knows_keeps_its_meaning():
     known = [each for each in ANSI_SEQUENCES_KEYS if each.rfind("\x1b") == 0 and len(each) > 1]
-    for sequence in set(known) - {f"\x1b{digit}" for digit in range(10)}:
+    for sequence in set(known) - {f"\x1b{each}" for each in "0123456789§-="}:
         assert names(parsed(sequence)) == names(parsed(sequence, kind=XTermParser)), repr(sequence)
     (click,) = parsed("\x1b[<0;5;7M")
     assert isinstance(click, events.MouseDown)

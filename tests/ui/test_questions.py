@@ -41,6 +41,11 @@ def log(home, tmp_path, monkeypatch):
     return tmp_path / "calls"
 
 
+def is_asking(user):
+    call = user.now.writing.call
+    return call and not call.running and "Allow quick/note" in user.screen
+
+
 async def test_typing_on_answers_no_call(start, keys, log):
     async with start(target="agent", sampling={"max_tokens": 400}) as user:
         await keys(user, "go\r")
@@ -54,10 +59,10 @@ async def test_typing_on_answers_no_call(start, keys, log):
         user.composer.clear()
         assert logged(log) == []
         await keys(user, "1\r", after=9)
-        await user.until(lambda: logged(log) == ["a"] and not user.now.writing.call.running)
+        await user.until(lambda: logged(log) == ["a"] and is_asking(user))
         await user.settle()
         await keys(user, ["alt+y"] * 5, after=9)  # only one call has been seen
-        await user.until(lambda: len(logged(log)) > 1 and not user.now.writing.call.running)
+        await user.until(lambda: len(logged(log)) > 1 and is_asking(user))
         assert logged(log) == ["a", "b"] and user.composer.text == ""
 
 

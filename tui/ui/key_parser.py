@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from textual import constants, events
+from textual._ansi_sequences import ANSI_SEQUENCES_KEYS
 from textual._xterm_parser import _MAX_SEQUENCE_SEARCH_THRESHOLD, XTermParser
 from textual.drivers import linux_driver
 from textual.message import Message
@@ -61,8 +62,8 @@ class _SequenceParser(XTermParser):
     def _sequence(self, sequence: str) -> Iterator[Message]:
         if len(sequence) > _MAX_SEQUENCE_SEARCH_THRESHOLD or _ESC in sequence[1:]:
             return  # Textual knows no such sequence, and would type it at once
-        if len(sequence) == 2 and sequence[1].isdigit():  # Textual would type a Mac's symbol
-            yield events.Key(f"alt+{sequence[1]}", None)
+        if len(sequence) == 2 and isinstance(ANSI_SEQUENCES_KEYS.get(sequence), str):
+            yield from map(_with_alt, super().feed(sequence[1]))  # not the symbol that a Mac types
             return
         yield from super().feed(sequence)
         if self._timeout_time is not None:  # Textual doesn't know it, and waits for more
@@ -71,11 +72,12 @@ class _SequenceParser(XTermParser):
             if sequence == _ESC:
                 yield from keys
             elif len(sequence) == 2:
-                yield from (_with_alt(key) for key in keys if isinstance(key, events.Key))
+                yield from map(_with_alt, keys)
 
 
-def _with_alt(key: events.Key) -> events.Key:
+def _with_alt(key: Message) -> events.Key:
     """It has no character, so that no text box takes it."""
+    assert isinstance(key, events.Key)
     return events.Key(f"alt+{key.key.removeprefix('alt+')}", None)
 
 

@@ -85,14 +85,14 @@ class Questions:
         return call if call and not call.running else None
 
     def _has_seen_call(self, event: events.Event) -> bool:
-        return self._waiting_call is self._shown_call and event.time >= self._call_seen_at
+        call = self._waiting_call
+        return call is not None and call is self._shown_call and event.time >= self._call_seen_at
 
     def _is_early_shortcut(self, event: events.Event) -> bool:
-        """Whether a key such as Alt+Y was pressed before its call could be read."""
-        if not (isinstance(event, events.Key) and self._waiting_call):
-            return False
+        """Whether a key such as Alt+Y was pressed before the call that it would answer was seen."""
+        key = event.key if isinstance(event, events.Key) else ""
         commands = (command for command, _ in CALL_ANSWERS.values())
-        is_shortcut = any(self._main.keys.is_bound(event.key, name) for name in commands)
+        is_shortcut = any(self._main.keys.is_bound(key, name) for name in commands)
         return is_shortcut and not self._has_seen_call(event)
 
     async def _take_digit(self, key: events.Key, peek: Peek) -> None:
