@@ -95,7 +95,7 @@ def measure(model: ModelInfo, as_head: bool = False) -> ContextMemory:
         _failures[model.key] = f"{warning} {explain(error)}"
         logging.getLogger("draftdeck").warning("%s", _failures[model.key])
         return ContextMemory()
-    if not as_head:
+    if not as_head or model.is_head:  # an inner head is measured after its model
         _failures.pop(model.key, None)
     return measured
 
