@@ -210,6 +210,16 @@ def test_a_deleted_chat_leaves_the_backup_of_an_upgrade(home, cli, commit):
     assert not files_holding(home, "first question")
 
 
+def test_what_a_moved_row_left_in_the_database_is_erased(home):
+    store(home.chats, "stays")
+    store(home.chats, f"{SECRET} " * 5000)
+    with contextlib.closing(sqlite3.connect(home.paths.chats)) as db, db:
+        db.execute("PRAGMA secure_delete = OFF")  # with it, such remains are only rare
+        db.execute("UPDATE messages SET content = 'short' WHERE chat = 2")
+    assert files_holding(home, SECRET)
+    assert home.delete_chat(2) is None and not files_holding(home, SECRET)
+
+
 def test_a_damaged_database_that_still_holds_a_deleted_chat_is_named(home, cli):
     store(home.chats, SECRET)
     shutil.copy(home.paths.chats, aside := f"{home.paths.chats}.damaged-1")

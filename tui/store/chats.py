@@ -37,7 +37,7 @@ class Chats:
     def __init__(self, path: Path, lock_timeout: float = 3.0) -> None:
         database = Database(path, lock_timeout)
         self._transaction = database.transaction
-        self.erase_from_backups = database.erase_from_backups
+        self.erase_remains = database.erase_remains
 
     def save(self, chat: Chat, changed: Collection[Message]) -> int | None:
         """Store the chat's changes, and return its id, or None if all of it has been deleted.

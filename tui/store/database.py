@@ -209,16 +209,19 @@ class Database:
             source.backup(copy)
         return backup_path
 
-    def erase_from_backups(self, chat_key: str) -> list[Path]:
-        """Delete a chat from the copies that upgrades left. Returns the files that still hold it.
+    def erase_remains(self, chat_key: str) -> list[Path]:
+        """Call it after a deletion from this chat. Returns the files that may still hold the text.
 
-        A damaged file that was set aside is never changed, since it may yet be recovered.
+        `secure_delete` misses the copies that moving a row leaves in a page's unused space, so the
+        file is rebuilt. An upgrade's backup loses the whole chat. A damaged file that was set aside
+        is never changed, since it may yet be recovered.
         """
         folder, name, failed = self._path.parent, self._path.name, []
-        for path in folder.glob(f"{name}.v*"):
+        for path in (self._path, *folder.glob(f"{name}.v*")):
             try:
                 with _connect(path, self._lock_timeout) as db:
-                    if db.execute("DELETE FROM chats WHERE key = ?", (chat_key,)).rowcount:
+                    delete = "DELETE FROM chats WHERE key = ?"
+                    if path == self._path or db.execute(delete, (chat_key,)).rowcount:
                         db.execute("VACUUM")
             except sqlite3.Error:
                 failed.append(path)

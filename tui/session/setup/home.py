@@ -133,12 +133,13 @@ class Home:
         A running process sees to its own journal.
         """
         self.caches.drop(chat_key)
+        holding = self.chats.erase_remains(chat_key)
         Journal(self.paths.journals).rewrite_others(
             lambda contents: contents.surviving(self.chats.surviving).without_copies(deleted)
         )
-        if holding := self.chats.erase_from_backups(chat_key):
+        if holding:
             names = ", ".join(map(str, holding))
-            return f"The deleted text may still be in a damaged or read-only copy: {names}"
+            return f"The deleted text may still be in {names}, which can't be rewritten."
         return None
 
     def rename_profile(self, name: str, new_name: str | None) -> None:
