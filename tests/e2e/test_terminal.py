@@ -45,7 +45,9 @@ def test_a_reply_is_stored_as_it_streams(endless, stored_reply):
 
 
 def journalled(home):
-    return "".join(path.read_text() for path in home.paths.journals.glob("*.json"))
+    """The journals, and the large values in the folders beside them."""
+    paths = (*home.paths.journals.glob("*.json"), *home.paths.journals.glob("*/[!.]*"))
+    return "".join(path.read_text() for path in paths)
 
 
 def wait_until(terminal, condition):
