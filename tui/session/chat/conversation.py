@@ -141,30 +141,10 @@ class Conversation:
             self.show(chat)
         self.send_next()
 
-    def add_from(self, stored: Chat) -> None:
-        """Take in what another process has added. No reply may be in progress.
-
-        The branch on screen stays there, and grows if the additions follow it.
-        """
-        tree = self._chat.tree
-        if stored.key != self._chat.key or not tree.path:
-            return
-        own = tree.messages
-        newer = [
-            message
-            for key, message in stored.tree.messages.items()
-            if key not in own or len(message.content) > len(own[key].content)
-        ]
-        merged = tree.merging(newer)
-        if tree.path[-1] in merged.messages:
-            merged = merged.choosing(tree.path[-1])
-        self._chat = replace(self._chat, tree=merged)
+    def show_additions(self, tree: Tree) -> None:
+        """Show the open chat with what another process has added. No reply may be in progress."""
+        self._chat = replace(self._chat, tree=tree)
         self._tasks.changed()
-        added = [m.key for m in merged.messages.values() if m.key not in own and m.role == "user"]
-        if added and set(added) <= set(merged.path):
-            self._tasks.tell("Another draftdeck has added to this chat.")
-        elif added:
-            self._tasks.tell("Another draftdeck has added a version to this chat. ‹ › marks it.")
 
     def follow_deletions(self) -> None:
         """Take out what another process has deleted. No reply may be in progress."""

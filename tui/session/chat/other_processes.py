@@ -61,4 +61,25 @@ class ChatFollower:
         if left is not chat:
             self._conversation.follow_deletions()
         if stored:
-            self._conversation.add_from(stored)
+            self._add_from(stored)
+
+    def _add_from(self, stored: Chat) -> None:
+        """The branch on screen stays there, and grows if the additions follow it."""
+        tree = self._conversation.chat.tree
+        if stored.key != self._conversation.chat.key or not tree.path:
+            return
+        own = tree.messages
+        newer = [
+            message
+            for key, message in stored.tree.messages.items()
+            if key not in own or len(message.content) > len(own[key].content)
+        ]
+        merged = tree.merging(newer)
+        if tree.path[-1] in merged.messages:
+            merged = merged.choosing(tree.path[-1])
+        self._conversation.show_additions(merged)
+        added = [m.key for m in merged.messages.values() if m.key not in own and m.role == "user"]
+        if added and set(added) <= set(merged.path):
+            self._tasks.tell("Another draftdeck has added to this chat.")
+        elif added:
+            self._tasks.tell("Another draftdeck has added a version to this chat. ‹ › marks it.")
