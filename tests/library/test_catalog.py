@@ -138,9 +138,34 @@ def test_names(home, models):
 
 
 def test_a_moved_file_is_found_again(home, models):
+    home.catalog.models()
     (home.paths.models / "sub").mkdir()
     moved = shutil.move(models["big"], home.paths.models / "sub")
-    assert home.catalog.find_moved(str(models["big"])).path == moved
+    assert type(home)().catalog.find_moved(str(models["big"])).path == moved
+
+
+@pytest.mark.parametrize("was_seen", [True, False])
+def test_a_namesake_does_not_stand_in_for_a_file_that_is_gone(home, tmp_path, was_seen):
+    meant = tiny.write(tmp_path / "apart/model.gguf", noise=0.1)
+    other = tiny.write(home.paths.models / "a/model.gguf", noise=0.2)
+    if was_seen:
+        home.catalog.find(str(meant))
+    weights = meant.read_bytes()
+    meant.unlink()
+    with pytest.raises(DeckError, match=f"{other} has that name, but may be another model"):
+        home.catalog.find_moved(str(meant))
+    if was_seen:
+        (copy := home.paths.models / "model.gguf").write_bytes(weights)
+        assert home.catalog.find_moved(str(meant)).path == str(copy)
+
+
+def test_a_name_is_ambiguous_between_other_weights_but_not_between_copies(home):
+    first = tiny.write(home.paths.models / "a/model.gguf", noise=0.1)
+    second = tiny.write(home.paths.models / "b/model.gguf", noise=0.2)
+    with pytest.raises(DeckError, match="matches 2 models"):
+        home.catalog.find("model")
+    shutil.copyfile(first, second)
+    assert home.catalog.find("model").name == "model"
 
 
 def test_fine_tunes_of_one_size_and_time_differ_and_a_moved_file_does_not(home, tmp_path):

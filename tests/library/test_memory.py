@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from tui.base.child_process import ChildProcess
-from tui.library import heads, memory
+from tui.base.child_process import ChildFailed, ChildProcess
+from tui.library import heads, measure_memory, memory
 from tui.library.describe import describe
 from tui.native.feature_head import NativeFeatureHead
 from tui.native.head import NativeHead
@@ -111,6 +111,24 @@ def test_a_dry_run_that_fails_is_reported_and_not_cached(home, cli, monkeypatch,
         assert "The dry run of a failed" in warning and reason in warning
     assert all(model.context_memory.scratch for model in home.catalog.models())
     assert cli("ask", "-m", "a", "-n", 1, "--json", "hi").json["warnings"] == []
+
+
+@pytest.mark.parametrize("kind", ["inside", "file"])
+def test_a_heads_failed_dry_run_is_not_cached(home, monkeypatch, kind):
+    target, head = wired_mtp.write(home.paths.models, kind)
+    dry_run = measure_memory._dry_run
+
+    def failing(model, trials, as_head):
+        if as_head:
+            raise ChildFailed("It took too long.")
+        return dry_run(model, trials, as_head)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(measure_memory, "_dry_run", failing)
+        assert measure_memory.failures(*home.catalog.models())
+    model = home.catalog.find(str(head or target))
+    assert (model.context_memory if head else model.mtp_memory).scratch
+    assert not measure_memory.failures(model)
 
 
 def test_the_estimate_is_the_same_if_the_dependencies_come_through_pythonpath(tmp_path):

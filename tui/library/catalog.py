@@ -12,9 +12,11 @@ from msgspec.structs import replace
 from tui import __version__
 from tui.base import files, text
 from tui.base.errors import DeckError
-from tui.library import feature_heads, ollama, revisions
+from tui.library import feature_heads, measure_memory, ollama, revisions
 from tui.library.describe import describe, model_name, shard_paths
+from tui.library.fingerprint import fingerprint
 from tui.library.info import ModelInfo
+from tui.library.last_seen import LastSeen
 from tui.library.projectors import ProjectorFinder
 from tui.library.refs import HubRef, parse_ref
 from tui.library.stores import Found, discover
@@ -43,6 +45,7 @@ class Catalog:
         self._cache_file = cache / f"library-{_CACHE_FORMAT}-{__version__}-{build}.json"
         self._cached: dict[str, ModelInfo] | None = None
         self._read: dict[str, ModelInfo] = {}  # also files that no scan has cached
+        self._last_seen = LastSeen(cache / "last-seen.json")
         self._lock = threading.Lock()
 
     def _cached_entries(self) -> dict[str, ModelInfo]:
@@ -59,6 +62,7 @@ class Catalog:
         cached = self._cached_entries()
         current: dict[str, ModelInfo] = {}
         seen: set[tuple[str, str | None]] = set()
+        listed: dict[Path, ModelInfo] = {}
         projectors = ProjectorFinder(self._file_entry)
         for found in self._discover():
             identity = _identity(found.path)
@@ -68,7 +72,9 @@ class Catalog:
             info = current.get(identity) or self._described(found.path)
             if _may_be_cached(info):
                 current[identity] = replace(info, name="", path="")
-            yield _with_projector(_with_location(info, found), found, projectors)
+            listed[found.path] = info = _with_location(info, found)
+            yield _with_projector(info, found, projectors)
+        self._last_seen.note(listed)
         if current.keys() != cached.keys():
             self._cached = current
             files.write_cache(self._cache_file, current)
@@ -85,7 +91,8 @@ class Catalog:
         """Resolve a path, a library name or owner/repo[:TAG] to a model."""
         path = files.expand(name)
         if files.exists(path) and not os.path.isdir(path):  # noqa: PTH112
-            return self._entry_at(path.absolute())
+            self._last_seen.note({path: (model := self._entry_at(path.absolute()))})
+            return model
         models, ref = self.models(), parse_ref(name)
         wanted = model_name(Path(name)).lower() if "/" not in name else name.lower()
         named = [info for info in models if info.name.lower() == wanted]
@@ -131,17 +138,22 @@ class Catalog:
         raise NotOnDisk(ref, local[near] if near else None)
 
     def find_moved(self, name: str, as_draft: bool = False) -> ModelInfo:
-        """Like `find`, but if the path is gone, look for a library file with the same name."""
+        """Like `find`, but if the path is gone, look in the library for its name and weights."""
         try:
             return self.find(name, as_draft)
         except NotOnDisk:
             raise
         except DeckError:
-            wanted = shard_paths(Path(name))[0].name
-            same = [m for m in self.scan() if Path(m.path).name == wanted and m.can_draft]
-            if len({info.size_bytes for info in same}) != 1:
+            path = shard_paths(files.expand(name))[0]
+            namesakes = [m for m in self.scan() if Path(m.path).name == path.name and m.can_draft]
+            if not namesakes or "/" not in name:
                 raise
-            return same[0]
+            if same := [m for m in namesakes if self._last_seen.was_at(path, m)]:
+                return same[0]
+            raise DeckError(
+                f"No such file: {name}. {namesakes[0].path} has that name, but may be another "
+                "model. If it is the one, choose it again."
+            ) from None
 
     def _entry_at(self, path: Path) -> ModelInfo:
         """One file's entry, as a scan would give it.
@@ -178,7 +190,7 @@ class Catalog:
 
 def _may_be_cached(info: ModelInfo) -> bool:
     """A failed read or dry run may be temporary."""
-    return info.kind != "damaged" and bool(info.context_memory.scratch or not info.usable)
+    return info.kind != "damaged" and not measure_memory.failures(info)
 
 
 def _identity(path: Path) -> str:
@@ -221,7 +233,7 @@ def _eligible(models: list[ModelInfo], as_draft: bool) -> list[ModelInfo]:
 def _single_match(name: str, matches: list[ModelInfo]) -> ModelInfo:
     """The single match. Copies count as one, as do Ollama tags that differ only in name."""
     distinct = {(info.key, info.defaults): info for info in matches}.values()
-    if len({(info.name, info.size_bytes) for info in distinct}) > 1:
+    if len(distinct) > 1 and len({(info.name, fingerprint(info)) for info in distinct}) > 1:
         choices = ", ".join(info.setting for info in matches[:5])
         raise DeckError(f"{name} matches {len(matches)} models. Name one of them: {choices}")
     return matches[0]

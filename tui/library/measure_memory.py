@@ -88,16 +88,19 @@ def measure(model: ModelInfo, as_head: bool = False) -> ContextMemory:
 
     They are empty if any dry run failed, and `failures` then says why.
     """
+    failure = None
     try:
-        measured = _measure(model, as_head)
+        return _measure(model, as_head)
     except (ChildFailed, OSError) as error:
         warning = f"The dry run of {model.name} failed, so its memory estimate is too low."
-        _failures[model.key] = f"{warning} {explain(error)}"
-        logging.getLogger("draftdeck").warning("%s", _failures[model.key])
+        failure = f"{warning} {explain(error)}"
+        logging.getLogger("draftdeck").warning("%s", failure)
         return ContextMemory()
-    if not as_head or model.is_head:  # an inner head is measured after its model
-        _failures.pop(model.key, None)
-    return measured
+    finally:
+        if failure:
+            _failures[model.key] = failure
+        elif not as_head or model.is_head:  # an inner head is measured after its model
+            _failures.pop(model.key, None)
 
 
 def failures(*models: ModelInfo | None) -> list[str]:

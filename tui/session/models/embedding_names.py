@@ -7,8 +7,8 @@ import msgspec
 
 from tui.base import files
 from tui.base.errors import DeckError
+from tui.library.fingerprint import fingerprint
 from tui.library.info import ModelInfo
-from tui.session.models.fingerprint import fingerprint
 
 _MAX_BYTES = 16 << 20
 

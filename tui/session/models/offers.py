@@ -17,9 +17,9 @@ from tui.config import layers
 from tui.config.layers import Layer
 from tui.engine.draft import BUILT_IN, Draft, DraftModel
 from tui.library.describe import shard_paths
+from tui.library.fingerprint import fingerprint
 from tui.library.info import ModelInfo
 from tui.session.models.embedding_names import EmbeddingNames
-from tui.session.models.fingerprint import fingerprint
 from tui.session.setup.home import Home
 from tui.session.tasks import background
 
