@@ -111,6 +111,17 @@ async def test_the_loop_has_a_limit_and_so_has_a_result(home, log, monkeypatch):
         assert last.failed and "after 2 steps" in user.told[-1] and logged(log) == ["flood"] * 2
 
 
+async def test_the_context_sets_no_limit_in_characters(home, log, monkeypatch):
+    declare(home, real=official_server(log))
+    home.paths.config.write_text('allow_tools = ["real/a*"]\ntools.max_result_chars = 20000')
+    act(monkeypatch, lambda _: call("act", how="flood"))
+    async with driving(target="agent", tools={"max_steps": 1}, **LONG) as user:
+        await user.say("go")
+        first = next(m.parts[0] for m in user.now.chat.messages if m.role == "tool")
+        assert user.now.pairing.target.n_ctx < 20000
+        assert first.text.endswith("480,000 characters more.]")
+
+
 async def test_only_the_config_allows_and_a_profile_only_chooses(home, log, cli):
     entry = quick_server(log) | {"alwaysAllow": ["note"], "autoApprove": ["note"]}
     declare(home, a=entry, b=entry, c=entry | {"disabled": True}, bad={"command": "no-such"})

@@ -230,7 +230,7 @@ class Tools(Struct, frozen=True, kw_only=True):
         Meta(ge=100, le=MAX_MESSAGE_BYTES),
         _doc(
             f"a whole number from 100 to {MAX_MESSAGE_BYTES}",
-            "where a tool's result is cut; also at one character for each token of the context",
+            "where a tool's result is cut, even if more would fit the context",
         ),
     ] = 20_000
 

@@ -48,7 +48,6 @@ class ToolRunner:
     ) -> None:
         self.current: CallInProgress | None = None
         self._tasks = tasks
-        self._engine_thread = engine_thread
         self._preferences = preferences
         self._toolbox = toolbox
         self._answer: asyncio.Future[Answer] | None = None
@@ -121,10 +120,7 @@ class ToolRunner:
         self._tasks.changed()
 
     def _within_limit(self, words: str) -> str:
-        """A character for each token of the context fills about a quarter of it."""
         limit = self._preferences.requested.settings.tools.max_result_chars
-        if target := self._engine_thread.pairing.target:
-            limit = min(limit, target.n_ctx)
         if len(words) <= limit:
             return words
         return f"{words[:limit]}\n[The result is cut here: {len(words) - limit:,} characters more.]"
