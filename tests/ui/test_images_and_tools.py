@@ -41,7 +41,6 @@ async def test_a_call_is_shown_whole_and_a_key_answers_it(start, home, tmp_path,
     declare(home, quick=quick_server(log := tmp_path / "calls"))
     calls = "\n".join(call("note", word=word) for word in ("a " * 60 + "end", "b"))
     act(monkeypatch, lambda prompt: "Done." if "noted" in prompt else calls)
-    monkeypatch.setattr("tui.ui.panes.composer._SEEN_SECONDS", 0)
     async with start((80, 24), target="agent", sampling={"max_tokens": 400}) as user:
         await user.enter("go")
         await user.until(r'(?s)▾ call note.*word: "a a.* end".*Allow quick/note\?.*1 once')

@@ -13,7 +13,7 @@ from tui.store.state import StateFile
 Speedups = dict[str, dict[str, float]]  # by draft key, then by workload
 
 
-def measured(state: StateFile, target: ModelInfo, _models: object = None) -> Speedups:
+def measured(state: StateFile, target: ModelInfo) -> Speedups:
     return state.read().races.get(target.key, {})
 
 

@@ -105,7 +105,7 @@ class Library:
             }
             if target is None:
                 return Listing(last_drafts=last)
-            speedups = results.measured(state, target, known)
+            speedups = results.measured(state, target)
             verdicts = tuple(results.verdicts(target, known, speedups))
             return Listing(verdicts=verdicts, speedups=speedups, last_drafts=last)
 

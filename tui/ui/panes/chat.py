@@ -45,7 +45,6 @@ class ChatPane(Pane):
         is_edit_dropped = last.box.edits and not (snapshot.box.edits or snapshot.box.parts)
         if is_edit_dropped and self.composer.parts == last.box.parts:  # its message was deleted
             self.composer.parts = ()
-        self.composer.show_call(snapshot.writing.call if snapshot.writing else None)
         streaming = all(s.writing and s.writing.stats for s in (last, snapshot))
         due = time.monotonic() > self._status_drawn_at + _STATS_INTERVAL
         box_changed = (last.box.edits, last.box_size) != (snapshot.box.edits, snapshot.box_size)

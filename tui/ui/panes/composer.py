@@ -1,12 +1,10 @@
 """The input box, with completion, history and its key bindings."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from rich.text import Text
-from textual import events
 from textual.actions import SkipAction
 from textual.binding import Binding
 from textual.message import Message
@@ -15,8 +13,6 @@ from tui.base.text import one_line
 from tui.message import parts, typed
 from tui.message.parts import Mention, Parts
 from tui.session.chat.attachments import pasted_images
-from tui.session.snapshot import CallInProgress
-from tui.ui.commands import RunCommand
 from tui.ui.keys import bindings
 from tui.ui.panes.completion import Completion
 from tui.ui.widgets.editor import PLAIN_AT, Editor
@@ -25,7 +21,6 @@ from tui.ui.widgets.rows import Rows
 
 # By digit: the command, and its words in the status line.
 CALL_ANSWERS = {"1": ("allow", "once"), "2": ("always", "for this chat"), "3": ("deny", "deny")}
-_SEEN_SECONDS = 0.3
 
 
 def _as_written(shown: str) -> str:
@@ -61,8 +56,6 @@ class Composer(Editor):
         # Text recalled from the history. It gets no completions, which would capture the arrow
         # keys.
         self._recalled: str | None = None
-        self._waiting_call: CallInProgress | None = None
-        self._waiting_since = 0.0
 
     def _inline(self, part: parts.Text | Mention) -> str:
         return part.text if isinstance(part, Mention) else part.text.replace("@", PLAIN_AT)
@@ -85,20 +78,6 @@ class Composer(Editor):
         line = super().get_line(line_index)
         line.plain = _as_written(line.plain)
         return line
-
-    def show_call(self, call: CallInProgress | None) -> None:
-        waiting = call if call and not call.running else None
-        if waiting is not self._waiting_call:
-            self._waiting_call, self._waiting_since = waiting, time.monotonic()
-
-    async def _on_key(self, event: events.Key) -> None:
-        """In the empty box, a digit answers a waiting call, once there was time to see it."""
-        is_seen = self._waiting_call and time.monotonic() > self._waiting_since + _SEEN_SECONDS
-        if is_seen and not self.text and event.key in CALL_ANSWERS:
-            event.stop()
-            event.prevent_default()
-            self._waiting_since = time.monotonic()
-            self.post_message(RunCommand(CALL_ANSWERS[event.key][0]))
 
     def _suggestion(self, completion: Completion, width: int) -> Text:
         palette = palette_of(self)
