@@ -45,7 +45,7 @@ def test_flags_override_the_profile_which_overrides_the_config(home, cli, models
     [
         (b"\xef\xbb\xbfa\r\nb\r\n", "a\nb"),
         ("é".encode("utf-16"), "é"),
-        (b"caf\xe9", "café"),
+        ("Señor, ¿cómo está?".encode("cp1252"), "Señor, ¿cómo está?"),
         (b"a\x81b", "a\ufffdb"),
     ],
 )
@@ -183,3 +183,10 @@ def test_a_setting_adds_piped_input_with_no_dash(cli, models, home, monkeypatch)
     home.paths.config.write_text("always_read_stdin = true")
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"piped")))
     assert "Explain\n\npiped" in cli(*BIG, "-n", 1, "--json", "Explain").json["prompt"]
+
+
+def test_a_stray_byte_in_a_file_is_replaced_with_a_warning(cli, models, tmp_path):
+    (tmp_path / "a").write_bytes("Größe\n".encode() * 20 + b"\xe9" + "Größe\n".encode() * 20)
+    reply = cli(*BIG, "-n", 1, "--json", "-f", tmp_path / "a", "hi").json
+    assert (reply["prompt"].count("Größe"), reply["prompt"].count("\ufffd")) == (40, 1)
+    assert "Bad bytes were replaced" in reply["warnings"][0]

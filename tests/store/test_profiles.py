@@ -21,9 +21,10 @@ def write(home):
     "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 )
 def test_hand_edited_files(home, write, encoding):
-    write(PROFILE.replace("\n", "\r\n").encode(encoding))
+    system = "Réponds en français."
+    write(PROFILE.replace("é", system).replace("\n", "\r\n").encode(encoding))
     beside = write("", "m").rename(home.paths.profiles / "m.gguf")
-    expected = {"target": str(beside), "system": "é", "sampling": {"temperature": 1}}
+    expected = {"target": str(beside), "system": system, "sampling": {"temperature": 1}}
     assert home.profiles.load("p") == expected
 
 
@@ -37,7 +38,7 @@ def test_hand_edited_files(home, write, encoding):
         ('target = "m"\nsampling = 1', "must be a table"),
         ("system = 'x'", "target is missing"),
         ("target = ", "not valid TOML"),
-        (b"target = '\x81'", "not UTF-8"),
+        (b"target = '\x81'", "Save it as UTF-8"),
         ("#" * (1 << 21), "larger than the limit"),
     ],
     ids=lambda value: repr(value[-20:]),

@@ -59,7 +59,7 @@ def test_a_new_file_follows_the_umask_and_a_changed_one_is_left():
         os.umask(usual)
     assert Path("new").stat().st_mode & 0o777 == 0o640
     with pytest.raises(DeckError, match="has changed"):
-        files.overwrite(Path("new"), b"b", "c")
+        files.overwrite(Path("new"), b"b", b"c")
 
 
 async def test_an_earlier_turn_is_regenerated_compared_and_edited(start):

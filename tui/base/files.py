@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import stat
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,19 @@ def read_limited(path: Path, limit: int) -> bytes:
     if len(data) > limit:
         raise DeckError(f"{path} is larger than the limit of {text.size(limit)}.")
     return data
+
+
+def read_text(path: Path, limit: int) -> str:
+    """For settings and the like, in which a replaced character would go unseen."""
+    try:
+        return text.decode(read_limited(path, limit), errors="strict")
+    except UnicodeDecodeError as error:
+        raise DeckError(_not_text(path, error)) from None
+
+
+def _not_text(path: Path, error: UnicodeDecodeError) -> str:
+    line = error.object.count(b"\n", 0, error.start) + 1
+    return f"{path} has a byte in line {line} that can't be read as text. Save it as UTF-8."
 
 
 def read_json(path: Path, limit: int) -> Any:
@@ -91,14 +105,27 @@ def write_new(path: Path, content: str) -> None:
         temporary.write_bytes(text.wellformed(content).encode())
 
 
-def overwrite(path: Path, old: bytes, content: str) -> None:
-    """Replace a file only if it still holds `old`. Its permissions and line endings are kept."""
+def encoded_like(path: Path, old: bytes, content: str) -> bytes:
+    """`content` in the encoding and line endings of the file that holds `old`, with no loss."""
+    try:
+        return text.encode_like(old, content)
+    except UnicodeDecodeError as error:
+        raise DeckError(f"Nothing was written: {_not_text(path, error)}") from None
+    except UnicodeEncodeError as error:
+        raise DeckError(
+            f"Nothing was written: the encoding of {path} has no {error.object[error.start]!r}. "
+            "Save it as UTF-8."
+        ) from None
+
+
+def overwrite(path: Path, old: bytes, new: bytes) -> None:
+    """Replace a file only if it still holds `old`. Its permissions are kept."""
     if not os.access(path, os.W_OK):
         raise DeckError(f"Can't write {path}: permission denied.")
     if read_limited(path, len(old) + (1 << 20)) != old:
         raise DeckError(f"{path} has changed since it was compared. Nothing was written.")
     with replacing(path) as temporary:
-        temporary.write_bytes(text.encode_like(old, content))
+        temporary.write_bytes(new)
         temporary.chmod(stat.S_IMODE(path.stat().st_mode))
 
 
@@ -128,7 +155,9 @@ def locked(path: Path, seconds: float = _LOCK_SECONDS) -> Iterator[None]:
 def read_cache(path: Path, shape: Any) -> Any:
     """A cached value of type `shape`, or None if it is missing or damaged."""
     try:
-        return msgspec.json.decode(read_limited(path, 1 << 28), type=shape)
+        stored = read_limited(path, 1 << 28)
+        checksum, value = msgspec.json.decode(stored, type=tuple[int, msgspec.Raw])
+        return msgspec.json.decode(value, type=shape) if zlib.crc32(value) == checksum else None
     except (DeckError, msgspec.MsgspecError, ValueError, RecursionError):
         return None
 
@@ -136,4 +165,5 @@ def read_cache(path: Path, shape: Any) -> Any:
 def write_cache(path: Path, value: object) -> None:
     """Store a value that can be recomputed, so a failed write is ignored."""
     with contextlib.suppress(DeckError, UnicodeError), replacing(path, durable=False) as temporary:
-        temporary.write_bytes(msgspec.json.encode(value))
+        encoded = msgspec.json.encode(value)
+        temporary.write_bytes(b"[%d,%s]" % (zlib.crc32(encoded), encoded))

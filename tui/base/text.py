@@ -3,12 +3,10 @@
 import time
 from collections.abc import Iterable
 
-# chardet is limited to these. With any other single-byte encoding, Windows-1251 included, it takes
-# short Western texts for that one. It takes UTF-8 with a stray byte for whichever of them fits.
-_ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"),
-    *("gb18030", "big5", "cp932", "euc_jp", "cp949"),
-)
+_ENCODINGS = [
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1251", "gb2312", "gb18030", "big5", "cp932", "euc_jp", "cp949"),
+]
 _BIDI_OVERRIDES = (*range(0x202A, 0x202F), *range(0x2066, 0x206A))
 _VISIBLE = {
     **{code: f"^{chr(code ^ 0x40)}" for code in (*range(0x20), 0x7F) if chr(code) not in "\n\t"},
@@ -19,25 +17,35 @@ _VISIBLE = {
 
 
 def _encoding(data: bytes) -> str:
-    import chardet  # slow to import
+    import bytesense  # slow to import
 
-    found = chardet.detect(
-        data, include_encodings=_ENCODINGS, no_match_encoding="utf-8", max_bytes=len(data) + 1
+    found = bytesense.from_bytes(
+        data,
+        cp_isolation=_ENCODINGS,
+        # UTF-8 with a stray byte also fits a code page, but in a sample this short it scores lower.
+        min_confidence=0.77,
+        sample_size=128,
+        encoding_hint="gb2312",  # a few sentences of Chinese score lower too
     )
-    return found["encoding"] or "utf-8"  # None stands for binary data
+    return found.encoding or "utf-8"
 
 
 def decode(data: bytes, errors: str = "replace") -> str:
-    """Text from a file in Unicode, Windows-1252 or a CJK encoding, with its line ends as LF."""
-    return data.decode(_encoding(data), errors).replace("\r\n", "\n").replace("\r", "\n")
+    """Text from a file in Unicode or a common legacy encoding, with its line ends as LF."""
+    decoded = data.decode(_encoding(data), errors).removeprefix("\ufeff")
+    return decoded.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def encode_like(old: bytes, text: str) -> bytes:
-    """Encode `text` with the line endings of `old`, and in its encoding if that is Unicode."""
-    encoding = _encoding(old).lower()
-    if "\r\n" in old.decode(encoding, "replace"):
+    """Encode `text` with the encoding and the line endings of `old`.
+
+    Raises `UnicodeDecodeError` if `old` isn't valid text, and `UnicodeEncodeError` if its encoding
+    lacks a character.
+    """
+    encoding = _encoding(old)
+    if "\r\n" in old.decode(encoding):
         text = text.replace("\r\n", "\n").replace("\n", "\r\n")
-    return wellformed(text).encode(encoding if encoding.startswith("utf") else "utf-8")
+    return wellformed(text).encode(encoding)
 
 
 def wellformed(text: str) -> str:

@@ -46,7 +46,7 @@ def workloads(chat: Sequence[Turn]) -> dict[str, list[Case]]:
 
 def from_file(path: Path) -> list[Case]:
     """Text with one prompt a line, or JSON Lines with `prompt` or `turns`, and maybe `category`."""
-    content = text.decode(files.read_limited(path, _MAX_BYTES))
+    content = files.read_text(path, _MAX_BYTES)
     lines = [(n, line.strip()) for n, line in enumerate(content.split("\n"), 1) if line.strip()]
     if not lines:
         raise DeckError(f"{path} holds no prompts.")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from tui.base import files
 from tui.library.info import ModelInfo
 from tui.library.placement import Placement
+from tui.store import kernel_speeds
 
 if TYPE_CHECKING:
     from tui.native.devices import NativeDevice
@@ -124,7 +125,7 @@ class KernelChoice:
 
         processor = next(device.description for device in devices.local() if device.kind == "cpu")
         key = f"{what}, {processor}, {runtime.VERSION} {' '.join(runtime.features())}"
-        speeds: dict[str, float] = files.read_cache(self._speeds_path, dict[str, float]) or {}
+        speeds = kernel_speeds.read(self._speeds_path)
         if key not in speeds:
             speeds[key] = measure()
             files.write_cache(self._speeds_path, speeds)

@@ -58,7 +58,7 @@ def read_file(path: Path) -> Mapping[str, Any]:
     import pyjson5
 
     try:
-        document = pyjson5.decode(text.decode(files.read_limited(path, _MAX_FILE_BYTES)))
+        document = pyjson5.decode(files.read_text(path, _MAX_FILE_BYTES))
     except pyjson5.Json5Exception as error:
         raise DeckError(f"{path} is not valid JSON: {error.message}.") from None
     servers = isinstance(document, dict) and document.get("mcpServers", document.get("servers"))

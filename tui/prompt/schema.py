@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
-from tui.base import files, text
+from tui.base import files
 from tui.base.child_process import ChildProcess
 from tui.base.errors import BadSchema
 from tui.config.settings import names_a_file
@@ -45,7 +45,7 @@ def read(setting: str) -> Schema:
     source, name = setting, "The schema"
     if names_a_file("sampling.json_schema", setting):
         path = files.expand(setting)
-        source, name = text.decode(files.read_limited(path, _MAX_BYTES)), str(path)
+        source, name = files.read_text(path, _MAX_BYTES), str(path)
     try:
         schema = json.loads(source)
         json.dumps(schema, allow_nan=False)

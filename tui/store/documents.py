@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tui.base import files, text
+from tui.base import files
 from tui.base.errors import DeckError
 from tui.config import layers, settings
 from tui.config.layers import Layer
@@ -20,17 +20,13 @@ _MAX_DOTS = 64  # tomllib takes quadratic time and memory over the parts of a do
 def read_toml(path: Path) -> dict[str, Any]:
     """The document without its `version`, which must be one that this release knows."""
     try:
-        content = text.decode(files.read_limited(path, MAX_BYTES), errors="strict")
+        content = files.read_text(path, MAX_BYTES)
         for line in content.split("\n"):
             key, equals, _ = line.partition("=")
             deep = key.count(".") > _MAX_DOTS and (equals or line.lstrip().startswith("["))
             if deep and not any(" " in part.strip() for part in key.split(".")):
                 raise ValueError("a key has too many parts")
         document = tomllib.loads(content)
-    except UnicodeError:
-        raise DeckError(
-            f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8."
-        ) from None
     except (ValueError, RecursionError) as error:
         raise DeckError(f"{path} is not valid TOML: {error}.") from None
     version = document.pop("version", VERSION)
@@ -54,7 +50,7 @@ def edited(path: Path, changes: Mapping[str, Any]) -> str:
     """The file's text with some dotted keys set, or unset by None. Comments and order stay."""
     import tomlkit  # slow to import
 
-    document = tomlkit.parse(text.decode(files.read_limited(path, MAX_BYTES)))
+    document = tomlkit.parse(files.read_text(path, MAX_BYTES))
     for key, value in changes.items():
         section, _, name = key.rpartition(".")
         table = document.setdefault(section, tomlkit.table()) if section else document

@@ -123,6 +123,8 @@ class CopyAndSaveActions(Actions):
             raise DeckError(f"{name} is not a text file, and is left as it is.")
         if before == content:
             self.host.show_notice(f"{name} already has that content.")
-        elif await self.host.ask(DiffDialog(name, before, content)):
-            await background(lambda: files.overwrite(path, old, content))
+            return
+        new = files.encoded_like(path, old, content)
+        if await self.host.ask(DiffDialog(name, before, content)):
+            await background(lambda: files.overwrite(path, old, new))
             self.host.show_notice(f"Saved {name}.")
