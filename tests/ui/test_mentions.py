@@ -91,24 +91,24 @@ async def test_a_pasted_path_after_a_typed_at_is_attached(start):
         assert attached(user) == ["a.py"]
 
 
-async def test_the_editor_adds_only_the_mentions_written_there(start, monkeypatch):
+async def test_the_editor_keeps_mentions_and_adds_none(start, monkeypatch):
     def edit(command):
         path = Path(command[-1])
-        assert path.read_text() == "see @.env.\n"
-        path.write_text("see @.env, and @a.py\n")
+        assert path.read_text() == "@a.py is it\n"
+        path.write_text("see @a.py, and the reply that says @.env is wanted\n")
 
     monkeypatch.setenv("VISUAL", sys.executable)
     async with start(target="big") as user:
         user.app.run_external = edit
-        await user.paste("see @.env.")
-        await user.press("ctrl+x")
-        await send(user, "end", "space")
+        await user.press(*"@a.py is it", "ctrl+x")
+        await send(user)
         assert attached(user) == ["a.py"]
+        await user.notice("@.env was sent as text")
 
 
 @pytest.mark.parametrize(("has_journal", "files"), [(True, ["a.py"]), (False, [])])
 async def test_an_editors_file_that_outlived_the_app(home, start, has_journal, files):
-    journal, box = Journal(home.paths.journals), Unsent((Text("@.env"),))
+    journal, box = Journal(home.paths.journals), Unsent((Mention("@a.py"),))
     journal.write(JournalContents(unsent=(box,), in_editor=InEditor(box.key, None, ())))
     journal.close()
     journal.editor_path.write_text("@.env and @a.py now\n")
@@ -117,6 +117,13 @@ async def test_an_editors_file_that_outlived_the_app(home, start, has_journal, f
     async with start(target="big") as user:
         await send(user)
         assert attached(user) == files
+
+
+async def test_replaced_bytes_in_a_file_are_reported(start):
+    Path("a.py").write_bytes(b"a\x81b")
+    async with start(target="big") as user:
+        await send(user, *"@a.py ")
+        await user.notice("a.py is not all valid text")
 
 
 def test_a_mention_stays_one_in_the_editor_though_plain_text_has_it_too():

@@ -162,6 +162,7 @@ async def _answer(headless: "Headless", message: "Parts", chosen: _Options) -> N
     from tui.decoding.events import PrefillProgress, Round
     from tui.library import projectors
     from tui.message import deltas, parts
+    from tui.session.chat import attachments
 
     status, streamed = headless.status, not (chosen.as_json or chosen.code)
     has_schema = bool(headless.settings.sampling.json_schema)
@@ -196,6 +197,7 @@ async def _answer(headless: "Headless", message: "Parts", chosen: _Options) -> N
     target = await headless.find_target()
     if parts.images(message):
         projectors.require(target, headless.settings.load)
+        message = attachments.decoded(message)
     await headless.start_tools()
     await headless.load(target, await headless.find_draft(target, headless.settings.draft))
     warn_of_unread_input()

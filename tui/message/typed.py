@@ -48,15 +48,12 @@ def path_of(mention: Mention) -> tuple[str, str]:
 
 
 def from_editor(edited: str, labels: Iterable[tuple[str, Parts]], before: Parts) -> Parts:
-    """The message that the user's editor made of `before`. What was plain text there stays so."""
-    plain = "\n".join(part.text for part in before if isinstance(part, Text))
+    """The message that the user's editor made of `before`.
+
+    It gains no mention, since what was typed in an editor can't be told from what was pasted there.
+    """
     named = {path_of(mention)[0] for mention in mentions(before)}
-
-    def is_typed(mention: Mention) -> bool:
-        path, _ = path_of(mention)
-        return path in named or not (f"@{path}" in plain or f'@"{path}' in plain)
-
-    return with_marked_mentions(expand_labels(edited, labels), is_typed)
+    return with_marked_mentions(expand_labels(edited, labels), lambda m: path_of(m)[0] in named)
 
 
 def merged(message: Iterable[Part]) -> Parts:

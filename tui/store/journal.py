@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from tui.base import files, text
 from tui.base.errors import DeckError
 from tui.message import parts, typed
-from tui.message.parts import Parts, Text, expand_labels
+from tui.message.parts import Parts, Text
 from tui.store.chat import Chat
 from tui.store.journal_file import MAX_BYTES, JournalFile
 from tui.store.message import Message, new_key
@@ -200,12 +200,7 @@ def _with_edited_text(contents: JournalContents, path: Path) -> JournalContents:
         return contents
     box = contents.in_editor or InEditor(new_key(), None, ())
     before = tuple(unsent for unsent in contents.unsent if unsent.key == box.key)
-    if contents.in_editor:
-        message = typed.from_editor(
-            read_edited(path), box.labels, before[0].parts if before else ()
-        )
-    else:  # nothing says which of its text the user typed
-        message = expand_labels(read_edited(path), ())
+    message = typed.from_editor(read_edited(path), box.labels, before[0].parts if before else ())
     edited = Unsent(message, box.edits)
     if not message or any(unsent.parts == message for unsent in before):
         return contents

@@ -42,16 +42,30 @@ def _display_name(path: Path) -> str:
 
 
 def read(path: Path) -> File:
+    """Of an image only the header is read. `decoded` does the rest, after the checks."""
     name = text.wellformed(_display_name(path))
     if _has_image_suffix(path.name):
-        return images.from_bytes(name, files.read_limited(path, images.MAX_BYTES))
+        return images.from_header(name, files.read_limited(path, images.MAX_BYTES))[0]
     data = files.read_limited(path, MAX_MESSAGE_BYTES)
     if "\0" not in (content := text.decode(data)):
         return Attachment(name, content)
     try:
-        return images.from_bytes(name, data)
+        return images.from_header(name, data)[0]
     except images.NotAnImage:
         raise NotText(f"{path} is not a text file, or a PNG, JPEG, WebP or GIF image.") from None
+
+
+def decoded(message: Parts) -> Parts:
+    """Decode the images that `read` gave. It is slow, so check their count and the model first."""
+    return tuple(
+        images.decoded(part) if isinstance(part, Image) and not part.thumbnail else part
+        for part in message
+    )
+
+
+def with_bad_bytes(message: Parts) -> list[str]:
+    """The attached files in which bytes were replaced."""
+    return [part.name for part in message if isinstance(part, Attachment) and "\ufffd" in part.text]
 
 
 def _has_image_suffix(name: str) -> bool:

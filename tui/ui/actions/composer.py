@@ -38,7 +38,8 @@ class ComposerActions(Actions):
             return
         plain = attachments.untyped(message)
         message = attachments.with_mentions(message)
-        self.session.conversation.send(message)
+        self.session.conversation.check_images(message)
+        self.session.conversation.send(attachments.decoded(message))
         composer.parts = self._outbox.box.parts
         self.main.notices.clear()
         self.main.chat.transcript.go_to(None)
@@ -46,8 +47,12 @@ class ComposerActions(Actions):
             self.host.show_notice(
                 f"@{missing[0]} names no file, so it was sent as text.", "warning"
             )
+        elif damaged := attachments.with_bad_bytes(message):
+            self.host.show_notice(
+                f"{damaged[0]} is not all valid text. Bad bytes were replaced.", "warning"
+            )
         elif plain:
-            self.host.show_notice(f"@{plain[0]} was sent as text: only a typed @ attaches a file.")
+            self.host.show_notice(f"@{plain[0]} was sent as text: only an @ typed here attaches.")
 
     def do_newline(self, _: str) -> None:
         self._composer.add(Text("\n"))
@@ -61,7 +66,9 @@ class ComposerActions(Actions):
     async def do_read(self, names: str) -> None:
         dialog = InputDialog("Attach files", "Paths or globs, with spaces between.")
         if names := (names or await self.host.ask(dialog) or "").strip():
-            for attachment in await background(lambda: attachments.named(names)):
+            found = tuple(await background(lambda: attachments.named(names)))
+            self.session.conversation.check_images((*self._composer.parts, *found))
+            for attachment in await background(lambda: attachments.decoded(found)):
                 self._composer.add(attachment)
                 self._composer.add(Text(" "))
             self.main.go_to("chat")
@@ -69,12 +76,13 @@ class ComposerActions(Actions):
     def attach_pasted(self, pasted: Composer.PathsPasted) -> None:
         try:
             found = tuple(map(attachments.read, pasted.paths))
-            self.session.conversation.check_images(found)
+            self.session.conversation.check_images((*self._composer.parts, *found))
+            pictures = attachments.decoded(found)
         except DeckError as error:
             self._composer.add(Text(pasted.text))
             self.host.show_notice(f"The path is pasted as text. {error}", "warning")
             return
-        for image in found:
+        for image in pictures:
             self._composer.add(image)
             self._composer.add(Text(" "))
 
