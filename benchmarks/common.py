@@ -1,4 +1,4 @@
-"""What the benchmarks share: the models, a runner, and Markdown tables."""
+"""What the benchmarks share: the models, an engine, and Markdown tables."""
 
 import contextlib
 import shutil
@@ -17,9 +17,10 @@ import gguf
 import numpy as np
 
 from tui.bench import suite
-from tui.config.settings import Load, Settings
+from tui.config.settings import LoadSettings, Settings
 from tui.engine.draft import LOOKUP, Draft
-from tui.engine.thread import EngineThread
+from tui.engine.engine import Engine
+from tui.engine.registry import Registry
 from tui.hub.transfer import Transfer
 from tui.library.info import ModelInfo
 from tui.session.models.fetch import find_model
@@ -85,18 +86,15 @@ def scratch() -> Iterator[Path]:
 
 @contextlib.contextmanager
 def running(
-    target: ModelInfo, draft: Draft = LOOKUP, load: Load | None = None
-) -> Iterator[EngineThread]:
-    """A runner in an empty home, so that it starts with nothing measured and nothing learned."""
+    target: ModelInfo, draft: Draft = LOOKUP, load: LoadSettings | None = None
+) -> Iterator[Engine]:
+    """An engine in an empty home, so that it starts with nothing measured and nothing learned."""
     with scratch() as folder:
-        runner = EngineThread(Paths(folder, folder, folder), lambda event: None)
-        try:
+        paths = Paths(folder, folder, folder)
+        with contextlib.closing(Registry(paths, lambda event: None)) as registry:
             progress(f"loading {target.name}")
-            settings = Settings(load=load or Load())
-            runner.submit(lambda engine, c: engine.load(target, draft, settings, c)).result()
-            yield runner
-        finally:
-            runner.close()
+            registry.main.load(target, draft, Settings(load=load or LoadSettings())).result()
+            yield registry.main
 
 
 def useless_draft(draft: ModelInfo, folder: Path) -> ModelInfo:

@@ -12,8 +12,8 @@ import numpy as np
 
 from benchmarks import common
 from benchmarks.common import Choices
+from tui.decoding.caches.table import cache_for
 from tui.decoding.calibration import sample_text
-from tui.decoding.kv_cache import KVCache
 from tui.monitor.cpu import default_threads
 from tui.native import kernel_library
 from tui.native.model import NativeModel
@@ -64,7 +64,7 @@ class _Timed:
         self.figures: dict[object, list[float]] = defaultdict(list)
         self._bytes = path.stat().st_size
         self._weights = sum(int(tensor.n_elements) for tensor in gguf.GGUFReader(path).tensors)
-        self._cache = KVCache(model)
+        self._cache = cache_for(model)
         self._text = sample_text(model.vocab, _CONTEXT + _WIDTHS[-1])
         self._cache.forward(self._text[:_CONTEXT], 0)
 

@@ -5,16 +5,15 @@ import re
 import subprocess
 import urllib.request
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from benchmarks import common
 from benchmarks.common import Choices
-from tui.config.settings import Load, Sampling, Speculation
-from tui.decoding.planning.search import DraftToken
+from tui.config.settings import LoadSettings, Sampling, Settings, Speculation
+from tui.decoding.planning.planner import Planner
 from tui.engine.draft import HEAD, DraftModel
-from tui.engine.engine import Engine
-from tui.engine.jobs import CancelToken
-from tui.prompt.prompt import Prompt
+from tui.engine.request import Request, TokenIds
 from tui.selftest import wired_features, wired_mtp
 
 _GUESSES, _TOKENS = 3, 240
@@ -29,29 +28,21 @@ Run = tuple[list[int], list[int]]  # the reply, and every guess that was made fo
 def _ours(target: Path, head: Path | None) -> Run:
     draft = DraftModel(common.model(str(head))) if head else HEAD
     speculation = Speculation(lookup=False, draft_tokens=_GUESSES, exact=False)
-    guessed: list[int] = []
+    guessed, learn = list[int](), Planner.learn
 
-    def write(engine: Engine, cancel: CancelToken) -> list[int]:
-        engine.switch_draft(draft, speculation, cancel)
-        target, sampling = engine.target, Sampling(temperature=0, max_tokens=_TOKENS)
-        setup = engine.speculator.setup(target.slots[0])
-        sequence = target.decoder.new_sequence(Prompt("", _PROMPT), sampling, target.cache, setup)
-        draft_round = sequence.planner.draft
+    def recording(planner: Planner, *arguments: Any) -> None:
+        guessed.extend(draft_token.token for draft_token in planner.draft)
+        learn(planner, *arguments)
 
-        def recording(*arguments: object) -> list[DraftToken]:
-            drafted = draft_round(*arguments)
-            guessed.extend(draft_token.token for draft_token in drafted)
-            return drafted
-
-        sequence.planner.draft = recording
-        list(target.decoder.generate(sequence))
-        return sequence.reply_tokens
-
-    load = Load(kernels="stock", threads=1)
+    load = LoadSettings(kernels="stock", threads=1)
     # With a time limit on its prefill, a head would skip part of the prompt on a busy machine.
     unlimited = mock.patch("tui.decoding.planning.planner._FIXED_PREFILL", 1e9)
     with unlimited, common.running(common.model(str(target)), load=load) as runner:
-        return runner.submit(write).result(), guessed
+        runner.switch_draft(draft, speculation).result()
+        settings = Settings(sampling=Sampling(temperature=0, max_tokens=_TOKENS))
+        with mock.patch.object(Planner, "learn", recording):
+            job = runner.generate(Request(TokenIds(_PROMPT), settings), lambda event: None)
+            return job.result().tokens, guessed
 
 
 def _theirs(server: Path, spec_type: str, target: Path, head: Path | None) -> Run:

@@ -10,17 +10,15 @@ import numpy as np
 
 from benchmarks import common
 from benchmarks.common import Choices
+from tests.support.scripted import Rig, Weightless
 from tui.config.settings import Sampling
 from tui.decoding.costs import CostCurve, DrafterCosts
-from tui.decoding.decoder import Decoder
 from tui.decoding.drafters.draft_model import ModelDrafter
 from tui.decoding.drafters.earlier_replies import EarlierRepliesDrafter
 from tui.decoding.drafters.lookup import LookupDrafter
 from tui.decoding.drafters.schema import SchemaDrafter
 from tui.decoding.drafters.token_recycling import TokenRecyclingDrafter
 from tui.decoding.events import Round
-from tui.decoding.kv_cache import KVCache
-from tui.decoding.planning.planner import DraftSetup
 from tui.prompt.prompt import Prompt
 
 _VOCABULARY, _ROWS, _TOKENS = 150_000, 32, 600
@@ -28,32 +26,24 @@ _TARGET = {1: 1.0, 2: 1.2, 3: 1.5, 4: 1.6, 6: 2.3, 8: 2.9, 12: 4.0, 16: 5.1}
 _DRAFT = {1: 0.1, 2: 0.15, 32: 0.9}
 
 
-class _Instant:
+class _Instant(Weightless):
     """Random logits with a clear winner, taken from a text. `spent` is the time in here."""
 
-    n_ctx, n_vocab, batch, rewindable, rollback_depth = 32768, _VOCABULARY, 128, True, 0
-    sliding_window = 0
-    swa_ring = adds_space_prefix = False
+    n_ctx, n_vocab, batch, adds_space_prefix = 32768, _VOCABULARY, 128, False
 
     def __init__(self, text: np.ndarray, costs: dict[int, float], clock: list[float]) -> None:
         self.spent = 0.0
-        self._text, self._costs, self._clock = text, CostCurve(costs), clock
+        self._text, self._costs, self.costs, self.clock = text, CostCurve(costs), costs, clock
         self._noise = np.random.default_rng(0).normal(0, 2, (_ROWS, _VOCABULARY)).astype("f4")
         self.offset = 0
 
     def decode(self, tokens: Sequence[int], start: int, outputs: int) -> np.ndarray:
         started, end = time.perf_counter(), self.offset + start + len(tokens)
-        self._clock[0] += self._costs(len(tokens))
+        self.clock[0] += self._costs(len(tokens))
         logits = self._noise[:outputs].copy()
         logits[np.arange(outputs), self._text[end - outputs + 1 : end + 1]] = 20
         self.spent += time.perf_counter() - started
         return logits
-
-    def hidden(self) -> np.ndarray:
-        return np.empty((0, 0), np.float32)
-
-    def truncate(self, length: int) -> bool:
-        return True
 
     def piece(self, token: int) -> bytes:
         return b"word "
@@ -78,8 +68,9 @@ def _milliseconds(context: int, temperature: float, drafts: bool) -> float:
         TokenRecyclingDrafter(),
         *([drafter] if drafts else []),
     ]
-    decoder = Decoder(target, CostCurve(_TARGET), lambda: clock[0])
-    sampling = Sampling(temperature=temperature, max_tokens=_TOKENS)
+    rig = Rig(target, target)
+    rig.use(drafters)
+    sampling = Sampling(temperature=temperature, max_tokens=_TOKENS, seed=0)
     # The draft skips most of a long prompt, and its script has to skip with it.
     decode = small.decode
 
@@ -89,8 +80,7 @@ def _milliseconds(context: int, temperature: float, drafts: bool) -> float:
 
     small.decode = shifted
     marks = []
-    prompt, setup = Prompt("", text[:context].tolist()), DraftSetup(drafters, sorted(_TARGET))
-    for event in decoder.generate(decoder.new_sequence(prompt, sampling, KVCache(target), setup)):
+    for event in rig.generate(Prompt("", text[:context].tolist()), sampling):
         if isinstance(event, Round):
             marks.append((event.stats.tokens, time.perf_counter() - target.spent - small.spent))
     (first, started), (last, ended) = marks[1], marks[-1]  # indexing the prompt is done by then

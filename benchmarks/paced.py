@@ -14,9 +14,10 @@ import time
 from collections.abc import Callable, Iterator
 
 from tui import cli
-from tui.decoding.decoder import Decoder
-from tui.decoding.events import PrefillProgress, Round, Token
-from tui.decoding.sequence import Sequence
+from tui.decoding.events import Round, Token
+from tui.engine.runner import Runner
+from tui.engine.scheduler import Plan
+from tui.engine.sequence import Sequence
 from tui.message import deltas
 from tui.message.stats import Stats
 
@@ -80,21 +81,21 @@ def _grown(kind: str, size: int) -> Iterator[tuple[str, float]]:
 
 
 def _play(script: Callable[[], Iterator[tuple[str, float]]]) -> None:
-    """Make each round of the decoder give the script's next piece, and run no model."""
+    """Make each step of the runner give the script's next piece, and run no model."""
+    scripts: dict[Sequence, Iterator[tuple[int, tuple[str, float]]]] = {}
 
-    def prefill(decoder: Decoder, sequence: Sequence, _: object) -> Iterator[object]:
-        sequence.pieces = enumerate(script(), 1)
-        yield PrefillProgress(0, 0)
-        yield step(decoder, sequence, None)
+    def step(runner: Runner, plan: Plan) -> None:
+        for sequence, _ in plan.work:
+            if not sequence.request.has_reply:
+                sequence.stop_reason = "max_tokens"
+                continue
+            count, (piece, pace) = next(scripts.setdefault(sequence, enumerate(script(), 1)))
+            token = Token(0, (deltas.TextDelta(piece),), "target")
+            sequence.parts = deltas.apply(sequence.parts, token.deltas)
+            sequence.reply_tokens.append(0)
+            sequence.listen(Round((token,), sequence.parts, Stats(count, tokens_per_second=pace)))
 
-    def step(decoder: Decoder, sequence: Sequence, _: object) -> Round:
-        count, (piece, pace) = next(sequence.pieces)
-        token = Token(0, (deltas.TextDelta(piece),), "target")
-        sequence.parts = deltas.apply(sequence.parts, token.deltas)
-        sequence.reply_tokens.append(0)
-        return Round((token,), sequence.parts, Stats(count, tokens_per_second=pace))
-
-    Decoder.prefill, Decoder.step = prefill, step
+    Runner.step = step
 
 
 if __name__ == "__main__":

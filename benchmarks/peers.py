@@ -19,9 +19,8 @@ from tui.bench.race import RaceConfig, Timing, race
 from tui.config.settings import Prompting, Sampling, Settings
 from tui.engine.draft import OFF, Draft, DraftModel
 from tui.engine.engine import Engine
-from tui.engine.generation import build_prompt
+from tui.engine.prompter import Prompter
 from tui.engine.request import Request
-from tui.engine.thread import EngineThread
 from tui.monitor.cpu import default_threads
 
 # The pace of plain decoding doesn't depend on what is written, so a short reply shows it.
@@ -47,25 +46,23 @@ def _settings(choices: Choices, tokens: int, system: str | None = None) -> Setti
     return Settings(system=system, sampling=sampling, prompt=Prompting(thinking=choices.thinking))
 
 
-def _tokens(runner: EngineThread, choices: Choices, case: suite.Case) -> list[int]:
+def _tokens(runner: Engine, choices: Choices, case: suite.Case) -> list[int]:
     request = Request(case.turns, _settings(choices, 1, case.system))
-    return runner.submit(lambda engine, _: build_prompt(engine.target, request).tokens).result()
+    return runner.consult(lambda prompter: prompter.prompt(request).tokens).result()
 
 
-def _opening(runner: EngineThread, choices: Choices, tokens: int) -> str:
-    def cut(engine: Engine, _: object) -> bytes:
-        vocab = engine.target.native.vocab
+def _opening(runner: Engine, choices: Choices, tokens: int) -> str:
+    def cut(prompter: Prompter) -> bytes:
+        vocab = prompter.vocab
         return b"".join(map(vocab.piece, vocab.encode(common.real_text(choices))[:tokens]))
 
-    return runner.submit(cut).result().decode(errors="ignore")
+    return runner.consult(cut).result().decode(errors="ignore")
 
 
-def _ours(runner: EngineThread, draft: Draft, settings: Settings, cold: bool = False) -> Side:
+def _ours(runner: Engine, draft: Draft, settings: Settings, cold: bool = False) -> Side:
     def side(case: suite.Case) -> Pace:
         config = RaceConfig([case], [draft], settings, cold=cold)
-        (timing,) = runner.submit(
-            lambda engine, cancel: list(race(engine, config, cancel))
-        ).result()
+        (timing,) = runner.race(lambda trials: list(race(trials, config))).result()
         assert isinstance(timing, Timing), timing
         stats = timing.stats
         return Pace(stats.prompt_evaluated / stats.seconds_to_first_token, stats.tokens_per_second)
@@ -75,7 +72,7 @@ def _ours(runner: EngineThread, draft: Draft, settings: Settings, cold: bool = F
 
 @contextlib.contextmanager
 def _server(
-    runner: EngineThread,
+    runner: Engine,
     choices: Choices,
     command: Sequence[str],
     tokens: int,
@@ -140,7 +137,7 @@ def _earlier(choices: Choices) -> Iterator[Side]:
 @contextlib.contextmanager
 def _sides(
     choices: Choices, names: Sequence[str], context: int = 2048, cold: bool = False
-) -> Iterator[tuple[EngineThread, dict[str, Side]]]:
+) -> Iterator[tuple[Engine, dict[str, Side]]]:
     """Of the named sides, those whose programs were given."""
     target, draft = common.model(choices.target), common.model(choices.draft)
     llama = [choices.server, "-m", target.path, "-lm", "none"]

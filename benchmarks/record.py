@@ -11,7 +11,7 @@ import numpy as np
 
 from tui.bench import suite
 from tui.config.settings import Sampling
-from tui.decoding.kv_cache import KVCache
+from tui.decoding.caches.table import cache_for
 from tui.decoding.sampling import Sampler
 from tui.library.header import read_header
 from tui.message.parts import Turn
@@ -50,7 +50,7 @@ def _top(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _follow(model: NativeModel, prompt: list[int], reply: list[int]) -> list[object]:
     """A model's best logits before each token of a given reply."""
-    cache = KVCache(model)
+    cache = cache_for(model)
     model.truncate(0)
     list(cache.prefill(prompt))
     rows: list[object] = [_top(np.asarray(cache.prompt_logits))]
@@ -72,7 +72,7 @@ def main(out: Path, target_path: Path, *draft_paths: Path) -> None:
     drafts = {path.stem: NativeModel(path, options) for path in draft_paths}
     source = read_header(target_path).text("tokenizer.chat_template")
     builder = PromptBuilder(target.vocab, ChatTemplate(source, target.vocab, Sandbox()), 2048)
-    cache, traces = KVCache(target), []
+    cache, traces = cache_for(target), []
     for index, case in enumerate(_cases()):
         prompt = builder.build(None, case.turns).tokens
         for temperature in (0.0,) if index % 2 else (0.0, 0.8):

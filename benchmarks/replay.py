@@ -23,16 +23,15 @@ import numpy as np
 
 from benchmarks.record import SEED, TOKENS
 from tests.support.machines import Capturing, Mixture, Steady, TurningBusy
+from tests.support.scripted import Rig, Weightless
 from tui.config.settings import Sampling
 from tui.decoding.calibration import WIDTHS
 from tui.decoding.costs import CostCurve, DrafterCosts
-from tui.decoding.decoder import Decoder
 from tui.decoding.drafters.draft_model import ModelDrafter
 from tui.decoding.drafters.lookup import LookupDrafter
 from tui.decoding.drafters.protocol import DRAFT, Drafter
 from tui.decoding.events import Round
 from tui.decoding.hidden_states import HiddenStates
-from tui.decoding.kv_cache import KVCache
 from tui.decoding.planning import acceptance
 from tui.decoding.planning.planner import DraftSetup
 from tui.decoding.sampling import Sampler
@@ -72,20 +71,18 @@ MACHINES = {
 }
 
 
-class Replayed:
+class Replayed(Weightless):
     """A model and its vocabulary, played back from a trace. Passes advance a shared clock."""
 
-    n_ctx, n_vocab, batch, rewindable, rollback_depth = 4096, VOCABULARY, 128, True, 0
-    sliding_window = 0
-    swa_ring = adds_space_prefix = False
+    n_ctx, n_vocab, batch, adds_space_prefix = 4096, VOCABULARY, 128, False
 
     def __init__(self, trace: Trace, timing: Timing, clock: list[float], draft: str | None) -> None:
         self.skipped: Callable[[], int] = lambda: 0
-        self._trace, self._timing, self._clock, self._draft = trace, timing, clock, draft
+        self._trace, self._timing, self.clock, self._draft = trace, timing, clock, draft
         self._noise = np.random.default_rng(0)
 
     def decode(self, tokens: Sequence[int], start: int, outputs: int) -> np.ndarray:
-        self._clock[0] += self._timing(tokens, self._clock[0])
+        self.clock[0] += self._timing(tokens, self.clock[0])
         reply, read = self._trace["reply"], len(self._trace["prompt"]) - self.skipped()
         logits = np.full((outputs, VOCABULARY), -100, np.float32)
         for place, row in enumerate(logits, start + len(tokens) - outputs + 1 - read):
@@ -100,12 +97,6 @@ class Replayed:
                 ids, values = windows[window][place]
                 row[ids] = values
         return logits
-
-    def hidden(self) -> np.ndarray:
-        return np.empty((0, 0), np.float32)
-
-    def truncate(self, length: int) -> bool:
-        return True
 
     def piece(self, token: int) -> bytes:
         return b""
@@ -138,9 +129,10 @@ def _speed(
     target: Any = Replayed(trace, timing, clock, None)
     length = min(len(trace["reply"]), tokens)
     sampling = Sampling(temperature=trace["temperature"], max_tokens=length, seed=SEED)
-    decoder = Decoder(target, costs, lambda: clock[0])
-    sequence = decoder.new_sequence(Prompt("", trace["prompt"]), sampling, KVCache(target), setup)
-    *_, last = decoder.generate(sequence)
+    target.costs = dict.fromkeys(WIDTHS, 1.0)  # only its widths count
+    rig = Rig(target, target)
+    rig.target.costs, rig.setups = costs, [setup]
+    *_, last = rig.generate(Prompt("", trace["prompt"]), sampling)
     assert isinstance(last, Round)
     return last.stats.tokens_per_second
 
@@ -164,7 +156,7 @@ def replay(
     plain = machine.target()
     for trace in traces:
         drafters: list[Drafter] = [LookupDrafter()]
-        setup = DraftSetup(drafters, WIDTHS)
+        setup = DraftSetup(drafters)
         if draft:
             drafters.append(_drafter(trace, machine, draft, clock, costs))
             setup.acceptance.reassess(DRAFT, [draft != "useless"] * 16)

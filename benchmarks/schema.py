@@ -12,8 +12,7 @@ from tui.bench.race import RaceConfig, Timing, race
 from tui.bench.suite import Case
 from tui.config.settings import Sampling, Settings
 from tui.engine.draft import LOOKUP, OFF, Draft, DraftModel
-from tui.engine.engine import Engine
-from tui.engine.jobs import CancelToken
+from tui.engine.request import Trials
 from tui.message.parts import Turn
 
 _TEXT, _NUMBER = {"type": "string"}, {"type": "number"}
@@ -46,27 +45,26 @@ def schema(choices: Choices) -> None:
     drafts = [DraftModel(common.model(choices.draft)), LOOKUP, OFF]
     ratios: dict[tuple[Draft, str], list[float]] = defaultdict(list)
 
-    def measure(engine: Engine, cancel: CancelToken) -> float:
+    def measure(trials: Trials) -> None:
         def speed(prompt: str, draft: Draft, wanted: str | None) -> float:
             sampling = Sampling(temperature=0, max_tokens=choices.tokens, json_schema=wanted)
             case = Case("json", (Turn.of("user", prompt),))
             config = RaceConfig([case], [draft], Settings(sampling=sampling), cold=False)
-            (timing,) = race(engine, config, cancel)
+            (timing,) = race(trials, config)
             assert isinstance(timing, Timing), timing
             return timing.stats.tokens_per_second
 
-        started = time.perf_counter()
-        engine.target.matchers(frozenset()).matcher("{}")
-        setting_up = time.perf_counter() - started
         for prompt, run, draft in itertools.product(_TASKS, range(choices.runs), drafts):
             sides = [_list_of(_TASKS[prompt]), None]
             speeds = {side: speed(prompt, draft, side) for side in sides[:: (-1) ** run]}
             ratios[draft, prompt].append(speeds[sides[0]] / speeds[None])
             common.progress(f"{draft.label}: {speeds[sides[0]]:.1f} and {speeds[None]:.1f} tok/s")
-        return setting_up
 
     with common.running(common.model(choices.target)) as runner:
-        setting_up = runner.submit(measure).result()
+        started = time.perf_counter()
+        runner.consult(lambda prompter: prompter.matchers(frozenset()).matcher("{}")).result()
+        setting_up = time.perf_counter() - started
+        runner.race(measure).result()
     rows = []
     for draft in drafts:
         each = [statistics.median(ratios[draft, prompt]) for prompt in _TASKS]

@@ -37,8 +37,8 @@ async def _soak(folder: Path) -> list[tuple[int, ...]]:
     for count in range(1, 1001):
         await run.step()
         if count in (100, 250, 500, 750, 1000):  # in the same state each time
-            await run.session.loading.unload()
-            await run.session.loading.choose(large, OFF)
+            await run.session.target_switcher.unload()
+            await run.session.target_switcher.choose(large, OFF)
             await run.user.rest()
             gc.collect()
             megabytes = process.memory_info().rss >> 20

@@ -13,32 +13,31 @@ from tui.bench.score import score
 from tui.config.settings import Sampling, Settings
 from tui.engine.draft import LOOKUP, OFF, Draft, DraftModel
 from tui.engine.engine import Engine
-from tui.engine.jobs import CancelToken
-from tui.engine.thread import EngineThread
+from tui.engine.request import Trials
 
 _CONTROL = LOOKUP
 
 
-def silence_lookup_alone(engine: Engine) -> None:
+def _with_control(trials: Trials) -> Trials:
     """Make "lookup only" a second side of plain decoding, which shows the machine's noise."""
-    trial_setup = engine.speculator.trial_setup
-    engine.speculator.trial_setup = lambda draft, speculation: trial_setup(
-        OFF if draft == _CONTROL else draft, speculation
+    return trials._replace(
+        setup=lambda draft, wanted: trials.setup(OFF if draft == _CONTROL else draft, wanted)
     )
 
 
 def timings(
-    runner: EngineThread,
+    runner: Engine,
     cases: Sequence[suite.Case],
     drafts: Sequence[Draft],
     choices: Choices,
 ) -> list[Timing]:
     settings = Settings(sampling=Sampling(temperature=0, max_tokens=choices.tokens))
 
-    def measure(engine: Engine, cancel: CancelToken) -> list[Timing]:
+    def measure(trials: Trials) -> list[Timing]:
         done = []
         for timing in race(
-            engine, RaceConfig(cases, [OFF, *drafts], settings, choices.runs, cold=False), cancel
+            _with_control(trials),
+            RaceConfig(cases, [OFF, *drafts], settings, choices.runs, cold=False),
         ):
             assert isinstance(timing, Timing), timing
             done.append(timing)
@@ -46,7 +45,7 @@ def timings(
             common.progress(f"{timing.workload}, {timing.draft.label}: {speed}")
         return done
 
-    return runner.submit(measure).result()
+    return runner.race(measure).result()
 
 
 def report(title: str, done: Sequence[Timing], drafts: Sequence[Draft]) -> None:
@@ -88,7 +87,6 @@ def _scenario(
         }
         drafts = [known[kind]() for kind in kinds]
         with common.running(common.model(target)) as runner:
-            runner.submit(lambda engine, _: silence_lookup_alone(engine)).result()
             done = timings(runner, cases or suite.built_in(), drafts, choices)
     report(f"{title} (runs: {choices.runs})", done, drafts)
 

@@ -201,6 +201,7 @@ def _reused_sandboxes():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("tui.engine.engine.Sandbox", Borrowed)
+        patch.setattr("tui.engine.foreign_model.Sandbox", Borrowed)
         yield
     for sandbox in idle:
         sandbox.close()
@@ -274,6 +275,7 @@ def _untimed_choices(monkeypatch):
     """What a test gets must not depend on how busy the machine is."""
     monkeypatch.setattr("tui.native.kernel_checks.speed_over_stock", lambda _: 2.0)
     monkeypatch.setattr("tui.decoding.probe.expected_seconds", lambda _: 0)
+    monkeypatch.setattr("tui.decoding.planning.planner._PREPARING_SECONDS", 60)
 
 
 @pytest.fixture

@@ -77,7 +77,7 @@ def run(target, draft, reply, text, lookup=False, temperature=0, **draft_options
     )
     small = scripted.Model(knowing(draft, text), **{"n_ctx": 2048, **draft_options})
     costs = DrafterCosts(scripted.SMALL, lambda: 1, lambda: small.clock[0] / 10)
-    drafter = CrossTokenizerDrafter(small, draft, target, lambda prompt: [1], costs)
+    drafter = CrossTokenizerDrafter(small, draft, target, scripted.own_prompt, costs)
     rig.use([*rig.setup.drafters, drafter])
     tokens, _, stats = scripted.write(rig, [1], temperature=temperature)
     assert tokens == reply and rig.sequence.planner.failure is None
@@ -99,9 +99,9 @@ def test_a_proposal_is_priced_by_the_passes_that_recent_ones_took(tables):
     target, draft, text = tables["bpe"], tables["other bpe"], "語" * 30
     small = scripted.Model(knowing(draft, text), n_ctx=2048)
     costs = DrafterCosts(scripted.SMALL, lambda: 1, lambda: small.clock[0] / 10)
-    drafter = CrossTokenizerDrafter(small, draft, target, lambda prompt: [1], costs)
+    drafter = CrossTokenizerDrafter(small, draft, target, scripted.own_prompt, costs)
     tokens = [1]
-    drafter.set_prompt(Prompt("", [1]))
+    drafter.prepare(Prompt("", [1]))
     drafter.begin(tokens, Sampler(Sampling(temperature=0), 0), None)
 
     def passes():

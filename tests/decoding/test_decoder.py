@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.scripted import Model, Vocab, babbler, decoder, drafter, reciter, write
+from tests.support.scripted import CPU, Model, Rig, Vocab, babbler, decoder, drafter, reciter, write
 from tui.base.errors import DeckError
 from tui.config.settings import Sampling
-from tui.decoding.kv_cache import KVCache
-from tui.decoding.planning.planner import DraftSetup
+from tui.decoding.probe import Exactness
+from tui.engine.prompt_cache import PromptCache
 from tui.message.deltas import TextDelta
 from tui.prompt.prompt import Prompt
 
@@ -116,7 +116,7 @@ def test_a_draft_that_fails_is_dropped_and_the_reply_goes_on():
 def test_a_width_that_is_not_exact_marks_the_reply():
     made = decoder(Model(babbler(0)), Model(babbler(0)), fixed=3)
     assert write(made, PROMPT, max_tokens=9)[2].exact
-    made.decoder.exact_widths = (1, 2)
+    made.losslessness.note_probe(Exactness((1, 2)))
     assert not write(made, PROMPT, max_tokens=9)[2].exact
 
 
@@ -151,26 +151,59 @@ def test_a_recurrent_target_cuts_the_next_prompt_alike_with_any_draft(cut, rollb
     assert evaluated(None) == evaluated(Model(babbler(0, error=0.4)))
 
 
-@pytest.mark.parametrize(("assumed", "exact"), [(True, False), (False, True)])
-def test_a_pass_that_is_not_batch_invariant_ends_an_unprobed_claim_to_be_exact(assumed, exact):
+@pytest.mark.parametrize("is_probed", [False, True])
+def test_a_pass_that_is_not_batch_invariant_ends_an_unprobed_claim_to_be_exact(is_probed):
     made = decoder(Model(babbler(0)), Model(babbler(0)), fixed=3)
-    made.decoder.assumes_invariance = assumed
+    made.losslessness.probed = Exactness(tuple(CPU)) if is_probed else None
     assert write(made, PROMPT, max_tokens=9)[2].exact
-    made.target.batch_invariant = False
-    assert write(made, PROMPT, max_tokens=9)[2].exact == exact
+    made.model.batch_invariant = False
+    assert write(made, PROMPT, max_tokens=9)[2].exact == is_probed
 
 
-def test_sequences_that_are_stepped_in_turn_write_what_they_write_alone():
-    prompts = ([1, 2, 3], [4, 5])
+def batch_of(target, prompts, error, fixed=None, tokens=30):
+    """Each prompt's reply, when all of them share the passes."""
+    rig = Rig(target, Vocab(), fixed, slots=len(prompts))
+    for slot in range(len(prompts) if error is not None else 0):
+        rig.use([drafter(Model(babbler(0, error=error)), rig)], slot)
+    sampling = Sampling(seed=7, max_tokens=tokens)
+    jobs = [rig.add(Prompt("", prompt), sampling, lambda event: None).job for prompt in prompts]
+    while rig.scheduler.running or rig.scheduler.waiting:
+        rig.step()
+    return [job.result() for job in jobs]
+
+
+@pytest.mark.parametrize("fixed", [None, 2, 7])
+@pytest.mark.parametrize("rollback", [None, 0, 3])
+def test_sequences_that_share_passes_write_what_they_write_alone(rollback, fixed):
+    prompts = ([1, 2, 3], [4, 5], [6] * 70)
     alone = [write(decoder(Model(babbler(0))), p, 7, max_tokens=30)[0] for p in prompts]
-    shared, sequences = decoder(Model(babbler(0))), []
-    for prompt in prompts:
-        setup = DraftSetup([drafter(Model(babbler(0, error=0.3)), shared)], (1, 2, 3, 4), 3)
-        sampling, slot = Sampling(seed=7, max_tokens=30), KVCache(Model(babbler(0)))
-        sequences.append(shared.decoder.new_sequence(Prompt("", prompt), sampling, slot, setup))
-        list(shared.decoder.prefill(sequences[-1]))
-    while running := [sequence for sequence in sequences if not sequence.stop_reason]:
-        for sequence in running:
-            shared.decoder.step(sequence)
-    assert [sequence.reply_tokens for sequence in sequences] == alone
-    assert all(sequence.finish().stats.accepted for sequence in sequences)
+    flat = dict.fromkeys((*range(1, 9), 32), 1.0)
+    target = Model(babbler(0), rewindable=rollback is None, rollback=rollback or 0, costs=flat)
+    replies = batch_of(target, prompts, 0.3, fixed)
+    assert [reply.tokens for reply in replies] == alone
+    assert all(reply.stats.accepted for reply in replies) and len(target.passes) < 45
+
+
+@pytest.mark.parametrize(
+    ("costs", "error", "least"),
+    [(CPU, 0, 1.1), (CPU, 0.3, 0.97), (CPU, 1, 0.97), ({1: 1.0, 4: 1.02, 32: 1.3}, 0, 2)],
+)
+def test_a_batch_gains_from_drafts_where_it_can_and_is_never_much_slower(costs, error, least):
+    def seconds(error):
+        target = Model(babbler(0), n_ctx=1024, costs=costs)
+        batch_of(target, ([1, 2], [3, 4]), error, tokens=300)
+        return target.clock[0]
+
+    assert seconds(None) / seconds(error) > least
+
+
+def test_a_failed_admission_leaves_the_other_slots_alone(monkeypatch):
+    rig, heard = Rig(Model(babbler(0)), Vocab(), slots=2), []
+    first = rig.add(Prompt("", PROMPT), Sampling(seed=0, max_tokens=20), heard.append)
+    for _ in range(10):
+        rig.step()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(PromptCache, "take_slot", lambda *_: 1 / 0)
+        rig.add(Prompt("", [4]), Sampling(seed=0), heard.append)
+        rig.step()
+    assert rig.target.cache.tokens == first.tokens[:-1] and len(first.reply_tokens) == 11

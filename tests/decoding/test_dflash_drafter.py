@@ -43,11 +43,12 @@ def drafter_for(head, tokens):
 @pytest.mark.parametrize(("guesses", "drafted"), [(1, 0), (7, 7)])
 def test_a_pass_that_is_too_dear_for_one_guess_pays_for_a_block(guesses, drafted):
     head, tokens = CountingHead(guesses), [1, 2, 3]
-    setup = DraftSetup([drafter_for(head, tokens)], range(1, 17))
+    setup = DraftSetup([drafter_for(head, tokens)])
     setup.acceptance.reassess("draft", [True] * 16)
-    planner = Planner(CostCurve({1: 1.0, 16: 1.1}), setup, Prompt("", []), GREEDY, HiddenStates())
-    draft = planner.draft(tokens, 1, 50, lambda token: False)
-    assert [each.token for each in draft] == list(range(4, 4 + drafted))
+    planner, costs = Planner(Prompt("", []), GREEDY), CostCurve({1: 1.0, 16: 1.1})
+    planner.use(setup)
+    list(planner.drafting(tokens, 1, range(1, 17), 50, lambda token: False, costs, 1))
+    assert [each.token for each in planner.draft] == list(range(4, 4 + drafted))
     assert head.blocks_run == bool(drafted)
 
 

@@ -1,14 +1,12 @@
 """Probing, padding and the rollback check, on models whose rounding depends on the pass."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 
 from tests.support.scripted import CPU, Model, Vocab, babbler, decoder, write
+from tui.config.settings import Speculation
 from tui.decoding import probe
 from tui.decoding.calibration import calibrate
-from tui.decoding.costs import CostCurve
 
 WIDTHS = tuple(CPU)
 
@@ -65,16 +63,10 @@ def test_the_probe_crosses_a_sliding_window(window):
 
 
 def exact_rig(model, draft, exact=True):
-    rig, (widths, padded) = (
-        decoder(model, draft and Model(babbler(0), 4096), fixed=3),
-        probed(model),
-    )
+    rig = decoder(model, draft and Model(babbler(0), 4096), fixed=3)
+    rig.losslessness.note_probe(probed(model))
     model.truncate(0)
-    rig.decoder.exact_widths, rig.decoder.padded_width = widths, padded
-    rig.decoder.probed_length = probe.checked_length(model)
-    if padded:
-        rig.decoder.costs, widths = CostCurve({1: 1.6, padded: 1.6}), range(1, padded + 1)
-    rig.setup = dataclasses.replace(rig.setup, widths=widths, exact=exact)
+    rig.target.use(Speculation(exact=exact))
     return rig
 
 

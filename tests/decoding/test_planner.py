@@ -191,9 +191,9 @@ def test_a_stall_doesnt_inflate_the_estimated_speed_up(stall):
 
 def test_widths_that_were_timed_at_a_bad_moment_are_tried_and_learned():
     made = decoder(Model(babbler(0), costs=FLAT), Model(babbler(0)))
-    made.decoder.costs = CostCurve({1: 1.0, 2: 1.1, 4: 9.0, 8: 20.0, 16: 40.0})
+    made.target.costs = CostCurve({1: 1.0, 2: 1.1, 4: 9.0, 8: 20.0, 16: 40.0})
     assert write(made, [1, 2, 3], temperature=0, max_tokens=400)[2].tokens_per_second > 2.5
-    assert made.decoder.costs(4) == pytest.approx(FLAT[4], rel=0.1)
+    assert made.target.costs(4) == pytest.approx(FLAT[4], rel=0.1)
 
 
 def test_lookup_prefers_the_longer_match_and_forgets_what_was_edited_away():
@@ -226,7 +226,7 @@ def with_blocks(size, seconds, wrong_every=0, fixed=None):
     text = random.Random(0).sample(range(1, 900), 202)
     guessed = [1 if wrong_every and at % wrong_every == 0 else t for at, t in enumerate(text)]
     made = decoder(Model(reciter(text, 900), costs=FLAT), fixed=fixed)
-    blocks = BlockDrafter(guessed, size, seconds, made.target.clock)
+    blocks = BlockDrafter(guessed, size, seconds, made.model.clock)
     made.use([blocks])
     tokens, _, stats = write(made, text[:2], temperature=0)
     assert tokens == text[2:]
@@ -251,7 +251,7 @@ def test_a_block_drafter_that_errs_changes_no_text_and_loses_little(wrong_every)
 def test_a_drafter_that_proposes_nothing_is_soon_paused():
     text = random.Random(0).sample(range(1, 900), 400)
     made = decoder(Model(reciter(text, 900)))
-    silent = BlockDrafter([], 1, 0.1, made.target.clock)
+    silent = BlockDrafter([], 1, 0.1, made.model.clock)
     made.use([silent])
     assert write(made, text[:2], temperature=0)[2].tokens_per_second > 0.97
     assert 0 < len(silent.calls) < 100

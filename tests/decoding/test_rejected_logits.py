@@ -88,11 +88,11 @@ def test_it_sways_a_draft_model_that_is_unsure(tmp_path, other_tokenizer, lead, 
         model, table = scripted.Model(lambda tokens: logits), PieceTable(vocab)
         costs = DrafterCosts(scripted.SMALL, lambda: 1, lambda: model.clock[0])
         drafter = (
-            CrossTokenizerDrafter(model, table, table, lambda prompt: [1], costs)
+            CrossTokenizerDrafter(model, table, table, scripted.own_prompt, costs)
             if other_tokenizer
             else ModelDrafter(model, vocab.size, costs)
         )
-        drafter.set_prompt(Prompt("", [1]))
+        drafter.prepare(Prompt("", [1]))
 
         def second_guess(predicted):
             """In a new reply, " one" is rejected. The target goes on with " two sea"."""

@@ -69,7 +69,9 @@ def test_typed_and_queued_text_outlasts_a_kill(home, endless):
 
 
 def test_quitting_during_a_load_sends_nothing(home, models):
-    slow = "import time, tui.engine.target as t; t.calibrate = lambda *_: time.sleep(3) or 1 / 0"
+    slow = (
+        "import time, tui.engine.measurements as t; t.calibrate = lambda *_: time.sleep(3) or 1 / 0"
+    )
     program = f"{slow}; from tui.__main__ import main; main()"
     with Terminal(sys.executable, "-c", program, "-m", "big") as terminal:
         terminal.wait_for("Calibrating")

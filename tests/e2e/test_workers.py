@@ -77,7 +77,7 @@ def test_a_worker_on_our_kernels_gives_the_local_logits(
 ):
     def logits(**load):
         with running(home, models["big"], kernels="own", **load) as runner:
-            return on_target(runner, lambda t: t.native.decode(range(9, 29), 0, 20).tobytes())
+            return on_target(runner, lambda t: t.model.decode(range(9, 29), 0, 20).tobytes())
 
     local = logits()
     # The second load is sent to memory that the first had packed.

@@ -6,11 +6,11 @@ import threading
 import pytest
 
 from tests.support.runs import as_draft, on_target, running, settings, switch
-from tui.config.settings import Settings, Speculation
+from tui.config.settings import Speculation
+from tui.decoding.caches.kv_cache import KVCache, SavedCache
 from tui.decoding.events import PrefillProgress, Round
-from tui.decoding.kv_cache import KVCache
 from tui.engine.draft import HEAD, LOOKUP, OFF
-from tui.engine.request import Request
+from tui.engine.request import Priority, PromptBuilt, Request
 from tui.engine.scheduler import Scheduler
 from tui.message.parts import Text, Turn
 from tui.selftest import pictures, tiny, wired_features, wired_mtp
@@ -21,22 +21,24 @@ ALWAYS = Speculation(draft_tokens=3, exact=False)
 WORDS = ["the", "harbour", "was", "still", "when", "a", "boat", "came", "in", "from", "far", "away"]
 
 
-def request(text, chat_key=None, exact=None, **sampling):
+def request(text, chat_key=None, **sampling):
     """Its reply has each token's logprob, which shows a change in the last bit of the logits."""
     message = Turn("user", text if isinstance(text, tuple) else (Text(text),))
-    chosen = Settings(sampling=settings(**sampling).sampling, speculation=Speculation(exact=exact))
-    return Request([message], chosen, chat_key=chat_key, top_logprobs=2)
+    priority = Priority.INTERACTIVE if chat_key else Priority.NORMAL
+    return Request([message], settings(**sampling), priority, chat_key=chat_key, top_logprobs=2)
 
 
 class Client:
     def __init__(self, runner, asked, each_event=lambda event: None):
         self.asked, self.bits, self._each_event = asked, [], each_event
         self.job = runner.generate(asked, self._listen)
+        runner.run(lambda _: None).result()  # so that it arrives before the next step
 
     def _listen(self, event):
         if isinstance(event, Round):
             self.bits += ((t.id, t.logprobs) for t in event.tokens if t.id is not None)
-        self._each_event(event)
+        if not isinstance(event, PromptBuilt):  # that one comes on the prompt thread
+            self._each_event(event)
 
 
 def together(runner, requests, each_event=lambda index, event: None):
@@ -68,7 +70,8 @@ def batches(monkeypatch):
     seen, forward = [], KVCache.forward_batch
 
     def spy(passes):
-        seen.append((passes[0].cache.model.name, [len(part.tokens) for part in passes]))
+        if len(passes) > 1:
+            seen.append((passes[0].cache.model.name, [len(part.tokens) for part in passes]))
         return forward(passes)
 
     monkeypatch.setattr(KVCache, "forward_batch", staticmethod(spy))
@@ -77,14 +80,22 @@ def batches(monkeypatch):
 
 @pytest.fixture
 def preempted(monkeypatch):
-    count, preempt = [], Scheduler._preempt_youngest
-    monkeypatch.setattr(Scheduler, "_preempt_youngest", lambda s: count.append(1) or preempt(s))
+    count, preempt = [], Scheduler._preempt
+    monkeypatch.setattr(Scheduler, "_preempt", lambda *given: count.extend([1] * given[1].request.has_reply) or preempt(*given))
     return count
 
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
-    ("kind", "cache_type"), [("dense", "f16"), ("sliding", "f16"), ("experts", "q8_0")]
+    ("kind", "cache_type"),
+    [
+        ("dense", "f16"),
+        ("sliding", "f16"),
+        ("recurrent", "f16"),
+        ("delta", "f16"),
+        ("hybrid", "f16"),
+        ("experts", "q8_0"),
+    ],
 )
 @bit_for_bit
 def test_any_traffic_in_a_tight_context_gives_each_the_bits_of_its_lone_run(
@@ -99,7 +110,7 @@ def test_any_traffic_in_a_tight_context_gives_each_the_bits_of_its_lone_run(
     requests = [
         request(
             rng.choice(openings) + " ".join(rng.choices(WORDS, k=rng.choice((1, 5, 20, 50)))),
-            chat_key="chat" if index == 9 else None,
+            chat_key="chat" if index % 4 == 3 else None,
             seed=index,
             max_tokens=rng.choice((1, 20, 90, 200)),
         )
@@ -111,21 +122,23 @@ def test_any_traffic_in_a_tight_context_gives_each_the_bits_of_its_lone_run(
         is_last = isinstance(event, Round) and event.stats.stop_reason
         if coming and (is_last or rng.random() < 0.05):
             clients.append(Client(runner, coming.pop(0), traffic))
+        if rng.random() < 0.01:
+            runner.read_ahead(request(rng.choice(openings) + "so far", "chat"), lambda event: None)
         if rng.random() < 0.004:
             rng.choice(clients).job.cancel()
         if rng.random() < 0.01:
             draft, speculation = rng.choice(drafts), rng.choice((ALWAYS, Speculation()))
-            runner.submit(lambda e, cancel: e.switch_draft(draft, speculation, cancel), True)
+            switch(runner, draft, speculation)
         if not coming:
             all_sent.set()
 
     load |= {"kernels": "own", "threads": 1 + seed % 2}
     with running(home, target, near, ALWAYS, **load) as runner:
-        runner.submit(lambda engine, _: engine.prompt_cache.set_serving(True)).result()
-        runner._prompt_cache._max_bytes = seed << 20
+        runner.registry.set_serving(True).result()
+        runner.registry.limits.max_bytes = seed << 20
         runner.submit(lambda *_: clients.append(Client(runner, coming.pop(0), traffic)))
         assert all_sent.wait(60)
-        replies = [client.job.result() for client in clients]
+        replies, runner_slots = [client.job.result() for client in clients], runner.pairing.slots
         assert [type(e) for e in runner.heard if hasattr(e, "error")] == []
     for client, reply, bits in zip(
         clients, replies, alone(home, target, requests, **load), strict=True
@@ -133,7 +146,9 @@ def test_any_traffic_in_a_tight_context_gives_each_the_bits_of_its_lone_run(
         is_cut = reply.stats.stop_reason == "cancelled"
         assert client.bits == (bits[: len(client.bits)] if is_cut else bits)
         assert reply.stats.exact
-    assert preempted and any(len({*widths}) > 1 for _, widths in batches)
+    print("PREEMPT", len(preempted), file=open("/tmp/pre.log","a"))
+    assert preempted
+    assert any(len({*widths}) > 1 for _, widths in batches) == (runner_slots > 1)
 
 
 @bit_for_bit
@@ -174,7 +189,8 @@ def test_a_lone_request_can_use_the_whole_context_after_others(home, models):
 
 
 @bit_for_bit
-def test_the_chat_takes_the_place_of_a_client_which_then_resumes(home, models, preempted):
+@pytest.mark.parametrize("slots", [1, 2])
+def test_the_chat_takes_the_place_of_a_client_which_then_resumes(home, models, preempted, slots):
     requests, ended, chat = [request(word, max_tokens=150) for word in WORDS[:3]], [], []
 
     def each_event(index, event):
@@ -184,7 +200,7 @@ def test_the_chat_takes_the_place_of_a_client_which_then_resumes(home, models, p
             asked = request("mine", "chat", max_tokens=5)
             chat.append(Client(runner, asked, lambda event: each_event("chat", event)))
 
-    with running(home, models["big"], parallel=2) as runner:
+    with running(home, models["big"], parallel=slots) as runner:
         clients = together(runner, requests, each_event)
     assert ended == ["chat", 0, 1, 2] and len(preempted) == 1
     assert [client.bits for client in clients] == alone(home, models["big"], requests)
@@ -267,16 +283,14 @@ def test_a_recurrent_target_takes_turns(home, tmp_path, batches, kind):
 
 @pytest.mark.parametrize("exact", [None, True])
 def test_on_llama_cpps_kernels_a_batch_is_not_called_exact(home, models, batches, exact):
-    requests = [request(word, exact=exact) for word in WORDS[:3]]
-    with running(home, models["big"], kernels="stock") as runner:
+    requests = [request(word) for word in WORDS[:3]]
+    with running(home, models["big"], OFF, Speculation(exact=exact), kernels="stock") as runner:
         replies = [client.job.result() for client in together(runner, requests)]
         (later,) = together(runner, [request("alone again")])
     assert bool(batches) != bool(exact)
     assert [reply.stats.exact for reply in replies] == [bool(exact)] * 3
-    if later.job.result().stats.exact:
-        assert later.job.result().tokens == [
-            token for token, _ in alone(home, models["big"], [later.asked], kernels="stock")[0]
-        ]
+    assert later.job.result().stats.exact
+    assert later.bits == alone(home, models["big"], [later.asked], kernels="stock")[0]
 
 
 def test_a_cached_prompt_whose_reply_is_one_token_gets_no_further_round(home, models):
@@ -290,23 +304,24 @@ def test_a_cache_restored_beside_another_is_not_called_exact_on_llama_cpps_kerne
     def restore(target):
         first, second = target.slots[:2]
         first.cache.forward([5] * 8, 0)
-        target.adopt(second, [5] * 8, [], None)
-        return second.cache.inexact_from
+        assert second.cache.restore(SavedCache([5] * 8, [], first.cache.model.cache_data()))
+        target.losslessness.note_copy(second.cache, None)
+        return target.losslessness.inexact_from(second.cache)
 
     with running(home, models["big"], kernels="stock") as runner:
         assert on_target(runner, restore) == 0
 
 
-def test_a_prefill_that_is_cancelled_near_its_end_leaves_no_tail_to_catch_up_on(home, models):
+def test_a_prefill_that_is_cancelled_near_its_end_leaves_no_tail_to_catch_up_on(home, tmp_path):
     def cancel(event):
         if isinstance(event, PrefillProgress) and event.done:
             clients[0].job.cancel()
 
     clients = []
-    with running(home, models["big"]) as runner:
-        batch = on_target(runner, lambda target: target.native.batch)
+    with running(home, tiny.write(tmp_path / "m.gguf", "delta")) as runner:
+        batch = on_target(runner, lambda target: target.model.batch)
         runner.submit(
             lambda *_: clients.append(Client(runner, request("x" * batch), cancel))
         ).result()
         assert clients[0].job.result().stats.stop_reason == "cancelled"
-        assert on_target(runner, lambda target: target.cache.uncached_tail) == []
+        assert on_target(runner, lambda target: target.cache._tail) == []

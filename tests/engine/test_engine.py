@@ -1,30 +1,48 @@
+import contextlib
 import threading
+import time
 
 import pytest
 from msgspec.structs import replace
 
-from tests.support.runs import as_draft, ask, asking, on_target, running, settings, switch
+from tests.conftest import ON_GPU
+from tests.support.runs import (
+    as_draft,
+    ask,
+    asking,
+    on_core,
+    on_target,
+    running,
+    settings,
+    setup_of,
+    switch,
+)
 from tui.base.errors import Cancelled, DeckError, OutOfMemory
 from tui.bench import suite
 from tui.bench.race import RaceConfig, race
 from tui.bench.score import score
-from tui.config.settings import Load, Speculation
+from tui.config.settings import LoadSettings, Speculation
+from tui.decoding.drafters.draft_model import ModelDrafter
+from tui.decoding.probe import Exactness
 from tui.engine.draft import LOOKUP, OFF
-from tui.engine.events import Notice, Progress
+from tui.engine.events import DraftFailed, Notice, Progress
+from tui.engine.foreign_model import ForeignModel
 from tui.engine.jobs import CancelToken
 from tui.engine.kernels import KernelChoice
-from tui.engine.loading import Loader
+from tui.engine.loader import Loader
+from tui.engine.prompter import Prompter
+from tui.engine.registry import Registry
+from tui.engine.request import Request
 from tui.library.placement import Placement
 from tui.message.parts import Turn
+from tui.prompt.template import Sandbox
 from tui.selftest import tiny
 
 ALWAYS = Speculation(lookup=False, draft_tokens=3)
 
 
 def weights(runner):
-    return runner.submit(
-        lambda engine, _: engine.speculator.setup(engine.target.slots[0]).acceptance.weights
-    ).result()
+    return on_core(runner, lambda core: setup_of(core).acceptance.weights)
 
 
 def test_a_draft_takes_over_in_mid_reply_without_a_reload(home, models):
@@ -50,7 +68,7 @@ def test_a_draft_that_fails_to_load_raises_and_the_last_one_stays(home, models):
         small = as_draft(home, "small")
         models["small"].unlink()
         with pytest.raises(DeckError, match="can't load small"):
-            switch(runner, small, ALWAYS)
+            runner.switch_draft(small, ALWAYS).result()
         assert len(ask(runner, "hi").tokens) == 48 and runner.pairing.draft == LOOKUP
 
 
@@ -58,22 +76,107 @@ def test_cancelling_a_job_leaves_the_others_alone(home, models):
     with running(home, models["big"], ctx_size=100_000) as runner:
         begun = threading.Event()
         endless = asking(runner, "hi", listen=lambda _: begun.set(), max_tokens=-1, temperature=0)
+        assert begun.wait(60)
         doomed = runner.submit(lambda _, cancel: cancel.check())
         last = asking(runner, "hi")
         doomed.cancel()
-        assert begun.wait(60) and not endless.future.done()
+        assert not endless.future.done()
         endless.cancel()
         assert endless.result().stats.stop_reason == "cancelled" and len(last.result().tokens) == 48
         assert isinstance(doomed.future.exception(), Cancelled)
 
 
-def test_a_draft_that_was_loaded_for_the_last_target_is_not_taken(home, models):
-    with running(home, models["big"], LOOKUP) as runner:
-        gate, small = threading.Event(), home.catalog.find("small")
-        runner.submit(lambda engine, c: (gate.wait(), engine.load(small, OFF, settings(), c)))
-        runner.preload(small).result()
-        gate.set()
-        assert ask(runner, "hi").text and not runner.pairing.drafts
+def test_a_draft_that_fails_in_the_last_round_is_replaced(home, models, monkeypatch):
+    def fail(*_):
+        raise DeckError("it broke")
+
+    with running(home, models["big"], models["small"], ALWAYS) as runner:
+        monkeypatch.setattr(ModelDrafter, "propose", fail)
+        first, second, _ = ask(runner, "hi", max_tokens=3).text.encode()
+        assert runner.pairing.draft == LOOKUP
+        switch(runner, as_draft(home, "small"), ALWAYS).result()
+        assert ask(runner, "hi", stop=(chr(second),)).stats.stop_reason == "stop_string"
+        assert runner.pairing.draft == LOOKUP and first != second
+    assert [str(e.error) for e in runner.heard if isinstance(e, DraftFailed)] == ["it broke"] * 2
+
+
+@pytest.mark.parametrize("slow", ["load", "template", "draft's template", "earlier replies"])
+def test_a_reply_goes_on_while_other_work_hangs(home, models, monkeypatch, slow):
+    begun, hangs, may_go_on, rounds = threading.Event(), threading.Event(), threading.Event(), []
+
+    def hanging(real):
+        return lambda *arguments: (hangs.set(), may_go_on.wait(60), real(*arguments))[-1]
+
+    def listen(event):
+        begun.set()
+        rounds.extend([event] if hangs.is_set() else [])
+        if len(rounds) == 20:
+            may_go_on.set()
+
+    monkeypatch.setattr("tui.decoding.planning.planner._PREPARING_SECONDS", 0.01)
+    with running(home, models["big"], models["foreign"], ctx_size=100_000) as runner:
+        ask(runner, "hi", max_tokens=9)
+        endless = asking(runner, "hi", listen=listen, max_tokens=-1, temperature=0)
+        assert begun.wait(60)
+        owner, name = {
+            "load": (Loader, "target"),
+            "template": (Sandbox, "render"),
+            "draft's template": (ForeignModel, "_own_prompt"),
+        }.get(slow, (None, None))
+        if owner:
+            monkeypatch.setattr(owner, name, hanging(getattr(owner, name)))
+        if slow == "load":
+            other = runner.registry.engine("other")
+            job = other.load(home.catalog.find("small"), LOOKUP, settings())
+        else:
+            earlier = tuple if owner else hanging(tuple)
+            asked = Request([Turn.of("user", "you")], settings(), earlier_replies=earlier)
+            job = runner.generate(asked, lambda event: None)
+        assert may_go_on.wait(30)
+        job.result()
+        endless.cancel()
+
+
+def test_a_model_that_loads_beside_a_reply_is_calibrated_afterwards(home, models):
+    with running(home, models["big"], ctx_size=100_000) as runner:
+        begun, other = threading.Event(), runner.registry.engine("other")
+        endless = asking(runner, "hi", listen=lambda _: begun.set(), max_tokens=-1, temperature=0)
+        assert begun.wait(60)
+        other.load(home.catalog.find("small"), LOOKUP, settings()).result()
+        plain = ask(other, "hi")
+        assert not other.pairing.calibrated and not plain.stats.drafted
+        endless.cancel()
+        while not other.pairing.calibrated:
+            time.sleep(0.01)
+        assert other.pairing.draft == LOOKUP and ask(other, "hi").tokens == plain.tokens
+
+
+def test_choices_share_one_prompt_and_get_the_next_seeds(home, models, monkeypatch):
+    built, build = [], Prompter.prompt
+    with running(home, models["big"]) as runner:
+        alone = [ask(runner, "hi", seed=seed).tokens for seed in range(1, 7)]
+        monkeypatch.setattr(Prompter, "prompt", lambda *given: built.append(1) or build(*given))
+        asked = Request([Turn.of("user", "hi")], settings())
+        jobs = runner.start(lambda _: asked, [lambda event: None] * 6)
+        assert [job.result().seed for job in jobs] == [1, 2, 3, 4, 5, 6] and len(built) == 1
+        assert ON_GPU or [job.result().tokens for job in jobs] == alone
+
+
+@pytest.mark.parametrize("when", ["before", "meanwhile"])
+def test_a_model_never_has_the_key_of_the_file_that_it_replaced(home, models, monkeypatch, when):
+    def swap():
+        tiny.write(models["big"], quantized=True, context=4096, noise=0.5)
+
+    listed, load = home.catalog.find("big"), Loader._load
+    with contextlib.closing(Registry(home.paths, print, current=home.catalog.current)) as registry:
+        if when == "meanwhile":
+            with monkeypatch.context() as patch, pytest.raises(DeckError, match="changed while"):
+                patch.setattr(Loader, "_load", lambda *given: swap() or load(*given))
+                registry.main.load(listed, OFF, settings()).result()
+        else:
+            swap()
+        registry.main.load(listed, OFF, settings()).result()
+        assert registry.main.pairing.target.key == home.catalog.find("big").key != listed.key
 
 
 @pytest.mark.parametrize(("budget", "kept"), [(2048, 1), (0, 0)])
@@ -111,11 +214,11 @@ def test_acceptance_is_remembered_for_the_pair(home, models):
 )
 def test_which_widths_are_used(home, models, measured, exact, widest, shown):
     def check(target):
-        speculation = Speculation(exact=exact, draft_tokens=40)
-        target.calibration = replace(target.calibration, exact=measured, padded_width=None)
-        target.decoder.exact_widths = measured
-        assert (max(target.widths(speculation)), target.is_exact(speculation)) == (widest, shown)
-        assert bool(target.why_plain(speculation)) == (widest == 1)
+        losslessness = target.losslessness
+        losslessness.probed = Exactness(measured)
+        target.use(Speculation(exact=exact, draft_tokens=40))
+        assert (max(losslessness.widths), losslessness.is_promised) == (widest, shown)
+        assert bool(losslessness.why_plain) == (widest == 1)
 
     with running(home, models["big"], LOOKUP) as runner:
         on_target(runner, check)
@@ -126,7 +229,7 @@ def test_a_race_learns_nothing_from_a_prompt_that_it_repeats(home, models):
         drafts = [OFF, LOOKUP, as_draft(home, "small")]
         chosen = replace(settings(), speculation=ALWAYS)
         config = RaceConfig([suite.Case("w", (Turn.of("user", "hi"),))], drafts, chosen, 3)
-        timings = runner.submit(lambda engine, cancel: list(race(engine, config, cancel))).result()
+        timings = runner.race(lambda trials: list(race(trials, config))).result()
     assert [timing.draft for timing in timings[::3]] == drafts
     for draft in drafts:
         own = {
@@ -143,7 +246,7 @@ def test_a_failed_load_leaves_the_runner_usable(home, models, tmp_path):
 
         def load(name):
             model = home.catalog.find(str(name))
-            runner.submit(lambda engine, c: engine.load(model, OFF, settings(), c)).result()
+            runner.load(model, OFF, settings()).result()
 
         with pytest.raises(DeckError, match=r"hollow\.gguf can't be loaded .*: tensor 'blk\.2"):
             load(hollow)
@@ -177,9 +280,9 @@ def test_a_failed_allocation_is_retried_with_less_on_the_gpu(home, models):
 
     heard = []
     loader = Loader(Card, heard.append)
-    resident = loader._load(home.catalog.find("big"), Card, place, Load(), CancelToken())
+    handle = loader._load(home.catalog.find("big"), Card, place, LoadSettings(), CancelToken())
     said = [event.text for event in heard if isinstance(event, Notice)]
-    assert resident.loaded.where == "18 layers on CUDA0, 15 layers on CPU"
+    assert handle.placed.where == "18 layers on CUDA0, 15 layers on CPU"
     assert len(said) == 2 and "didn't fit on the GPU" in said[0]
 
 

@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from tests.support.runs import as_draft, ask, on_target, running, settings, switch
+from tests.support.runs import as_draft, ask, on_target, running, settings, setup_of, switch
 from tui.base.errors import DeckError
 from tui.bench.race import RaceConfig, race
 from tui.bench.suite import Case
 from tui.config.settings import Speculation
+from tui.decoding.caches.kv_cache import SavedCache
+from tui.decoding.caches.table import cache_for
 from tui.decoding.drafters.dflash import DFlashDrafter
 from tui.decoding.events import Round
 from tui.decoding.hidden_states import HiddenStates
-from tui.decoding.kv_cache import KVCache
 from tui.engine.draft import LOOKUP, OFF
 from tui.library import heads
 from tui.library.describe import describe
@@ -132,11 +133,9 @@ def test_a_head_joins_in_mid_reply_and_leaves_and_joins_again(home, tmp_path, ki
 @every_kind
 def test_a_head_works_after_a_kv_cache_is_restored_without_features(home, tmp_path, kind):
     def restore(target):
-        cache, data = target.cache, target.native.cache_data()
-        tokens, checkpoints = list(cache.tokens), cache.checkpoints
-        cache.clear()
-        assert target.native.set_cache_data(data, len(tokens))
-        cache.adopt(tokens, checkpoints, None)
+        cache = target.cache
+        saved = SavedCache(list(cache.tokens), cache.checkpoints.taken, cache.model.cache_data())
+        assert cache.restore(saved)
 
     with running(home, *pair(home, tmp_path, kind), ALWAYS) as runner:
         first = ask(runner, "hello")
@@ -227,7 +226,7 @@ def test_exposing_layers_changes_no_logit(tmp_path, kind, own_kernels):
 
     def run(*exposed):
         with contextlib.closing(NativeModel(path, options)) as model:
-            cache, logits = KVCache(model), []
+            cache, logits = cache_for(model), []
             for (width, outputs), ids in zip(
                 ((40, 1), (1, 1), (4, 4), (1, 1)), exposed, strict=True
             ):
@@ -262,8 +261,8 @@ def test_a_block_attends_to_its_later_tokens_unless_it_is_causal(home, tmp_path,
     metadata = {"dflash.attention.causal": causal}
     head = wired_features.write_head(tmp_path / "h.gguf", "dflash", stir=1, metadata=metadata)
 
-    def first_guesses(engine, _cancel):
-        native = engine.speculator.setup(engine.target.slots[0]).drafters[-1]._head
+    def first_guesses(core, _cancel):
+        native = setup_of(core).drafters[-1]._head
         return [native.draft(70, 0, length)[0][0].copy() for length in (2, 4)]
 
     with running(home, target, head, ALWAYS) as runner:
@@ -278,7 +277,7 @@ def test_in_a_race_a_head_gets_the_whole_prompt(home, tmp_path):
         [Case("chat", (Turn.of("user", "hello"),))], [OFF, head], chosen, cold=False
     )
     with running(home, target, LOOKUP) as runner:
-        plain, drafted = runner.submit(lambda e, cancel: [*race(e, config, cancel)]).result()
+        plain, drafted = runner.race(lambda trials: [*race(trials, config)]).result()
         assert on_target(runner, lambda target: target.cache.features.end) == 0
     assert drafted.tokens == plain.tokens and drafted.stats.accepted == drafted.stats.drafted > 30
     assert drafted.stats.prompt_evaluated == plain.stats.prompt_evaluated > 0

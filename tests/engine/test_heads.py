@@ -116,7 +116,7 @@ def test_loading_a_head_leaves_the_targets_cache_as_it_was(home, tmp_path, kind,
 def test_a_cache_that_was_emptied_behind_our_back_is_read_again(home, models):
     with running(home, models["big"]) as runner:
         first = ask(runner, "hello")
-        on_target(runner, lambda target: target.native.context.truncate(0, 0))
+        on_target(runner, lambda target: target.model.context.truncate(0, 0))
         assert ask(runner, "hello").tokens == first.tokens
 
 
@@ -155,7 +155,7 @@ def test_a_hybrid_target_rolls_back_without_copying_its_state(home, tmp_path, ki
         copies, snapshot = [], NativeModel.snapshot
         monkeypatch.setattr(NativeModel, "snapshot", lambda m: copies.append(m) or snapshot(m))
         reply = ask(runner, "hello")
-        assert on_target(runner, lambda target: target.native.rollback_depth) >= 3
+        assert on_target(runner, lambda target: target.model.rollback_depth) >= 3
     assert reply.tokens == plain and reply.stats.drafted - reply.stats.accepted > 60
     assert len(copies) == 1  # the prompt's checkpoint
 

@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 import pytest
 
-from tests.support.runs import on_target, running, settings
+from tests.support.runs import on_core, on_target, running, settings
 from tests.support.sessions import driving
 from tui.base.errors import Cancelled
 from tui.config.settings import Speculation
@@ -47,9 +47,9 @@ def afresh(runner, *turns):
     return reply(runner, *turns)
 
 
-def reference_logits(target, prompt_text, picture):
+def reference_logits(core, prompt_text, picture):
     """By libmtmd's own tokenizer and loop, as llama.cpp's programs do it."""
-    library, native, handle = mtmd(), target.native, target.vision._native._handle
+    library, native, handle = mtmd(), core.target.model, core.vision._native._handle
     text = prompt_text.replace("[image]", library.mtmd_default_marker().decode()).encode()
     data = ctypes.cast(images.pixels(picture), ctypes.POINTER(ctypes.c_uint8))
     bitmap = library.mtmd_bitmap_init(picture.width, picture.height, data)
@@ -58,7 +58,7 @@ def reference_logits(target, prompt_text, picture):
     assert not library.mtmd_tokenize(
         handle, chunks, source, ctypes.pointer(ctypes.c_void_p(bitmap)), 1
     )
-    target.cache.clear()
+    core.target.cache.clear()
     context = native.context.handle
     assert not library.mtmd_helper_eval_chunks(handle, context, chunks, 0, 0, 128, True, end)
     logits = native.context.logits(0, 1)[0].copy()
@@ -72,7 +72,7 @@ def test_the_logits_and_positions_are_those_of_libmtmds_own_loop(home, tmp_path,
         assert runner.pairing.can_see and runner.pairing.projector is None
         prompt = reply(runner, user("see", A, "this")).prompt
         ours = on_target(runner, lambda target: target.cache.prompt_logits)
-        theirs, end = on_target(runner, lambda target: reference_logits(target, prompt.text, A))
+        theirs, end = on_core(runner, lambda core: reference_logits(core, prompt.text, A))
         assert runner.pairing.projector.ram.weights or runner.pairing.projector.devices
         reply(runner, user("see", B, "this"))
         other = on_target(runner, lambda target: target.cache.prompt_logits)
@@ -148,13 +148,13 @@ def test_cancelling_an_encoding_keeps_nothing_of_it(home, tmp_path):
     with running(home, write_seeing(tmp_path, "qwen2vl_merger")) as runner:
         (cancelled := CancelToken()).cancel()
 
-        def encode(target):
-            first = next(token for token in target.vision.tokens(A) if token < 0)
+        def encode(core):
+            first = next(token for token in core.vision.tokens(A) if token < 0)
             with pytest.raises(Cancelled):
-                target.vision.decoder(target.native, [A], cancelled)(first, 0)
-            return len(target.vision._embeddings)
+                core.vision.decoder([A], cancelled)(first, 0, 0)
+            return len(core.vision._embeddings)
 
-        assert on_target(runner, encode) == 0 and reply(runner, user(A, "hi")).text
+        assert on_core(runner, encode) == 0 and reply(runner, user(A, "hi")).text
 
 
 def test_an_image_takes_at_most_half_the_context_or_what_is_set(home, tmp_path):

@@ -10,11 +10,11 @@ import pytest
 
 from tests.support.runs import ask, on_target, running
 from tui.base.errors import DeckError
-from tui.config.settings import Load
+from tui.config.settings import LoadSettings
 from tui.engine.events import Notice
 from tui.engine.hardware import Hardware
 from tui.engine.kernels import KernelChoice
-from tui.engine.loading import Loader
+from tui.engine.loader import Loader
 from tui.library.describe import describe
 from tui.library.placement import Placement
 from tui.native import kernel_checks, kernel_library
@@ -60,7 +60,7 @@ def test_a_model_of_a_type_with_no_kernel_keeps_llama_cpps(home, tmp_path):
 
 
 def test_a_model_too_large_to_pack_is_mapped_and_says_so(home, models, monkeypatch):
-    monkeypatch.setattr("tui.engine.loading.read_memory", lambda: SimpleNamespace(free=1))
+    monkeypatch.setattr("tui.engine.loader.read_memory", lambda: SimpleNamespace(free=1))
     kernels, notice = chosen(home, models["big"], kernels="own")
     assert kernels == "stock" and "too large for the free RAM" in notice
 
@@ -137,7 +137,10 @@ def test_a_file_is_mapped_unless_its_weights_get_copied(
     )
     monkeypatch.setattr(kernel_checks, "is_repacked", lambda weight_type: True)
     monkeypatch.setattr(Hardware, "first_gpu", lambda *_: kind and SimpleNamespace(kind=kind))
-    assert loader._options(model, Placement(64, 3, **load), Load(kernels="stock")).mmap == mapped
+    assert (
+        loader._options(model, Placement(64, 3, **load), LoadSettings(kernels="stock")).mmap
+        == mapped
+    )
 
 
 def test_llama_cpp_is_asked_which_types_it_repacks():
@@ -153,6 +156,6 @@ def test_on_cuda_a_quantized_cache_gets_no_lists_of_cells(
 ):
     monkeypatch.setattr(Hardware, "backends", lambda *_: {backend})
     with running(home, models["big"], cache_type=cache) as runner:
-        log = on_target(runner, lambda target: target.native.context.log.lines)
+        log = on_target(runner, lambda target: target.model.context.log.lines)
         assert any("disabling kv_rows" in line for line in log) != listed and ask(runner, "hi").text
     assert "LLAMA_KV_ROWS_DISABLE" not in os.environ

@@ -98,7 +98,7 @@ def test_a_ring_cache_is_edited_by_checkpoints_and_is_not_called_exact(home, tmp
     opening, greedy = "Tell me a story about a harbour. " * 12, {"temperature": 0}
 
     def cache_bytes(runner):
-        buffers = on_target(runner, lambda target: target.native.buffers)
+        buffers = on_target(runner, lambda target: target.model.buffers)
         return sum(size for (_, part), size in buffers.items() if part == "cache")
 
     def edited(runner):

@@ -5,8 +5,7 @@ import pytest
 from tests.support.runs import as_draft, ask, running, switch
 from tui.config.settings import Speculation
 from tui.engine.draft import LOOKUP, OFF
-from tui.engine.drafter_kinds import cross_tokenizer
-from tui.prompt.builder import PromptBuilder
+from tui.engine.foreign_model import ForeignModel
 from tui.selftest import tiny
 
 ALWAYS = Speculation(lookup=False, draft_tokens=3)
@@ -74,14 +73,14 @@ def test_the_draft_sees_the_chat_in_its_own_template(
     home, models, tmp_path, monkeypatch, template, seen
 ):
     draft = tiny.write(tmp_path / "d.gguf", tokens=tiny.foreign_vocabulary(), template=template)
-    prompts, draft_prompt = [], cross_tokenizer._draft_prompt
+    prompts, draft_prompt = [], ForeignModel._own_prompt
 
-    def watched(builder: PromptBuilder, prompt):
-        tokens = draft_prompt(builder, prompt)
-        prompts.append(b"".join(map(builder._vocab.piece, tokens)).decode())
+    def watched(model, prompt):
+        tokens = draft_prompt(model, prompt)
+        prompts.append(b"".join(map(model.vocab.piece, tokens)).decode())
         return tokens
 
-    monkeypatch.setattr(cross_tokenizer, "_draft_prompt", watched)
+    monkeypatch.setattr(ForeignModel, "_own_prompt", watched)
     with running(home, models["big"], draft, ALWAYS) as runner:
         assert ask(runner, "why?", "<think>hm</think>so", "and?").stats.drafted
     assert prompts[-1].startswith(seen)

@@ -9,9 +9,8 @@ from tui.base.errors import OutOfMemory
 from tui.config.settings import Speculation
 from tui.decoding import probe
 from tui.engine.draft import LOOKUP
-from tui.engine.engine import Engine
 from tui.engine.events import Failed
-from tui.engine.target import Target
+from tui.engine.measurements import Measurements
 from tui.native import kernel_library
 from tui.native.model import NativeModel
 
@@ -25,15 +24,17 @@ def slow_probe(monkeypatch):
 
 @pytest.mark.cpu
 def test_our_kernels_need_a_few_passes_and_no_probe(home, models, monkeypatch, usable_kernels):
-    decode, widths = NativeModel.decode, []
+    decode, widths = NativeModel.decode_batch, []
 
-    def counted(model, tokens, *rest):
-        widths.append(len(tokens))
-        return decode(model, tokens, *rest)
+    def counted(model, passes):
+        widths.append(len(passes[0][1]))
+        return decode(model, passes)
 
-    monkeypatch.setattr(NativeModel, "decode", counted)
+    monkeypatch.setattr(NativeModel, "decode_batch", counted)
     with running(home, models["big"], LOOKUP) as runner:
-        assert on_target(runner, lambda target: target.calibration.exact) == tuple(range(1, 33))
+        assert on_target(runner, lambda target: target.losslessness.exactness.widths) == tuple(
+            range(1, 33)
+        )
         assert len(widths) <= 13 and sum(widths) < 100
 
 
@@ -58,7 +59,7 @@ def test_a_chat_that_began_before_the_probe_is_lossless_once_its_widths_are(
         first = ask(runner, "hi")
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(probe.Probe, "run", lambda *_: probe.Exactness((1, 2, 3, 4)))
-            runner.submit(Engine.probe).result()
+            runner.probe().result()
         assert not first.stats.exact and ask(runner, "hi", first.text, "more").stats.exact
 
 
@@ -67,13 +68,13 @@ def test_any_width_may_be_used_unprobed_if_the_user_says_so(home, models, slow_p
     with running(home, models["big"], models["small"], anyhow, kernels="stock") as runner:
         stats = ask(runner, "hi").stats
         assert stats.drafted and not stats.exact
-        assert on_target(runner, lambda target: target.needs_probe)
+        assert on_target(runner, lambda target: target.losslessness.needs_probe)
 
 
 def test_an_idle_probe_gives_way_to_a_message_and_spares_the_chats_cache(
     home, models, monkeypatch, slow_probe
 ):
-    decode, passes = NativeModel.decode, []
+    decode, passes = NativeModel.decode_batch, []
     midway, asked, done = (threading.Event() for _ in range(3))
 
     def watched(model, *arguments):
@@ -83,9 +84,9 @@ def test_an_idle_probe_gives_way_to_a_message_and_spares_the_chats_cache(
             assert asked.wait(60)
         return decode(model, *arguments)
 
-    finish = Target._end_probe
-    monkeypatch.setattr(NativeModel, "decode", watched)
-    monkeypatch.setattr(Target, "_end_probe", lambda target: (finish(target), done.set()))
+    finish = Measurements.close
+    monkeypatch.setattr(NativeModel, "decode_batch", watched)
+    monkeypatch.setattr(Measurements, "close", lambda target: (finish(target), done.set()))
     with running(
         home, models["big"], models["small"], ALWAYS, probe_when_idle=True, kernels="stock"
     ) as runner:
@@ -111,7 +112,7 @@ def test_with_no_room_for_a_second_cache_the_probe_uses_the_first(
     monkeypatch.setattr(NativeModel, "with_new_context", twin)
     with running(home, models["big"], models["small"], ALWAYS, kernels="stock") as runner:
         plain = ask(runner, "hi")
-        runner.submit(Engine.probe).result()
+        runner.probe().result()
         drafted = ask(runner, "hi")
     assert drafted.tokens == plain.tokens and drafted.stats.accepted and drafted.stats.exact
 
@@ -119,9 +120,9 @@ def test_with_no_room_for_a_second_cache_the_probe_uses_the_first(
 def test_a_job_that_arrives_does_not_cancel_a_probe_that_was_asked_for(home, models, slow_probe):
     with running(home, models["big"], LOOKUP, kernels="stock") as runner:
 
-        def probe_among_jobs(engine, cancel):
-            engine.target.probe(cancel, lambda _: runner.submit(lambda *_: None))
-            return engine.target.calibration.exact
+        def probe_among_jobs(core, cancel):
+            core.measurements.probe(cancel, lambda _: runner.submit(lambda *_: None), None)
+            return core.target.losslessness.probed
 
         assert runner.submit(probe_among_jobs).result()
 
@@ -152,5 +153,5 @@ def test_an_operation_that_is_not_invariant_ends_the_claim_to_be_lossless(
         assert ask(runner, "hi").stats.exact
         stats = ask(runner, "hi", listen=listen).stats
         assert not stats.exact and not runner.pairing.exact
-        runner.submit(Engine.probe).result()
+        runner.probe().result()
         assert ask(runner, "hello").stats.drafted and runner.pairing.exact

@@ -5,12 +5,14 @@ import threading
 
 import pytest
 
-from tests.support.runs import on_target, running, settings
-from tui.base.errors import Cancelled
+from tests.support.runs import on_core, on_target, running, settings, setup_of
 from tui.config.settings import Speculation
+from tui.decoding.events import PrefillProgress
+from tui.engine.disk_cache import MIN_PREFIX
 from tui.engine.request import Request
 from tui.message.parts import Turn
 from tui.selftest import tiny
+from tui.store import caches
 
 PASTE = "The harbour was quiet that night, and the boats lay still. " * 6
 each_kind = pytest.mark.parametrize("kind", ["dense", "sliding", "hybrid", "delta"])
@@ -22,9 +24,11 @@ def request(*texts):
 
 
 def read_ahead(runner, *texts, report=lambda progress: None):
-    return runner.when_idle(
-        lambda engine, cancel: engine.read_ahead(request(*texts), report, cancel)
-    )
+    def listen(event):
+        if isinstance(event, PrefillProgress):
+            report(event)
+
+    return runner.read_ahead(request(*texts), listen)
 
 
 def send(runner, *texts):
@@ -53,13 +57,7 @@ def test_it_leaves_little_to_prefill_and_changes_no_reply(home, tmp_path, kind):
 def test_the_draft_reads_ahead_too(home, models, draft):
     with running(home, models["big"], models[draft], Speculation(draft_tokens=2)) as runner:
         read_ahead(runner, PASTE).result()
-
-        def left_to_prefill(engine, _):
-            return (
-                engine.speculator.setup(engine.target.slots[0]).drafters[-1].prefill_seconds(None)
-            )
-
-        assert runner.submit(left_to_prefill).result() == 0
+        assert on_core(runner, lambda core: setup_of(core).drafters[-1].prefill_seconds(None)) == 0
         assert send(runner, PASTE).stats.by_source["draft"][0] > 0
 
 
@@ -77,12 +75,10 @@ def test_it_gives_way_to_a_job_and_a_later_one_keeps_what_was_read(home, models)
         waiting, job = read_ahead(runner, PASTE), runner.submit(lambda e, _: len(e.target.cache))
         go_on.set()
         assert 0 < job.result() < len(PASTE) / 2
-        for cancelled in (first, waiting):
-            with pytest.raises(Cancelled):
-                cancelled.result()
+        assert [each.result().stats.stop_reason for each in (first, waiting)] == ["cancelled"] * 2
         seen = []
         read_ahead(runner, PASTE, report=seen.append).result()
-        assert seen[0].done == job.result() and seen[-1].done == seen[-1].total > 300
+        assert seen[0].cached == job.result() and seen[-1].done == seen[-1].total > 250
 
 
 def test_with_exact_it_stays_away_where_it_could_change_the_rounding(home, models):
@@ -130,3 +126,12 @@ def test_a_damaged_saved_cache_changes_no_reply(home, cli, tmp_path, suffix, pla
         saved.write(b"\x42" * 64)
     again = cli(*flags).json
     assert (again["text"], again["prompt_evaluated"]) == (first["text"], first["prompt_evaluated"])
+
+
+@each_kind
+def test_a_saved_prefix_has_only_what_was_sent_twice(home, cli, tmp_path, kind):
+    target = tiny.write(tmp_path / "m.gguf", kind, quantized=True, context=4096)
+    for question in ("Where?", "My secret. " * 30):
+        cli("ask", "-m", target, "-t", 1, "-n", 20, PASTE * 4 + question)
+    (path,) = home.caches.folder.glob("*.record")
+    assert MIN_PREFIX < len(caches._decode(path.read_bytes()).tokens) < len(PASTE * 4) + 20

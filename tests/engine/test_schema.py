@@ -54,7 +54,7 @@ def test_replies_validate_and_no_draft_changes_them(home, tmp_path, kind):
     samplings = [{"temperature": 0}, {"seed": 2}, {"top_k": 0, "min_p": 0, "repeat_penalty": 1.3}]
     sides = [(OFF, None), (LOOKUP, None), (small, None), (small, 5)]
     with running(home, target, LOOKUP) as runner:
-        runner.submit(lambda engine, cancel: engine.probe(cancel)).result()
+        runner.probe().result()
         texts = []
         for draft, fixed in sides:
             switch(runner, draft, Speculation(draft_tokens=fixed, exact=True)).result()

@@ -54,6 +54,18 @@ def test_logits_depend_on_neither_the_cuts_nor_the_threads(tmp_path, kind, quant
             assert model.batch_invariant
 
 
+@pytest.mark.parametrize("kind", ["recurrent", "hybrid", "delta"])
+def test_a_recurrent_state_depends_on_neither_the_cuts_nor_the_threads(tmp_path, kind):
+    path, found = tiny.write(tmp_path / "m.gguf", kind), set()
+    for threads, width in enumerate([1, 2, 7, 33, 128], 1):
+        with opened(path, threads, rollback=3) as model:
+            for start in range(0, len(TEXT), width):
+                logits = model.decode(TEXT[start : start + width], start, 1)
+            found.add(logits.tobytes())
+            assert model.batch_invariant
+    assert len(found) == 1
+
+
 def test_threads_that_come_late_to_a_chain_change_nothing(tmp_path):
     """With many more threads than cores, helpers are preempted at every point of a pass."""
     path = tiny.write(tmp_path / "m.gguf", "experts")
@@ -77,8 +89,6 @@ def test_they_agree_with_llama_cpp_and_both_can_be_loaded_at_once(tmp_path, kind
 @pytest.mark.parametrize(
     ("kind", "quantization", "cache"),
     [
-        ("recurrent", None, "f16"),
-        ("delta", None, "f16"),
         ("dense", "Q4_1", "f16"),
         ("dense", None, "q4_0"),
     ],

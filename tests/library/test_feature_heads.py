@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from tui.config.settings import Load
+from tui.config.settings import LoadSettings
 from tui.engine.draft import LOOKUP
 from tui.library import catalog, feature_heads, pairing, placement
 from tui.library.describe import describe
@@ -111,7 +111,11 @@ def test_a_head_beside_its_target_is_the_default_and_no_other_file_is_read(
 def test_a_head_is_placed_on_the_gpu_with_a_kv_cache_for_the_whole_context(tmp_path):
     target, head = map(describe, wired_features.write(tmp_path, "dflash"))
     plan = placement.plan(
-        target, head, [Device("CUDA0", "gpu", 8 << 30, 8 << 30)], 1 << 34, Load(ctx_size=16384)
+        target,
+        head,
+        [Device("CUDA0", "gpu", 8 << 30, 8 << 30)],
+        1 << 34,
+        LoadSettings(ctx_size=16384),
     )
     assert plan.draft.n_ctx == 16384 and plan.draft.offloaded == plan.draft.total_layers == 4
     kv_cache = 3 * 2 * tiny.HEAD * 2 * 16384

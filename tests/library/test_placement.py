@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tui.base.errors import DeckError
-from tui.config.settings import Load
+from tui.config.settings import LoadSettings
 from tui.engine.draft import LOOKUP
-from tui.engine.events import Loaded, Pairing
+from tui.engine.events import Pairing, PlacedModel
 from tui.engine.memory_budget import MemoryBudget
 from tui.library.describe import _shape, describe
 from tui.library.devices import Device
@@ -58,7 +58,7 @@ def card(index, free, total):
 
 
 def test_one_8_gb_card_takes_the_draft_and_as_many_layers_as_fit():
-    made = plan(MEDIUM, DRAFT, [card(0, 7.6, 8)], 32 * GB, Load())
+    made = plan(MEDIUM, DRAFT, [card(0, 7.6, 8)], 32 * GB, LoadSettings())
     used = made.target.device_bytes["CUDA0"] + made.draft.device_bytes["CUDA0"]
     assert str(made.draft) == "all on CUDA0" and 0 < made.target.offloaded < 49
     assert 6.35 * GB < used <= 6.6 * GB
@@ -66,23 +66,27 @@ def test_one_8_gb_card_takes_the_draft_and_as_many_layers_as_fit():
 
 def test_two_24_gb_cards_are_both_used_only_when_needed():
     cards = [card(0, 23.6, 24), card(1, 23.6, 24)]
-    assert len(plan(MEDIUM, DRAFT, cards, 32 * GB, Load()).target.layers) == 1
-    split = plan(HUGE, DRAFT, cards, 32 * GB, Load()).target
+    assert len(plan(MEDIUM, DRAFT, cards, 32 * GB, LoadSettings()).target.layers) == 1
+    split = plan(HUGE, DRAFT, cards, 32 * GB, LoadSettings()).target
     assert split.offloaded == 81 and min(split.layers.values()) > 35
 
 
 def test_a_card_half_used_by_someone_else_counts_what_is_free():
-    whole, half = (plan(LARGE, DRAFT, [card(0, free, 24)], 32 * GB, Load()) for free in (23.6, 12))
+    whole, half = (
+        plan(LARGE, DRAFT, [card(0, free, 24)], 32 * GB, LoadSettings()) for free in (23.6, 12)
+    )
     assert whole.target.offloaded == 65 and 28 < half.target.offloaded < 36
 
 
 def test_unified_memory_is_counted_once():
-    made = plan(LARGE, DRAFT, [Device("MTL0", "unified", 27 * GB, 27 * GB)], 30 * GB, Load())
+    made = plan(
+        LARGE, DRAFT, [Device("MTL0", "unified", 27 * GB, 27 * GB)], 30 * GB, LoadSettings()
+    )
     assert str(made.target) == "all on MTL0" and 21 * GB < made.ram_needed < 23 * GB
 
 
 def test_without_a_gpu_a_smaller_context_is_offered():
-    arguments = (MEDIUM, DRAFT, [], int(9.9 * GB), Load())
+    arguments = (MEDIUM, DRAFT, [], int(9.9 * GB), LoadSettings())
     assert str(plan(*arguments).target) == "all on CPU" and not plan(*arguments).fits
     assert smaller_context(*arguments) == 4096
 
@@ -90,9 +94,9 @@ def test_without_a_gpu_a_smaller_context_is_offered():
 @pytest.mark.parametrize(
     ("load", "target", "draft"),
     [
-        (Load(gpu_layers=10, draft_gpu_layers=0, devices=("cuda1",)), {"CUDA1": 10}, {}),
-        (Load(tensor_split=(3, 1)), {"CUDA0": 37, "CUDA1": 12}, {"CUDA0": 25}),
-        (Load(devices=("none",)), {}, {}),
+        (LoadSettings(gpu_layers=10, draft_gpu_layers=0, devices=("cuda1",)), {"CUDA1": 10}, {}),
+        (LoadSettings(tensor_split=(3, 1)), {"CUDA0": 37, "CUDA1": 12}, {"CUDA0": 25}),
+        (LoadSettings(devices=("none",)), {}, {}),
     ],
 )
 def test_overrides(load, target, draft):
@@ -102,19 +106,22 @@ def test_overrides(load, target, draft):
 
 def test_a_quantized_kv_cache_leaves_room_for_more_layers():
     f16, q4 = (
-        plan(MEDIUM, None, [card(0, 7.6, 8)], 0, Load(cache_type=t)) for t in ("f16", "q4_0")
+        plan(MEDIUM, None, [card(0, 7.6, 8)], 0, LoadSettings(cache_type=t))
+        for t in ("f16", "q4_0")
     )
     assert q4.target.offloaded > f16.target.offloaded
 
 
 def test_the_draft_never_goes_to_a_worker():
-    made = plan(MEDIUM, DRAFT, [Device("RPC0", "remote", 64 * GB, 64 * GB)], 32 * GB, Load())
+    made = plan(
+        MEDIUM, DRAFT, [Device("RPC0", "remote", 64 * GB, 64 * GB)], 32 * GB, LoadSettings()
+    )
     assert (made.target.layers, made.draft.layers) == ({"RPC0": 49}, {})
 
 
 def test_an_unknown_device_lists_the_real_ones():
     with pytest.raises(DeckError, match="CUDA0, none"):
-        plan(MEDIUM, None, [card(0, 8, 8)], 0, Load(devices=("CUDA7",)))
+        plan(MEDIUM, None, [card(0, 8, 8)], 0, LoadSettings(devices=("CUDA7",)))
 
 
 @given(
@@ -122,19 +129,19 @@ def test_an_unknown_device_lists_the_real_ones():
 )
 def test_no_device_is_ever_overfilled(free, target):
     cards = [card(index, gigabytes, 24) for index, gigabytes in enumerate(free)]
-    made = plan(target, DRAFT, cards, 0, Load())
+    made = plan(target, DRAFT, cards, 0, LoadSettings())
     for each in cards:
         assert sum(p.device_bytes.get(each.name, 0) for p in (made.target, made.draft)) <= each.free
 
 
 def test_learned_positions_end_at_the_trained_context():
     old = replace(DRAFT, context=1024, shape=replace(DRAFT.shape, learned_positions=True))
-    assert plan(old, None, [], 0, Load(ctx_size=4096)).target.n_ctx == 1024
+    assert plan(old, None, [], 0, LoadSettings(ctx_size=4096)).target.n_ctx == 1024
 
 
 def placed(target, gigabytes, ram=64, **load):
     cards = [card(0, gigabytes, 24)] if gigabytes else []
-    return plan(target, None, cards, ram * GB, Load(**load)).target
+    return plan(target, None, cards, ram * GB, LoadSettings(**load)).target
 
 
 def test_a_mixture_leaves_as_few_experts_in_ram_as_need_be():
@@ -182,24 +189,27 @@ def test_a_ring_is_used_only_where_a_full_cache_costs_layers_or_does_not_fit(
 def test_each_retry_puts_less_on_the_card_until_nothing_is_left(target):
     made, cards = placed(target, 23.6), [card(0, 23.6, 24)]
     while made.offloaded:
-        before, made = made, plan(target, None, cards, 0, offload_less(Load(), made, target)).target
+        before, made = (
+            made,
+            plan(target, None, cards, 0, offload_less(LoadSettings(), made, target)).target,
+        )
         assert sum(made.device_bytes.values()) < sum(before.device_bytes.values())
 
 
 def test_a_card_that_two_backends_list_is_one_card():
     twins = [Device(name, "gpu", 8 * GB, 8 * GB, bus="0000:01:00.0") for name in ("CUDA0", "Vk0")]
-    assert list(plan(HUGE, None, twins, 0, Load()).target.layers) == ["CUDA0"]
-    assert list(plan(HUGE, None, twins, 0, Load(devices=("vk0",))).target.layers) == ["Vk0"]
+    assert list(plan(HUGE, None, twins, 0, LoadSettings()).target.layers) == ["CUDA0"]
+    assert list(plan(HUGE, None, twins, 0, LoadSettings(devices=("vk0",))).target.layers) == ["Vk0"]
     assert MemoryBudget(tuple(twins), GB).ram_and_vram() == (GB, 8 * GB)
 
 
 def test_a_replaced_models_unified_memory_counts_as_free():
-    loaded = Loaded(LARGE, "k", 8192, "", Footprint(), {"MTL0": 21 * GB}, 0, "stock")
+    loaded = PlacedModel(LARGE, "k", 8192, "", Footprint(), {"MTL0": 21 * GB}, 0, "stock")
     busy = (Device("MTL0", "unified", 6 * GB, 27 * GB),)
     room = MemoryBudget.after_unloading(
         Pairing(loaded), devices=busy, memory=Memory(27 * GB, 36 * GB)
     )
-    made = room.plan(LARGE, LOOKUP, Load())
+    made = room.plan(LARGE, LOOKUP, LoadSettings())
     assert made.fits and str(made.target) == "all on MTL0"
 
 
@@ -232,5 +242,5 @@ def test_past_4_gib_they_stay_on_disk(family, size, in_ram):
 @pytest.mark.parametrize("free", [(24, 23.8), (23.8, 24)])
 def test_gemmas_assistant_goes_where_the_cache_that_it_reads_is(target, free):
     cards = [card(index, gigabytes, 24) for index, gigabytes in enumerate(free)]
-    made = plan(target, replace(DRAFT, family="gemma4-assistant"), cards, 64 * GB, Load())
+    made = plan(target, replace(DRAFT, family="gemma4-assistant"), cards, 64 * GB, LoadSettings())
     assert list(made.draft.layers) == list(made.target.layers)[-1:]

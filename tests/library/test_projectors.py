@@ -1,6 +1,6 @@
 import pytest
 
-from tui.config.settings import Load
+from tui.config.settings import LoadSettings
 from tui.library.placement import plan
 from tui.selftest import tiny
 from tui.selftest.pictures import picture, write_projector, write_seeing
@@ -32,7 +32,9 @@ def test_a_model_gets_the_projector_that_is_its_own(home, files, expected):
 def test_the_estimate_counts_it_and_a_bidirectional_one_widens_the_batch(home, tmp_path):
     for kind, batch in (("idefics3", 128), ("gemma3", 512)):
         model = home.catalog.find(str(write_seeing(tmp_path / kind, kind)))
-        seeing, blind = (plan(model, None, (), 1 << 40, Load(mmproj=m)) for m in (None, "off"))
+        seeing, blind = (
+            plan(model, None, (), 1 << 40, LoadSettings(mmproj=m)) for m in (None, "off")
+        )
         assert seeing.ram_needed - blind.ram_needed >= model.projector.size_bytes
         assert (seeing.target.batch, blind.target.batch) == (batch, 128)
 

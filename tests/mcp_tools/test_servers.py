@@ -58,7 +58,9 @@ async def test_a_failure_is_a_result_and_no_call_is_repeated(pool, tmp_path, mon
     assert "KEY=wanted" in environment and "OTHER=x" in environment
     assert "hidden" not in environment and "GIVEN" not in environment
     assert "LIBRARY_PATH" not in environment
-    (supervisor,) = (p for p in psutil.Process().children() if SERVER in p.cmdline())
+    (supervisor,) = (
+        p for p in psutil.Process().children() if p.status() != "zombie" and SERVER in p.cmdline()
+    )
     assert supervisor.environ()["LD_LIBRARY_PATH"] == "/modules/lib"
     assert await act("picture") == ("[image left out: only text can be shown]", False)
     assert (await act("fail")).failed

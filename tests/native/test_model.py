@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from tui.base.errors import Cancelled
+from tui.decoding.caches.kv_cache import SavedCache
+from tui.decoding.caches.table import cache_for
 from tui.decoding.calibration import calibrate
-from tui.decoding.kv_cache import KVCache
 from tui.decoding.probe import Probe
 from tui.native.model import NativeModel
 from tui.native.weights import Options
@@ -27,7 +28,7 @@ def model(tmp_path, request):
 
 @pytest.mark.parametrize("model", tiny.KINDS, indirect=True)
 def test_a_rewind_leaves_no_trace_in_the_logits(model):
-    cache = KVCache(model)
+    cache = cache_for(model)
     cache.forward(TEXT, 0)
     cache.set_rollback_point()
     expected = cache.forward([105], 1).copy()
@@ -38,7 +39,7 @@ def test_a_rewind_leaves_no_trace_in_the_logits(model):
 
 
 def test_an_interrupted_pass_leaves_the_cache_usable(model):
-    cache = KVCache(model)
+    cache = cache_for(model)
     cache.forward(TEXT, 0)
     model.interrupt()
     with pytest.raises(Cancelled):
@@ -57,9 +58,9 @@ def test_a_pass_wider_than_a_batch_never_reaches_llama_cpp(model):
 
 def test_calibration_notices_a_rewind_that_only_claims_success(model):
     assert calibrate(model, model.vocab).rewinds
-    decode, truncate, rewinds = model.decode, model.truncate, []
+    decode, truncate, rewinds = model.decode_batch, model.truncate, []
     model.truncate = lambda length: (rewinds.append(length), truncate(length))[1]
-    model.decode = lambda *arguments: decode(*arguments) + any(rewinds)
+    model.decode_batch = lambda passes: [decode(passes)[0] + any(rewinds)]
     assert not calibrate(model, model.vocab).rewinds
 
 
@@ -69,7 +70,7 @@ def test_a_probe_drops_a_width_that_differs_only_in_a_long_context(tmp_path):
     def decode(tokens, start, outputs):
         return np.full((outputs, model.n_vocab), len(tokens) == 3 and start > 500, np.float32)
 
-    model.decode = decode
+    model.decode_batch = lambda passes: [decode(*passes[0][1:])]
     assert Probe(model, model.vocab, COSTS).run(lambda _: None).widths == (1, 2, 4, 16)
     model.close()
 
@@ -100,7 +101,7 @@ def test_a_very_long_word_is_tokenized_without_overflowing_the_stack(tmp_path, c
 def test_two_sequences_in_one_context_keep_apart(tmp_path, kind):
     path = tiny.write(tmp_path / "m.gguf", kind)
     with contextlib.closing(NativeModel(path, Options(256, 1, sequences=2))) as model:
-        first, second = KVCache(model), KVCache(model.sequence(1))
+        first, second = cache_for(model), cache_for(model.sequence(1))
         first.forward(TEXT[:10], 0)
         alone = first.forward(TEXT[10:12], 1).copy()
         first.clear()
@@ -109,6 +110,5 @@ def test_two_sequences_in_one_context_keep_apart(tmp_path, kind):
         saved = first.model.cache_data()
         second.clear()  # which must spare the other
         assert np.allclose(first.forward(TEXT[10:12], 1), alone, atol=0.02)
-        assert second.model.set_cache_data(saved, 10)
-        second.adopt(TEXT[:10], [], None)
+        assert second.restore(SavedCache(TEXT[:10], [], saved))
         assert np.allclose(second.forward(TEXT[10:12], 1), alone, atol=0.02)

@@ -84,7 +84,7 @@ async def test_a_server_that_cannot_answer_refuses_as_it_did(release):
         await asyncio.gather(*waiting)
 
         response = await send(interrupted, stream=True)
-        user.session.loading.unload()
+        user.session.target_switcher.unload()
         await response.aread()
         check_response(response, interrupted)
 

@@ -15,7 +15,7 @@ from tests.server.conftest import BODIES, HELLO
 from tests.support.actor import act
 from tests.support.sessions import ENDLESS, engine_held
 from tests.support.terminal import DRAFTDECK
-from tui.decoding.kv_cache import KVCache
+from tui.decoding.caches.kv_cache import KVCache
 from tui.prompt import schema
 from tui.selftest import tiny
 from tui.server import replying
@@ -33,10 +33,10 @@ async def data_of(response):
 
 async def test_a_stream_starts_at_once_and_stays_alive_during_prefill(served, monkeypatch):
     monkeypatch.setattr(replying, "HEARTBEAT_SECONDS", 0.02)
-    may_prefill, forward = threading.Event(), KVCache.forward
+    may_prefill, forward = threading.Event(), KVCache.forward_batch
     async with served() as user:
         monkeypatch.setattr(
-            KVCache, "forward", lambda *args: may_prefill.wait(60) and forward(*args)
+            KVCache, "forward_batch", lambda *args: may_prefill.wait(60) and forward(*args)
         )
         for path in BODIES:
             may_prefill.clear()

@@ -43,7 +43,7 @@ async def test_any_failure_has_the_protocols_form_and_is_logged(served, monkeypa
 
     async with served() as user:
         with monkeypatch.context() as patch:
-            patch.setattr("tui.engine.target.Target.prompt_builder", raising(kind))
+            patch.setattr("tui.engine.prompter.Prompter.builder", raising(kind))
             others = {"/tokenize": {}, "/infill": {}, "/messages/count_tokens": {"messages": HELLO}}
             for path, body in (BODIES | others).items():
                 for stream in (False, True):

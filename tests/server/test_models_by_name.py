@@ -32,8 +32,7 @@ async def ask(user, model, **more):
 
 
 def loaded(user):
-    thread = user.session._engine_thread
-    pairings = (thread.pairing, *thread.other_pairings.values())
+    pairings = (engine.pairing for engine in user.session._registry.engines.values())
     return sorted(pairing.target.model.name for pairing in pairings if pairing.target)
 
 
@@ -45,7 +44,7 @@ def room_for(monkeypatch, count):
 
 
 async def test_without_the_flag_the_loaded_pair_answers_under_its_alias(served):
-    async with served(naming=Naming(alias="mine")) as user:
+    async with served(naming=Naming(("mine",))) as user:
         assert await ask(user, "digits") == ("mine", "big")
         assert [model.id async for model in user.client.models.list()] == ["mine"]
         assert (await user.http.get(f"{user.url}/props")).json()["model_alias"] == "mine"
@@ -61,7 +60,7 @@ async def test_a_named_model_loads_stays_and_changes_no_choice(home, served, mod
         assert await ask(user, "DIGITS") == ("digits", "digits")
         assert await ask(user, "terse") == ("terse", "caps")
         assert loaded(user) == ["big", "caps", "digits"]
-        drafts = [p.draft.label for p in user.session._engine_thread.other_pairings.values()]
+        drafts = [e.pairing.draft.label for e in user.session._registry.engines.values()][1:]
         assert drafts == ["lookup only", "small"]
         for unknown in ("gpt-4", str(models["foreign"]), "org/repo:Q8_0", "../digits"):
             with pytest.raises(openai.NotFoundError):
@@ -106,7 +105,7 @@ async def test_a_request_queued_during_a_switch_has_the_new_models_name(home, se
         await user.until(lambda: user.now.serving.stats)
         waiting = asyncio.create_task(queued())
         await user.until(lambda: user.now.serving.requests == 2)
-        await user.session.loading.choose(home.catalog.find("digits"))
+        await user.session.target_switcher.choose(home.catalog.find("digits"))
         assert await waiting == "digits" and (await running).status_code == 503
 
 
@@ -119,14 +118,14 @@ async def test_choices_run_together_and_the_gauges_have_each(served):
 
 
 async def test_the_main_models_own_name_loads_no_second_copy(served):
-    naming = Naming("mine", True, {"load": {"mmproj": "off"}})
+    naming = Naming(("mine",), True, {"load": {"mmproj": "off"}})
     async with served(naming=naming) as user:
         assert await ask(user, "big") == ("big", "big") and loaded(user) == ["big"]
 
 
 async def test_a_misspelt_name_is_refused_with_near_ones_in_each_protocols_form(served):
     body = {"model": "digts", "messages": HELLO, "input": "a", "prompt": "", "stream": True}
-    async with served(naming=Naming("fixed", True, BY_NAME.flags)) as user:
+    async with served(naming=Naming(("fixed", "also"), True, BY_NAME.flags)) as user:
         for path in ("/chat/completions", "/responses", "/infill", "/tokenize", "/detokenize"):
             refusal = await user.post(path, **body)
             error = refusal.json()["error"]

@@ -14,7 +14,7 @@ import pytest
 from tests.support import odd_models
 from tests.support.sessions import ENDLESS, engine_held
 from tests.support.terminal import DRAFTDECK
-from tui.engine.speculation import Speculator
+from tui.engine.speculator import Speculator
 from tui.selftest import tiny
 from tui.server.guard import Access
 from tui.server.protocols.chat_writer import ChatCompletionWriter
@@ -271,7 +271,7 @@ async def test_the_users_escape_spares_a_request_and_unloading_ends_it_clearly(s
         await user.until(lambda: user.now.serving.stats)
         written = user.now.serving.stats.tokens
         await user.until(lambda: user.now.serving.stats.tokens > written + 50)
-        user.session.loading.unload()
+        user.session.target_switcher.unload()
         with pytest.raises(openai.APIError, match="unloaded"):
             async for _ in stream:
                 pass

@@ -217,7 +217,7 @@ async def test_a_chat_keeps_its_system_prompt_unless_another_was_meant_for_it(ho
     store(home.chats, "ahoy", "arr", system="pirate")
     home.profiles.save("gone", {"target": "nowhere.gguf"})
     async with driving(target="big", resume=True) as user:
-        user.session.loading.open_profile("gone")
+        user.session.target_switcher.open_profile("gone")
         await user.rest()
         assert user.now.requested.settings.system == "pirate"
         await user.conversation.open(Chat())

@@ -63,7 +63,7 @@ async def test_running_out_of_memory_in_calibration_is_told(monkeypatch):
         raise OutOfMemory("Out of memory while running big.")
 
     async with driving(target="big", draft="off") as user:
-        monkeypatch.setattr("tui.engine.target.calibrate", calibrate)
+        monkeypatch.setattr("tui.engine.measurements.calibrate", calibrate)
         await user.session.draft_switcher.choose_named("small")
         await user.rest()
         assert user.told == ["Out of memory while running big."]
@@ -86,7 +86,7 @@ async def test_a_draft_that_failed_is_passed_by_for_that_target_only(home, hollo
         assert "draft is not used" in user.told[0]
         assert user.now.requested.draft == user.now.pairing.draft == LOOKUP
         assert "hollow" not in await cycled(user)
-        await user.session.loading.choose(home.catalog.find("small"))
+        await user.session.target_switcher.choose(home.catalog.find("small"))
         await user.rest()
         assert "hollow" in await cycled(user)
 
@@ -107,7 +107,7 @@ async def test_what_is_sent_and_set_during_a_load_waits_and_is_kept(home):
     home.profiles.save("p", {"target": "big", "draft": "small", "sampling": {"max_tokens": 3}})
     async with driving() as user:
         with engine_held(user.session):
-            user.session.loading.open_profile("p")
+            user.session.target_switcher.open_profile("p")
             user.session.set("system", "Be brief.")
             user.enter("early")
             assert user.now.waiting and not user.messages
@@ -119,11 +119,11 @@ async def test_what_is_sent_and_set_during_a_load_waits_and_is_kept(home):
 async def test_the_last_of_several_requests_wins_and_a_stopped_one_gives_messages_back(home):
     async with driving() as user:
         for name in ("big", "foreign", "small"):
-            user.session.loading.choose(home.catalog.find(name))
+            user.session.target_switcher.choose(home.catalog.find(name))
         await user.rest()
         assert user.now.pairing.target.model.name == "small"
         with engine_held(user.session):
-            user.session.loading.choose(home.catalog.find("big"))
+            user.session.target_switcher.choose(home.catalog.find("big"))
             await user.until(lambda: user.now.requested.target.name == "big")
             user.enter("early")
             user.session.stop()
@@ -135,7 +135,7 @@ async def test_the_last_of_several_requests_wins_and_a_stopped_one_gives_message
 
 
 async def test_a_stopped_switch_goes_back_to_what_was_asked_for(home, monkeypatch):
-    monkeypatch.setattr("tui.engine.target.Target.why_plain", lambda *_: "it can't")
+    monkeypatch.setattr("tui.engine.losslessness.Losslessness.why_plain", "it can't")
     async with driving(target="big") as user:
         with engine_held(user.session):
             await user.session.draft_switcher.choose_named("off")
@@ -164,24 +164,22 @@ async def test_a_head_takes_over_from_lookup_unless_lookup_was_chosen_over_it(ho
 async def test_a_program_loads_a_model_without_changing_the_users_choice(home):
     async with driving(target="big", draft="small") as user:
         chosen = home.paths.state.read_text()
-        await user.session.loading.load_unattended(home.catalog.find("foreign"))
+        await user.session.target_switcher.load_unattended(home.catalog.find("foreign"))
         await user.session.draft_switcher.choose(OFF)
         await user.say("hello")
         assert user.now.chat.messages[1].details.model == "foreign"
         assert home.paths.state.read_text() == chosen
-        await user.session.loading.choose(home.catalog.find("small"))
+        await user.session.target_switcher.choose(home.catalog.find("small"))
     assert home.state.read().target == home.catalog.find("small").path
 
 
-async def test_a_program_that_is_short_of_memory_gets_an_error_and_no_dialog(home, monkeypatch):
+async def test_a_program_that_is_short_of_memory_gets_a_warning_and_no_dialog(home, monkeypatch):
     async with driving(target="small") as user:
-        monkeypatch.setattr("tui.session.models.loading.read_memory", lambda: Memory(0, 1 << 20))
-        loading, other = user.session.loading, home.catalog.find("big")
-        with pytest.raises(OutOfMemory, match="smaller context"):
-            await loading.load_unattended(other)
-        assert user.now.pairing.target.model.label == "small"
-        user.told.clear()
-        await loading.load_unattended(other, overcommit=True)
+        monkeypatch.setattr(
+            "tui.session.models.target_switcher.read_memory", lambda: Memory(0, 1 << 20)
+        )
+        loading, other = user.session.target_switcher, home.catalog.find("big")
+        await loading.load_unattended(other)
         assert user.now.pairing.target.model == other and "smaller context" in user.told[-1]
 
 

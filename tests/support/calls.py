@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from types import SimpleNamespace
 
 from tui.engine.constraints import constraint_for
 from tui.message import deltas, parts
@@ -128,7 +127,7 @@ class Model:
         return self.builder.build(system, list(turns), may_drop=False, options=options)
 
     def constraint(self, prompt, schema=None):
-        return constraint_for(SimpleNamespace(matchers=self.matchers), prompt, schema)
+        return constraint_for(self.matchers, prompt, schema)
 
     def parse(self, prompt, tokens, ended=True):
         """The reply's parts. `ended` is False for a reply that is cut off."""

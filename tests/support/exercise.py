@@ -203,7 +203,9 @@ class Exercise:
         await self.session.draft_switcher.choose(self.rng.choice(self.drafts))
 
     async def _switch_target(self):
-        self.session.loading.choose(self.rng.choice(self.targets), self.rng.choice(self.drafts))
+        self.session.target_switcher.choose(
+            self.rng.choice(self.targets), self.rng.choice(self.drafts)
+        )
 
     async def _new_chat(self):
         await self.user.conversation.open(Chat())

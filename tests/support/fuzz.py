@@ -28,7 +28,7 @@ def _header(path):
     model = describe(path)
     model.require_usable()
     card = Device("G", "gpu", 1 << 30, 1 << 30)
-    placement.plan(model, model, [card], 0, settings.Load())
+    placement.plan(model, model, [card], 0, settings.LoadSettings())
     pairing.judge(describe(path.with_name("original")), model)
 
 

@@ -1,11 +1,12 @@
-"""Running tiny models through the real runner."""
+"""Running tiny models through the real engine."""
 
 import contextlib
 
-from tui.config.settings import Load, Sampling, Settings, Speculation
+from tui.config.settings import LoadSettings, Sampling, Settings, Speculation
 from tui.engine.draft import OFF, Draft, DraftModel
+from tui.engine.jobs import CancelToken
+from tui.engine.registry import Registry
 from tui.engine.request import Request
-from tui.engine.thread import EngineThread
 from tui.message.parts import Turn
 
 
@@ -15,28 +16,35 @@ def as_draft(home, draft):
 
 @contextlib.contextmanager
 def running(home, target, draft=OFF, speculation=None, probe_when_idle=False, **load):
-    """The runner has its events in `heard`."""
+    """The main engine, with its `registry`, and its events in `heard`."""
     heard = []
-    with contextlib.closing(EngineThread(home.paths, heard.append, probe_when_idle)) as runner:
-        runner.heard = heard
+    with contextlib.closing(Registry(home.paths, heard.append, probe_when_idle)) as registry:
+        engine = registry.main
+        engine.registry, engine.heard = registry, heard
         chosen = Settings(
-            load=Load(**{"threads": 1, **load}), speculation=speculation or Speculation()
+            load=LoadSettings(**{"threads": 1, **load}), speculation=speculation or Speculation()
         )
-        model, small = home.catalog.find(str(target)), as_draft(home, draft)
-        runner.submit(lambda engine, cancel: engine.load(model, small, chosen, cancel)).result()
-        yield runner
+        engine.load(home.catalog.find(str(target)), as_draft(home, draft), chosen).result()
+        yield engine
 
 
-def on_target(runner, look):
-    return runner.submit(lambda engine, _: look(engine.target)).result()
+def on_core(engine, look):
+    return engine.submit(lambda core, _: look(core)).result()
 
 
-def switch(runner, draft, speculation):
-    """Gives the job. From within a reply, it must not be waited for."""
-    if draft.model and not draft.model.is_head and not runner.pairing.holds(draft):
-        runner.preload(draft.model).result()
-    return runner.submit(
-        lambda engine, cancel: engine.switch_draft(draft, speculation, cancel), between_rounds=True
+def on_target(engine, look):
+    return on_core(engine, lambda core: look(core.target))
+
+
+def setup_of(core):
+    """The first slot's drafters."""
+    return core.speculator._setup(core.speculator.draft, core.target.slots[0])
+
+
+def switch(engine, draft, speculation):
+    """It comes before the next step. From within a reply, its job must not be waited for."""
+    return engine._with_draft(
+        draft, CancelToken(), lambda drafts: drafts.switch(draft, speculation)
     )
 
 

@@ -1,22 +1,31 @@
 """Models without weights, behind the engine's own protocol, on a clock of their own."""
 
+import copy
 import dataclasses
 import functools
 import zlib
+from concurrent.futures import Future
 
 import numpy as np
 
 from tests.support.machines import Steady
-from tui.config.settings import Sampling
-from tui.decoding.costs import CostCurve, DrafterCosts
-from tui.decoding.decoder import Decoder
+from tui.config.settings import Prompting, Sampling, Settings, Speculation
+from tui.decoding.calibration import Calibration
+from tui.decoding.costs import DrafterCosts
 from tui.decoding.drafters.draft_model import ModelDrafter
 from tui.decoding.drafters.lookup import LookupDrafter
 from tui.decoding.drafters.token_recycling import TokenRecyclingDrafter
 from tui.decoding.events import Round
-from tui.decoding.kv_cache import KVCache
+from tui.decoding.planning.acceptance import AcceptanceModel
 from tui.decoding.planning.draft_value import SnapshotCost
 from tui.decoding.planning.planner import DraftSetup
+from tui.engine.jobs import Job
+from tui.engine.prompt_cache import CacheLimits, PromptCache
+from tui.engine.request import Request
+from tui.engine.runner import Runner
+from tui.engine.scheduler import Scheduler
+from tui.engine.sequence import Sequence
+from tui.engine.target import Target
 from tui.message import parts
 from tui.prompt.prompt import Prompt
 
@@ -66,30 +75,57 @@ def reciter(text, size=64):
     return lambda tokens: 50.0 * (np.arange(size) == [*text, END][min(len(tokens), len(text))])
 
 
-class Model:
+class Weightless:
+    """What a model of one sequence needs beside `decode`, if its cache holds nothing."""
+
+    seq_id, cache_kind, sliding_window, swa_ring, rollback_depth = 0, "full", 0, False, 0
+    batch_invariant = True
+
+    def decode_batch(self, passes):
+        return [model.decode(*part) for model, *part in passes]
+
+    def hidden(self):
+        return np.empty((0, 0), np.float32)
+
+    def truncate(self, length):
+        return True
+
+    def interrupt(self, stop):
+        pass
+
+
+class Model(Weightless):
     """It fails the test when it is used as a real cache can't be."""
 
-    batch, sliding_window, swa_ring, batch_invariant = 32, 0, False, True
+    batch = 32
 
     def __init__(self, script, n_ctx=512, rewindable=True, costs=CPU, clock=None, rollback=0):
         self.script, self.n_ctx, self.rewindable = script, n_ctx, rewindable
+        self.cache_kind = "full" if rewindable else "recurrent"
         self.n_vocab, self.rollback_depth = len(script([1])), rollback
         self.costs, self.timing, self.clock = costs, Steady(costs), clock or [0.0]
         self.held, self.passes, self.snapshots = [], [], 0
         self._undoable = 0
 
+    def sequence(self, seq_id):
+        other = copy.copy(self)
+        other.seq_id, other.held = seq_id, []
+        return other
+
+    def decode_batch(self, passes):
+        tokens = [token for _, own, _, _ in passes for token in own]
+        assert len(tokens) <= self.batch
+        self.passes.append(len(tokens))
+        self.clock[0] += self.timing(tokens, self.clock[0])
+        return super().decode_batch(passes)
+
     def decode(self, tokens, start, outputs):
         assert start == len(self.held) and 0 < len(tokens) <= self.batch
         assert start + len(tokens) <= self.n_ctx and max(tokens) < self.n_vocab
         self.held = self.held + list(tokens)
-        self.passes.append(len(tokens))
         self._undoable = len(tokens) - 1 if len(tokens) <= self.rollback_depth + 1 else 0
-        self.clock[0] += self.timing(tokens, self.clock[0])
         ends = range(len(self.held) - outputs + 1, len(self.held) + 1)
         return np.array([self.script(self.held[:end]) for end in ends], np.float32)
-
-    def hidden(self):
-        return np.empty((0, 0), np.float32)
 
     def truncate(self, length):
         assert self.rewindable or length == 0 or len(self.held) - length <= self._undoable
@@ -107,27 +143,52 @@ class Model:
 
 
 class Rig:
-    """A decoder with one KV cache slot and a draft setup, as the engine holds them."""
+    """The real scheduler and runner, with a draft setup for each slot."""
 
-    def __init__(self, target, vocab, fixed):
-        self.target, self.cache = target, KVCache(target)
-        self.decoder = Decoder(vocab, CostCurve(target.costs), lambda: target.clock[0])
-        self.decoder.exact_widths = widths = sorted(target.costs)
-        snapshot = None if target.rewindable else SnapshotCost(0.01, target.rollback_depth)
-        self.setup = DraftSetup((), widths, fixed, snapshot)
+    def __init__(self, model, vocab, fixed=None, slots=1):
+        models = [model, *(model.sequence(index) for index in range(1, slots))]
+        self.model, self.target = model, Target(models, vocab, lambda: model.clock[0])
+        self.target.set_calibration(Calibration(model.costs, 0.01, True, (), (), True))
+        self.target.use(Speculation(exact=False))
+        self.losslessness = self.target.losslessness
+        self.scheduler = Scheduler(self.target, PromptCache(self.target, CacheLimits()))
+        self.runner = Runner(self.target)
+        snapshot = SnapshotCost(0.01, self.target.cache.rollback_depth)
+        acceptance = AcceptanceModel()
+        self.setups = [DraftSetup((), fixed, snapshot, acceptance) for _ in models]
 
-    def use(self, drafters):
+    @property
+    def setup(self):
+        return self.setups[0]
+
+    def use(self, drafters, slot=0):
         """It takes effect in the next round."""
-        self.setup = dataclasses.replace(self.setup, drafters=drafters)
+        self.setups[slot] = dataclasses.replace(self.setups[slot], drafters=drafters)
+
+    def add(self, prompt, sampling, listen, reasoning_budget=-1, constraint=None, **options):
+        settings = Settings(sampling=sampling, prompt=Prompting(reasoning_budget=reasoning_budget))
+        request = Request("", settings, **options)
+        self.sequence = Sequence(self.target, request, prompt, listen, Job(), constraint)
+        self.scheduler.add(self.sequence)
+        return self.sequence
+
+    def step(self):
+        plan = self.scheduler.schedule()
+        for sequence, _ in plan.work:
+            if not sequence.planner.failure:
+                sequence.planner.use(self.setups[sequence.slot.index])
+        self.runner.step(plan)
+        for sequence in self.scheduler.take_ended():
+            sequence.finish()
+            sequence.job.result()
 
     def generate(self, prompt, sampling, **options):
-        self.sequence = self.decoder.new_sequence(
-            prompt, sampling, self.cache, self.setup, **options
-        )
-        for event in self.decoder.generate(self.sequence):
-            yield event
-            if not self.sequence.planner.failure:
-                self.sequence.planner.setup = self.setup
+        events = []
+        job = self.add(prompt, sampling, events.append, **options).job
+        while not job.future.done():
+            self.step()
+            yield from events
+            events.clear()
 
 
 def decoder(target, draft=None, lookup=False, fixed=None, vocab=None):
@@ -138,9 +199,15 @@ def decoder(target, draft=None, lookup=False, fixed=None, vocab=None):
 
 
 def drafter(draft, rig):
-    draft.clock, draft.timing = rig.target.clock, Steady(SMALL)
-    costs = DrafterCosts(SMALL, lambda: rig.decoder.costs.slowdown, lambda: draft.clock[0])
-    return ModelDrafter(draft, rig.target.n_vocab, costs)
+    draft.clock, draft.timing = rig.model.clock, Steady(SMALL)
+    costs = DrafterCosts(SMALL, lambda: rig.target.costs.slowdown, lambda: draft.clock[0])
+    return ModelDrafter(draft, rig.model.n_vocab, costs)
+
+
+def own_prompt(prompt):
+    """For a drafter with another tokenizer."""
+    (built := Future()).set_result([1])
+    return built
 
 
 def write(rig, prompt, seed=0, each_round=lambda: None, **sampling):

@@ -30,7 +30,8 @@ async def until(condition, describe=lambda: ""):
 def engine_held(session):
     """Within the block, jobs wait."""
     gate = threading.Event()
-    session._engine_thread.submit(lambda *_: gate.wait())
+    session._registry.main.run(lambda _: gate.wait())
+    session._registry.thread.submit(lambda _: gate.wait())
     try:
         yield
     finally:

@@ -40,7 +40,7 @@ def f():
 def readings(monkeypatch):
     fixed = [Readings(Memory(6 * GB, 24 * GB, GB, 2 * GB), 0.5, CARDS)]
     monkeypatch.setattr("tui.monitor.watcher.Watcher.read", lambda self: fixed[0])
-    monkeypatch.setattr("tui.session.models.loading.read_memory", lambda: fixed[0].memory)
+    monkeypatch.setattr("tui.session.models.target_switcher.read_memory", lambda: fixed[0].memory)
     return fixed
 
 

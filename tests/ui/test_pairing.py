@@ -203,7 +203,9 @@ async def test_a_suggested_draft_is_fetched_and_raced_with_one_key(hub, models, 
 
 
 async def test_short_memory_offers_a_smaller_context(models, start, monkeypatch):
-    monkeypatch.setattr("tui.session.models.loading.read_memory", lambda: Memory(0, 8 << 20))
+    monkeypatch.setattr(
+        "tui.session.models.target_switcher.read_memory", lambda: Memory(0, 8 << 20)
+    )
     async with start() as user:
         await user.press("enter")
         await user.until("Use a smaller context of 1024")

@@ -10,9 +10,7 @@ from tui.bench.suite import Case
 from tui.config.settings import Settings
 from tui.decoding.events import Round
 from tui.engine.draft import Draft, feature_head_of
-from tui.engine.engine import Engine
-from tui.engine.jobs import CancelToken
-from tui.engine.request import Reply, ReplyEvent, Request, Trial, seeded
+from tui.engine.request import Reply, ReplyEvent, Request, Trial, Trials, seeded
 from tui.message.stats import Stats
 
 _SEED = 1
@@ -48,9 +46,8 @@ class RaceConfig:
 
 
 def race(
-    engine: Engine,
+    trials: Trials,
     config: RaceConfig,
-    cancel: CancelToken,
     live: Callable[[Draft, Stats], None] = lambda draft, stats: None,
     decided: Callable[[], bool] = lambda: False,
 ) -> Generator[Timing | FailedDraft, None, None]:
@@ -66,27 +63,24 @@ def race(
                 live(draft, event.stats)
 
         try:
-            trial = Trial(trial_setup(draft, settings.speculation), cold)
+            trial = Trial(trials.setup(draft, settings.speculation), cold)
         except (DeckError, MemoryError) as error:
             return FailedDraft(draft, explain(error))
         case_settings = replace(settings, system=case.system or settings.system)
-        reply = engine.generate(Request(case.turns, case_settings, trial=trial), listen, cancel)
+        reply = trials.reply(Request(case.turns, case_settings, trial=trial), listen)
         if reply.stats.stop_reason == "cancelled":
             raise Cancelled
         return FailedDraft(draft, explain(reply.draft_failure)) if reply.draft_failure else reply
 
-    with engine.trials(cancel) as trial_setup:
-        for run in range(config.runs):
-            for index, case in enumerate(config.cases):
-                first = (run + index) % max(len(drafts), 1)  # so that no draft always goes first
-                for draft in drafts[first:] + drafts[:first]:
-                    done = time_reply(draft, case)
-                    if isinstance(done, FailedDraft):
-                        drafts.remove(draft)
-                        yield done
-                    else:
-                        yield Timing(
-                            draft, index, case.workload, run, done.stats, tuple(done.tokens)
-                        )
-            if decided():
-                return
+    for run in range(config.runs):
+        for index, case in enumerate(config.cases):
+            first = (run + index) % max(len(drafts), 1)  # so that no draft always goes first
+            for draft in drafts[first:] + drafts[:first]:
+                done = time_reply(draft, case)
+                if isinstance(done, FailedDraft):
+                    drafts.remove(draft)
+                    yield done
+                else:
+                    yield Timing(draft, index, case.workload, run, done.stats, tuple(done.tokens))
+        if decided():
+            return

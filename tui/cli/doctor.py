@@ -7,7 +7,7 @@ import click
 from tui.base import text
 from tui.base.errors import DeckError
 from tui.cli import options, output
-from tui.config.settings import Load
+from tui.config.settings import LoadSettings
 
 if TYPE_CHECKING:
     from tui.selftest.run import Result
@@ -36,7 +36,7 @@ def command(check: bool, as_json: bool) -> None:
         )
 
 
-def _run_checks(load: Load, quietly: bool) -> list["Result"]:
+def _run_checks(load: LoadSettings, quietly: bool) -> list["Result"]:
     from tui.selftest.run import run_checks
 
     def starting(name: str) -> None:

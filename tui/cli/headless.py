@@ -141,7 +141,7 @@ class Headless:
         crash.guard(self.session)
         for warning in measure_memory.failures(target, draft.model):
             self.warn(warning)
-        await self.session.loading.load_unattended(target, draft, overcommit=True)
+        await self.session.target_switcher.load_unattended(target, draft)
         if probed:
             await self.session.probe()
         if why := self.session.snapshot.pairing.why_plain:
@@ -206,13 +206,11 @@ class Headless:
         return finished
 
     async def prepare_next_run(self) -> None:
-        """After the reply, save a repeated prefix, and probe so that later runs are lossless.
+        """After the reply, probe so that later runs are lossless.
 
         Ctrl+C skips the probe, which is slow.
         """
         sys.stdout.flush()
-        if not self._interrupted:
-            await self.session.requests.save_repeated_prefix()
         plain = self.session.snapshot.requested.draft == OFF
         if self._interrupted or plain or self.settings.speculation.exact is False:
             return

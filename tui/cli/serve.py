@@ -52,7 +52,12 @@ from tui.server import (
     help="Another name for this machine, such as host.docker.internal. May be repeated.",
 )
 @click.option(
-    "-a", "--alias", metavar="NAME", help="The model's name in replies and in /v1/models."
+    "-a",
+    "--alias",
+    "aliases",
+    metavar="NAME",
+    multiple=True,
+    help="The model's name in replies and in /v1/models. It also answers to any further ones.",
 )
 @click.option(
     "--models-by-name",
@@ -67,7 +72,7 @@ def command(
     key: str | None,
     origins: tuple[str, ...],
     hosts: tuple[str, ...],
-    alias: str | None,
+    aliases: tuple[str, ...],
     by_name: bool,
     **values: Any,
 ) -> None:
@@ -94,11 +99,13 @@ def command(
     async def steps() -> None:
         target = await headless.find_target()
         draft = await headless.find_draft(target, headless.settings.draft)
-        await headless.session.loading.prefer_context(AGENT_CONTEXT, target, draft)
+        await headless.session.target_switcher.prefer_context(AGENT_CONTEXT, target, draft)
         await headless.load(target, draft, probed=True)
         headless.warn_of_failures_at_once()
         access, flags = Access(key, origins, hosts), options.flags_layer(values)
-        naming = Naming(alias and text.wellformed(alias), by_name, flags, AGENT_CONTEXT)
+        naming = Naming(
+            tuple(map(text.wellformed, filter(None, aliases))), by_name, flags, AGENT_CONTEXT
+        )
         await serve(headless.session, listener, access, ready, headless.status.say, naming)
 
     with bind(host, port) as listener:  # a port in use fails before the slow model load

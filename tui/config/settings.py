@@ -235,7 +235,7 @@ class Tools(Struct, frozen=True, kw_only=True):
     ] = 20_000
 
 
-class Load(Struct, frozen=True, kw_only=True):
+class LoadSettings(Struct, frozen=True, kw_only=True):
     ctx_size: Annotated[
         Annotated[int, Meta(ge=0, le=1 << 24)] | None,
         _doc(
@@ -394,7 +394,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     speculation: Speculation = Speculation()
     prompt: Prompting = Prompting()
     tools: Tools = Tools()
-    load: Load = Load()
+    load: LoadSettings = LoadSettings()
 
 
 class Config(Settings, frozen=True, kw_only=True):

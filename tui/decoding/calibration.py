@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Struct
 
 from tui.config.settings import MAX_WIDTH
+from tui.decoding.caches.kv_cache import KVCache
+from tui.decoding.caches.table import cache_for
 from tui.decoding.costs import CostCurve
-from tui.decoding.kv_cache import KVCache
 from tui.decoding.model import DFlashHead, Eagle3Head, Model, MtpHead
 from tui.prompt.vocab import Vocab
 
@@ -26,23 +27,21 @@ _TEXT = (
 
 class Calibration(Struct, frozen=True):
     seconds: dict[int, float]  # of a forward pass, by batch width
-    exact: tuple[int, ...] | None  # the batch widths that are bit-exact with width 1, if known
-    snapshot_seconds: float | None
+    snapshot_seconds: float  # of setting a rollback point
     rewinds: bool
     text: tuple[int, ...]
     # The model's greedy choices along the end of `text`, to test drafts against.
-    greedy_tokens: tuple[int, ...] = field(name="picks")
+    greedy_tokens: tuple[int, ...]
     rolls_back: bool = False  # whether a recurrent model's native rollback restores its state
-    padded_width: int | None = None  # at which padded passes are exact, if no wider pass is
 
 
 class DraftProfile(Struct, frozen=True):
     """The measurements for one pair of target and draft, stored in the cache folder."""
 
     seconds: dict[int, float]  # of the draft's pass, by batch width
-    initial_weights: dict[str, float] = field(name="first_opinion")  # of its `AcceptanceModel`
-    weights: dict[str, float] = field(name="learned")
-    timings: int = field(default=1, name="times")  # how often the draft has been timed
+    initial_weights: dict[str, float]  # of its `AcceptanceModel`
+    weights: dict[str, float]
+    timings: int = 1  # how often the draft has been timed
 
 
 def sample_text(vocab: Vocab, length: int) -> list[int]:
@@ -54,17 +53,15 @@ def sample_text(vocab: Vocab, length: int) -> list[int]:
 def fingerprint(model: Model, vocab: Vocab) -> str:
     """A hash of some logits, to tell apart kernels that round differently. Clears the KV cache."""
     try:
-        return hashlib.sha256(model.decode(sample_text(vocab, 2), 0, 1).tobytes()).hexdigest()
+        logits = cache_for(model).forward(sample_text(vocab, 2), 1)
+        return hashlib.sha256(logits.tobytes()).hexdigest()
     finally:
         model.truncate(0)
 
 
 def calibrate(model: Model, vocab: Vocab) -> Calibration:
-    """Time the model's passes and test its rollback.
-
-    Leaves the KV cache empty and `exact` unknown: `probe.py` finds the exact widths.
-    """
-    text, cache = sample_text(vocab, 1 + sum(_TIMED_WIDTHS)), KVCache(model)
+    """Time the model's passes and test its rollback. Leaves the KV cache empty."""
+    text, cache = sample_text(vocab, 1 + sum(_TIMED_WIDTHS)), cache_for(model)
     best: dict[int, float] = {}
 
     def timed_pass(width: int) -> np.ndarray:
@@ -89,7 +86,7 @@ def calibrate(model: Model, vocab: Vocab) -> Calibration:
         started = time.perf_counter()
         deadline = started + _BUDGET_SECONDS
         cache.set_rollback_point()
-        snapshot_seconds = None if model.rewindable else time.perf_counter() - started
+        snapshot_seconds = time.perf_counter() - started
         logits = np.concatenate(time_widths(at_least=2))
         # A rewind can report success without restoring the state, so compare the logits too.
         rewinds = len(cache) == 1 and _are_close(time_widths(at_least=1)[0], logits[:1])
@@ -101,9 +98,7 @@ def calibrate(model: Model, vocab: Vocab) -> Calibration:
     greedy_tokens = tuple(map(int, logits[-_GREEDY_TOKENS:].argmax(axis=1)))
     evaluated = tuple(text[: 1 + len(logits)])
     seconds = _interpolate_costs(best, widths)
-    return Calibration(
-        seconds, None, snapshot_seconds, rewinds, evaluated, greedy_tokens, rolls_back
-    )
+    return Calibration(seconds, snapshot_seconds, rewinds, evaluated, greedy_tokens, rolls_back)
 
 
 def _rollback_works(cache: KVCache, text: list[int]) -> bool:
@@ -118,7 +113,7 @@ def _rollback_works(cache: KVCache, text: list[int]) -> bool:
     def after_dropping(dropped: list[int]) -> tuple[np.ndarray, np.ndarray] | None:
         cache.rewind(start)
         before = cache.forward([first, *dropped], 3).copy()
-        cache.rollback(start + 1, 3)
+        cache.rollback(start + 1)
         if len(cache) != start + 1:
             return None
         return before, cache.forward([second, third, fourth], 3).copy()
@@ -157,7 +152,7 @@ def profile_draft(draft: Model, target: Calibration) -> tuple[dict[int, float], 
     agreement: list[bool] = []
     try:
         draft.truncate(0)
-        cache = KVCache(draft)
+        cache = cache_for(draft)
         cache.forward(text[: len(text) - count], 0)
         rows = cache.forward(text[len(text) - count :], count)
         if len(text) == len(target.text):

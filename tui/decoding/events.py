@@ -23,6 +23,7 @@ class PrefillProgress:
 
     done: int
     total: int
+    cached: int = 0  # the tokens before those
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tui.config.settings import MAX_WIDTH
+from tui.decoding.caches.table import cache_for
 from tui.decoding.calibration import sample_text
 from tui.decoding.costs import CostCurve
-from tui.decoding.kv_cache import KVCache
 from tui.decoding.model import Logits, Model
 from tui.prompt.vocab import Vocab
 
-VERSION = 2  # raise it when a stored result may no longer be trusted
+VERSION = 3  # raise it when a stored result may no longer be trusted
 # llama.cpp gives attention a multiple of this many cells, and chooses its kernel by their number.
 # No pass that must be exact crosses such a multiple, so no probe needs to.
 CACHE_PADDING = 256
@@ -39,8 +39,8 @@ class _StateLost(Exception):
 
 
 class Exactness(NamedTuple):
-    widths: tuple[int, ...]
-    padded_width: int | None = None
+    widths: tuple[int, ...]  # whose logits equal those of single-token passes, bit for bit
+    padded_width: int | None = None  # at which any place in a pass is exact, if no wider pass is
 
 
 def _past_window(model: Model) -> int | None:
@@ -88,7 +88,7 @@ class Probe:
         self._padded_width = (
             padded_width if self._contexts[-1] + 2 * padded_width <= model.n_ctx else 0
         )
-        self._cache = KVCache(model)
+        self._cache = cache_for(model)
         self._text = sample_text(vocab, self._contexts[-1] + MAX_WIDTH)
         self._steps = self._search()
         self._due: _Pass | None = None
@@ -145,7 +145,7 @@ class Probe:
                 for length, token in enumerate(tokens, start + 1):
                     padded = [token, *[FILLER] * (one_by_one_in - 1)]
                     rows.append((yield from self._forward(padded, len(padded)))[0])
-                    self._cache.rollback(length, len(padded))
+                    self._cache.rollback(length)
                 return np.array(rows)
 
     def _go_to(self, length: int) -> Generator[_Pass, None, None]:

@@ -7,9 +7,8 @@ from tui.message.stats import Counts, Stats
 
 class StatsRecorder:
     def __init__(self, prompt_tokens: int, clock: Callable[[], float]) -> None:
-        self.prompt_evaluated = 0
-        self.draft_seconds = self.target_seconds = 0.0
-        self.plain_pass_seconds = 0.0  # what a single-token pass would take at present
+        self._prompt_evaluated = 0
+        self._draft_seconds = self._target_seconds = self._plain_pass_seconds = 0.0
         self._prompt_tokens = prompt_tokens
         self._clock = clock
         self._started = clock()
@@ -20,14 +19,19 @@ class StatsRecorder:
         self._by_position: list[Counts] = []
         self._by_source: dict[str, Counts] = {}
 
-    def begin_prefill(self) -> None:
+    def begin_prefill(self, tokens: int) -> None:
         """The time to the first token doesn't count the wait for a slot."""
-        if self._first_round is None:
-            self._started = self._clock()
+        self._started, self._prompt_evaluated = self._clock(), tokens
 
-    def record_pause(self, seconds: float) -> None:
-        """For another sequence's prefill, which would have held up plain decoding as long."""
-        self._plain_seconds += seconds
+    def record_pass(self, drafting: float, forward: float, plain_pass: float, pause: float) -> None:
+        """`plain_pass` is what a pass with no draft would have taken.
+
+        `pause` is the time of others' prompts, which would have held up plain decoding as long.
+        """
+        self._plain_seconds += pause
+        self._draft_seconds += drafting
+        self._target_seconds += forward
+        self._plain_pass_seconds = plain_pass
 
     def record_round(self, sources: Sequence[str], accepted: int, picked: int) -> None:
         """`sources` has the drafter of each verified draft token. `picked` tokens were added."""
@@ -36,7 +40,7 @@ class StatsRecorder:
             self._first_round = self._last_round
             return
         self._timed_tokens += picked
-        self._plain_seconds += picked * self.plain_pass_seconds
+        self._plain_seconds += picked * self._plain_pass_seconds
         self._by_position += [(0, 0)] * (len(sources) - len(self._by_position))
         for index, source in enumerate(sources):
             drafted, hits = self._by_position[index]
@@ -48,7 +52,7 @@ class StatsRecorder:
         first = self._first_round
         seconds = 0.0 if first is None else self._last_round - first
         drafted = sum(count for count, _ in self._by_position)
-        spent = (self.draft_seconds, self.target_seconds)
+        spent = (self._draft_seconds, self._target_seconds)
         return Stats(
             tokens=tokens,
             drafted=drafted,
@@ -58,7 +62,7 @@ class StatsRecorder:
             speedup=self._plain_seconds / seconds if drafted and seconds else None,
             exact=exact,
             prompt_tokens=self._prompt_tokens,
-            prompt_evaluated=self.prompt_evaluated,
+            prompt_evaluated=self._prompt_evaluated,
             by_position=tuple(self._by_position),
             by_source=dict(self._by_source),
             stop_reason=stop_reason,

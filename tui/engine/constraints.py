@@ -1,9 +1,10 @@
 """The grammar of one reply, from its JSON schema and its tools."""
 
+from collections.abc import Callable
+
 from llguidance import LLMatcher, LLTokenizer
 
 from tui.decoding.constraint import CallRules, Constraint
-from tui.engine.target import Target
 from tui.message import parts
 from tui.prompt import schema
 from tui.prompt.prompt import Prompt, PromptTools
@@ -11,6 +12,8 @@ from tui.prompt.schema_rewrite import Schema, Unenforceable
 from tui.prompt.tools.block_reader import CallPatterns
 from tui.prompt.tools.grammar import CallGrammar, call_grammar
 from tui.prompt.tools.parameters import Parameters, not_strict, parameters_of
+
+_MatchersFor = Callable[[frozenset[int]], schema.Matchers]
 
 
 class _UniqueItems(Constraint):
@@ -39,17 +42,19 @@ class _UniqueItems(Constraint):
 
 
 def constraint_for(
-    target: Target, prompt: Prompt, json_schema: str | None
+    matchers_for: _MatchersFor, prompt: Prompt, json_schema: str | None
 ) -> tuple[Constraint, tuple[str, ...]]:
     """The constraint, and a sentence for each tool's schema that it doesn't enforce in full."""
     answer, relaxed = schema.load(json_schema) if json_schema else (None, None)
     written, rules, relaxed_tools = parts.answer(prompt.partial_reply), None, dict[str, str]()
     if prompt.tools and prompt.tools.toolset.callable:
         answer = None if prompt.tools.toolset.choice == "required" else answer
-        matcher, tokenizer, rules, relaxed_tools = _for_tools(target, prompt, prompt.tools, answer)
+        matcher, tokenizer, rules, relaxed_tools = _for_tools(
+            matchers_for, prompt, prompt.tools, answer
+        )
     else:
         assert answer is not None
-        matchers = target.matchers(frozenset())
+        matchers = matchers_for(frozenset())
         tokenizer = matchers.tokenizer
         matcher = matchers.for_grammar(schema.grammar(answer), written)
     notes = tuple(f"The schema of {name} is relaxed: {why}." for name, why in relaxed_tools.items())
@@ -60,13 +65,13 @@ def constraint_for(
 
 
 def _for_tools(
-    target: Target, prompt: Prompt, tools: PromptTools, answer: Schema | None
+    matchers_for: _MatchersFor, prompt: Prompt, tools: PromptTools, answer: Schema | None
 ) -> tuple[LLMatcher, LLTokenizer, CallRules, dict[str, str]]:
     toolset, syntax = tools.toolset, tools.syntax
     required = toolset.choice == "required"
     parallel = toolset.parallel and not syntax.notation.single
     written = "" if answer is None else parts.answer(prompt.partial_reply)
-    matchers = target.matchers(frozenset(tag.token for tag in syntax.tags.by_name.values()))
+    matchers = matchers_for(frozenset(tag.token for tag in syntax.tags.by_name.values()))
     parameters = {tool.name: parameters_of(tool) for tool in toolset.callable}
 
     def compiled(tools: dict[str, Parameters]) -> tuple[CallGrammar, LLMatcher]:

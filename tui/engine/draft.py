@@ -10,28 +10,17 @@ from tui.library.pairing import head_file_for, require_compatible
 
 
 @dataclass(frozen=True)
-class Off:
-    """No draft: plain decoding."""
+class BuiltIn:
+    """A draft that has no file of its own."""
 
-    key = setting = label = settings.OFF
-    model = kind = None
-
-
-@dataclass(frozen=True)
-class LookupOnly:
-    key = setting = settings.LOOKUP
-    label = "lookup only"
-    model = kind = None
-
-
-@dataclass(frozen=True)
-class EmbeddedMtpHead:
-    """The MTP head inside the target's file."""
-
-    key = setting = settings.HEAD
-    label = "MTP head"
-    kind = "mtp"
+    setting: str
+    label: str
+    kind: str | None = None
     model = None
+
+    @property
+    def key(self) -> str:
+        return self.setting
 
 
 @dataclass(frozen=True)
@@ -56,13 +45,14 @@ class DraftModel:
 
     @property
     def kind(self) -> str:
-        """The draft's key in `drafter_kinds/table.py`."""
+        """The draft's key in `drafter_kinds.py`."""
         return self.model.head_kind if self.model.is_head else "model"
 
 
-Draft = Off | LookupOnly | EmbeddedMtpHead | DraftModel
+Draft = BuiltIn | DraftModel
 
-OFF, LOOKUP, HEAD = Off(), LookupOnly(), EmbeddedMtpHead()
+OFF, LOOKUP = BuiltIn(settings.OFF, settings.OFF), BuiltIn(settings.LOOKUP, "lookup only")
+HEAD = BuiltIn(settings.HEAD, "MTP head", "mtp")  # inside the target's file
 BUILT_IN: dict[str, Draft] = {draft.setting: draft for draft in (OFF, LOOKUP, HEAD)}
 
 

@@ -1,7 +1,8 @@
-"""The embedding model that is loaded beside the chat's. It is used only on the engine's thread."""
+"""The embedding model that is loaded beside the chat's."""
 
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,6 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tui.base.errors import UsageError
+from tui.engine.jobs import CancelToken, Job
+from tui.engine.loader import Loader
+from tui.engine.thread import EngineThread
 from tui.library.info import ModelInfo
 from tui.monitor.cpu import default_threads
 from tui.prompt.vocab import MAX_CHARACTERS_PER_TOKEN
@@ -36,33 +40,50 @@ def _tokens(native: "NativeEmbedder", text: str, name: str, model: ModelInfo) ->
 
 
 class Embeddings:
-    def __init__(self) -> None:
+    """A thread of its own loads and tokenizes, and hands the passes to the engine's thread."""
+
+    def __init__(self, thread: EngineThread, loader: Loader) -> None:
+        self._thread = thread
+        self._loader = loader
+        self._requests = ThreadPoolExecutor(1, "embeddings")
         self._loaded: tuple[str, NativeEmbedder] | None = None  # with the model's key
 
-    def embed_some(
-        self, model: ModelInfo, texts: Sequence[str], first: int, threads: int | None
-    ) -> list[Embedding]:
-        """The embeddings from text number `first` on: at least one, and as many as time allows."""
-        native, found = self._embedder(model, threads), list[Embedding]()
-        deadline = time.monotonic() + _JOB_SECONDS
-        for index in range(first, len(texts)):
-            tokens = _tokens(native, texts[index], f"Input {index}", model)
-            found.append(Embedding(native.embed(tokens), len(tokens)))
-            if time.monotonic() > deadline:
-                break
-        return found
+    def embed(
+        self, model: ModelInfo, texts: Sequence[str], threads: int | None
+    ) -> Job[list[Embedding]]:
+        def run(cancel: CancelToken) -> list[Embedding]:
+            native, found = self._embedder(model, threads), list[Embedding]()
+            inputs = [_tokens(native, text, f"Input {n}", model) for n, text in enumerate(texts)]
+
+            def embed_some(_: CancelToken) -> None:
+                deadline = time.monotonic() + _JOB_SECONDS
+                while len(found) < len(inputs) and time.monotonic() < deadline:
+                    tokens = inputs[len(found)]
+                    found.append(Embedding(native.embed(tokens), len(tokens)))
+
+            while len(found) < len(inputs):
+                cancel.check()
+                self._thread.submit(embed_some).result()
+            return found
+
+        return self._thread.start_on(self._requests, run)
 
     def _embedder(self, model: ModelInfo, threads: int | None) -> "NativeEmbedder":
         from tui.native.embedder import NativeEmbedder
 
         if self._loaded is None or self._loaded[0] != model.key:
-            self.close()
+            self._unload()
             n_ctx = min(model.context or _MAX_TOKENS, _MAX_TOKENS)
             native = NativeEmbedder(Path(model.path), n_ctx, threads or default_threads())
+            self._loader.require_unchanged(model, native.close)
             self._loaded = model.key, native
         return self._loaded[1]
 
-    def close(self) -> None:
+    def _unload(self) -> None:
         if self._loaded:
             self._loaded[1].close()
         self._loaded = None
+
+    def close(self) -> None:
+        self._requests.shutdown()
+        self._unload()

@@ -1,35 +1,34 @@
-"""Owns a target and its drafts, and runs requests. It is used only on the engine's thread."""
+"""One entry of the registry: a model's place, and all that a front end can ask of it."""
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
-from tui.base.errors import Cancelled, DeckError, KVCacheFull
-from tui.config.settings import Load, Settings, Speculation
-from tui.decoding.events import PrefillProgress
+from tui.base.errors import Cancelled, DeckError
+from tui.config.settings import Settings, Speculation
 from tui.decoding.planning.planner import DraftSetup
-from tui.engine import read_ahead
+from tui.engine.core import Core
 from tui.engine.draft import LOOKUP, OFF, Draft
-from tui.engine.draft_pool import DraftPool
-from tui.engine.drafter_kinds.table import kind_of
-from tui.engine.events import DraftFailed, Event, Notice, Pairing
-from tui.engine.generation import Generation, build_constraint, build_prompt, new_sequence
-from tui.engine.jobs import CancelToken, reporting
-from tui.engine.loading import Loader, ResidentDraft
-from tui.engine.prompt_cache import PromptCache
-from tui.engine.request import Listener, PromptBuilt, Reply, Request, seeded
-from tui.engine.scheduler import Scheduler
-from tui.engine.speculation import Speculator
-from tui.engine.target import Target
+from tui.engine.events import DraftFailed, Event, Pairing, PlacedModel
+from tui.engine.jobs import CancelToken, Job
+from tui.engine.loader import Loader
+from tui.engine.prompt_cache import CacheLimits
+from tui.engine.prompter import Prompter
+from tui.engine.request import Listener, Priority, Reply, Request, Trials
+from tui.engine.speculator import Speculator
+from tui.engine.thread import EngineThread, When
 from tui.engine.vision import Vision
 from tui.library import projectors
 from tui.library.info import ModelInfo
-from tui.message import parts
-from tui.message.parts import Parts
-from tui.prompt.builder import count_tokens
 from tui.prompt.template import Sandbox
+
+_Result = TypeVar("_Result")
 
 
 class NoModel(DeckError):
@@ -37,321 +36,268 @@ class NoModel(DeckError):
         super().__init__("No model is loaded. Choose one in the library.")
 
 
+class Shared(NamedTuple):
+    """What all of a registry's engines have in common."""
+
+    thread: EngineThread
+    loader: Loader
+    cache_folder: Path
+    limits: CacheLimits
+    emit: Callable[[Event], None]
+
+
 class Engine:
-    def __init__(
-        self,
-        loader: Loader,
-        cache_folder: Path,
-        prompt_cache: PromptCache,
-        emit: Callable[[Event], None],
-        publish: Callable[[Pairing], None],
-        between_rounds: Callable[[], None],
-    ) -> None:
-        """`between_rounds` runs the jobs that needn't wait for a read-ahead's end."""
+    """Any thread may call it, and only `close` blocks.
+
+    Its prompt thread loads the target and builds prompts, in order, so a request waits for a load
+    that came before it. Its draft thread loads drafts. Only passes run on the engine's thread.
+    """
+
+    def __init__(self, key: str, shared: Shared, probes_when_idle: bool) -> None:
         self.pairing = Pairing()
-        self.prompt_cache = prompt_cache
-        self._loader = loader
-        self._cache_folder = cache_folder
-        self._emit = emit
-        self._publish_to = publish
-        self._between_rounds = between_rounds
+        self.last_used = time.monotonic()
+        self._key = key
+        self._shared = shared
+        self._thread = shared.thread
+        self._probes_when_idle = probes_when_idle
+        self._prompts = ThreadPoolExecutor(1, "prompts")
+        self._drafts = ThreadPoolExecutor(1, "drafts")
+        self._changing = threading.Lock()  # the target or its drafts
         self._sandbox = Sandbox()
-        self._pool = DraftPool()
-        self._target: Target | None = None
-        self._speculator: Speculator | None = None
-        self._scheduler: Scheduler | None = None
-        self._is_racing = False
-        self._load = Load()
-        self._draft: Draft = OFF
-        self._speculation = Speculation()
-        self._warned: set[str] = set()  # about this target's prompts
+        self._prompter: Prompter | None = None
+        self._reading_ahead: list[Job[Reply]] = []
+        self._unloading: Job[None] | None = None
 
     @property
-    def target(self) -> Target:
-        if self._target is None:
-            raise NoModel
-        return self._target
-
-    @property
-    def speculator(self) -> Speculator:
-        if self._speculator is None:
-            raise NoModel
-        return self._speculator
+    def is_ready(self) -> bool:
+        """Whether a request that is made now will find this model."""
+        is_leaving = self._unloading is not None and not self._unloading.future.done()
+        return self.pairing.target is not None and not is_leaving
 
     @property
     def is_busy(self) -> bool:
-        """Whether requests are running or waiting, so that `step` has work to do."""
-        return self._scheduler is not None and self._scheduler.is_busy
-
-    def start(
-        self, request: Request, listen: Listener, cancel: CancelToken, result: Future[Reply]
-    ) -> None:
-        """Check a request, and give it to the scheduler. Every front end's come through here."""
-        target = self.target
-        request = dataclasses.replace(request, settings=seeded(request.settings))
-        prompt = build_prompt(target, request)
-        constraint, relaxed = build_constraint(target, request, prompt)
-        if prompt.chat:  # any other prompt uses no template
-            self._warn_once([prompt.warning, *relaxed])
-        listen(PromptBuilt(prompt, target.info))
-        sequence = new_sequence(target, request, prompt, constraint, cancel)
-        assert self._scheduler
-        self._scheduler.add(Generation(request, prompt, sequence, listen, cancel, result))
-
-    def step(self) -> None:
-        """One step of the scheduler. Afterwards, act on a failed draft and on lost exactness."""
-        assert self._scheduler
-        self._scheduler.step()
-        for generation in self._scheduler.running:
-            if not generation.request.trial:
-                self._handle_draft_failure(generation)
-        if not self._is_racing and self.target.check_invariance():
-            self._set_drafters()
-
-    def fail_requests(self, error: Exception) -> None:
-        if self._scheduler:
-            self._scheduler.fail_all(error)
-
-    def _handle_draft_failure(self, generation: Generation) -> None:
-        planner = generation.sequence.planner
-        failure, planner.failure = planner.failure, None
-        if isinstance(failure, KVCacheFull) and generation.slot and len(self.target.slots) > 1:
-            generation.has_neural_drafter = self.speculator.make_room_in_draft(generation.slot)
-        elif failure and self._draft != LOOKUP:  # another sequence may have met the same failure
-            self._fall_back_to_lookup(failure)
-
-    def generate(self, request: Request, listen: Listener, cancel: CancelToken) -> Reply:
-        """Write a reply from within a job that has the engine to itself, such as a race."""
-        result: Future[Reply] = Future()
-        self.start(request, listen, cancel, result)
-        while not result.done():
-            self.step()
-        return result.result()
-
-    def read_ahead(
-        self, request: Request, report: Callable[[PrefillProgress], None], cancel: CancelToken
-    ) -> None:
-        """Prefill, in the target and the draft, a request whose message is still being typed."""
-        cancel.check()
-        target = self.target
-        if self._speculation.exact and not target.native.batch_invariant:
-            return  # where the batches end could change the rounding
-        prompt = build_prompt(target, request)
-        settled = read_ahead.settled_tokens(target, request, prompt)
-        slot = read_ahead.choose_slot(target, self.prompt_cache, request, settled)
-        with cancel.interrupting(target.native.interrupt):
-            for done in read_ahead.prefill_target(target, slot, request, prompt, settled, cancel):
-                report(done)
-                self._between_rounds()
-                cancel.check()
-        for drafter in self.speculator.setup(slot).drafters:
-            try:
-                for _ in (
-                    read_ahead.prefill_draft(slot, drafter, prompt) if drafter.reads_ahead else ()
-                ):
-                    self._between_rounds()
-                    cancel.check()
-                    if drafter not in self.speculator.setup(slot).drafters:  # it has been switched
-                        return
-            except KVCacheFull:
-                self.speculator.make_room_in_draft(slot)
-
-    def _warn_once(self, warnings: Iterable[str | None]) -> None:
-        for warning in filter(None, warnings):
-            if warning not in self._warned:
-                self._warned.add(warning)
-                self._emit(Notice(warning))
-
-    @contextlib.contextmanager
-    def trials(self, cancel: CancelToken) -> Iterator[Callable[[Draft, Speculation], DraftSetup]]:
-        """For a race. Yields a function that loads any draft and makes a `Trial`'s setup."""
-
-        def trial_setup(draft: Draft, speculation: Speculation) -> DraftSetup:
-            if self.target.check_invariance():
-                self.probe(cancel)
-            self._load_draft(draft, cancel)
-            self._evict_idle_drafts(keep=draft)
-            return self.speculator.trial_setup(draft, speculation)
-
-        self.calibrate(cancel)
-        self.probe(cancel)
-        self.speculator.release_pair()
-        self._is_racing = True
-        try:
-            yield trial_setup
-        finally:
-            self._is_racing = False
-            self._set_drafters()
-
-    def count_tokens(self, message: Parts) -> int:
-        vision = self.target.vision
-        seen = parts.images(message) if vision else []
-        words = parts.content(part for part in message if part not in seen)
-        image_tokens = sum(len(vision.tokens(image)) for image in seen if vision)
-        return count_tokens(self.target.native.vocab, words) + image_tokens
-
-    def save_chat_cache(self, chat_key: str) -> Callable[[], None] | None:
-        """Start saving the chat's KV cache to disk. Any thread can run the function returned."""
-        if self._target is None:
-            return None
-        return self.prompt_cache.save_chat_to_disk(self._target, chat_key)
-
-    def save_repeated_prefix(self) -> Callable[[], None] | None:
-        """`save_chat_cache`, after a reply outside a chat whose prompt repeated a long prefix."""
-        return self.prompt_cache.save_prefix_to_disk(self._target) if self._target else None
-
-    def survey(self, workers: tuple[str, ...] = ()) -> None:
-        self._loader.hardware.survey(workers)
-
-    def load(self, model: ModelInfo, draft: Draft, settings: Settings, cancel: CancelToken) -> None:
-        """Load a target in place of the present one. If the draft fails, lookup is used."""
-        model.require_usable()
-        cancel.check()
-        self.unload()
-        self._sandbox.start()
-        self._load, self._speculation = settings.load, settings.speculation
-        loaded = self._loader.target(model, draft.model, settings.load, cancel)
-        vision = None
-        if projector := projectors.in_use(model, settings.load):
-            max_tokens, hardware = settings.load.image_max_tokens, self._loader.hardware
-            vision = Vision(projector, loaded[0], max_tokens, hardware, self._emit, self._publish)
-        self._target = Target(*loaded, self._cache_folder, self._sandbox, vision)
-        self._speculator = Speculator(self._target, self._pool)
-        self._scheduler = Scheduler(self._target, self._speculator, self.prompt_cache)
-        self._draft = OFF if draft == OFF else LOOKUP
-        self._publish()
-        try:
-            self._load_draft(draft, cancel)
-            self._draft = draft
-        except Cancelled:
-            pass  # the calibration below is cancelled too, and the target is left usable
-        except Exception as error:
-            self._emit(DraftFailed(draft, error))
-        self._loader.hardware.survey(settings.load.rpc, connected=True)
-        self._set_drafters()
-        self.measure(cancel)
-        cancel.check()
-
-    def unload(self) -> None:
-        target, self._target = self._target, None
-        self._speculator = self._scheduler = None
-        self._warned.clear()
-        self.prompt_cache.clear()
-        self._pool.evict(0, keep=set())
-        if target:
-            target.close()
-        self._publish()
-
-    def close(self) -> None:
-        self.unload()
-        self._sandbox.close()
-
-    def add_draft(self, draft: ResidentDraft, loaded_for: Pairing) -> None:
-        """Take over a draft that another thread has loaded, unless the target has changed."""
-        if loaded_for.target is self.pairing.target and draft.loaded.key not in self._pool:
-            self._pool.add(draft)
-            self._publish()
-        else:
-            draft.native.close()
-
-    def switch_draft(self, draft: Draft, speculation: Speculation, cancel: CancelToken) -> None:
-        """It is safe between two rounds. If it fails, the last draft stays in use."""
-        cancel.check()
-        self._load_draft(draft, cancel)
-        last, self._draft, self._speculation = self._draft, draft, speculation
-        try:
-            self._use_draft()
-        except Exception:
-            self._draft = last
-            self._set_drafters()
-            raise
-
-    def _load_draft(self, draft: Draft, cancel: CancelToken) -> None:
-        if (kind := kind_of(draft, self.target.info)) and draft.key not in self._pool:
-            self._pool.add(kind.load(self._loader, draft, self.target, self.pairing, cancel))
-
-    def _use_draft(self) -> None:
-        self._publish()
-        self.speculator.use(self._draft, self._speculation)
-        self._evict_idle_drafts(keep=self._draft)
-
-    def _set_drafters(self) -> None:
-        """`_use_draft`, with lookup in the draft's place if that fails."""
-        try:
-            self._use_draft()
-        except (DeckError, MemoryError) as error:
-            self._fall_back_to_lookup(error)
-
-    def _fall_back_to_lookup(self, error: Exception) -> None:
-        failed, self._draft = self._draft, LOOKUP
-        self._use_draft()
-        self._emit(DraftFailed(failed, error))
-
-    def _evict_idle_drafts(self, keep: Draft) -> None:
-        budget = self._load.draft_memory_mb << 20
-        for key in self._pool.evict(budget, keep={keep.key, self._draft.key}):
-            self.speculator.drop(key)
-        self._publish()
-
-    def _publish(self) -> None:
-        target, speculation = self._target, self._speculation
-        held = self.pairing.device_bytes
-        if target is None:
-            self.pairing = Pairing()
-        else:
-            speculating = self._draft != OFF
-            why_plain = target.why_plain(speculation) if speculating else None
-            self.pairing = Pairing(
-                target=target.resident.loaded,
-                load=self._load,
-                draft=OFF if why_plain else self._draft,
-                drafts=self._pool.listing(),
-                slots=len(target.slots),
-                can_see=target.vision is not None,
-                projector=target.vision.loaded if target.vision else None,
-                calibrated=target.calibration is not None,
-                exact=not speculating or target.is_exact(speculation),
-                why_plain=why_plain,
-            )
-        if held != self.pairing.device_bytes:
-            self._loader.hardware.refresh(released=held - self.pairing.device_bytes)
-        self._publish_to(self.pairing)
-
-    def measure(self, cancel: CancelToken) -> None:
-        """Calibrate and probe the target, as far as the next reply can't do without that."""
-        # With `--exact`, the probe decides whether passes are padded, with a draft or without.
-        must_probe = self._speculation.exact and not self.target.native.batch_invariant
-        if self._draft != OFF or must_probe:
-            self.calibrate(cancel)
-        if must_probe:
-            self.probe(cancel)
-
-    def calibrate(self, cancel: CancelToken) -> None:
-        """Time the target's passes, as speculation needs, unless that has been done."""
-        target = self.target
-        if target.calibration is None:
-            what = f"Calibrating {target.info.label} (once)"
-            self.prompt_cache.save_before_measurement(target)
-            try:
-                with reporting(what, self._emit), cancel.interrupting(target.native.interrupt):
-                    target.calibrate(cancel)
-            finally:
-                self._set_drafters()
+        return bool((core := self._thread.cores.get(self._key)) and core.is_busy)
 
     @property
-    def needs_probe(self) -> bool:
-        return self._target is not None and self._target.needs_probe and self._draft != OFF
+    def _core(self) -> Core:
+        if core := self._thread.cores.get(self._key):
+            return core
+        raise NoModel
 
-    def probe(self, cancel: CancelToken) -> None:
-        """Find the target's exact batch widths, unless they are known."""
-        if self.target.needs_probe:
-            what = f"Checking where {self.target.info.label} is lossless (once)"
-            with reporting(what, self._emit) as report:
-                self.probe_quietly(cancel, report)
+    def submit(
+        self,
+        work: Callable[[Core, CancelToken], _Result],
+        when: When = When.EXCLUSIVE,
+        token: CancelToken | None = None,
+    ) -> Job[_Result]:
+        """Run a job on the engine's thread."""
+        if when is When.EXCLUSIVE:
+            self._stop_reading_ahead()
+        return self._thread.submit(lambda cancel: work(self._core, cancel), when, self._key, token)
 
-    def probe_quietly(
-        self, cancel: CancelToken, report: Callable[[float], None] = lambda fraction: None
+    def run(self, work: Callable[[CancelToken], _Result]) -> Job[_Result]:
+        """Run a job on the prompt thread."""
+        return self._thread.start_on(self._prompts, work)
+
+    def consult(self, work: Callable[[Prompter], _Result]) -> Job[_Result]:
+        """Use the model's template or tokenizer. It waits for no reply."""
+        return self.run(lambda _: work(self._require_prompter()))
+
+    def _require_prompter(self) -> Prompter:
+        if self._prompter is None:
+            raise NoModel
+        return self._prompter
+
+    def generate(self, request: Request, listen: Listener) -> Job[Reply]:
+        return self.start(lambda _: request, [listen])[0]
+
+    def read_ahead(self, request: Request, listen: Listener) -> Job[Reply]:
+        """Prefill, in the target and the draft, a request whose message is still being typed.
+
+        Any other request cancels it at once. A later one of this kind loses no pass of it.
+        """
+        earlier, self._reading_ahead = self._reading_ahead, []
+        idle = dataclasses.replace(request, priority=Priority.IDLE, has_reply=False)
+        job = self.generate(idle, listen)
+        self._reading_ahead = [job, *(other for other in earlier if not other.future.done())]
+        return job
+
+    def _stop_reading_ahead(self) -> None:
+        for job in self._reading_ahead:
+            job.cancel()
+
+    def start(
+        self, request_for: Callable[[PlacedModel], Request], listeners: Sequence[Listener]
+    ) -> list[Job[Reply]]:
+        """A reply for each listener. The request depends on the model that is loaded by then."""
+        self._stop_reading_ahead()
+        self.last_used = time.monotonic()
+        choices = [(listen, self._thread.new_job()) for listen in listeners]
+
+        def pass_on_failure(started: Future[None]) -> None:
+            for _, job in choices if (error := started.exception()) else ():
+                job.future.set_exception(error)
+
+        started = self.consult(lambda prompter: self._add(request_for(prompter.placed), choices))
+        started.future.add_done_callback(pass_on_failure)
+        return [job for _, job in choices]
+
+    def _add(self, request: Request, choices: list[tuple[Listener, Job[Reply]]]) -> None:
+        sequences = self._require_prompter().sequences(request, choices)
+        self.submit(lambda core, _: list(map(core.scheduler.add, sequences)), When.IN_ORDER)
+
+    def save_chat_cache(self, chat_key: str) -> Job[Future[None] | None]:
+        """Call it after a reply in that chat. The job's result tells when the file is complete."""
+
+        def save(_: CancelToken) -> Future[None] | None:
+            core = self._thread.cores.get(self._key)
+            return core.prompt_cache.save_chat(chat_key) if core else None
+
+        return self._thread.submit(save)
+
+    def load(
+        self,
+        model: ModelInfo,
+        draft: Draft,
+        settings: Settings,
+        around: AbstractContextManager[object] | None = None,
+    ) -> Job[None]:
+        """Load a target in place of the present one. If the draft fails, lookup is used."""
+
+        def load(cancel: CancelToken) -> None:
+            with self._changing, around or contextlib.nullcontext():
+                self._load_target(model, draft, settings, cancel)
+                try:
+                    self._switch_draft(draft, settings.speculation, cancel)
+                except Cancelled:
+                    pass  # the calibration below is cancelled too, and the target is left usable
+                except Exception as error:
+                    self._shared.emit(DraftFailed(draft, error))
+                self.submit(self._finish_loading, token=cancel).result()
+                cancel.check()
+
+        return self.run(load)
+
+    def _load_target(
+        self, model: ModelInfo, draft: Draft, settings: Settings, cancel: CancelToken
     ) -> None:
-        target = self.target
-        target.probe(cancel, report, lambda: self.prompt_cache.save_before_measurement(target))
-        self._set_drafters()
+        (thread, loader, cache_folder, limits, emit), load = self._shared, settings.load
+        model = loader.current(model)
+        model.require_usable()
+        cancel.check()
+        self._unload()
+        self._sandbox.start()
+        handle = self._beside(load.rpc, lambda: loader.target(model, draft.model, load, cancel))
+        projector = projectors.in_use(model, load)
+        vision = Vision(projector, handle, loader, emit, self._republish) if projector else None
+        core = Core(handle, vision, cache_folder, limits, emit, self._publish)
+        core.probes_when_idle = self._probes_when_idle
+        self._prompter = Prompter(handle, core.target, vision, self._sandbox, emit)
+        thread.submit(lambda _: thread.cores.update({self._key: core})).result()
+        self._switch_draft(OFF if draft == OFF else LOOKUP, settings.speculation, CancelToken())
+
+    def _finish_loading(self, core: Core, cancel: CancelToken) -> None:
+        """Another model's replies don't stop for a calibration. Until then this one's are plain."""
+        self._shared.loader.hardware.survey(core.handle.load.rpc, connected=True)
+        core.calibrates_when_idle = self._thread.is_busy and not core.speculator.speculation.exact
+        if not core.calibrates_when_idle:
+            core.measure(cancel)
+
+    def _beside(self, workers: Sequence[str], work: Callable[[], _Result]) -> _Result:
+        """Work beside the passes. But a worker's connection serves one thread at a time."""
+        return self._thread.submit(lambda _: work()).result() if workers else work()
+
+    def unload(self) -> Job[None]:
+        """Once the requests before it have ended."""
+
+        def unload(_: CancelToken) -> None:
+            with self._changing:
+                self._unload()
+                self._sandbox.close()
+
+        self._unloading = self.run(unload)
+        return self._unloading
+
+    def _unload(self) -> None:
+        self._prompter = None
+        if self._key in self._thread.cores:
+            core = self.submit(lambda *_: self._thread.cores.pop(self._key)).result()
+            self._beside(core.handle.load.rpc, core.close)
+            self._publish(Pairing())
+
+    def switch_draft(self, draft: Draft, speculation: Speculation) -> Job[None]:
+        """Replies go on meanwhile. If it fails, the last draft stays in use."""
+
+        def switch(cancel: CancelToken) -> None:
+            with self._changing:
+                self._switch_draft(draft, speculation, cancel)
+
+        return self._thread.start_on(self._drafts, switch)
+
+    def _switch_draft(self, draft: Draft, speculation: Speculation, cancel: CancelToken) -> None:
+        self._with_draft(draft, cancel, lambda drafts: drafts.switch(draft, speculation)).result()
+
+    def _with_draft(
+        self, draft: Draft, cancel: CancelToken, work: Callable[[Speculator], _Result]
+    ) -> Job[_Result]:
+        """Load a draft model now. Then, between two steps, load a head and run `work`."""
+        from tui.engine.drafter_kinds import kind_of
+
+        target, load = self._core.handle, self._shared.loader.draft
+        kind = kind_of(draft, target.placed.model)
+        cancel.check()
+        if kind and not kind.is_head and not self.pairing.holds(draft):
+            model = load(draft, kind.open, target, cancel)
+            self.submit(lambda core, _: core.speculator.hold(model, kind), When.BETWEEN_STEPS)
+
+        def run(core: Core, _: CancelToken) -> _Result:
+            try:
+                if kind and not core.speculator.holds(draft):
+                    core.speculator.hold(load(draft, kind.open, target, cancel), kind)
+                cancel.check()
+                return work(core.speculator)
+            finally:
+                core.publish()
+
+        return self.submit(run, When.BETWEEN_STEPS)
+
+    def race(self, work: Callable[[Trials], _Result]) -> Job[_Result]:
+        def run(cancel: CancelToken) -> _Result:
+            def setup(draft: Draft, speculation: Speculation) -> DraftSetup:
+                self.submit(Core.probe, token=cancel).result()
+                return self._with_draft(
+                    draft, cancel, lambda s: s.trial_setup(draft, speculation)
+                ).result()
+
+            def reply(request: Request, listen: Listener) -> Reply:
+                job: Job[Reply] = Job(cancel)
+                self._add(request, [(listen, job)])
+                return job.result()
+
+            with self._changing:
+                self.submit(Core.calibrate, token=cancel).result()
+                try:
+                    return work(Trials(self._core.handle.placed.model, setup, reply))
+                finally:
+                    self.submit(lambda core, _: core.refresh()).result()
+
+        return self.run(run)
+
+    def probe(self) -> Job[None]:
+        """Find the target's exact batch widths now, however long that takes."""
+        return self.submit(Core.probe)
+
+    def _republish(self) -> None:
+        self.submit(lambda core, _: core.publish(), When.BETWEEN_STEPS)
+
+    def _publish(self, pairing: Pairing) -> None:
+        if pairing != self.pairing:
+            if (held := self.pairing.device_bytes) != pairing.device_bytes:
+                self._shared.loader.hardware.refresh(released=held - pairing.device_bytes)
+            self.pairing = pairing
+            self._shared.emit(pairing)
+
+    def close(self) -> None:
+        self._drafts.shutdown()
+        self.unload()
+        self._prompts.shutdown()

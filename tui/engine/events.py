@@ -4,14 +4,14 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tui.config.settings import Load
+from tui.config.settings import LoadSettings
 from tui.engine.draft import OFF, Draft
 from tui.library.info import ModelInfo
 from tui.library.memory import Footprint
 
 
 @dataclass(frozen=True)
-class Loaded:
+class PlacedModel:
     """A model in memory, as llama.cpp really placed it."""
 
     model: ModelInfo
@@ -31,27 +31,29 @@ class Loaded:
 class Pairing:
     """The target and draft that are in use. Only the engine changes them."""
 
-    target: Loaded | None = None
-    load: Load = field(default_factory=Load)  # the settings that the target was loaded with
+    target: PlacedModel | None = None
+    load: LoadSettings = field(
+        default_factory=LoadSettings
+    )  # the settings that the target was loaded with
     draft: Draft = OFF
-    drafts: tuple[Loaded, ...] = ()  # in memory, in use or not
+    drafts: tuple[PlacedModel, ...] = ()  # in memory, in use or not
     slots: int = 1  # how many requests the target can answer at once
     can_see: bool = False  # the target has a vision projector
-    projector: Loaded | None = None  # once the first image has loaded it
+    projector: PlacedModel | None = None  # once the first image has loaded it
     calibrated: bool = False
     exact: bool = True
     why_plain: str | None = None  # why this target can't speculate
 
     @property
-    def in_memory(self) -> tuple[Loaded, ...]:
+    def in_memory(self) -> tuple[PlacedModel, ...]:
         return tuple(filter(None, (self.target, self.projector, *self.drafts)))
 
     @property
     def device_bytes(self) -> Counter[str]:
-        return sum((Counter(loaded.devices) for loaded in self.in_memory), Counter())
+        return sum((Counter(placed.devices) for placed in self.in_memory), Counter())
 
     def holds(self, draft: Draft) -> bool:
-        return any(loaded.key == draft.key for loaded in self.drafts)
+        return any(placed.key == draft.key for placed in self.drafts)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ _BACKENDS = {"nvidia": "CUDA", "amd": "ROCm"}
 
 
 class Hardware:
-    """Call `survey` only on the engine's thread. Any thread may read its last result."""
+    """Any thread may read the last result of `survey`."""
 
     def __init__(self, kernels: KernelChoice) -> None:
         self.kernels = kernels

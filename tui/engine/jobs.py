@@ -48,8 +48,9 @@ class CancelToken:
 
 
 class Job(Generic[_Result]):
-    def __init__(self) -> None:
-        self.token = CancelToken()
+    def __init__(self, token: CancelToken | None = None) -> None:
+        """A job that is a part of another has that one's token."""
+        self.token = token or CancelToken()
         self.future: Future[_Result] = Future()
         self.future.set_running_or_notify_cancel()  # so that only the token can cancel it
 

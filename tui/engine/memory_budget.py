@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from tui.config.settings import Load
+from tui.config.settings import LoadSettings
 from tui.engine.draft import Draft
 from tui.engine.events import Pairing
 from tui.library import placement
@@ -37,7 +37,7 @@ class MemoryBudget:
             for d in devices
         }
         freed = (replace(d, free=min(d.free + released[d.name], d.total)) for d in devices)
-        private = sum(loaded.private_bytes for pairing in pairings for loaded in pairing.in_memory)
+        private = sum(placed.private_bytes for pairing in pairings for placed in pairing.in_memory)
         private += sum(own_bytes[device.name] for device in devices if device.kind == "unified")
         return cls(tuple(freed), min(memory.free + private, memory.total))
 
@@ -46,19 +46,19 @@ class MemoryBudget:
         cls, pairings: Iterable[Pairing], devices: tuple[Device, ...], memory: Memory
     ) -> "MemoryBudget":
         """The budget while these stay loaded. Their mapped weights only seem to be free memory."""
-        loaded = [loaded for pairing in pairings for loaded in pairing.in_memory]
+        placed = [placed for pairing in pairings for placed in pairing.in_memory]
         return cls(
-            devices, max(memory.free - sum(m.ram.total - m.private_bytes for m in loaded), 0)
+            devices, max(memory.free - sum(m.ram.total - m.private_bytes for m in placed), 0)
         )
 
-    def plan(self, target: ModelInfo, draft: Draft, load: Load) -> Plan:
+    def plan(self, target: ModelInfo, draft: Draft, load: LoadSettings) -> Plan:
         return placement.plan(target, draft.model, self.devices, self.ram, load)
 
-    def smaller_context(self, target: ModelInfo, draft: Draft, load: Load) -> int | None:
+    def smaller_context(self, target: ModelInfo, draft: Draft, load: LoadSettings) -> int | None:
         return placement.smaller_context(target, draft.model, self.devices, self.ram, load)
 
     def larger_context(
-        self, wanted: int, target: ModelInfo, draft: Draft, load: Load
+        self, wanted: int, target: ModelInfo, draft: Draft, load: LoadSettings
     ) -> int | None:
         """The largest context up to `wanted` that leaves RAM to spare, and costs no speed.
 

@@ -3,13 +3,16 @@
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from tui.base.errors import DeckError
-from tui.config.settings import Settings
+from tui.config.settings import Settings, Speculation
 from tui.decoding.events import PrefillProgress, Round
 from tui.decoding.planning.planner import DraftSetup
+from tui.engine.draft import Draft
 from tui.library.info import ModelInfo
 from tui.message import parts
 from tui.message.parts import Parts, Turn
@@ -35,15 +38,23 @@ class Trial:
     cold: bool  # the whole prompt is prefilled, even if it is cached
 
 
+class Priority(IntEnum):
+    IDLE = 0  # it runs only while nothing else does
+    NORMAL = 1
+    INTERACTIVE = 2  # the user is watching
+
+
 @dataclass(frozen=True)
 class Request:
     prompt: Input
     settings: Settings
+    priority: Priority = Priority.NORMAL
+    has_reply: bool = True  # if not, its message is still being typed, and is only prefilled
     may_drop: bool = True  # the oldest turns, if the context has no room for all
     dropped: int = 0  # turns that the last prompt left out, so that its KV cache stays of use
     chat_key: str | None = None  # of the user's chat, whose KV cache is also kept on disk
     store: bool = True  # if not, its KV cache stays off the disk, and so do its digests
-    earlier_replies: Callable[[], Sequence[str]] = tuple  # for lookup to quote, after the prefill
+    earlier_replies: Callable[[], Sequence[str]] = tuple  # for lookup to quote
     trial: Trial | None = None
     options: ChatOptions = field(default_factory=ChatOptions)
     logit_bias: Mapping[int, float] = field(default_factory=dict)
@@ -59,7 +70,7 @@ class PromptBuilt:
 
 
 ReplyEvent = PromptBuilt | PrefillProgress | Round
-Listener = Callable[[ReplyEvent], None]  # called on the engine's thread
+Listener = Callable[[ReplyEvent], None]  # called on the engine's threads, one event at a time
 
 
 @dataclass(frozen=True)
@@ -75,6 +86,14 @@ class Reply:
     @property
     def text(self) -> str:
         return parts.content(self.parts)
+
+
+class Trials(NamedTuple):
+    """For a race, which has the engine to itself. Both calls block."""
+
+    target: ModelInfo
+    setup: Callable[[Draft, Speculation], DraftSetup]  # loads the draft, for a `Trial`
+    reply: Callable[[Request, Listener], Reply]
 
 
 def seeded(settings: Settings, seed: int | None = None) -> Settings:

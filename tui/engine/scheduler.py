@@ -1,244 +1,205 @@
-"""Continuous batching: which requests run, and what the next forward pass is for.
+"""Continuous batching: which sequences run, and how many tokens each has in the next pass.
 
-A step is one round for all the sequences that are decoding, or one chunk of one prompt. Where both
-are due they alternate. Sequences share the context's cells. When those run out, idle slots are
-emptied first, and then the youngest sequence is preempted, to be resumed when there is room again.
+There is one rule: a sequence's cache catches up with its tokens. A prompt does so in chunks, and a
+reply in passes of the widths that `Losslessness` allows. Sequences share the context's cells. When
+those run out, idle slots are emptied first, and then the youngest sequence of the lowest priority
+is preempted, to be resumed when there is room again.
 """
 
-import contextlib
+import bisect
 import itertools
-from collections.abc import Iterator
+from typing import NamedTuple
 
-from tui.base.errors import Cancelled
 from tui.config.settings import MAX_WIDTH
-from tui.decoding.batch import BatchRound
-from tui.decoding.events import PrefillProgress, Round
-from tui.decoding.kv_cache import KVCache, shared_prefix
-from tui.engine.generation import Generation
+from tui.decoding.caches.kv_cache import KVCache, shared_prefix
+from tui.decoding.events import PrefillProgress
 from tui.engine.prompt_cache import MIN_SHARED_PREFIX, PromptCache
-from tui.engine.speculation import Speculator
+from tui.engine.request import Priority
+from tui.engine.sequence import Sequence
 from tui.engine.target import Target
 
-# Beside other sequences, a prompt is read in chunks that take about this long.
-_CHUNK_SECONDS, _MIN_CHUNK = 0.4, 32
-# A request is admitted only if every sequence could then grow by this many tokens.
+# In company, the prompts in a pass take about this long, or as long as this many plain passes.
+_CHUNK_SECONDS, _CHUNK_PASSES, _MIN_CHUNK = 0.15, 2, 8
+_IDLE_CHUNK_SHARE = 4  # an idle sequence's pass may be cancelled and lost, so it is smaller
+# A sequence is admitted only if every sequence could then grow by this many tokens.
 _HEADROOM, _MAX_HEADROOM_SHARE = 64, 1 / 32
+
+
+class Work(NamedTuple):
+    sequence: Sequence
+    tokens: int  # of those that its cache lacks. A chunk of an image counts as one.
+
+
+class Plan(NamedTuple):
+    """One pass of the target."""
+
+    work: list[Work]
+    draft_tokens: int = 0  # the most that the sequences may add to it, together
 
 
 class Scheduler:
     """Everything here runs on the engine's thread."""
 
-    def __init__(self, target: Target, speculator: Speculator, prompt_cache: PromptCache) -> None:
-        self.waiting: list[Generation] = []
-        self.running: list[Generation] = []  # the oldest first
+    def __init__(self, target: Target, prompt_cache: PromptCache) -> None:
+        self.waiting: list[Sequence] = []  # by priority, and then by arrival
+        self.running: list[Sequence] = []  # in order of admission
         self._target = target
-        self._speculator = speculator
         self._prompt_cache = prompt_cache
-        self._steps = itertools.count(1)
-        self._has_just_prefilled = False
+        self._count = itertools.count(1)
 
-    @property
-    def is_busy(self) -> bool:
-        return bool(self.waiting or self.running)
+    def add(self, sequence: Sequence) -> None:
+        sequence.arrival = next(self._count)
+        sequence.set_limits()
+        if sequence.priority is Priority.IDLE and not self._target.losslessness.allows_company:
+            sequence.stop_reason = "cancelled"  # it would move the ends of a later prompt's chunks
+        self._enqueue(sequence)
 
-    def add(self, generation: Generation) -> None:
-        self.waiting.insert(0 if generation.is_chat else len(self.waiting), generation)
+    def _enqueue(self, sequence: Sequence) -> None:
+        bisect.insort(self.waiting, sequence, key=lambda s: (-s.priority, s.arrival))
 
-    def step(self) -> None:
-        """Run at most one pass of the target. A request's failure ends only that request."""
-        for generation in [*self.running, *self.waiting]:
-            if generation.sequence.stop_reason or generation.cancel.is_cancelled():
-                self._finish(generation)
+    def take_ended(self) -> list[Sequence]:
+        """Remove the sequences that have stopped, failed or been cancelled."""
+        ended = [sequence for sequence in (*self.running, *self.waiting) if sequence.has_ended]
+        for sequence in ended:
+            if sequence.slot:
+                self._leave_slot(sequence)
+            else:
+                self.waiting.remove(sequence)
+        return ended
+
+    def schedule(self, has_company: bool = False) -> Plan:
+        """With `has_company`, another model's sequences are waiting for this pass to end."""
         self._admit()
-        self._finish_stopped()  # a prompt that was cached whole has its first token already
-        if not self.running:
-            return
         spare_cells = self._make_room()
-        for generation in self.running:
-            generation.sequence.planner.setup = self._speculator.setup_of(generation)
-        prefilling = [generation for generation in self.running if generation.prefill]
-        decoding = [generation for generation in self.running if not generation.prefill]
-        self._has_just_prefilled = bool(prefilling) and not (decoding and self._has_just_prefilled)
-        if self._has_just_prefilled:
-            started = self._target.decoder.clock()
-            self._prefill(min(prefilling, key=lambda g: (not g.is_chat, g.last_prefill_step)))
-            for generation in decoding:
-                generation.sequence.stats.record_pause(self._target.decoder.clock() - started)
+        ready = sorted((s for s in self.running if not s.has_ended), key=lambda s: s.last_step)
+        for sequence in ready:
+            self._prompt_cache.save_prefix(sequence)
+        if ready and ready[0].is_at_image:  # libmtmd decodes an image in a pass of its own
+            plan = Plan([Work(ready[0], 1)])
         else:
-            self._decode(decoding, spare_cells)
-        self._finish_stopped()
+            plan = self._plan([s for s in ready if not s.is_at_image], spare_cells, has_company)
+        for sequence, _ in plan.work:
+            sequence.last_step = next(self._count)
+        return plan
 
-    def _finish_stopped(self) -> None:
-        for generation in [g for g in self.running if g.sequence.stop_reason]:
-            self._finish(generation)
+    def _plan(self, ready: list[Sequence], spare_cells: int, has_company: bool) -> Plan:
+        """Every reply takes part. Prompts share what is left, in turns."""
+        work, room = list[Work](), self._target.model.batch
+        for sequence in (s for s in ready if not s.is_prefilling):
+            start, prefill = len(sequence.cache), sequence.prefill
+            most = min(prefill.start - start if start < prefill.start else sequence.missing, room)
+            widths = self._target.losslessness.widths_at(start) if most > 1 else (1,)
+            if tokens := max((width for width in widths if width <= most), default=0):
+                work.append(Work(sequence, tokens))
+                room -= tokens
+        draft_room = min(MAX_WIDTH, room // 2) if work else 0
+        budget = min(self._chunk(has_company), room - draft_room)
+        for sequence in sorted((s for s in ready if s.is_prefilling), key=lambda s: -s.priority):
+            cache, prefix = sequence.cache, sequence.prefix_to_save
+            most = min(budget, prefix.repeated - len(cache)) if prefix else budget
+            tokens = cache.next_chunk(sequence.tokens, most)
+            if tokens or not sequence.missing:
+                work.append(Work(sequence, tokens))
+                budget, room = budget - tokens, room - tokens
+        return Plan(work, min(spare_cells, room, MAX_WIDTH - len(work)))
 
-    def fail_all(self, error: Exception) -> None:
-        for generation in [*self.running, *self.waiting]:
-            self._finish(generation, error)
+    def _chunk(self, has_company: bool) -> int:
+        """Where chunks end can change the rounding, so alone that depends on the prompt only."""
+        target, batch = self._target, self._target.model.batch
+        if any(sequence.priority is Priority.IDLE for sequence in self.running):
+            return max(batch // _IDLE_CHUNK_SHARE, 1)
+        if not ((has_company or len(self.running) > 1) and target.losslessness.allows_company):
+            return batch
+        seconds = max(_CHUNK_SECONDS, _CHUNK_PASSES * target.costs(1))
+        per_token = target.prefill_seconds or target.costs(MAX_WIDTH) / MAX_WIDTH
+        return max(int(seconds / per_token), _MIN_CHUNK)
 
     def _admit(self) -> None:
-        """In order of arrival, so that a long prompt isn't passed over for ever."""
-        for generation in list(self.waiting):
-            if generation.is_chat:
-                while not self._fits(generation) and self._may_batch(generation):
-                    self._preempt_youngest()
-            if not self._fits(generation):
-                return
-            if generation.is_chat or not self._prefix_is_coming(generation):
-                with self._isolating(generation):
-                    self._start(generation)
+        """In the queue's order, so that a long prompt isn't passed over for ever."""
+        for sequence in [s for s in self.waiting if not s.has_ended]:
+            while not self._fits(sequence):
+                if not (victim := self._victim_of(sequence)):
+                    return
+                self._preempt(victim)
+            if not self._prefix_is_coming(sequence):
+                with sequence.isolated():
+                    self._start(sequence)
 
-    def _may_batch(self, generation: Generation) -> bool:
-        """With `--exact`, requests take turns unless batching can't change the rounding."""
-        exact = any(g.request.settings.speculation.exact for g in (generation, *self.running))
-        return len(self._target.slots) > 1 and (self._target.native.batch_invariant or not exact)
-
-    def _fits(self, generation: Generation) -> bool:
-        if not self.running:
+    def _fits(self, sequence: Sequence) -> bool:
+        target, running = self._target, self.running
+        if not running:
             return True
-        if len(self.running) == len(self._target.slots) or not self._may_batch(generation):
+        runs_alone = Priority.IDLE in (sequence.priority, running[0].priority)
+        if (
+            runs_alone
+            or len(running) == len(target.slots)
+            or not target.losslessness.allows_company
+        ):
             return False
-        n_ctx, caches = self._target.native.n_ctx, [g.sequence.cache for g in self.running]
-        tokens = generation.sequence.tokens
-        shared = max(shared_prefix(cache.tokens, tokens) for cache in caches)
+        n_ctx, caches = target.model.n_ctx, [other.cache for other in running]
         # Sharing may be what failed, as when a sliding window's cells have been overwritten.
-        needed = len(tokens) - (0 if generation.was_preempted else shared)
+        shared = 0 if sequence.was_preempted else max(c.sharable(sequence.tokens) for c in caches)
         headroom = min(_HEADROOM, n_ctx * _MAX_HEADROOM_SHARE) * (len(caches) + 1)
-        return KVCache.cells_in_use(caches) + self._cells_owed() + needed + headroom <= n_ctx
+        needed = self._cells_owed() + len(sequence.tokens) - shared + headroom
+        return KVCache.cells_in_use(caches) + needed <= n_ctx
+
+    def _victim_of(self, sequence: Sequence) -> Sequence | None:
+        """An idle sequence gives way to any other, and a reply to one of a higher priority."""
+        last = self._least_urgent()
+        may_preempt = last.priority < sequence.priority and self._target.losslessness.allows_company
+        return last if may_preempt or last.priority is Priority.IDLE else None
+
+    def _least_urgent(self) -> Sequence:
+        return min(reversed(self.running), key=lambda sequence: sequence.priority)
 
     def _cells_owed(self) -> int:
-        """For the tokens that the running sequences have, and their caches don't have yet."""
-        return sum(len(g.sequence.tokens) - len(g.sequence.cache) for g in self.running)
+        return sum(sequence.missing for sequence in self.running)
 
-    def _prefix_is_coming(self, generation: Generation) -> bool:
+    def _prefix_is_coming(self, sequence: Sequence) -> bool:
         """Whether another prefill is about to cache tokens that this one could then share."""
         return any(
-            shared_prefix(other.sequence.tokens, generation.sequence.tokens)
-            >= len(other.sequence.cache) + MIN_SHARED_PREFIX
+            shared_prefix(other.tokens, sequence.tokens) >= len(other.cache) + MIN_SHARED_PREFIX
             for other in self.running
-            if other.prefill
+            if other.is_prefilling and other.priority >= sequence.priority
+            if other.cache.sharable(sequence.tokens) == len(other.cache)
         )
 
-    def _start(self, generation: Generation) -> None:
-        target, sequence = self._target, generation.sequence
-        slot, repeated = self._prompt_cache.prepare(
-            target,
-            generation.request,
-            sequence.tokens,
-            self._cells_owed(),
-            generation.was_preempted,
-        )
-        if repeated:
-            sequence.checkpoints = (*sequence.checkpoints[:2], repeated)
-        self.waiting.remove(generation)
-        self.running.append(generation)
-        generation.slot, slot.is_busy = slot, True
-        decode_image = target.image_decoder(slot, generation.prompt, generation.cancel)
-        sequence.move(slot.cache, self._speculator.setup_of(generation), decode_image)
-        generation.prefill = target.decoder.prefill(sequence, self._chunk)
-        self._advance_prefill(generation)  # it rewinds the cache, and gives the progress so far
-
-    def _chunk(self) -> int:
-        batch = self._target.native.batch
-        if len(self.running) == 1:
-            return batch
-        affordable = int(_CHUNK_SECONDS / self._target.decoder.costs(MAX_WIDTH) * MAX_WIDTH)
-        return min(max(affordable, _MIN_CHUNK), batch)
+    def _start(self, sequence: Sequence) -> None:
+        slot, sequence.prefill = self._prompt_cache.take_slot(sequence, self._cells_owed())
+        self.waiting.remove(sequence)
+        self.running.append(sequence)
+        sequence.slot, slot.is_busy = slot, True
+        sequence.planner.move(slot.cache.hidden)
+        if not sequence.reply_tokens:
+            sequence.stats.begin_prefill(len(sequence.prefill))
+            sequence.listen(PrefillProgress(0, len(sequence.prefill), sequence.prefill.start))
 
     def _make_room(self) -> int:
         """Make sure of the cells that are owed. Gives how many more there are, for drafts."""
-        while True:
+        while self.running:
             owed = self._cells_owed()
-            spare = self._prompt_cache.free_cells(self._target, owed + MAX_WIDTH) - owed
+            spare = self._prompt_cache.free_cells(owed + MAX_WIDTH) - owed
             if spare >= 0 or len(self.running) == 1:
                 return max(spare, 0)
-            self._preempt_youngest()
+            self._preempt(self._least_urgent())
+        return 0
 
-    def _preempt_youngest(self) -> None:
-        generation = next(g for g in reversed(self.running) if not g.is_chat)
-        slot, sequence = generation.slot, generation.sequence
+    def _preempt(self, sequence: Sequence) -> None:
+        slot = sequence.slot
         assert slot
-        generation.was_preempted = True
-        sequence.was_inexact |= not self._target.native.batch_invariant
-        self._leave_slot(generation)
-        self._prompt_cache.evict(slot)
-        self.waiting.insert(sum(other.is_chat for other in self.waiting), generation)
-
-    def _prefill(self, generation: Generation) -> None:
-        generation.last_prefill_step = next(self._steps)
-        with self._isolating(generation), self._alone_in_pass(generation):
-            self._advance_prefill(generation)
-
-    def _advance_prefill(self, generation: Generation) -> None:
-        assert generation.prefill
-        progress, sequence = next(generation.prefill), generation.sequence
-        assert isinstance(progress, PrefillProgress)
-        if progress.done == progress.total and generation.slot:
-            self._speculator.set_earlier_replies(
-                generation.slot, generation.request.earlier_replies()
-            )
-        if not sequence.reply_tokens:
-            generation.listen(progress)
-        if progress.done == progress.total:
-            first_round, generation.prefill = next(generation.prefill), None
-            generation.listen(first_round)
-
-    def _decode(self, decoding: list[Generation], spare_cells: int) -> None:
-        decoder = self._target.decoder
-        behind = [g for g in decoding if len(g.sequence.tokens) - len(g.sequence.cache) > 1]
-        if len(decoding) == 1 or behind:
-            generation = (behind or decoding)[0]
-            max_draft = spare_cells if spare_cells < MAX_WIDTH else None
-            with self._isolating(generation), self._alone_in_pass(generation):
-                generation.listen(decoder.step(generation.sequence, max_draft))
-            return
-        outcomes: list[Round | Exception]
-        try:
-            outcomes = BatchRound(decoder, [g.sequence for g in decoding]).run(spare_cells)
-        except Exception as error:  # of the pass that they share
-            outcomes = [error] * len(decoding)
-        for generation, outcome in zip(decoding, outcomes, strict=True):
-            with self._isolating(generation):
-                if isinstance(outcome, Exception):
-                    raise outcome
-                generation.listen(outcome)
-
-    @contextlib.contextmanager
-    def _alone_in_pass(self, generation: Generation) -> Iterator[None]:
-        """Cancelling the request may then interrupt the pass."""
-        native, cache = self._target.native, generation.sequence.cache
-        has_neighbours = any(s.cache.tokens for s in self._target.slots if s is not generation.slot)
-        if (has_neighbours or len(self.running) > 1) and not native.batch_invariant:
-            cache.mark_inexact(len(cache))  # llama.cpp's attention follows the order of the cells
-        with generation.cancel.interrupting(native.interrupt):
-            yield
-
-    @contextlib.contextmanager
-    def _isolating(self, generation: Generation) -> Iterator[None]:
-        try:
-            yield
-        except Cancelled:
-            generation.sequence.stop_reason = "cancelled"
-        except Exception as error:
-            self._finish(generation, error)
-
-    def _leave_slot(self, generation: Generation) -> None:
-        slot, generation.slot, generation.prefill = generation.slot, None, None
-        if slot:
-            self.running.remove(generation)
-            slot.is_busy = False
-            self._target.decoder.release(generation.sequence)
-
-    def _finish(self, generation: Generation, error: Exception | None = None) -> None:
-        if generation in self.waiting:
-            self.waiting.remove(generation)
-        try:
-            self._leave_slot(generation)
-            self._speculator.save()
-            if error:
-                raise error
-            reply = generation.finish(self._target)
-        except Exception as failure:
-            generation.result.set_exception(failure)
+        self._leave_slot(sequence)
+        self._enqueue(sequence)
+        if sequence.priority is Priority.IDLE:  # it isn't resumed, and what it has read stays
+            sequence.stop_reason = sequence.stop_reason or "cancelled"
         else:
-            generation.result.set_result(reply)
+            sequence.was_preempted = True
+            self._prompt_cache.evict(slot)
+
+    def _leave_slot(self, sequence: Sequence) -> None:
+        slot, sequence.slot = sequence.slot, None
+        assert slot
+        self.running.remove(sequence)
+        slot.is_busy = False
+        if sequence.request.has_reply:
+            with sequence.isolated():
+                slot.cache.end_reply(sequence.tokens, sequence.prefill.stop)

@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tui.decoding.kv_cache import ImageDecoder
-from tui.engine.events import Event, Loaded
-from tui.engine.hardware import Hardware
+from tui.decoding.caches.kv_cache import ImageDecoder
+from tui.engine.events import Event, PlacedModel
 from tui.engine.jobs import CancelToken, reporting
 from tui.engine.kernels import STOCK
-from tui.engine.loading import Resident
+from tui.engine.loader import Loader, TargetHandle
 from tui.library.info import ModelInfo
 from tui.library.memory import Footprint
 from tui.message import images
@@ -19,7 +18,6 @@ from tui.message.parts import Image
 from tui.prompt.images import embedding_ids
 
 if TYPE_CHECKING:
-    from tui.native.model import NativeModel
     from tui.native.projector import Chunk, Embeddings, NativeProjector
 
 _MAX_EMBEDDING_BYTES = 256 << 20
@@ -29,20 +27,21 @@ _VRAM_FACTOR = 2  # over the weights, for the encoder's compute buffer
 
 
 class Vision:
+    """The prompt thread loads the projector and lays images out. The engine's decodes them."""
+
     def __init__(
         self,
         projector: ModelInfo,
-        target: Resident["NativeModel"],
-        max_tokens: int | None,
-        hardware: Hardware,
+        target: TargetHandle,
+        loader: Loader,
         emit: Callable[[Event], None],
         on_loaded: Callable[[], None],
     ) -> None:
-        self.loaded: Loaded | None = None
+        self.placed: PlacedModel | None = None
         self._projector = projector
         self._target = target
-        self._max_tokens = max_tokens
-        self._hardware = hardware
+        self._max_tokens = target.load.image_max_tokens
+        self._loader = loader
         self._emit = emit
         self._on_loaded = on_loaded
         self._native: NativeProjector | None = None
@@ -53,7 +52,7 @@ class Vision:
     def _loaded_projector(self) -> "NativeProjector":
         if self._native is None:
             with reporting(
-                f"Loading the projector of {self._target.loaded.model.label}", self._emit
+                f"Loading the projector of {self._target.placed.model.label}", self._emit
             ):
                 self._native = self._load()
             self._on_loaded()
@@ -62,41 +61,44 @@ class Vision:
     def _load(self) -> "NativeProjector":
         from tui.native.projector import NativeProjector
 
+        self._projector = self._loader.current(self._projector)
         model, projector, device = self._target.native, self._projector, self._device()
-        handle = self._hardware.handle(device) if device else None
+        handle = self._loader.hardware.handle(device) if device else None
         native = NativeProjector(Path(projector.path), model, handle, self._max_tokens)
         limit = model.batch if native.is_bidirectional else model.n_ctx // 2
         largest = max(chunk.length for chunk in native.tokenize(_LARGE_SIDE, _LARGE_SIDE))
         if largest > limit and (native.is_bidirectional or not self._max_tokens):
             native.close()
             native = NativeProjector(Path(projector.path), model, handle, limit)
+        self._loader.require_unchanged(projector, native.close)
         size = Footprint(projector.size_bytes, 0, native.compute_bytes)
         ram, devices = (Footprint(), {device: size.total}) if device else (size, {})
         where = f"on {device or 'CPU'}"
-        self.loaded = Loaded(projector, projector.key, 0, where, ram, devices, ram.total, STOCK)
+        self.placed = PlacedModel(
+            projector, projector.key, 0, where, ram, devices, ram.total, STOCK
+        )
         return native
 
     def _device(self) -> str | None:
         """One of the target's GPUs, if it has room left."""
         needed, used = _VRAM_FACTOR * self._projector.size_bytes, self._target.placement.layers
-        local = (d for d in self._hardware.current_devices() if d.kind != "remote")
+        local = (d for d in self._loader.hardware.current_devices() if d.kind != "remote")
         return next((d.name for d in local if d.name in used and d.free > needed), None)
 
     def _tokenize(self, digest: str, width: int, height: int) -> list[tuple["Chunk", list[int]]]:
         """An image's chunks with their tokens. They depend on its size, and not on its pixels."""
+        chunks = self._loaded_projector().tokenize(width, height)
         identity = f"{self._projector.key} {self._max_tokens} {digest}"
         return [
             (chunk, chunk.text or embedding_ids(f"{identity} {at}", chunk.length, chunk.positions))
-            for at, chunk in enumerate(self._loaded_projector().tokenize(width, height))
+            for at, chunk in enumerate(chunks)
         ]
 
     def tokens(self, image: Image) -> list[int]:
         layout = self._layout(image.digest, image.width, image.height)
         return [token for _, tokens in layout for token in tokens]
 
-    def decoder(
-        self, model: "NativeModel", prompt_images: Iterable[Image], cancel: CancelToken
-    ) -> ImageDecoder:
+    def decoder(self, prompt_images: Iterable[Image], cancel: CancelToken) -> ImageDecoder:
         """For the prefill of a prompt. A chunk is encoded only if its embeddings aren't kept."""
         places = {
             tokens[0]: (image, index, chunk)
@@ -113,13 +115,15 @@ class Vision:
                 image.width, image.height, images.pixels(image)
             )
 
-        def decode(first_token: int, position: int) -> int:
+        def decode(first_token: int, slot: int, position: int) -> int:
             image, index, chunk = places[first_token]
             key, native = (image.digest, index), self._loaded_projector()
             if key not in self._embeddings:
                 self._keep(key, native.encode(with_pixels(image)[index], cancel.is_cancelled))
             self._embeddings.move_to_end(key)
-            native.decode(model, chunk, self._embeddings[key], position)
+            native.decode(
+                self._target.native.sequence(slot), chunk, self._embeddings[key], position
+            )
             return chunk.length
 
         return decode

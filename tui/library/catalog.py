@@ -155,6 +155,11 @@ class Catalog:
                 "model. If it is the one, choose it again."
             ) from None
 
+    def current(self, model: ModelInfo) -> ModelInfo:
+        """The entry as it is now, since the file may have been replaced after it was listed."""
+        path = Path(model.path)
+        return model if self._described(path).key == model.key else self._entry_at(path)
+
     def _entry_at(self, path: Path) -> ModelInfo:
         """One file's entry, as a scan would give it.
 

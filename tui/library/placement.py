@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tui.base import text
 from tui.base.errors import DeckError
-from tui.config.settings import OFF, Load
+from tui.config.settings import OFF, LoadSettings
 from tui.library import memory, projectors
 from tui.library.devices import Device, choose_devices
 from tui.library.heads import reads_target_cache
@@ -88,7 +88,11 @@ class Plan:
 
 
 def plan(
-    target: ModelInfo, draft: ModelInfo | None, devices: Sequence[Device], ram_free: int, load: Load
+    target: ModelInfo,
+    draft: ModelInfo | None,
+    devices: Sequence[Device],
+    ram_free: int,
+    load: LoadSettings,
 ) -> Plan:
     """The draft is placed first, since on the CPU it would be slower than an offloaded target."""
     devices = choose_devices(devices, load.devices)
@@ -115,7 +119,7 @@ def _plan_target(
     draft_placement: Placement | None,
     devices: Sequence[Device],
     ram_free: int,
-    load: Load,
+    load: LoadSettings,
 ) -> Plan:
     n_ctx = memory.context_size(target, load.ctx_size)
     taken = draft_placement.device_bytes if draft_placement else {}
@@ -145,18 +149,24 @@ def _plan_target(
     return swa_ring if ring_helps or load.swa_full is False else full
 
 
-def place_draft(draft: ModelInfo, n_ctx: int, devices: Sequence[Device], load: Load) -> Placement:
+def place_draft(
+    draft: ModelInfo, n_ctx: int, devices: Sequence[Device], load: LoadSettings
+) -> Placement:
     """Use the local device with the most free memory: drafting must not wait for a network."""
     local = sorted((d for d in devices if d.kind != "remote"), key=lambda d: -d.usable_bytes)[:1]
     available = {device.name: device.usable_bytes for device in local}
     if not draft.is_head:
         n_ctx = min(n_ctx, memory.context_size(draft, None))
-    draft_load = Load(gpu_layers=load.draft_gpu_layers, mmproj=OFF)
+    draft_load = LoadSettings(gpu_layers=load.draft_gpu_layers, mmproj=OFF)
     return _place(draft, ContextParams(n_ctx, batch=GPU_BATCH), local, available, draft_load)
 
 
 def smaller_context(
-    target: ModelInfo, draft: ModelInfo | None, devices: Sequence[Device], ram_free: int, load: Load
+    target: ModelInfo,
+    draft: ModelInfo | None,
+    devices: Sequence[Device],
+    ram_free: int,
+    load: LoadSettings,
 ) -> int | None:
     """Halve the context until the target and the draft fit. None if they never do."""
     n_ctx = memory.context_size(target, load.ctx_size)
@@ -173,7 +183,7 @@ def ram_shortage(plan: Plan) -> str:
     )
 
 
-def _candidates(experts: Sequence[int], load: Load) -> Iterator[tuple[int, int]]:
+def _candidates(experts: Sequence[int], load: LoadSettings) -> Iterator[tuple[int, int]]:
     """Yield (offloaded layers, layers with experts in RAM), the fastest choice first.
 
     A token uses all the dense weights but only a few experts, so experts move to RAM first.
@@ -195,7 +205,7 @@ def _place(
     setup: ContextParams,
     devices: Sequence[Device],
     available: dict[str, int],
-    load: Load,
+    load: LoadSettings,
 ) -> Placement:
     shape, split = model.shape, load.tensor_split
     if len(split) > max(len(devices), 1):
@@ -235,7 +245,7 @@ def _place(
     return Placement(*sizes, local, cpu_experts, setup.swa_ring, whole_images)
 
 
-def offload_less(load: Load, failed: Placement, model: ModelInfo) -> Load:
+def offload_less(load: LoadSettings, failed: Placement, model: ModelInfo) -> LoadSettings:
     """Load settings that offload less than `failed`, a placement that ran out of memory."""
     pinned = replace(load, gpu_layers=failed.offloaded, n_cpu_moe=failed.cpu_experts)
     sliding_window = any(cache.sliding_window for cache in model.context_memory.caches)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tui.base import files
 from tui.base.errors import DeckError
-from tui.config.settings import OFF, Load
+from tui.config.settings import OFF, LoadSettings
 from tui.library.describe import describe
 from tui.library.heads import name_words
 from tui.library.info import ModelInfo
@@ -104,7 +104,7 @@ def _described(path: Path, changed: int) -> ModelInfo:
     return describe(path)
 
 
-def require(model: ModelInfo, load: Load) -> ModelInfo:
+def require(model: ModelInfo, load: LoadSettings) -> ModelInfo:
     """The projector that these settings give a model."""
     cannot = f"{model.label} can't see images"
     if load.mmproj == OFF:
@@ -120,7 +120,7 @@ def require(model: ModelInfo, load: Load) -> ModelInfo:
     return projector
 
 
-def in_use(model: ModelInfo, load: Load) -> ModelInfo | None:
+def in_use(model: ModelInfo, load: LoadSettings) -> ModelInfo | None:
     try:
         return require(model, load)
     except CannotSee:

@@ -23,6 +23,11 @@ _PARTIAL_STATE = 1
 _ALL_SEQUENCES = -1
 
 
+def _buffer(data: bytearray) -> tuple[Any, int]:
+    """A pointer and a size. An array type of that size would be cached by ctypes for ever."""
+    return ctypes.pointer(ctypes.c_uint8.from_buffer(data)), len(data)
+
+
 class NativeModel:
     """One sequence of tokens in one model. Only `interrupt` may come from another thread."""
 
@@ -33,12 +38,15 @@ class NativeModel:
         self.weights = Weights(path, options, progress)
         self._owns_weights = True
         self.seq_id = 0
-        self.rewindable = not (
-            api.llama_model_is_recurrent(self.weights.handle)
-            or api.llama_model_is_hybrid(self.weights.handle)
+        handle = self.weights.handle
+        self._is_recurrent = api.llama_model_is_recurrent(handle) or api.llama_model_is_hybrid(
+            handle
         )
+        self.sliding_window: int = api.llama_model_n_swa(handle)
+        attention = "sliding window" if self.sliding_window else "full"
+        self.cache_kind = "recurrent" if self._is_recurrent else attention
         # In a target, each sequence would need a ring buffer or recurrent states to roll back to.
-        if options.rollback and (options.swa_ring or not self.rewindable):
+        if options.rollback and (options.swa_ring or self._is_recurrent):
             options = replace(options, sequences=1)
         try:
             self.vocab = NativeVocab(self.weights.handle)
@@ -50,7 +58,6 @@ class NativeModel:
         self.own_kernels, self.gpu_layers = self.weights.own_kernels, self.weights.gpu_layers
         self.buffers = self.weights.buffers + self.context.buffers
         self.swa_ring = options.swa_ring
-        self.sliding_window: int = api.llama_model_n_swa(self.weights.handle)
         self.rollback_depth: int = api.llama_n_rs_seq(self.context.handle)
 
     @property
@@ -223,7 +230,7 @@ class NativeModel:
         load back that way.
         """
         is_lone = self.context.holds_only(self.seq_id)
-        return _ALL_SEQUENCES if self.rewindable and is_lone else self.seq_id
+        return _ALL_SEQUENCES if is_lone and not self._is_recurrent else self.seq_id
 
     def cache_bytes(self) -> int:
         return int(api.llama_state_seq_get_size(self.context.handle, self._saved_sequence))
@@ -233,53 +240,41 @@ class NativeModel:
         handle, name = self.context.handle, os.fsencode(path)
         return bool(api.llama_state_seq_save_file(handle, name, self._saved_sequence, no_tokens, 0))
 
-    def load_cache(self, path: Path, length: int) -> bool:
-        """Replace the KV cache with the one in this file. On failure, the KV cache is empty."""
-        no_tokens, count = (api.llama_token * 1)(), ctypes.c_size_t()
-        handle, name = self.context.handle, os.fsencode(path)
-        read = api.llama_state_seq_load_file(
-            handle, name, self.seq_id, no_tokens, 1, ctypes.byref(count)
-        )
-        return self._finish_restore(bool(read), length)
-
-    def cache_data(self) -> object:
-        data = (ctypes.c_uint8 * self.cache_bytes())()
-        api.llama_state_seq_get_data(self.context.handle, data, len(data), self._saved_sequence)
+    def cache_data(self) -> bytearray:
+        data = bytearray(self.cache_bytes())
+        api.llama_state_seq_get_data(self.context.handle, *_buffer(data), self._saved_sequence)
         return data
 
-    def set_cache_data(self, data: Any, length: int) -> bool:
-        """As `load_cache`, from memory."""
-        read = api.llama_state_seq_set_data(self.context.handle, data, len(data), self.seq_id)
-        return self._finish_restore(bool(read), length)
-
-    def _finish_restore(self, read: bool, length: int) -> bool:
+    def load_cache(self, cells: bytearray | Path, length: int) -> bool:
+        """Replace the KV cache with a saved one. On failure, the KV cache is empty."""
+        handle = self.context.handle
+        if isinstance(cells, Path):
+            no_tokens, count = (api.llama_token * 1)(), ctypes.c_size_t()
+            read = api.llama_state_seq_load_file(
+                handle, os.fsencode(cells), self.seq_id, no_tokens, 1, ctypes.byref(count)
+            )
+        else:
+            read = api.llama_state_seq_set_data(handle, *_buffer(cells), self.seq_id)
         self._intact_from, self.context.last_written = length, {self.seq_id}
         if read and self._cached_length() == length:
             return True
         self.truncate(0)
         return False
 
-    @staticmethod
-    def to_bytes(snapshot: Any) -> bytes:
-        return bytes(snapshot)
-
-    @staticmethod
-    def from_bytes(data: bytes) -> object:
-        return (ctypes.c_uint8 * len(data)).from_buffer_copy(data)
-
-    def snapshot(self) -> object:
+    def snapshot(self) -> bytearray:
         """Copy the state that `truncate` can't roll back, such as a recurrent state."""
         context = self.context.handle
-        size = api.llama_state_seq_get_size_ext(context, self.seq_id, _PARTIAL_STATE)
-        state = (ctypes.c_uint8 * size)()
-        if not api.llama_state_seq_get_data_ext(context, state, size, self.seq_id, _PARTIAL_STATE):
+        state = bytearray(api.llama_state_seq_get_size_ext(context, self.seq_id, _PARTIAL_STATE))
+        if not api.llama_state_seq_get_data_ext(
+            context, *_buffer(state), self.seq_id, _PARTIAL_STATE
+        ):
             raise DeckError(f"llama.cpp can't save the state of {self.name}.")
         return state
 
-    def restore(self, snapshot: Any, length: int) -> bool:
+    def restore(self, snapshot: bytearray, length: int) -> bool:
         """Go back to a snapshot that was taken after `length` tokens."""
         restored = api.llama_state_seq_set_data_ext(
-            self.context.handle, snapshot, len(snapshot), self.seq_id, _PARTIAL_STATE
+            self.context.handle, *_buffer(snapshot), self.seq_id, _PARTIAL_STATE
         )
         self._intact_from, self.context.last_written = length, {self.seq_id}
         return bool(restored) and self.truncate(length)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tui.config.settings import Speculation
+from tui.decoding.caches.kv_cache import SavedCache
 from tui.decoding.model import Logits
 from tui.engine.draft import HEAD, LOOKUP, OFF, DraftModel
 from tui.engine.target import Target
@@ -49,7 +50,7 @@ def _placement(kind: str, load: dict[str, Any], rig: Rig) -> str:
     rig.use(_model(rig, kind), OFF, **(load | ON_CPU))
     expected = rig.on_target(_logits)
     rig.use(_model(rig, kind), OFF, **load)
-    loaded = rig.thread.pairing.target
+    loaded = rig.engine.pairing.target
     assert loaded
     require(loaded.devices or not rig.has_gpu, "nothing was offloaded")
     remark = _require_close(rig.on_target(_logits), expected, _ROUNDING, "llama.cpp's on the CPU")
@@ -62,10 +63,10 @@ def _rollback(kind: str, width: int, rig: Rig) -> str:
     def after_dropping(dropped: list[int], target: Target) -> Logits:
         cache = target.cache
         cache.forward(_TEXT[:20], 0)
-        if not cache.can_roll_back(width):
+        if width > cache.rollback_depth + 1:
             cache.set_rollback_point()
         cache.forward([_TEXT[20], *dropped[: width - 1]], 1)
-        cache.rollback(21, width)
+        cache.rollback(21)
         require(20 <= len(cache) <= 21, "the KV cache was lost")
         return cache.forward(_TEXT[len(cache) : 25], 4).copy()
 
@@ -86,19 +87,16 @@ def _rollback(kind: str, width: int, rig: Rig) -> str:
 
 def _saved_cache(kind: str, rig: Rig) -> str:
     def round_trips(target: Target) -> list[Logits]:
-        native, file = target.native, rig.folder / "saved.state"
-        native.decode(_TEXT[:30], 0, 0)
-        data = native.cache_data()
-        require(native.save_cache(file), "it can't be written")
-        found = [native.decode(_TEXT[30:34], 30, 4).copy()]
-        for from_file in (False, True):
-            native.truncate(0)
-            native.decode(_TEXT[::-1], 0, 0)
-            native.truncate(0)
-            is_read = native.load_cache(file, 30) if from_file else native.set_cache_data(data, 30)
-            require(is_read, "it can't be read back")
-            found.append(native.decode(_TEXT[30:34], 30, 4).copy())
-        native.truncate(0)
+        cache, file = target.cache, rig.folder / "saved.state"
+        cache.forward(_TEXT[:30], 0)
+        data = cache.model.cache_data()
+        require(cache.model.save_cache(file), "it can't be written")
+        found = [cache.forward(_TEXT[30:34], 4).copy()]
+        for cells in (data, file):
+            cache.clear()
+            cache.forward(_TEXT[::-1], 0)
+            require(cache.restore(SavedCache(_TEXT[:30], [], cells)), "it can't be read back")
+            found.append(cache.forward(_TEXT[30:34], 4).copy())
         return found
 
     rig.use(_model(rig, kind), OFF)
@@ -143,23 +141,23 @@ def _exact(rig: Rig) -> str:
     exact = Speculation(lookup=False, draft_tokens=3, exact=True)
     draft = DraftModel(describe(tiny.write(rig.folder / "near.gguf", noise=0.1)))
     rig.use(_model(rig, "dense"), draft, exact)
-    if why := rig.thread.pairing.why_plain:
+    if why := rig.engine.pairing.why_plain:
         return f"no draft is used: {why}"
 
     def reply_and_next_logits() -> tuple[list[int], bytes]:
         rig.on_target(lambda target: None)
         reply = rig.ask().result()
-        logits = rig.thread.submit(lambda e, _: e.target.cache.forward([_TEXT[0]], 1).tobytes())
+        logits = rig.engine.submit(lambda e, _: e.target.cache.forward([_TEXT[0]], 1).tobytes())
         return reply.tokens, logits.result()
 
     drafted = reply_and_next_logits()
     rig.switch(OFF, exact)
     require(drafted == reply_and_next_logits(), "the probe is wrong: a draft changed the rounding")
-    known = rig.on_target(lambda target: target.calibration)
-    assert known and known.exact
+    known = rig.on_target(lambda target: target.losslessness.exactness)
+    assert known
     if known.padded_width:
         return f"bit for bit, with every pass padded to {known.padded_width} tokens"
-    return f"bit for bit at {len(known.exact)} widths, up to {known.exact[-1]}"
+    return f"bit for bit at {len(known.widths)} widths, up to {known.widths[-1]}"
 
 
 def _image(rig: Rig) -> str:
@@ -169,7 +167,7 @@ def _image(rig: Rig) -> str:
     for load in (ON_CPU, {}):
         rig.use(target, LOOKUP, mmproj=str(next(folder.glob("mmproj*"))), **load)
         rig.ask((pictures.image(), Text("?")), tokens=4).result()
-        found.append(rig.thread.submit(lambda e, _: e.target.cache.prompt_logits).result())
+        found.append(rig.engine.submit(lambda e, _: e.target.cache.prompt_logits).result())
     expected, logits = found
     assert logits is not None and expected is not None
     return _require_close(logits, expected, _ROUNDING, "llama.cpp's on the CPU")

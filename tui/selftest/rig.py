@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from tui.base.errors import DeckError
-from tui.config.settings import Load, Sampling, Settings, Speculation
+from tui.config.settings import LoadSettings, Sampling, Settings, Speculation
 from tui.engine.draft import LOOKUP, Draft
+from tui.engine.engine import Engine
 from tui.engine.events import DraftFailed, Event
 from tui.engine.jobs import Job
+from tui.engine.registry import Registry
 from tui.engine.request import Reply, Request
 from tui.engine.target import Target
-from tui.engine.thread import EngineThread
 from tui.library.describe import describe
 from tui.message.parts import Parts, Text, Turn
 from tui.store.paths import Paths
@@ -38,23 +39,27 @@ def require(condition: object, otherwise: str) -> None:
 @dataclass
 class Rig:
     folder: Path
-    load: Load  # the user's own settings, for the threads and the devices
-    thread: EngineThread
+    load: LoadSettings  # the user's own settings, for the threads and the devices
+    registry: Registry
     events: list[Event]
 
     @classmethod
     @contextlib.contextmanager
-    def open(cls, folder: Path, load: Load) -> Iterator["Rig"]:
+    def open(cls, folder: Path, load: LoadSettings) -> Iterator["Rig"]:
         events: list[Event] = []
-        with contextlib.closing(
-            EngineThread(Paths(folder, folder, folder), events.append)
-        ) as thread:
-            thread.submit(lambda engine, _: engine.survey()).result()
-            yield cls(folder, Load(threads=load.threads, devices=load.devices), thread, events)
+        with contextlib.closing(Registry(Paths(folder, folder, folder), events.append)) as registry:
+            registry.hardware.survey()
+            yield cls(
+                folder, LoadSettings(threads=load.threads, devices=load.devices), registry, events
+            )
+
+    @property
+    def engine(self) -> Engine:
+        return self.registry.main
 
     @property
     def has_gpu(self) -> bool:
-        return bool(self.thread.hardware.devices) and self.load.devices != ("none",)
+        return bool(self.registry.hardware.devices) and self.load.devices != ("none",)
 
     def use(
         self,
@@ -66,11 +71,11 @@ class Rig:
         settings = Settings(load=replace(self.load, **load), speculation=speculation)
         model = describe(path)
         self.events.clear()
-        self.thread.submit(lambda engine, c: engine.load(model, draft, settings, c)).result()
+        self.engine.load(model, draft, settings).result()
         self.raise_draft_failure()
 
     def switch(self, draft: Draft, speculation: Speculation = ALWAYS_DRAFT) -> None:
-        self.thread.submit(lambda engine, c: engine.switch_draft(draft, speculation, c)).result()
+        self.engine.switch_draft(draft, speculation).result()
 
     def raise_draft_failure(self) -> None:
         for event in self.events:
@@ -85,8 +90,8 @@ class Rig:
                 slot.cache.clear()
             return work(target)
 
-        return self.thread.submit(lambda engine, _: run(engine.target)).result()
+        return self.engine.submit(lambda core, _: run(core.target)).result()
 
     def ask(self, message: Parts = _HELLO, seed: int = 1, tokens: int = 16) -> Job[Reply]:
         settings = Settings(sampling=Sampling(seed=seed, max_tokens=tokens))
-        return self.thread.generate(Request([Turn("user", message)], settings), lambda event: None)
+        return self.engine.generate(Request([Turn("user", message)], settings), lambda event: None)

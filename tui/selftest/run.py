@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tui.base.errors import explain
-from tui.config.settings import Load
+from tui.config.settings import LoadSettings
 from tui.selftest import paths, sizes
 from tui.selftest.rig import Rig
 
@@ -19,7 +19,7 @@ class Result(NamedTuple):
     seconds: float
 
 
-def run_checks(load: Load, starting: Callable[[str], None]) -> Iterator[Result]:
+def run_checks(load: LoadSettings, starting: Callable[[str], None]) -> Iterator[Result]:
     """`starting` gets each check's name first, in case llama.cpp ends the process during it."""
     with (
         tempfile.TemporaryDirectory(prefix="draftdeck-") as folder,

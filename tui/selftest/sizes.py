@@ -79,9 +79,9 @@ def _widths(rig: Rig) -> str:
 
 def _memory(rig: Rig) -> str:
     _load(rig)
-    resident = rig.on_target(lambda target: target.resident)
-    planned = resident.placement.device_bytes | {"RAM": resident.placement.host_bytes}
-    allocated = resident.loaded.devices | {"RAM": resident.loaded.ram.total}
+    handle = rig.engine.submit(lambda core, _: core.handle).result()
+    planned = handle.placement.device_bytes | {"RAM": handle.placement.host_bytes}
+    allocated = handle.placed.devices | {"RAM": handle.placed.ram.total}
     remark = "; ".join(
         f"{place}: {text.size(planned.get(place, 0))} estimated, {text.size(size)} allocated"
         for place, size in allocated.items()

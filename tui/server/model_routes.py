@@ -9,7 +9,7 @@ import msgspec
 
 from tui import __version__
 from tui.config.settings import Settings
-from tui.engine.engine import Engine
+from tui.engine.prompter import Prompter
 from tui.library.info import ModelInfo
 from tui.prompt.prompt import PromptSource
 from tui.prompt.vocab import decode
@@ -52,18 +52,18 @@ class ModelRoutes:
     async def props(self) -> Json:
         """Of the main model, in the shape of llama.cpp's server."""
 
-        def describe(engine: Engine, settings: Settings) -> Json:
-            target, vocab = engine.target, engine.target.native.vocab
+        def describe(prompter: Prompter, settings: Settings) -> Json:
+            loaded, vocab = prompter.placed, prompter.vocab
             sampling = msgspec.structs.replace(settings.sampling, json_schema=None)
-            defaults = {"n_ctx": target.native.n_ctx, "params": msgspec.to_builtins(sampling)}
+            defaults = {"n_ctx": loaded.n_ctx, "params": msgspec.to_builtins(sampling)}
             return {
                 "default_generation_settings": defaults,
-                "total_slots": len(target.slots),
-                "model_alias": self._requests.models.main_name(target.info),
-                "model_path": Path(target.info.path).name,
-                "modalities": {"vision": target.vision is not None, "audio": False},
+                "total_slots": self._session.snapshot.pairing.slots,
+                "model_alias": self._requests.models.main_name(loaded.model),
+                "model_path": Path(loaded.model.path).name,
+                "modalities": {"vision": prompter.vision is not None, "audio": False},
                 "build_info": f"draftdeck {__version__}",
-                "chat_template": target.prompt_builder(settings.prompt.template).template.source,
+                "chat_template": prompter.builder(settings.prompt.template).template.source,
                 "chat_template_caps": {"supports_tools": True, "supports_tool_calls": True},
                 "bos_token": "" if vocab.bos is None else decode(vocab, [vocab.bos]),
                 "eos_token": "" if vocab.eos is None else decode(vocab, [vocab.eos]),
@@ -77,9 +77,9 @@ class ModelRoutes:
             body.take(name, bool | None) for name in ("add_special", "with_pieces", "parse_special")
         )
 
-        def tokenize(engine: Engine, settings: Settings) -> list[Any]:
-            vocab = engine.target.native.vocab
-            markers = engine.target.prompt_builder(settings.prompt.template).markers
+        def tokenize(prompter: Prompter, settings: Settings) -> list[Any]:
+            vocab = prompter.vocab
+            markers = prompter.builder(settings.prompt.template).markers
             tokens = vocab.encode(text) if parse_special is False else markers.tokenize(text)
             tokens = markers.with_bos(tokens) if add_special else tokens
             if not with_pieces:
@@ -94,7 +94,7 @@ class ModelRoutes:
         tokens = body.take("tokens", list[int] | None) or []
         text = await self._requests.consult(
             ClientRequest("", model=body.model),
-            lambda engine, _: decode(engine.target.native.vocab, tokens),
+            lambda prompter, _: decode(prompter.vocab, tokens),
         )
         return {"content": text}
 
@@ -102,10 +102,10 @@ class ModelRoutes:
         """Anthropic's. Far beyond the context, the count is an estimate."""
         asked = (await asyncio.to_thread(anthropic_request.read, body)).request
 
-        def count(engine: Engine, settings: Settings) -> int:
+        def count(prompter: Prompter, settings: Settings) -> int:
             assert isinstance(asked.prompt, list)
             chat = PromptSource(settings.system, asked.prompt, settings.prompt, asked.options)
-            return engine.target.prompt_builder(settings.prompt.template).count(chat)[0]
+            return prompter.builder(settings.prompt.template).count(chat)[0]
 
         named = dataclasses.replace(asked, model=body.model)
         return {"input_tokens": await self._requests.consult(named, count)}

@@ -17,7 +17,7 @@ class Changed:
 
 @dataclass(frozen=True)
 class ShortOfMemory:
-    """The load waits for `Loading.answer`."""
+    """The load waits for `TargetSwitcher.answer`."""
 
     model: ModelInfo
     plan: Plan

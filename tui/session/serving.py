@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import itertools
-import secrets
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
@@ -17,10 +16,11 @@ from tui.config.layers import Layer
 from tui.config.settings import Settings
 from tui.decoding.events import PrefillProgress, Round
 from tui.engine.embeddings import Embedding
-from tui.engine.engine import Engine, NoModel
-from tui.engine.jobs import CancelToken, Job
-from tui.engine.request import Input, Listener, PromptBuilt, Reply, ReplyEvent, Request, seeded
-from tui.engine.thread import MAIN, EngineThread
+from tui.engine.engine import NoModel
+from tui.engine.jobs import Job
+from tui.engine.prompter import Prompter
+from tui.engine.registry import Registry
+from tui.engine.request import Input, PromptBuilt, Reply, ReplyEvent, Request
 from tui.library.info import ModelInfo
 from tui.message.stats import Stats
 from tui.prompt.prompt import ChatOptions, Prompt
@@ -74,12 +74,12 @@ _Emit = Callable[[ClientEvent], None]
 
 class ClientRequests:
     def __init__(
-        self, tasks: SessionTasks, home: Home, engine_thread: EngineThread, models: ModelPool
+        self, tasks: SessionTasks, home: Home, registry: Registry, models: ModelPool
     ) -> None:
         self.models = models
         self._tasks = tasks
         self._home = home
-        self._engine_thread = engine_thread
+        self._registry = registry
         self._address: str | None = None
         self._numbers = itertools.count(1)
         self._unanswered = self._stops = 0
@@ -107,15 +107,11 @@ class ClientRequests:
 
     def _set_address(self, address: str | None) -> None:
         self._address, self._stats = address, None
-        job = self._engine_thread.submit(
-            lambda engine, _: engine.prompt_cache.set_serving(address is not None),
-            between_rounds=True,
-        )
-        self._tasks.report_failure_of(job)
+        self._tasks.report_failure_of(self._registry.set_serving(address is not None))
         self._tasks.changed()
 
     def require_model(self) -> None:
-        if self._engine_thread.pairing.target is None and not self.models.naming.by_name:
+        if self._registry.main.pairing.target is None and not self.models.naming.by_name:
             raise NoModel
 
     def _request(self, asked: ClientRequest, served: Served, model: ModelInfo) -> Request:
@@ -134,23 +130,19 @@ class ClientRequests:
         )
 
     async def consult(
-        self, asked: ClientRequest, work: Callable[[Engine, Settings], _Result]
+        self, asked: ClientRequest, work: Callable[[Prompter, Settings], _Result]
     ) -> _Result:
-        """Run something short with a request's model and settings. It waits for no reply."""
-        async with self.models.using(asked.model) as served:
+        """Use the template or the tokenizer of a request's model, with its settings."""
+        served = await self.models.served(asked.model)
 
-            def run(engine: Engine, cancel: CancelToken) -> _Result:
-                cancel.check()
-                return work(engine, self._request(asked, served, engine.target.info).settings)
+        def run(prompter: Prompter) -> _Result:
+            return work(prompter, self._request(asked, served, prompter.placed.model).settings)
 
-            return await self._tasks.result(self._engine_thread.submit(run, True, served.engine))
+        return await self._tasks.result(served.engine.consult(run))
 
     async def embed(self, model: ModelInfo, texts: Sequence[str]) -> list[Embedding]:
-        threads, found = self._engine_thread.pairing.load.threads, list[Embedding]()
-        while len(found) < len(texts):
-            job = self._engine_thread.embed_some(model, texts, len(found), threads)
-            found += await self._tasks.result(job)
-        return found
+        threads = self._registry.main.pairing.load.threads
+        return await self._tasks.result(self._registry.embeddings.embed(model, texts, threads))
 
     async def generate(self, asked: ClientRequest) -> AsyncGenerator[ClientEvent, None]:
         """The first event says that the request is sound. Closing the generator stops the reply.
@@ -182,38 +174,29 @@ class ClientRequests:
         """If the user replaces the model before the first token, the new one answers."""
         number = next(self._numbers)
         while True:
-            async with self.models.using(asked.model) as served:
-                stops = self._stops
-                replies = await self._write(asked, served, number, emit)
+            served, stops = await self.models.served(asked.model), self._stops
+            replies = await self._write(asked, served, number, emit)
             if all(reply.stats.stop_reason != "cancelled" for reply in replies):
                 break
             has_begun = any(r.tokens or r.stats.stop_reason != "cancelled" for r in replies)
             if has_begun or stops == self._stops:
                 raise Cancelled
-        self.save_repeated_prefix(served.engine)
 
     async def _write(
         self, asked: ClientRequest, served: Served, number: int, emit: _Emit
     ) -> list[Reply]:
-        """All the choices at once. Each has the next seed after the one before."""
-        random_seed, is_wanted = secrets.randbits(31), True
+        """All the choices at once."""
+        is_wanted, choices = True, range(asked.choices)
 
         def pass_on(choice: int, event: ReplyEvent) -> None:
             if is_wanted:
                 self._pass_on(served, (number, choice), event, emit)
 
-        def begin(choice: int, engine: Engine) -> tuple[Request, Listener]:
-            request = self._request(asked, served, engine.target.info)
-            sampling = seeded(request.settings, random_seed).sampling
-            sampling = structs.replace(sampling, seed=(sampling.seed + choice) % (1 << 63))
-            request = replace(
-                request, settings=structs.replace(request.settings, sampling=sampling)
-            )
-            return request, lambda event: self._tasks.call(pass_on, choice, event)
-
-        start, choices = self._engine_thread.start, range(asked.choices)
-        jobs = [start(functools.partial(begin, choice), served.engine) for choice in choices]
-        self._main_jobs.update(jobs if served.engine == MAIN else ())
+        jobs = served.engine.start(
+            lambda loaded: self._request(asked, served, loaded.model),
+            [functools.partial(self._tasks.call, pass_on, choice) for choice in choices],
+        )
+        self._main_jobs.update(jobs if served.engine is self._registry.main else ())
         try:
             # The jobs' events reach the loop before their results do.
             return await asyncio.gather(*(self._result(job) for job in jobs))
@@ -249,11 +232,6 @@ class ClientRequests:
                 self._replies.pop(key, None)
             emit(ChoiceRound(choice, replace(event, parts=())))
         self._tasks.next_frame()
-
-    def save_repeated_prefix(self, engine: str = MAIN) -> asyncio.Task[None]:
-        """Call it right after a reply outside the chat."""
-        job = self._engine_thread.submit(lambda e, _: e.save_repeated_prefix(), True, engine)
-        return self._tasks.finish_in_background(job)
 
     def stop(self) -> None:
         """Cancel the main model's requests, because it is about to be unloaded."""

@@ -8,12 +8,12 @@ from dataclasses import replace
 from tui.base.errors import DeckError
 from tui.config import layers
 from tui.engine import events as engine_events
-from tui.engine.engine import Engine, NoModel
+from tui.engine.engine import NoModel
 from tui.engine.events import Notice
 from tui.engine.jobs import Job
-from tui.engine.prompt_cache import PromptCache
+from tui.engine.prompt_cache import CacheLimits
+from tui.engine.registry import Registry
 from tui.engine.request import Listener, Reply, Request
-from tui.engine.thread import EngineThread
 from tui.library.info import ModelInfo
 from tui.message.parts import Turn
 from tui.message.stats import Stats
@@ -30,9 +30,9 @@ from tui.session.machine.builds import build_problems
 from tui.session.machine.monitor import MachineMonitor
 from tui.session.models.draft_switcher import DraftSwitcher
 from tui.session.models.library import Library
-from tui.session.models.loading import Loading
 from tui.session.models.pool import ModelPool
 from tui.session.models.racing import Racing
+from tui.session.models.target_switcher import TargetSwitcher
 from tui.session.preferences import Preferences
 from tui.session.serving import ClientRequests
 from tui.session.setup.launch import Launch
@@ -57,27 +57,26 @@ class Session:
         self.home = home = launch.home
         self._launch = launch
         self._tasks = tasks = SessionTasks(listen, lambda: self.snapshot)
-        self._engine_thread = engine_thread = EngineThread(
-            home.paths,
-            self._on_engine_event,
-            launch.interactive,
-            PromptCache(home.caches, home.config.prefix_memory_mb << 20),
+        limits = CacheLimits(home.caches, home.config.prefix_memory_mb << 20)
+        self._registry = registry = Registry(
+            home.paths, self._on_engine_event, launch.interactive, limits, home.catalog.current
         )
+        engine = registry.main
         self._autosave = Autosave(home.paths, lambda why: tasks.call(listen, Notice(why, "error")))
-        self._monitor = MachineMonitor(tasks, engine_thread, self._latest_stats)
+        self._monitor = MachineMonitor(tasks, registry, self._latest_stats)
         self.preferences = Preferences(tasks, home, launch)
         self.library = Library(tasks, home, launch.interactive)
         self.outbox = Outbox(self._autosave.note_unsent, tasks.changed)
         self.draft_switcher = DraftSwitcher(
-            tasks, engine_thread, self.preferences, self.library, self.target
+            tasks, engine, self.preferences, self.library, self.target
         )
         self.toolbox = Toolbox(
             tasks, launch, self.preferences, lambda: self.conversation.send_next()
         )
-        self.tool_runner = ToolRunner(tasks, engine_thread, self.preferences, self.toolbox)
+        self.tool_runner = ToolRunner(tasks, self.preferences, self.toolbox)
         self.conversation: Conversation = Conversation(
             tasks,
-            engine_thread,
+            engine,
             self._autosave,
             home,
             self.outbox,
@@ -85,31 +84,38 @@ class Session:
             self.toolbox,
             self.tool_runner,
             self.target,
-            lambda: self.loading.preparing,
+            lambda: self.target_switcher.preparing,
             launch.interactive,
         )
-        self.loading: Loading = Loading(
+        self.target_switcher: TargetSwitcher = TargetSwitcher(
             tasks,
             home,
-            engine_thread,
+            registry,
             self.preferences,
             self.library,
             self.draft_switcher,
             self._free_engine,
             self.conversation.send_next,
         )
-        models = ModelPool(tasks, home, engine_thread, self.preferences, self.library, self.loading)
-        self.requests = ClientRequests(tasks, home, engine_thread, models)
-        self.token_counter = TokenCounter(tasks, engine_thread)
+        models = ModelPool(
+            tasks,
+            home,
+            registry,
+            self.preferences,
+            self.library,
+            lambda: self.target_switcher.target,
+        )
+        self.requests = ClientRequests(tasks, home, registry, models)
+        self.token_counter = TokenCounter(tasks, engine)
         self.read_ahead = ReadAhead(
-            tasks, engine_thread, self.conversation, lambda: self.snapshot, home.config.read_ahead
+            tasks, engine, self.conversation, lambda: self.snapshot, home.config.read_ahead
         )
         self.follower = ChatFollower(tasks, home, self.conversation)
         self.note_dialog, self.editor_file = self._autosave.note_dialog, self._autosave.editor_file
         self.archive = Archive(home, self._autosave, self.conversation, self.outbox)
         self.racing = Racing(
             tasks,
-            engine_thread,
+            engine,
             home.state,
             self.library,
             lambda: self.snapshot,
@@ -120,12 +126,12 @@ class Session:
     def snapshot(self) -> Snapshot:
         return Snapshot(
             requested=self.preferences.requested,
-            pairing=self._engine_thread.pairing,
-            target=self.loading.target,
-            preparing=self.loading.preparing,
+            pairing=self._registry.main.pairing,
+            target=self.target_switcher.target,
+            preparing=self.target_switcher.preparing,
             switching=self.draft_switcher.switching,
             failures=self.draft_switcher.failures,
-            problem=self.loading.problem,
+            problem=self.target_switcher.problem,
             library=self.library.listing,
             chat=self.conversation.chat,
             writing=self.conversation.writing,
@@ -148,9 +154,9 @@ class Session:
         return self.conversation.latest_stats
 
     def target(self) -> ModelInfo:
-        if self.loading.target is None:
+        if self.target_switcher.target is None:
             raise NoModel
-        return self.loading.target
+        return self.target_switcher.target
 
     def _on_engine_event(self, event: engine_events.Event) -> None:
         tasks = self._tasks
@@ -204,13 +210,13 @@ class Session:
     def warm_up(self, then: Callable[[], None] = lambda: None) -> asyncio.Task[None]:
         """Start loading the pairing, scanning the library and monitoring the machine.
 
-        The task ends once the devices and the library are known. `then` is called on the engine's
+        The task ends once the devices and the library are known. `then` is called on another
         thread, when llama.cpp has been loaded.
         """
 
-        def survey(engine: Engine, _: object) -> str | None:
+        def survey(_: object) -> str | None:
             then()
-            engine.survey()
+            self._registry.hardware.survey()
             return next(iter(build_problems()), None)
 
         async def finish_startup() -> None:
@@ -218,9 +224,9 @@ class Session:
             self.toolbox.update()
             await asyncio.wait([scanned])
 
-        surveyed, scanned = self._engine_thread.submit(survey), self.library.rescan()
+        surveyed, scanned = self._registry.main.run(survey), self.library.rescan()
         if self.preferences.requested.settings.target:
-            self.loading.open(skip_if_crashed=not self._launch.chosen)
+            self.target_switcher.open(skip_if_crashed=not self._launch.chosen)
         self._monitor.start()
         self.follower.start()
         self._tasks.spawn(self._load_input_history())
@@ -232,7 +238,7 @@ class Session:
         )
 
     def set(self, key: str, value: object) -> None:
-        """Change a setting; None unsets it. A load setting takes effect at `loading.apply`."""
+        """Change a setting; None unsets it. A load setting waits for `target_switcher.apply`."""
         if value is not None:
             layers.check_value(key, value, key)
             value = resolve_path_setting(key, value)
@@ -245,7 +251,7 @@ class Session:
     def complete(self, turns: Sequence[Turn], listen: Listener) -> Job[Reply]:
         """A reply outside the chat, which isn't stored. `listen` runs on the engine's thread."""
         settings, options = self.preferences.requested.settings, ChatOptions(self.toolbox.toolset)
-        return self._engine_thread.generate(Request(turns, settings, options=options), listen)
+        return self._registry.main.generate(Request(turns, settings, options=options), listen)
 
     async def open_stored_chat(self, chat_id: int | None, own_system: bool) -> None:
         """With no id, open the last chat, if there is one.
@@ -262,13 +268,13 @@ class Session:
 
     async def probe(self) -> None:
         """Find the target's bit-exact batch widths now, however long that takes."""
-        await self._tasks.result(self._engine_thread.submit(Engine.probe))
+        await self._tasks.result(self._registry.main.probe())
 
     def stop(self) -> bool:
         """Stop the most immediate activity, as Esc does. False if there was nothing to stop."""
-        if self.loading.preparing:
+        if self.target_switcher.preparing:
             self.conversation.stop()
-            self.loading.stop()
+            self.target_switcher.stop()
         elif self.conversation.writing:
             self.conversation.stop()
         elif self.outbox.box.edits:
@@ -306,7 +312,7 @@ class Session:
         """
         self.conversation.exiting = True
         self.library.stop_transfers()
-        self._engine_thread.cancel_all()
+        self._registry.thread.cancel_all()
         self._autosave.flush()
         self.preferences.flush()
         return self._autosave.unsaved_warning()
@@ -315,7 +321,7 @@ class Session:
         """`save_for_exit`, and free the models."""
         self.leave_loop()
         self.save_for_exit()
-        self._engine_thread.close()
+        self._registry.close()
         self._autosave.close()
         self.toolbox.close()
         return self._autosave.unsaved_warning()

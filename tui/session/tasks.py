@@ -118,15 +118,6 @@ class SessionTasks:
         task.add_done_callback(self._ended)
         return task
 
-    def finish_in_background(self, job: Job[Callable[[], None] | None]) -> asyncio.Task[None]:
-        """Run the rest of the work that a job of the engine's hands back, if there is any."""
-
-        async def finish() -> None:
-            if rest := await self.result(job):
-                await background(rest)
-
-        return self.spawn(finish())
-
     def _ended(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):

@@ -29,7 +29,7 @@ class Record(msgspec.Struct, frozen=True):
     conditions: str  # everything but the tokens that the KV cache depends on
     tokens: list[int]
     inexact_from: int | None = None
-    checkpoints: list[tuple[int, bytes]] = []
+    checkpoints: list[tuple[int, bytearray]] = []
     checksum: int = 0
 
 
@@ -96,7 +96,6 @@ class ChatCaches:
     ) -> Callable[[], None] | None:
         """Write the state file. Returns the remaining work, which doesn't need the model."""
         scratch = self._path(chat, f"{os.getpid()}-{len(record.tokens)}.part")
-        size += sum(len(state) for _, state in record.checkpoints)
         try:
             with self._changing:
                 if chat in self._deleted or not self._make_room(chat, size):

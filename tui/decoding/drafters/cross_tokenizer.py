@@ -14,6 +14,7 @@ that accurate where the two tokenizers cut text differently:
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from typing import NamedTuple
 
 import numpy as np
@@ -69,16 +70,16 @@ class CrossTokenizerDrafter(Drafter):
         model: Model,
         draft_table: PieceTable,
         target_table: PieceTable,
-        draft_prompt: Callable[[Prompt], list[int]],
+        draft_prompt: Callable[[Prompt], Future[list[int]]],
         costs: DrafterCosts,
     ) -> None:
-        """`draft_prompt` gives the draft model's own tokens for the target's prompt."""
+        """`draft_prompt` has another thread build the draft model's own prompt."""
         self._model = ModelDrafter(model, model.n_vocab, costs, unstable_tail=MAX_TAIL_TOKENS)
-        self._rewindable = model.rewindable
         self._draft, self._target = draft_table, target_table
         self._draft_prompt = draft_prompt
         self._sampler = Sampler(Sampling(temperature=0), 0)
         self._prompt = Prompt("", [])
+        self._own_prompt: Future[list[int]] = Future()
         self._text = Retokenizer(draft_table, [])
         self._rejected = RejectedLogits()
         self._committed = 0  # in the target's tokens
@@ -86,15 +87,17 @@ class CrossTokenizerDrafter(Drafter):
         self._passes: OrderedDict[Tokens, Probabilities] = OrderedDict()
         self._passes_per_proposal = 1.0
 
-    def set_prompt(self, prompt: Prompt) -> None:
-        self._prompt = prompt
+    def prepare(self, prompt: Prompt, seconds: float | None = 0) -> bool:
+        if prompt is not self._prompt:
+            self._prompt, self._own_prompt = prompt, self._draft_prompt(prompt)
+        return bool(wait([self._own_prompt], seconds).done)
 
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
         self._sampler = sampler
         self._rejected.begin(tokens, sampler)
         self._passes.clear()
         self._passes_per_proposal = 1.0
-        self._text = Retokenizer(self._draft, self._draft_prompt(self._prompt) or [0])
+        self._text = Retokenizer(self._draft, self._own_prompt.result() or [0])
         self._text.append(self._target.text(tokens[len(self._prompt.tokens) :]))
         self._committed = len(tokens)
         self._model.begin(self._committed_tokens(), sampler, hidden)
@@ -111,7 +114,7 @@ class CrossTokenizerDrafter(Drafter):
 
     def _committed_tokens(self) -> list[int]:
         """A recurrent draft model can't roll back past these, so it gets only the fixed ones."""
-        return [*self._text.fixed, *(self._text.tail() if self._rewindable else ())]
+        return [*self._text.fixed, *(self._text.tail() if self._model.rewinds_freely else ())]
 
     def _tail(self, tokens: Sequence[int], more: Sequence[int] = ()) -> Tokens:
         """The draft model's tokens after the fixed ones, for these tokens of the target's."""
@@ -156,7 +159,7 @@ class CrossTokenizerDrafter(Drafter):
         expected = self._tail(tokens, lookahead)
         if expected[: len(tail)] != tail:
             expected = tail
-        if not self._rewindable and len(tokens) == self._committed:
+        if not self._model.rewinds_freely and len(tokens) == self._committed:
             self._model.next_logits(fixed)  # so that its rollback point moves there
         context = self._context(tokens)
         candidates, unhealed = self._healed(tail, expected)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from tui.config.settings import MAX_WIDTH, Sampling
+from tui.decoding.caches.kv_cache import Pass, shared_prefix
+from tui.decoding.caches.table import cache_for
 from tui.decoding.costs import DrafterCosts
 from tui.decoding.drafters.protocol import (
     DRAFT,
@@ -16,7 +18,6 @@ from tui.decoding.drafters.protocol import (
 )
 from tui.decoding.drafters.rejected_logits import RejectedLogits, likely_tokens
 from tui.decoding.hidden_states import HiddenStates
-from tui.decoding.kv_cache import KVCache, Pass, shared_prefix
 from tui.decoding.model import Logits, Model
 from tui.decoding.sampling import Sampler
 from tui.prompt.images import end_of_images
@@ -43,7 +44,8 @@ class ModelDrafter(Drafter):
         self.skipped = self._least_skipped = 0
         self.passes_run = 0  # by `next_logits`
         self._costs = costs
-        self._cache = KVCache(model)
+        self._cache = cache_for(model)
+        self.rewinds_freely = self._cache.rewinds_freely
         self._vocabulary = min(model.n_vocab, target_vocabulary)
         self._sampler = Sampler(Sampling(temperature=0), 0)
         self._rejected = RejectedLogits()
@@ -54,7 +56,6 @@ class ModelDrafter(Drafter):
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
         self._sampler = sampler
         self._rejected.begin(tokens, sampler)
-        self._cache.drop_rollback_point()
         self._committed = 0
         least = self._least_skipped = max(end_of_images(tokens) - 1, 0)
         if not least <= self.skipped < len(tokens) - 1:
@@ -112,7 +113,7 @@ class ModelDrafter(Drafter):
         curve, length = self._costs.curve, len(tokens) - self.skipped
         least = _MIN_LOOKAHEAD_COST * self._costs.prefill_seconds(1)
         per_lookahead = max((curve(4) - curve(1)) / 3, least)
-        if not self._cache.model.rewindable:  # rolling a lookahead token back needs a snapshot
+        if not self.rewinds_freely:  # rolling a lookahead token back needs a snapshot
             per_lookahead = curve(1)
         if self._ready_logits(tokens) is not None:
             return DraftCost(0.0, curve(1), per_lookahead)
@@ -149,15 +150,14 @@ class ModelDrafter(Drafter):
         return self._forward(batch, outputs)[0]  # type: ignore[no-any-return]
 
     def next_pass(self, tokens: list[int], lookahead: Sequence[int]) -> DraftPass | None:
-        model = self._cache.model
-        fits = 0 < len(tokens) - self.skipped <= model.n_ctx
-        if not (fits and model.rewindable) or self._ready_logits(tokens) is not None:
+        fits = 0 < len(tokens) - self.skipped <= self._cache.model.n_ctx
+        if not (fits and self.rewinds_freely) or self._ready_logits(tokens) is not None:
             return None
         return DraftPass(self._prepare_pass(tokens, lookahead), self._costs, self._keep)
 
     def batch_discount(self, sequences: int) -> float:
         curve = self._costs.curve
-        return curve(sequences) / (sequences * curve(1)) if self._cache.model.rewindable else 1.0
+        return curve(sequences) / (sequences * curve(1)) if self.rewinds_freely else 1.0
 
     def _prepare_pass(self, tokens: list[int], lookahead: Sequence[int]) -> Pass:
         """Bring the KV cache to within one pass of this text's end, and give that pass."""

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from tui.decoding.drafters.lookup import PRIORS
 from tui.decoding.drafters.protocol import LOOKUP, Drafter, Proposal
 from tui.decoding.drafters.suffix_index import SuffixIndex
-from tui.decoding.hidden_states import HiddenStates
-from tui.decoding.sampling import Sampler
 
 _PRIOR_PENALTY = 0.5  # in log-odds: a match in another reply is less reliable than one in this text
 _SEPARATOR = -1  # between two replies
@@ -19,16 +17,13 @@ class EarlierRepliesDrafter(Drafter):
 
     def __init__(self) -> None:
         self._replies = SuffixIndex()
+        self._indexed: Sequence[Sequence[int]] = ()
 
     def index(self, replies: Sequence[Sequence[int]]) -> None:
         """Replace the indexed replies. Those most likely to match should come last."""
-        self._replies.set_text([token for reply in replies for token in (*reply, _SEPARATOR)])
-
-    def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
-        pass
-
-    def commit(self, tokens: list[int]) -> None:
-        pass
+        if replies is not self._indexed:
+            self._indexed = replies
+            self._replies.set_text([token for reply in replies for token in (*reply, _SEPARATOR)])
 
     def propose(self, tokens: list[int], lookahead: Sequence[int] = ()) -> list[Proposal]:
         match = self._replies.vote(self._replies.matches(tokens))

@@ -4,9 +4,9 @@ import bisect
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
+from tui.decoding.caches.kv_cache import Pass
 from tui.decoding.costs import DrafterCosts
 from tui.decoding.hidden_states import HiddenStates
-from tui.decoding.kv_cache import Pass
 from tui.decoding.model import Logits
 from tui.decoding.sampling import Sampler
 from tui.prompt.prompt import Prompt
@@ -66,12 +66,13 @@ class Drafter(Protocol):
     neural: bool = False
     reads_ahead: bool = False  # its prefill needs nothing of the target, so it can come at any time
 
-    def set_prompt(self, prompt: Prompt) -> None:
-        """The reply's prompt, given just before `begin`, for a drafter that needs more than ids."""
-        return
+    def prepare(self, prompt: Prompt, seconds: float | None = 0) -> bool:
+        """For a drafter that needs more than ids. True once it can `begin`, waiting this long."""
+        return True
 
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
         """Join a reply, at its start or later. It may have nothing in common with the last."""
+        return
 
     def cost(self, tokens: list[int]) -> DraftCost:
         """The cost of `propose`, once the drafter's prefill is done."""
@@ -113,3 +114,4 @@ class Drafter(Protocol):
 
     def commit(self, tokens: list[int]) -> None:
         """The round is over, and `tokens` is the text with the accepted tokens."""
+        return

@@ -19,9 +19,6 @@ class SchemaDrafter(Drafter):
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
         self._constraint = sampler.constraint
 
-    def commit(self, tokens: list[int]) -> None:
-        pass
-
     def propose(self, tokens: list[int], lookahead: Sequence[int] = ()) -> list[Proposal]:
         if self._constraint is None:
             return []

@@ -3,7 +3,7 @@
 import bisect
 from typing import NamedTuple
 
-from tui.decoding.kv_cache import shared_prefix
+from tui.decoding.caches.kv_cache import shared_prefix
 
 _NGRAM_SIZES = (8, 4, 2, 1)
 _MAX_OCCURRENCES = 6  # only the latest occurrences of an n-gram are compared

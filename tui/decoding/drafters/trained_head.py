@@ -9,10 +9,10 @@ import abc
 import numpy as np
 
 from tui.config.settings import Sampling
+from tui.decoding.caches.kv_cache import shared_prefix
 from tui.decoding.costs import DrafterCosts
 from tui.decoding.drafters.protocol import DRAFT, MAX_INLINE_PREFILL, MIN_WINDOW, Drafter
 from tui.decoding.hidden_states import HiddenStates
-from tui.decoding.kv_cache import shared_prefix
 from tui.decoding.sampling import Sampler
 
 

@@ -21,7 +21,7 @@ _NEGLIGIBLE = 0.02  # the search ends where the draft is this unlikely to be acc
 
 
 class SnapshotCost(NamedTuple):
-    """What a recurrent target pays for a pass of more than `rollback_depth` + 1 tokens."""
+    """What the target pays for a pass of more than `rollback_depth` + 1 tokens."""
 
     seconds: float
     rollback_depth: int

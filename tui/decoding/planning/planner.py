@@ -1,11 +1,11 @@
 """Choosing each round's draft for one reply. `draft_value.py` states the objective."""
 
+import contextlib
 import math
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from tui.base.errors import DeckError
-from tui.config.settings import MAX_WIDTH
 from tui.decoding.costs import CostCurve, SharedCosts
 from tui.decoding.drafters.protocol import Drafter
 from tui.decoding.hidden_states import HiddenStates
@@ -27,6 +27,8 @@ _PREFILL_CHUNK = 4  # plain passes' time for the neural drafter's prefill in one
 _FIXED_PREFILL = 12  # and for all of its prefill, at a fixed draft length
 _SHORT_TEXT = 512  # tokens, which at a fixed draft length are prefilled whatever that takes
 _TOKENS_BETWEEN_REPLIES = 100  # by which recent acceptance is decayed
+_PREPARING_SECONDS = 0.1  # that a reply's first round waits for a drafter
+_READ_AHEAD_SECONDS = 0.1  # for each step
 
 
 @dataclass(frozen=True)
@@ -34,39 +36,32 @@ class DraftSetup:
     """How a sequence speculates. It outlives a reply. The default is plain decoding."""
 
     drafters: Sequence[Drafter] = ()  # at most one is neural
-    widths: Sequence[int] = (1,)  # the batch widths that a pass may have
     fixed_length: int | None = None  # always draft up to this many tokens
     snapshot: SnapshotCost | None = None
     acceptance: AcceptanceModel = field(default_factory=AcceptanceModel)
     backoff: DrafterBackoff = field(default_factory=DrafterBackoff)
-    exact: bool | None = False  # the setting: True requires exactness, and None prefers it
+
+    def without_neural_drafter(self) -> "DraftSetup":
+        return replace(self, drafters=[drafter for drafter in self.drafters if not drafter.neural])
 
 
 class Planner:
-    def __init__(
-        self,
-        costs: CostCurve,
-        setup: DraftSetup,
-        prompt: Prompt,
-        sampler: Sampler,
-        hidden: HiddenStates,
-    ) -> None:
-        self.setup = setup  # may be replaced between rounds
+    def __init__(self, prompt: Prompt, sampler: Sampler) -> None:
+        self.setup = DraftSetup()
         self.failure: DeckError | None = None  # why the neural drafter was taken out of `setup`
-        self._lone_costs = costs
-        self._costs: CostCurve | SharedCosts = costs
+        self.draft: list[DraftToken] = []  # the part of `drafted` that pays, in a pass of its own
+        self.drafted: list[DraftToken] = []  # in this round, whether verified or not
+        self._costs: CostCurve | SharedCosts
         self._sequences = 1  # in this round's batch
         self._prompt = prompt
         self._sampler = sampler
-        self._hidden = hidden
+        self._hidden = HiddenStates()
         self._recent_tokens, self._recent_passes = _INITIAL_RATE
         self._budget = SpeculationBudget()
         self._written = 0
         self._drafters: list[Drafter] = []  # those that have joined this reply
         self._neural: Drafter | None = None
         self._run: NeuralRun | None = None
-        self._drafted: list[DraftToken] = []  # in this round, whether verified or not
-        setup.acceptance.decay(_TOKENS_BETWEEN_REPLIES)
 
     @property
     def draft_paused(self) -> bool:
@@ -77,67 +72,81 @@ class Planner:
         """The recent tokens in the time of one plain pass."""
         return max(self._recent_tokens / self._recent_passes, 1.0)
 
-    @property
-    def drafted(self) -> list[DraftToken]:
-        """All that this round has drafted, which may be more than is worth verifying."""
-        return self._drafted
-
-    def move(self, setup: DraftSetup, hidden: HiddenStates) -> None:
+    def move(self, hidden: HiddenStates) -> None:
         """The sequence has been given a slot, whose drafters must join the reply."""
-        self.setup, self._hidden, self._drafters = setup, hidden, []
+        self._hidden, self._drafters = hidden, []
 
-    def draft(
-        self, tokens: list[int], pending: int, remaining: int, ends_turn: Callable[[int], bool]
-    ) -> list[DraftToken]:
-        """The draft to verify after the `pending` tokens. No more than `remaining` are of use."""
-        drafting = self.drafting(tokens, pending, remaining, ends_turn, sequences=1)
-        try:
-            while True:
-                next(drafting)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
+    def use(self, setup: DraftSetup) -> None:
+        """It takes effect in the next round."""
+        if setup is not self.setup:
+            self.setup = setup
+            for drafter in setup.drafters:
+                drafter.prepare(self._prompt)
 
     def drafting(
         self,
         tokens: list[int],
         pending: int,
+        widths: Sequence[int],
         remaining: int,
         ends_turn: Callable[[int], bool],
+        costs: CostCurve,
         sequences: int,
-    ) -> Generator[DrafterCall, None, list[DraftToken]]:
-        """`draft`, for one of several sequences that share the pass and its cost."""
-        self._sequences, costs = sequences, self._lone_costs
-        self._costs = SharedCosts(costs, sequences) if sequences > 1 else costs
-        self._drafted, self._run = [], None
-        self._join(tokens)
-        setup, fixed = self.setup, self.setup.fixed_length
-        longest = min(fixed or remaining, remaining, MAX_WIDTH - sequences)
-        lengths = [width - pending for width in setup.widths if 0 < width - pending <= longest]
-        if not lengths or not self._drafters or (self._costs.needs_plain_pass and not fixed):
-            return []
-        margin = self._budget.margin
-        value = DraftValue(self._costs, self.rate, margin, setup.snapshot, pending, lengths)
-        free = [drafter for drafter in self._drafters if not drafter.neural]
-        self._run = self._neural_run(tokens, remaining)
-        search = DraftSearch(setup.acceptance, value, free, self._run, bool(fixed))
-        length = len(tokens)
-        try:
-            return (yield from self._search(tokens, search, value, ends_turn))
-        except DeckError as error:  # only a neural drafter can fail, and the reply can do without
-            self.failure, self.setup = error, replace(setup, drafters=free)
-            self._drafters, self._neural, self._drafted = free, None, []
-            return []
-        finally:
-            del tokens[length:]
+    ) -> Iterator[DrafterCall]:
+        """Set `draft`. With the `pending` tokens that the cache lacks, it has one of these widths.
 
-    def _join(self, tokens: list[int]) -> None:
-        """Start the drafters that are new in the setup."""
-        for drafter in self.setup.drafters:
-            if drafter not in self._drafters:
-                drafter.set_prompt(self._prompt)
+        No more than `remaining` tokens are of use, and this many sequences share the pass's cost.
+        """
+        self._sequences = sequences
+        self._costs = SharedCosts(costs, sequences) if sequences > 1 else costs
+        self.draft, self.drafted, self._run = [], [], None
+        setup, fixed, length = self.setup, self.setup.fixed_length, len(tokens)
+        if not self._written:
+            setup.acceptance.decay(_TOKENS_BETWEEN_REPLIES)
+        with self._without_a_failed_drafter():
+            self._join(tokens, setup.drafters)
+            longest = min(fixed or remaining, remaining)
+            lengths = [width - pending for width in widths if 0 < width - pending <= longest]
+            if not lengths or not self._drafters or (self._costs.needs_plain_pass and not fixed):
+                return
+            margin = self._budget.margin
+            value = DraftValue(self._costs, self.rate, margin, setup.snapshot, pending, lengths)
+            free = [drafter for drafter in self._drafters if not drafter.neural]
+            self._run = self._neural_run(tokens, remaining)
+            search = DraftSearch(setup.acceptance, value, free, self._run, bool(fixed))
+            try:
+                yield from self._search(tokens, search, value, ends_turn)
+            finally:
+                del tokens[length:]
+
+    def read_ahead(self) -> bool:
+        """One short step of the drafters' prefill, with no reply to follow. True when it's done."""
+        readers = [drafter for drafter in self.setup.drafters if drafter.reads_ahead]
+        with self._without_a_failed_drafter():
+            self._join(list(self._prompt.tokens), readers)
+            return all(
+                d in self._drafters and d.prefill(math.inf, _READ_AHEAD_SECONDS) for d in readers
+            )
+        return True
+
+    @contextlib.contextmanager
+    def _without_a_failed_drafter(self) -> Iterator[None]:
+        try:
+            yield
+        except DeckError as error:  # only a neural drafter can fail, and the reply can do without
+            self.failure, self.setup = error, self.setup.without_neural_drafter()
+            self._drafters = [drafter for drafter in self._drafters if not drafter.neural]
+            self._neural, self.draft, self.drafted = None, [], []
+
+    def _join(self, tokens: list[int], drafters: Sequence[Drafter]) -> None:
+        """Start the drafters that are new. Once the reply flows, it waits for none."""
+        joined, wait = self._drafters, 0 if self._written else _PREPARING_SECONDS
+        ready = [d for d in drafters if d in joined or d.prepare(self._prompt, wait)]
+        for drafter in ready:
+            if drafter not in joined:
                 drafter.begin(tokens, self._sampler, self._hidden)
-        self._drafters = list(self.setup.drafters)
-        neural = next((drafter for drafter in self._drafters if drafter.neural), None)
+        self._drafters = ready
+        neural = next((drafter for drafter in ready if drafter.neural), None)
         if neural is not self._neural:
             self.setup.backoff.reset()
         self._neural = neural
@@ -171,9 +180,9 @@ class Planner:
         search: DraftSearch,
         value: DraftValue,
         ends_turn: Callable[[int], bool],
-    ) -> Generator[DrafterCall, None, list[DraftToken]]:
-        """Draft while that may pay, and give the prefix of the draft that has the best value."""
-        drafted, best = self._drafted, 0
+    ) -> Iterator[DrafterCall]:
+        """Draft while that may pay, and keep the prefix of the draft that has the best value."""
+        drafted = self.drafted
         while len(drafted) < value.lengths[-1]:
             if (new := (yield from search.next_token(tokens, not drafted))) is None:
                 break
@@ -183,8 +192,7 @@ class Planner:
             tokens.append(new.token)
             is_best = value.add(new.probability)
             if is_best or (self.setup.fixed_length and len(drafted) in value.lengths):
-                best = len(drafted)
-        return drafted[:best]
+                self.draft = list(drafted)
 
     def observe(self, verified: Sequence[int], logits: Logits) -> None:
         for drafter in self._drafters:
@@ -194,7 +202,7 @@ class Planner:
         """Learn from a round that added the last `gained` of `tokens`, in its share of the time."""
         acceptance, costs, neural_hits = self.setup.acceptance, self._costs, []
         # A draft token that wasn't verified can still be compared with the target's own pick.
-        for drafted, truth in zip(self._drafted, tokens[len(tokens) - gained :], strict=False):
+        for drafted, truth in zip(self.drafted, tokens[len(tokens) - gained :], strict=False):
             for feature, predicted in drafted.predictions:
                 acceptance.learn(feature, predicted == truth)
             if drafted.neural_token is not None:
@@ -207,7 +215,7 @@ class Planner:
         for drafter in self._drafters:
             drafter.commit(tokens)
         self._written += gained
-        speculated = self._drafted or (self._run and self._run.was_run)
+        speculated = self.drafted or (self._run and self._run.was_run)
         self._budget.record(gained - (seconds - costs.last_noise) / costs(1) if speculated else 0)
         self._recent_tokens = _RATE_DECAY * self._recent_tokens + gained
         passes = min(seconds / costs(1), 4.0 * gained)  # a stall counts only in part

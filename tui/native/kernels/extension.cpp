@@ -29,10 +29,13 @@ enum class Kind : uint8_t { kUnknown, kProduct, kEmbedding, kAttention, kView, k
 
 // ggml computes these one row at a time, so results don't depend on the row or thread count.
 constexpr std::string_view kByRow[] = {
-    "ADD",    "ADD_ID", "SUB",      "MUL",      "DIV",     "SCALE",    "CLAMP",    "SQR",  "SQRT",
-    "NORM",   "GLU",    "RMS_NORM", "UNARY",    "ROPE",    "CPY",      "DUP",      "CONT", "REPEAT",
-    "CONCAT", "FILL",   "TOP_K",    "SUM_ROWS", "ARGSORT", "SOFT_MAX", "SET_ROWS",
+    "ADD",      "ADD_ID",  "SUB",      "MUL",      "DIV",      "SCALE",   "CLAMP",
+    "SQR",      "SQRT",    "NORM",     "GLU",      "RMS_NORM", "UNARY",   "ROPE",
+    "CPY",      "DUP",     "CONT",     "REPEAT",   "CONCAT",   "FILL",    "TOP_K",
+    "SUM_ROWS", "ARGSORT", "SOFT_MAX", "SET_ROWS", "ARANGE",   "L2_NORM",
 };
+// And these one token at a time, from the state that the token before has left.
+constexpr std::string_view kByToken[] = {"SSM_CONV", "SSM_SCAN", "GATED_DELTA_NET"};
 constexpr std::string_view kViews[] = {"NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"};
 
 Kind kind_named(std::string_view name) {
@@ -40,6 +43,7 @@ Kind kind_named(std::string_view name) {
     if (name == "GET_ROWS") return Kind::kEmbedding;
     if (name == "FLASH_ATTN_EXT") return Kind::kAttention;
     if (std::count(std::begin(kViews), std::end(kViews), name)) return Kind::kView;
+    if (std::count(std::begin(kByToken), std::end(kByToken), name)) return Kind::kByRow;
     return std::count(std::begin(kByRow), std::end(kByRow), name) ? Kind::kByRow : Kind::kOther;
 }
 

@@ -40,6 +40,8 @@ struct {
     const Tensor* (*keys)(const Memory*, int32_t layer);
     const Memory* (*full_cache)(const Memory*);
     const Memory* (*window_cache)(const Memory*);
+    const Memory* (*hybrid_cache)(const Memory*);
+    const Memory* (*hybrid_window_caches)(const Memory*);
 } llama;
 
 // The runs of the operations that share a mask, and the reordered copies that they point to.
@@ -56,11 +58,16 @@ thread_local std::deque<Layout> layouts;
 
 // The record of the KV cache that holds these keys. Null for a kind of cache that isn't known.
 const CellRecord* record_of(const Tensor* keys) {
-    const std::string_view kind = typeid(*memory).name();
+    const auto is = [](const Memory* found, std::string_view kind) {
+        return typeid(*found).name() == kind;
+    };
+    const Memory* attention = memory;
+    if (is(memory, "19llama_memory_hybrid")) attention = llama.hybrid_cache(memory);
+    if (is(memory, "24llama_memory_hybrid_iswa")) attention = llama.hybrid_window_caches(memory);
     std::vector<const Memory*> caches;
-    if (kind == "14llama_kv_cache") caches = {memory};
-    if (kind == "19llama_kv_cache_iswa") {
-        caches = {llama.full_cache(memory), llama.window_cache(memory)};
+    if (is(attention, "14llama_kv_cache")) caches = {attention};
+    if (is(attention, "19llama_kv_cache_iswa")) {
+        caches = {llama.full_cache(attention), llama.window_cache(attention)};
     }
     for (const Memory* cache : caches) {
         for (const uint32_t layer : llama.layers(cache)) {
@@ -182,6 +189,8 @@ const char* connect(void* llama_library) {
     find(llama.keys, "_ZNK14llama_kv_cache13get_k_storageEi");
     find(llama.full_cache, "_ZNK19llama_kv_cache_iswa8get_baseEv");
     find(llama.window_cache, "_ZNK19llama_kv_cache_iswa7get_swaEv");
+    find(llama.hybrid_cache, "_ZNK19llama_memory_hybrid12get_mem_attnEv");
+    find(llama.hybrid_window_caches, "_ZNK24llama_memory_hybrid_iswa12get_mem_attnEv");
     return missing;
 }
 

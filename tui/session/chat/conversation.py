@@ -10,10 +10,10 @@ from typing import NamedTuple
 from tui.base import text
 from tui.base.errors import DeckError
 from tui.config.settings import MAX_MESSAGE_BYTES
+from tui.engine.engine import Engine
 from tui.engine.events import Notice
 from tui.engine.jobs import Job
 from tui.engine.request import Listener, Reply, Request
-from tui.engine.thread import EngineThread
 from tui.library import projectors
 from tui.library.info import ModelInfo
 from tui.message import parts, typed
@@ -70,7 +70,7 @@ class Conversation:
     def __init__(
         self,
         tasks: SessionTasks,
-        engine_thread: EngineThread,
+        engine: Engine,
         autosave: Autosave,
         home: Home,
         outbox: Outbox,
@@ -84,7 +84,7 @@ class Conversation:
         self._interactive = interactive
         self.exiting = False  # once set, no more messages are sent
         self._tasks = tasks
-        self._engine_thread = engine_thread
+        self._engine = engine
         self._autosave = autosave
         self._home = home
         self._outbox = outbox
@@ -211,7 +211,7 @@ class Conversation:
         busy = self.writing or self._opening or self._preparing() or self._toolbox.starting
         if busy or not self._outbox.waiting:
             return
-        if self._engine_thread.pairing.target is None:
+        if self._engine.pairing.target is None:
             self._outbox.hold_waiting()
             return
         self.follow_deletions()
@@ -226,7 +226,7 @@ class Conversation:
         """The request that sending this message would make. An edit of a reply makes none."""
         if self._edited_reply(edits):
             return None
-        tree, loaded = self._chat.tree, self._engine_thread.pairing.target
+        tree, loaded = self._chat.tree, self._engine.pairing.target
         if edited := tree.messages.get(edits.message) if edits else None:
             tree = tree.up_to(edited.parent)
         turns = [*turns_of(tree.branch), Turn("user", typed.as_sent(message))]
@@ -322,9 +322,7 @@ class Conversation:
             appends,
             self._toolbox.toolset,
         )
-        job = self._last_job = self._engine_thread.start(
-            functools.partial(writer.begin, on_event=listen)
-        )
+        job = self._last_job = writer.start(self._engine, listen)
         task = self._tasks.spawn(self._await_reply(writer, job, listen, step))
         self._turn = _Turn(writer, job, task)
         self._preferences.remember_edits()  # --continue restores the settings with this chat
@@ -378,13 +376,12 @@ class Conversation:
 
     def _save_kv_cache(self, chat: Chat) -> None:
         """Submit the job at once, before a later job can fill the KV cache with another chat."""
-        saving = self._tasks.finish_in_background(
-            self._engine_thread.submit(lambda engine, _: engine.save_chat_cache(chat.key), True)
-        )
+        job = self._engine.save_chat_cache(chat.key)
 
         async def drop_if_deleted() -> None:
             """Whoever deleted some of the chat meanwhile may have found no cache to drop yet."""
-            await asyncio.wait([saving])
+            if saving := await self._tasks.result(job):
+                await asyncio.wrap_future(saving)
             if await background(lambda: self._autosave.surviving(chat)) is not chat:
                 await background(lambda: self._home.caches.drop(chat.key))
 

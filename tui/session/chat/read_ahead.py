@@ -8,9 +8,7 @@ from collections.abc import Callable
 from tui.base.errors import Cancelled, DeckError
 from tui.decoding.events import PrefillProgress
 from tui.engine.engine import Engine
-from tui.engine.jobs import CancelToken
-from tui.engine.request import Request
-from tui.engine.thread import EngineThread
+from tui.engine.request import ReplyEvent
 from tui.message.parts import Parts
 from tui.session.chat.attachments import with_mentions
 from tui.session.chat.conversation import Conversation
@@ -25,14 +23,14 @@ class ReadAhead:
     def __init__(
         self,
         tasks: SessionTasks,
-        engine_thread: EngineThread,
+        engine: Engine,
         conversation: Conversation,
         snapshot: Callable[[], Snapshot],
         enabled: bool,
     ) -> None:
         self.progress: PrefillProgress | None = None
         self._tasks = tasks
-        self._engine_thread = engine_thread
+        self._engine = engine
         self._conversation = conversation
         self._snapshot = snapshot
         self._enabled = enabled
@@ -83,17 +81,14 @@ class ReadAhead:
     async def _read(self, message: Parts, number: int) -> None:
         """A key that comes meanwhile doesn't stop it, or steady typing could starve it."""
 
-        def show(progress: PrefillProgress) -> None:
-            if self._inputs is not None:
-                self.progress = progress
+        def show(event: ReplyEvent) -> None:
+            if self._inputs is not None and isinstance(event, PrefillProgress):
+                self.progress = event
                 self._tasks.next_frame()
-
-        def read(request: Request, engine: Engine, cancel: CancelToken) -> None:
-            engine.read_ahead(request, lambda progress: self._tasks.call(show, progress), cancel)
 
         with contextlib.suppress(DeckError, Cancelled):  # sending the message reports any error
             whole = await background(lambda: with_mentions(message))
             request = self._conversation.request_for(whole, self._snapshot().box.edits)
             if request and self._inputs is not None and number == self._started:
-                job = self._engine_thread.when_idle(functools.partial(read, request))
+                job = self._engine.read_ahead(request, functools.partial(self._tasks.call, show))
                 await asyncio.wrap_future(job.future)

@@ -5,7 +5,7 @@ import contextlib
 
 from tui.base.errors import DeckError
 from tui.engine.engine import Engine
-from tui.engine.thread import EngineThread
+from tui.engine.prompter import Prompter
 from tui.message import parts
 from tui.message.parts import Attachment, Parts, Text
 from tui.session.chat.attachments import unmatched, with_mentions
@@ -17,16 +17,16 @@ _CHARACTERS_A_TOKEN = 4
 
 
 class TokenCounter:
-    def __init__(self, tasks: SessionTasks, engine_thread: EngineThread) -> None:
+    def __init__(self, tasks: SessionTasks, engine: Engine) -> None:
         self.size: BoxSize | None = None
         self._tasks = tasks
-        self._engine_thread = engine_thread
+        self._engine = engine
         self._inputs: object = None
         self._timer: asyncio.TimerHandle | None = None
 
     def measure(self, message: Parts) -> None:
         """Call it whenever the message or the model may have changed."""
-        target = self._engine_thread.pairing.target
+        target = self._engine.pairing.target
         if (inputs := (message, target and target.key)) == self._inputs:
             return
         self._inputs = inputs
@@ -42,12 +42,12 @@ class TokenCounter:
     async def count_texts(self, texts: list[str]) -> list[int]:
         """With no model loaded, the counts are rough."""
 
-        def count(engine: Engine, _: object) -> list[int]:
-            return [engine.count_tokens((Text(text),)) for text in texts]
+        def count(prompter: Prompter) -> list[int]:
+            return [prompter.count_tokens((Text(text),)) for text in texts]
 
-        if self._engine_thread.pairing.target:
+        if self._engine.pairing.target:
             with contextlib.suppress(DeckError):
-                return await self._tasks.result(self._engine_thread.submit(count, True))
+                return await self._tasks.result(self._engine.consult(count))
         return [len(text) // _CHARACTERS_A_TOKEN for text in texts]
 
     def _start(self, message: Parts) -> None:
@@ -56,7 +56,7 @@ class TokenCounter:
         async def count() -> None:
             with contextlib.suppress(DeckError):  # sending the message reports the error
                 whole = await background(lambda: with_mentions(message))
-                job = self._engine_thread.submit(lambda engine, _: engine.count_tokens(whole), True)
+                job = self._engine.consult(lambda prompter: prompter.count_tokens(whole))
                 tokens = await self._tasks.result(job)
                 if self._inputs is inputs:
                     files = sum(isinstance(part, Attachment) for part in whole)

@@ -1,4 +1,4 @@
-"""Writing one reply into a chat, on the engine's thread."""
+"""Writing one reply into a chat, on the engine's threads."""
 
 import dataclasses
 import time
@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from tui.config.settings import Settings
 from tui.decoding.events import PrefillProgress, Round, Token
 from tui.engine.engine import Engine
-from tui.engine.events import Notice
-from tui.engine.request import Listener, PromptBuilt, ReplyEvent, Request, seeded
+from tui.engine.events import Notice, PlacedModel
+from tui.engine.jobs import Job
+from tui.engine.request import Listener, Priority, PromptBuilt, Reply, ReplyEvent, Request, seeded
 from tui.message import deltas, parts
 from tui.prompt.prompt import ChatOptions, Prompt
 from tui.prompt.tools.toolset import Toolset
@@ -66,6 +67,7 @@ class ChatWriter:
         self._autosave = autosave
         self._chats = chats
         self._appends = appends
+        self._model = ""
         self._last = chat.messages[-1]
         self._options = ChatOptions(toolset)
         continues = self._last.role == "assistant" and not parts.calls(self._last.parts)
@@ -73,35 +75,40 @@ class ChatWriter:
         self._reply = replace(self._partial, key=new_key())
         self._settings = seeded(settings, self._partial.details.seed)
 
-    def begin(self, engine: Engine, on_event: Listener) -> tuple[Request, Listener]:
+    def start(self, engine: Engine, on_event: Listener) -> Job[Reply]:
         """`on_event` gets every event, after the chat has been updated."""
-        loaded, turns = engine.target.resident.loaded, turns_of(self.chat.messages)
-        dropped = self.window.dropped_from(len(turns), loaded.n_ctx)
+        chat, turns = self.chat, turns_of(self.chat.messages)
+        earlier = start_thread(lambda: earlier_replies(self._chats, chat, self._warn))
+
+        def request_for(loaded: PlacedModel) -> Request:
+            self._model = loaded.model.label
+            self.window = ContextWindow(
+                self.window.dropped_from(len(turns), loaded.n_ctx), loaded.n_ctx
+            )
+            return Request(
+                turns,
+                self._settings,
+                Priority.INTERACTIVE,
+                dropped=self.window.dropped,
+                chat_key=chat.key,
+                earlier_replies=earlier.result,
+                options=self._options,
+            )
 
         def listen(event: ReplyEvent) -> None:
             if isinstance(event, PromptBuilt):
                 self._note_image_tokens(event.prompt)
-                self._begin(ContextWindow(event.prompt.dropped, loaded.n_ctx), dropped)
+                self._begin(ContextWindow(event.prompt.dropped, self.window.n_ctx))
             elif isinstance(event, PrefillProgress):
                 self.writing = Writing(prefill=event)
             elif self.writing.stats or event.stats.stop_reason != "cancelled":
-                self._extend(event, loaded.model.label, engine.pairing.draft.label)
+                self._extend(event, engine.pairing.draft.label)
                 stats = self._reply.details.stats
                 self.writing = Writing(stats=stats, draft_paused=event.draft_paused)
             self._tasks.next_frame()
             on_event(event)
 
-        chat = self.chat
-        earlier = start_thread(lambda: earlier_replies(self._chats, chat, self._warn))
-        request = Request(
-            turns,
-            self._settings,
-            dropped=dropped,
-            chat_key=self.chat.key,
-            earlier_replies=earlier.result,
-            options=self._options,
-        )
-        return request, listen
+        return engine.start(request_for, [listen])[0]
 
     def _note_image_tokens(self, prompt: Prompt) -> None:
         by_digest = {image.digest: tokens for image, tokens in prompt.images.items()}
@@ -109,9 +116,9 @@ class ChatWriter:
             self._last = replace(self._last, details=Details(image_tokens=counts))
             self.chat = dataclasses.replace(self.chat, tree=self.chat.tree.updating(self._last))
 
-    def _begin(self, window: ContextWindow, dropped_before: int) -> None:
-        self.window = window
-        if window.dropped > dropped_before:
+    def _begin(self, window: ContextWindow) -> None:
+        before, self.window = self.window, window
+        if window.dropped > before.dropped:
             self._warn(
                 f"The chat has outgrown the context of {window.n_ctx} tokens, so the model no "
                 f"longer sees its first {window.dropped} messages. They stay in the chat."
@@ -128,10 +135,10 @@ class ChatWriter:
         self._autosave.note(self.chat, changed)
         self.committed = True
 
-    def _extend(self, event: Round, model: str, draft: str) -> None:
+    def _extend(self, event: Round, draft: str) -> None:
         earlier_stats = self._partial.details.stats
         details = Details(
-            model=model,
+            model=self._model,
             draft=draft,
             stats=earlier_stats.continued_by(event.stats) if earlier_stats else event.stats,
             seed=self._settings.sampling.seed,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tui import __version__
 from tui.base import files
 from tui.base.errors import DeckError
-from tui.config.settings import Load
+from tui.config.settings import LoadSettings
 from tui.engine.kernels import OWN, STOCK, USUAL_EXPERT_SHARE, KernelChoice
 from tui.library.stores import hub_cache
 from tui.monitor.cpu import default_threads, has_avx2
@@ -74,15 +74,15 @@ def _hub() -> tuple[str, bool]:
     return "reachable", True
 
 
-def load_settings(home: Home) -> Load:
+def load_settings(home: Home) -> LoadSettings:
     """The defaults, if the config can't be read. `report` says why."""
     try:
         return home.config.load
     except DeckError:
-        return Load()
+        return LoadSettings()
 
 
-def _kernels_beside(gpu: "NativeDevice", home: Home, load: Load) -> str:
+def _kernels_beside(gpu: "NativeDevice", home: Home, load: LoadSettings) -> str:
     """For the experts of a usual mixture, in RAM. The first time, both ways are timed."""
     if load.kernels == OWN:
         return OWN
@@ -95,7 +95,7 @@ def report(home: Home, asks_hub: bool = True) -> dict[str, Any]:
     try:
         load = home.config.load
     except DeckError as error:
-        load = Load()
+        load = LoadSettings()
         problems.append(str(error))
     build: dict[str, Any] = {"devices": [], "backends": [], "instructions": []}
     build |= {"kernels": STOCK, "kernels_reason": "llama.cpp can't be loaded"}

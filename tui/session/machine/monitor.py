@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tui.engine.events import Notice
-from tui.engine.thread import EngineThread
+from tui.engine.registry import Registry
 from tui.message.stats import Stats
 from tui.monitor.watcher import Watcher
 from tui.session.machine.speed_history import SpeedHistory
@@ -23,22 +23,22 @@ class MachineMonitor:
     def __init__(
         self,
         tasks: SessionTasks,
-        engine_thread: EngineThread,
+        registry: Registry,
         latest_stats: Callable[[], Stats | None],
     ) -> None:
         """`latest_stats` gives the stats of the latest reply that this process generated."""
         self.machine = Machine()
         self._tasks = tasks
-        self._engine_thread = engine_thread
+        self._registry = registry
         self._latest_stats = latest_stats
         self._history = SpeedHistory()
         self._watcher: Watcher | None = None
         self._warned = -math.inf
 
     def start(self) -> None:
-        engine_thread = self._engine_thread
+        registry = self._registry
         self._watcher = Watcher(
-            lambda: engine_thread.hardware.gpu_readings(engine_thread.pairing.device_bytes),
+            lambda: registry.hardware.gpu_readings(registry.main.pairing.device_bytes),
             _INTERVAL,
         )
         asyncio.get_running_loop().call_later(FRAME_SECONDS, self._poll)
@@ -57,10 +57,10 @@ class MachineMonitor:
             self._tasks.emit(
                 Notice("The machine has begun to swap. A smaller model or context helps.")
             )
-        pairing = self._engine_thread.pairing
+        pairing = self._registry.main.pairing
         target = pairing.target.key if pairing.target else None
         self._history.sample(self._latest_stats(), target, pairing.draft.key)
-        devices, samples = self._engine_thread.hardware.devices, tuple(self._history.samples)
+        devices, samples = self._registry.hardware.devices, tuple(self._history.samples)
         self.machine = replace(self.machine, readings=readings, devices=devices, samples=samples)
         self._tasks.next_frame()
 

@@ -5,11 +5,10 @@ import logging
 from collections.abc import AsyncIterator, Callable
 
 from tui.base.errors import Cancelled, DeckError, explain
+from tui.engine.core import Core
 from tui.engine.draft import OFF, Draft, DraftModel, has_weights, require_usable_draft
-from tui.engine.drafter_kinds.table import kind_of
 from tui.engine.engine import Engine
 from tui.engine.events import Notice
-from tui.engine.thread import EngineThread
 from tui.hub.starters import suggest_draft
 from tui.library.info import ModelInfo
 from tui.session.models.library import Library
@@ -23,14 +22,14 @@ class DraftSwitcher:
     def __init__(
         self,
         tasks: SessionTasks,
-        engine_thread: EngineThread,
+        engine: Engine,
         preferences: Preferences,
         library: Library,
         target: Callable[[], ModelInfo],
     ) -> None:
         self._paused = self._postponed = False
         self._tasks = tasks
-        self._engine_thread = engine_thread
+        self._engine = engine
         self._preferences = preferences
         self._library = library
         self._target = target
@@ -44,12 +43,12 @@ class DraftSwitcher:
 
     @property
     def failures(self) -> dict[str, str]:
-        loaded = self._engine_thread.pairing.target
+        loaded = self._engine.pairing.target
         return self._failed.get(loaded.model.key, {}) if loaded else {}
 
     def note_failure(self, draft: Draft, reason: str | None) -> None:
         """Record why a draft failed for this target. None clears the record."""
-        if has_weights(draft) and (loaded := self._engine_thread.pairing.target):
+        if has_weights(draft) and (loaded := self._engine.pairing.target):
             others = {key: why for key, why in self.failures.items() if key != draft.key}
             self._failed[loaded.model.key] = others | ({draft.key: reason} if reason else {})
 
@@ -80,7 +79,7 @@ class DraftSwitcher:
         keys = [draft.key for draft in choices]
         starts = (
             self._preferences.requested.draft.key,
-            self._engine_thread.pairing.draft.key,
+            self._engine.pairing.draft.key,
             OFF.key,
         )
         start = next(keys.index(key) for key in starts if key in keys)
@@ -101,23 +100,15 @@ class DraftSwitcher:
     def apply(self) -> None:
         """Put the requested draft and speculation settings into effect."""
         self._postponed = self._paused
-        if not self._paused and self._engine_thread.pairing.target:
+        if not self._paused and self._engine.pairing.target:
             self._switch.run(self._switch_draft)
 
     async def _switch_draft(self) -> None:
-        engine_thread, result = self._engine_thread, self._tasks.result
+        engine, result = self._engine, self._tasks.result
         requested = self._preferences.requested
         draft, speculation = requested.draft, requested.settings.speculation
         try:
-            kind = kind_of(draft, self._target())
-            if draft.model and kind and kind.standalone and not engine_thread.pairing.holds(draft):
-                await result(engine_thread.preload(draft.model))
-            await result(
-                engine_thread.submit(
-                    lambda engine, cancel: engine.switch_draft(draft, speculation, cancel),
-                    between_rounds=True,
-                )
-            )
+            await result(engine.switch_draft(draft, speculation))
         except Cancelled:
             raise
         except Exception as error:
@@ -127,8 +118,8 @@ class DraftSwitcher:
         self._undo = None
         self.note_failure(draft, None)
         self._preferences.remember_pairing()
-        if speculation.exact or (draft != OFF and not engine_thread.pairing.calibrated):
-            await result(engine_thread.submit(Engine.measure))
+        if speculation.exact or (draft != OFF and not engine.pairing.calibrated):
+            await result(engine.submit(Core.measure))
 
     def failed(self, draft: Draft | None, error: BaseException) -> None:
         _log.warning("a draft failed", exc_info=error)
@@ -139,7 +130,7 @@ class DraftSwitcher:
     def stop(self) -> None:
         """Cancel a switch, and keep the draft that is in use."""
         self._undo_choice()
-        if not self._engine_thread.pairing.calibrated:  # any draft would restart the calibration
+        if not self._engine.pairing.calibrated:  # any draft would restart the calibration
             self._preferences.choose_draft(OFF)
         self.apply()
 

@@ -12,8 +12,7 @@ from tui.bench import results, suite
 from tui.bench.race import RaceConfig, Timing, race
 from tui.engine.draft import Draft, size_of
 from tui.engine.engine import Engine
-from tui.engine.jobs import CancelToken
-from tui.engine.thread import EngineThread
+from tui.engine.request import Trials
 from tui.message.stats import Stats
 from tui.session.events import ReplyTimed
 from tui.session.models.library import Library
@@ -31,7 +30,7 @@ class Racing:
     def __init__(
         self,
         tasks: SessionTasks,
-        engine_thread: EngineThread,
+        engine: Engine,
         state: StateFile,
         library: Library,
         snapshot: Callable[[], Snapshot],
@@ -39,7 +38,7 @@ class Racing:
     ) -> None:
         self.race: Race | None = None
         self._tasks = tasks
-        self._engine_thread = engine_thread
+        self._engine = engine
         self._state = state
         self._library = library
         self._snapshot = snapshot
@@ -81,7 +80,7 @@ class Racing:
                 self.race = now
                 self._tasks.next_frame()
 
-        def measure(engine: Engine, cancel: CancelToken) -> Race:
+        def measure(trials: Trials) -> Race:
             now, started = start, time.monotonic()
 
             def live(draft: Draft, stats: Stats) -> None:
@@ -90,17 +89,17 @@ class Racing:
             def decided() -> bool:
                 return may_end(now, time.monotonic() - started)
 
-            for event in race(engine, config, cancel, live, decided):
+            for event in race(trials, config, live, decided):
                 now = now.after(event)
                 if isinstance(event, Timing):
                     self._tasks.call(self._tasks.emit, ReplyTimed(event))
                 else:
                     self._tasks.call(self._failed, event.draft, event.reason)
-            results.store(self._state, engine.target.resident.loaded.model, now.timings)
+            results.store(self._state, trials.target, now.timings)
             return replace(now, finished=True)
 
         async def follow() -> Race:
-            finished = await self._tasks.result(self._engine_thread.submit(measure))
+            finished = await self._tasks.result(self._engine.race(measure))
             show(finished)
             self._library.update_verdicts(self._snapshot().target)
             return finished

@@ -11,7 +11,6 @@ from typing import Literal
 
 from tui.engine.events import Notice
 from tui.engine.request import Reply
-from tui.engine.thread import EngineThread
 from tui.message import parts
 from tui.message.parts import ToolCall, ToolResult
 from tui.session.events import ToolUsed
@@ -42,7 +41,6 @@ class ToolRunner:
     def __init__(
         self,
         tasks: SessionTasks,
-        engine_thread: EngineThread,
         preferences: Preferences,
         toolbox: Toolbox,
     ) -> None:

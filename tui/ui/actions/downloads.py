@@ -22,12 +22,12 @@ _MEMORY_FACTOR = 1.2  # memory needed per byte of weights, allowing for the KV c
 
 class DownloadActions(Actions):
     async def do_starters(self, _: str) -> None:
-        budget = await self.session.loading.memory_budget()
+        budget = await self.session.target_switcher.memory_budget()
         dialog = FirstRun(*budget.ram_and_vram(), default_threads())
         answer = await self.host.ask(dialog, unprompted=True)
         if isinstance(answer, Starter):
             self.main.go_to("chat")
-            self.session.loading.start_with(answer)
+            self.session.target_switcher.start_with(answer)
         elif answer:
             self.host.perform(answer)
 
@@ -56,7 +56,7 @@ class DownloadActions(Actions):
             return found
 
         found = await self.session.library.transfer(ref.repo, list_offers)
-        ram, vram = (await self.session.loading.memory_budget()).ram_and_vram()
+        ram, vram = (await self.session.target_switcher.memory_budget()).ram_and_vram()
         choices = []
         for offer in found:
             needs = offer.size * _MEMORY_FACTOR

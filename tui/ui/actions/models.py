@@ -4,7 +4,7 @@ from tui.base import files
 from tui.library import placement
 from tui.library.info import ModelInfo
 from tui.session.events import ShortOfMemory
-from tui.session.models.loading import Answer
+from tui.session.models.target_switcher import Answer
 from tui.ui.actions.base import Actions
 from tui.ui.screens.dialog import ChoiceDialog
 from tui.ui.screens.picker import Choice, Picker
@@ -19,18 +19,18 @@ class ModelActions(Actions):
             self.host.perform("pull", model.instead)
             return
         if model != self.session.snapshot.target:
-            self.session.loading.choose(model)
+            self.session.target_switcher.choose(model)
         self.main.go_to("chat")
 
     async def do_model(self, name: str) -> None:
         self.main.go_to("chat" if name else "library")
         if name:
-            await self.session.loading.choose_named(
+            await self.session.target_switcher.choose_named(
                 str(files.expand(name)) if name.startswith("~") else name
             )
 
     def do_unload(self, _: str) -> None:
-        self.session.loading.unload()
+        self.session.target_switcher.unload()
 
     async def ask_about_memory(self, shortage: ShortOfMemory) -> None:
         answers = {"y": "Load anyway"}
@@ -41,7 +41,7 @@ class ModelActions(Actions):
             }
         title, words = f"{shortage.model.label} may not fit", placement.ram_shortage(shortage.plan)
         key = await self.host.ask(ChoiceDialog(title, words, answers), unprompted=True)
-        self.session.loading.answer(_ANSWERS[key])
+        self.session.target_switcher.answer(_ANSWERS[key])
 
     async def do_next(self, _: str) -> None:
         await self.session.draft_switcher.cycle(1)

@@ -60,7 +60,7 @@ class SettingsActions(Actions):
                 name = picked[1]
             else:
                 await self._manage_profile(_PROFILE_KEYS[key], picked[1])
-        self.session.loading.open_profile(name)
+        self.session.target_switcher.open_profile(name)
         self.main.go_to("chat")
 
     async def _manage_profile(self, verb: str, name: str) -> None:
@@ -98,7 +98,7 @@ class SettingsActions(Actions):
             await self._edit(_find_field(key), typed or None)
         else:
             await self._browse_settings()
-        self.session.loading.apply()
+        self.session.target_switcher.apply()
 
     async def _browse_settings(self) -> None:
         key = ""

@@ -185,7 +185,7 @@ class Gauges(SnapshotView):
         if loaded is None:
             return self._meter("Context", None, "no model")
         share = used / loaded.n_ctx
-        ahead = max(read.done - used, 0) if (read := self.snapshot.read_ahead) else 0
+        ahead = max(read.cached + read.done - used, 0) if (read := self.snapshot.read_ahead) else 0
         value = f"{used:,}{f'+{ahead:,}' if ahead else ''}/{loaded.n_ctx:,}"
         more = ahead / loaded.n_ctx
         return self._meter("Context", share, value, _usage_role(share + more, "accent"), more)

@@ -1,20 +1,19 @@
 """Loads a model as its placement says, and offloads fewer layers if VRAM runs out."""
 
 import dataclasses
-import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
-from tui.base.errors import Cancelled, DeckError, OutOfMemory
-from tui.config.settings import Load
+from tui.base.errors import DeckError, OutOfMemory
+from tui.config.settings import LoadSettings
 from tui.decoding.calibration import fingerprint
 from tui.engine.draft import HEAD, Draft, require_usable_draft
-from tui.engine.events import Event, Loaded, Notice, Pairing
+from tui.engine.events import Event, Notice, PlacedModel
 from tui.engine.hardware import Hardware
 from tui.engine.jobs import CancelToken, reporting
 from tui.engine.kernels import OWN, STOCK
@@ -23,7 +22,6 @@ from tui.library.devices import Device, choose_devices
 from tui.library.header import BadFile, read_header
 from tui.library.info import EXPERTS, ModelInfo
 from tui.library.memory import Footprint, rollback_depth
-from tui.library.pairing import require_compatible
 from tui.library.placement import Placement, offload_less, place_draft, plan
 from tui.monitor.cpu import default_threads
 from tui.monitor.memory import read_memory
@@ -38,35 +36,49 @@ _Native_co = TypeVar(
     "_Native_co", bound="NativeModel | NativeHead | NativeFeatureHead", covariant=True
 )
 _Native = TypeVar("_Native", bound="NativeModel | NativeHead | NativeFeatureHead")
-_OpenModel = Callable[[Path, "Options", Callable[[float], bool]], _Native]
+OpenModel: TypeAlias = Callable[[Path, "Options", Callable[[float], bool]], _Native]
 
 
 @dataclass(frozen=True)
-class Resident(Generic[_Native_co]):
-    """A loaded model or MTP head, and where it was placed."""
+class ModelHandle(Generic[_Native_co]):
+    """A model or a head in memory. `placed` is what other threads may know of it."""
 
     native: _Native_co
-    loaded: Loaded
+    placed: PlacedModel
     placement: Placement
     threads: int
 
 
-ResidentDraft: TypeAlias = Resident["NativeModel | NativeHead | NativeFeatureHead"]
+@dataclass(frozen=True)
+class TargetHandle(ModelHandle["NativeModel"]):
+    load: LoadSettings
+    template: str
+    conditions: str  # the build, the KV cache's type and the devices, on which its logits depend
+
+
+DraftHandle: TypeAlias = ModelHandle["NativeModel | NativeHead | NativeFeatureHead"]
 
 
 class Loader:
-    def __init__(self, hardware: Hardware, emit: Callable[[Event], None]) -> None:
-        self.hardware = hardware
+    def __init__(
+        self,
+        hardware: Hardware,
+        emit: Callable[[Event], None],
+        current: Callable[[ModelInfo], ModelInfo] = lambda model: model,
+    ) -> None:
+        self.hardware, self.current = hardware, current
         self._emit = emit
 
-    def target(
-        self, model: ModelInfo, draft: ModelInfo | None, load: Load, cancel: CancelToken
-    ) -> tuple[Resident["NativeModel"], str, str]:
-        """Load the target, leaving memory for the draft.
+    def require_unchanged(self, model: ModelInfo, close: Callable[[], None]) -> None:
+        """After loading. Saved caches go by the model's key, which must be that of its weights."""
+        if self.current(model).key != model.key:
+            close()
+            raise DeckError(f"{model.path} changed while it was being loaded. Try again.")
 
-        Also returns its chat template, and a description of the build, KV cache type and devices,
-        on which its measurements and logits depend.
-        """
+    def target(
+        self, model: ModelInfo, draft: ModelInfo | None, load: LoadSettings, cancel: CancelToken
+    ) -> TargetHandle:
+        """Load the target, leaving memory for the draft."""
         from tui.native.model import NativeModel
         from tui.native.runtime import build_id
 
@@ -95,107 +107,69 @@ class Loader:
             return plan(model, draft, devices, ram, chosen).target
 
         template = _template_of(model)  # read early: the file may be gone by the first message
-        resident = self._load(model, open_target, place, load, cancel)
-        used = [device for device in devices if device.name in resident.placement.layers]
+        handle = self._load(model, open_target, place, load, cancel)
+        self.require_unchanged(model, handle.native.close)
+        used = [device for device in devices if device.name in handle.placement.layers]
         conditions = f"{build_id()} {load.cache_type} {[device.description for device in used]}"
         if any(device.kind == "remote" for device in used):
             # A worker may restart with other kernels, which shows only in its logits.
-            conditions += f" {fingerprint(resident.native, resident.native.vocab)}"
+            conditions += f" {fingerprint(handle.native, handle.native.vocab)}"
         alone, paired = plan(model, None, devices, ram, load).target, place(None)
         displaced = alone.is_faster_than(paired) or alone.swa_ring != paired.swa_ring
-        for warning in _load_warnings(resident, load, devices, used, displaced):
+        for warning in _load_warnings(handle, load, devices, used, displaced):
             self._warn(warning)
-        return resident, template, conditions
+        return TargetHandle(**vars(handle), load=load, template=template, conditions=conditions)
 
-    def draft(self, model: ModelInfo, pairing: Pairing, cancel: CancelToken) -> ResidentDraft:
-        """Load a draft model. Any thread may call this."""
-        from tui.native.model import NativeModel
+    def draft(
+        self,
+        draft: Draft,
+        opener: Callable[["NativeModel", ModelInfo], OpenModel[Any]],
+        target: TargetHandle,
+        cancel: CancelToken,
+    ) -> DraftHandle:
+        model, load = draft.model, target.load
+        require_usable_draft(target.placed.model, draft)
+        if model is None:
+            return self._embedded_head(target)
+        devices = choose_devices(self.hardware.current_devices(), load.devices)
+        if heads.reads_target_cache(model):
+            devices = [d for d in devices if d.name == target.placed.last_device] or devices
 
-        return self._load_draft(model, NativeModel, pairing, cancel)
+        def place(failed: Placement | None) -> Placement:
+            chosen = replace(load, draft_gpu_layers=failed.offloaded * 3 // 4) if failed else load
+            return place_draft(model, target.placed.n_ctx, devices, chosen)
 
-    def head(
-        self, draft: Draft, target: Resident["NativeModel"], pairing: Pairing, cancel: CancelToken
-    ) -> ResidentDraft:
-        """Load an MTP head. Call this only on the target's thread."""
+        def open_draft(path: Path, options: "Options", progress: Callable[[float], bool]) -> Any:
+            options = dataclasses.replace(options, sequences=target.native.options.sequences)
+            return opener(target.native, model)(path, options, progress)
+
+        return self._load(model, open_draft, place, load, cancel)
+
+    def _embedded_head(self, target: TargetHandle) -> DraftHandle:
         from tui.native.head import NativeHead
 
-        if draft.model:
-            open_model = functools.partial(NativeHead.load, target.native)
-            return self._load_draft(draft.model, open_model, pairing, cancel)
-        model, placement = target.loaded.model, target.placement
-        require_usable_draft(model, draft)
+        model, placement = target.placed.model, target.placement
         assert model.head
         native = NativeHead(target.native)
         # The output layer is offloaded first, then the last layers.
         on_cpu = placement.offloaded <= 1
-        loaded = dataclasses.replace(
-            _describe_loaded(model, native, placement, False, self.hardware),
+        placed = dataclasses.replace(
+            _placed_model(model, native, placement, False, self.hardware),
             key=HEAD.key,
             where="inside the target",
             expert_bytes=0,
             borrowed_bytes=model.head.size_bytes if on_cpu else 0,
         )
-        return Resident(native, loaded, placement, target.threads)
-
-    def feature_head(
-        self,
-        model: ModelInfo,
-        target: Resident["NativeModel"],
-        pairing: Pairing,
-        cancel: CancelToken,
-    ) -> ResidentDraft:
-        """Load an EAGLE-3, DFlash or DSpark head. Call this only on the target's thread."""
-        from tui.native.feature_head import NativeDFlash, NativeEagle3
-
-        head = model.feature_head
-        assert head
-        if head.kind == "eagle3":
-            open_eagle3 = functools.partial(NativeEagle3, target.native)
-            return self._load_draft(model, open_eagle3, pairing, cancel)
-        open_dflash = functools.partial(
-            NativeDFlash,
-            target.native,
-            block=head.block,
-            first_guess=head.first_guess,
-            causal=head.causal,
-            has_confidence=head.has_confidence,
-        )
-        return self._load_draft(model, open_dflash, pairing, cancel)
-
-    def _load_draft(
-        self,
-        model: ModelInfo,
-        open_model: _OpenModel[_Native],
-        pairing: Pairing,
-        cancel: CancelToken,
-    ) -> Resident[_Native]:
-        target, load = pairing.target, pairing.load
-        if target is None:  # the target has been unloaded meanwhile
-            raise Cancelled
-        require_compatible(target.model, model)
-        devices = choose_devices(self.hardware.current_devices(), load.devices)
-        if heads.reads_target_cache(model):
-            devices = [device for device in devices if device.name == target.last_device] or devices
-
-        def place(failed: Placement | None) -> Placement:
-            chosen = replace(load, draft_gpu_layers=failed.offloaded * 3 // 4) if failed else load
-            return place_draft(model, target.n_ctx, devices, chosen)
-
-        def open_draft(
-            path: Path, options: "Options", progress: Callable[[float], bool]
-        ) -> _Native:
-            return open_model(path, dataclasses.replace(options, sequences=pairing.slots), progress)
-
-        return self._load(model, open_draft, place, load, cancel)
+        return ModelHandle(native, placed, placement, target.threads)
 
     def _load(
         self,
         model: ModelInfo,
-        open_model: _OpenModel[_Native],
+        open_model: OpenModel[_Native],
         place: Callable[[Placement | None], Placement],
-        load: Load,
+        load: LoadSettings,
         cancel: CancelToken,
-    ) -> Resident[_Native]:
+    ) -> ModelHandle[_Native]:
         """`place(None)` gives the first placement to try, and `place(failed)` the next."""
         cancel.check()
         placement = place(None)
@@ -215,10 +189,10 @@ class Loader:
                         raise
                 placement = place(placement)
                 self._warn(f"{model.label} didn't fit on the GPU as planned. Trying {placement}.")
-        loaded = _describe_loaded(model, native, placement, options.mmap, self.hardware)
-        return Resident(native, loaded, placement, options.threads)
+        placed = _placed_model(model, native, placement, options.mmap, self.hardware)
+        return ModelHandle(native, placed, placement, options.threads)
 
-    def _options(self, model: ModelInfo, placement: Placement, load: Load) -> "Options":
+    def _options(self, model: ModelInfo, placement: Placement, load: LoadSettings) -> "Options":
         from tui.native.weights import Options
 
         # A model larger than the free RAM can still run from a mapped file.
@@ -271,13 +245,13 @@ def _template_of(model: ModelInfo) -> str:
 
 
 def _load_warnings(
-    resident: Resident["NativeModel"],
-    load: Load,
+    handle: ModelHandle["NativeModel"],
+    load: LoadSettings,
     devices: Sequence[Device],
     used: Sequence[Device],
     displaced: bool,
 ) -> Iterator[str]:
-    target, model = resident.loaded, resident.loaded.model
+    target, model = handle.placed, handle.placed.model
     if model.context and target.n_ctx > model.context:
         yield f"{model.label} was trained for {model.context} tokens; quality may drop past that."
     if displaced:
@@ -285,7 +259,7 @@ def _load_warnings(
             "The draft takes memory from the target, so rounding may differ from a run without it. "
             "`-ngl`, `--n-cpu-moe` and `--swa-full` fix the target's placement."
         )
-    if resident.placement.swa_ring and load.swa_full is None:
+    if handle.placement.swa_ring and load.swa_full is None:
         yield (
             f"{model.label} uses a ring-buffer KV cache to save memory, so a draft may change its "
             "rounding. `--swa-full` or a smaller context keeps it lossless."
@@ -296,13 +270,13 @@ def _load_warnings(
         yield "The workers are idle: no layers were placed on them. See `--tensor-split`."
 
 
-def _describe_loaded(
+def _placed_model(
     model: ModelInfo,
     native: "NativeModel | NativeHead | NativeFeatureHead",
     placement: Placement,
     mapped: bool,
     hardware: Hardware,
-) -> Loaded:
+) -> PlacedModel:
     devices: Counter[str] = Counter()
     offloaded_bytes = 0
     for (device, part), size in native.buffers.items():
@@ -324,7 +298,7 @@ def _describe_loaded(
     experts = sum(model.shape.expert_bytes[: placement.cpu_experts])
     private = ram.total - ram.weights if mapped else ram.total
     kernels = OWN if native.own_kernels else STOCK
-    return Loaded(
+    return PlacedModel(
         model,
         model.key,
         placement.n_ctx,

@@ -1,19 +1,18 @@
 """Finding, fetching and loading a pairing."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+import contextlib
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Literal
 
-from tui.base.errors import Cancelled, DeckError, OutOfMemory
+from tui.base.errors import Cancelled, DeckError
 from tui.config import layers
 from tui.config.layers import Layer
-from tui.config.settings import OFF, Load
+from tui.config.settings import OFF, LoadSettings
 from tui.engine.draft import LOOKUP, Draft, DraftModel
-from tui.engine.engine import Engine
 from tui.engine.events import Notice
-from tui.engine.jobs import CancelToken
 from tui.engine.memory_budget import MemoryBudget
-from tui.engine.thread import EngineThread
+from tui.engine.registry import Registry
 from tui.hub.starters import Source, Starter
 from tui.library import placement
 from tui.library.info import ModelInfo
@@ -26,17 +25,16 @@ from tui.session.setup.home import Home
 from tui.session.tasks import LatestTask, SessionTasks, background
 
 Answer = Literal["smaller", "anyway", "cancel"]
-_Mode = Literal["user", "unattended", "overcommit"]  # see `load_unattended`
 
 
-class Loading:
+class TargetSwitcher:
     """One pairing is prepared at a time, and a new request takes over from the last."""
 
     def __init__(
         self,
         tasks: SessionTasks,
         home: Home,
-        engine_thread: EngineThread,
+        registry: Registry,
         preferences: Preferences,
         library: Library,
         draft_switcher: DraftSwitcher,
@@ -47,13 +45,13 @@ class Loading:
         self.problem: str | None = None  # why the last load failed
         self._tasks = tasks
         self._home = home
-        self._engine_thread = engine_thread
+        self._registry = registry
         self._preferences = preferences
         self._library = library
         self._draft_switcher = draft_switcher
         self._free_engine = free_engine
         self._preparing = LatestTask(tasks, prepared)
-        self._incoming: tuple[ModelInfo, Load] | None = None
+        self._incoming: tuple[ModelInfo, LoadSettings] | None = None
         self._layer_at_request: Layer = {}
         self._stopped = False  # by the user, and not by a newer request
         self._answer: asyncio.Future[Answer] | None = None
@@ -68,15 +66,17 @@ class Loading:
         present = self._incoming or self._loaded()
         return present[0] if present else None
 
-    def _loaded(self) -> tuple[ModelInfo, Load] | None:
-        pairing = self._engine_thread.pairing
+    def _loaded(self) -> tuple[ModelInfo, LoadSettings] | None:
+        pairing = self._registry.main.pairing
         return (pairing.target.model, pairing.load) if pairing.target else None
 
-    async def memory_budget(self) -> MemoryBudget:
+    async def memory_budget(self, load: LoadSettings | None = None) -> MemoryBudget:
+        """With no model loaded, `load`'s devices are listed first. A worker has one client."""
+        engine, hardware = self._registry.main, self._registry.hardware
+        if load and engine.pairing.target is None:
+            await self._tasks.result(engine.run(lambda _: hardware.survey(load.rpc)))
         memory = await background(read_memory)
-        return MemoryBudget.after_unloading(
-            self._engine_thread.pairing, devices=self._engine_thread.hardware.devices, memory=memory
-        )
+        return MemoryBudget.after_unloading(engine.pairing, devices=hardware.devices, memory=memory)
 
     def _prepare(self, steps: Callable[[], Coroutine[Any, Any, None]]) -> asyncio.Task[None]:
         async def prepare() -> None:
@@ -156,16 +156,10 @@ class Loading:
         model.require_usable()
         return self._prepare(lambda: self._choose(model, draft))
 
-    def load_unattended(
-        self, model: ModelInfo, draft: Draft | None = None, overcommit: bool = False
-    ) -> asyncio.Task[None]:
-        """`choose`, for a program: it opens no dialog, and the choice isn't saved.
-
-        If memory is short it raises `OutOfMemory`. With `overcommit`, it warns and loads anyway.
-        """
+    def load_unattended(self, model: ModelInfo, draft: Draft | None = None) -> asyncio.Task[None]:
+        """`choose`, for a program. The choice isn't saved, and short memory gets only a warning."""
         model.require_usable()
-        mode: _Mode = "overcommit" if overcommit else "unattended"
-        return self._prepare(lambda: self._choose(model, draft, mode))
+        return self._prepare(lambda: self._choose(model, draft, attended=False))
 
     async def choose_named(self, name: str) -> None:
         """Load a model by name. During a download the current model answers, or messages queue."""
@@ -178,12 +172,12 @@ class Loading:
         else:
             self._prepare(find_and_choose)
 
-    async def _choose(self, model: ModelInfo, draft: Draft | None, mode: _Mode = "user") -> None:
+    async def _choose(self, model: ModelInfo, draft: Draft | None, attended: bool = True) -> None:
         draft = draft or await self._library.usual_draft(model)
         layer, before = self._layer_at_request, self._preferences.requested.target
         if before and before.path != model.path and layers.build(layer).load.mmproj != OFF:
             layer = layers.apply(layer, {"load.mmproj": None})  # that was the other model's
-        await self._load(model, draft, layer, self._preferences.profile, mode=mode)
+        await self._load(model, draft, layer, self._preferences.profile, attended=attended)
 
     def start_with(self, pair: Starter) -> asyncio.Task[None]:
         async def fetch_draft(source: Source) -> Draft:
@@ -212,9 +206,7 @@ class Loading:
         async def unload() -> None:
             async with self._draft_switcher.paused():
                 self._free_engine()
-                await self._tasks.result(
-                    self._engine_thread.submit(lambda engine, _: engine.unload())
-                )
+                await self._tasks.result(self._registry.main.unload())
 
         return self._prepare(unload)
 
@@ -225,25 +217,23 @@ class Loading:
         layer: Layer,
         profile: Profile | None,
         switching: bool = False,
-        mode: _Mode = "user",
+        attended: bool = True,
     ) -> None:
         """When `switching` to a profile, its system prompt replaces the open chat's."""
         model.require_usable()
-        smaller = await self._smaller_context(model, draft or LOOKUP, layer, mode)
+        smaller = await self._smaller_context(model, draft or LOOKUP, layer, attended)
         has_head = await self._library.default_draft(model) != LOOKUP
         meanwhile = layers.changes(self._layer_at_request, self._preferences.layer)
         meanwhile.pop("draft", None)  # that draft was chosen for the previous target
         layer = layers.apply(layer, meanwhile)
-        undo = self._preferences.switch_pairing(
-            layer, profile, model, draft, has_head, mode == "user"
-        )
+        undo = self._preferences.switch_pairing(layer, profile, model, draft, has_head, attended)
         if switching:
             self._preferences.override_chat_system()
-        before = self._engine_thread.pairing.target
+        before = self._registry.main.pairing.target
         try:
             await self._put_into_effect(model, smaller)
         except asyncio.CancelledError:
-            if self._stopped and before and self._engine_thread.pairing.target is before:
+            if self._stopped and before and self._registry.main.pairing.target is before:
                 undo()  # the previous target is still loaded
             raise
 
@@ -252,10 +242,11 @@ class Loading:
             self._preferences.change({"load.ctx_size": smaller_context})
         requested = self._preferences.requested
 
-        def load(engine: Engine, cancel: CancelToken) -> None:
+        @contextlib.contextmanager
+        def as_crash_suspect() -> Iterator[None]:
             self._home.set_crash_suspect(model.path, True)
             try:
-                engine.load(model, requested.draft, requested.settings, cancel)
+                yield
             finally:
                 self._home.set_crash_suspect(model.path, False)
 
@@ -266,38 +257,30 @@ class Loading:
         else:
             async with self._draft_switcher.paused():
                 self._free_engine()
-                await self._tasks.result(self._engine_thread.submit(load))
+                load, settings = self._registry.main.load, requested.settings
+                await self._tasks.result(load(model, requested.draft, settings, as_crash_suspect()))
         self._preferences.remember_pairing()
 
     async def prefer_context(self, wanted: int, model: ModelInfo, draft: Draft) -> None:
         """Before the first load: if no context is set, take a larger one where it fits."""
         load = self._home.settings(model, self._preferences.layer).load
-        if load.ctx_size is not None:
-            return
-        await self._tasks.result(self._engine_thread.submit(lambda e, _: e.survey(load.rpc)))
-        budget = await self.memory_budget()
-        if larger := budget.larger_context(wanted, model, draft, load):
+        budget = None if load.ctx_size is not None else await self.memory_budget(load)
+        if budget and (larger := budget.larger_context(wanted, model, draft, load)):
             self._preferences.change({"load.ctx_size": larger})
 
     async def _smaller_context(
-        self, model: ModelInfo, draft: Draft, layer: Layer, mode: _Mode = "user"
+        self, model: ModelInfo, draft: Draft, layer: Layer, attended: bool = True
     ) -> int | None:
         """If memory is short, ask the user. Returns the smaller context, if they chose one."""
-        engine_thread, load = self._engine_thread, self._home.settings(model, layer).load
-        if engine_thread.pairing.target is None:  # a worker answers one client at a time
-            await self._tasks.result(
-                engine_thread.submit(lambda engine, _: engine.survey(load.rpc))
-            )
-        elif load.rpc != engine_thread.pairing.load.rpc:
+        pairing, load = self._registry.main.pairing, self._home.settings(model, layer).load
+        if pairing.target and load.rpc != pairing.load.rpc:
             return None
-        budget = await self.memory_budget()
+        budget = await self.memory_budget(load)
         plan = budget.plan(model, draft, load)
         if plan.fits:
             return None
-        if mode != "user":
+        if not attended:
             shortage = f"{placement.ram_shortage(plan)} A smaller context (-c) needs less."
-            if mode == "unattended":
-                raise OutOfMemory(shortage)
             self._tasks.emit(Notice(shortage))
             return None
         smaller = budget.smaller_context(model, draft, load)

@@ -1,0 +1,198 @@
+"""Which passes are allowed, and whether a reply may claim to be lossless.
+
+A reply is lossless if all its logits equal those of plain decoding, alone, bit for bit. That holds
+for any pass while the model is batch-invariant. Otherwise it holds only for the passes that a probe
+has found exact, in a cache that has had no company.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tui.config.settings import MAX_WIDTH, Speculation
+from tui.decoding import probe
+from tui.decoding.caches.kv_cache import KVCache, Pass
+from tui.decoding.calibration import Calibration
+from tui.decoding.costs import CostCurve
+from tui.decoding.probe import CACHE_PADDING, FILLER, Exactness
+
+# A GPU has width to spare. Where a CPU takes part, padding must not slow plain passes by much.
+_GPU_PADDED_WIDTH, _CPU_PADDED_WIDTH, _MAX_PADDING_COST = 8, 4, 1.5
+_CHEAP_TOKENS = 64
+_NO_WIDTH = 0  # stands for any cause of rounding but a pass's width
+
+
+@dataclass
+class _Rounding:
+    """A cache may differ from plain decoding's from this position on."""
+
+    start: int
+    widths: set[int] = field(default_factory=set)  # of the passes that caused it
+
+
+class Losslessness:
+    def __init__(self, caches: Sequence[KVCache]) -> None:
+        self.speculation = Speculation()  # `exact`: True requires losslessness, and None prefers it
+        self.calibration: Calibration | None = None
+        self.probed: Exactness | None = None
+        self._caches = caches
+        self._model = caches[0].model
+        self._every_width = tuple(range(1, min(MAX_WIDTH, self._model.batch) + 1))
+        self._rounding: dict[KVCache, _Rounding] = {}
+
+    @property
+    def is_invariant(self) -> bool:
+        """It ends for good when a pass meets an operation that isn't batch-invariant."""
+        return self._model.batch_invariant
+
+    @property
+    def exactness(self) -> Exactness | None:
+        """None until a probe has told."""
+        if self.probed:
+            return self.probed
+        if self.is_invariant:
+            return Exactness(self._every_width)
+        # No probe shows an order of cells that depends on the drafts.
+        return None if self._caches[0].keeps_order else Exactness((1,))
+
+    @property
+    def _exact_widths(self) -> tuple[int, ...]:
+        return known.widths if (known := self.exactness) else (1,)
+
+    @property
+    def needs_probe(self) -> bool:
+        return bool(self.calibration and self.calibration.rewinds and not self.exactness)
+
+    def width_to_probe_padding_at(self, is_all_on_gpu: bool) -> int:
+        """0 where padding would cost too much."""
+        assert self.calibration
+        width = _GPU_PADDED_WIDTH if is_all_on_gpu else _CPU_PADDED_WIDTH
+        width = min(width, self._model.batch, self._caches[0].rollback_depth + 1)
+        costs = CostCurve(self.calibration.seconds)
+        return width if is_all_on_gpu or costs(width) <= _MAX_PADDING_COST * costs(1) else 0
+
+    def note_probe(self, found: Exactness) -> None:
+        """It may clear the passes that were made before it."""
+        self.probed = found
+        unexplained = ((c, r) for c, r in self._rounding.items() if r.widths - {*found.widths})
+        self._rounding = dict(unexplained)
+
+    # Which passes are allowed
+
+    @property
+    def allows_company(self) -> bool:
+        """Whether others may share a reply's passes, preempt it or move its chunks' ends."""
+        return self.is_invariant or not self.speculation.exact
+
+    @property
+    def keeps_idle_slots(self) -> bool:
+        """Whether a lone sequence is as well off beside other slots' tokens as without them."""
+        return self.is_invariant and self._caches[0].outlasts_neighbours
+
+    @property
+    def padded_width(self) -> int | None:
+        """If set, every pass of a reply is filled up to this width."""
+        return self.probed.padded_width if self.probed and self.speculation.exact else None
+
+    @property
+    def why_plain(self) -> str | None:
+        """Why the target can't speculate, as a clause. None if it can."""
+        if self.calibration is None:
+            return "it isn't calibrated; choosing a draft does that"
+        if not self.calibration.rewinds:
+            return "its KV cache can't be rolled back"
+        if not self.speculation.exact or len(self._exact_widths) > 1 or self.padded_width:
+            return None
+        if self.needs_probe:
+            return "whether that is lossless is yet to be checked"
+        where = "on this machine" if self._caches[0].keeps_order else "with a ring-buffer KV cache"
+        return f"it isn't lossless {where}, and `--exact` requires that"
+
+    @property
+    def widths(self) -> Sequence[int]:
+        """The widths that one sequence's part of a reply's pass may have."""
+        if self.calibration is None or self.why_plain:
+            return (1,)
+        if padded := self.padded_width:
+            return range(1, padded + 1)
+        usual = self._every_width if self.speculation.draft_tokens else self.calibration.seconds
+        exact = self._exact_widths
+        takes_any = self.speculation.exact is False or len(exact) == 1
+        return sorted(width for width in usual if takes_any or width in exact)
+
+    def widths_at(self, start: int) -> Sequence[int]:
+        """`widths`, for a pass after this many tokens."""
+        if (self.is_invariant and not self.probed) or self.speculation.exact is False:
+            return self.widths
+        # Each token must get the same number of cells as it would in a pass of its own.
+        filler = (self.padded_width or 1) - 1
+        widest = CACHE_PADDING - (start + filler) % CACHE_PADDING
+        if self.speculation.exact:
+            widest = min(widest, max(probe.checked_length(self._model) - filler - start, 1))
+        return [width for width in self.widths if width <= widest]
+
+    def padded(self, part: Pass) -> Pass:
+        """The part with its filler, if any. It then has outputs for all its tokens."""
+        if not (width := self.padded_width):
+            return part
+        width = min(width, self._model.n_ctx - len(part.cache))
+        return Pass(part.cache, [*part.tokens, *[FILLER] * (width - len(part.tokens))], width)
+
+    def usable_context(self, prompt_length: int) -> int:
+        """The last pass needs room for its filler."""
+        n_ctx = self._model.n_ctx
+        return min(max(n_ctx - (self.padded_width or 0) + 2, prompt_length + 1), n_ctx)
+
+    # What a reply may claim
+
+    @property
+    def is_promised(self) -> bool:
+        """Whether a reply that runs alone will be lossless with a draft."""
+        return bool(self.padded_width) or set(self.widths) <= set(self._exact_widths)
+
+    def inexact_from(self, cache: KVCache) -> int | None:
+        return found.start if (found := self._rounding.get(cache)) else None
+
+    def is_worth_dropping(self, cache: KVCache, reused: int) -> bool:
+        """Whether a prompt should read its cached prefix again, so as to be lossless.
+
+        Every prompt of a template starts alike, so a few rounded tokens would stay for ever.
+        """
+        return cache in self._rounding and reused < _CHEAP_TOKENS and not self._is_scattered(cache)
+
+    def note_prompt(self, cache: KVCache, reused: int) -> None:
+        """Cells that are out of order stay so until the cache is emptied."""
+        if reused <= ((self.inexact_from(cache) or 0) if cache.keeps_order else 0):
+            self._rounding.pop(cache, None)
+
+    def note_pass(self, cache: KVCache, start: int, width: int | None) -> None:
+        """After each part of a pass. `width` is None for a prompt's chunk, which has any width."""
+        if self._is_scattered(cache):
+            self._mark(cache, start)
+        elif width and width > 1 and not self.padded_width:
+            is_unprobed = (
+                start % CACHE_PADDING + width > CACHE_PADDING
+                or start + width > probe.checked_length(self._model)
+            )
+            if is_unprobed and (self.probed or not self.is_invariant):
+                self._mark(cache, start)
+            elif width not in self._exact_widths:
+                self._mark(cache, start, width)
+
+    def note_copy(self, cache: KVCache, inexact_from: int | None) -> None:
+        """The cache has been restored, or shares a prefix. Give the original's `inexact_from`."""
+        self._rounding.pop(cache, None)
+        if self._is_scattered(cache):
+            self._mark(cache, 0)
+        elif inexact_from is not None and inexact_from < len(cache):
+            self._mark(cache, inexact_from)
+
+    def _is_scattered(self, cache: KVCache) -> bool:
+        """llama.cpp's attention sums in the order of the cells, which other slots change."""
+        return not self.is_invariant and any(c.tokens for c in self._caches if c is not cache)
+
+    def _mark(self, cache: KVCache, start: int, width: int = _NO_WIDTH) -> None:
+        self._rounding.setdefault(cache, _Rounding(start)).widths.add(width)
+
+    def holds_for(self, cache: KVCache, was_preempted: bool) -> bool:
+        """Whether the reply in this cache is lossless so far. A preempted one was read again."""
+        return cache not in self._rounding and (self.is_invariant or not was_preempted)
