@@ -81,7 +81,11 @@ def batches(monkeypatch):
 @pytest.fixture
 def preempted(monkeypatch):
     count, preempt = [], Scheduler._preempt
-    monkeypatch.setattr(Scheduler, "_preempt", lambda *given: count.extend([1] * given[1].request.has_reply) or preempt(*given))
+    monkeypatch.setattr(
+        Scheduler,
+        "_preempt",
+        lambda *given: count.extend([1] * given[1].request.has_reply) or preempt(*given),
+    )
     return count
 
 
@@ -146,7 +150,6 @@ def test_any_traffic_in_a_tight_context_gives_each_the_bits_of_its_lone_run(
         is_cut = reply.stats.stop_reason == "cancelled"
         assert client.bits == (bits[: len(client.bits)] if is_cut else bits)
         assert reply.stats.exact
-    print("PREEMPT", len(preempted), file=open("/tmp/pre.log","a"))
     assert preempted
     assert any(len({*widths}) > 1 for _, widths in batches) == (runner_slots > 1)
 

@@ -62,8 +62,7 @@ class Prompter:
         if self._builder is None or self._builder[0] != override:
             source = override or self._template
             if override and "{" not in override:
-                data = files.read_limited(files.expand(override), _MAX_TEMPLATE_BYTES)
-                source = text.decode(data)
+                source = files.read_text(files.expand(override), _MAX_TEMPLATE_BYTES)
             template = ChatTemplate(source, self.vocab, self._sandbox)
             image_tokens = self.vision.tokens if self.vision else None
             builder = PromptBuilder(self.vocab, template, self.placed.n_ctx, image_tokens)
