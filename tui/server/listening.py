@@ -25,10 +25,13 @@ class _Server(uvicorn.Server):
 def bind(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=128)
+        listener = socket.create_server((host, port), family=family, backlog=128)
     except (OSError, TypeError) as error:
         reason = os_reason(error).partition(" (while")[0] if isinstance(error, OSError) else error
         raise DeckError(f"Can't listen on {host}, port {port}: {reason}.") from None
+    # Connections inherit this. Without it, a short body waits 40 ms for its headers' ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 async def serve(
