@@ -30,6 +30,7 @@ kernel_library.PATHS = {"chosen": pathlib.Path(sys.argv[1])}
 RUN_TESTS = "import pytest; sys.exit(pytest.main(sys.argv[2:]))"
 PRINT_RESULTS = """
 import hashlib, numpy as np
+from tests.kernels import test_encoder_attention as encoder
 from tests.kernels.test_attention import Type, attend, make
 from tests.kernels.test_products import TYPES, make_weights, multiply
 from tui.native import runtime
@@ -46,6 +47,7 @@ with kernel_library.enabled(True):
         for tokens in (1, 2, 3, 5, 9, 40):
             found = attend(make(rng, kind, tokens, 300, heads=(6, 2)))
             print(kind.name, tokens, hashlib.sha256(found.tobytes()).hexdigest())
+    print(hashlib.sha256(encoder.attend(*encoder.make(0, 150)).tobytes()).hexdigest())
 """
 
 
@@ -93,7 +95,9 @@ def test_the_kernels_tests_pass_under_address_sanitizer(tmp_path, monkeypatch):
     libraries = {name: build.LIBRARIES[name] for name in names}
     monkeypatch.setattr(build, "LIBRARIES", libraries)
     build.compile_libraries(tmp_path, (*SANITIZERS, *WARNINGS))
-    loops = [f"tests/kernels/test_{name}.py" for name in ("products", "attention")]
+    loops = [
+        f"tests/kernels/test_{name}.py" for name in ("products", "attention", "encoder_attention")
+    ]
     whole_models = ["tests/kernels/test_models.py"]  # what else they run is alike in each library
     options = "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16"
     checked = {"LD_PRELOAD": " ".join(preloaded), "ASAN_OPTIONS": options}

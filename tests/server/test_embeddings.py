@@ -37,6 +37,10 @@ async def test_minilm_is_converted_and_gives_its_publishers_vectors(home, served
     shutil.copy(fetched("-m", "tui", "pull", f"{MINILM}:F16"), home.paths.models)
     async with served() as user:
         found = await vectors(user, list(EXPECTED))
+        crowd = [" ".join(["word", *map(str, range(n * n % 90))]) for n in range(50)]
+        together = await vectors(user, crowd)
+        for n in range(0, 50, 7):
+            assert (await vectors(user, crowd[n]) == together[n]).all()
     assert found.shape == (2, 384)
     np.testing.assert_allclose(found[:, :6], list(EXPECTED.values()), atol=1e-3)
 

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tui.base.errors import UsageError
+from tui.config.settings import LoadSettings
 from tui.engine.jobs import CancelToken, Job
+from tui.engine.kernels import OWN
 from tui.engine.loader import Loader
 from tui.engine.thread import EngineThread
 from tui.library.info import ModelInfo
@@ -49,17 +51,18 @@ class Embeddings:
         self._loaded: tuple[str, NativeEmbedder] | None = None  # with the model's key
 
     def embed(
-        self, model: ModelInfo, texts: Sequence[str], threads: int | None
+        self, model: ModelInfo, texts: Sequence[str], load: LoadSettings
     ) -> Job[list[Embedding]]:
         def run(cancel: CancelToken) -> list[Embedding]:
-            native, found = self._embedder(model, threads), list[Embedding]()
+            native, found = self._embedder(model, load), list[Embedding]()
             inputs = [_tokens(native, text, f"Input {n}", model) for n, text in enumerate(texts)]
+            passes = native.passes(inputs)
 
             def embed_some(_: CancelToken) -> None:
                 deadline = time.monotonic() + _JOB_SECONDS
                 while len(found) < len(inputs) and time.monotonic() < deadline:
-                    tokens = inputs[len(found)]
-                    found.append(Embedding(native.embed(tokens), len(tokens)))
+                    group = next(passes)
+                    found.extend(map(Embedding, native.embed(group), map(len, group)))
 
             while len(found) < len(inputs):
                 cancel.check()
@@ -68,13 +71,15 @@ class Embeddings:
 
         return self._thread.start_on(self._requests, run)
 
-    def _embedder(self, model: ModelInfo, threads: int | None) -> "NativeEmbedder":
+    def _embedder(self, model: ModelInfo, load: LoadSettings) -> "NativeEmbedder":
         from tui.native.embedder import NativeEmbedder
 
         if self._loaded is None or self._loaded[0] != model.key:
             self._unload()
             n_ctx = min(model.context or _MAX_TOKENS, _MAX_TOKENS)
-            native = NativeEmbedder(Path(model.path), n_ctx, threads or default_threads())
+            choice, threads = self._loader.hardware.kernels, load.threads or default_threads()
+            own = choice.default_for_machine(load.kernels, model.shape.main_type) == OWN
+            native = NativeEmbedder(Path(model.path), n_ctx, threads, own)
             self._loader.require_unchanged(model, native.close)
             self._loaded = model.key, native
         return self._loaded[1]

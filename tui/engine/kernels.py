@@ -131,10 +131,10 @@ class KernelChoice:
             files.write_cache(self._speeds_path, speeds)
         return speeds[key]
 
-    def default_for_machine(self, setting: str) -> str:
-        """The kernels to use when the model isn't known yet, as on a worker or in `doctor`."""
+    def default_for_machine(self, setting: str, weight_type: str = "Q4_K") -> str:
+        """The kernels for an encoder's weights, or for a model that isn't known yet."""
         from tui.native import kernel_checks
 
         if setting == STOCK or kernel_checks.problem():
             return STOCK
-        return OWN if setting == OWN or self.suits("Q4_K") else STOCK
+        return OWN if setting == OWN or self.suits(weight_type) else STOCK

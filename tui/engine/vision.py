@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from tui.decoding.caches.kv_cache import ImageDecoder
 from tui.engine.events import Event, PlacedModel
 from tui.engine.jobs import CancelToken, reporting
-from tui.engine.kernels import STOCK
+from tui.engine.kernels import OWN, STOCK
 from tui.engine.loader import Loader, TargetHandle
 from tui.library.info import ModelInfo
 from tui.library.memory import Footprint
@@ -64,18 +64,26 @@ class Vision:
         self._projector = self._loader.current(self._projector)
         model, projector, device = self._target.native, self._projector, self._device()
         handle = self._loader.hardware.handle(device) if device else None
-        native = NativeProjector(Path(projector.path), model, handle, self._max_tokens)
+        choose, setting = (
+            self._loader.hardware.kernels.default_for_machine,
+            self._target.load.kernels,
+        )
+        kernels = STOCK if device else choose(setting, projector.shape.main_type)
+        load = functools.partial(
+            NativeProjector, Path(projector.path), model, handle, kernels == OWN
+        )
+        native = load(self._max_tokens)
         limit = model.batch if native.is_bidirectional else model.n_ctx // 2
         largest = max(chunk.length for chunk in native.tokenize(_LARGE_SIDE, _LARGE_SIDE))
         if largest > limit and (native.is_bidirectional or not self._max_tokens):
             native.close()
-            native = NativeProjector(Path(projector.path), model, handle, limit)
+            native = load(limit)
         self._loader.require_unchanged(projector, native.close)
         size = Footprint(projector.size_bytes, 0, native.compute_bytes)
         ram, devices = (Footprint(), {device: size.total}) if device else (size, {})
         where = f"on {device or 'CPU'}"
         self.placed = PlacedModel(
-            projector, projector.key, 0, where, ram, devices, ram.total, STOCK
+            projector, projector.key, 0, where, ram, devices, ram.total, kernels
         )
         return native
 

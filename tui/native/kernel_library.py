@@ -110,6 +110,12 @@ def enabled(own: bool, shared_memory: int | None = None) -> Iterator[None]:
         _library.draftdeck_enable(False)
 
 
+def adopt_plain_buffers() -> None:
+    """Within `enabled`: also take the weights of a loader that offers no choice of buffer."""
+    if _library:
+        _library.draftdeck_adopt_plain_buffers()
+
+
 def uncovered() -> str | None:
     """Within `enabled`: the first operation seen that may not be batch-invariant, if any."""
     name: bytes | None = _library.draftdeck_uncovered() if _library else None

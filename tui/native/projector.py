@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tui.base.errors import Cancelled, DeckError, OutOfMemory
+from tui.native import kernel_library
 from tui.native.model import NativeModel
 from tui.native.runtime import api, capture_log, mtmd
 from tui.native.weights import buffers_in
@@ -37,10 +38,16 @@ class Chunk:
 
 class NativeProjector:
     def __init__(
-        self, path: Path, model: NativeModel, device: int | None, max_tokens: int | None
+        self,
+        path: Path,
+        model: NativeModel,
+        device: int | None,
+        own_kernels: bool,
+        max_tokens: int | None,
     ) -> None:
         """With no `device` it runs on the CPU. Close it before the model."""
         self.name, self._model = path.name, model
+        self.own_kernels = own_kernels
         self._is_cancelled: Callable[[], bool] = lambda: False
         self._nodes = itertools.count(1)
         self._callback = api.ggml_backend_sched_eval_callback(self._on_node)
@@ -48,7 +55,9 @@ class NativeProjector:
         params.use_gpu, params.device = device is not None, device
         params.n_threads, params.print_timings = model.options.threads, False
         params.cb_eval, params.image_max_tokens = self._callback, max_tokens or -1
-        with capture_log() as log:
+        with capture_log() as log, kernel_library.enabled(self.own_kernels):
+            if self.own_kernels:
+                kernel_library.adopt_plain_buffers()
             self._handle = mtmd().mtmd_init_from_file(
                 os.fsencode(path), model.weights.handle, params
             )
@@ -84,7 +93,7 @@ class NativeProjector:
 
     def encode(self, chunk: Chunk, is_cancelled: Callable[[], bool]) -> Embeddings:
         self._is_cancelled, self._nodes = is_cancelled, itertools.count(1)
-        with capture_log() as log:
+        with capture_log() as log, kernel_library.enabled(self.own_kernels):
             status = mtmd().mtmd_encode_chunk(self._handle, chunk.handle)
         if is_cancelled():
             raise Cancelled

@@ -141,8 +141,8 @@ class ClientRequests:
         return await self._tasks.result(served.engine.consult(run))
 
     async def embed(self, model: ModelInfo, texts: Sequence[str]) -> list[Embedding]:
-        threads = self._registry.main.pairing.load.threads
-        return await self._tasks.result(self._registry.embeddings.embed(model, texts, threads))
+        load = self._registry.main.pairing.load
+        return await self._tasks.result(self._registry.embeddings.embed(model, texts, load))
 
     async def generate(self, asked: ClientRequest) -> AsyncGenerator[ClientEvent, None]:
         """The first event says that the request is sound. Closing the generator stops the reply.

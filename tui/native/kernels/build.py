@@ -40,6 +40,7 @@ LIBRARIES: dict[str, dict[str, tuple[str, ...]]] = {
         "processor": ("-DLIBRARY_USES_AVX512",),
         "kernels": _AVX512,
         "attention": _AVX512,
+        "encoder_attention": _AVX512,
     },
 }
 _OPTIONAL = "libkernels-avxvnni.so"  # it needs GCC 11 or Clang 12

@@ -17,7 +17,7 @@ namespace {
 
 using ggml::Tensor;
 
-thread_local bool enabled_here = false;
+thread_local bool enabled_here = false, adopts_here = false;
 std::atomic<bool> enabled_everywhere{false};
 thread_local const char* first_uncovered = nullptr;
 
@@ -32,7 +32,7 @@ constexpr std::string_view kByRow[] = {
     "ADD",      "ADD_ID",  "SUB",      "MUL",      "DIV",      "SCALE",   "CLAMP",
     "SQR",      "SQRT",    "NORM",     "GLU",      "RMS_NORM", "UNARY",   "ROPE",
     "CPY",      "DUP",     "CONT",     "REPEAT",   "CONCAT",   "FILL",    "TOP_K",
-    "SUM_ROWS", "ARGSORT", "SOFT_MAX", "SET_ROWS", "ARANGE",   "L2_NORM",
+    "SUM_ROWS", "ARGSORT", "SOFT_MAX", "SET_ROWS", "ARANGE",   "L2_NORM", "PAD",
 };
 // And these one token at a time, from the state that the token before has left.
 constexpr std::string_view kByToken[] = {"SSM_CONV", "SSM_SCAN", "GATED_DELTA_NET"};
@@ -57,6 +57,7 @@ Kind kind_of(const Tensor* op) {
 // The kernel for this operation, or null. The buffer that holds its weights isn't checked.
 const Operation* operation_for(const Tensor* op) {
     const Kind kind = kind_of(op);
+    if (kind == Kind::kAttention && kEncoderAttention.covers(op)) return &kEncoderAttention;
     if (kind == Kind::kAttention) return kAttention.covers(op) ? &kAttention : nullptr;
     if (kind != Kind::kProduct && kind != Kind::kEmbedding) return nullptr;
     const Operation* operation = kind == Kind::kProduct ? &kProduct : &kEmbedding;
@@ -89,7 +90,7 @@ class Kernels final : public ggml::Extension, public ggml::Traits {
         if (kind_of(op) == Kind::kView || op->elements() == 0) return false;
         const Operation* operation = operation_for(op);
         const weights::State* weights = nullptr;
-        if (operation == &kAttention) {
+        if (kind_of(op) == Kind::kAttention) {
             if (!enabled()) operation = nullptr;
         } else if (operation && weights::is_ours(op->src[0]->buffer)) {
             weights = weights::pack(op->src[0]);
@@ -122,7 +123,7 @@ ggml::Buffer* allocate_plain(ggml::BufferType* type, size_t size) {
         ask_for_huge_pages(buffer->base(buffer), size);
         touch_pages(buffer->base(buffer), size);
     }
-    if (buffer && enabled_everywhere) weights::adopt(buffer, false);
+    if (buffer && (adopts_here || enabled_everywhere)) weights::adopt(buffer, false);
     return buffer;
 }
 
@@ -158,6 +159,7 @@ EXPORT const char* draftdeck_install(void* llama_library) {
 // Sets whether this thread's loads and forward passes use the kernels.
 EXPORT void draftdeck_enable(bool enable) {
     enabled_here = enable;
+    adopts_here = false;
     sequences::set_memory(nullptr);
     first_uncovered = nullptr;
     chains::end_graph();  // a cancelled pass may have computed nothing
@@ -166,6 +168,11 @@ EXPORT void draftdeck_enable(bool enable) {
 // After `draftdeck_enable`, for a pass over a KV cache that several sequences share.
 EXPORT void draftdeck_follow_positions(void* llama_memory) {
     sequences::set_memory(llama_memory);
+}
+
+// After `draftdeck_enable`, for a loader that puts weights in a plain buffer, as libmtmd's does.
+EXPORT void draftdeck_adopt_plain_buffers() {
+    adopts_here = true;
 }
 
 // The first operation since `draftdeck_enable` that may not be batch-invariant, or null.

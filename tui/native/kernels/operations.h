@@ -22,3 +22,5 @@ struct Operation {
 extern const Operation kProduct;    // MUL_MAT, and MUL_MAT_ID for experts
 extern const Operation kEmbedding;  // GET_ROWS
 extern const Operation kAttention;  // FLASH_ATTN_EXT
+// The same, without a KV cache.
+extern const Operation kEncoderAttention;

@@ -56,15 +56,19 @@ struct Share {
 struct Softmax {
     float scale, cap;  // `cap` is the logit soft cap, or 0 for none
 
+    // Scales, caps and masks scores. A hidden one may hold anything, even NaN.
+    INLINE Floats adjust(Floats score, Floats bias) const {
+        const Floats hidden = _mm256_set1_ps(-INFINITY);
+        score *= scale;
+        if (cap != 0) score = cap * hyperbolic_tangent(score / cap);
+        return _mm256_blendv_ps(score + bias, hidden, _mm256_cmp_ps(bias, hidden, _CMP_EQ_OQ));
+    }
+
     // Rewrites `count` scores, a multiple of 8, as weights. `mask` holds a bias for each, in f16.
     Share weigh(float* scores, const uint16_t* mask, int count) const {
-        const Floats hidden = _mm256_set1_ps(-INFINITY);
         Floats peaks = _mm256_set1_ps(-3e38f), sums = {};
         for (int i = 0; i < count; i += 8) {
-            Floats score = _mm256_loadu_ps(scores + i) * scale;
-            if (cap != 0) score = cap * hyperbolic_tangent(score / cap);
-            const Floats bias = load_f16(mask + i);
-            score = _mm256_blendv_ps(score + bias, hidden, _mm256_cmp_ps(bias, hidden, _CMP_EQ_OQ));
+            const Floats score = adjust(_mm256_loadu_ps(scores + i), load_f16(mask + i));
             _mm256_storeu_ps(scores + i, score);
             peaks = _mm256_max_ps(score, peaks);
         }
