@@ -18,6 +18,7 @@ _TABLES = {
     **{name: name for name in ("costs", "quality", "startup", "heads", "schema")},
     "requests": "serving",
     "parallel": "parallel",
+    "features": "features",
     "tools": "tool_loop",
     **dict.fromkeys(("typing", "restart"), "first_token"),
     **{name: name for name in ("overhead", "memory", "screen", "app", "templates")},
@@ -40,6 +41,9 @@ _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=
 @click.option("--templates", type=_FOLDER, help="A folder of chat templates, for `templates`.")
 @click.option("--temp", "temperature", default=0.0, help="For `server`.")
 @click.option("--think/--no-think", "thinking", default=False, help="For `server` and `tools`.")
+@click.option(
+    "--row", "rows", multiple=True, help="For `features`: FEATURE, INTERFACE or FEATURE/INTERFACE."
+)
 @click.option("--minutes", default=10.0, help="How long to fuzz each reader.")
 def main(names: tuple[str, ...], **choices: Any) -> None:
     """With no names, everything but soak and fuzz is run."""

@@ -45,6 +45,7 @@ class Choices:
     temperature: float = 0
     thinking: bool = False
     minutes: float = 10
+    rows: tuple[str, ...] = ()
 
 
 def smol(size: str, quantization: str = "Q8_0") -> str:
