@@ -5,6 +5,7 @@ import json
 import socket
 import struct
 import subprocess
+import sys
 import threading
 import time
 
@@ -145,3 +146,10 @@ def test_a_worker_of_another_version(models):
         threading.Thread(target=serve, args=(server,), daemon=True).start()
         failed = ask("--rpc", f"127.0.0.1:{server.getsockname()[1]}")
     assert failed.returncode == 1 and "another version" in failed.stderr
+
+
+@pytest.mark.parametrize("worker_count", [1])
+@pytest.mark.parametrize("workers", ["auto", "stock"], indirect=True)
+def test_a_vocabulary_is_cut_on_the_device_that_has_the_output_matrix(tmp_path, workers):
+    path = tiny.write(tmp_path / "m.gguf", spoken=None, quantized=True)
+    subprocess.run([sys.executable, "-m", "tests.support.cut_logits", path, *workers], check=True)

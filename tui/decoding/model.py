@@ -45,6 +45,17 @@ class Model(Protocol):
     def load_cache(self, cells: bytearray | Path, length: int) -> bool: ...
 
 
+class OutputRows(Protocol):
+    """The rows of its output matrix that a drafter computes. Other tokens get a logit of -inf."""
+
+    n_vocab: int
+    size: int  # how many rows. At first they are those of the lowest ids.
+    saving: float  # the share of a pass that leaving the others out saves; 0 until one has run
+
+    def replace(self, rows: NDArray[np.intp], tokens: NDArray[np.intp]) -> None: ...
+    def use(self, is_cut: bool) -> None: ...
+
+
 class MtpHead(Protocol):
     """Takes each token with the hidden state of the position before, and gives the next state."""
 

@@ -106,8 +106,10 @@ class Sampler:
         return self._draft(logits, ids, len(history))
 
     def _draft(self, logits: Logits, allowed: Ids | None, position: int) -> tuple[int, float]:
+        best = logits.argmax(0, keepdims=True)
+        if logits[best[0]] == -np.inf:  # a schema allows no token of a cut vocabulary
+            return int(_ids(best, allowed)[0]), 0.0
         if self._greedy:
-            best = logits.argmax(0, keepdims=True)
             rivals = logits[logits > logits[best] - _MAX_LOGIT_GAP] - logits[best]
             return int(_ids(best, allowed)[0]), 1 / max(float(np.exp(rivals).sum()), 1)
         ids, scores = self._scores(logits, allowed, position)
@@ -168,7 +170,7 @@ class Sampler:
         """The ids that survive the filters. Only a few of the logits are ever sorted."""
         settings = self._settings
         shortlist = (
-            _top_k_superset(logits, settings.top_k) if 0 < settings.top_k < len(logits) else None
+            top_k_superset(logits, settings.top_k) if 0 < settings.top_k < len(logits) else None
         )
         best = float((logits if shortlist is None else logits[shortlist]).max(initial=-math.inf))
         if not math.isfinite(best):
@@ -214,7 +216,7 @@ def _ranked(logits: Logits, ids: Ids) -> Ids:
     return ids[np.argsort(-logits[ids], kind="stable")]
 
 
-def _top_k_superset(logits: Logits, k: int) -> Ids:
+def top_k_superset(logits: Logits, k: int) -> Ids:
     """A few ids, in ascending order, that include the top k. It scans the logits once.
 
     With the logits laid out as a table, the k-th largest column maximum is a lower bound on the top

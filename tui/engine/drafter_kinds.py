@@ -4,12 +4,13 @@ It imports llama.cpp, which is slow, so it is itself imported late.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tui.decoding import calibration
 from tui.decoding.calibration import Calibration
 from tui.decoding.costs import DrafterCosts
+from tui.decoding.drafters.cut_vocabulary import CUT_SIZE, CutVocabulary
 from tui.decoding.drafters.dflash import DFlashDrafter
 from tui.decoding.drafters.draft_model import ModelDrafter
 from tui.decoding.drafters.eagle3 import Eagle3Drafter
@@ -24,6 +25,7 @@ from tui.library.pairing import shares_tokenizer
 from tui.native.feature_head import NativeDFlash, NativeEagle3
 from tui.native.head import NativeHead
 from tui.native.model import NativeModel
+from tui.native.output_rows import NativeOutputRows
 
 
 class DrafterKind(NamedTuple):
@@ -35,6 +37,15 @@ class DrafterKind(NamedTuple):
     measure: Callable[[Any, Calibration, Target], tuple[dict[int, float], list[bool]]]
     create: Callable[[Any, Target, Slot, DrafterCosts], Drafter]
     is_head: bool = True  # it works on the target's context, so it loads on the engine's thread
+    # The draft's tokens for one of the target's.
+    own_tokens: Callable[[Any, int], Sequence[int]] = lambda _, token: (token,)
+
+    def cut_vocabulary(self, native: Any) -> CutVocabulary | None:
+        """None if its vocabulary is too small to gain from one."""
+        if native.n_vocab < 2 * CUT_SIZE:
+            return None
+        rows = NativeOutputRows(native.context, CUT_SIZE)
+        return CutVocabulary(rows, functools.partial(self.own_tokens, native))
 
 
 def _open_dflash(target: NativeModel, model: ModelInfo) -> OpenModel[Any]:
@@ -61,6 +72,7 @@ _KINDS = {
         lambda model, known, _: model.measure(known),
         lambda model, _, slot, costs: model.drafter(costs),
         is_head=False,
+        own_tokens=ForeignModel.own_tokens,
     ),
     "mtp": DrafterKind(
         lambda target, _: functools.partial(NativeHead.load, target),

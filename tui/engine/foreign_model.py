@@ -43,6 +43,13 @@ class ForeignModel(NativeModel):
 
         return CrossTokenizerDrafter(self, *self._tables, start, costs)
 
+    def own_tokens(self, token: int) -> tuple[int, ...]:
+        """How this model would write one of the target's tokens."""
+        own, target = self._tables
+        if target.vocab.ends_turn(token):
+            return () if self.vocab.eos is None else (self.vocab.eos,)
+        return own.encode(target.text([token]))
+
     def _own_prompt(self, prompt: Prompt) -> list[int]:
         """The chat in this model's template. Where there is none, the prompt's text."""
         if chat := prompt.chat:

@@ -13,6 +13,7 @@ from tui.base.errors import DeckError, KVCacheFull
 from tui.config.settings import Speculation
 from tui.decoding.calibration import DraftProfile
 from tui.decoding.costs import DrafterCosts
+from tui.decoding.drafters.cut_vocabulary import CutVocabulary, VocabularyObserver
 from tui.decoding.drafters.earlier_replies import EarlierRepliesDrafter
 from tui.decoding.drafters.lookup import LookupDrafter
 from tui.decoding.drafters.protocol import DRAFT, Drafter
@@ -42,6 +43,7 @@ _TIMINGS = 3
 class _HeldDraft:
     handle: DraftHandle
     kind: "DrafterKind"
+    vocabulary: CutVocabulary | None
     costs: DrafterCosts | None = None
     drafters: dict[int, Drafter] = field(default_factory=dict)  # by slot
 
@@ -91,7 +93,9 @@ class Speculator:
         return tuple(held.handle.placed for held in self._held.values())
 
     def hold(self, handle: DraftHandle, kind: "DrafterKind") -> None:
-        if self._held.setdefault(handle.placed.key, _HeldDraft(handle, kind)).handle is not handle:
+        if (key := handle.placed.key) not in self._held:
+            self._held[key] = _HeldDraft(handle, kind, kind.cut_vocabulary(handle.native))
+        elif self._held[key].handle is not handle:
             handle.native.close()
 
     def holds(self, draft: Draft) -> bool:
@@ -208,6 +212,8 @@ class Speculator:
         held = self._held.get(draft.key)
         neural = [self._neural_drafter(held, pair.profile, slot)] if held else []
         free = [self._free[slot.index].schema, *(lookups if speculation.lookup or not held else ())]
+        if held and held.vocabulary:
+            free.append(VocabularyObserver(held.vocabulary))
         snapshot = SnapshotCost(
             self._target.calibration.snapshot_seconds, slot.cache.rollback_depth
         )

@@ -6,6 +6,7 @@ import functools
 import os
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -72,9 +73,12 @@ class Context:
     ) -> None:
         """`target` is the context that a head drafts for. `as_head` runs the MTP layers."""
         self.name = weights.name
+        # A head may borrow its target's weights.
+        self.files: tuple[Path, ...] = (weights.path, *(target.files if target else ()))
         self.n_vocab: int = api.llama_vocab_n_tokens(api.llama_model_get_vocab(weights.handle))
         self.width: int = api.llama_model_n_embd_out(weights.handle)  # of a hidden state
         self.layer_width: int = api.llama_model_n_embd(weights.handle)  # of a layer's input
+        self.resources = contextlib.ExitStack()  # closed with the context
         self._exposed: tuple[int, ...] = ()
         # Whether every pass so far was made of operations that give a token the same logits at
         # any batch width. Operations on other devices can't be seen from here.
@@ -197,6 +201,7 @@ class Context:
     def close(self) -> None:
         if self.handle:
             api.llama_free(self.handle)
+            self.resources.close()
         self.handle = None
 
 

@@ -38,7 +38,7 @@ class NativeFeatureHead:
     ) -> None:
         self._weights = weights = Weights(path, replace(options, head_layers=True), progress)
         try:
-            self._context = context = open_context(weights, options, target.context)
+            self.context = context = open_context(weights, options, target.context)
         except BaseException:
             weights.close()
             raise
@@ -63,7 +63,7 @@ class NativeFeatureHead:
     ) -> int:
         """Run a batch of tokens, of embedding rows, or of both. Returns llama.cpp's status."""
         batch, count = self._batch, len(tokens) if rows is None else len(rows)
-        self._context.begin_pass(count, count if outputs else 0)
+        self.context.begin_pass(count, count if outputs else 0)
         if rows is not None:
             rows = np.ascontiguousarray(rows, np.float32)
         api.llama_batch_ext_clear(batch)
@@ -83,16 +83,16 @@ class NativeFeatureHead:
             api.llama_batch_ext_set_pos(batch, index, (api.llama_pos * 4)(at, at, at, 0))
             api.llama_batch_ext_set_output_logits(batch, index, outputs)
         with kernel_library.enabled(self.own_kernels):
-            return int(api.llama_process(self._context.handle, mode, batch))
+            return int(api.llama_process(self.context.handle, mode, batch))
 
     def truncate(self, length: int) -> bool:
         """Keep the first `length` positions of the head's KV cache."""
-        return self._context.truncate(self._seq_id, length)
+        return self.context.truncate(self._seq_id, length)
 
     def close(self) -> None:
-        if self._context.handle:
+        if self.context.handle:
             api.llama_batch_ext_free(self._batch)
-        self._context.close()
+        self.context.close()
         self._weights.close()
 
 
@@ -101,7 +101,7 @@ class NativeEagle3(NativeFeatureHead):
 
     def encode(self, features: _Rows) -> _Rows:
         """The head's input state for each row of the target's features."""
-        context = self._context
+        context = self.context
         # The encoder ignores positions, but llama.cpp checks that they follow the KV cache's.
         start = context.length(self._seq_id)
         context.logits(self._process(_ENCODE, (), features, start, True), 0)
@@ -116,7 +116,7 @@ class NativeEagle3(NativeFeatureHead):
         """
         count = len(tokens) if outputs else 0
         status = self._process(_DECODE, tokens, hidden, start, outputs)
-        return self._context.logits(status, count), self._context.hidden(count)
+        return self.context.logits(status, count), self.context.hidden(count)
 
 
 class NativeDFlash(NativeFeatureHead):
@@ -142,11 +142,11 @@ class NativeDFlash(NativeFeatureHead):
         )
         self._has_confidence = has_confidence
         self._mask: int = api.llama_vocab_mask(api.llama_model_get_vocab(handle))
-        api.llama_set_causal_attn(self._context.handle, causal)
+        api.llama_set_causal_attn(self.context.handle, causal)
 
     def inject(self, features: _Rows, start: int) -> None:
         """Add the target's features for the positions from `start` on to the head's KV cache."""
-        self._context.logits(self._process(_DECODE, (), features, start, False), 0)
+        self.context.logits(self._process(_DECODE, (), features, start, False), 0)
 
     def draft(self, anchor: int, start: int, length: int) -> tuple[_Rows, _Rows | None]:
         """Run a block of `length` tokens: `anchor` at position `start`, and then mask tokens.
@@ -154,7 +154,7 @@ class NativeDFlash(NativeFeatureHead):
         Returns a view of each guess's logits, and its confidence if the head has a confidence head.
         The block is removed from the KV cache again.
         """
-        context, tokens = self._context, [anchor, *[self._mask] * (length - 1)]
+        context, tokens = self.context, [anchor, *[self._mask] * (length - 1)]
         try:
             logits = context.logits(self._process(_DECODE, tokens, None, start, True), length)
         finally:

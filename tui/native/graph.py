@@ -10,26 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tui.base.errors import OutOfMemory
+from tui.native import tensors
 from tui.native.runtime import ggml
+from tui.native.tensors import F16, F32, I32, Tensor, TensorHeader, call
 
-F32, F16, I32 = 0, 1, 26
 _TYPES = {np.dtype(np.float32): F32, np.dtype(np.float16): F16, np.dtype(np.int32): I32}
 _ARENA_BYTES = 1 << 18
-
-Tensor = int
-
-
-class _Arena(ctypes.Structure):
-    _fields_ = (("size", c_size_t), ("memory", c_void_p), ("no_data", c_bool))
-
-
-class _TensorHeader(ctypes.Structure):
-    _fields_ = (("type", c_int), ("buffer", c_void_p), ("shape", c_int64 * 4))
-
-
-def _call(name: str, *pointers: int | None) -> Any:
-    """Call a ggml function that takes pointers and returns a pointer."""
-    return ggml(name, c_void_p, *[c_void_p] * len(pointers))(*pointers)
 
 
 def quantize(values: NDArray[np.float32], ggml_type: int) -> NDArray[np.uint8]:
@@ -57,15 +43,15 @@ class Graph(contextlib.ExitStack):
         self._device = device
 
     def __enter__(self) -> Self:
-        self._arena = ggml("ggml_init", c_void_p, _Arena)(_Arena(_ARENA_BYTES, None, True))
-        self.callback(_call, "ggml_free", self._arena)
+        self._arena = tensors.new_arena(_ARENA_BYTES)
+        self.callback(call, "ggml_free", self._arena)
         if self._is_on_cpu:
-            self._backend = _call("ggml_backend_cpu_init")
-            self._device = _call("ggml_backend_get_device", self._backend)
+            self._backend = call("ggml_backend_cpu_init")
+            self._device = call("ggml_backend_get_device", self._backend)
         else:
-            self._backend = _call("ggml_backend_dev_init", self._device, None)
-        self.callback(_call, "ggml_backend_free", self._backend)
-        self._buffer_type = _call("ggml_backend_dev_buffer_type", self._device)
+            self._backend = call("ggml_backend_dev_init", self._device, None)
+        self.callback(call, "ggml_backend_free", self._backend)
+        self._buffer_type = call("ggml_backend_dev_buffer_type", self._device)
         return super().__enter__()
 
     def tensor(self, data: NDArray[Any], ggml_type: int | None = None) -> Tensor:
@@ -77,9 +63,9 @@ class Graph(contextlib.ExitStack):
 
     def pinned(self, data: NDArray[np.uint8]) -> NDArray[np.uint8]:
         """A copy in the memory from which the device reads fastest, valid within the block."""
-        if not (buffer_type := _call("ggml_backend_dev_host_buffer_type", self._device)):
+        if not (buffer_type := call("ggml_backend_dev_host_buffer_type", self._device)):
             return data
-        base = _call("ggml_backend_buffer_get_base", self._buffer(buffer_type, data.nbytes))
+        base = call("ggml_backend_buffer_get_base", self._buffer(buffer_type, data.nbytes))
         copy = np.frombuffer(
             memoryview((ctypes.c_uint8 * data.nbytes).from_address(base)), np.uint8
         )
@@ -87,17 +73,17 @@ class Graph(contextlib.ExitStack):
         return copy
 
     def is_repacked(self, weights: Tensor) -> bool:
-        buffer = _TensorHeader.from_address(weights).buffer
-        return bool(_call("ggml_backend_buffer_get_type", buffer) != self._buffer_type)
+        buffer = TensorHeader.from_address(weights).buffer
+        return bool(call("ggml_backend_buffer_get_type", buffer) != self._buffer_type)
 
     def weights(self, data: NDArray[np.uint8], ggml_type: int, experts: bool = False) -> Tensor:
         """A weight tensor, in the buffer type that llama.cpp's loader would choose for it."""
         tensor = self._new_tensor(data, ggml_type)
         ggml("ggml_set_name", c_void_p, c_void_p, c_char_p)(tensor, b"trial.weight")
-        header = _TensorHeader.from_address(tensor)
+        header = TensorHeader.from_address(tensor)
         row = np.empty((1 if experts else header.shape[2], 1, header.shape[0]), np.float32)
         ids = [self._new_tensor(np.empty((1, 1), np.int32))] if experts else []
-        use = _call(
+        use = call(
             "ggml_mul_mat_id" if experts else "ggml_mul_mat",
             *(self._arena, tensor, self._new_tensor(row), *ids),
         )
@@ -124,19 +110,19 @@ class Graph(contextlib.ExitStack):
         """A view with the two middle axes swapped, as attention expects of a KV cache."""
         permute = ggml("ggml_permute", c_void_p, c_void_p, c_void_p, *[c_int] * 4)
         view: Tensor = permute(self._arena, tensor, 0, 2, 1, 3)
-        _call("ggml_backend_view_init", view)
+        call("ggml_backend_view_init", view)
         return view
 
     def compute(self, result: Tensor, threads: int) -> NDArray[np.float32]:
         """Compute `result`, and return it as a 4-D array."""
         new_graph = ggml("ggml_new_graph_custom", c_void_p, c_void_p, c_size_t, c_bool)
         graph = new_graph(self._arena, 16, False)
-        _call("ggml_build_forward_expand", graph, result)
+        call("ggml_build_forward_expand", graph, result)
         if self._is_on_cpu:
             ggml("ggml_backend_cpu_set_n_threads", None, c_void_p, c_int)(self._backend, threads)
-        _call("ggml_backend_graph_compute", self._backend, graph)
-        values = np.empty(_TensorHeader.from_address(result).shape[::-1], np.float32)
-        self._transfer("ggml_backend_tensor_get", result, values)
+        call("ggml_backend_graph_compute", self._backend, graph)
+        values = np.empty(TensorHeader.from_address(result).shape[::-1], np.float32)
+        tensors.read(result, values)
         return values
 
     def _new_tensor(self, data: NDArray[Any], ggml_type: int | None = None) -> Tensor:
@@ -146,12 +132,11 @@ class Graph(contextlib.ExitStack):
         else:
             blocks = shape[0] // ggml("ggml_type_size", c_size_t, c_int)(ggml_type)
             shape[0] = blocks * ggml("ggml_blck_size", c_int64, c_int)(ggml_type)
-        new = ggml("ggml_new_tensor", c_void_p, c_void_p, c_int, c_int, POINTER(c_int64))
-        return int(new(self._arena, ggml_type, len(shape), (c_int64 * len(shape))(*shape)))
+        return tensors.new_tensor(self._arena, ggml_type, shape)
 
     def _extra_buffer_types(self) -> list[int]:
         find = ggml("ggml_backend_reg_get_proc_address", c_void_p, c_void_p, c_char_p)
-        registry = _call("ggml_backend_dev_backend_reg", self._device)
+        registry = call("ggml_backend_dev_backend_reg", self._device)
         address = find(registry, b"ggml_backend_dev_get_extra_bufts")
         listed = ctypes.CFUNCTYPE(POINTER(c_void_p), c_void_p)(address)(self._device)
         types: list[int] = []
@@ -160,21 +145,16 @@ class Graph(contextlib.ExitStack):
         return types
 
     def _buffer(self, buffer_type: int, size: int) -> int:
-        allocate = ggml("ggml_backend_buft_alloc_buffer", c_void_p, c_void_p, c_size_t)
-        if not (buffer := allocate(buffer_type, size)):
-            raise OutOfMemory("Out of memory while testing the kernels.")
-        self.callback(_call, "ggml_backend_buffer_free", buffer)
-        return int(buffer)
+        return self._own(tensors.new_buffer(buffer_type, size))
 
     def _allocate(self, tensor: Tensor, buffer_type: int) -> None:
-        size_of = ggml("ggml_backend_buft_get_alloc_size", c_size_t, c_void_p, c_void_p)
-        buffer = self._buffer(buffer_type, size_of(buffer_type, tensor))
-        base = _call("ggml_backend_buffer_get_base", buffer)
-        _call("ggml_backend_tensor_alloc", buffer, tensor, base)
+        self._own(tensors.allocate(tensor, buffer_type))
+
+    def _own(self, buffer: int | None) -> int:
+        if not buffer:
+            raise OutOfMemory("Out of memory while testing the kernels.")
+        self.callback(call, "ggml_backend_buffer_free", buffer)
+        return buffer
 
     def fill(self, tensor: Tensor, data: NDArray[Any]) -> None:
-        self._transfer("ggml_backend_tensor_set", tensor, np.ascontiguousarray(data))
-
-    def _transfer(self, function: str, tensor: Tensor, data: NDArray[Any]) -> None:
-        transfer = ggml(function, None, c_void_p, c_void_p, c_size_t, c_size_t)
-        transfer(tensor, data.ctypes.data, 0, data.nbytes)
+        tensors.write(tensor, np.ascontiguousarray(data))

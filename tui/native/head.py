@@ -37,7 +37,7 @@ class NativeHead:
         # reads just the output tokens' hidden states can share them.
         may_share = target.options.hidden == "outputs"
         with target.preserving_cache() if may_share else contextlib.nullcontext():
-            self._context = context = Context(weights, options, True, target.context)
+            self.context = context = Context(weights, options, True, target.context)
         self._batch = api.llama_batch_ext_init(context.handle)
         self.n_ctx, self.batch = target.n_ctx, context.batch
         self.n_vocab, self.width = context.n_vocab, context.width
@@ -78,7 +78,7 @@ class NativeHead:
         Outputs are for all tokens or none, since Qwen's MTP head returns the first tokens' hidden
         states whichever tokens are requested.
         """
-        context, batch = self._context, self._batch
+        context, batch = self.context, self._batch
         rows_out = len(tokens) if outputs else 0
         context.begin_pass(len(tokens), rows_out)
         rows = np.ascontiguousarray(hidden, np.float32).reshape(len(tokens), self.width)
@@ -97,11 +97,11 @@ class NativeHead:
 
     def truncate(self, length: int) -> bool:
         """Keep the first `length` positions. A shared KV cache is left for the target to cut."""
-        return self.shares_cache or self._context.truncate(self._seq_id, length)
+        return self.shares_cache or self.context.truncate(self._seq_id, length)
 
     def close(self) -> None:
-        if self._context.handle:
+        if self.context.handle:
             api.llama_batch_ext_free(self._batch)
-        self._context.close()
+        self.context.close()
         if self._own:
             self._own.close()

@@ -9,7 +9,8 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from tui.native import kernel_library, runtime
-from tui.native.graph import F16, Graph, Tensor, quantize
+from tui.native.graph import Graph, quantize
+from tui.native.tensors import F16, Tensor
 
 _Q4_K, _Q8_0 = 12, 8
 _TOLERANCE = 0.05  # relative to the largest output; the two quantize activations differently

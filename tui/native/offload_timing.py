@@ -8,7 +8,8 @@ import numpy as np
 
 from tui.native import kernel_library
 from tui.native.devices import NativeDevice
-from tui.native.graph import Graph, Tensor, quantize
+from tui.native.graph import Graph, quantize
+from tui.native.tensors import Tensor
 
 PASS_WIDTH = 3  # a usual one, where each further token wakes other experts
 _COLUMNS = 4096

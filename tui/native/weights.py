@@ -64,7 +64,7 @@ class _TensorOverride(ctypes.Structure):
 class Weights:
     def __init__(self, path: Path, options: Options, progress: Callable[[float], bool]) -> None:
         """`progress` gets a fraction, and cancels the load by returning False."""
-        self.name = path.name
+        self.name, self.path = path.name, path
         self.handle: Any = None
         try:
             with capture_log() as log:

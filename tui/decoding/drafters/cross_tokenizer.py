@@ -286,8 +286,10 @@ class CrossTokenizerDrafter(Drafter):
 
 
 def _softmax(logits: Logits) -> Probabilities:
-    weights = np.exp(logits - logits.max())
-    return np.asarray(weights / weights.sum())
+    weights = logits - logits.max()
+    np.exp(weights, out=weights)
+    weights /= weights.sum()
+    return np.asarray(weights)
 
 
 def _likeliest(probabilities: Probabilities) -> np.ndarray:
