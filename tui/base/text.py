@@ -23,7 +23,7 @@ def _encoding(data: bytes) -> str:
         data,
         cp_isolation=_ENCODINGS,
         # UTF-8 with a stray byte also fits a code page, but in a sample this short it scores lower.
-        min_confidence=0.77,
+        min_confidence=0.7,
         sample_size=128,
         encoding_hint="gb2312",  # a few sentences of Chinese score lower too
     )
