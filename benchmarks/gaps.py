@@ -1,4 +1,4 @@
-"""The longest pause in a running stream, while the server does something slow for another client."""
+"""The longest pause in a running stream, while the server does slow work for another client."""
 
 import contextlib
 import json

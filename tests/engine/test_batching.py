@@ -95,6 +95,7 @@ def preempted(monkeypatch):
     [
         ("dense", "f16"),
         ("sliding", "f16"),
+        ("ring", "f16"),
         ("recurrent", "f16"),
         ("delta", "f16"),
         ("hybrid", "f16"),
@@ -106,6 +107,8 @@ def test_any_traffic_in_a_tight_context_gives_each_the_bits_of_its_lone_run(
     home, tmp_path, batches, preempted, kind, cache_type, seed
 ):
     rng, load = random.Random(seed), {"ctx_size": 512, "cache_type": cache_type}
+    if kind == "ring":
+        kind, load["swa_full"] = "sliding", False
     target = tiny.write(tmp_path / "target.gguf", kind, quantized=True)
     near = tiny.write(tmp_path / "near.gguf", kind, noise=0.1)
     foreign = tiny.write(tmp_path / "foreign.gguf", tokens=tiny.foreign_vocabulary())
@@ -142,7 +145,7 @@ def test_any_traffic_in_a_tight_context_gives_each_the_bits_of_its_lone_run(
         runner.registry.limits.max_bytes = seed << 20
         runner.submit(lambda *_: clients.append(Client(runner, coming.pop(0), traffic)))
         assert all_sent.wait(60)
-        replies, runner_slots = [client.job.result() for client in clients], runner.pairing.slots
+        replies = [client.job.result() for client in clients]
         assert [type(e) for e in runner.heard if hasattr(e, "error")] == []
     for client, reply, bits in zip(
         clients, replies, alone(home, target, requests, **load), strict=True
@@ -150,8 +153,7 @@ def test_any_traffic_in_a_tight_context_gives_each_the_bits_of_its_lone_run(
         is_cut = reply.stats.stop_reason == "cancelled"
         assert client.bits == (bits[: len(client.bits)] if is_cut else bits)
         assert reply.stats.exact
-    assert preempted
-    assert any(len({*widths}) > 1 for _, widths in batches) == (runner_slots > 1)
+    assert preempted and any(sum(widths) > len(widths) for _, widths in batches)
 
 
 @bit_for_bit
@@ -275,12 +277,15 @@ def test_each_sequence_has_its_own_states_for_a_head(home, tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", ["recurrent", "hybrid", "delta"])
-def test_a_recurrent_target_takes_turns(home, tmp_path, batches, kind):
+@bit_for_bit
+def test_a_recurrent_targets_sequences_share_passes_of_one_width(home, tmp_path, batches, kind):
     target = tiny.write(tmp_path / "target.gguf", kind)
-    requests = [request(word) for word in WORDS[:3]]
-    with running(home, target, kernels="own") as runner:
+    near = tiny.write(tmp_path / "near.gguf", noise=0.1)
+    requests = [request(word * seed, seed=seed) for seed, word in enumerate(WORDS[:3], 1)]
+    with running(home, target, near, ALWAYS, kernels="own") as runner:
         clients = together(runner, requests)
-        assert runner.pairing.slots == 1 and not batches
+    shared = [widths for model, widths in batches if model == "target.gguf"]
+    assert max(map(len, shared)) == 3 and all(len({*widths}) == 1 for widths in shared)
     assert [client.bits for client in clients] == alone(home, target, requests)
 
 

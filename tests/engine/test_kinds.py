@@ -92,7 +92,9 @@ def test_a_long_trained_context_is_not_allocated_by_default(home, tmp_path):
         assert runner.pairing.target.n_ctx == 8192
 
 
-def test_a_ring_cache_is_edited_by_checkpoints_and_is_not_called_exact(home, tmp_path):
+@pytest.mark.parametrize("kernels", ["own", "stock"])
+def test_a_ring_cache_is_edited_by_checkpoints_and_is_exact_on_our_kernels(home, tmp_path, kernels):
+    is_exact, load = kernels == "own" and not ON_GPU, {"kernels": kernels, "parallel": 1}
     target = tiny.write(tmp_path / "target.gguf", "sliding", context=4096)
     draft = tiny.write(tmp_path / "near.gguf", "sliding", noise=0.15)
     opening, greedy = "Tell me a story about a harbour. " * 12, {"temperature": 0}
@@ -108,19 +110,19 @@ def test_a_ring_cache_is_edited_by_checkpoints_and_is_not_called_exact(home, tmp
         ]
         return [first, *later, ask(runner, opening, **greedy), ask(runner, "Tell me", **greedy)]
 
-    with running(home, target) as runner:
+    with running(home, target, **load) as runner:
         full, full_size = edited(runner), cache_bytes(runner)
-    with running(home, target, draft, ALWAYS, swa_full=False) as runner:
+    with running(home, target, draft, ALWAYS, swa_full=False, **load) as runner:
         ring = edited(runner)
         # The window and one batch, padded to 256 cells. llama.cpp reports sizes to 0.01 MiB.
         cells = 768 if ON_GPU else 256
         assert cache_bytes(runner) == pytest.approx(full_size * cells / 4096, abs=0.006 * 2**20)
-        assert not runner.pairing.exact
+        assert runner.pairing.exact == is_exact
     assert [reply.tokens for reply in ring] == [reply.tokens for reply in full]
-    assert all(reply.stats.accepted and not reply.stats.exact for reply in ring)
+    assert all(reply.stats.accepted and reply.stats.exact == is_exact for reply in ring)
     assert ring[2].stats.prompt_evaluated < len(ring[2].prompt.tokens) / 1.5
-    with running(home, target, draft, Speculation(exact=True), swa_full=False) as runner:
-        assert "ring-buffer KV cache" in runner.pairing.why_plain
+    with running(home, target, draft, Speculation(exact=True), swa_full=False, **load) as runner:
+        assert ("ring-buffer KV cache" in (runner.pairing.why_plain or "")) != is_exact
 
 
 def test_suppressed_tokens_are_never_written(home, tmp_path):

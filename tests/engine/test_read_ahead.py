@@ -75,7 +75,7 @@ def test_it_gives_way_to_a_job_and_a_later_one_keeps_what_was_read(home, models)
         waiting, job = read_ahead(runner, PASTE), runner.submit(lambda e, _: len(e.target.cache))
         go_on.set()
         assert 0 < job.result() < len(PASTE) / 2
-        assert [each.result().stats.stop_reason for each in (first, waiting)] == ["cancelled"] * 2
+        assert first.result().stats.stop_reason == "cancelled" and waiting.token.is_cancelled()
         seen = []
         read_ahead(runner, PASTE, report=seen.append).result()
         assert seen[0].cached == job.result() and seen[-1].done == seen[-1].total > 250

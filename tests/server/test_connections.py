@@ -36,7 +36,9 @@ async def test_a_stream_starts_at_once_and_stays_alive_during_prefill(served, mo
     may_prefill, forward = threading.Event(), KVCache.forward_batch
     async with served() as user:
         monkeypatch.setattr(
-            KVCache, "forward_batch", lambda *args: may_prefill.wait(60) and forward(*args)
+            KVCache,
+            "forward_batch",
+            staticmethod(lambda passes: may_prefill.wait(60) and forward(passes)),
         )
         for path in BODIES:
             may_prefill.clear()

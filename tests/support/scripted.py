@@ -19,8 +19,9 @@ from tui.decoding.events import Round
 from tui.decoding.planning.acceptance import AcceptanceModel
 from tui.decoding.planning.draft_value import SnapshotCost
 from tui.decoding.planning.planner import DraftSetup
+from tui.engine.disk_cache import CacheLimits
 from tui.engine.jobs import Job
-from tui.engine.prompt_cache import CacheLimits, PromptCache
+from tui.engine.prompt_cache import PromptCache
 from tui.engine.request import Request
 from tui.engine.runner import Runner
 from tui.engine.scheduler import Scheduler

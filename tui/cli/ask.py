@@ -149,7 +149,7 @@ def command(
 
     from tui.cli.headless import Headless
 
-    headless = Headless(values, quiet)
+    headless = Headless({"load.parallel": 1} | values, quiet)
     if any("\ufffd" in part.text for part in message):
         warnings.append("The prompt is not all valid text. Bad bytes were replaced.")
     for warning in warnings:

@@ -41,6 +41,7 @@ def _layers_doc(whose: str, names: str) -> Meta:
 _Fraction = Annotated[float, Meta(ge=0, le=1)]
 _Penalty = Annotated[float, Meta(ge=-2, le=2)]
 _Layers = Annotated[int, Meta(ge=-1, le=100_000)]
+_Megabytes = Annotated[int, Meta(ge=0, le=1 << 24)]
 _Name = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"\A[^\x00]*\Z")]
 _Endpoint = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.-]{1,253}:[0-9]{1,5}\Z")]
 _FRACTION = "a number from 0 to 1"
@@ -404,18 +405,16 @@ class Config(Settings, frozen=True, kw_only=True):
     theme: Annotated[_Name, _doc("a theme's name", "used until one is chosen in the app")] = "dark"
     ascii: Annotated[bool | None, _doc(_SWITCH, "draw with ASCII only")] = None
     chat_cache_mb: Annotated[
-        int,
-        Meta(ge=0, le=1 << 24),
+        _Megabytes | None,
         _doc(
             "a whole number, 0 or more",
             "disk space for KV caches, so that reopened chats and repeated prefixes skip prefill",
         ),
-    ] = 4096
+    ] = None
     prefix_memory_mb: Annotated[
-        int,
-        Meta(ge=0, le=1 << 24),
+        _Megabytes | None,
         _doc("a whole number, 0 or more", "memory for the prompt cache"),
-    ] = 2048
+    ] = None
     read_ahead: Annotated[bool, _doc(_SWITCH, "prefill a message while it is being typed")] = True
     always_read_stdin: Annotated[
         bool, _doc(_SWITCH, "ask adds piped input to its prompt, even with no dash")

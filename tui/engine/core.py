@@ -1,15 +1,17 @@
 """One loaded target with its drafts, and the step that serves its sequences."""
 
 import functools
+import time
 from collections.abc import Callable
 from pathlib import Path
 
+from tui.engine.disk_cache import CacheLimits
 from tui.engine.draft import OFF
 from tui.engine.events import Event, Pairing
 from tui.engine.jobs import CancelToken, reporting
 from tui.engine.loader import TargetHandle
 from tui.engine.measurements import Measurements
-from tui.engine.prompt_cache import CacheLimits, PromptCache
+from tui.engine.prompt_cache import PromptCache
 from tui.engine.runner import Runner
 from tui.engine.scheduler import Scheduler
 from tui.engine.speculator import Speculator
@@ -40,6 +42,7 @@ class Core:
         budget = handle.load.draft_memory_mb << 20
         self.speculator = Speculator(self.target, self.measurements, budget, emit)
         self.probes_when_idle = self.calibrates_when_idle = False
+        self.last_used = time.monotonic()
         self._emit = emit
         self._publish = publish
 
@@ -54,7 +57,8 @@ class Core:
             self._finish_ended()
             plan = self.scheduler.schedule(has_company)
             for sequence, _ in plan.work:
-                self.speculator.equip(sequence)
+                with sequence.isolated():
+                    self.speculator.equip(sequence)
             self.runner.step(plan)
             for sequence, _ in plan.work:
                 changed |= self.speculator.check(sequence)
@@ -64,6 +68,7 @@ class Core:
             for sequence in (*self.scheduler.running, *self.scheduler.waiting):
                 sequence.error = error
         self._finish_ended()
+        self.last_used = time.monotonic()
 
     def _finish_ended(self) -> None:
         for sequence in self.scheduler.take_ended():
@@ -126,7 +131,7 @@ class Core:
         if self.speculator.draft == OFF:
             return None
         if self.calibrates_when_idle and self.target.calibration is None:
-            return self.calibrate
+            return lambda _: self.calibrate(CancelToken())  # cancelled, it might never end
         if self.probes_when_idle and self.target.losslessness.needs_probe:
             return functools.partial(self.probe, quietly=True)
         return None

@@ -4,10 +4,11 @@ import hashlib
 from array import array
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from tui.base import files
+from tui.base import files, text
 from tui.decoding.caches.kv_cache import KVCache, SavedCache, shared_prefix
 from tui.engine.losslessness import Losslessness
 from tui.store.caches import ChatCaches, Record
@@ -18,6 +19,23 @@ _CHECKPOINTS_KEPT = 2
 MIN_PREFIX = 1024  # tokens: a shorter one isn't worth a file
 _BLOCK_TOKENS = 128
 _MAX_SIGHTINGS = 64
+
+
+@dataclass
+class CacheLimits:
+    disk: ChatCaches | None = None
+    max_bytes: int = 0  # in RAM, for each model
+    keeps_clients: bool = False  # while a server runs
+    warn: Callable[[str], None] = lambda text: None
+    _warned: set[str] = field(default_factory=set)
+
+    def note_dropped(self, tokens: int, size: int, place: str, setting: str) -> None:
+        if place not in self._warned:
+            self._warned.add(place)
+            self.warn(
+                f"The KV cache of {tokens} tokens takes {text.size(size)}, and there is no room "
+                f"for it in {place} within `{setting}`. They will be prefilled again."
+            )
 
 
 class Prefix(NamedTuple):
@@ -34,9 +52,10 @@ def _pays(saved_tokens: int, length: int) -> bool:
 
 
 class DiskCache:
-    def __init__(self, caches: ChatCaches, conditions: str, losslessness: Losslessness) -> None:
+    def __init__(self, limits: CacheLimits, conditions: str, losslessness: Losslessness) -> None:
         """`conditions` identifies all that a cache's content depends on, apart from its tokens."""
-        self._files = caches
+        assert limits.disk
+        self._files, self._limits = limits.disk, limits
         self._conditions = conditions
         self._losslessness = losslessness
         self._finishing = ThreadPoolExecutor(1, "disk-cache")
@@ -65,13 +84,18 @@ class DiskCache:
         """Only the state is written here. The rest needs no model, so another thread does it."""
         stored = self._files.record(key, self._conditions)
         known = shared_prefix(stored.tokens, cache.tokens) if stored else 0
-        if not _pays(len(cache) - known, len(cache)):
+        if not (self._files.is_enabled and _pays(len(cache) - known, len(cache))):
             return None
-        kept = cache.checkpoints.taken[0 if all_checkpoints else -_CHECKPOINTS_KEPT :]
+        kept = cache.checkpoints_to_save()[0 if all_checkpoints else -_CHECKPOINTS_KEPT :]
         inexact_from = self._losslessness.inexact_from(cache)
         record = Record(self._conditions, list(cache.tokens), inexact_from, kept)
-        rest = self._files.save(key, record, cache.saved_bytes(kept), cache.model.save_cache)
-        return self._finishing.submit(rest) if rest else None
+        if rest := self._files.save(
+            key, record, size := cache.saved_bytes(kept), cache.model.save_cache
+        ):
+            return self._finishing.submit(rest)
+        if not self._files.has_room_for(size):
+            self._limits.note_dropped(len(cache), size, "the cache folder", "chat_cache_mb")
+        return None
 
     def close(self) -> None:
         self._finishing.shutdown()

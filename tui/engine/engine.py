@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import threading
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -14,11 +13,11 @@ from tui.base.errors import Cancelled, DeckError
 from tui.config.settings import Settings, Speculation
 from tui.decoding.planning.planner import DraftSetup
 from tui.engine.core import Core
+from tui.engine.disk_cache import CacheLimits
 from tui.engine.draft import LOOKUP, OFF, Draft
 from tui.engine.events import DraftFailed, Event, Pairing, PlacedModel
 from tui.engine.jobs import CancelToken, Job
 from tui.engine.loader import Loader
-from tui.engine.prompt_cache import CacheLimits
 from tui.engine.prompter import Prompter
 from tui.engine.request import Listener, Priority, Reply, Request, Trials
 from tui.engine.speculator import Speculator
@@ -50,12 +49,11 @@ class Engine:
     """Any thread may call it, and only `close` blocks.
 
     Its prompt thread loads the target and builds prompts, in order, so a request waits for a load
-    that came before it. Its draft thread loads drafts. Only passes run on the engine's thread.
+    that came before it. Its draft thread loads drafts.
     """
 
     def __init__(self, key: str, shared: Shared, probes_when_idle: bool) -> None:
         self.pairing = Pairing()
-        self.last_used = time.monotonic()
         self._key = key
         self._shared = shared
         self._thread = shared.thread
@@ -75,8 +73,8 @@ class Engine:
         return self.pairing.target is not None and not is_leaving
 
     @property
-    def is_busy(self) -> bool:
-        return bool((core := self._thread.cores.get(self._key)) and core.is_busy)
+    def last_used(self) -> float:
+        return core.last_used if (core := self._thread.cores.get(self._key)) else 0
 
     @property
     def _core(self) -> Core:
@@ -131,7 +129,6 @@ class Engine:
     ) -> list[Job[Reply]]:
         """A reply for each listener. The request depends on the model that is loaded by then."""
         self._stop_reading_ahead()
-        self.last_used = time.monotonic()
         choices = [(listen, self._thread.new_job()) for listen in listeners]
 
         def pass_on_failure(started: Future[None]) -> None:
@@ -143,6 +140,8 @@ class Engine:
         return [job for _, job in choices]
 
     def _add(self, request: Request, choices: list[tuple[Listener, Job[Reply]]]) -> None:
+        if not request.has_reply:
+            choices[0][1].token.check()  # the message that cancelled it is waiting
         sequences = self._require_prompter().sequences(request, choices)
         self.submit(lambda core, _: list(map(core.scheduler.add, sequences)), When.IN_ORDER)
 
@@ -199,7 +198,7 @@ class Engine:
     def _finish_loading(self, core: Core, cancel: CancelToken) -> None:
         """Another model's replies don't stop for a calibration. Until then this one's are plain."""
         self._shared.loader.hardware.survey(core.handle.load.rpc, connected=True)
-        core.calibrates_when_idle = self._thread.is_busy and not core.speculator.speculation.exact
+        core.calibrates_when_idle = self._thread.is_busy and core.target.losslessness.allows_company
         if not core.calibrates_when_idle:
             core.measure(cancel)
 

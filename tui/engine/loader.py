@@ -96,7 +96,6 @@ class Loader:
                 head_layers=model.has_head,
                 hidden=heads.hidden_states(model),
                 rollback=rollback_depth(model),
-                sequences=min(load.parallel, options.n_ctx),
             )
             return NativeModel(path, target_options, progress)
 
@@ -212,6 +211,7 @@ class Loader:
             n_ctx=placement.n_ctx,
             threads=threads,
             batch=placement.batch,
+            sequences=placement.slots,
             gpu_layers=placement.offloaded,
             devices=tuple(self.hardware.handle(name) for name in placement.layers),
             split=tuple(placement.layers.values()),
@@ -259,7 +259,7 @@ def _load_warnings(
             "The draft takes memory from the target, so rounding may differ from a run without it. "
             "`-ngl`, `--n-cpu-moe` and `--swa-full` fix the target's placement."
         )
-    if handle.placement.swa_ring and load.swa_full is None:
+    if handle.placement.swa_ring and load.swa_full is None and not handle.native.batch_invariant:
         yield (
             f"{model.label} uses a ring-buffer KV cache to save memory, so a draft may change its "
             "rounding. `--swa-full` or a smaller context keeps it lossless."

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 
 from tui.config.settings import MAX_WIDTH, Speculation
 from tui.decoding import probe
-from tui.decoding.caches.kv_cache import KVCache, Pass
+from tui.decoding.caches.kv_cache import KVCache
 from tui.decoding.calibration import Calibration
 from tui.decoding.costs import CostCurve
-from tui.decoding.probe import CACHE_PADDING, FILLER, Exactness
+from tui.decoding.probe import CACHE_PADDING, Exactness
 
 # A GPU has width to spare. Where a CPU takes part, padding must not slow plain passes by much.
 _GPU_PADDED_WIDTH, _CPU_PADDED_WIDTH, _MAX_PADDING_COST = 8, 4, 1.5
@@ -84,11 +84,6 @@ class Losslessness:
         return self.is_invariant or not self.speculation.exact
 
     @property
-    def keeps_idle_slots(self) -> bool:
-        """Whether a lone sequence is as well off beside other slots' tokens as without them."""
-        return self.is_invariant and self._caches[0].outlasts_neighbours
-
-    @property
     def padded_width(self) -> int | None:
         """If set, every pass of a reply is filled up to this width."""
         return self.probed.padded_width if self.probed and self.speculation.exact else None
@@ -130,12 +125,9 @@ class Losslessness:
             widest = min(widest, max(probe.checked_length(self._model) - filler - start, 1))
         return [width for width in self.widths if width <= widest]
 
-    def padded(self, part: Pass) -> Pass:
-        """The part with its filler, if any. It then has outputs for all its tokens."""
-        if not (width := self.padded_width):
-            return part
-        width = min(width, self._model.n_ctx - len(part.cache))
-        return Pass(part.cache, [*part.tokens, *[FILLER] * (width - len(part.tokens))], width)
+    def padding_at(self, start: int) -> int:
+        """The width to fill a reply's pass up to, after this many tokens. 0 for none."""
+        return min(self.padded_width or 0, self._model.n_ctx - start)
 
     def usable_context(self, prompt_length: int) -> int:
         """The last pass needs room for its filler."""
@@ -161,7 +153,9 @@ class Losslessness:
 
     def note_prompt(self, cache: KVCache, reused: int) -> None:
         """Cells that are out of order stay so until the cache is emptied."""
-        if reused <= ((self.inexact_from(cache) or 0) if cache.keeps_order else 0):
+        if reused <= (
+            (self.inexact_from(cache) or 0) if cache.keeps_order or self.is_invariant else 0
+        ):
             self._rounding.pop(cache, None)
 
     def note_pass(self, cache: KVCache, start: int, width: int | None) -> None:

@@ -15,8 +15,6 @@ from tui.library.info import ModelInfo
 from tui.library.placement import Plan
 from tui.monitor.readings import Memory
 
-_RAM_SHARE = 0.8  # of the free RAM, that a context which nobody asked for may bring a pair to
-
 
 @dataclass(frozen=True)
 class MemoryBudget:
@@ -71,7 +69,7 @@ class MemoryBudget:
             if (
                 is_as_fast
                 and plan.target.swa_ring == usual.swa_ring
-                and plan.ram_needed <= _RAM_SHARE * self.ram
+                and plan.ram_needed <= placement.RAM_SHARE * self.ram
             ):
                 return n_ctx
             n_ctx //= 2

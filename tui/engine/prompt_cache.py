@@ -11,23 +11,15 @@ from dataclasses import dataclass
 
 from tui.decoding.caches.kv_cache import KVCache, SavedCache, shared_prefix
 from tui.engine import sequence as sequences
-from tui.engine.disk_cache import MIN_PREFIX, DiskCache
+from tui.engine.disk_cache import MIN_PREFIX, CacheLimits, DiskCache
 from tui.engine.target import Owner, Slot, Target
 from tui.monitor.memory import read_memory
-from tui.store.caches import ChatCaches
 
 MIN_SHARED_PREFIX = 16  # tokens, for which one slot takes over another's cells
-_MAX_ENTRIES = 4
+_MAX_ENTRIES = 16
 _MIN_TOKENS = 64  # fewer are prefilled about as fast as they are copied
 _WORTH_KEEPING = 512  # tokens of a client's, even if the new prompt shares more than that with them
 _WORTH_READING_AHEAD = 8  # fewer tokens join the pass over the prompt's end at almost no cost
-
-
-@dataclass
-class CacheLimits:
-    disk: ChatCaches | None = None
-    max_bytes: int = 0  # in RAM, for each model
-    keeps_clients: bool = False  # while a server runs
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,9 +51,7 @@ class PromptCache:
         self._slots = target.slots
         self._losslessness = target.losslessness
         self._limits = limits
-        self._disk = (
-            DiskCache(limits.disk, conditions, target.losslessness) if limits.disk else None
-        )
+        self._disk = DiskCache(limits, conditions, target.losslessness) if limits.disk else None
         self._entries: list[_Entry] = []  # oldest first
 
     def drop_clients(self) -> None:
@@ -118,7 +108,8 @@ class PromptCache:
         idle = [slot for slot in self._slots if not slot.is_busy]
         own = [slot for slot in idle if owner is Owner.CHAT and slot.owner is Owner.CHAT]
         best = max(own or idle, key=lambda s: (shared_prefix(s.cache.tokens, prompt), s.last_used))
-        if len(idle) == len(self._slots) and not self._losslessness.keeps_idle_slots:
+        if len(idle) == len(self._slots) and not self._losslessness.is_invariant:
+            # Other slots' tokens would scatter a lone sequence's cells.
             for slot in idle:
                 if slot is not best:
                     self.evict(slot)
@@ -217,15 +208,17 @@ class PromptCache:
 
     def _save(self, slot: Slot) -> None:
         cache, owner = slot.cache, slot.owner
-        if not (owner is Owner.CHAT or (owner is Owner.CLIENT and self._limits.keeps_clients)):
+        is_wanted = owner is Owner.CHAT or (owner is Owner.CLIENT and self._limits.keeps_clients)
+        if not (is_wanted and self._limits.max_bytes):
             return
-        checkpoints = cache.checkpoints.taken[-1 if owner is Owner.CHAT else 0 :]
+        checkpoints = cache.checkpoints_to_save()[-2 if owner is Owner.CHAT else 0 :]
         size = cache.saved_bytes(checkpoints)
         # There is one entry for the chat, so a newer one replaces it.
         chat = [e for e in self._entries if e.owner is Owner.CHAT and owner is not Owner.CHAT]
         clients = [entry for entry in self._entries if entry.owner is Owner.CLIENT]
         room = self._limits.max_bytes - size - sum(entry.size for entry in chat)
         if room < 0 or size > read_memory().free:
+            self._limits.note_dropped(len(cache), size, "RAM", "prefix_memory_mb")
             return
         while clients and (
             len(clients) + len(chat) >= _MAX_ENTRIES or sum(e.size for e in clients) > room

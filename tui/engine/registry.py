@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tui.engine.disk_cache import CacheLimits
 from tui.engine.embeddings import Embeddings
 from tui.engine.engine import Engine, Shared
 from tui.engine.events import Event
@@ -9,7 +10,6 @@ from tui.engine.hardware import Hardware
 from tui.engine.jobs import Job
 from tui.engine.kernels import KernelChoice
 from tui.engine.loader import Loader
-from tui.engine.prompt_cache import CacheLimits
 from tui.engine.thread import EngineThread
 from tui.library.info import ModelInfo
 from tui.store.paths import Paths

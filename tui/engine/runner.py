@@ -15,8 +15,9 @@ from tui.decoding.caches.kv_cache import KVCache, Pass
 from tui.decoding.drafters.protocol import TARGET
 from tui.decoding.events import PrefillProgress, Round, Token
 from tui.decoding.model import Logits
-from tui.decoding.planning.allocation import Bid, allocate
+from tui.decoding.planning.allocation import Bid, allocate, allocate_equally
 from tui.decoding.planning.search import DrafterCall, DraftToken
+from tui.decoding.probe import FILLER
 from tui.engine.scheduler import Plan
 from tui.engine.sequence import Sequence
 from tui.engine.target import Target
@@ -34,6 +35,7 @@ class _Part:
     is_prompt: bool
     is_last: bool  # its cache catches up in this pass, so the target picks its next token
     draft: list[DraftToken] = field(default_factory=list)
+    width: int = 0  # to fill it up to, where all parts must be equally wide
     logits: Logits | None = None
 
     @property
@@ -57,7 +59,7 @@ class Runner:
         rounds = [part for part in parts if part.is_last and not part.is_prompt]
 
         started = clock()
-        self._draft(rounds, plan.draft_tokens)
+        self._draft(rounds, plan.draft_room)
         drafted = clock()
         self._forward([part for part in parts if part.tokens and not part.sequence.has_ended])
         forward = clock() - drafted
@@ -109,23 +111,28 @@ class Runner:
 
     def _share_width(self, rounds: list[_Part], room: int) -> None:
         """A draft may get more than its planner chose, but not so much as to need a snapshot."""
-        ends_turn, bids = self._target.vocab.ends_turn, []
+        target, cache, bids = self._target, rounds[0].sequence.cache, []
+        shortest = min(len(part.sequence.planner.draft) for part in rounds)
         for part in rounds:
-            planner, depth = part.sequence.planner, part.sequence.cache.rollback_depth
-            longest = max(len(planner.draft), depth + 1 - len(part.tokens))
-            part.draft = [t for t in planner.drafted[:longest] if not ends_turn(t.token)]
+            planner = part.sequence.planner
+            chosen = shortest if cache.needs_equal_widths else len(planner.draft)
+            longest = max(chosen, cache.rollback_depth + 1 - len(part.tokens))
+            part.draft = [
+                t for t in planner.drafted[:longest] if not target.vocab.ends_turn(t.token)
+            ]
             probabilities = [draft_token.probability for draft_token in part.draft]
             bids.append(Bid(probabilities, planner.rate, bool(planner.setup.fixed_length)))
-        for part, length in zip(rounds, allocate(bids, self._target.costs, room), strict=True):
-            del part.draft[length:]
+        share = allocate_equally if cache.needs_equal_widths else allocate
+        for part, length in zip(rounds, share(bids, target.costs, room), strict=True):
+            part.draft, part.width = part.draft[:length], len(part.tokens) + length
 
     def _forward(self, parts: list[_Part]) -> None:
-        """One pass. Where it is a lone sequence's, cancelling that interrupts it."""
+        """One pass. Where it is a lone sequence's, cancelling that may interrupt it."""
         if not parts:
             return
         losslessness, first = self._target.losslessness, parts[0].sequence
         with first.isolated(), contextlib.ExitStack() as stack:
-            if len(parts) == 1:
+            if len(parts) == 1 and first.cache.survives_interruption:
                 stack.enter_context(first.job.token.interrupting(self._target.model.interrupt))
             if first.is_at_image:
                 assert first.decode_image
@@ -133,12 +140,9 @@ class Runner:
             else:
                 passes = list(map(self._pass_of, parts))
                 for part, rows in zip(parts, KVCache.forward_batch(passes), strict=True):
-                    is_padded = losslessness.padded_width and not part.is_prompt
-                    part.logits = (
-                        rows[len(part.tokens) - 1 : len(part.verified)] if is_padded else rows
-                    )
+                    part.logits = rows[: len(part.draft) + 1]
             for part in parts:
-                width = None if part.is_prompt else len(part.verified)
+                width = None if part.is_prompt else max(len(part.verified), part.width)
                 losslessness.note_pass(part.sequence.cache, part.start, width)
         for part in parts[1:] if first.error else ():
             part.sequence.error = first.error
@@ -147,16 +151,18 @@ class Runner:
         cache, tokens = part.sequence.cache, part.verified
         if part.is_prompt:
             return Pass(cache, tokens, int(part.is_last))
-        if part.draft and len(tokens) > cache.rollback_depth + 1:
+        width = max(self._target.losslessness.padding_at(part.start), part.width)
+        tokens += [FILLER] * (width - len(tokens))
+        if len(tokens) > max(len(part.tokens), cache.rollback_depth + 1):
             cache.set_rollback_point()
-        return self._target.losslessness.padded(Pass(cache, tokens, len(part.draft) + 1))
+        return Pass(cache, tokens, len(tokens) - len(part.tokens) + 1)
 
     def _learn_costs(self, parts: list[_Part], seconds: float) -> tuple[float, float]:
         """Gives the time that prompts added to the pass, and that of a pass with no drafts."""
         target, costs = self._target, self._target.costs
         passed = [part for part in parts if part.logits is not None]
         replies = [part for part in passed if not part.is_prompt]
-        width = sum(len(part.verified) for part in replies)
+        width = sum(max(len(part.verified), part.width) for part in replies)
         if len(replies) < len(passed):
             if (total := sum(len(part.verified) for part in passed)) >= _MIN_TIMED_CHUNK:
                 target.prefill_seconds = seconds / total

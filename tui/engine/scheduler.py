@@ -34,7 +34,15 @@ class Plan(NamedTuple):
     """One pass of the target."""
 
     work: list[Work]
-    draft_tokens: int = 0  # the most that the sequences may add to it, together
+    draft_room: int = 0  # the most tokens that the sequences may add to it, together
+
+
+def _shape(sequence: Sequence) -> object:
+    """Sequences share a pass only if this is equal. libmtmd gives an image a pass of its own."""
+    if sequence.cache.needs_equal_widths and not sequence.is_at_image:
+        is_round = len(sequence.tokens) > sequence.prefill.stop
+        return sequence.missing if is_round else sequence
+    return sequence if sequence.is_at_image else None
 
 
 class Scheduler:
@@ -73,11 +81,10 @@ class Scheduler:
         spare_cells = self._make_room()
         ready = sorted((s for s in self.running if not s.has_ended), key=lambda s: s.last_step)
         for sequence in ready:
-            self._prompt_cache.save_prefix(sequence)
-        if ready and ready[0].is_at_image:  # libmtmd decodes an image in a pass of its own
-            plan = Plan([Work(ready[0], 1)])
-        else:
-            plan = self._plan([s for s in ready if not s.is_at_image], spare_cells, has_company)
+            with sequence.isolated():
+                self._prompt_cache.save_prefix(sequence)
+        shape = _shape(ready[0]) if ready else None
+        plan = self._plan([s for s in ready if _shape(s) == shape], spare_cells, has_company)
         for sequence, _ in plan.work:
             sequence.last_step = next(self._count)
         return plan
@@ -97,7 +104,7 @@ class Scheduler:
         for sequence in sorted((s for s in ready if s.is_prefilling), key=lambda s: -s.priority):
             cache, prefix = sequence.cache, sequence.prefix_to_save
             most = min(budget, prefix.repeated - len(cache)) if prefix else budget
-            tokens = cache.next_chunk(sequence.tokens, most)
+            tokens = 1 if sequence.is_at_image else cache.next_chunk(sequence.tokens, most)
             if tokens or not sequence.missing:
                 work.append(Work(sequence, tokens))
                 budget, room = budget - tokens, room - tokens
@@ -108,7 +115,7 @@ class Scheduler:
         target, batch = self._target, self._target.model.batch
         if any(sequence.priority is Priority.IDLE for sequence in self.running):
             return max(batch // _IDLE_CHUNK_SHARE, 1)
-        if not ((has_company or len(self.running) > 1) and target.losslessness.allows_company):
+        if len(self.running) < 2 and not (has_company and target.losslessness.is_invariant):
             return batch
         seconds = max(_CHUNK_SECONDS, _CHUNK_PASSES * target.costs(1))
         per_token = target.prefill_seconds or target.costs(MAX_WIDTH) / MAX_WIDTH

@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
@@ -46,7 +46,7 @@ class EngineThread:
 
     @property
     def is_busy(self) -> bool:
-        return any(core.is_busy for core in self.cores.values())
+        return any(core.is_busy for core in list(self.cores.values()))
 
     def new_job(self, token: CancelToken | None = None) -> Job[Any]:
         """One that `cancel_all` reaches. The caller must take its result, or a failure is lost."""
@@ -107,19 +107,15 @@ class EngineThread:
                     return True
                 if self._closing:
                     return False
-                work = next(filter(None, (core.idle_work for core in self.cores.values())), None)
-                if work is None or not self._works_when_idle:
+                core = next((core for core in self.cores.values() if core.idle_work), None)
+                if not (core and (work := core.idle_work) and self._works_when_idle):
                     self._changed.wait()
                     continue
                 job = self._idle_job = self.new_job()
-            job.future.add_done_callback(self._report_failure)
             job.run(work)
-
-    def _report_failure(self, future: Future[None]) -> None:
-        error = future.exception()
-        if error and not isinstance(error, Cancelled):
-            self._works_when_idle = False  # or it would be retried for ever
-            self._emit(Failed(error))
+            if (error := job.future.exception()) and not isinstance(error, Cancelled):
+                core.probes_when_idle = core.calibrates_when_idle = False  # or it would never stop
+                self._emit(Failed(error))
 
     def _take_job(self) -> _Queued | None:
         """The first job that may run now."""

@@ -37,6 +37,7 @@ class ContextParams:
     cache_type: str = "f16"
     batch: int = BATCHES[0]
     swa_ring: bool = False  # sliding-window layers cache only their window (no `swa_full`)
+    slots: int = 1  # each has its own window in a ring buffer, and its own recurrent states
 
 
 def context_size(model: ModelInfo, chosen: int | None) -> int:
@@ -51,7 +52,7 @@ def context_size(model: ModelInfo, chosen: int | None) -> int:
     return chosen or max(min(model.context or DEFAULT_CONTEXT, DEFAULT_CONTEXT), MIN_CONTEXT)
 
 
-def _state_bytes(model: ModelInfo) -> int:
+def state_bytes(model: ModelInfo) -> int:
     return sum(cache.state for cache in model.context_memory.caches)
 
 
@@ -60,7 +61,7 @@ def rollback_depth(model: ModelInfo) -> int:
 
     Each takes a copy of the recurrent state.
     """
-    affordable = int(_ROLLBACK_SHARE * model.size_bytes / max(_state_bytes(model), 1))
+    affordable = int(_ROLLBACK_SHARE * model.size_bytes / max(state_bytes(model), 1))
     return min(max(affordable, _MIN_ROLLBACK), _MAX_ROLLBACK)
 
 
@@ -75,7 +76,7 @@ def kv_bytes_by_layer(model: ModelInfo, setup: ContextParams) -> list[int]:
     for context_memory in (model.context_memory, model.mtp_memory):
         for cache in context_memory.caches:
             kept = (
-                context_memory.window + setup.batch
+                context_memory.window * setup.slots + setup.batch
                 if setup.swa_ring and cache.sliding_window
                 else setup.n_ctx
             )
@@ -84,7 +85,7 @@ def kv_bytes_by_layer(model: ModelInfo, setup: ContextParams) -> list[int]:
                 * _padded_cells(min(kept, setup.n_ctx))
                 * _SIZE_RELATIVE_TO_F16[setup.cache_type]
             )
-            size += cache.state + depth * cache.bytes_per_rollback
+            size += setup.slots * (cache.state + depth * cache.bytes_per_rollback)
             for layer in cache.layers:
                 sizes[min(layer, len(sizes) - 1)] += int(size / len(cache.layers))
     return sizes
@@ -112,7 +113,7 @@ def scratch_bytes(model: ModelInfo, setup: ContextParams) -> int:
 
 def _overhead_bytes(model: ModelInfo, setup: ContextParams) -> int:
     """RAM used beside llama.cpp's buffers: logits, tokenizer, checkpoints, hidden states."""
-    checkpoint = _state_bytes(model)
+    checkpoint = state_bytes(model)
     if setup.swa_ring:
         bytes_per_token = sum(
             cache.bytes_per_token for cache in model.context_memory.caches if cache.sliding_window

@@ -19,6 +19,7 @@ from tui.library.memory import ContextParams
 CPU_BATCH = 128  # as fast as any larger batch on a CPU, and progress shows more often
 GPU_BATCH = 512
 _MIN_SUGGESTED_CONTEXT = 512
+RAM_SHARE = 0.8  # of the free RAM, that what nobody asked for may bring a pair to
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Placement:
     cpu_experts: int = 0  # this many leading layers keep their experts in RAM (`--n-cpu-moe`)
     swa_ring: bool = False
     whole_images: bool = False  # a batch must hold all of an image's tokens
+    slots: int = 1
 
     @property
     def batch(self) -> int:
@@ -127,7 +129,25 @@ def _plan_target(
     shared = [device.name for device in devices if device.kind == "unified"]
 
     def planned(swa_ring: bool) -> Plan:
-        setup = ContextParams(n_ctx, load.cache_type, GPU_BATCH, swa_ring)
+        """Where slots take memory, there are as many as cost no speed and leave RAM to spare."""
+        alone, slots = with_slots(swa_ring, 1), min(load.parallel, n_ctx)
+        for other in (with_slots(swa_ring, count) for count in range(slots, 1, -1)):
+            is_cheap = other.ram_needed <= max(alone.ram_needed, RAM_SHARE * ram_free)
+            if (
+                is_cheap
+                and not alone.target.is_faster_than(other.target)
+                and fits_devices(other, alone)
+            ):
+                return other
+        return alone
+
+    def fits_devices(plan: Plan, alone: Plan) -> bool:
+        """`-ngl` may force more onto a device than it has."""
+        used, least = plan.target.device_bytes, alone.target.device_bytes
+        return all(size <= max(available[name], least.get(name, 0)) for name, size in used.items())
+
+    def with_slots(swa_ring: bool, slots: int) -> Plan:
+        setup = ContextParams(n_ctx, load.cache_type, GPU_BATCH, swa_ring, slots)
         target_placement = _place(target, setup, devices, available, load)
         needed = sum(
             placed.host_bytes + sum(placed.device_bytes.get(name, 0) for name in shared)
@@ -138,8 +158,8 @@ def _plan_target(
             needed += projector.size_bytes
         return Plan(target_placement, draft_placement, needed, ram_free)
 
-    # A full-size KV cache keeps speculation lossless and edits cheap. So a ring buffer is used only
-    # if it lets more be offloaded, or saves RAM that is short.
+    # A full-size KV cache keeps edits cheap, and speculation lossless on a GPU. So a ring buffer is
+    # used only if it lets more be offloaded, or saves RAM that is short.
     full = planned(swa_ring=False)
     if load.swa_full or not any(cache.sliding_window for cache in target.context_memory.caches):
         return full
@@ -242,12 +262,14 @@ def _place(
     device_bytes = {name: size + scratch for name, size in used.items()}
     host = footprint.total - moved
     sizes = (setup.n_ctx, len(whole), layers, device_bytes, host)
-    return Placement(*sizes, local, cpu_experts, setup.swa_ring, whole_images)
+    return Placement(*sizes, local, cpu_experts, setup.swa_ring, whole_images, setup.slots)
 
 
 def offload_less(load: LoadSettings, failed: Placement, model: ModelInfo) -> LoadSettings:
     """Load settings that offload less than `failed`, a placement that ran out of memory."""
     pinned = replace(load, gpu_layers=failed.offloaded, n_cpu_moe=failed.cpu_experts)
+    if failed.slots > 1 and (failed.swa_ring or memory.state_bytes(model)):
+        return replace(pinned, parallel=1, swa_full=not failed.swa_ring)
     sliding_window = any(cache.sliding_window for cache in model.context_memory.caches)
     if sliding_window and not failed.swa_ring and load.swa_full is None:
         return replace(pinned, swa_full=False)

@@ -82,9 +82,8 @@ class Context:
         self._exposed: tuple[int, ...] = ()
         # Whether every pass so far was made of operations that give a token the same logits at
         # any batch width. Operations on other devices can't be seen from here.
-        self.batch_invariant = (
-            weights.own_kernels and not options.gpu_layers and not options.swa_ring
-        )
+        self.batch_invariant = weights.own_kernels and not options.gpu_layers
+        self._pins_cells, self._is_ring = options.pins_cells, options.swa_ring
         self._sequences, self._threads = options.sequences, options.threads
         self.last_written: set[int] = set()  # the sequences that took cells most recently
         self._stop = ctypes.create_string_buffer(2)
@@ -113,7 +112,7 @@ class Context:
     def _parameters(self, options: Options) -> Any:
         params = api.llama_context_default_params()
         params.n_ctx = options.n_ctx
-        params.n_seq_max = options.sequences
+        params.n_seq_max = options.sequences * (2 if options.pins_cells else 1)
         params.n_batch = params.n_ubatch = options.batch
         params.n_outputs_max = params.n_outputs_max_per_seq = MAX_WIDTH
         params.n_threads = params.n_threads_batch = options.threads
@@ -123,8 +122,8 @@ class Context:
         # makes a wide pass equal to single-token passes bit for bit.
         params.flash_attn_type = _FLASH_ATTENTION_AUTO
         params.kv_unified = True
-        # A sliding window's ring buffer reorders those sums, and drops cells that a long rollback
-        # needs.
+        # A sliding window's ring buffer reorders llama.cpp's sums, and drops cells that a long
+        # rollback needs.
         params.swa_full = not options.swa_ring
         params.no_perf = True
         params.abort_callback = _STRLEN
@@ -180,8 +179,8 @@ class Context:
 
     @property
     def shared_memory(self) -> int | None:
-        """The handle of the KV cache, if several sequences share it."""
-        return self.memory if self._sequences > 1 else None
+        """The handle of the KV cache, if its cells may be out of order."""
+        return self.memory if self._sequences > 1 or self._is_ring else None
 
     def length(self, seq_id: int) -> int:
         return int(api.llama_memory_seq_pos_max(self.memory, seq_id)) + 1
@@ -193,7 +192,19 @@ class Context:
         if length == 0 and self.holds_only(seq_id):
             api.llama_memory_clear(self.memory, False)
             return True
+        self.unpin(seq_id, length)
         return bool(api.llama_memory_seq_rm(self.memory, seq_id, length, -1))
+
+    def shadow_of(self, seq_id: int) -> int:
+        return self._sequences + seq_id
+
+    def pin(self, seq_id: int, start: int) -> None:
+        """llama.cpp never overwrites a cell that is in two sequences, so each gets a shadow."""
+        api.llama_memory_seq_cp(self.memory, seq_id, self.shadow_of(seq_id), start, -1)
+
+    def unpin(self, seq_id: int, start: int) -> None:
+        if self._pins_cells:
+            api.llama_memory_seq_rm(self.memory, self.shadow_of(seq_id), start, -1)
 
     def interrupt(self, stop: bool) -> None:
         self._stop.value = b"x" if stop else b""

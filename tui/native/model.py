@@ -45,9 +45,8 @@ class NativeModel:
         self.sliding_window: int = api.llama_model_n_swa(handle)
         attention = "sliding window" if self.sliding_window else "full"
         self.cache_kind = "recurrent" if self._is_recurrent else attention
-        # In a target, each sequence would need a ring buffer or recurrent states to roll back to.
-        if options.rollback and (options.swa_ring or self._is_recurrent):
-            options = replace(options, sequences=1)
+        is_full_size = bool(self.sliding_window and not (options.swa_ring or self._is_recurrent))
+        options = replace(options, pins_cells=is_full_size)
         try:
             self.vocab = NativeVocab(self.weights.handle)
             self._open(options)
@@ -73,11 +72,10 @@ class NativeModel:
         """Another of the `options.sequences` sequences in this context. It needs no closing."""
         if not 0 <= seq_id < self.options.sequences:
             raise ValueError(f"the context has no sequence {seq_id}")
-        if seq_id == self.seq_id:
-            return self
-        other = copy.copy(self)
-        other.seq_id, other._intact_from, other._last_image = seq_id, 0, (0, 0)
-        return other
+        if seq_id not in self._sequences:
+            other = self._sequences[seq_id] = copy.copy(self)
+            other.seq_id, other._intact_from, other._last_image = seq_id, 0, (0, 0)
+        return self._sequences[seq_id]
 
     def with_new_context(self, n_ctx: int) -> "NativeModel":
         """A model with the same weights and a new, empty KV cache. Close it before this model."""
@@ -87,7 +85,7 @@ class NativeModel:
         return other
 
     def _open(self, options: Options) -> None:
-        self.context = Context(self.weights, options)
+        self.context, self._sequences = Context(self.weights, options), {self.seq_id: self}
         self.options, self.n_ctx, self.batch = options, options.n_ctx, self.context.batch
         # This sequence's part of the last pass's tokens, and of its outputs.
         self._token_rows = self._output_rows = range(0)
@@ -126,6 +124,8 @@ class NativeModel:
             if kernel_library.uncovered():
                 self.context.batch_invariant = False
         logits = self.context.logits(status, n_outputs)
+        for model, _, start, _ in passes:
+            model._pin(start)
         if self.vocab.suppressed:
             logits[:, self.vocab.suppressed] = -np.inf
         return [logits[model._output_rows.start : model._output_rows.stop] for model, *_ in passes]
@@ -147,6 +147,11 @@ class NativeModel:
         with kernel_library.enabled(self.own_kernels, self.context.shared_memory):
             self.context.logits(run(), outputs=0)
         self._last_image = (self._cached_length(), end)
+        self._pin(start)
+
+    def _pin(self, start: int = 0) -> None:
+        if self.options.pins_cells:
+            self.context.pin(self.seq_id, start)
 
     def _continue_at(self, start: int) -> None:
         """llama.cpp would silently continue from an empty KV cache."""
@@ -179,10 +184,10 @@ class NativeModel:
     def _has_window(self, length: int) -> bool:
         """Whether the KV cache still has the sliding window for position `length`.
 
-        Cells that have left the window are overwritten in a ring buffer, and by other sequences.
+        Cells that have left the window are overwritten unless they are pinned, and aren't saved.
         llama.cpp doesn't check this, and would continue without them.
         """
-        if not self.sliding_window or not (self.swa_ring or self.context.shared_memory):
+        if not self.sliding_window:
             return True
         is_latest = self.seq_id in self.context.last_written
         intact_from = self._intact_from if is_latest else self._cached_length()
@@ -201,6 +206,7 @@ class NativeModel:
         """Give this empty sequence the cells of another's first `length` positions, uncopied."""
         api.llama_memory_seq_cp(self.context.memory, source.seq_id, self.seq_id, 0, length)
         self._intact_from = length
+        self._pin()
         if self.sliding_window and not self._window_is_cached(length):
             self.context.truncate(self.seq_id, 0)
         return self._cached_length() == length
@@ -211,7 +217,8 @@ class NativeModel:
         context, intact_from = self.context.handle, self._intact_from
         # Save all sequences, since saving by id drops the cells that have left a sliding window.
         # Restore a lone one by id, or the next tokens would overwrite those cells.
-        restored = self.seq_id if self.context.holds_only(self.seq_id) else _ALL_SEQUENCES
+        is_lone = self.context.holds_only(self.seq_id) and not self.options.pins_cells
+        restored = self.seq_id if is_lone else _ALL_SEQUENCES
         state = (ctypes.c_uint8 * api.llama_state_seq_get_size(context, _ALL_SEQUENCES))()
         size = api.llama_state_seq_get_data(context, state, len(state), _ALL_SEQUENCES)
         try:
@@ -221,28 +228,17 @@ class NativeModel:
             api.llama_state_seq_set_data(context, state, size, restored)
             self._intact_from = intact_from
 
-    @property
-    def _saved_sequence(self) -> int:
-        """The id to save the KV cache by.
-
-        Saving by the sequence's own id drops the cells that have left a sliding window. So a lone
-        sequence is saved as "all sequences", unless its state is recurrent, which llama.cpp can't
-        load back that way.
-        """
-        is_lone = self.context.holds_only(self.seq_id)
-        return _ALL_SEQUENCES if is_lone and not self._is_recurrent else self.seq_id
-
     def cache_bytes(self) -> int:
-        return int(api.llama_state_seq_get_size(self.context.handle, self._saved_sequence))
+        return int(api.llama_state_seq_get_size(self.context.handle, self.seq_id))
 
     def save_cache(self, path: Path) -> bool:
         no_tokens = (api.llama_token * 1)()
         handle, name = self.context.handle, os.fsencode(path)
-        return bool(api.llama_state_seq_save_file(handle, name, self._saved_sequence, no_tokens, 0))
+        return bool(api.llama_state_seq_save_file(handle, name, self.seq_id, no_tokens, 0))
 
     def cache_data(self) -> bytearray:
         data = bytearray(self.cache_bytes())
-        api.llama_state_seq_get_data(self.context.handle, *_buffer(data), self._saved_sequence)
+        api.llama_state_seq_get_data(self.context.handle, *_buffer(data), self.seq_id)
         return data
 
     def load_cache(self, cells: bytearray | Path, length: int) -> bool:
@@ -256,27 +252,42 @@ class NativeModel:
         else:
             read = api.llama_state_seq_set_data(handle, *_buffer(cells), self.seq_id)
         self._intact_from, self.context.last_written = length, {self.seq_id}
+        self._pin()
         if read and self._cached_length() == length:
             return True
         self.truncate(0)
         return False
 
     def snapshot(self) -> bytearray:
-        """Copy the state that `truncate` can't roll back, such as a recurrent state."""
+        """Copy what `truncate` can't roll back: a recurrent state, or a window's cells."""
+        return self._snapshot_of(self.seq_id)
+
+    def snapshot_at(self, length: int) -> bytearray | None:
+        """The snapshot of an earlier length, if its window's cells are pinned and still there."""
+        if not (length and self.options.pins_cells and self._window_is_cached(length)):
+            return None
+        shadow = self.context.shadow_of(self.seq_id)
+        api.llama_memory_seq_rm(self.context.memory, shadow, length, -1)
+        try:
+            return self._snapshot_of(shadow)
+        finally:
+            self._pin(length)
+
+    def _snapshot_of(self, seq_id: int) -> bytearray:
         context = self.context.handle
-        state = bytearray(api.llama_state_seq_get_size_ext(context, self.seq_id, _PARTIAL_STATE))
-        if not api.llama_state_seq_get_data_ext(
-            context, *_buffer(state), self.seq_id, _PARTIAL_STATE
-        ):
+        state = bytearray(api.llama_state_seq_get_size_ext(context, seq_id, _PARTIAL_STATE))
+        if not api.llama_state_seq_get_data_ext(context, *_buffer(state), seq_id, _PARTIAL_STATE):
             raise DeckError(f"llama.cpp can't save the state of {self.name}.")
         return state
 
     def restore(self, snapshot: bytearray, length: int) -> bool:
         """Go back to a snapshot that was taken after `length` tokens."""
+        self.context.unpin(self.seq_id, 0)
         restored = api.llama_state_seq_set_data_ext(
             self.context.handle, *_buffer(snapshot), self.seq_id, _PARTIAL_STATE
         )
         self._intact_from, self.context.last_written = length, {self.seq_id}
+        self._pin()
         return bool(restored) and self.truncate(length)
 
     def interrupt(self, stop: bool = True) -> None:

@@ -42,6 +42,7 @@ class Options:
     hidden: str = ""  # whose hidden states a pass keeps: "all" its tokens', or its "outputs'"
     rollback: int = 0  # earlier recurrent states to keep, where llama.cpp can
     swa_ring: bool = False  # sliding windows drop what they have left behind
+    pins_cells: bool = False  # that have left a sliding window, so that none is overwritten
     in_ram: str = ""  # a pattern for tensors that stay in RAM, wherever their layer is
     dry: bool = False  # allocate nothing
     bare_vocabulary: tuple[str, int] | None = None  # a family and a size, in place of the tokenizer

@@ -11,7 +11,7 @@ from tui.message.parts import Turn
 from tui.prompt.vocab import Vocab
 
 _SAMPLE_CHARACTERS = 200
-_MARGIN = 2  # in tokens, as the first ones of a message may merge with what comes before
+_MARGIN = 16  # in tokens, for the markers before a message, which change with its role
 
 
 def likely_edits(vocab: Vocab, turns: Sequence[Turn], tokens: list[int]) -> tuple[int, ...]:

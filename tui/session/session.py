@@ -8,10 +8,10 @@ from dataclasses import replace
 from tui.base.errors import DeckError
 from tui.config import layers
 from tui.engine import events as engine_events
+from tui.engine.disk_cache import CacheLimits
 from tui.engine.engine import NoModel
 from tui.engine.events import Notice
 from tui.engine.jobs import Job
-from tui.engine.prompt_cache import CacheLimits
 from tui.engine.registry import Registry
 from tui.engine.request import Listener, Reply, Request
 from tui.library.info import ModelInfo
@@ -57,7 +57,9 @@ class Session:
         self.home = home = launch.home
         self._launch = launch
         self._tasks = tasks = SessionTasks(listen, lambda: self.snapshot)
-        limits = CacheLimits(home.caches, home.config.prefix_memory_mb << 20)
+        limits = CacheLimits(
+            home.caches, home.prefix_memory, warn=lambda words: tasks.call(listen, Notice(words))
+        )
         self._registry = registry = Registry(
             home.paths, self._on_engine_event, launch.interactive, limits, home.catalog.current
         )

@@ -132,7 +132,14 @@ class ChatCaches:
             remaining -= sizes[stem]
             if remaining < 0:
                 self._remove(stem)
-        return fits and shutil.disk_usage(self.folder).free > size + _DISK_MARGIN
+        return self.has_room_for(size)
+
+    def has_room_for(self, size: int) -> bool:
+        with contextlib.suppress(OSError):
+            return (
+                size <= self._limit() and shutil.disk_usage(self.folder).free > size + _DISK_MARGIN
+            )
+        return False
 
     def _remove(self, stem: str) -> None:
         for path in self.folder.glob(f"{stem}.*") if stem else ():

@@ -46,9 +46,10 @@ class KVCache(abc.ABC):
     and a rewind into an image, or to its very end, drops all of that chunk.
     """
 
+    # What a full cache can do. Any other kind must say where it differs.
     rewinds_freely = True  # it can drop recent tokens, of any pass, without a snapshot
     keeps_order = True  # the order of its cells doesn't depend on the tokens that it has dropped
-    outlasts_neighbours = True  # other slots' passes leave all of its cells alone
+    needs_equal_widths = False  # llama.cpp splits a pass whose sequences have unequal widths
 
     def __init__(self, model: Model, takes_checkpoints: bool = False) -> None:
         self.model = model
@@ -77,6 +78,11 @@ class KVCache(abc.ABC):
     def rollback_depth(self) -> int:
         """The longest draft that `rollback` can drop without a snapshot."""
         return MAX_WIDTH
+
+    @property
+    def survives_interruption(self) -> bool:
+        """Whether an interrupted pass would cost it little more than that pass."""
+        return True
 
     def set_rollback_point(self) -> None:
         """Take any snapshot that `rewind` needs to come back to this length."""
@@ -175,7 +181,7 @@ class KVCache(abc.ABC):
         shared = shared_prefix(self.tokens, prompt)
         has_logits = shared == len(prompt) and prompt == self._prompt and self.rewinds_freely
         self.rewind(shared if has_logits else min(shared, len(prompt) - 1))
-        self.checkpoints.plan(len(self.tokens), len(prompt), likely_edits)
+        self.checkpoints.plan(len(self.tokens), len(prompt), likely_edits, self.model.batch)
         return len(self.tokens)
 
     def next_chunk(self, prompt: list[int], most: int) -> int:
@@ -190,11 +196,15 @@ class KVCache(abc.ABC):
             self.prompt_logits, self._prompt = logits[0].copy(), list(prompt)
         else:
             self._prompt = []
-            self.checkpoints.take(len(self.tokens), self.model.snapshot)
+            self.checkpoints.take_if_due(len(self.tokens), self.model.snapshot)
 
     def end_reply(self, tokens: list[int], prefilled: int) -> None:
         """Get ready for a prompt that continues this reply, whose last token is never run."""
         self.rewind(max(len(tokens) - 1, prefilled))
+
+    def checkpoints_to_save(self) -> list[Checkpoint]:
+        """Those that a saved copy needs for an edit, the oldest first."""
+        return self.checkpoints.taken
 
     def saved_bytes(self, checkpoints: Sequence[Checkpoint]) -> int:
         return self.model.cache_bytes() + sum(len(snapshot) for _, snapshot in checkpoints)

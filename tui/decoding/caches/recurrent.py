@@ -11,13 +11,15 @@ from tui.decoding.caches.checkpoints import Checkpoint
 from tui.decoding.caches.kv_cache import KVCache, shared_prefix
 from tui.decoding.model import Model
 
+_CHEAP_LOSS = 16  # tokens
+
 
 class RecurrentCache(KVCache):
-    rewinds_freely = False
+    rewinds_freely, needs_equal_widths = False, True
 
     def __init__(self, model: Model) -> None:
         super().__init__(model, takes_checkpoints=True)
-        self.keeps_order, self.outlasts_neighbours = not model.swa_ring, not model.sliding_window
+        self.keeps_order = not model.swa_ring
         self._rollback_point: Checkpoint | None = None
         self._last_width = 0
         self._tail: list[int] = []  # the last reply's tokens that a rollback left out
@@ -25,6 +27,11 @@ class RecurrentCache(KVCache):
     @property
     def rollback_depth(self) -> int:
         return self.model.rollback_depth
+
+    @property
+    def survives_interruption(self) -> bool:
+        latest = self.checkpoints.latest(len(self))
+        return len(self) - (latest[0] if latest else 0) <= _CHEAP_LOSS
 
     def _append(self, tokens: Sequence[int]) -> None:
         super()._append(tokens)
@@ -55,7 +62,7 @@ class RecurrentCache(KVCache):
         reply_end = len(self) + len(tail)
         is_short = 0 < len(tail) <= MAX_WIDTH and reply_end < len(prompt)
         if is_short and shared_prefix(self.tokens + tail, prompt) == reply_end:
-            self.checkpoints.plan(reply_end, len(prompt), likely_edits)
+            self.checkpoints.plan(reply_end, len(prompt), likely_edits, self.model.batch)
             return reply_end
         if tail:
             self._truncate(len(self))

@@ -34,3 +34,15 @@ def allocate(bids: Sequence[Bid], costs: CostCurve, max_places: int) -> list[int
     best = max(range(fixed, len(gains)), key=lambda n: gains[n] - tokens_per_second * seconds[n])
     lengths = Counter(index for *_, index in places[:best])
     return [lengths[index] for index in range(len(bids))]
+
+
+def allocate_equally(bids: Sequence[Bid], costs: CostCurve, max_places: int) -> list[int]:
+    """`allocate`, where every sequence must get as many places. A shorter draft is filled up."""
+    count = len(bids)
+    longest = min(max(len(bid.probabilities) for bid in bids), max_places // count)
+    chains = (itertools.accumulate(bid.probabilities[:longest], operator.mul) for bid in bids)
+    gains = [0.0, *itertools.accumulate(map(sum, itertools.zip_longest(*chains, fillvalue=0.0)))]
+    seconds = costs.estimates([count * (1 + length) for length in range(longest + 1)])
+    tokens_per_second = sum(bid.rate for bid in bids) / costs(count)
+    lengths = [longest] if any(bid.is_fixed for bid in bids) else range(longest + 1)
+    return [max(lengths, key=lambda n: gains[n] - tokens_per_second * seconds[n])] * count

@@ -136,7 +136,11 @@ class ModelPool:
         if load.ctx_size is None:
             larger = budget.larger_context(self.naming.context, model, draft, load)
             layer = layers.apply(layer, {"load.ctx_size": larger})
-        await self._tasks.result(engine.load(model, draft, self._home.settings(model, layer)))
+        try:
+            await self._tasks.result(engine.load(model, draft, self._home.settings(model, layer)))
+        except Exception:
+            await self._tasks.result(engine.unload())
+            raise
         if not self._registry.thread.is_busy:
             await self._tasks.result(engine.probe())
 
@@ -155,5 +159,5 @@ class ModelPool:
                 raise OutOfMemory(f"{model.name} can't be loaded. {placement.ram_shortage(best)}")
             if not loaded or (plan.fits and not best.target.is_faster_than(plan.target)):
                 return budget
-            least_needed = min(loaded, key=lambda engine: (engine.is_busy, engine.last_used))
+            least_needed = min(loaded, key=lambda engine: engine.last_used)
             await self._tasks.result(least_needed.unload())

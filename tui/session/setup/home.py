@@ -17,6 +17,7 @@ from tui.hub.owned import Owned
 from tui.library.catalog import Catalog
 from tui.library.heads import files_beside
 from tui.library.info import ModelInfo
+from tui.monitor.memory import read_memory
 from tui.store import documents
 from tui.store.caches import ChatCaches
 from tui.store.chats import Chats
@@ -29,6 +30,8 @@ from tui.store.state import StateFile
 if TYPE_CHECKING:
     from tui.engine.draft import Draft
 
+_MIN_CACHE_SPACE = 4 << 30
+
 
 class Home:
     def __init__(self, paths: Paths | None = None) -> None:
@@ -36,9 +39,7 @@ class Home:
         self.profiles = Profiles(self.paths.profiles)
         self.state = StateFile(self.paths.state, self.paths.journals)
         self.chats = Chats(self.paths.chats)
-        self.caches = ChatCaches(
-            self.paths.cache / "chats", lambda: self.config.chat_cache_mb << 20
-        )
+        self.caches = ChatCaches(self.paths.cache / "chats", self._cache_space)
         self.owned = Owned(self.paths.owned)
 
     @functools.cached_property
@@ -74,6 +75,16 @@ class Home:
             raise DeckError(f"{folder} is named by model_dirs in {self.paths.config}.")
         with self.state.change() as state:
             state.model_dirs = [name for name in state.model_dirs if name != str(folder)]
+
+    def _cache_space(self) -> int:
+        """By default, room for the largest KV cache that the machine could hold."""
+        chosen = self.config.chat_cache_mb
+        return max(read_memory().total // 2, _MIN_CACHE_SPACE) if chosen is None else chosen << 20
+
+    @property
+    def prefix_memory(self) -> int:
+        chosen = self.config.prefix_memory_mb
+        return read_memory().total // 4 if chosen is None else chosen << 20
 
     def settings(self, model: ModelInfo | None, layer: Layer) -> Config:
         """The settings for a model: its own defaults, then the config, then `layer`."""
