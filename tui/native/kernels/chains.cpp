@@ -18,6 +18,7 @@ struct Step {
     const Operation* operation;
     const weights::State* weights;
     const sequences::Runs* runs;
+    const states::Places* places;
     ggml::Compute* by_ggml;  // if there is no `operation`
     Progress* progress;
     uint32_t number;
@@ -35,10 +36,25 @@ struct Plan {
 
 thread_local Plan current;
 
-// A chain's first operation has its step in `extra`, and the others have this address.
-char chained;
+// A chain's first operation has its step in `extra`. What ggml is told to skip has this address.
+char skipped;
+
+int64_t floats_in(const Tensor* op) {
+    const bool is_lookup = op->src[1] && op->src[1]->type == ggml::Type::I32 && !op->view_src;
+    return op->src[0] && !is_lookup ? op->src[0]->elements() : op->elements();
+}
 
 }  // namespace
+
+void skip(const Tensor* op, bool is_skipped) {
+    Tensor* changed = const_cast<Tensor*>(op);
+    changed->extra = is_skipped ? &skipped : nullptr;
+    changed->flags = is_skipped ? op->flags & ~ggml::kComputeFlag : op->flags | ggml::kComputeFlag;
+}
+
+bool is_left_to_ggml(const Tensor* op) {
+    return !op->extra && op->flags & ggml::kComputeFlag;
+}
 
 void plan(const Tensor* planned, int threads, const Operation* operation,
           const weights::State* weights) {
@@ -46,18 +62,23 @@ void plan(const Tensor* planned, int threads, const Operation* operation,
     if (graph.has_ended) {
         graph.steps.clear();
         sequences::forget();
+        states::forget();
         graph.progress.emplace(threads);
         graph.chain_length = 0;
         graph.has_ended = false;
     }
     Tensor* op = const_cast<Tensor*>(planned);
-    if (op->extra == &chained) op->flags |= ggml::kComputeFlag;  // llama.cpp reuses graphs
+    if (op->extra == &skipped) skip(op, false);  // llama.cpp reuses graphs
     op->extra = nullptr;
     if (!(op->flags & ggml::kComputeFlag)) return;
+    if (states::absorbs(op)) {
+        graph.chain_length = 0;  // a later operation may hand it back to ggml
+        return;
+    }
 
     ggml::Compute* by_ggml = operation ? nullptr : ggml::row_operation(op->op);
     const bool is_small = operation ? operation->leader_floats(op) <= kMostLeaderFloats
-                                    : by_ggml && op->src[0]->elements() <= kMostLeaderFloats;
+                                    : by_ggml && floats_in(op) <= kMostLeaderFloats;
     const bool can_join = is_small && graph.chain_length > 0 && graph.chain_length < kLongestChain;
     if (!operation && !can_join) {
         graph.chain_length = 0;
@@ -66,12 +87,12 @@ void plan(const Tensor* planned, int threads, const Operation* operation,
     Step* last = can_join ? &graph.steps.back() : nullptr;
     const uint32_t number = graph.steps.size() + 1;
     const sequences::Runs* runs = operation == &kAttention ? &sequences::of(op) : nullptr;
+    const states::Places* places = operation == &kDeltaNet ? &states::of(op) : nullptr;
     graph.steps.push_back(
-        {op, operation, weights, runs, by_ggml, &*graph.progress, number, is_small});
+        {op, operation, weights, runs, places, by_ggml, &*graph.progress, number, is_small});
     if (last) {
         last->next = &graph.steps.back();
-        op->flags &= ~ggml::kComputeFlag;
-        op->extra = &chained;
+        skip(op, true);
         graph.chain_length++;
     } else {
         op->extra = &graph.steps.back();
@@ -85,7 +106,7 @@ bool compute(const Tensor* op, const ggml::Thread& thread) {
         if (step->operation) {
             Team team(thread, *step->progress, step->number, step->is_led);
             const bool packed = step->weights && step->weights->packed;
-            step->operation->compute(step->op, team, {packed, step->runs});
+            step->operation->compute(step->op, team, {packed, step->runs, step->places});
         } else if (thread.index == 0) {
             ggml::Thread alone = thread;
             alone.count = 1;

@@ -16,6 +16,12 @@ namespace chains {
 void plan(const ggml::Tensor* op, int threads, const Operation* operation,
           const weights::State* weights);
 
+// While a graph is planned: tells ggml to skip an operation, or to compute it after all.
+void skip(const ggml::Tensor* op, bool is_skipped);
+
+// Whether a planned operation is in no chain, and isn't skipped.
+bool is_left_to_ggml(const ggml::Tensor* op);
+
 // Computes `op` and what is chained to it. Returns false if `op` is left to ggml.
 bool compute(const ggml::Tensor* op, const ggml::Thread& thread);
 

@@ -27,6 +27,20 @@ bool enabled() {
 
 enum class Kind : uint8_t { kUnknown, kProduct, kEmbedding, kAttention, kView, kByRow, kOther };
 
+// The kernels that read no packed weights. The first that covers an operation takes it.
+constexpr std::pair<std::string_view, const Operation*> kUnpacked[] = {
+    {"FLASH_ATTN_EXT", &kEncoderAttention},
+    {"FLASH_ATTN_EXT", &kAttention},
+    {"GATED_DELTA_NET", &kDeltaNet},
+    {"CONCAT", &kJoinHistory},
+    {"SET_ROWS", &kKeepHistory},
+    {"SSM_CONV", &kConvolution},
+    {"ADD", &kAdd},
+    {"ADD_ID", &kAdd},
+    {"MUL", &kMultiply},
+    {"ARGSORT", &kRanking},
+};
+
 // ggml computes these one row at a time, so results don't depend on the row or thread count.
 constexpr std::string_view kByRow[] = {
     "ADD",      "ADD_ID",  "SUB",      "MUL",      "DIV",      "SCALE",   "CLAMP",
@@ -54,11 +68,17 @@ Kind kind_of(const Tensor* op) {
     return kind;
 }
 
-// The kernel for this operation, or null. The buffer that holds its weights isn't checked.
-const Operation* operation_for(const Tensor* op) {
+const Operation* unpacked_operation_for(const Tensor* op) {
+    const std::string_view name = ggml::call.op_name(op->op);
+    for (const auto& [known, operation] : kUnpacked) {
+        if (name == known && operation->covers(op)) return operation;
+    }
+    return nullptr;
+}
+
+// The kernel that reads this operation's weights, or null. Their buffer isn't checked.
+const Operation* packed_operation_for(const Tensor* op) {
     const Kind kind = kind_of(op);
-    if (kind == Kind::kAttention && kEncoderAttention.covers(op)) return &kEncoderAttention;
-    if (kind == Kind::kAttention) return kAttention.covers(op) ? &kAttention : nullptr;
     if (kind != Kind::kProduct && kind != Kind::kEmbedding) return nullptr;
     const Operation* operation = kind == Kind::kProduct ? &kProduct : &kEmbedding;
     return weights::packable(op->src[0]) && operation->covers(op) ? operation : nullptr;
@@ -81,23 +101,21 @@ class Kernels final : public ggml::Extension, public ggml::Traits {
         for (const Tensor* source : op->src) {
             if (source && weights::is_ours(source->buffer)) return true;
         }
-        return enabled() && kind_of(op) != Kind::kAttention && operation_for(op);
+        return enabled() && packed_operation_for(op);
     }
 
     ggml::Traits* traits(const Tensor*) override { return this; }
 
     bool work_size(int threads, const Tensor* op, size_t& size) override {
         if (kind_of(op) == Kind::kView || op->elements() == 0) return false;
-        const Operation* operation = operation_for(op);
+        const Operation* operation = packed_operation_for(op);
         const weights::State* weights = nullptr;
-        if (kind_of(op) == Kind::kAttention) {
-            if (!enabled()) operation = nullptr;
-        } else if (operation && weights::is_ours(op->src[0]->buffer)) {
+        if (operation && weights::is_ours(op->src[0]->buffer)) {
             weights = weights::pack(op->src[0]);
         } else {
-            operation = nullptr;
+            operation = enabled() ? unpacked_operation_for(op) : nullptr;
         }
-        for (size_t i = operation ? 1 : 0; i < std::size(op->src); i++) {
+        for (size_t i = weights ? 1 : 0; i < std::size(op->src); i++) {
             if (op->src[i]) weights::keep_plain(op->src[i]);
         }
         chains::plan(op, threads, operation, weights);

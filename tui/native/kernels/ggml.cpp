@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <cstring>
+#include <optional>
 #include <string_view>
 
 namespace ggml {
@@ -18,11 +19,26 @@ struct RowOperation {
 };
 
 RowOperation row_operations[] = {
-    {"ADD", "ggml_compute_forward_add"},           {"ADD_ID", "ggml_compute_forward_add_id"},
-    {"GLU", "ggml_compute_forward_glu"},           {"MUL", "ggml_compute_forward_mul"},
-    {"NORM", "ggml_compute_forward_norm"},         {"RMS_NORM", "ggml_compute_forward_rms_norm"},
-    {"ROPE", "ggml_compute_forward_rope"},         {"SCALE", "ggml_compute_forward_scale"},
-    {"SET_ROWS", "ggml_compute_forward_set_rows"}, {"UNARY", "ggml_compute_forward_unary"},
+    {"ADD", "ggml_compute_forward_add"},
+    {"ADD_ID", "ggml_compute_forward_add_id"},
+    {"ARANGE", "ggml_compute_forward_arange"},
+    {"ARGSORT", "ggml_compute_forward_argsort"},
+    {"CLAMP", "ggml_compute_forward_clamp"},
+    {"CONT", "ggml_compute_forward_cont"},
+    {"CPY", "ggml_compute_forward_cpy"},
+    {"DIV", "ggml_compute_forward_div"},
+    {"GET_ROWS", "ggml_compute_forward_get_rows"},
+    {"GLU", "ggml_compute_forward_glu"},
+    {"L2_NORM", "ggml_compute_forward_l2_norm"},
+    {"MUL", "ggml_compute_forward_mul"},
+    {"NORM", "ggml_compute_forward_norm"},
+    {"RMS_NORM", "ggml_compute_forward_rms_norm"},
+    {"ROPE", "ggml_compute_forward_rope"},
+    {"SCALE", "ggml_compute_forward_scale"},
+    {"SET_ROWS", "ggml_compute_forward_set_rows"},
+    {"SOFT_MAX", "ggml_compute_forward_soft_max"},
+    {"SUM_ROWS", "ggml_compute_forward_sum_rows"},
+    {"UNARY", "ggml_compute_forward_unary"},
 };
 
 class Symbols {
@@ -99,11 +115,15 @@ const char* check_buffer(Symbols& symbols) {
 }  // namespace
 
 Compute* row_operation(int32_t op) {
-    const std::string_view name = call.op_name(op);
-    for (const RowOperation& known : row_operations) {
-        if (known.name == name) return known.compute;
+    static thread_local std::optional<Compute*> found[256];
+    std::optional<Compute*>& compute = found[op % 256];
+    if (!compute) {
+        compute = nullptr;
+        for (const RowOperation& known : row_operations) {
+            if (known.name == call.op_name(op)) compute = known.compute;
+        }
     }
-    return nullptr;
+    return *compute;
 }
 
 const char* connect(void* library) {
@@ -114,6 +134,9 @@ const char* connect(void* library) {
     symbols.find(call.barrier, "ggml_barrier");
     symbols.find(call.op_name, "ggml_op_name");
     symbols.find(call.type_traits, "ggml_get_type_traits");
+    symbols.find(call.is_contiguous, "ggml_is_contiguous");
+    symbols.find(call.bytes, "ggml_nbytes");
+    symbols.find(call.has_avx512, "ggml_cpu_has_avx512");
     for (RowOperation& known : row_operations) symbols.find(known.compute, known.symbol);
     if (const char* mismatch = check_tensor(symbols)) return mismatch;
     if (const char* mismatch = check_buffer(symbols)) return mismatch;

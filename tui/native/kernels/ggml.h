@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 namespace ggml {
@@ -22,6 +23,7 @@ enum class Type : int32_t {
     Q6_K = 14,
     IQ4_NL = 20,
     IQ4_XS = 23,
+    I32 = 26,
     BF16 = 30,
     MXFP4 = 39,
 };
@@ -50,6 +52,8 @@ struct Tensor {
     }
     int64_t rows() const { return ne[1] * ne[2] * ne[3]; }
     int64_t elements() const { return ne[0] * rows(); }
+    bool has_float_rows() const { return type == Type::F32 && nb[0] == sizeof(float); }
+    const Tensor* whole() const { return view_src ? view_src : this; }
 };
 
 // In a tensor's flags. ggml skips an operation without it, and the barrier after that.
@@ -123,8 +127,15 @@ struct Functions {
     void (*barrier)(void* pool);
     const char* (*op_name)(int32_t op);
     const TypeTraits* (*type_traits)(Type);
+    bool (*is_contiguous)(const Tensor*);
+    size_t (*bytes)(const Tensor*);
+    int (*has_avx512)();
 };
 extern Functions call;
+
+inline bool is(const Tensor* op, std::string_view name) {
+    return name == call.op_name(op->op);
+}
 
 // ggml's own code for a common operation that has no barrier inside, or null for any other.
 Compute* row_operation(int32_t op);

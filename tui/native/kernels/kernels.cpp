@@ -93,6 +93,7 @@ const Kernel* kernel_for(ggml::Type type) {
         case Type::F32:    return &kKernel<FloatLoop<F32>>;
         case Type::F16:    return &kKernel<FloatLoop<F16>>;
         case Type::BF16:   return &kKernel<FloatLoop<BF16>>;
+        case Type::I32:    break;
     }
     // clang-format on
     return nullptr;

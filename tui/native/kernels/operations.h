@@ -3,12 +3,14 @@
 
 #include "ggml.h"
 #include "sequences.h"
+#include "states.h"
 #include "team.h"
 
 // What is found out about an operation while its graph is planned.
 struct Planned {
-    bool packed;                  // whether the weights in `op->src[0]` are packed
-    const sequences::Runs* runs;  // for attention
+    bool packed;                   // whether the weights in `op->src[0]` are packed
+    const sequences::Runs* runs;   // for attention
+    const states::Places* places;  // for the delta net
 };
 
 struct Operation {
@@ -19,8 +21,27 @@ struct Operation {
     void (*compute)(const ggml::Tensor* op, Team& team, Planned planned);
 };
 
+inline size_t no_work(const ggml::Tensor*, int) {
+    return 0;
+}
+
+// For an operation with no set-up and no merge.
+inline int64_t only_tasks(const ggml::Tensor*) {
+    return 0;
+}
+
 extern const Operation kProduct;    // MUL_MAT, and MUL_MAT_ID for experts
 extern const Operation kEmbedding;  // GET_ROWS
 extern const Operation kAttention;  // FLASH_ATTN_EXT
-// The same, without a KV cache.
+extern const Operation kDeltaNet;   // GATED_DELTA_NET
+extern const Operation kAdd;        // ADD, and ADD_ID for experts
+extern const Operation kMultiply;   // MUL
+extern const Operation kRanking;    // ARGSORT
+
+// FLASH_ATTN_EXT without a KV cache.
 extern const Operation kEncoderAttention;
+
+// The convolution before a recurrent layer.
+extern const Operation kJoinHistory;  // CONCAT
+extern const Operation kKeepHistory;  // SET_ROWS
+extern const Operation kConvolution;  // SSM_CONV

@@ -134,7 +134,9 @@ class Product {
         for (int s = 0; s < kTileStrips; s++, spare += strip_stride_) {
             rows[s] = std::min<int64_t>(kStripRows, weights_->ne[1] - tile.first_rows[s]);
             whole = whole && rows[s] == kStripRows;
-            if (!packed || rows[s] < kStripRows) {
+            if (s > 0 && tile.first_rows[s] == tile.first_rows[0]) {
+                tile.strips[s] = tile.strips[0];
+            } else if (!packed || rows[s] < kStripRows) {
                 pack_rows(kernel_.layout, tile.strips[s], rows[s], weights_->nb[1], spare);
                 tile.strips[s] = spare;
             }
@@ -145,11 +147,17 @@ class Product {
         // A strip of fewer than 8 rows would write past the output row, so use a temporary buffer.
         Tile apart = tile;
         for (int s = 0; s < kTileStrips; s++) apart.first_rows[s] = s * kStripRows;
-        for (int entry = first; entry < end; entry++) {
-            float lanes[kTileStrips * kStripRows], *output = lanes;
-            run(apart, columns_, 1, inputs_ + entry, &output, decoded);
-            for (int s = 0; s < kTileStrips; s++) {
-                std::copy_n(lanes + s * kStripRows, rows[s], outputs_[entry] + tile.first_rows[s]);
+        constexpr int kGroup = 8;
+        float lanes[kGroup][kTileStrips * kStripRows], *outputs[kGroup];
+        std::copy_n(lanes, kGroup, outputs);
+        for (int entry = first; entry < end; entry += kGroup) {
+            const int tokens = std::min(kGroup, end - entry);
+            run(apart, columns_, tokens, inputs_ + entry, outputs, decoded);
+            for (int t = 0; t < tokens; t++) {
+                for (int s = 0; s < kTileStrips; s++) {
+                    std::copy_n(lanes[t] + s * kStripRows, rows[s],
+                                outputs_[entry + t] + tile.first_rows[s]);
+                }
             }
         }
     }

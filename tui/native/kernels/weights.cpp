@@ -65,12 +65,8 @@ void unpack(const Tensor* tensor) {
     state.packed = false;
 }
 
-const Tensor* whole(const Tensor* tensor) {
-    return tensor->view_src ? tensor->view_src : tensor;
-}
-
 void set_plain(Buffer*, Tensor* tensor, const void* data, size_t offset, size_t size) {
-    if (packable(whole(tensor))) unpack(whole(tensor));
+    if (packable(tensor->whole())) unpack(tensor->whole());
     std::memcpy(tensor->data + offset, data, size);
 }
 
@@ -94,7 +90,7 @@ void set_packed(Buffer* buffer, Tensor* tensor, const void* data, size_t offset,
 }
 
 void get_plain(Buffer*, const Tensor* tensor, void* data, size_t offset, size_t size) {
-    if (packable(whole(tensor))) unpack(whole(tensor));
+    if (packable(tensor->whole())) unpack(tensor->whole());
     std::memcpy(data, tensor->data + offset, size);
 }
 
@@ -147,9 +143,9 @@ const State* pack(const Tensor* tensor) {
 }
 
 void keep_plain(const Tensor* tensor) {
-    if (is_ours(whole(tensor)->buffer) && packable(whole(tensor))) {
-        unpack(whole(tensor));
-        state_of(whole(tensor)).keep_plain = true;
+    if (is_ours(tensor->whole()->buffer) && packable(tensor->whole())) {
+        unpack(tensor->whole());
+        state_of(tensor->whole()).keep_plain = true;
     }
 }
 

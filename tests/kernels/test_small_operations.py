@@ -1,0 +1,57 @@
+"""Sums, products and the ranking of experts, against numpy."""
+
+import numpy as np
+import pytest
+
+from tests.kernels.test_recurrent import with_integers
+from tui.native.graph import Graph
+
+pytestmark = pytest.mark.usefixtures("own_kernels")
+
+
+def draw(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize(("name", "twin"), [("ggml_add", np.add), ("ggml_mul", np.multiply)])
+@pytest.mark.parametrize("size", [5, 67, 2051])  # the last is shared among the threads
+@pytest.mark.parametrize("repeats", [(1, 1, 1), (2, 1, 1), (1, 3, 4), (2, 3, 2)])
+def test_the_second_operand_is_repeated_to_fit(name, twin, size, repeats):
+    first = draw(2, 3, 4, size)
+    for columns in (size, 1):
+        second = draw(*(np.array([2, 3, 4]) // repeats), columns)
+        with Graph() as graph:
+            found = graph.compute(graph.operation(name, *map(graph.tensor, (first, second))), 3)
+        assert np.array_equal(found, twin(first, np.tile(second, (*repeats, 1))))
+
+
+def test_a_product_after_a_norm_still_runs_what_follows_it():
+    rows, weights = draw(3, 64), draw(64)
+    with Graph() as graph:
+        normed = graph.operation("ggml_rms_norm", graph.tensor(rows), numbers=[0])
+        product = graph.operation("ggml_mul", normed, graph.tensor(weights))
+        found = graph.compute(graph.operation("ggml_add", product, graph.tensor(rows)), 2)
+    expected = rows / np.sqrt((rows**2).mean(1, keepdims=True)) * weights + rows
+    np.testing.assert_allclose(found[0, 0], expected, atol=1e-5)
+
+
+def test_each_expert_adds_its_own_bias():
+    rows, biases, ids = draw(3, 2, 21), draw(5, 21), np.int32([[4, 0], [1, 1], [2, 3]])
+    with Graph() as graph:
+        added = graph.operation("ggml_add_id", *map(graph.tensor, (rows, biases, ids)))
+        assert np.array_equal(graph.compute(added, 2)[0], rows + biases[ids])
+
+
+def rank(scores):
+    with Graph() as graph:
+        order = with_integers(graph, "ggml_argsort", [graph.tensor(scores)], [1])
+        return graph.compute(order, 2)[0, 0].view(np.int32)
+
+
+@pytest.mark.parametrize("experts", [8, 128, 512])
+def test_experts_are_ranked_and_equal_ones_keep_their_order(experts):
+    scores = draw(4, experts)
+    scores[1], scores[2, ::2] = np.round(scores[1]) + 0.5, -np.inf
+    assert np.array_equal(rank(scores), np.argsort(-scores, kind="stable"))
+    scores[:, ::3] = np.nan
+    assert (np.sort(rank(scores)) == np.arange(experts)).all()

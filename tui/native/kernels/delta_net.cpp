@@ -1,0 +1,209 @@
+// The gated delta net: the recurrent layer of Qwen 3.5 and its relatives.
+//
+//     queries, keys  [size, key heads, tokens, sequences]     gates, betas  [1, heads, tokens, ...]
+//     values         [size, heads, tokens, sequences]         states  [size, size, heads, sequences]
+//
+// For each token, and each row of a head's state:
+//
+//     row *= exp(gate);  row += key * beta * (value - row . key);  out = row . query / sqrt(size)
+//
+// Rows don't depend on each other, so eight at a time go through all the tokens in the L1 cache.
+// Sums are in the order of ggml's own, so it makes no difference which of the two takes a graph.
+#include <algorithm>
+#include <cmath>
+
+#include "operations.h"
+#include "rows.h"
+
+namespace {
+
+using ggml::Tensor;
+
+constexpr int kSize = 128, kRows = 8, kBlock = kRows * kSize;
+
+using Vector = RowFloats;
+constexpr int kLanes = sizeof(Vector) / sizeof(float);
+
+INLINE Floats fold_to_eight(Vector sums) {
+#ifdef __AVX512F__
+    return _mm512_extractf32x8_ps(sums, 0) + _mm512_extractf32x8_ps(sums, 1);
+#else
+    return sums;
+#endif
+}
+
+// ggml keeps kSums partial sums: 64 if it was built for AVX-512, and otherwise 32.
+template <int kSums>
+struct Dot {
+    // The dot product of `element(i)` and `other`, as eight partial sums.
+    template <class Element>
+    static INLINE Floats partial(Element element, const float* other) {
+        constexpr int kCount = kSums / kLanes;
+        Vector sums[kCount];
+        UNROLL for (int i = 0; i < kCount; i++) sums[i] = Vector{};
+        UNROLL for (int at = 0; at < kSize; at += kLanes) {
+            Vector& sum = sums[at / kLanes % kCount];
+            sum = MM(fmadd_ps)(element(at), MM(loadu_ps)(other + at), sum);
+        }
+        if constexpr (kCount > 4) halve<4>(sums);
+        if constexpr (kCount > 2) halve<2>(sums);
+        return fold_to_eight(sums[0] + sums[1]);
+    }
+
+    template <int kHalf>
+    static INLINE void halve(Vector* sums) {
+        UNROLL for (int i = 0; i < kHalf; i++) sums[i] += sums[i + kHalf];
+    }
+
+    // Lane r is the total of `partials[r]`.
+    static INLINE Floats totals(const Floats (&partials)[kRows]) {
+        Floats fours[4];
+        UNROLL for (int r = 0; r < 4; r++) {
+            fours[r] = _mm256_permute2f128_ps(partials[r], partials[r + 4], 0x20) +
+                       _mm256_permute2f128_ps(partials[r], partials[r + 4], 0x31);
+            if constexpr (kSums == 64) fours[r] = _mm256_permute_ps(fours[r], 0xD8);
+        }
+        return _mm256_hadd_ps(_mm256_hadd_ps(fours[0], fours[1]),
+                              _mm256_hadd_ps(fours[2], fours[3]));
+    }
+};
+
+struct Token {
+    const float *query, *key, *values;
+    float decay, beta;
+};
+
+// Takes a block of rows through one token, and gives its outputs. `to` may be `from`.
+template <int kSums>
+INLINE Floats advance(const float* from, float* to, const Token& token) {
+    const Vector decay = MM(set1_ps)(token.decay);
+    Floats partials[kRows];
+    UNROLL for (int r = 0; r < kRows; r++) {
+        const auto decayed = [&](int at) LAMBDA_INLINE {
+            return MM(loadu_ps)(from + r * kSize + at) * decay;
+        };
+        partials[r] = Dot<kSums>::partial(decayed, token.key);
+    }
+    float deltas[kRows];
+    _mm256_storeu_ps(deltas,
+                     (_mm256_loadu_ps(token.values) - Dot<kSums>::totals(partials)) * token.beta);
+    keep_in_memory(deltas);
+    UNROLL for (int r = 0; r < kRows; r++) {
+        const auto updated = [&](int at) LAMBDA_INLINE {
+            const Vector row = MM(fmadd_ps)(MM(loadu_ps)(token.key + at), MM(set1_ps)(deltas[r]),
+                                            MM(loadu_ps)(from + r * kSize + at) * decay);
+            MM(storeu_ps)(to + r * kSize + at, row);
+            return row;
+        };
+        partials[r] = Dot<kSums>::partial(updated, token.query);
+    }
+    return Dot<kSums>::totals(partials) * (1 / std::sqrt(float{kSize}));
+}
+
+// Most snapshots are never read, so they bypass the CPU's caches, and their memory isn't fetched.
+void write_snapshot(const float* block, float* to) {
+    if (reinterpret_cast<uintptr_t>(to) % sizeof(Vector)) {
+        std::copy_n(block, kBlock, to);
+        return;
+    }
+    for (int at = 0; at < kBlock; at += kLanes) MM(stream_ps)(to + at, MM(loadu_ps)(block + at));
+}
+
+void prefetch_block(const float* block) {
+    for (int at = 0; at < kBlock; at += kCacheLine / sizeof(float)) prefetch(block + at);
+}
+
+const float* floats(const Tensor* tensor, int64_t head, int64_t token, int64_t sequence) {
+    return reinterpret_cast<const float*>(tensor->row(head % tensor->ne[1], token, sequence));
+}
+
+class DeltaNet {
+  public:
+    DeltaNet(const Tensor* op, Scratch& own)
+        : op_(op),
+          heads_(op->src[2]->ne[1]),
+          tokens_(op->src[2]->ne[2]),
+          sequences_(op->src[2]->ne[3]),
+          blocks_(own.take<float>(sequences_ * kBlock)),
+          inputs_(own.take<Token>(sequences_ * tokens_)) {}
+
+    template <int kSums>
+    void compute_head(int64_t head, const states::Places& places) {
+        read_inputs(head);
+        for (int row = 0; row < kSize; row += kRows) {
+            const int64_t at = (head * kSize + row) * kSize;
+            // One sequence may write where another reads, so all but the first are read beforehand.
+            for (int64_t s = 1; s < sequences_; s++) {
+                std::copy_n(places.before(s) + at, kBlock, blocks_ + s * kBlock);
+            }
+            for (int64_t s = 0; s < sequences_; s++) {
+                float* block = blocks_ + s * kBlock;
+                const float* from = s ? block : places.before(0) + at;
+                prefetch_block(places.before(s) + at + kBlock);
+                for (int64_t t = 0; t < tokens_; t++, from = block) {
+                    Token token = inputs_[s * tokens_ + t];
+                    token.values += row;
+                    const int64_t back = tokens_ - 1 - t;
+                    float* kept = back < op_->op_params[0] ? places.after(s, back) + at : nullptr;
+                    const bool is_cached = back == 0 && kept == places.before(s) + at;
+                    _mm256_storeu_ps(output(head, t, s) + row,
+                                     advance<kSums>(from, is_cached ? kept : block, token));
+                    if (kept && !is_cached) write_snapshot(block, kept);
+                }
+            }
+        }
+        _mm_sfence();
+    }
+
+  private:
+    void read_inputs(int64_t head) {
+        for (int64_t s = 0; s < sequences_; s++) {
+            for (int64_t t = 0; t < tokens_; t++) {
+                const auto of = [&](int source) { return floats(op_->src[source], head, t, s); };
+                inputs_[s * tokens_ + t] = {of(0), of(1), of(2), std::exp(*of(3)), *of(4)};
+            }
+        }
+    }
+
+    float* output(int64_t head, int64_t token, int64_t sequence) const {
+        return reinterpret_cast<float*>(op_->data) +
+               ((sequence * tokens_ + token) * heads_ + head) * kSize;
+    }
+
+    const Tensor* op_;
+    int64_t heads_, tokens_, sequences_;
+    float* blocks_;
+    Token* inputs_;
+};
+
+bool covers(const Tensor* op) {
+    const Tensor *values = op->src[2], *gates = op->src[3];
+    const auto fits = [&](const Tensor* source) {
+        return source->has_float_rows() && source->ne[3] == values->ne[3];
+    };
+    return std::all_of(op->src, op->src + 6, fits) && !op->src[6] && gates->ne[0] == 1 &&
+           values->ne[0] == kSize && op->src[1]->ne[0] == kSize;
+}
+
+size_t own_bytes(const Tensor* op) {
+    Scratch own;
+    DeltaNet(op, own);
+    return own.size();
+}
+
+size_t work_size(const Tensor* op, int threads) {
+    return threads * own_bytes(op);
+}
+
+void compute(const Tensor* op, Team& team, Planned planned) {
+    Scratch own(team.work + team.index * own_bytes(op));
+    DeltaNet net(op, own);
+    const auto compute_head =
+        ggml::call.has_avx512() ? &DeltaNet::compute_head<64> : &DeltaNet::compute_head<32>;
+    team.run_tasks([&] { return op->src[2]->ne[1]; },
+                   [&](int64_t head) { (net.*compute_head)(head, *planned.places); });
+}
+
+}  // namespace
+
+const Operation kDeltaNet{covers, work_size, only_tasks, compute};
