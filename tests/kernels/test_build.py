@@ -31,6 +31,7 @@ RUN_TESTS = "import pytest; sys.exit(pytest.main(sys.argv[2:]))"
 PRINT_RESULTS = """
 import hashlib, numpy as np
 from tests.kernels import test_encoder_attention as encoder
+from tests.kernels import test_recurrent as recurrent
 from tests.kernels.test_attention import Type, attend, make
 from tests.kernels.test_products import TYPES, make_weights, multiply
 from tui.native import runtime
@@ -48,6 +49,7 @@ with kernel_library.enabled(True):
             found = attend(make(rng, kind, tokens, 300, heads=(6, 2)))
             print(kind.name, tokens, hashlib.sha256(found.tobytes()).hexdigest())
     print(hashlib.sha256(encoder.attend(*encoder.make(0, 150)).tobytes()).hexdigest())
+    print(hashlib.sha256(recurrent.run_net(recurrent.make_net(rng, 2, 5), 3).tobytes()).hexdigest())
 """
 
 
@@ -96,13 +98,15 @@ def test_the_kernels_tests_pass_under_address_sanitizer(tmp_path, monkeypatch):
     monkeypatch.setattr(build, "LIBRARIES", libraries)
     build.compile_libraries(tmp_path, (*SANITIZERS, *WARNINGS))
     loops = [
-        f"tests/kernels/test_{name}.py" for name in ("products", "attention", "encoder_attention")
+        f"tests/kernels/test_{name}.py"
+        for name in ("products", "attention", "encoder_attention", "recurrent")
     ]
-    whole_models = ["tests/kernels/test_models.py"]  # what else they run is alike in each library
+    # What else these run is alike in each library.
+    the_rest = [f"tests/kernels/test_{name}.py" for name in ("models", "small_operations")]
     options = "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16"
     checked = {"LD_PRELOAD": " ".join(preloaded), "ASAN_OPTIONS": options}
     for name in names:
-        tests = loops + whole_models * (name == names[0])
+        tests = loops + the_rest * (name == names[0])
         said = run_on(tmp_path / name, RUN_TESTS, *tests, "-sqx", "-mnot real", **checked)
         assert " passed" in said and " skipped" not in said
 

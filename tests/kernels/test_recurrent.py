@@ -124,20 +124,21 @@ def test_states_in_the_cache_agree_with_llama_cpp(opened):
         assert np.abs(one_by_one(own, TEXT) - one_by_one(stock, TEXT)).max() < 0.02
 
 
-@pytest.mark.parametrize("sequences", [1, 4])
-def test_states_depend_on_neither_rollbacks_nor_neighbours(opened, sequences):
+@pytest.mark.parametrize(("sequences", "rollback"), [(1, 3), (4, 0), (4, 3)])
+def test_states_depend_on_neither_rollbacks_nor_neighbours(opened, sequences, rollback):
     """Sequences come in any order and number, so llama.cpp moves their cells about."""
     rng, texts = np.random.default_rng(0), [TEXT[5 * n :] for n in range(sequences)]
     expected = []
     for text in texts:
         with opened() as model:
             expected.append(one_by_one(model, text))
-    with opened(3, sequences=sequences, rollback=3) as model:
+    with opened(3, sequences=sequences, rollback=rollback) as model:
+        sequences = model.options.sequences
         handles, lengths = [model.sequence(n) for n in range(sequences)], [0] * sequences
         while max(lengths) < 55:
             chosen = rng.permutation(sequences)[: rng.integers(1, sequences + 1)]
             width = int(rng.integers(1, 5))
-            kept = {n: int(rng.integers(1, width + 1)) for n in chosen}
+            kept = {n: width - int(rng.integers(min(width, rollback + 1))) for n in chosen}
             passes = [
                 (handles[n], (texts[n][lengths[n] :][:k] + [7] * 3)[:width], lengths[n], width)
                 for n, k in kept.items()

@@ -101,7 +101,9 @@ void convolve(const Tensor* op, Team& team, Planned) {
             for (int64_t c = first; c < end; c += 8) {
                 Floats window[kTaps], sum = {};
                 transpose(inputs.row(c, sequence) + t * sizeof(float), inputs.nb[1], window);
-                UNROLL for (int i = 0; i < kTaps; i++) sum += window[i] * taps[(c - first) / 8][i];
+                UNROLL for (int i = 0; i < kTaps; i++) {
+                    sum = _mm256_fmadd_ps(window[i], taps[(c - first) / 8][i], sum);
+                }
                 _mm256_storeu_ps(out + c, sum);
             }
         }

@@ -174,8 +174,8 @@ struct Q3_K : SixteenRuns {  // 32 bytes of third bits, 64 of low, 12 of 6-bit s
     }
 };
 
-struct Q6_K : SixteenRuns {  // 128 bytes of nibbles, 64 of top bits, 16 of run scales, f16 scale
-    static constexpr Layout kLayout{256, 210, 4, 208, 2};
+struct Q6_K : SixteenRuns {  // 192 bytes of codes (see six_bits.h), 16 of run scales, f16 scale
+    static constexpr Layout kLayout{256, 210, 4, 208, 2, true};
     static constexpr int kOffset = 32, kMinimums = 0;
 
     INLINE void read_scales(Blocks blocks) {
@@ -183,8 +183,11 @@ struct Q6_K : SixteenRuns {  // 128 bytes of nibbles, 64 of top bits, 16 of run 
         UNROLL for (int i = 0; i < 4; i++) scale_bytes[i] = blocks.four_bytes(192 + 4 * i);
     }
     static INLINE RowInts codes(Blocks blocks, int part, int quad) {
-        const RowInts low = blocks.four_bytes(64 * part + 4 * (quad % 16));
-        return bits(low, 4 * (quad / 16), 0x0F) | two_bits(blocks, 128, part, quad, 4);
+        const auto word = [&](int i) LAMBDA_INLINE {
+            return blocks.four_bytes(96 * part + 12 * (quad / 4) + 4 * i);
+        };
+        if (quad % 4 < 3) return bits(word(quad % 4), 0, 0x3F);
+        return bits(word(0), 6, 0x03) | bits(word(1), 4, 0x0C) | bits(word(2), 2, 0x30);
     }
 };
 

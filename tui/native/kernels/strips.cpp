@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "simd.h"
+#include "six_bits.h"
 
 namespace {
 
@@ -69,6 +70,21 @@ INLINE void pack_pairs(const uint8_t* const* rows, size_t at, uint8_t* strip) {
     }
 }
 
+void regroup_strip(uint8_t* block) {
+    using Words = uint32_t __attribute__((vector_size(4 * kStripRows)));
+    Words plain[six_bits::kWords], regrouped[six_bits::kWords];
+    UNROLL for (int i = 0; i < six_bits::kWords; i++) plain[i] = Words(load(block + 32 * i));
+    six_bits::regroup(plain, regrouped);
+    UNROLL for (int i = 0; i < six_bits::kWords; i++) store(block + 32 * i, Ints(regrouped[i]));
+}
+
+void restore_row(uint8_t* block) {
+    uint32_t regrouped[six_bits::kWords], plain[six_bits::kWords] = {};
+    std::memcpy(regrouped, block, sizeof regrouped);
+    six_bits::restore(regrouped, plain);
+    std::memcpy(block, plain, sizeof plain);
+}
+
 }  // namespace
 
 void pack_rows(const Layout& layout, const uint8_t* first, int count, size_t row_bytes,
@@ -87,6 +103,9 @@ void pack_rows(const Layout& layout, const uint8_t* first, int count, size_t row
             }
         }
     });
+    for (size_t at = 0; layout.has_six_bits && at < row_bytes; at += layout.block_bytes) {
+        regroup_strip(strip + kStripRows * at);
+    }
 }
 
 void unpack_row(const Layout& layout, const uint8_t* strip, int lane, size_t row_bytes,
@@ -96,4 +115,7 @@ void unpack_row(const Layout& layout, const uint8_t* strip, int lane, size_t row
             copy_unit(row + at, strip + kStripRows * at + lane * unit, unit);
         }
     });
+    for (size_t at = 0; layout.has_six_bits && at < row_bytes; at += layout.block_bytes) {
+        restore_row(row + at);
+    }
 }

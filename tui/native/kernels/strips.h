@@ -5,7 +5,7 @@
 //     row 1    b0 b1 b2 ...      ->      a0 b0 ... h0 | a1 b1 ... h1 | a2 b2 ... h2 | ...
 //     row 7    h0 h1 h2 ...
 //
-// The unit at byte `n` of a row lands at byte `8 n` of the strip. Bytes only move, so a strip is
+// The unit at byte `n` of a row lands at byte `8 n` of the strip. Bits only move, so a strip is
 // exactly as large as its rows, and packing can be done in place and undone.
 #pragma once
 
@@ -29,6 +29,7 @@ struct Layout {
     int unit;             // bytes: 2 or 4
     int scale_at = 0;     // the byte offset of a scale that is shorter than `unit`
     int scale_bytes = 0;  // that scale's size, which makes it a unit of its own; 0 if none
+    bool has_six_bits = false;  // whether its codes are regrouped (see six_bits.h)
 
     constexpr size_t row_bytes(int64_t columns) const { return columns / block_size * block_bytes; }
 };
