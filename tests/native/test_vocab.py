@@ -29,6 +29,29 @@ def test_ordinary_text_is_not_cut_and_words_stay_whole():
     assert others and first.endswith("word") and all(p.startswith(" word") for p in others)
 
 
+@pytest.mark.parametrize("pre", ["default", "smollm", "qwen2", "gpt-4o", "superbpe"])
+def test_threads_that_share_a_long_text_change_no_token(tmp_path, monkeypatch, pre):
+    monkeypatch.setattr("tui.native.vocab._THREADS", 8)
+    path = tiny.write(tmp_path / "v.gguf", metadata={"tokenizer.ggml.pre": pre}, weights=False)
+    with opened(path) as vocab:
+        assert len(list(vocab._shares(PROSE))) > 4
+        assert vocab.encode(PROSE) == vocab._encode(PROSE)
+
+
+def test_a_text_is_not_shared_where_a_token_spans_two_words(tmp_path, monkeypatch):
+    monkeypatch.setattr("tui.native.vocab._THREADS", 8)
+    facts = {
+        "tokenizer.ggml.pre": "superbpe",
+        "tokenizer.ggml.tokens": tiny.vocabulary(["aĠ"]),
+        "tokenizer.ggml.token_type": [1] * len(tiny.vocabulary(["aĠ"])),
+        "tokenizer.ggml.merges": ["a Ġ"],
+    }
+    text = "a a a a a a. " * 2000
+    with opened(tiny.write(tmp_path / "v.gguf", metadata=facts, weights=False)) as vocab:
+        assert len(vocab.encode("a a")) == 2
+        assert vocab.encode(text) == vocab._encode(text)
+
+
 @pytest.mark.parametrize("bos", [False, True])
 @pytest.mark.parametrize("eos", [False, True])
 def test_a_whole_text_is_enclosed_as_by_llama_cpp(tmp_path, bos, eos):

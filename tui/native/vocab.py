@@ -3,8 +3,10 @@
 import ctypes
 import functools
 import itertools
+import os
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from tui.base.errors import DeckError, UsageError
@@ -19,6 +21,10 @@ _LONGEST_STRETCH = 4096
 # A match may span words, or punctuation and line breaks, but none runs on through these pairs.
 _TO_LAST_BREAK = re.compile(r".*(?:[!-@\[-`{-~] |[^\W_][\t\r\n]|\n[^\s/])", re.DOTALL)
 _TO_LAST_WORD = re.compile(r".*\S(?= \S)", re.DOTALL)
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_]) (?=[^\W\d_])")
+_SHORTEST_SHARE, _SEAM = 4096, 128  # characters: for a thread, and checked on each side of a cut
+_THREADS = min(os.cpu_count() or 1, 8)
+_tokenizers = ThreadPoolExecutor(_THREADS, "tokenizer")
 
 
 def _safe_pieces(text: str) -> Iterator[str]:
@@ -89,8 +95,24 @@ class NativeVocab:
         """Tokenize without parsing control tokens, and without adding BOS or EOS."""
         if self._alphabet and (unknown := set(text) - self._alphabet):  # llama.cpp would abort
             raise UsageError(f"The model has no token for the character U+{ord(min(unknown)):04X}.")
-        pieces = _safe_pieces(text) if self._by_regex else [text]
-        return [token for piece in pieces for token in self._encode(piece)]
+        if not self._by_regex:
+            return self._encode(text)
+        parts = [part for piece in _safe_pieces(text) for part in self._shares(piece)]
+        encoded = (_tokenizers.map if len(parts) > 1 else map)(self._encode, parts)
+        return list(itertools.chain.from_iterable(encoded))
+
+    def _shares(self, text: str) -> Iterator[str]:
+        """Parts for several threads. A cut goes between words, where it changes no token."""
+        start, count = 0, min(len(text) // _SHORTEST_SHARE, _THREADS)
+        for share in range(1, count):
+            at = share * len(text) // count
+            if found := _BETWEEN_WORDS.search(text, at, at + _SHORTEST_SHARE // 2):
+                cut = found.start()
+                before, after = text[cut - _SEAM : cut], text[cut : cut + _SEAM]
+                if self._encode(before + after) == self._encode(before) + self._encode(after):
+                    yield text[start:cut]
+                    start = cut
+        yield text[start:]
 
     def encode_enclosed(self, text: str) -> list[int]:
         """`encode`, between the special tokens that the model expects around a whole text."""
@@ -107,7 +129,7 @@ class NativeVocab:
                 self._handle, data, len(data), tokens, capacity, add_special, False
             )
             if count >= 0:
-                return list(tokens[:count])
+                return tokens[:count]
             capacity = -count
 
     def piece(self, token: int) -> bytes:
