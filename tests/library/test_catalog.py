@@ -206,3 +206,10 @@ def test_shards_joined_with_cat_are_recognised(tmp_path):
     (tmp_path / "first.gguf").write_bytes(shards[0])
     assert "3 shards joined into one file" in describe(tmp_path / "joined.gguf").problem
     assert "missing a shard" in describe(tmp_path / "first.gguf").problem
+
+
+def test_a_file_named_by_its_path_is_described_only_in_the_first_run(tmp_path, monkeypatch):
+    path, arguments = tiny.write(tmp_path / "apart.gguf"), (tmp_path / "none", list, tmp_path)
+    first = catalog.Catalog(*arguments).find(str(path))
+    monkeypatch.setattr(catalog, "describe", lambda path: pytest.fail("described again"))
+    assert catalog.Catalog(*arguments).find(str(path)) == first

@@ -54,6 +54,13 @@ class Catalog:
                 self._cached = files.read_cache(self._cache_file, dict[str, ModelInfo]) or {}
             return self._cached
 
+    def _cache_what_was_read(self) -> None:
+        """So that the next run needs no dry run for a file that was named by its path."""
+        cached, read = self._cached_entries(), self._read.copy()
+        if read.keys() - cached.keys():
+            self._cached = {k: replace(v, name="", path="") for k, v in read.items()} | cached
+            files.write_cache(self._cache_file, self._cached)
+
     def _discover(self) -> Iterator[Found]:
         return discover(self._models_dir, self._folders())
 
@@ -92,6 +99,7 @@ class Catalog:
         path = files.expand(name)
         if files.exists(path) and not os.path.isdir(path):  # noqa: PTH112
             self._last_seen.note({path: (model := self._entry_at(path.absolute()))})
+            self._cache_what_was_read()
             return model
         models, ref = self.models(), parse_ref(name)
         wanted = model_name(Path(name)).lower() if "/" not in name else name.lower()
