@@ -22,7 +22,7 @@ from tui.selftest import tiny
 from tui.session.tasks import FRAME_SECONDS
 from tui.store.chats import Chats
 
-_CHATS_KEY = "\x0c"
+CHATS_KEY = "\x0c"
 _MB = 1 << 20
 _WATCHED_SECONDS = 4
 
@@ -50,7 +50,7 @@ def _opening(model: Path, kind: str, size: int) -> tuple[float, float]:
         store(Chats(home / "chats.db"), "Show me.", source, title="huge")
         with open_app(home, "-m", model) as app:
             app.wait_for("draft: lookup only")
-            until(app, "2 messages", _CHATS_KEY)
+            until(app, "2 messages", CHATS_KEY)
             app.drain(0.5)
             opened = until(app, "THEEND", "\r")
             app.drain(0.5)
@@ -114,29 +114,32 @@ def reopening(choices: Choices) -> None:
     common.table("The first token after reopening", head, [row])
 
 
-def searching(choices: Choices, count: int = 10_000) -> None:
+def store_chats(home: Path, choices: Choices, count: int) -> None:
+    """Only the oldest has a zebra, and two messages. The others have four."""
     rng, words = random.Random(0), common.real_text(choices).split()
+    store(Chats(home / "chats.db"), "the first one", "with a zebra", title="oldest")
+    with closing(sqlite3.connect(home / "chats.db")) as db, db:
+        for chat in range(2, count + 1):
+            row = (chat, chat, " ".join(rng.choices(words, k=5)), time.time())
+            db.execute("INSERT INTO chats VALUES (?, ?, ?, NULL, ?, 4)", row)
+            db.executemany(
+                "INSERT INTO messages (key, chat, role, content, details) "
+                "VALUES (?, ?, ?, ?, '{}')",
+                (
+                    (f"{chat}.{turn}", chat, role, " ".join(rng.choices(words, k=length)))
+                    for turn, (role, length) in enumerate([("user", 40), ("assistant", 300)] * 2)
+                ),
+            )
+
+
+def searching(choices: Choices, count: int = 10_000) -> None:
     with common.scratch() as home:
-        store(Chats(home / "chats.db"), "the first one", "with a zebra", title="oldest")
-        with closing(sqlite3.connect(home / "chats.db")) as db, db:
-            for chat in range(2, count + 1):
-                row = (chat, chat, " ".join(rng.choices(words, k=5)), time.time())
-                db.execute("INSERT INTO chats VALUES (?, ?, ?, NULL, ?, 4)", row)
-                db.executemany(
-                    "INSERT INTO messages (key, chat, role, content, details) "
-                    "VALUES (?, ?, ?, ?, '{}')",
-                    (
-                        (f"{chat}.{turn}", chat, role, " ".join(rng.choices(words, k=length)))
-                        for turn, (role, length) in enumerate(
-                            [("user", 40), ("assistant", 300)] * 2
-                        )
-                    ),
-                )
+        store_chats(home, choices, count)
         megabytes, runs = (home / "chats.db").stat().st_size // _MB, []
         with open_app(home, "-m", tiny.write(home / "tiny.gguf")) as app:
             app.wait_for("draft: lookup only")
             for _ in range(choices.runs):
-                opened = until(app, "4 messages", _CHATS_KEY)
+                opened = until(app, "4 messages", CHATS_KEY)
                 at_once = until(app, "2 messages", "zebra")
                 until(app, "4 messages", "\x15")
                 app.drain(0.5)

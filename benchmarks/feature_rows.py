@@ -13,14 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from benchmarks import common
-from benchmarks.feature_sides import Sides
+from benchmarks import common, feature_files
+from benchmarks.feature_sides import Sides, Timer
 
-Timer = Callable[[int, int], float]  # seconds for an input of this size, made from this seed
 Json = dict[str, Any]
 
 _SMALL, _TOOL_USER = common.smol("135M"), "ibm-granite/granite-4.0-350m"
 _EMBEDDER, _SEER = "sentence-transformers/all-MiniLM-L6-v2", "HuggingFaceTB/SmolVLM-256M-Instruct"
+_SMALL_WEIGHTS = 135  # millions
+_QUESTION = "Why is the sky blue?"
 _CHAT = "/v1/chat/completions"
 _ASK = ("ask", "--temp", 0, "-n", 1)
 
@@ -66,30 +67,26 @@ def _message(content: object, tokens: int = 1, **more: object) -> Json:
     return {"model": "any", "messages": messages, "max_tokens": tokens, "temperature": 0, **more}
 
 
-def _starting(side: Sides) -> Timer:
-    """To the first token. The large model has about ten times the weights."""
+def _starting(first_token: Callable[[Sides, str], float]) -> Callable[[Sides], Timer]:
+    """Each start follows one like it: a virtual machine is slow to touch memory that lay unused."""
 
-    def timer(size: int, seed: int) -> float:
-        name = _SMALL if size == 135 else common.smol("1.7B", "Q4_K_M")
-        return first_token(_path(name))
+    def timer(side: Sides, size: int, seed: int) -> float:
+        path = _path(_SMALL if size == _SMALL_WEIGHTS else common.smol("1.7B", "Q4_K_M"))
+        first_token(side, path)
+        return first_token(side, path)
 
-    def first_token(path: str) -> float:
-        started = time.perf_counter()
-        with side.serving(path) as client:
-            client.post(_CHAT, _message("Why is the sky blue?"))
-            return time.perf_counter() - started
-
-    timer(1350, 0)  # the first start of a model measures it
-    return timer
+    return lambda side: functools.partial(timer, side)
 
 
-def _starting_ask(side: Sides) -> Timer:
-    def timer(size: int, seed: int) -> float:
-        name = _SMALL if size == 135 else common.smol("1.7B", "Q4_K_M")
-        return side.command(*_ASK, "-m", _path(name), "Why is the sky blue?")
+def _first_served(side: Sides, path: str) -> float:
+    started = time.perf_counter()
+    with side.serving(path) as client:
+        client.post(_CHAT, _message(_QUESTION))
+        return time.perf_counter() - started
 
-    timer(1350, 0)
-    return timer
+
+def _first_asked(side: Sides, path: str) -> float:
+    return side.command(*_ASK, "-m", path, _QUESTION)
 
 
 def _reading(path: str, body: Callable[[str], Json]) -> Callable[[Sides], Timer]:
@@ -212,8 +209,8 @@ def _response(text: str) -> Json:
 
 
 ROWS = (
-    Row("start-up", "chat", 135, "M weights", _starting),
-    Row("start-up", "command", 135, "M weights", _starting_ask),
+    Row("start-up", "chat", _SMALL_WEIGHTS, "M weights", _starting(_first_served)),
+    Row("start-up", "command", _SMALL_WEIGHTS, "M weights", _starting(_first_asked)),
     Row("prefill", "chat", 100, "words", _reading(_CHAT, _message)),
     Row("prefill", "completions", 100, "words", _reading("/v1/completions", _completion)),
     Row("prefill", "responses", 100, "words", _reading("/v1/responses", _response)),
@@ -231,4 +228,9 @@ ROWS = (
         "tokenizing", "tokenize", 5000, "words", _reading("/tokenize", lambda t: {"content": t}), 7
     ),
     Row("tokenizing", "messages", 400, "words", _reading("/v1/messages/count_tokens", _message), 7),
+    Row("opening", "command", 100, "messages", feature_files.exporting),
+    Row("opening", "app", 100, "messages", feature_files.opening),
+    Row("searching", "command", 1000, "chats", feature_files.searching),
+    Row("searching", "app", 1000, "chats", feature_files.searching_in_app),
+    Row("conversion", "command", 20, "layers", feature_files.converting),
 )

@@ -6,7 +6,7 @@ import json
 import os
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks import common
@@ -15,6 +15,8 @@ from tui.monitor.cpu import default_threads
 
 OURS, PEER = "draftdeck", "llama-server"
 CONTEXT = 8192
+
+Timer = Callable[[int, int], float]  # seconds for an input of this size, made from this seed
 
 
 class Client:

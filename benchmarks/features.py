@@ -20,7 +20,8 @@ def _measure(row: feature_rows.Row, choices: Choices) -> list[str]:
     seconds: dict[tuple[str, int], list[float]] = defaultdict(list)
     sizes = (row.size, 10 * row.size)
     with contextlib.ExitStack() as stack:
-        offered = {OURS: True, PEER: row.has_peer and choices.server, _EARLIER: choices.earlier}
+        earlier = row.interface != "app" and choices.earlier
+        offered = {OURS: True, PEER: row.has_peer and choices.server, _EARLIER: earlier}
         checkouts = {_EARLIER: choices.earlier}
         timers = {
             name: row.open(Sides(stack, choices, name == PEER, checkouts.get(name)))
