@@ -21,6 +21,7 @@ from tests.support.terminal import CTRL_Q, Terminal
 from tui.selftest import tiny
 from tui.session.tasks import FRAME_SECONDS
 from tui.store.chats import Chats
+from tui.store.database import checksum
 
 CHATS_KEY = "\x0c"
 _MB = 1 << 20
@@ -120,16 +121,15 @@ def store_chats(home: Path, choices: Choices, count: int) -> None:
     store(Chats(home / "chats.db"), "the first one", "with a zebra", title="oldest")
     with closing(sqlite3.connect(home / "chats.db")) as db, db:
         for chat in range(2, count + 1):
-            row = (chat, chat, " ".join(rng.choices(words, k=5)), time.time())
-            db.execute("INSERT INTO chats VALUES (?, ?, ?, NULL, ?, 4)", row)
-            db.executemany(
-                "INSERT INTO messages (key, chat, role, content, details) "
-                "VALUES (?, ?, ?, ?, '{}')",
-                (
-                    (f"{chat}.{turn}", chat, role, " ".join(rng.choices(words, k=length)))
-                    for turn, (role, length) in enumerate([("user", 40), ("assistant", 300)] * 2)
-                ),
-            )
+            row = (chat, chat, " ".join(rng.choices(words, k=5)), time.time(), checksum(None))
+            db.execute("INSERT INTO chats VALUES (?, ?, ?, NULL, ?, 4, ?)", row)
+            for turn, (role, length) in enumerate([("user", 40), ("assistant", 300)] * 2):
+                content = " ".join(rng.choices(words, k=length))
+                db.execute(
+                    "INSERT INTO messages (key, chat, role, content, details, checksum) "
+                    "VALUES (?, ?, ?, ?, '{}', ?)",
+                    (f"{chat}.{turn}", chat, role, content, checksum(content, None, "{}")),
+                )
 
 
 def searching(choices: Choices, count: int = 10_000) -> None:
