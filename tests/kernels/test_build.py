@@ -48,7 +48,9 @@ with kernel_library.enabled(True):
         for tokens in (1, 2, 3, 5, 9, 40):
             found = attend(make(rng, kind, tokens, 300, heads=(6, 2)))
             print(kind.name, tokens, hashlib.sha256(found.tobytes()).hexdigest())
-    print(hashlib.sha256(encoder.attend(*encoder.make(0, 150)).tobytes()).hexdigest())
+    case = encoder.make(0, 150)
+    for found in (encoder.attend(*case), encoder.gelu(case[0])):
+        print(hashlib.sha256(found.tobytes()).hexdigest())
     print(hashlib.sha256(recurrent.run_net(recurrent.make_net(rng, 2, 5), 3).tobytes()).hexdigest())
 """
 

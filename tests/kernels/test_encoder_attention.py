@@ -1,4 +1,4 @@
-"""Attention without a KV cache, against numpy."""
+"""Attention without a KV cache, and an encoder's other operations, against numpy."""
 
 import ctypes
 import itertools
@@ -56,3 +56,27 @@ def test_a_text_gets_the_same_bits_wherever_it_lies_in_a_batch():
     for first, end in itertools.pairwise([0, *itertools.accumulate(lengths)]):
         alone = attend(*(data[:, first:end] for data in case), threads=1)
         assert alone.tobytes() == whole[first:end].tobytes()
+
+
+def gelu(values):
+    with Graph() as graph:
+        return graph.compute(graph.operation("ggml_gelu", graph.tensor(values)), 3)[0]
+
+
+def test_gelu_is_exact_to_a_float_and_keeps_a_nan():
+    x = 3 * make(1, 70)[0]
+    x[0, 0, :5] = 0, 1e30, -1e4, 12, np.nan
+    exact = x.astype(np.float64)
+    exact = exact / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (exact + 0.044715 * exact**3)))
+    np.testing.assert_allclose(gelu(x), exact, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("added", [(0, 0, 250, 0), (0, 3, 1, 0), (5, 0, 2, 0)])
+def test_padding_adds_zeros(added):
+    pad = ggml("ggml_pad", ctypes.c_void_p, *[ctypes.c_void_p] * 2, *[ctypes.c_int] * 4)
+    values = make(2, 7)[0]
+    with Graph() as graph:
+        padded = pad(graph._arena, graph.tensor(values), *added)
+        graph._allocate(padded, graph._buffer_type)
+        found = graph.compute(padded, 3)
+    assert (found == np.pad(values[None], [(0, count) for count in reversed(added)])).all()

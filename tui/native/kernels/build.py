@@ -41,6 +41,7 @@ LIBRARIES: dict[str, dict[str, tuple[str, ...]]] = {
         "kernels": _AVX512,
         "attention": _AVX512,
         "encoder_attention": _AVX512,
+        "encoder_rows": _AVX512,
         "delta_net": _AVX512,
     },
 }

@@ -1,9 +1,9 @@
-// The convolution over time that comes before a recurrent layer. Each channel has its history, which
-// is its last three inputs, and four weights. llama.cpp's graph takes three operations:
+// The convolution over time that comes before a recurrent layer. Each channel has its history,
+// which is its last three inputs, and four weights. llama.cpp's graph takes three operations:
 //
-//     join      history [3, channels, sequences] and the new inputs  ->  [3 + tokens, channels, ...]
-//     keep      three of those for each snapshot  ->  the cache
-//     convolve  ->  [channels, tokens, sequences]
+//     join      history [3, channels, sequences] and the new inputs  ->  [3 + tokens, channels,
+//     ...] keep      three of those for each snapshot  ->  the cache convolve  ->  [channels,
+//     tokens, sequences]
 //
 // ggml goes through such short rows with a call, or a chain of dependent additions, for each.
 #include <algorithm>
@@ -85,8 +85,8 @@ INLINE void transpose(const uint8_t* first, size_t row_bytes, Floats (&columns)[
 }
 
 bool covers_convolution(const Tensor* op) {
-    return op->src[0]->has_float_rows() && op->src[1]->has_float_rows() && op->src[1]->ne[0] == kTaps &&
-           op->ne[0] % 8 == 0;
+    return op->src[0]->has_float_rows() && op->src[1]->has_float_rows() &&
+           op->src[1]->ne[0] == kTaps && op->ne[0] % 8 == 0;
 }
 
 void convolve(const Tensor* op, Team& team, Planned) {

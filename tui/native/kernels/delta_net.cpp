@@ -1,7 +1,8 @@
 // The gated delta net: the recurrent layer of Qwen 3.5 and its relatives.
 //
 //     queries, keys  [size, key heads, tokens, sequences]     gates, betas  [1, heads, tokens, ...]
-//     values         [size, heads, tokens, sequences]         states  [size, size, heads, sequences]
+//     values         [size, heads, tokens, sequences]         states  [size, size, heads,
+//     sequences]
 //
 // For each token, and each row of a head's state:
 //

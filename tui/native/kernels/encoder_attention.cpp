@@ -79,8 +79,6 @@ class BlockAttention {
     }
 
   private:
-    static constexpr int kEights = kQueries / 8;
-
     // Spare lanes repeat the last token.
     int64_t token(int lane) const { return first_token_ + std::min(lane, tokens_ - 1); }
 
@@ -130,28 +128,29 @@ class BlockAttention {
     void weigh(Lanes totals) const {
         const float sink = in_.sinks ? reinterpret_cast<float*>(in_.sinks->data)[head_] : -3e38f;
         const Softmax softmax = in_.softmax;
-        constexpr int V = kEights;
-        Floats peaks[V], sums[V];
-        EACH_PART peaks[v] = _mm256_set1_ps(sink);
+        constexpr int V = kVectors;
+        RowFloats peaks[V], sums[V];
+        EACH_PART peaks[v] = MM(set1_ps)(sink);
         for (int64_t cell = first_; cell < end_; cell++) {
             EACH_PART {
-                float* scores = scores_[cell] + 8 * v;
-                const Floats bias = in_.mask ? load_f16(biases_[cell] + 8 * v) : Floats{};
-                const Floats score = softmax.adjust(_mm256_load_ps(scores), bias);
-                _mm256_store_ps(scores, score);
-                peaks[v] = _mm256_max_ps(score, peaks[v]);
+                float* scores = scores_[cell] + v * kLanes;
+                const RowFloats bias =
+                    in_.mask ? F16Cache::consecutive(biases_[cell] + v * kLanes) : RowFloats{};
+                const RowFloats score = softmax.adjust(MM(load_ps)(scores), bias);
+                MM(store_ps)(scores, score);
+                peaks[v] = MM(max_ps)(score, peaks[v]);
             }
         }
-        EACH_PART sums[v] = in_.sinks ? weight_at(sink - peaks[v]) : Floats{};
+        EACH_PART sums[v] = in_.sinks ? weight_at(sink - peaks[v]) : RowFloats{};
         for (int64_t cell = first_; cell < end_; cell++) {
             EACH_PART {
-                float* scores = scores_[cell] + 8 * v;
-                const Floats weights = weight_at(_mm256_load_ps(scores) - peaks[v]);
-                _mm256_store_ps(scores, weights);
+                float* scores = scores_[cell] + v * kLanes;
+                const RowFloats weights = weight_at(MM(load_ps)(scores) - peaks[v]);
+                MM(store_ps)(scores, weights);
                 sums[v] += weights;
             }
         }
-        EACH_PART _mm256_storeu_ps(totals + 8 * v, sums[v]);
+        EACH_PART MM(storeu_ps)(totals + v * kLanes, sums[v]);
     }
 
     const Tensor* op_;

@@ -39,6 +39,9 @@ constexpr std::pair<std::string_view, const Operation*> kUnpacked[] = {
     {"ADD_ID", &kAdd},
     {"MUL", &kMultiply},
     {"ARGSORT", &kRanking},
+    {"UNARY", &kGelu},
+    {"PAD", &kPadding},
+    {"CPY", &kCast},
 };
 
 // ggml computes these one row at a time, so results don't depend on the row or thread count.

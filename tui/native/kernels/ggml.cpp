@@ -19,26 +19,16 @@ struct RowOperation {
 };
 
 RowOperation row_operations[] = {
-    {"ADD", "ggml_compute_forward_add"},
-    {"ADD_ID", "ggml_compute_forward_add_id"},
-    {"ARANGE", "ggml_compute_forward_arange"},
-    {"ARGSORT", "ggml_compute_forward_argsort"},
-    {"CLAMP", "ggml_compute_forward_clamp"},
-    {"CONT", "ggml_compute_forward_cont"},
-    {"CPY", "ggml_compute_forward_cpy"},
-    {"DIV", "ggml_compute_forward_div"},
-    {"GET_ROWS", "ggml_compute_forward_get_rows"},
-    {"GLU", "ggml_compute_forward_glu"},
-    {"L2_NORM", "ggml_compute_forward_l2_norm"},
-    {"MUL", "ggml_compute_forward_mul"},
-    {"NORM", "ggml_compute_forward_norm"},
-    {"RMS_NORM", "ggml_compute_forward_rms_norm"},
-    {"ROPE", "ggml_compute_forward_rope"},
-    {"SCALE", "ggml_compute_forward_scale"},
-    {"SET_ROWS", "ggml_compute_forward_set_rows"},
-    {"SOFT_MAX", "ggml_compute_forward_soft_max"},
-    {"SUM_ROWS", "ggml_compute_forward_sum_rows"},
-    {"UNARY", "ggml_compute_forward_unary"},
+    {"ADD", "ggml_compute_forward_add"},           {"ADD_ID", "ggml_compute_forward_add_id"},
+    {"ARANGE", "ggml_compute_forward_arange"},     {"ARGSORT", "ggml_compute_forward_argsort"},
+    {"CLAMP", "ggml_compute_forward_clamp"},       {"CONT", "ggml_compute_forward_cont"},
+    {"CPY", "ggml_compute_forward_cpy"},           {"DIV", "ggml_compute_forward_div"},
+    {"GET_ROWS", "ggml_compute_forward_get_rows"}, {"GLU", "ggml_compute_forward_glu"},
+    {"L2_NORM", "ggml_compute_forward_l2_norm"},   {"MUL", "ggml_compute_forward_mul"},
+    {"NORM", "ggml_compute_forward_norm"},         {"RMS_NORM", "ggml_compute_forward_rms_norm"},
+    {"ROPE", "ggml_compute_forward_rope"},         {"SCALE", "ggml_compute_forward_scale"},
+    {"SET_ROWS", "ggml_compute_forward_set_rows"}, {"SOFT_MAX", "ggml_compute_forward_soft_max"},
+    {"SUM_ROWS", "ggml_compute_forward_sum_rows"}, {"UNARY", "ggml_compute_forward_unary"},
 };
 
 class Symbols {
@@ -133,6 +123,7 @@ const char* connect(void* library) {
     symbols.find(call.device_by_type, "ggml_backend_dev_by_type");
     symbols.find(call.barrier, "ggml_barrier");
     symbols.find(call.op_name, "ggml_op_name");
+    symbols.find(call.op_description, "ggml_op_desc");
     symbols.find(call.type_traits, "ggml_get_type_traits");
     symbols.find(call.is_contiguous, "ggml_is_contiguous");
     symbols.find(call.bytes, "ggml_nbytes");

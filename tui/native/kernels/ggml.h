@@ -126,6 +126,7 @@ struct Functions {
     void* (*device_by_type)(int type);
     void (*barrier)(void* pool);
     const char* (*op_name)(int32_t op);
+    const char* (*op_description)(const Tensor*);  // for UNARY, the name of its function
     const TypeTraits* (*type_traits)(Type);
     bool (*is_contiguous)(const Tensor*);
     size_t (*bytes)(const Tensor*);

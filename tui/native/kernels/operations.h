@@ -45,3 +45,8 @@ extern const Operation kEncoderAttention;
 extern const Operation kJoinHistory;  // CONCAT
 extern const Operation kKeepHistory;  // SET_ROWS
 extern const Operation kConvolution;  // SSM_CONV
+
+// In an encoder.
+extern const Operation kGelu;     // UNARY
+extern const Operation kPadding;  // PAD
+extern const Operation kCast;     // CPY

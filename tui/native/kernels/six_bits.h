@@ -1,9 +1,10 @@
 // Regrouping the codes of a Q6_K block while it is packed.
 //
 // In a file, a code's low four bits and its top two lie in different bytes, and each byte serves
-// several runs. Regrouped, a run of 16 codes is three words of four bytes. The low six bits of their
-// bytes are the run's first three quads, and their top two bits make up the fourth. That takes half
-// the instructions to decode. `Word` is one row's four bytes, or a vector of several rows'.
+// several runs. Regrouped, a run of 16 codes is three words of four bytes. The low six bits of
+// their bytes are the run's first three quads, and their top two bits make up the fourth. That
+// takes half the instructions to decode. `Word` is one row's four bytes, or a vector of several
+// rows'.
 #pragma once
 
 #include "simd.h"
@@ -46,9 +47,9 @@ INLINE void regroup(const Word* plain, Word* regrouped) {
 INLINE void restore(const uint32_t* regrouped, uint32_t* plain) {
     UNROLL for (int quad = 0; quad < 64; quad++) {
         const uint32_t* run = regrouped + quad / 4 * 3;
-        const uint32_t codes = quad % 4 < 3 ? run[quad % 4]
-                                            : moved(run[0], 6, 0, 3) | moved(run[1], 6, 2, 3) |
-                                                  moved(run[2], 6, 4, 3);
+        const uint32_t codes =
+            quad % 4 < 3 ? run[quad % 4]
+                         : moved(run[0], 6, 0, 3) | moved(run[1], 6, 2, 3) | moved(run[2], 6, 4, 3);
         const Place at(quad);
         plain[at.low_word] |= moved(codes, 0, at.low_bit, 15);
         plain[at.top_word] |= moved(codes, 4, at.top_bit, 3);

@@ -4,32 +4,53 @@
 #include <algorithm>
 #include <cmath>
 
-#include "simd.h"
+#include "rows.h"
 
-// e ^ x to about seven digits, for x within 80 of zero.
-INLINE Floats exponential(Floats x) {
-    // Adding `rounder` rounds to an integer n, and leaves n + 127 (the exponent field of 2 ^ n) in
-    // the lowest bits.
-    const Floats rounder = _mm256_set1_ps(0x1.8p23f + 127), log2_e = _mm256_set1_ps(1.44269504f);
-    const Floats whole = _mm256_fmadd_ps(x, log2_e, rounder);
-    const Floats part = _mm256_fmadd_ps(x, log2_e, rounder - whole);
-    Floats series = _mm256_set1_ps(1.5403530e-4f);  // (ln 2) ^ n / n!, from n = 6 down
-    constexpr float kTerms[] = {1.3333558e-3f, 9.6181291e-3f, 5.5504109e-2f,
-                                .24022651f,    .69314718f,    1};
-    UNROLL for (float term : kTerms) series = _mm256_fmadd_ps(series, part, _mm256_set1_ps(term));
-    return series * _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(whole), 23));
+// These take `Floats` or `RowFloats`, and give a lane the same bits in either.
+
+INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
+    return _mm256_fmadd_ps(a, b, c);
 }
 
-INLINE Floats hyperbolic_tangent(Floats x) {
-    x = _mm256_min_ps(_mm256_set1_ps(20), _mm256_max_ps(_mm256_set1_ps(-20), x));  // keeps a NaN
-    const Floats grown = exponential(x + x), one = _mm256_set1_ps(1);
-    return (grown - one) / (grown + one);
+#ifdef __AVX512F__
+INLINE RowFloats multiply_add(RowFloats a, RowFloats b, RowFloats c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+#endif
+
+// Clamps x to `limit` on either side of zero, and keeps a NaN.
+template <class Vector>
+INLINE Vector within(Vector x, float limit) {
+    x = x < -limit ? Vector{} - limit : x;
+    return x > limit ? Vector{} + limit : x;
+}
+
+// e ^ x to about seven digits, for x within 80 of zero.
+template <class Vector>
+INLINE Vector exponential(Vector x) {
+    // Adding `rounder` rounds to an integer n, and leaves n + 127 (the exponent field of 2 ^ n) in
+    // the lowest bits.
+    const Vector rounder = Vector{} + (0x1.8p23f + 127), log2_e = Vector{} + 1.44269504f;
+    const Vector whole = multiply_add(x, log2_e, rounder);
+    const Vector part = multiply_add(x, log2_e, rounder - whole);
+    Vector series = Vector{} + 1.5403530e-4f;  // (ln 2) ^ n / n!, from n = 6 down
+    constexpr float kTerms[] = {1.3333558e-3f, 9.6181291e-3f, 5.5504109e-2f,
+                                .24022651f,    .69314718f,    1};
+    UNROLL for (float term : kTerms) series = multiply_add(series, part, Vector{} + term);
+    typedef uint32_t Bits __attribute__((vector_size(sizeof(Vector))));
+    return series * reinterpret_cast<Vector>(reinterpret_cast<Bits>(whole) << 23);
+}
+
+template <class Vector>
+INLINE Vector hyperbolic_tangent(Vector x) {
+    const Vector grown = exponential(2 * within(x, 20));
+    return (grown - 1) / (grown + 1);
 }
 
 // The softmax weight for (score - peak). It is exactly zero below -50.
-INLINE Floats weight_at(Floats below_peak) {
-    const Floats counts = _mm256_cmp_ps(below_peak, _mm256_set1_ps(-50), _CMP_NLT_UQ);
-    return _mm256_and_ps(exponential(below_peak), counts);
+template <class Vector>
+INLINE Vector weight_at(Vector below_peak) {
+    return below_peak < -50 ? Vector{} : exponential(below_peak);
 }
 
 // A partial softmax over some of a query's cells. The caller keeps their weighted sum of values.
@@ -57,11 +78,11 @@ struct Softmax {
     float scale, cap;  // `cap` is the logit soft cap, or 0 for none
 
     // Scales, caps and masks scores. A hidden one may hold anything, even NaN.
-    INLINE Floats adjust(Floats score, Floats bias) const {
-        const Floats hidden = _mm256_set1_ps(-INFINITY);
+    template <class Vector>
+    INLINE Vector adjust(Vector score, Vector bias) const {
         score *= scale;
         if (cap != 0) score = cap * hyperbolic_tangent(score / cap);
-        return _mm256_blendv_ps(score + bias, hidden, _mm256_cmp_ps(bias, hidden, _CMP_EQ_OQ));
+        return bias == -INFINITY ? bias : score + bias;
     }
 
     // Rewrites `count` scores, a multiple of 8, as weights. `mask` holds a bias for each, in f16.

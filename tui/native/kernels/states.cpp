@@ -41,9 +41,8 @@ bool reads(const Tensor* op, const Tensor* whole, const uint8_t* first) {
 bool is_in_cache(const Tensor* tensor, const Tensor* net) {
     const size_t bytes = state_bytes(net);
     return tensor->has_float_rows() && is(tensor->whole(), "NONE") &&
-           tensor->ne[0] * sizeof(float) == bytes &&
-           tensor->view_offs % bytes == 0 && tensor->nb[1] % bytes == 0 &&
-           tensor->nb[2] % bytes == 0 && tensor->ne[3] == 1;
+           tensor->ne[0] * sizeof(float) == bytes && tensor->view_offs % bytes == 0 &&
+           tensor->nb[1] % bytes == 0 && tensor->nb[2] % bytes == 0 && tensor->ne[3] == 1;
 }
 
 // The operation that gathers this net's states and no others, if it can be skipped.

@@ -1,8 +1,8 @@
 // Letting the delta net read and write its states in llama.cpp's cache.
 //
 // llama.cpp's graph gathers each sequence's state from the cache, and afterwards copies the new
-// state and its snapshots, for rolling back, from the operation's output to the cache. Where nothing
-// else reads those copies, they are skipped. In any other graph they stay.
+// state and its snapshots, for rolling back, from the operation's output to the cache. Where
+// nothing else reads those copies, they are skipped. In any other graph they stay.
 #pragma once
 
 #include <vector>

@@ -26,9 +26,9 @@ struct Tile {
 struct Layout {
     int block_size;  // weights per block
     int block_bytes;
-    int unit;             // bytes: 2 or 4
-    int scale_at = 0;     // the byte offset of a scale that is shorter than `unit`
-    int scale_bytes = 0;  // that scale's size, which makes it a unit of its own; 0 if none
+    int unit;                   // bytes: 2 or 4
+    int scale_at = 0;           // the byte offset of a scale that is shorter than `unit`
+    int scale_bytes = 0;        // that scale's size, which makes it a unit of its own; 0 if none
     bool has_six_bits = false;  // whether its codes are regrouped (see six_bits.h)
 
     constexpr size_t row_bytes(int64_t columns) const { return columns / block_size * block_bytes; }
