@@ -3,12 +3,15 @@
 import numpy as np
 import pytest
 
-from tests.support.runs import as_draft, ask, on_target, running, switch
+from tests.support.runs import as_draft, ask, on_target, running, settings, switch
 from tui.base.errors import DeckError
 from tui.config.settings import Speculation
 from tui.decoding.events import Round
 from tui.decoding.hidden_states import HiddenStates
 from tui.engine.draft import HEAD, LOOKUP, OFF
+from tui.engine.request import Request
+from tui.message.parts import Turn
+from tui.native.head import NativeHead
 from tui.native.model import NativeModel
 from tui.selftest import tiny, wired_mtp
 
@@ -189,3 +192,17 @@ def test_an_assistant_guesses_from_a_ring_cache(home, tmp_path):
         replies = chat(runner, max_tokens=300)
         assert "ring" in runner.pairing.target.where
     assert [reply.tokens for reply in replies] == plain and min(map(share, replies)) == 1
+
+
+@pytest.mark.parametrize("kind", ["inside", "assistant"])
+def test_a_heads_passes_are_batched(home, tmp_path, monkeypatch, kind):
+    sizes, decode = [], NativeHead.decode_batch
+    monkeypatch.setattr(
+        NativeHead, "decode_batch", lambda h, p, *more: sizes.append(len(p)) or decode(h, p, *more)
+    )
+    target, head = wired_mtp.write(tmp_path, kind, "full")
+    with running(home, target, as_draft(home, head or HEAD), ALWAYS) as runner:
+        asked = Request([Turn.of("user", "hello")], settings())
+        replies = [job.result() for job in runner.start(lambda _: asked, [lambda event: None] * 3)]
+    assert sizes.count(3) > 20
+    assert all(reply.stats.accepted == reply.stats.drafted > 20 for reply in replies)

@@ -211,6 +211,9 @@ class DrafterCosts:
     def prefill_seconds(self, tokens: int) -> float:
         return tokens * self.curve(self._PREFILL_WIDTH) / self._PREFILL_WIDTH
 
+    def batch_discount(self, sequences: int) -> float:
+        return self.curve(sequences) / (sequences * self.curve(1))
+
     def prefill_tokens(self, seconds: float) -> int:
         return int(min(seconds / self.prefill_seconds(1), 1 << 30))
 

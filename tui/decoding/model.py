@@ -69,6 +69,9 @@ class MtpHead(Protocol):
     def decode(
         self, tokens: Sequence[int], hidden: States, start: int, outputs: bool, layer: int = 0
     ) -> tuple[Logits, States]: ...
+    def decode_batch(
+        self, passes: Sequence[tuple[Self, Sequence[int], States, int]]
+    ) -> list[tuple[Logits, States]]: ...
     def truncate(self, length: int) -> bool: ...
 
 

@@ -231,16 +231,14 @@ class Runner:
 
 
 def _batch_draft_passes(calls: list[DrafterCall]) -> None:
-    """Run as many of the calls' first passes as fit in one. They are all of one draft model."""
-    batch = []
-    width = outputs = 0
+    """Run as many of the calls' first passes as fit in one. They are all of one draft."""
+    batch, width = [], 0
     for draft_pass in filter(None, (c.drafter.next_pass(c.tokens, c.lookahead) for c in calls)):
-        cache, tokens, n_outputs = draft_pass.part
-        if width + len(tokens) <= cache.model.batch and outputs + n_outputs <= MAX_WIDTH:
+        if width + draft_pass.width <= MAX_WIDTH:
             batch.append(draft_pass)
-            width, outputs = width + len(tokens), outputs + n_outputs
+            width += draft_pass.width
     if len(batch) > 1:
         with batch[0].costs.timing(width):
-            logits = KVCache.forward_batch([draft_pass.part for draft_pass in batch])
-        for draft_pass, rows in zip(batch, logits, strict=True):
-            draft_pass.deliver(rows)
+            results = batch[0].run([draft_pass.part for draft_pass in batch])
+        for draft_pass, result in zip(batch, results, strict=True):
+            draft_pass.deliver(result)

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import ctypes
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -78,22 +79,36 @@ class NativeHead:
         Outputs are for all tokens or none, since Qwen's MTP head returns the first tokens' hidden
         states whichever tokens are requested.
         """
+        return self.decode_batch([(self, tokens, hidden, start)], outputs, layer)[0]
+
+    def decode_batch(
+        self,
+        passes: Sequence[tuple[Self, Sequence[int], NDArray[np.float32], int]],
+        outputs: bool = True,
+        layer: int = 0,
+    ) -> list[tuple[NDArray[np.float32], NDArray[np.float32]]]:
+        """`decode` for several of this head's sequences, in one pass."""
         context, batch = self.context, self._batch
-        rows_out = len(tokens) if outputs else 0
-        context.begin_pass(len(tokens), rows_out)
-        rows = np.ascontiguousarray(hidden, np.float32).reshape(len(tokens), self.width)
+        ends = list(itertools.accumulate(len(tokens) for _, tokens, _, _ in passes))
+        rows_out = ends[-1] if outputs else 0
+        context.begin_pass(ends[-1], rows_out)
+        rows = np.concatenate([hidden for _, _, hidden, _ in passes], dtype=np.float32)
+        places = (
+            (h, t, at) for h, tokens, _, start in passes for at, t in enumerate(tokens, start)
+        )
         api.llama_batch_ext_clear(batch)
-        for index, (token, row) in enumerate(zip(tokens, rows, strict=True)):
+        for index, ((head, token, position), row) in enumerate(zip(places, rows, strict=True)):
             state = api.llama_embd(row.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), 1, len(row))
-            api.llama_batch_ext_add_token(batch, self._seq_id, token)
-            api.llama_batch_ext_set_pos(batch, index, ctypes.byref(api.llama_pos(start + index)))
+            api.llama_batch_ext_add_token(batch, head._seq_id, token)
+            api.llama_batch_ext_set_pos(batch, index, ctypes.byref(api.llama_pos(position)))
             api.llama_batch_ext_set_output_logits(batch, index, outputs)
             if not api.llama_batch_ext_set_embd_state(batch, index, state):
                 raise DeckError(f"llama.cpp can't give {self.name} the target's hidden states.")
         api.llama_set_nextn_layer_offset(context.handle, layer)
         with kernel_library.enabled(self.own_kernels):
             status = api.llama_process(context.handle, _DECODE, batch)
-        return context.logits(status, rows_out), context.hidden(rows_out)
+        logits, states = context.logits(status, rows_out), context.hidden(rows_out)
+        return [(logits[a:b], states[a:b]) for a, b in itertools.pairwise((0, *ends))]
 
     def truncate(self, length: int) -> bool:
         """Keep the first `length` positions. A shared KV cache is left for the target to cut."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tui.config.settings import MAX_WIDTH, Sampling
-from tui.decoding.caches.kv_cache import Pass, shared_prefix
+from tui.decoding.caches.kv_cache import KVCache, Pass, shared_prefix
 from tui.decoding.caches.table import cache_for
 from tui.decoding.costs import DrafterCosts
 from tui.decoding.drafters.protocol import (
@@ -153,11 +153,11 @@ class ModelDrafter(Drafter):
         fits = 0 < len(tokens) - self.skipped <= self._cache.model.n_ctx
         if not (fits and self.rewinds_freely) or self._ready_logits(tokens) is not None:
             return None
-        return DraftPass(self._prepare_pass(tokens, lookahead), self._costs, self._keep)
+        part = self._prepare_pass(tokens, lookahead)
+        return DraftPass(part, len(part.tokens), KVCache.forward_batch, self._costs, self._keep)
 
     def batch_discount(self, sequences: int) -> float:
-        curve = self._costs.curve
-        return curve(sequences) / (sequences * curve(1)) if self.rewinds_freely else 1.0
+        return self._costs.batch_discount(sequences) if self.rewinds_freely else 1.0
 
     def _prepare_pass(self, tokens: list[int], lookahead: Sequence[int]) -> Pass:
         """Bring the KV cache to within one pass of this text's end, and give that pass."""

@@ -19,7 +19,7 @@ class Eagle3Drafter(MtpDrafter):
 
     def __init__(self, head: Eagle3Head, features: HiddenStates, costs: DrafterCosts) -> None:
         super().__init__(head, head.n_vocab, costs)
-        self._features = features
+        self._features, self._batches = features, False
 
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
         super().begin(tokens, sampler, self._features)

@@ -10,7 +10,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from tui.decoding.costs import DrafterCosts
-from tui.decoding.drafters.protocol import MAX_INLINE_PREFILL, DraftCost, Proposal, neural_proposal
+from tui.decoding.drafters.protocol import (
+    MAX_INLINE_PREFILL,
+    DraftCost,
+    DraftPass,
+    Proposal,
+    neural_proposal,
+)
 from tui.decoding.drafters.trained_head import HeadDrafter
 from tui.decoding.hidden_states import States
 from tui.decoding.model import Logits, MtpHead
@@ -22,10 +28,12 @@ class MtpDrafter(HeadDrafter):
         self._head = head
         self._vocabulary = min(head.n_vocab, target_vocabulary)
         self._own_states: list[States] = []  # of this round, from the last committed token on
+        self._ready: Logits | None = None  # from a pass that was batched
+        self._batches = head.chain == 1  # sequences at different depths would need different layers
 
     def commit(self, tokens: list[int]) -> None:
         super().commit(tokens)
-        self._own_states = []
+        self._own_states, self._ready = [], None
 
     def _clear(self) -> None:
         self._head.truncate(0)
@@ -56,38 +64,65 @@ class MtpDrafter(HeadDrafter):
         depth = len(tokens) - len(self._committed)
         if 1 < self._head.chain <= depth:
             return []
-        del self._own_states[depth:]
-        while True:  # the head needs its own state for each draft token, whoever proposed it
-            logits = self._step(tokens, len(self._own_states))
-            if len(self._own_states) > depth:
-                return [neural_proposal(*self._sampler.draft(logits[: self._vocabulary], tokens))]
+        ready, self._ready = self._ready, None
+        if ready is None or len(self._own_states) != depth + 1:
+            del self._own_states[depth:]
+            # The head needs its own state for each draft token, whoever proposed it.
+            while (known := len(self._own_states)) <= depth:
+                layer = known if self._head.chain > 1 else 0
+                ready = self._keep(self._forward(*self._step(tokens, known), True, layer))
+        assert ready is not None
+        return [neural_proposal(*self._sampler.draft(ready[: self._vocabulary], tokens))]
 
-    def _step(self, tokens: list[int], depth: int) -> Logits:
-        """The logits after the first `depth` draft tokens. It adds one of the head's own states."""
+    def next_pass(self, tokens: list[int], lookahead: Sequence[int]) -> DraftPass | None:
+        head, depth = self._head, len(tokens) - len(self._committed)
+        del self._own_states[depth:]
+        if not self._batches or len(self._own_states) < depth:
+            return None
+        step, states, start = self._step(tokens, depth)
+        head.truncate(start)
+
+        def deliver(result: tuple[Logits, States]) -> None:
+            self._ready = self._keep(result).copy()
+
+        part = (head, self._known(step), states, start)
+        return DraftPass(part, len(step), head.decode_batch, self._costs, deliver)
+
+    def batch_discount(self, sequences: int) -> float:
+        return self._costs.batch_discount(sequences) if self._batches else 1.0
+
+    def _step(self, tokens: list[int], depth: int) -> tuple[list[int], States, int]:
+        """The tokens, states and position of the pass that follows `depth` draft tokens."""
         head, last, own = self._head, self._last, self._own_states
         end = last + depth + 1
         if head.shares_cache:  # such a head is trained to draft a whole round at one position
-            state = own[-1] if depth else self._target_states(last, end)
-            logits, state = self._forward(tokens[end - 1 : end], state, last, True)
-        elif head.chain > 1:  # each layer has its own KV cache, which lacks the draft so far
+            return tokens[end - 1 : end], own[-1] if depth else self._target_states(last, end), last
+        if head.chain > 1:  # each layer has its own KV cache, which lacks the draft so far
             self._prefill_to(last)
-            states = np.concatenate((self._target_states(last, last + 1), *own))
-            logits, state = self._forward(tokens[last:end], states, last, True, depth)
-        elif depth:
-            logits, state = self._forward(tokens[end - 1 : end], own[-1], end - 1, True)
-        else:
-            self._prefill_to(last - MAX_INLINE_PREFILL)
-            start = min(self._cached_to, last)
-            states = self._target_states(start, end)
-            logits, state = self._forward(tokens[start:end], states, start, True)
-            self._cached_to = end
-        own.append(state[-1:].copy())
-        return logits[-1]  # type: ignore[no-any-return]
+            return (
+                tokens[last:end],
+                np.concatenate((self._target_states(last, last + 1), *own)),
+                last,
+            )
+        if depth:
+            return tokens[end - 1 : end], own[-1], end - 1
+        self._prefill_to(last - MAX_INLINE_PREFILL)
+        start = min(self._cached_to, last)
+        return tokens[start:end], self._target_states(start, end), start
+
+    def _keep(self, result: tuple[Logits, States]) -> Logits:
+        """Add one of the head's own states. The round's first pass has filled its KV cache."""
+        if not self._own_states and self._head.chain == 1 and not self._head.shares_cache:
+            self._cached_to = self._last + 1
+        self._own_states.append(result[1][-1:].copy())
+        return result[0][-1]  # type: ignore[no-any-return]
+
+    def _known(self, tokens: Sequence[int]) -> list[int]:
+        return [token if token < self._head.n_vocab else 0 for token in tokens]
 
     def _forward(
         self, tokens: Sequence[int], states: States, start: int, outputs: bool, layer: int = 0
     ) -> tuple[Logits, States]:
         self._head.truncate(start)
-        known = [token if token < self._head.n_vocab else 0 for token in tokens]
         with self._costs.timing(len(tokens)):
-            return self._head.decode(known, states, start, outputs, layer)
+            return self._head.decode(self._known(tokens), states, start, outputs, layer)

@@ -2,9 +2,8 @@
 
 import bisect
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from tui.decoding.caches.kv_cache import Pass
 from tui.decoding.costs import DrafterCosts
 from tui.decoding.hidden_states import HiddenStates
 from tui.decoding.model import Logits
@@ -48,11 +47,13 @@ class DraftCost(NamedTuple):
 
 
 class DraftPass(NamedTuple):
-    """A pass of a draft model, which may be batched with those for other sequences."""
+    """One sequence's part of a drafter's pass, which may be batched with the others' parts."""
 
-    part: Pass
+    part: Any
+    width: int  # its tokens
+    run: Callable[[list[Any]], Sequence[Any]]  # several parts, giving a result for each
     costs: DrafterCosts
-    deliver: Callable[[Logits], None]
+    deliver: Callable[[Any], None]
 
 
 class Drafter(Protocol):
