@@ -1,4 +1,4 @@
-"""Sums, products and the ranking of experts, against numpy."""
+"""Sums, products, the soft cap and the ranking of experts, against numpy."""
 
 import numpy as np
 import pytest
@@ -40,6 +40,14 @@ def test_each_expert_adds_its_own_bias():
     with Graph() as graph:
         added = graph.operation("ggml_add_id", *map(graph.tensor, (rows, biases, ids)))
         assert np.array_equal(graph.compute(added, 2)[0], rows + biases[ids])
+
+
+def test_logits_are_capped_to_within_rounding():
+    logits = draw(2, 8200) * np.float32(10) ** np.linspace(-8, 2, 8200, dtype=np.float32)
+    logits[0, :4] = 0, np.inf, -np.inf, np.nan
+    with Graph() as graph:
+        found = graph.compute(graph.operation("ggml_tanh", graph.tensor(logits)), 3)[0, 0]
+    np.testing.assert_allclose(found, np.tanh(logits.astype(np.float64)), rtol=3e-7)
 
 
 def rank(scores):

@@ -11,9 +11,9 @@ constexpr size_t kLeadBytes = 2048;
 // cheap.
 class Ahead {
   public:
-    Ahead(const Tile& tile, size_t strip_bytes, size_t lead, int bytes_a_call, int groups)
+    Ahead(const Tile& tile, size_t strip_bytes, int bytes_a_call, int groups)
         : step_(divide_up(bytes_a_call, groups)),
-          at_(address(tile.strips[0]) + strip_bytes - strip_bytes / groups + lead),
+          at_(address(tile.strips[0]) + strip_bytes - strip_bytes / groups + kLeadBytes),
           gap_(address(tile.strips[1]) - address(tile.strips[0])) {}
 
     // In assembly, because GCC would give each of these addresses a register of its own.
@@ -40,8 +40,6 @@ struct Fetching {
         kStripRows * kWeights * Format::kLayout.block_bytes / Format::kLayout.block_size;
     static constexpr int kCalls = divide_up(kBytes, 64);
     static constexpr int kBytesACall = divide_up(kBytes, kCalls);  // per strip
-    // Some formats keep their scales at the end of a block, and those are read first.
-    static constexpr size_t kLead = kLeadBytes + kStripRows * Format::kLayout.scale_at;
 
     template <int S>
     static INLINE void step(Ahead& ahead, int step, int steps) {

@@ -1,9 +1,9 @@
 // The convolution over time that comes before a recurrent layer. Each channel has its history,
 // which is its last three inputs, and four weights. llama.cpp's graph takes three operations:
 //
-//     join      history [3, channels, sequences] and the new inputs  ->  [3 + tokens, channels,
-//     ...] keep      three of those for each snapshot  ->  the cache convolve  ->  [channels,
-//     tokens, sequences]
+//     join      history and new inputs   ->  [3 + tokens, channels, sequences]
+//     keep      three of those for each snapshot  ->  the cache
+//     convolve  windows of four of those  ->  [channels, tokens, sequences]
 //
 // ggml goes through such short rows with a call, or a chain of dependent additions, for each.
 #include <algorithm>

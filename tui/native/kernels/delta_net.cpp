@@ -1,8 +1,9 @@
 // The gated delta net: the recurrent layer of Qwen 3.5 and its relatives.
 //
-//     queries, keys  [size, key heads, tokens, sequences]     gates, betas  [1, heads, tokens, ...]
-//     values         [size, heads, tokens, sequences]         states  [size, size, heads,
-//     sequences]
+//     queries, keys  [size, key heads, tokens, sequences]
+//     values         [size, heads, tokens, sequences]
+//     gates, betas   [1, heads, tokens, sequences]
+//     states         [size, size, heads, sequences]
 //
 // For each token, and each row of a head's state:
 //
@@ -69,14 +70,16 @@ struct Dot {
     }
 };
 
-struct Token {
-    const float *query, *key, *values;
+// One head's part of a token. In the tensors, tokens lie so far apart that they would compete for
+// the same CPU cache sets.
+struct alignas(kCacheLine) Token {
+    float query[kSize], key[kSize], values[kSize];  // the outputs replace the values
     float decay, beta;
 };
 
-// Takes a block of rows through one token, and gives its outputs. `to` may be `from`.
+// Takes a block of rows through one token. `to` may be `from`.
 template <int kSums>
-INLINE Floats advance(const float* from, float* to, const Token& token) {
+INLINE void advance(const float* from, float* to, Token& token, int first_row) {
     const Vector decay = MM(set1_ps)(token.decay);
     Floats partials[kRows];
     UNROLL for (int r = 0; r < kRows; r++) {
@@ -86,8 +89,8 @@ INLINE Floats advance(const float* from, float* to, const Token& token) {
         partials[r] = Dot<kSums>::partial(decayed, token.key);
     }
     float deltas[kRows];
-    _mm256_storeu_ps(deltas,
-                     (_mm256_loadu_ps(token.values) - Dot<kSums>::totals(partials)) * token.beta);
+    float* values = token.values + first_row;
+    _mm256_storeu_ps(deltas, (_mm256_loadu_ps(values) - Dot<kSums>::totals(partials)) * token.beta);
     keep_in_memory(deltas);
     UNROLL for (int r = 0; r < kRows; r++) {
         const auto updated = [&](int at) LAMBDA_INLINE {
@@ -98,7 +101,7 @@ INLINE Floats advance(const float* from, float* to, const Token& token) {
         };
         partials[r] = Dot<kSums>::partial(updated, token.query);
     }
-    return Dot<kSums>::totals(partials) * (1 / std::sqrt(float{kSize}));
+    _mm256_storeu_ps(values, Dot<kSums>::totals(partials) * (1 / std::sqrt(float{kSize})));
 }
 
 // Most snapshots are never read, so they bypass the CPU's caches, and their memory isn't fetched.
@@ -142,17 +145,15 @@ class DeltaNet {
                 const float* from = s ? block : places.before(0) + at;
                 prefetch_block(places.before(s) + at + kBlock);
                 for (int64_t t = 0; t < tokens_; t++, from = block) {
-                    Token token = inputs_[s * tokens_ + t];
-                    token.values += row;
                     const int64_t back = tokens_ - 1 - t;
                     float* kept = back < op_->op_params[0] ? places.after(s, back) + at : nullptr;
                     const bool is_cached = back == 0 && kept == places.before(s) + at;
-                    _mm256_storeu_ps(output(head, t, s) + row,
-                                     advance<kSums>(from, is_cached ? kept : block, token));
+                    advance<kSums>(from, is_cached ? kept : block, inputs_[s * tokens_ + t], row);
                     if (kept && !is_cached) write_snapshot(block, kept);
                 }
             }
         }
+        write_outputs(head);
         _mm_sfence();
     }
 
@@ -161,14 +162,21 @@ class DeltaNet {
         for (int64_t s = 0; s < sequences_; s++) {
             for (int64_t t = 0; t < tokens_; t++) {
                 const auto of = [&](int source) { return floats(op_->src[source], head, t, s); };
-                inputs_[s * tokens_ + t] = {of(0), of(1), of(2), std::exp(*of(3)), *of(4)};
+                Token& token = inputs_[s * tokens_ + t];
+                std::copy_n(of(0), kSize, token.query);
+                std::copy_n(of(1), kSize, token.key);
+                std::copy_n(of(2), kSize, token.values);
+                token.decay = std::exp(*of(3));
+                token.beta = *of(4);
             }
         }
     }
 
-    float* output(int64_t head, int64_t token, int64_t sequence) const {
-        return reinterpret_cast<float*>(op_->data) +
-               ((sequence * tokens_ + token) * heads_ + head) * kSize;
+    void write_outputs(int64_t head) const {
+        float* outputs = reinterpret_cast<float*>(op_->data);
+        for (int64_t i = 0; i < sequences_ * tokens_; i++) {
+            std::copy_n(inputs_[i].values, kSize, outputs + (i * heads_ + head) * kSize);
+        }
     }
 
     const Tensor* op_;

@@ -42,6 +42,7 @@ constexpr std::pair<std::string_view, const Operation*> kUnpacked[] = {
     {"UNARY", &kGelu},
     {"PAD", &kPadding},
     {"CPY", &kCast},
+    {"UNARY", &kSoftCap},
 };
 
 // ggml computes these one row at a time, so results don't depend on the row or thread count.

@@ -119,15 +119,16 @@ struct Q5_K : WithMinimums<kRunSumsAre32Bits ? 32 : 16> {
 };
 
 // Blocks of 256 weights in runs of 16.
+template <int kPartLength>
 struct SixteenRuns {
-    static constexpr int kRun = 16, kPart = 128;
+    static constexpr int kRun = 16, kPart = kPartLength;
     RowFloats scale;
     RowInts scale_bytes[4];  // of the 16 runs, signed
 
     INLINE RowInts run_scale(int part, int run) const {
-        return signed_factor(scale_bytes[2 * part + run / 4], run % 4);
+        return signed_factor(scale_bytes[kPart / 64 * part + run / 4], run % 4);
     }
-    // 32 bytes hold two bits of each of a part's weights: the first 32 weights in bits 0 and 1, the
+    // 32 bytes hold two bits of each of 128 weights: the first 32 weights in bits 0 and 1, the
     // next 32 in bits 2 and 3, and so on. They are returned in bits `to` and `to` + 1.
     static INLINE RowInts two_bits(Blocks blocks, int at, int part, int quad, int to) {
         const RowInts bytes = blocks.four_bytes(at + 32 * part + 4 * (quad % 8));
@@ -135,7 +136,8 @@ struct SixteenRuns {
     }
 };
 
-struct Q2_K : SixteenRuns {  // 16 bytes of a 4-bit scale and minimum, 64 of codes, two f16 scales
+// 16 bytes of a 4-bit scale and minimum, 64 of codes, two f16 scales.
+struct Q2_K : SixteenRuns<128> {
     static constexpr Layout kLayout{256, 84, 4};
     static constexpr int kOffset = 0, kMinimums = 16;
     RowFloats minimum_scale;
@@ -156,7 +158,8 @@ struct Q2_K : SixteenRuns {  // 16 bytes of a 4-bit scale and minimum, 64 of cod
     }
 };
 
-struct Q3_K : SixteenRuns {  // 32 bytes of third bits, 64 of low, 12 of 6-bit scales, f16 scale
+// 32 bytes of third bits, 64 of low, 12 of 6-bit scales, f16 scale.
+struct Q3_K : SixteenRuns<128> {
     static constexpr Layout kLayout{256, 110, 4, 108, 2};
     static constexpr int kOffset = 4, kMinimums = 0;
 
@@ -174,17 +177,18 @@ struct Q3_K : SixteenRuns {  // 32 bytes of third bits, 64 of low, 12 of 6-bit s
     }
 };
 
-struct Q6_K : SixteenRuns {  // 192 bytes of codes (see six_bits.h), 16 of run scales, f16 scale
+// Once regrouped (see six_bits.h): f16 scale, 16 bytes of run scales, 192 of codes.
+struct Q6_K : SixteenRuns<64> {
     static constexpr Layout kLayout{256, 210, 4, 208, 2, true};
     static constexpr int kOffset = 32, kMinimums = 0;
 
     INLINE void read_scales(Blocks blocks) {
-        scale = blocks.f16(208);
-        UNROLL for (int i = 0; i < 4; i++) scale_bytes[i] = blocks.four_bytes(192 + 4 * i);
+        scale = blocks.f16(0);
+        UNROLL for (int i = 0; i < 4; i++) scale_bytes[i] = blocks.four_bytes(2 + 4 * i);
     }
     static INLINE RowInts codes(Blocks blocks, int part, int quad) {
         const auto word = [&](int i) LAMBDA_INLINE {
-            return blocks.four_bytes(96 * part + 12 * (quad / 4) + 4 * i);
+            return blocks.four_bytes(18 + 48 * part + 12 * (quad / 4) + 4 * i);
         };
         if (quad % 4 < 3) return bits(word(quad % 4), 0, 0x3F);
         return bits(word(0), 6, 0x03) | bits(word(1), 4, 0x0C) | bits(word(2), 2, 0x30);

@@ -14,8 +14,8 @@ constexpr int kLoopStrips = 2 * kStripsAVector;
 template <class Loop, int S, int kMostTokens, int kLeastTokens, class... Decoded>
 void multiply_groups(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
                      float* const* outputs, Decoded... decoded) {
-    Ahead ahead(tile, kStripRows * Loop::kLayout.row_bytes(columns), Loop::Fetch::kLead,
-                Loop::Fetch::kBytesACall, divide_up(tokens, kMostTokens));
+    Ahead ahead(tile, kStripRows * Loop::kLayout.row_bytes(columns), Loop::Fetch::kBytesACall,
+                divide_up(tokens, kMostTokens));
     in_groups<kMostTokens, kLeastTokens>(
         tokens, [&](int first, auto size) __attribute__((noinline)) {
             // Prefetch the outputs for writing: another core may own their cache lines, and the

@@ -37,6 +37,7 @@ extern const Operation kDeltaNet;   // GATED_DELTA_NET
 extern const Operation kAdd;        // ADD, and ADD_ID for experts
 extern const Operation kMultiply;   // MUL
 extern const Operation kRanking;    // ARGSORT
+extern const Operation kSoftCap;    // UNARY, for the tanh of logits
 
 // FLASH_ATTN_EXT without a KV cache.
 extern const Operation kEncoderAttention;

@@ -3,15 +3,17 @@
 // In a file, a code's low four bits and its top two lie in different bytes, and each byte serves
 // several runs. Regrouped, a run of 16 codes is three words of four bytes. The low six bits of
 // their bytes are the run's first three quads, and their top two bits make up the fourth. That
-// takes half the instructions to decode. `Word` is one row's four bytes, or a vector of several
-// rows'.
+// takes half the instructions to decode. The scales move from the block's end to its start, where
+// they are needed, so that memory is read in order. `Word` is one row's four bytes, or a vector of
+// several rows'.
 #pragma once
 
 #include "simd.h"
 
 namespace six_bits {
 
-constexpr int kWords = 48;  // in a block
+constexpr int kWords = 48, kCodeBytes = 4 * kWords, kRunScaleBytes = 16, kScaleBytes = 2;
+constexpr int kCodesAt = kScaleBytes + kRunScaleBytes;  // once regrouped
 
 // The bits under `mask` of each byte, moved from bit `from` to bit `to`.
 template <class Word>

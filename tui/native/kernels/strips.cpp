@@ -71,18 +71,25 @@ INLINE void pack_pairs(const uint8_t* const* rows, size_t at, uint8_t* strip) {
 }
 
 void regroup_strip(uint8_t* block) {
+    using namespace six_bits;
     using Words = uint32_t __attribute__((vector_size(4 * kStripRows)));
-    Words plain[six_bits::kWords], regrouped[six_bits::kWords];
-    UNROLL for (int i = 0; i < six_bits::kWords; i++) plain[i] = Words(load(block + 32 * i));
-    six_bits::regroup(plain, regrouped);
-    UNROLL for (int i = 0; i < six_bits::kWords; i++) store(block + 32 * i, Ints(regrouped[i]));
+    Words plain[kWords], regrouped[kWords];
+    UNROLL for (int i = 0; i < kWords; i++) plain[i] = Words(load(block + 32 * i));
+    regroup(plain, regrouped);
+    const auto at = [&](int byte) { return block + kStripRows * byte; };
+    std::memcpy(at(0), at(kCodeBytes + kRunScaleBytes), kStripRows * kScaleBytes);
+    std::memcpy(at(kScaleBytes), at(kCodeBytes), kStripRows * kRunScaleBytes);
+    UNROLL for (int i = 0; i < kWords; i++) store(at(kCodesAt + 4 * i), Ints(regrouped[i]));
 }
 
 void restore_row(uint8_t* block) {
-    uint32_t regrouped[six_bits::kWords], plain[six_bits::kWords] = {};
-    std::memcpy(regrouped, block, sizeof regrouped);
-    six_bits::restore(regrouped, plain);
-    std::memcpy(block, plain, sizeof plain);
+    using namespace six_bits;
+    uint32_t regrouped[kWords], plain[kWords] = {};
+    std::memcpy(regrouped, block + kCodesAt, kCodeBytes);
+    restore(regrouped, plain);
+    std::memcpy(block + kCodeBytes + kRunScaleBytes, block, kScaleBytes);
+    std::memcpy(block + kCodeBytes, block + kScaleBytes, kRunScaleBytes);
+    std::memcpy(block, plain, kCodeBytes);
 }
 
 }  // namespace
@@ -110,7 +117,9 @@ void pack_rows(const Layout& layout, const uint8_t* first, int count, size_t row
 
 void unpack_row(const Layout& layout, const uint8_t* strip, int lane, size_t row_bytes,
                 uint8_t* row) {
-    stretches(layout, row_bytes, [&](size_t at, size_t bytes, int unit) LAMBDA_INLINE {
+    Layout packed = layout;
+    if (layout.has_six_bits) packed.scale_at = 0;
+    stretches(packed, row_bytes, [&](size_t at, size_t bytes, int unit) LAMBDA_INLINE {
         for (const size_t end = at + bytes; at < end; at += unit) {
             copy_unit(row + at, strip + kStripRows * at + lane * unit, unit);
         }
