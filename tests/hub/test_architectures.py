@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.support import checkpoint
-from tests.support.checkpoint import GRANITE, GRANITE_4, SMOLLM3
+from tests.support.checkpoint import GRANITE, GRANITE_4, GRANITE_MOE, SMOLLM3
 from tui.hub import projector_conversion
 from tui.native.model import NativeModel
 from tui.native.weights import Options
@@ -47,7 +47,13 @@ def split_tokenizer(behavior, invert, ignore_merges=False):
 
 @pytest.mark.parametrize("rope", [{}, LINEAR_ROPE], ids=["unscaled", "linear"])
 @pytest.mark.parametrize(
-    ("config", "name"), [(SMOLLM3, "smollm3"), (GRANITE, "granite"), (GRANITE_4, "granite")]
+    ("config", "name"),
+    [
+        (SMOLLM3, "smollm3"),
+        (GRANITE, "granite"),
+        (GRANITE_4, "granite"),
+        (GRANITE_MOE, "granitemoe"),
+    ],
 )
 def test_the_converted_model_gives_the_checkpoints_logits(convert, config, name, rope):
     path, tokens = convert(**config, **rope), list(range(90, 110))
@@ -86,7 +92,8 @@ def test_an_added_token_in_bars_is_a_control_token_even_if_not_marked_special(co
 @pytest.mark.parametrize(
     ("config", "cause"),
     [
-        ({"architectures": ["GraniteMoeForCausalLM"]}, "is GraniteMoeForCausalLM, not one of"),
+        ({"architectures": ["MixtralForCausalLM"]}, "is MixtralForCausalLM, not one of"),
+        (GRANITE_MOE | {"num_experts_per_tok": 5}, "uses 5 of 4 experts"),
         (GRANITE_4 | {"layer_types": ["mamba"], "position_embedding_type": "nope"}, "Mamba layers"),
         (GRANITE_4 | {"layer_types": None}, "Mamba layers"),
         (GRANITE_4 | {"num_local_experts": 64}, "a mixture of 64 experts"),

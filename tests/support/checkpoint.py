@@ -23,6 +23,12 @@ SMOLLM3 = {
     "tie_word_embeddings": True,
 }
 GRANITE = {"architectures": ["GraniteForCausalLM"], **_GRANITE_SCALES}
+GRANITE_MOE = {
+    "architectures": ["GraniteMoeForCausalLM"],
+    "num_local_experts": 4,
+    "num_experts_per_tok": 2,
+    **_GRANITE_SCALES,
+}
 GRANITE_4 = {
     "architectures": ["GraniteMoeHybridForCausalLM"],
     "intermediate_size": 32,  # the size of an expert, so unused
@@ -60,14 +66,24 @@ def stored_weights(config):
     tensors = weights(layers)
     if config.get("tie_word_embeddings"):
         del tensors["lm_head.weight"]
-    if "shared_intermediate_size" in config:
+    is_mixture = "num_experts_per_tok" in config
+    if is_mixture or "shared_intermediate_size" in config:
         for prefix in (f"model.layers.{layer}" for layer in range(layers)):
             gate, up, down = (
                 tensors.pop(f"{prefix}.mlp.{name}_proj.weight") for name in ("gate", "up", "down")
             )
-            tensors[f"{prefix}.shared_mlp.input_linear.weight"] = np.concatenate([gate, up])
-            tensors[f"{prefix}.shared_mlp.output_linear.weight"] = down
+            mlp = f"{prefix}.{'block_sparse_moe' if is_mixture else 'shared_mlp'}"
+            if is_mixture:
+                tensors[f"{mlp}.router.layer.weight"], gate, up, down = mixture(gate, up, down)
+            tensors[f"{mlp}.input_linear.weight"] = np.concatenate([gate, up], axis=-2)
+            tensors[f"{mlp}.output_linear.weight"] = down
     return tensors
+
+
+def mixture(gate, up, down):
+    """A router, and four experts that are each another shuffle of a dense layer."""
+    shuffled = (np.stack([np.roll(w, n, axis=0) for n in range(4)]) for w in (gate, up, down))
+    return up[:4], *shuffled
 
 
 def safetensors(tensors):
@@ -150,7 +166,14 @@ def logits(tokens, **config):
         mixed = (scores / scores.sum(-1, keepdims=True) @ v).swapaxes(0, 1).reshape(len(tokens), -1)
         x = x + mixed @ w["o_proj"].T * residual_scale
         normed = norm(x, w["post_attention_layernorm"])
-        gate, up = normed @ w["gate_proj"].T, normed @ w["up_proj"].T
-        x = x + (gate / (1 + np.exp(-gate)) * up) @ w["down_proj"].T * residual_scale
+        experts, shares = [w[f"{name}_proj"][None] for name in ("gate", "up", "down")], 1
+        if used := config.get("num_experts_per_tok"):
+            router, *experts = mixture(*(matrix[0] for matrix in experts))
+            odds = np.exp(router @ normed.T)
+            odds *= odds >= np.sort(odds, axis=0)[-used]
+            shares = (odds / odds.sum(axis=0))[..., None]
+        gate, up = (normed @ matrix.swapaxes(1, 2) for matrix in experts[:2])
+        outputs = (gate / (1 + np.exp(-gate)) * up) @ experts[2].swapaxes(1, 2)
+        x = x + (shares * outputs).sum(axis=0) * residual_scale
     output = embeddings if config.get("tie_word_embeddings") else tensors["lm_head.weight"]
     return norm(x, tensors["model.norm.weight"]) @ output.T / config.get("logits_scaling", 1)

@@ -16,6 +16,11 @@ _FUSED_MLP: MlpTensors = {
     "shared_mlp.input_linear": ("ffn_gate", "ffn_up"),
     "shared_mlp.output_linear": ("ffn_down",),
 }
+_EXPERTS: MlpTensors = {
+    "block_sparse_moe.router.layer": ("ffn_gate_inp",),
+    "block_sparse_moe.input_linear": ("ffn_gate_exps", "ffn_up_exps"),
+    "block_sparse_moe.output_linear": ("ffn_down_exps",),
+}
 _GRANITE_SCALES = {
     "attention_multiplier": "attention.scale",
     "embedding_multiplier": "embedding_scale",
@@ -40,6 +45,10 @@ class Architecture:
     # What transformers assumes for a key that config.json omits, where that differs from Llama.
     defaults: Mapping[str, object] = field(default_factory=dict)
 
+    @property
+    def has_experts(self) -> bool:
+        return self.mlp_tensors is _EXPERTS
+
 
 # Models that see: a language model under `text_config`, and a vision encoder.
 VISION_CLASSES = ("Idefics3ForConditionalGeneration", "SmolVLMForConditionalGeneration")
@@ -59,6 +68,14 @@ ARCHITECTURES = (
         },
     ),
     Architecture("GraniteForCausalLM", "granite", "granite", scales=_GRANITE_SCALES),
+    Architecture(
+        "GraniteMoeForCausalLM",
+        "granitemoe",
+        "granitemoe",
+        mlp_tensors=_EXPERTS,
+        scales=_GRANITE_SCALES,
+        defaults={"num_local_experts": 8},
+    ),
     # Granite 4 uses this class for its dense, attention-only models too. Only those are converted.
     Architecture(
         "GraniteMoeHybridForCausalLM",

@@ -69,6 +69,7 @@ class CheckpointConfig(msgspec.Struct):
     eos_token_id: int | list[int] | None = None
     layer_types: list[str] | None = None
     num_local_experts: int | None = None
+    num_experts_per_tok: int | None = 2
     no_rope_layers: list[int] | None = None  # despite the name, 1 marks a layer that uses RoPE
     no_rope_layer_interval: _Count | None = None
     attention_multiplier: _Scale = 1.0
@@ -142,8 +143,11 @@ def _check_layers(config: CheckpointConfig) -> None:
     for kind in config.layer_types or ():
         if kind not in _ATTENTION_LAYER_TYPES:
             raise Unconvertible(f"it has {_LAYER_TYPE_NAMES.get(kind, kind)} layers")
-    if config.num_local_experts:
-        raise Unconvertible(f"it is a mixture of {config.num_local_experts} experts")
+    used, experts = config.num_experts_per_tok, config.num_local_experts or 0
+    if experts and not config.architecture.has_experts:
+        raise Unconvertible(f"it is a mixture of {experts} experts")
+    if config.architecture.has_experts and not 0 < (used or 0) <= experts:
+        raise Unconvertible(f"it uses {used} of {experts} experts")
 
 
 def _check_rope_scaling(config: CheckpointConfig) -> None:

@@ -33,15 +33,20 @@ class _TensorMapping:
 
     @property
     def source_shape(self) -> tuple[int, ...]:
-        return (self.parts * self.shape[0], *self.shape[1:])
+        if self.parts == 1:
+            return self.shape
+        *experts, rows, columns = self.shape
+        return (*experts, self.parts * rows, columns)
 
     @property
     def dtype(self) -> type[np.floating]:
-        return np.float16 if len(self.shape) == 2 else np.float32
+        is_router = self.name.endswith("ffn_gate_inp")  # its rounding would change the experts
+        return np.float32 if len(self.shape) == 1 or is_router else np.float16
 
     def read(self, stored: dict[str, StoredTensor]) -> NDArray[np.floating]:
         source = stored[f"{self.source}.weight"].read(self.dtype)
-        values: NDArray[np.floating] = source.reshape(self.parts, *self.shape)[self.part]
+        stacked = source.reshape(*self.shape[:-2], self.parts, *self.shape[-2:])
+        values: NDArray[np.floating] = np.moveaxis(stacked, len(self.shape[:-2]), 0)[self.part]
         if self.rope_heads:
             # For RoPE, transformers pairs dimension i of a head with i + head_size / 2, and
             # llama.cpp pairs adjacent dimensions. Reorder the rows to match.
@@ -53,7 +58,10 @@ class _TensorMapping:
 def _tensor_mappings(config: CheckpointConfig) -> Iterator[_TensorMapping]:
     hidden, mlp = config.hidden_size, config.intermediate_size
     heads, kv_heads, head_size = config.num_attention_heads, config.kv_heads, config.head_size
-    mlp_shapes = {"ffn_gate": (mlp, hidden), "ffn_up": (mlp, hidden), "ffn_down": (hidden, mlp)}
+    dense = {"ffn_gate": (mlp, hidden), "ffn_up": (mlp, hidden), "ffn_down": (hidden, mlp)}
+    experts = config.num_local_experts or 0
+    mlp_shapes: dict[str, tuple[int, ...]] = {**dense, "ffn_gate_inp": (experts, hidden)}
+    mlp_shapes |= {f"{name}_exps": (experts, *shape) for name, shape in dense.items()}
     per_layer = [
         _TensorMapping("input_layernorm", "attn_norm", (hidden,)),
         _TensorMapping("self_attn.q_proj", "attn_q", (heads * head_size, hidden), heads),
@@ -185,6 +193,9 @@ def _add_hyperparameters(writer: gguf.GGUFWriter, config: CheckpointConfig) -> N
     writer.add_embedding_length(config.hidden_size)
     writer.add_block_count(config.num_hidden_layers)
     writer.add_feed_forward_length(config.intermediate_size)
+    if config.num_local_experts and config.num_experts_per_tok:
+        writer.add_expert_count(config.num_local_experts)
+        writer.add_expert_used_count(config.num_experts_per_tok)
     writer.add_head_count(config.num_attention_heads)
     writer.add_head_count_kv(config.kv_heads)
     writer.add_key_length(config.head_size)
