@@ -1,6 +1,7 @@
 """Our heads' guesses beside those of llama.cpp's own driver, on the tests' tiny models."""
 
 import json
+import os
 import re
 import subprocess
 import urllib.request
@@ -21,6 +22,8 @@ _COMPARED = 170  # of the guesses: the two cut their last rounds differently
 _STIRS = (0.3, 1.0)  # some guesses are right; all hang on the cache and on every position
 _PROMPT = list(range(70, 110))
 _FIRST_CHOICE = re.compile(r"draft candidate +0, pos +\d+: +(\d+)")
+# The DFlash2 driver logs no guesses, so they are read from the batches after its warm-up.
+_VERIFIED = re.compile(r" [1-3]: id = +(\d+) .*pos = +\d\d.*output = 1")
 
 Run = tuple[list[int], list[int]]  # the reply, and every guess that was made for it
 
@@ -53,7 +56,11 @@ def _theirs(server: Path, spec_type: str, target: Path, head: Path | None) -> Ru
     flags += " --ctx-checkpoints 0"
     command = [server, "-m", target, *(("-md", head) if head else ()), *flags.split()]
     asked = {"prompt": _PROMPT, "n_predict": _TOKENS, "temperature": 0, "return_tokens": True}
-    with log.open("wb") as out, subprocess.Popen(command, stdout=out, stderr=out) as process:
+    env = os.environ | {"LLAMA_BATCH_DEBUG": "2"}
+    with (
+        log.open("wb") as out,
+        subprocess.Popen(command, stdout=out, stderr=out, env=env) as process,
+    ):
         try:
             url = common.wait_for_server(process, port)
             request = urllib.request.Request(f"{url}/completion", json.dumps(asked).encode())
@@ -61,7 +68,11 @@ def _theirs(server: Path, spec_type: str, target: Path, head: Path | None) -> Ru
                 tokens = json.load(response)["tokens"]
         finally:
             process.terminate()
-    return tokens, [int(token) for token in _FIRST_CHOICE.findall(log.read_text(errors="replace"))]
+    logged = log.read_text(errors="replace")
+    if spec_type != "dflash2":
+        return tokens, [int(token) for token in _FIRST_CHOICE.findall(logged)]
+    batches = (part.partition("input batch info")[0] for part in logged.split("added ubatch")[1:])
+    return tokens, [int(token) for batch in batches for token in _VERIFIED.findall(batch)]
 
 
 def heads(choices: Choices) -> None:

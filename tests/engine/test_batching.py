@@ -256,7 +256,7 @@ def test_images_are_batched(home, tmp_path, kind):
     assert [client.job.result().tokens for client in clients] == found
 
 
-@pytest.mark.parametrize("kind", [*wired_mtp.KINDS, "eagle3", "dflash-own", "dspark"])
+@pytest.mark.parametrize("kind", [*wired_mtp.KINDS, "eagle3", "dflash-own", "dflash2", "dspark"])
 def test_each_sequence_has_its_own_states_for_a_head(home, tmp_path, kind):
     target, head = (wired_mtp if kind in wired_mtp.KINDS else wired_features).write(
         tmp_path, kind, "full"

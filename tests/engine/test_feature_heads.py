@@ -27,7 +27,7 @@ from tui.selftest import tiny, wired_features, wired_mtp
 
 ALWAYS = Speculation(lookup=False, draft_tokens=3, exact=False)
 every_variant = pytest.mark.parametrize("kind", wired_features.KINDS)
-every_kind = pytest.mark.parametrize("kind", ["eagle3", "dflash-own", "dspark"])
+every_kind = pytest.mark.parametrize("kind", ["eagle3", "dflash-own", "dflash2", "dspark"])
 
 
 def pair(home, folder, kind, aim="full", **options):

@@ -211,12 +211,17 @@ def test_each_model_of_a_repository_gets_its_own_head_also_afterwards(hub, cli, 
 
 
 @pytest.mark.parametrize(
-    ("published", "best"), [(["eagle3"], "eagle3"), (["eagle3", "dflash", "dspark"], "dspark")]
+    ("published", "best"),
+    [
+        (["eagle3"], "eagle3"),
+        (["dflash", "dflash2"], "dflash2"),
+        (["eagle3", "dflash", "dspark"], "dspark"),
+    ],
 )
 def test_the_best_kind_of_head_comes_with_its_model(hub, cli, tmp_path, published, best):
-    selector = {"selector_hidden.weight": np.ones((4, 4))}
-    dflash2 = wired_features.write_head(tmp_path / "2.gguf", "dflash", tensors=selector)
-    files = hub.repos["org/otter"] = {"dflash-2-otter-Q8_0.gguf": dflash2.read_bytes()}
+    scorer = {"lilicorr.hidden_size": 8}
+    refused = wired_features.write_head(tmp_path / "2.gguf", "dflash", metadata=scorer)
+    files = hub.repos["org/otter"] = {"dflash-2-otter-Q8_0.gguf": refused.read_bytes()}
     for kind in published:
         model, head = (path.read_bytes() for path in wired_features.write(tmp_path, kind))
         files |= {"otter-Q8_0.gguf": model, f"{kind}-otter-Q8_0.gguf": head}

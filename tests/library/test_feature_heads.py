@@ -20,6 +20,7 @@ from tui.selftest.wired_features import write_head, write_target
     [
         ("eagle3", "an EAGLE-3 head", 0),
         ("dflash", "a DFlash head", 3),
+        ("dflash2", "a DFlash2 head", 3),
         ("dspark", "a DSpark head", 3),
         ("dspark-bonus", "a DSpark head", 3),
     ],
@@ -34,7 +35,8 @@ def test_a_head_is_named_and_pairs_with_its_target(tmp_path, kind, label, guesse
 @pytest.mark.parametrize(
     ("kind", "change", "words"),
     [
-        ("dflash", {"tensors": {"selector_hidden.weight": np.ones((4, 4))}}, "a DFlash2 head"),
+        ("dflash", {"tensors": {"selector_hidden.weight": np.ones((4, 4))}}, "selector metadata"),
+        ("dflash2", {"metadata": {"dflash.selector_top_k": 9999}}, "more candidates than tokens"),
         ("dflash", {"metadata": {"lilicorr.hidden_size": 8}}, "a LiliCorr head"),
         ("dflash", {"metadata": {"dflash.target_layers": [1, -2, 3]}}, "list of target layers"),
         ("dflash", {"metadata": {"dflash.block_size": 1}}, "no room for a guess"),

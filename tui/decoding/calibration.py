@@ -207,12 +207,12 @@ def time_eagle3(head: Eagle3Head) -> dict[int, float]:
     return _time_head(head, (1, 1, 1, 4, head.batch), run)
 
 
-def time_dflash(head: DFlashHead) -> dict[int, float]:
+def time_dflash(head: DFlashHead, run_block: Callable[[int, int, int], object]) -> dict[int, float]:
     """Time one block of a DFlash head as width 1, and a full batch of features as `MAX_WIDTH`."""
 
     def run(width: int) -> None:
         head.inject(np.ones((min(width, head.batch), head.feature_width), np.float32), 0)
         if width == 1:
-            head.draft(0, 1, min(head.block, head.n_ctx - 1))
+            run_block(0, 1, min(head.block, head.n_ctx - 1))
 
     return _time_head(head, (1, 1, 1, MAX_WIDTH, MAX_WIDTH), run)

@@ -11,7 +11,7 @@ from tui.decoding import calibration
 from tui.decoding.calibration import Calibration
 from tui.decoding.costs import DrafterCosts
 from tui.decoding.drafters.cut_vocabulary import CUT_SIZE, CutVocabulary
-from tui.decoding.drafters.dflash import DFlashDrafter
+from tui.decoding.drafters.dflash import DFlash2Drafter, DFlashDrafter
 from tui.decoding.drafters.draft_model import ModelDrafter
 from tui.decoding.drafters.eagle3 import Eagle3Drafter
 from tui.decoding.drafters.mtp import MtpDrafter
@@ -57,7 +57,7 @@ def _open_dflash(target: NativeModel, model: ModelInfo) -> OpenModel[Any]:
 
 _DFLASH = DrafterKind(
     _open_dflash,
-    lambda head, *_: (calibration.time_dflash(head), []),
+    lambda head, *_: (calibration.time_dflash(head, head.draft), []),
     lambda head, _, slot, costs: DFlashDrafter(head, slot.cache.features, costs),
 )
 _KINDS = {
@@ -86,6 +86,11 @@ _KINDS = {
     ),
     "dflash": _DFLASH,
     "dspark": _DFLASH,
+    "dflash2": DrafterKind(
+        _open_dflash,
+        lambda head, *_: (calibration.time_dflash(head, head.lattice), []),
+        lambda head, _, slot, costs: DFlash2Drafter(head, slot.cache.features, costs),
+    ),
 }
 
 

@@ -26,11 +26,13 @@ from tui.library.refs import HubRef, quantization_of
 # A "non_chat" file, such as an embedding model, is offered if the repository has nothing better.
 # An "auxiliary" file, such as an importance matrix, is never offered, and nor is a projector.
 # A head's role is its kind, as in `HEAD_NAMES`.
-Role = Literal["model", "mtp", "dspark", "dflash", "eagle3", "projector", "non_chat", "auxiliary"]
+Role = Literal[
+    "model", "mtp", "dspark", "dflash2", "dflash", "eagle3", "projector", "non_chat", "auxiliary"
+]
 
 _MAX_HEADER_READS = 12  # a header takes up to about 15 MB
 _MAX_SIZE_RATIO = 20  # between the largest and the smallest quantization of a model
-_NON_MTP_HEAD_PREFIXES = ("eagle3-", "dflash-", "dspark-")
+_NON_MTP_HEAD_PREFIXES = ("eagle3-", "dflash-", "dflash2-", "dspark-")
 
 
 class Contents:

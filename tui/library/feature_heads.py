@@ -51,7 +51,7 @@ def read_feature_head(header: Header, family: str) -> FeatureHead:
     tensors = {tensor.name for tensor in header.tensors}
     kind = "dspark" if family == "dflash" and "markov_w1.weight" in tensors else family
     if kind == "dflash" and "selector_hidden.weight" in tensors:
-        raise BadFile("is a DFlash2 head, which draftdeck can't run")
+        kind = "dflash2"
     if kind == "dflash" and "lilicorr.hidden_size" in header.metadata:
         raise BadFile("is a LiliCorr head, which draftdeck can't run")
 
@@ -80,6 +80,8 @@ def read_feature_head(header: Header, family: str) -> FeatureHead:
     require(own_width and block > (0 if from_anchor else 1), "its block has no room for a guess")
     mask = header.number("tokenizer.ggml.mask_token_id", header.vocabulary_size)
     require(mask < header.vocabulary_size, "it has no mask token")
+    top_k = header.number("dflash.selector_top_k")
+    require(top_k <= header.vocabulary_size, "its selector has more candidates than tokens")
     return FeatureHead(
         kind,
         layers,

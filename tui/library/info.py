@@ -17,7 +17,13 @@ QUANTIZATION = re.compile(
 )
 # By `ModelInfo.head_kind`. Of several heads for one target, the earliest kind is preferred, as in
 # llama.cpp.
-HEAD_NAMES = {"mtp": "MTP", "dspark": "DSpark", "dflash": "DFlash", "eagle3": "EAGLE-3"}
+HEAD_NAMES = {
+    "mtp": "MTP",
+    "dspark": "DSpark",
+    "dflash2": "DFlash2",
+    "dflash": "DFlash",
+    "eagle3": "EAGLE-3",
+}
 
 
 class Shape(Struct, frozen=True, array_like=True):
@@ -81,7 +87,7 @@ class HeadLayers(Struct, frozen=True, array_like=True):
 class FeatureHead(Struct, frozen=True, array_like=True):
     """An EAGLE-3, DFlash or DSpark head. It drafts from the inputs of some target layers."""
 
-    kind: str  # eagle3, dflash or dspark
+    kind: str  # eagle3, dflash, dflash2 or dspark
     layers: tuple[int, ...]  # of the target. Its layer count stands for its last layer's output.
     width: int  # the target's hidden size
     block: int = 0  # for DFlash and DSpark: the tokens in one pass, the anchor token included

@@ -120,7 +120,7 @@ class NativeEagle3(NativeFeatureHead):
 
 
 class NativeDFlash(NativeFeatureHead):
-    """DFlash, or its variant DSpark."""
+    """DFlash, or its variants DSpark and DFlash2."""
 
     def __init__(
         self,
@@ -142,6 +142,9 @@ class NativeDFlash(NativeFeatureHead):
         )
         self._has_confidence = has_confidence
         self._mask: int = api.llama_vocab_mask(api.llama_model_get_vocab(handle))
+        self._top_k: int = api.llama_model_dflash_selector_top_k(handle)
+        if api.llama_model_dflash_variant(handle) == api.LLAMA_DFLASH_VARIANT_DFLASH2:
+            api.llama_set_embeddings_nextn(self.context.handle, True, False)  # with no logits
         api.llama_set_causal_attn(self.context.handle, causal)
 
     def inject(self, features: _Rows, start: int) -> None:
@@ -154,11 +157,25 @@ class NativeDFlash(NativeFeatureHead):
         Returns a view of each guess's logits, and its confidence if the head has a confidence head.
         The block is removed from the KV cache again.
         """
-        context, tokens = self.context, [anchor, *[self._mask] * (length - 1)]
-        try:
-            logits = context.logits(self._process(_DECODE, tokens, None, start, True), length)
-        finally:
-            self.truncate(start)
+        logits = self._run_block(anchor, start, length, True)
         if not self._has_confidence:
             return logits[self.first_guess :], None
-        return logits[self.first_guess :], context.hidden(length)[self.first_guess :, 0]
+        return logits[self.first_guess :], self.context.hidden(length)[self.first_guess :, 0]
+
+    def _run_block(self, anchor: int, start: int, length: int, outputs: bool) -> _Rows:
+        tokens = [anchor, *[self._mask] * (length - 1)]
+        try:
+            status = self._process(_DECODE, tokens, None, start, outputs)
+            return self.context.logits(status, length if outputs else 0)
+        finally:
+            self.truncate(start)
+
+    def lattice(self, anchor: int, start: int, length: int) -> tuple[NDArray[np.intp], _Rows]:
+        """`draft` for DFlash2, whose graph puts the result where hidden states would be.
+
+        Returns each guess's candidates, and their scores after each candidate of the guess before.
+        """
+        self._run_block(anchor, start, length, False)
+        rows, top_k = self.context.hidden(length)[1:], self._top_k
+        scores = rows[:, top_k : top_k * (top_k + 1)].reshape(-1, top_k, top_k)
+        return rows[:, :top_k].astype(np.intp), scores.copy()

@@ -18,7 +18,7 @@ from tui.selftest.wired_mtp import AIMS, FIRST, SECOND, SPOKEN, TOKENS, dials, l
 
 # With "-own" a head has its own embeddings and a reduced vocabulary, and its target is a hybrid
 # with M-RoPE. With "-bonus" the anchor's row of a DSpark block is no guess.
-KINDS = ("eagle3", "eagle3-own", "dflash", "dflash-own", "dspark", "dspark-bonus")
+KINDS = ("eagle3", "eagle3-own", "dflash", "dflash-own", "dflash2", "dspark", "dspark-bonus")
 GUESSES = 3  # in a block
 LAYERS = [1, 2, 3]  # whose inputs the heads read
 # Where each dial or flag lies in a hidden state.
@@ -148,6 +148,21 @@ def _markov(stir: float) -> Tensors:
     }
 
 
+def _selector(stir: float) -> tuple[Facts, Tensors]:
+    """DFlash2's additions: random scores for pairs of guesses, and convolutions over the block."""
+    rank, taps, group = 8, 2, 16
+    shapes = dict.fromkeys(("selector_predecessor", "selector_successor"), (len(TOKENS), rank))
+    tensors = {f"{n}.weight": 3 * tiny.random_values(n, s, 0, 0) for n, s in shapes.items()}
+    tensors["selector_hidden.weight"] = 4 * stir * tiny.random_values("gate", (rank, WIDTH), 0, 0)
+    for name in (f"blk.{index}.{part}_conv" for index in range(3) for part in ("attn", "ffn")):
+        amount = stir * name.startswith("blk.2.")  # the other layers are wired
+        tensors[f"{name}_base"] = np.ones((2, taps, WIDTH)) * np.array([[1], [amount]])
+        projection = tiny.random_values(name, (2 * taps * WIDTH // group, WIDTH), 0, 0)
+        tensors[f"{name}_proj.weight"] = amount * projection
+    facts = {"selector_rank": rank, "selector_top_k": 4}
+    return facts | {"conv_kernel_size": taps, "conv_group_size": group}, tensors
+
+
 def write_head(
     path: Path,
     kind: str,
@@ -164,6 +179,9 @@ def write_head(
         facts, own = _dflash(aim, stir, first_guess=int(kind != "dspark"))
     if name == "dspark":
         facts["sample_from_anchor"], own = variant != "bonus", own | _markov(stir)
+    if name == "dflash2":
+        more_facts, more_tensors = _selector(stir)
+        facts, own = facts | more_facts, own | more_tensors
     if kind == "dflash-own":
         facts["rope.dimension_sections"] = [HEAD // 2, 0, 0, 0]
     own |= {"output_norm.weight": np.ones(WIDTH)} | (_own_ends() if variant == "own" else {})

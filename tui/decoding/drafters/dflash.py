@@ -1,4 +1,4 @@
-"""Drafting with a DFlash or DSpark head, which guesses a whole block in one forward pass.
+"""Drafting with a DFlash, DFlash2 or DSpark head, which guesses a whole block in one forward pass.
 
 The target's features for the committed text are injected into the head's KV cache. The head then
 runs the last committed token (the anchor) followed by mask tokens. It can do that once a round,
@@ -9,7 +9,7 @@ tokens' features.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,14 +18,49 @@ from tui.decoding.costs import DrafterCosts
 from tui.decoding.drafters.protocol import DraftCost, Proposal, neural_proposal
 from tui.decoding.drafters.trained_head import HeadDrafter
 from tui.decoding.hidden_states import HiddenStates, States
-from tui.decoding.model import DFlashHead, Logits
-from tui.decoding.sampling import Sampler
+from tui.decoding.model import DFlash2Head, DFlashHead, Logits
+from tui.decoding.sampling import Ids, Sampler
+
+_Guess = tuple[int, float]  # a token, and the confidence in it
 
 
-class _DraftedBlock(NamedTuple):
+class Block(Protocol):
+    """The result of one pass. `draft` is the round's draft so far."""
+
+    def follows(self, draft: list[int]) -> bool:
+        """Whether its later guesses are of use after this draft."""
+
+    def guess(self, draft: list[int], sampler: Sampler, tokens: list[int]) -> _Guess | None: ...
+
+
+class _LogitsBlock(NamedTuple):
     logits: Logits  # a row for each guess
     confidences: States | None  # DSpark's estimate that each greedy guess is accepted
     greedy: list[int] | None  # for DSpark, whose every row assumes the greedy guesses before it
+
+    def follows(self, draft: list[int]) -> bool:
+        return not self.greedy or draft == self.greedy[: len(draft)]
+
+    def guess(self, draft: list[int], sampler: Sampler, tokens: list[int]) -> _Guess:
+        token, confidence = sampler.draft(self.logits[depth := len(draft)], tokens)
+        if self.confidences is not None and self.greedy and token == self.greedy[depth]:
+            confidence = float(self.confidences[depth])
+        return token, confidence
+
+
+class _Lattice(NamedTuple):
+    """DFlash2's selector scores a few candidates for each guess, given the guess before."""
+
+    candidates: Ids  # by guess
+    scores: Logits  # by guess, by the candidate before, and by candidate
+
+    def follows(self, draft: list[int]) -> bool:
+        return not draft or draft[-1] in self.candidates[len(draft) - 1 : len(draft)]
+
+    def guess(self, draft: list[int], sampler: Sampler, tokens: list[int]) -> _Guess | None:
+        depth = len(draft)
+        before = self.candidates[depth - 1].tolist().index(draft[-1]) if draft else 0
+        return sampler.draft_among(self.candidates[depth], self.scores[depth, before], tokens)
 
 
 class DFlashDrafter(HeadDrafter):
@@ -35,7 +70,7 @@ class DFlashDrafter(HeadDrafter):
         super().__init__(costs)
         self._head = head
         self._features = features
-        self._block: _DraftedBlock | None = None  # this round's
+        self._block: Block | None = None  # this round's
 
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
         super().begin(tokens, sampler, self._features)
@@ -70,8 +105,8 @@ class DFlashDrafter(HeadDrafter):
 
     def _guesses_left(self, tokens: list[int]) -> int:
         """How many of the block's guesses come after this round's draft so far."""
-        draft, greedy = tokens[len(self._committed) :], self._block and self._block.greedy
-        if greedy and draft != greedy[: len(draft)]:
+        draft = tokens[len(self._committed) :]
+        if self._block and not self._block.follows(draft):
             return 0
         return max(self._block_length - self._head.first_guess - len(draft), 0)
 
@@ -85,22 +120,25 @@ class DFlashDrafter(HeadDrafter):
     def propose(self, tokens: list[int], lookahead: Sequence[int] = ()) -> list[Proposal]:
         """One guess for each call, so that only the rows that the planner wants are sampled."""
         if self._block is None and self._guesses_left(tokens):
-            self._block = self._run_block()
+            with self._costs.timing(1):
+                self._inject_to(self._last + 1)
+                self._block = self._run_block(self._committed[-1], self._last, self._block_length)
         if self._block is None or not self._guesses_left(tokens):
             return []
-        (logits, confidences, greedy), depth = self._block, len(tokens) - len(self._committed)
-        token, confidence = self._sampler.draft(logits[depth], tokens)
-        if confidences is not None and greedy and token == greedy[depth]:
-            confidence = float(confidences[depth])
-        return [neural_proposal(token, confidence, partial=self._cached_from > 1)]
+        guess = self._block.guess(tokens[len(self._committed) :], self._sampler, tokens)
+        return [neural_proposal(*guess, partial=self._cached_from > 1)] if guess else []
 
-    def _run_block(self) -> _DraftedBlock:
-        last = self._last
-        with self._costs.timing(1):
-            self._inject_to(last + 1)
-            logits, confidences = self._head.draft(self._committed[last], last, self._block_length)
+    def _run_block(self, anchor: int, start: int, length: int) -> Block:
+        logits, confidences = self._head.draft(anchor, start, length)
         greedy = logits.argmax(axis=1).tolist() if self._head.is_markov else None
         # Copies, as a pass for another sequence would overwrite them.
-        return _DraftedBlock(
+        return _LogitsBlock(
             logits.copy(), None if confidences is None else confidences.copy(), greedy
         )
+
+
+class DFlash2Drafter(DFlashDrafter):
+    _head: DFlash2Head
+
+    def _run_block(self, anchor: int, start: int, length: int) -> Block:
+        return _Lattice(*self._head.lattice(anchor, start, length))
