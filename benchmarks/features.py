@@ -2,6 +2,7 @@
 
 import contextlib
 import statistics
+import time
 from collections import defaultdict
 
 from benchmarks import common, feature_rows
@@ -9,6 +10,7 @@ from benchmarks.common import Choices
 from benchmarks.feature_sides import OURS, PEER, Sides
 
 _EARLIER = "earlier"
+_PAUSE = 0.02  # seconds, for the last side's threads to stop spinning
 
 
 def _time(seconds: float) -> str:
@@ -34,6 +36,7 @@ def _measure(row: feature_rows.Row, choices: Choices) -> list[str]:
         for size in sizes:
             for run in range(1, choices.runs * row.repeats + 1):
                 for name in names[run % len(names) :] + names[: run % len(names)]:
+                    time.sleep(_PAUSE)
                     seconds[name, size].append(timers[name](size, size + run))
 
     def over(name: str) -> str:

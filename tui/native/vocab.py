@@ -97,9 +97,9 @@ class NativeVocab:
             raise UsageError(f"The model has no token for the character U+{ord(min(unknown)):04X}.")
         if not self._by_regex:
             return self._encode(text)
-        parts = [part for piece in _safe_pieces(text) for part in self._shares(piece)]
-        encoded = (_tokenizers.map if len(parts) > 1 else map)(self._encode, parts)
-        return list(itertools.chain.from_iterable(encoded))
+        first, *others = (part for piece in _safe_pieces(text) for part in self._shares(piece))
+        later = _tokenizers.map(self._encode, others)
+        return list(itertools.chain(self._encode(first), *later))
 
     def _shares(self, text: str) -> Iterator[str]:
         """Parts for several threads. A cut goes between words, where it changes no token."""

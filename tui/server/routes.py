@@ -30,6 +30,7 @@ from tui.session.session import Session
 
 _Endpoint = Callable[[Request], Awaitable[Response]]
 _MAX_BYTES_WITH_IMAGES = 64 << 20
+_SHORT_BYTES = 32 << 10  # which are parsed sooner than a thread wakes
 _PROTOCOLS: dict[str, Callable[[Body], Exchange]] = {
     "/chat/completions": chat_request.read,
     "/completions": completions.read,
@@ -97,7 +98,9 @@ def application(session: Session, stopping: asyncio.Event) -> Starlette:
 
     def taking_json(answer: Callable[[Body], Awaitable[Json]]) -> _Endpoint:
         async def endpoint(request: Request) -> Response:
-            body = await asyncio.to_thread(await parser(request))
+            parse = await parser(request)
+            is_short = 0 < int(request.headers.get("content-length", 0)) <= _SHORT_BYTES
+            body = parse() if is_short else await asyncio.to_thread(parse)
             record_of(request.scope).store = body.store
             return json_response(await answer(body))
 

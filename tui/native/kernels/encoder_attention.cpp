@@ -16,14 +16,17 @@ constexpr int kVectors = 2, kQueries = kVectors * kLanes;  // in a block
 constexpr int kChunkCells = 48;                            // that are converted to floats at a time
 using Lanes = float[kQueries];
 
-// sums[t] += scalars[t * across + i * along] * lanes[i], for t < count and i < length.
+// sums[t] += scalars[t * across + i * along] * lanes[i], for t < count and i < length. With
+// kFromZero, the sums start at zero.
+template <bool kFromZero>
 __attribute__((noinline)) void add_products(Lanes* sums, int count, const float* scalars,
                                             int64_t across, int64_t along, const Lanes* lanes,
                                             int length) {
     in_groups<kLanes == 16 ? 8 : 6>(count, [&](int first, auto size) LAMBDA_INLINE {
         constexpr int T = size, V = kVectors;
         RowFloats out[T][V], in[V];
-        EACH_TOKEN EACH_PART out[t][v] = MM(load_ps)(sums[first + t] + v * kLanes);
+        EACH_TOKEN EACH_PART out[t][v] =
+            kFromZero ? RowFloats{} : MM(load_ps)(sums[first + t] + v * kLanes);
         const float* scalar = scalars + first * across;
         for (int i = 0; i < length; i++, scalar += along) {
             EACH_PART in[v] = MM(load_ps)(lanes[i] + v * kLanes);
@@ -52,8 +55,11 @@ class BlockAttention {
     int64_t tasks() const { return op_->ne[3] * blocks_ * op_->ne[1]; }
 
     void attend(int64_t task) {
-        head_ = task % op_->ne[1];
-        if (task / op_->ne[1] != block_) open_block(task / op_->ne[1]);
+        // Consecutive tasks share the copy of the mask, or without one a head's cells.
+        const int64_t heads = op_->ne[1], blocks = op_->ne[3] * blocks_;
+        const int64_t block = in_.mask ? task / heads : task % blocks;
+        head_ = in_.mask ? task % heads : task / blocks;
+        if (block != block_) open_block(block);
         const int64_t key_size = in_.keys->ne[0], value_size = in_.values->ne[0];
         for (int lane = 0; lane < kQueries; lane++) {
             const uint8_t* query = in_.queries->row(token(lane), head_, slice_);
@@ -62,14 +68,13 @@ class BlockAttention {
             }
         }
         each_chunk(in_.keys, [&](int64_t at, int cells) {
-            std::memset(scores_ + at, 0, cells * sizeof(Lanes));
-            add_products(scores_ + at, cells, chunk_, key_size, 1, queries_, key_size);
+            add_products<true>(scores_ + at, cells, chunk_, key_size, 1, queries_, key_size);
         });
         Lanes totals;
         weigh(totals);
         std::memset(sums_, 0, value_size * sizeof(Lanes));
         each_chunk(in_.values, [&](int64_t at, int cells) {
-            add_products(sums_, value_size, chunk_, 1, value_size, scores_ + at, cells);
+            add_products<false>(sums_, value_size, chunk_, 1, value_size, scores_ + at, cells);
         });
         for (int lane = 0; lane < tokens_; lane++) {
             float* out = reinterpret_cast<float*>(op_->row(head_, token(lane), slice_));
@@ -110,6 +115,7 @@ class BlockAttention {
     // Calls `visit(first cell, cells)` with those cells of the head in `chunk_`.
     template <class Visit>
     INLINE void each_chunk(const Tensor* cells, Visit visit) const {
+        float* const chunk = chunk_;  // which the stores could otherwise change
         const int64_t size = cells->ne[0], slice = slice_ / (op_->ne[3] / cells->ne[3]);
         for (int64_t at = first_; at < end_; at += kChunkCells) {
             const int count = std::min<int64_t>(kChunkCells, end_ - at);
@@ -117,7 +123,7 @@ class BlockAttention {
                 const uint8_t* from = cells->row(at + cell, head_ / in_.sharing, slice);
                 prefetch(from + kChunkCells * cells->nb[1]);
                 for (int64_t i = 0; i < size; i += 8) {
-                    _mm256_storeu_ps(chunk_ + cell * size + i, load_f16(from + 2 * i));
+                    _mm256_storeu_ps(chunk + cell * size + i, load_f16(from + 2 * i));
                 }
             }
             visit(at, count);
