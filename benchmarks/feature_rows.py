@@ -22,6 +22,7 @@ _SMALL, _TOOL_USER = common.smol("135M"), "ibm-granite/granite-4.0-350m"
 _EMBEDDER, _SEER = "sentence-transformers/all-MiniLM-L6-v2", "HuggingFaceTB/SmolVLM-256M-Instruct"
 _SMALL_WEIGHTS = 135  # millions
 _QUESTION = "Why is the sky blue?"
+_NO_END = {"0": -100, "2": -100}  # SmolLM2's tokens that end a reply
 _CHAT = "/v1/chat/completions"
 _ASK = ("ask", "--temp", 0, "-n", 1)
 
@@ -108,7 +109,7 @@ def _long_context(side: Sides) -> Timer:
     def timer(size: int, seed: int) -> float:
         body = {"prompt": _prose(side, size, size), "temperature": 1, "seed": seed}
         client.post("/v1/completions", body | {"max_tokens": 1})
-        return client.post("/v1/completions", body | {"max_tokens": 32, "logit_bias": {"2": -100}})
+        return client.post("/v1/completions", body | {"max_tokens": 32, "logit_bias": _NO_END})
 
     return timer
 
