@@ -62,7 +62,9 @@ async def test_a_failure_is_a_result_and_no_call_is_repeated(pool, tmp_path, mon
         p for p in psutil.Process().children() if p.status() != "zombie" and SERVER in p.cmdline()
     )
     assert supervisor.environ()["LD_LIBRARY_PATH"] == "/modules/lib"
-    assert await act("picture") == ("[image left out: only text can be shown]", False)
+    assert (await act("picture")).text.startswith("[image left out: The image is not a PNG")
+    words, failed, (image,) = await act("screenshot")
+    assert (words, failed, image.width) == ("The screen:", False, 1)
     assert (await act("fail")).failed
     for how, words in (("die", "it exited (out of luck)"), ("hang", "no answer in time")):
         outcome = await act(how)
@@ -70,7 +72,7 @@ async def test_a_failure_is_a_result_and_no_call_is_repeated(pool, tmp_path, mon
     pids = [int(pid) for pid in (await act("spawn")).text.split()]
     pool.disconnect("s")
     await until(lambda: all(map(has_ended, pids)))
-    assert logged(log) == ["environment", "picture", "fail", "die", "hang", "spawn"]
+    assert logged(log) == ["environment", "picture", "screenshot", "fail", "die", "hang", "spawn"]
 
 
 @pytest.mark.parametrize(

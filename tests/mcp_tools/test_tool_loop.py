@@ -18,6 +18,7 @@ from tests.support.tool_users import (
     write_agent,
 )
 from tui.message import parts
+from tui.selftest.pictures import write_seeing
 from tui.server.body import Body
 from tui.server.protocols import chat_request
 from tui.store.chat import Chat
@@ -51,6 +52,24 @@ async def answer(user, choice):
 
 def roles(user):
     return [message.role for message in user.now.chat.messages]
+
+
+@pytest.mark.parametrize("sees", [True, False])
+async def test_a_results_image_reaches_a_model_that_sees(home, tmp_path, monkeypatch, sees):
+    def script(prompt):
+        prompts.append(prompt)
+        return "Seen." if "The screen:" in prompt else call("act", how="screenshot")
+
+    prompts, path = [], home.paths.models / "agent.gguf"
+    write_seeing(path.parent, name="agent", context=8192) if sees else write_agent(path)
+    declare(home, official=official_server(tmp_path / "calls"))
+    act(monkeypatch, script)
+    async with driving(target="agent", **LONG) as user:
+        user.enter("look")
+        await answer(user, "once")
+        await user.rest()
+        assert f"The screen:\n{'[image]' if sees else '[image left out'}" in prompts[-1]
+        assert parts.images((await user.stored()).messages[2].parts)[0].width == 1
 
 
 async def test_a_call_waits_for_the_user_and_the_model_goes_on_from_its_result(log):

@@ -131,14 +131,47 @@ def test_remembered_reasoning_lasts_until_the_user_speaks_and_an_edit_is_obeyed(
     assert "Please" not in model.prompt([Turn.of("user", "Other."), said, answered]).text
 
 
-def test_a_clients_reasoning_is_shown_within_its_tool_loop_only(sandbox):
-    model = Model(
-        JSON_IN_TAGS.replace("{{ m.content", "{{ m.reasoning_content }}{{ m.content"), sandbox
-    )
+SHOWS_REASONING = JSON_IN_TAGS.replace(
+    "{{ m.content",
+    "{% if preserve or 'user' not in messages[loop.index:] | map(attribute='role') %}"
+    "{{ m.reasoning_content }}{% endif %}{{ m.content",
+)
+
+
+@pytest.mark.parametrize("preserves", [False, True])
+def test_the_template_decides_about_earlier_reasoning(sandbox, preserves):
+    source = "{% set preserve = true %}" * preserves + SHOWS_REASONING
+    model = Model(source, sandbox, more_text="<think></think>")
     turns = [QUESTION, reply(Reasoning("Hmm.", True), CALL), result()]
-    assert (
-        "Hmm." in model.prompt(turns).text and "Hmm." not in model.prompt([*turns, QUESTION]).text
+    assert "Hmm." in model.prompt(turns).text
+    done = [reply(Reasoning("Aha.", True), Text("Done.")), QUESTION]
+    text = model.prompt([*turns, *done]).text
+    assert ("Hmm." in text, "Aha." in text) == (preserves, preserves)
+    assert ("Aha." in model.builder.build(None, [QUESTION, *done]).text) == preserves
+    cached, more = loop_step(model, [QUESTION], f"<think>So.</think>{model.rendered_reply([CALL])}")
+    assert (model.prompt([QUESTION, *more, *done]).tokens[: len(cached)] == cached) == preserves
+
+
+def test_a_call_with_text_and_reasoning_keeps_both_where_a_template_takes_one(sandbox):
+    strict = "{% for m in messages if m.content and m.thinking %}{{ 1 / 0 }}{% endfor %}"
+    turns = [QUESTION, reply(Reasoning("Hmm.", True), Text("Sure."), CALL), result()]
+    assert in_order(Model(strict + SHOWS_REASONING, sandbox).prompt(turns).text, "Hmm.", "Sure.")
+
+
+@pytest.mark.parametrize(
+    "odd", [{"type": "integer", "enum": [1, 2], "default": 1}, {"type": "array", "default": [2]}]
+)
+def test_a_schema_that_the_template_raises_on_does_not_cost_the_notation(sandbox, odd):
+    walk = (
+        "{% for t in tools or [] %}{% for p in t.function.parameters.properties.values() %}"
+        "{{ '' + p.default if p.default }}{{ p['items'].type if p.type == 'array' }}"
+        "{% endfor %}{% endfor %}"
     )
+    model = Model(walk + TEMPLATES["gpt-oss"], sandbox)
+    usual = Tool("usual", "", {"properties": {"a": {"type": "string", "default": "x"}}})
+    prompt = model.prompt(tools=[Tool("odd", "", {"properties": {"level": odd}}), usual])
+    assert prompt.warning is None and prompt.tools.syntax.notation.message_end
+    assert in_order(prompt.text, "level", "default", "usual", '"default": "x"')
 
 
 def test_a_result_names_the_id_that_the_model_wrote(sandbox):

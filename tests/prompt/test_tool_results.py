@@ -9,7 +9,7 @@ import pytest
 from tests.support.calls import EDIT_ALL, QUESTION, SPECIAL, Vocab, call
 from tests.support.tool_templates import JSON_IN_TAGS
 from tui.config.settings import Prompting
-from tui.message.parts import ToolResult, Turn
+from tui.message.parts import Image, ToolResult, Turn
 from tui.prompt.builder import PromptBuilder, TooLong
 from tui.prompt.prompt import ChatOptions, PromptSource
 from tui.prompt.template import ChatTemplate
@@ -64,6 +64,20 @@ def test_a_long_loop_goes_on_and_mostly_extends_its_last_prompt(builder):
         assert f"<{number}>{'7' * 50}" in prompts[-1].text and len(prompts[-1].tokens) <= 31_744
     pairs = itertools.pairwise(prompt.text for prompt in prompts)
     assert sum(not later.startswith(earlier) for earlier, later in pairs) <= 12
+
+
+def test_a_loop_of_screenshots_keeps_the_newest(sandbox):
+    vocab, turns = Vocab(SPECIAL.findall(JSON_IN_TAGS)), [QUESTION]
+    made = PromptBuilder(
+        vocab, ChatTemplate(JSON_IN_TAGS, vocab, sandbox), 8192, lambda _: [-2] * 900
+    )
+    for number in range(12):
+        called, result = step("shot")
+        image = Image("a", b"", f"{number:064}", 1, 1, (b"rgb",))
+        turns += [called, Turn("tool", (*result.parts, image))]
+        prompt = made.build(None, turns, options=OPTIONS)
+        assert image in prompt.images
+    assert "[image left out" in prompt.text
 
 
 def test_a_result_is_cut_to_what_a_long_system_prompt_leaves(builder):

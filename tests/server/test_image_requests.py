@@ -5,7 +5,10 @@ import PIL.Image
 import PIL.ImageFile
 import pytest
 
+from tests.server.conftest import BODIES, HELLO
+from tests.support.actor import act
 from tui.engine.vision import Vision
+from tui.selftest import tiny
 from tui.selftest.pictures import picture, write_seeing
 
 
@@ -66,6 +69,85 @@ async def test_a_model_that_cannot_see_says_so(served):
         for path, body in bodies(data_url(picture())):
             refusal = await user.post(path, **body, stream=True)
             assert refusal.status_code == 400 and "can't see images" in refusal.text
+
+
+def later(body):
+    """The same request, a reply and a message later."""
+    key = "input" if "input" in body else "messages"
+    more = [{"role": "assistant", "content": "Hm."}, {"role": "user", "content": "Go on."}]
+    return {**body, key: [*body[key], *more]}
+
+
+def in_result(path, body):
+    """The same request, with the message's content as a tool's result."""
+    content, go = body.get("input", body.get("messages"))[0]["content"], HELLO[0]
+    if path == "/responses":
+        call = {"type": "function_call", "call_id": "c", "name": "look", "arguments": "{}"}
+        result = {"type": "function_call_output", "call_id": "c", "output": content}
+        return {**body, "input": [go, call, result]}
+    if path == "/messages":
+        call = {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "look"}]}
+        block = {"type": "tool_result", "tool_use_id": "c", "content": content}
+        return {**body, "messages": [go, call, {"role": "user", "content": [block]}]}
+    call = {"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "look"}}]}
+    return {
+        **body,
+        "messages": [go, call, {"role": "tool", "tool_call_id": "c", "content": content}],
+    }
+
+
+@pytest.fixture
+def prompts(monkeypatch):
+    seen = []
+    act(monkeypatch, lambda prompt: seen.append(prompt) or "ok")
+    return seen
+
+
+async def test_a_model_that_sees_gets_a_results_image_in_its_place(seer, prompts):
+    async with seer as user:
+        for path, body in bodies(data_url(picture())):
+            assert (await user.post(path, **in_result(path, body))).status_code == 200
+            assert "<tool_response>\n[image]\nwhat?" in prompts.pop()
+
+
+@pytest.mark.parametrize("sees", [False, True])
+async def test_a_part_that_cannot_be_taken_is_a_note_unless_it_is_new(served, seer, prompts, sees):
+    unusable = [picture(kind="JPEG")[:-200], b"text"] if sees else [picture()]
+    requests = [each for data in unusable for each in bodies(data_url(data))]
+    for path, body in bodies("", {}):
+        kind = "document" if path == "/messages" else "input_audio"
+        body.get("input", body.get("messages"))[0]["content"][0] = {"type": kind}
+        requests.append((path, body))
+    async with seer if sees else served() as user:
+        for path, body in requests:
+            assert (await user.post(path, **body)).status_code == 400
+            for history in (later(body), in_result(path, body)):
+                assert (await user.post(path, **history)).status_code == 200
+                assert " left out: " in prompts.pop()
+
+
+async def test_each_protocol_gives_the_template_earlier_reasoning(served, prompts):
+    thought = {"type": "thinking", "thinking": "Aha."}
+    replies = {
+        "/chat/completions": [{"role": "assistant", "content": "Hm.", "reasoning_content": "Aha."}],
+        "/messages": [{"role": "assistant", "content": [thought, {"type": "text", "text": "Hm."}]}],
+        "/responses": [
+            {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "Aha."}]},
+            {"role": "assistant", "content": "Hm."},
+        ],
+    }
+    template = tiny.CHATML.replace("{{ m.content", "{{ m.reasoning_content }}{{ m.content")
+    async with served(prompt={"template": template}) as user:
+        for path, reply in replies.items():
+            await user.post(path, **{next(iter(BODIES[path])): [*HELLO, *reply, *HELLO]})
+            assert "Aha.Hm." in prompts.pop()
+
+
+async def test_a_message_that_fills_the_context_says_so(served):
+    async with served() as user:
+        for limit, reason in ((4, "max_tokens"), (100_000, "model_context_window_exceeded")):
+            reply = await user.post("/messages", messages=HELLO, max_tokens=limit)
+            assert reply.json()["stop_reason"] == reason
 
 
 def many(data, count):

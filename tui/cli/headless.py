@@ -17,7 +17,7 @@ from tui.engine.events import Failed, Finished, Notice, Progress
 from tui.engine.request import Listener, Reply
 from tui.library import measure_memory
 from tui.library.info import ModelInfo
-from tui.message.parts import Parts, ToolResult, Turn
+from tui.message.parts import Parts, Turn
 from tui.session import crash
 from tui.session.events import Event, ReplyTimed, ToolUsed
 from tui.session.session import Session
@@ -168,8 +168,8 @@ class Headless:
         turns, task = [Turn("user", message)], asyncio.current_task()
         assert task
 
-        def add(result: ToolResult) -> None:
-            turns.append(Turn("tool", (result,)))
+        def add(result: Parts) -> None:
+            turns.append(Turn("tool", result))
 
         for step in itertools.count(1):
             job = self.session.complete(list(turns), listen)

@@ -24,7 +24,7 @@ from tui.library.projectors import CannotSee
 from tui.message import parts
 from tui.message.parts import Parts, Text, Turn
 from tui.prompt.builder import PromptBuilder, count_tokens
-from tui.prompt.images import before_image, images_in
+from tui.prompt.images import before_image
 from tui.prompt.infill import Infill
 from tui.prompt.prompt import Prompt
 from tui.prompt.template import ChatTemplate, Sandbox
@@ -125,9 +125,8 @@ class Prompter:
             case Infill() as infill:
                 prompt = builder.infill(infill)
             case turns:
-                # In the user's chat, an earlier image doesn't keep another model from answering.
-                must_see = () if request.trial else turns[-1:] if request.may_drop else turns
-                if self.vision is None and images_in(must_see):
+                new = None if request.trial else parts.new_message(turns)
+                if self.vision is None and new is not None and parts.images(turns[new].parts):
                     model = self.placed.model
                     projectors.require(model, settings.load)
                     raise CannotSee(f"{model.label} was loaded without a vision projector.")

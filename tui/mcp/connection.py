@@ -1,6 +1,7 @@
 """One MCP server, through the official client. Importing this module takes about a second."""
 
 import asyncio
+import base64
 import contextlib
 import json
 import os
@@ -22,16 +23,20 @@ from tui.base.child_process import last_line
 from tui.base.errors import DeckError
 from tui.mcp import supervisor
 from tui.mcp.declarations import Server, expand
+from tui.message import images, parts
+from tui.message.parts import UNNAMED_IMAGE, Image
 from tui.prompt.tools.toolset import Tool
 
 _MIN_START_SECONDS = 30
 _MAX_PAGES = 50  # of the list of tools
+_MAX_IMAGES = 16  # of one result
 _UNCERTAIN = "The call may have taken effect, and was not repeated."
 
 
 class CallOutcome(NamedTuple):
     text: str
     failed: bool
+    images: tuple[Image, ...] = ()
 
 
 class Connection:
@@ -74,7 +79,7 @@ class Connection:
                 self._disconnect()
             failure = f"The server {self._name} failed: {self._reason(error)}."
             return CallOutcome(f"{_UNCERTAIN} {failure}", True)  # in this order it survives a cut
-        return CallOutcome(_as_text(result), result.is_error)
+        return await asyncio.to_thread(_outcome, result)
 
     async def _connected(self) -> mcp.Client:
         if self._client is None:
@@ -164,13 +169,20 @@ def _supervised(server: Server) -> StdioServerParameters:
     )
 
 
-def _as_text(result: types.CallToolResult) -> str:
+def _outcome(result: types.CallToolResult) -> CallOutcome:
+    texts, pictures = list[str](), list[Image]()
     if not result.content and result.structured_content is not None:
-        return text.wellformed(json.dumps(result.structured_content, ensure_ascii=False))
-    return text.wellformed("\n".join(map(_block_text, result.content)))
+        texts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    for block in result.content:
+        content = _content(block, has_room=len(pictures) < _MAX_IMAGES)
+        if isinstance(content, Image):
+            pictures.append(content)
+        else:
+            texts.append(content)
+    return CallOutcome(text.wellformed("\n".join(texts)), result.is_error, tuple(pictures))
 
 
-def _block_text(block: types.ContentBlock) -> str:
+def _content(block: types.ContentBlock, has_room: bool) -> str | Image:
     match block:
         case types.TextContent(text=words):
             return words
@@ -178,4 +190,19 @@ def _block_text(block: types.ContentBlock) -> str:
             return words
         case types.ResourceLink(uri=uri):
             return str(uri)
-    return f"[{block.type} left out: only text can be shown]"
+        case types.ImageContent(data=data):
+            return _image(data, has_room)
+        case types.EmbeddedResource(resource=types.BlobResourceContents(blob=data) as resource) if (
+            resource.mime_type or ""
+        ).startswith("image/"):
+            return _image(data, has_room)
+    return parts.left_out(block.type, "Only text and images can be shown.")
+
+
+def _image(encoded: str, has_room: bool) -> str | Image:
+    if not has_room:
+        return parts.left_out("image", f"A result may have up to {_MAX_IMAGES}.")
+    try:
+        return images.from_bytes(UNNAMED_IMAGE, base64.b64decode(encoded))
+    except (images.BadImage, ValueError) as error:
+        return parts.left_out("image", str(error))

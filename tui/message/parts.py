@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from msgspec import Struct
 # whatever markers the model wrote.
 THINK_START, THINK_END = "<think>", "</think>"
 CALL_END = ")\n"
+UNNAMED_IMAGE = "The image"  # the name of one that came from no file
 
 
 class Notation(Struct, frozen=True):
@@ -78,7 +79,7 @@ class ToolCall(Struct, frozen=True, tag="tool_call"):
 
 
 class ToolResult(Struct, frozen=True, tag="tool_result"):
-    """It stands in a turn whose role is "tool"."""
+    """It stands in a turn whose role is "tool". Images and texts after it there belong to it."""
 
     call_id: str
     text: str
@@ -171,6 +172,22 @@ def calls(parts: Parts) -> list[ToolCall]:
 
 def images(parts: Parts) -> list[Image]:
     return [part for part in parts if isinstance(part, Image)]
+
+
+def left_out(kind: str, reason: str) -> str:
+    """The note that a model gets in place of a part that it can't take."""
+    return f"[{kind} left out: {reason.rstrip('.')}]"
+
+
+def new_message(turns: Sequence[Turn]) -> int | None:
+    """The index of the message that the user has just sent, if the turns end in one.
+
+    Only that may be refused for one of its parts, since an agent can't take back its history.
+    A message straight after a tool's result is how some agents pass on that tool's files.
+    """
+    spoken = [index for index, turn in enumerate(turns) if turn.role != "system"][-2:]
+    roles = [turns[index].role for index in spoken]
+    return spoken[-1] if roles[-1:] == ["user"] and "tool" not in roles else None
 
 
 def unknown(parts: Parts) -> list[UnknownPart]:

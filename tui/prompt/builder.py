@@ -21,6 +21,7 @@ from tui.prompt.partial_reply import OpenReasoning, render_partial_reply
 from tui.prompt.prompt import ChatOptions, Prompt, PromptSource, PromptTools
 from tui.prompt.reasoning_formats import TAGS, ModelFormats
 from tui.prompt.template import ChatTemplate, TemplateError
+from tui.prompt.tools.definitions import ShownDefinitions
 from tui.prompt.vocab import MAX_CHARACTERS_PER_TOKEN, Vocab, decode
 from tui.prompt.written_replies import WrittenReplies, WrittenReply
 
@@ -98,8 +99,9 @@ class PromptBuilder:
         self._vocab = vocab
         self._n_ctx = n_ctx
         self._budget = n_ctx - min(_REPLY_RESERVE, n_ctx // 4)
-        self._results = tool_results.ResultCutter(vocab, self._budget // 2)
+        self._results = tool_results.ResultCutter(vocab, self._budget // 2, image_tokens)
         self._written = WrittenReplies()
+        self._definitions = ShownDefinitions(template)
         self._syntaxes: dict[ToolSupport, Syntax] = {}
         template_text = template.searchable_text()
         self.markers = Markers(vocab, template_text)
@@ -160,6 +162,11 @@ class PromptBuilder:
                 prompt = attempt(start, self._budget) or self._with_shorter_results(rest)
             else:
                 prompt = self._required(rest)
+        new = parts.new_message(turns)
+        fresh = [] if new is None else parts.images(turns[new].parts)
+        if notes := images.notes_of_damage(prompt.images, fresh):
+            sound = images.as_text(turns, notes.get)
+            return self.build(system, sound, wanted, dropped, may_drop, options)
         assert prompt.chat
         if list(prompt.chat.turns) != list(turns[start:]):
             prompt = replace(prompt, warning=" ".join(filter(None, (prompt.warning, _CUT_RESULTS))))
@@ -252,8 +259,9 @@ class PromptBuilder:
         source = chat = self._with_tools_kept(chat)
         pictures, tokens_of = images.images_in(chat.turns), self._image_tokens
         seen = {digest: tokens_of(image) for digest, image in pictures.items() if tokens_of}
-        if seen:
-            chat = chat._replace(turns=images.with_marks(chat.turns))
+        if pictures:
+            shown = images.mark if seen else images.unseen
+            chat = chat._replace(turns=images.as_text(chat.turns, shown))
         turns, wanted, toolset = chat.turns, chat.prompting, chat.options.toolset
         escape = self.markers.escaper(_all_text(chat))
         last_is_text = turns[-1].role == "assistant" and not parts.calls(turns[-1].parts)
@@ -315,10 +323,14 @@ class PromptBuilder:
         if chat.options.toolset or history.uses_tools(chat.turns):
             own = self.tool_support
         general = own and own.general()
-        try:
-            return self._render_with(self.template, own, chat, escape, digests)
-        except TemplateError as error:
-            failure = error
+        while True:
+            try:
+                return self._render_with(self.template, own, chat, escape, digests)
+            except TemplateError as error:
+                failure = error
+            shows_tools = own and own.shows_tools and not failure.fatal
+            if not (shows_tools and self._definitions.simplify(_definitions(chat.options))):
+                break
         for template in self._other_templates(failure, own != general):
             try:
                 return self._render_with(template, general, chat, escape, digests)
@@ -341,7 +353,7 @@ class PromptBuilder:
     ) -> _Rendered:
         toolset, variables = chat.options.toolset, escape.data(chat.options.variables)
         if support and support.shows_tools and (definitions := _definitions(chat.options)):
-            variables["tools"] = escape.data(definitions)
+            variables["tools"] = escape.data(self._definitions.of(definitions))
         has_late_system = any(turn.role == "system" for turn in chat.turns)
 
         def render(marks: dict[int, str]) -> str:
@@ -350,10 +362,14 @@ class PromptBuilder:
             ).messages(chat.system, chat.turns, toolset.shown if toolset else (), marks)
             return escape.restore(template.render(messages, chat.prompting, variables))
 
+        def keeps_reasoning() -> bool:
+            switched = variables | template.switches(chat.prompting).variables
+            return bool(support and support.keeps_reasoning(template, switched))
+
         if (
             support
             and digests
-            and (remembered := self._written.latest(chat.turns, digests, support))
+            and (remembered := self._written.latest(chat.turns, digests, support, keeps_reasoning))
         ):
             (index, written), mark = remembered, secrets.token_hex(16)
             _, found, rest = render({index: mark}).rpartition(mark)

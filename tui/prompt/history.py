@@ -6,6 +6,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from tui.base.text import wellformed
 from tui.message import parts
 from tui.message.parts import ToolCall, ToolResult, Turn
@@ -76,29 +78,37 @@ class History:
         if sections:
             as_user = self._tool_support and self._tool_support.drops_system
             self._add(TemplateMessage("user" if as_user else "system", "\n\n".join(sections)))
-        last_user, index = last_user_turn(turns), 0
+        index = 0
         while index < len(turns):
             turn, end = turns[index], index + 1
             if turn.role == "assistant" and parts.calls(turn.parts):
                 while end < len(turns) and turns[end].role == "tool":
                     end += 1
                 results = list(_results(turns[index + 1 : end]))
-                self._add_calls(turn, results, index > last_user, (marks or {}).get(index))
+                self._add_calls(turn, results, (marks or {}).get(index))
             elif turn.role == "tool":
                 for result in _results([turn]):
                     self._add_result_as_text(result)
-            else:  # models are trained without their past reasoning
+            else:
                 role = "user" if turn.role == "system" and not self._late_system else turn.role
-                self._add(TemplateMessage(role, self._escape(parts.answer(turn.parts))))
+                text = self._escape(parts.answer(turn.parts))
+                self._add(TemplateMessage(role, text, self._reasoning(turn)))
             index = end
         self._end_message()
         return self._messages
+
+    def _reasoning(self, turn: Turn) -> str | None:
+        """The template gets all of it, and decides what the model sees again."""
+        reasoned = parts.reasoning(turn.parts)
+        return self._escape(reasoned.text) if reasoned else None
 
     def _add(self, message: TemplateMessage, gap: str = "\n\n") -> None:
         """Many templates insist that roles alternate, so messages of one role are joined."""
         last = self._messages[-1] if self._messages else None
         if last and last.role == message.role != "tool" and not last.calls:
             self._messages.pop()
+            reasoning = "\n\n".join(filter(None, (last.reasoning, message.reasoning)))
+            message = message._replace(reasoning=reasoning or None)
             gap = gap if message.content or not message.calls else ""
             self._content += [gap, message.content or ""]
         else:
@@ -117,14 +127,9 @@ class History:
             example=self._support.write([("function_name", {"parameter": "value"})]),
         )
 
-    def _add_calls(
-        self, turn: Turn, results: list[ToolResult], is_recent: bool, mark: str | None
-    ) -> None:
-        """Reasoning is shown again only within the tool loop that it belongs to."""
+    def _add_calls(self, turn: Turn, results: list[ToolResult], mark: str | None) -> None:
         support, escape, calls = self._support, self._escape, parts.calls(turn.parts)
-        reasoned = parts.reasoning(turn.parts) if is_recent else None
-        text = escape(parts.answer(turn.parts))
-        reasoning = escape(reasoned.text) if reasoned else None
+        text, reasoning = escape(parts.answer(turn.parts)), self._reasoning(turn)
         if mark is not None:  # all before the mark is discarded, and nothing may land after it
             text, reasoning = "", None
         elif support.shows_text_late:
@@ -145,7 +150,9 @@ class History:
                 self._add(TemplateMessage("assistant", content, reasoning, shown))
             else:
                 written = mark if is_marked else support.write(named)
-                self._add(TemplateMessage("assistant", f"{text}\n{written}".lstrip("\n")))
+                self._add(
+                    TemplateMessage("assistant", f"{text}\n{written}".lstrip("\n"), reasoning)
+                )
             text, reasoning = "", None
             for call, call_id, (name, _) in zip(group, ids, named, strict=True):
                 if places[call.id]:
@@ -171,4 +178,11 @@ class History:
 
 
 def _results(turns: Sequence[Turn]) -> Iterator[ToolResult]:
-    return (part for turn in turns for part in turn.parts if isinstance(part, ToolResult))
+    """Each with the parts that follow it, such as an image's mark, on lines of their own."""
+    for turn in turns:
+        starts = [at for at, part in enumerate(turn.parts) if isinstance(part, ToolResult)]
+        for start, end in itertools.pairwise([*starts, len(turn.parts)]):
+            result = turn.parts[start]
+            assert isinstance(result, ToolResult)
+            texts = (parts.content([part]) for part in turn.parts[start:end])
+            yield replace(result, text="\n".join(filter(None, texts)))

@@ -8,10 +8,11 @@ share a prefix only where their images are the same, and a saved KV cache needs 
 import random
 import re
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from tui.message import parts
-from tui.message.parts import Image, Part, Text, Turn
+from tui.message.images import BadImage, decoded
+from tui.message.parts import UNNAMED_IMAGE, Image, Part, Text, Turn
 
 ImageTokens = Callable[[Image], list[int]]
 
@@ -50,11 +51,35 @@ def images_in(turns: Sequence[Turn]) -> dict[str, Image]:
     return {image.digest: image for turn in turns for image in parts.images(turn.parts)}
 
 
-def with_marks(turns: Sequence[Turn]) -> list[Turn]:
-    def marked(part: Part) -> Part:
-        return Text(_MARK_START + part.digest) if isinstance(part, Image) else part
+def as_text(turns: Sequence[Turn], text_of: Callable[[Image], str | None]) -> list[Turn]:
+    """The turns, with a text in place of each image for which there is one."""
 
-    return [turn._replace(parts=tuple(map(marked, turn.parts))) for turn in turns]
+    def replaced(part: Part) -> Part:
+        return Text(text) if isinstance(part, Image) and (text := text_of(part)) else part
+
+    return [turn._replace(parts=tuple(map(replaced, turn.parts))) for turn in turns]
+
+
+def mark(image: Image) -> str:
+    return _MARK_START + image.digest
+
+
+def unseen(image: Image) -> str:
+    """For a model that can't see."""
+    is_named = image.name != UNNAMED_IMAGE
+    return image.text if is_named else parts.left_out("image", "The model can't see images.")
+
+
+def notes_of_damage(pictures: Iterable[Image], new: Sequence[Image]) -> dict[Image, str]:
+    """Some damage shows only in the pixels. In a `new` image it is left to fail the request."""
+    notes = {}
+    for image in pictures:
+        try:
+            if not image.thumbnail and image not in new:
+                decoded(image)
+        except BadImage as error:
+            notes[image] = parts.left_out("image", str(error))
+    return notes
 
 
 def tokenize(

@@ -222,10 +222,18 @@ def _variations(variables: Variables) -> Iterator[Variables]:
     ]
     yield {"messages": messages}
     if any("tool_calls" in message for message in messages):
-        # gpt-oss's refuses a call that has both reasoning and text.
+        yield {"messages": list(map(_with_text_as_reasoning, messages))}
         messages = [{k: v for k, v in m.items() if k not in _REASONING_KEYS} for m in messages]
         yield {"messages": messages}
         yield {"messages": list(_with_a_reply_before_each_user(messages))}
+
+
+def _with_text_as_reasoning(message: dict[str, Any]) -> dict[str, Any]:
+    """gpt-oss's template refuses a call that has both, and shows either as reasoning."""
+    if not (message.keys() >= {"tool_calls", "thinking"} and isinstance(message["content"], str)):
+        return message
+    both = "\n\n".join(filter(None, (message["thinking"], message["content"])))
+    return {**message, "content": "", **dict.fromkeys(_REASONING_KEYS, both)}
 
 
 def _with_a_reply_before_each_user(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:

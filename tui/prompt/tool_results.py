@@ -12,10 +12,13 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from tui.message import parts
 from tui.message.parts import ToolResult, Turn
+from tui.prompt import images
 from tui.prompt.vocab import MAX_CHARACTERS_PER_TOKEN, Vocab
 
 _NOTE = "\n[Cut to fit the context: {:,} characters more.]"
+_NO_ROOM = parts.left_out("image", "It doesn't fit the context.")
 _TEXTS_KEPT = 256
 
 
@@ -27,10 +30,13 @@ def rooms(most: int) -> Iterator[int]:
 
 
 class ResultCutter:
-    def __init__(self, vocab: Vocab, step_tokens: int) -> None:
-        """The results of one step share `step_tokens`, apart from their notes."""
+    def __init__(
+        self, vocab: Vocab, step_tokens: int, image_tokens: images.ImageTokens | None
+    ) -> None:
+        """The results of one step share `step_tokens`, apart from their notes and images."""
         self._vocab = vocab
         self._step_tokens = step_tokens
+        self._image_tokens = image_tokens or (lambda image: [])
         self._ends = functools.lru_cache(_TEXTS_KEPT)(self._token_ends)
 
     def _token_ends(self, text: str) -> Sequence[int]:
@@ -57,10 +63,17 @@ class ResultCutter:
             results = (p for turn in run for p in turn.parts if isinstance(p, ToolResult))
             lengths = [self._length(result.text) for result in results]
             shares.append(share := _share(lengths, limit))
-            used += (size := sum(min(length, share) for length in lengths))
+            pictures = (image for turn in run for image in parts.images(turn.parts))
+            seen = sum(len(self._image_tokens(image)) for image in pictures if lengths)
+            if room is not None and seen > room - limit:
+                runs[index], seen = images.as_text(run, lambda image: _NO_ROOM), 0
+            used += (size := seen + sum(min(length, share) for length in lengths))
             if room is not None and used > room:
                 first_shown, used = index, size
         shares[:first_shown] = [0] * first_shown
+        for index, run in enumerate(runs[:first_shown]):
+            if run[0].role == "tool":
+                runs[index] = images.as_text(run, lambda image: _NO_ROOM)
         return [
             self._within(turn, share)
             for run, share in zip(runs, shares, strict=True)

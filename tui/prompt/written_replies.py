@@ -6,12 +6,13 @@ the KV cache still holds them.
 """
 
 import contextlib
+import functools
 import hashlib
 import json
 import threading
 from array import array
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from tui.message import parts
@@ -62,14 +63,18 @@ class WrittenReplies:
                 self._replies.popitem(last=False)
 
     def latest(
-        self, turns: Sequence[Turn], by_length: list[str], support: "ToolSupport"
+        self,
+        turns: Sequence[Turn],
+        by_length: list[str],
+        support: "ToolSupport",
+        keeps_reasoning: Callable[[], bool],
     ) -> tuple[int, WrittenReply] | None:
         """The last of these turns that is remembered, and its index. `by_length` is `digests`.
 
-        Once the user has spoken again, earlier reasoning is left to the template, which usually
-        drops it. The same goes for a list of tools that the template moves.
+        Once the user has spoken again, a reply is left to the template if that would drop its
+        reasoning, or move the list of tools.
         """
-        last_user = last_user_turn(turns)
+        last_user, keeps = last_user_turn(turns), functools.cache(keeps_reasoning)
         for index in reversed(range(len(turns))):
             calls = parts.calls(reply := turns[index].parts)
             # Calls that the template shows apart have results between them.
@@ -77,7 +82,8 @@ class WrittenReplies:
                 key = _key(by_length[index], reply)
                 written = self._replies.get(key)
                 if written and (
-                    index > last_user or not (written.has_reasoning or support.moves_tools)
+                    index > last_user
+                    or not (support.moves_tools or (written.has_reasoning and not keeps()))
                 ):
                     with self._lock, contextlib.suppress(KeyError):
                         self._replies.move_to_end(key)

@@ -11,6 +11,7 @@ from tui.message.parts import Image, Part, Parts, Reasoning, Text, ToolResult, T
 from tui.prompt.tools.toolset import Tool, Toolset
 from tui.server.body import Body, shortened
 from tui.server.errors import HttpError
+from tui.server.left_out import LeftOut
 
 # Some of Anthropic's clients start with a line that changes with every request.
 _BILLING_HEADER = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
@@ -21,6 +22,7 @@ _VERBOSITY = {
 }
 Verbosity = Literal["low", "medium", "high"] | None
 Choice = Literal["auto", "required", "none"]
+Content = str | Image | LeftOut
 
 
 class ClientChat:
@@ -30,6 +32,7 @@ class ClientChat:
         self._param = param
         self._system: list[str] = []
         self._turns: list[Turn] = []
+        self._left_out: list[tuple[int | None, LeftOut]] = []  # with the index of a user's turn
         self._user_has_spoken = False
         self._reply: list[Part] | None = None  # the last turn, while more may be added to it
         self._only_reasoning, self._has_calls = True, False  # of that reply
@@ -43,8 +46,30 @@ class ClientChat:
         self._end_reply()
         self._turns.append(Turn(role, content))
 
-    def add_system(self, text: str) -> None:
+    def _parts(self, content: Iterable[Content], user_turn: int | None = None) -> list[Part]:
+        """Texts that follow one another are a line apart."""
+        given = list(content)
+        self._left_out += [(user_turn, each) for each in given if isinstance(each, LeftOut)]
+        noted = (each.note if isinstance(each, LeftOut) else each for each in given or [""])
+        message: list[Part] = []
+        for is_text, run in itertools.groupby(noted, lambda each: isinstance(each, str)):
+            pieces: list[Any] = list(run)
+            message += [Text("\n".join(pieces))] if is_text else pieces
+        return message
+
+    def text(self, *content: Content) -> str:
+        """For a message in which a model takes no image."""
+        return parts.content(self._parts(map(self._without_image, content)))
+
+    def _without_image(self, content: Content) -> str | LeftOut:
+        return unreadable("image", self._param) if isinstance(content, Image) else content
+
+    def add_system(self, *content: Content) -> None:
         """One that comes after the user has spoken stays in its place, which keeps the cache."""
+        for each in () if self._user_has_spoken else map(self._without_image, content):
+            if isinstance(each, LeftOut):
+                raise each.refusal
+        text = self.text(*content)
         if _BILLING_HEADER.fullmatch(text):
             return
         text = _BILLING_HEADER.sub("", text)
@@ -53,17 +78,15 @@ class ClientChat:
         else:
             self._system.append(text)
 
-    def add_user(self, *content: str | Image) -> None:
-        """Texts that follow one another are a line apart."""
-        message: list[Part] = []
-        for is_text, run in itertools.groupby(content or [""], lambda each: isinstance(each, str)):
-            pieces: list[Any] = list(run)
-            message += [Text("\n".join(pieces))] if is_text else pieces
-        self._add("user", *message)
+    def add_user(self, *content: Content) -> None:
+        self._end_reply()
+        self._add("user", *self._parts(content, len(self._turns)))
         self._user_has_spoken = True
 
-    def add_result(self, call_id: str, text: str) -> None:
-        self._add("tool", ToolResult(call_id, text))
+    def add_result(self, call_id: str, *content: Content) -> None:
+        rest = self._parts(content)
+        text = rest.pop(0).text if isinstance(rest[0], Text) else ""
+        self._add("tool", ToolResult(call_id, text), *rest)
 
     def add_reply(self, reply: Parts) -> None:
         """A reply's reasoning, its text and its calls may come as messages of their own."""
@@ -80,23 +103,20 @@ class ClientChat:
         self._end_reply()
         if not self._turns and not self._system:
             raise HttpError("There is no message.", param=self._param)
+        new = parts.new_message(self._turns)
+        for turn, each in self._left_out:
+            if new is not None and turn == new:
+                raise each.refusal
+        body.notes += dict.fromkeys(f"A part is left out. {e.reason}" for _, e in self._left_out)
         body.set("system", "\n\n".join(self._system) if self._system else None, self._param)
         if not self._turns or self._turns[0].role != "user":  # templates want the user first
             return [Turn.of("user", ""), *self._turns]
         return self._turns
 
 
-def left_out_of_result(kind: object, body: Body) -> str:
-    """A result stays in an agent's history, so a refusal would end its whole session."""
-    body.notes.append(f"Content of type {shortened(kind)} in a tool's result is left out.")
-    return f"[{shortened(kind)} left out: only text can be shown]"
-
-
-def not_text(kind: object, param: str) -> HttpError:
-    words = "only text is, and images in a user's message"
-    return HttpError(
-        f"Content of type {shortened(kind)} is not supported here: {words}.", param=param
-    )
+def unreadable(kind: object, param: str) -> LeftOut:
+    reason = f"Content of type {shortened(kind)} is not supported here."
+    return LeftOut(shortened(kind), reason, param)
 
 
 def instruction_for(verbosity: Verbosity) -> str:

@@ -4,16 +4,17 @@ import base64
 import re
 
 from tui.message import images
-from tui.message.parts import Image
+from tui.message.parts import UNNAMED_IMAGE, Image
 from tui.server.errors import HttpError
+from tui.server.left_out import LeftOut
 
 MAX_IMAGES = 1000
 MAX_PIXELS = 1_500_000_000
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 
 
-def not_inline(rule: str, param: str) -> HttpError:
-    return HttpError(f"{rule} The server fetches no URL and opens no file.", param=param)
+def not_inline(rule: str, param: str) -> LeftOut:
+    return LeftOut("image", f"{rule} The server fetches no URL and opens no file.", param)
 
 
 class RequestImages:
@@ -21,23 +22,23 @@ class RequestImages:
         self._max_pixels = MAX_PIXELS if can_see else None  # or else none will be decoded
         self._count = self._pixels = 0
 
-    def from_url(self, url: object, param: str) -> Image:
+    def from_url(self, url: object, param: str) -> Image | LeftOut:
         """Only a data URL is taken. The server never fetches an address or opens a path."""
         found = _DATA_URL.match(url) if isinstance(url, str) else None
         if found is None:
-            raise not_inline("image_url must be a data: URL in base64.", param)
+            return not_inline("image_url must be a data: URL in base64.", param)
         return self.from_base64(found.string[found.end() :], param)
 
-    def from_base64(self, encoded: object, param: str) -> Image:
+    def from_base64(self, encoded: object, param: str) -> Image | LeftOut:
         self._count += 1
         if self._count > MAX_IMAGES:
             raise HttpError(f"A request may have up to {MAX_IMAGES} images.", param=param)
         try:
-            image, pixels = images.from_header("The image", base64.b64decode(str(encoded)))
+            image, pixels = images.from_header(UNNAMED_IMAGE, base64.b64decode(str(encoded)))
         except images.BadImage as error:
-            raise HttpError(str(error), param=param) from None
+            return LeftOut("image", str(error), param)
         except ValueError:
-            raise HttpError("An image's data is not valid base64.", param=param) from None
+            return LeftOut("image", "An image's data is not valid base64.", param)
         self._pixels += pixels
         if self._max_pixels and self._pixels > self._max_pixels:
             words = f"A request's images may have up to {MAX_PIXELS // 10**6} megapixels in all."

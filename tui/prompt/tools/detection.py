@@ -66,6 +66,17 @@ class ToolSupport:
     def write(self, calls: Sequence[tuple[str, Mapping[str, Any]]]) -> str:
         return self.syntax({}).write(calls)
 
+    def keeps_reasoning(self, template: ChatTemplate, variables: Mapping[str, Any]) -> bool:
+        """Whether the reasoning before a call is still shown once the user has spoken again."""
+        call = self.call("probe0000", _TOOL.name, {_KEY: _VALUE})
+        text = template.render_probe(
+            dict(variables),
+            TemplateMessage("assistant", None if self.needs_null_content else "", _TEXT, (call,)),
+            TemplateMessage("tool", _RESULT, call_id=call["id"], name=_TOOL.name),
+            *(TemplateMessage(role, _VALUE) for role in ("assistant", "user")),
+        )
+        return _TEXT in (text or "")
+
     def marked_arguments(self, mark: str) -> dict[str, str]:
         """Arguments after whose `mark` the block ends in `block_tail` characters."""
         return {_KEY: mark}

@@ -7,12 +7,12 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tui.message import parts
-from tui.message.parts import Image, Part, Reasoning, ToolCall
+from tui.message.parts import Part, Reasoning, ToolCall
 from tui.prompt.prompt import ChatOptions
 from tui.prompt.tools.toolset import Toolset
 from tui.server import conversation
 from tui.server.body import Body, convert, shortened
-from tui.server.conversation import Choice, ClientChat
+from tui.server.conversation import Choice, ClientChat, Content
 from tui.server.protocols.anthropic_writer import MessageWriter
 from tui.server.protocols.writer import Exchange
 from tui.server.request_images import not_inline
@@ -24,8 +24,6 @@ _CHOICES: dict[str, Choice] = {
     "any": "required",
     "tool": "required",
 }
-_MEDIA = ("image", "document")
-_Place = Literal["user", "result", "other"]
 
 
 class _Block(Struct):
@@ -77,7 +75,7 @@ class _OutputConfig(Struct):
 def read(body: Body) -> Exchange:
     chat = ClientChat("messages")
     for block in _blocks(body.take("system", str | list[_Block] | None)):
-        chat.add_system(_text([block], body))
+        chat.add_system(*_content([block], body))
     for message in body.take("messages", list[_Message]):
         _add(chat, message, body)
     if thinking := body.take("thinking", _Thinking | None):
@@ -96,54 +94,54 @@ def _blocks(content: str | list[_Block] | None) -> list[_Block]:
     return [_Block("text", content)] if isinstance(content, str) else content or []
 
 
-def _content(blocks: list[_Block], body: Body, place: _Place) -> Iterator[str | Image]:
+def _content(blocks: list[_Block], body: Body) -> Iterator[Content]:
     for block in blocks:
         source = block.source if isinstance(block.source, dict) else {}
         if block.type == "text":
             yield block.text
         elif source.get("type") == "text":  # a document
             yield str(source.get("data", ""))
-        elif place == "result":
-            yield conversation.left_out_of_result(block.type, body)
-        elif place == "user" and block.type == "image":
-            if source.get("type") != "base64":
-                raise not_inline("An image's source must be base64.", "messages")
+        elif source.get("type") == "content":
+            yield from _inner_content(source.get("content"), body)
+        elif block.type == "search_result":
+            yield from _inner_content(block.content, body)
+        elif block.type == "image" and source.get("type") == "base64":
             yield body.images.from_base64(source.get("data", ""), "messages")
-        elif block.type in _MEDIA:
-            raise conversation.not_text(block.type, "messages")
+        elif block.type == "image":
+            yield not_inline("An image's source must be base64.", "messages")
+        elif block.type == "document":
+            yield conversation.unreadable(block.type, "messages")
         else:
             body.notes.append(f"Blocks of type {shortened(block.type)} are left out.")
 
 
-def _text(blocks: list[_Block], body: Body, place: _Place = "other") -> str:
-    return "\n".join(map(str, _content(blocks, body, place)))
+def _inner_content(content: Any, body: Body) -> Iterator[Content]:
+    return _content(_blocks(convert(content, str | list[_Block] | None, "messages")), body)
 
 
 def _add(chat: ClientChat, message: _Message, body: Body) -> None:
     blocks = _blocks(message.content)
     if message.role == "assistant":
-        chat.add_reply(tuple(part for block in blocks for part in _reply_parts(block, body)))
+        chat.add_reply(tuple(part for block in blocks for part in _reply_parts(chat, block, body)))
         return
     for block in blocks:
         if block.type == "tool_result":
-            content = convert(block.content, str | list[_Block] | None, "messages")
-            result = _text(_blocks(content), body, "result")
-            chat.add_result(block.tool_use_id, f"Error: {result}" if block.is_error else result)
+            result = list(_inner_content(block.content, body))
+            if block.is_error:
+                words = result.pop(0) if result and isinstance(result[0], str) else ""
+                result.insert(0, f"Error: {words}")
+            chat.add_result(block.tool_use_id, *result)
     others = [block for block in blocks if block.type != "tool_result"]
-    if blocks and not others:
-        return
-    if message.role == "user":
-        chat.add_user(*_content(others, body, "user"))
-    else:
-        chat.add_system(_text(others, body))
+    if others or not blocks:
+        (chat.add_user if message.role == "user" else chat.add_system)(*_content(others, body))
 
 
-def _reply_parts(block: _Block, body: Body) -> tuple[Part, ...]:
+def _reply_parts(chat: ClientChat, block: _Block, body: Body) -> tuple[Part, ...]:
     if block.type == "thinking":
         return (Reasoning(block.thinking, closed=True),)
     if block.type == "tool_use":
         return (ToolCall(block.id, block.name, json.dumps(block.input or {}, ensure_ascii=False)),)
-    return parts.parse_think_tags(_text([block], body))
+    return parts.parse_think_tags(chat.text(*_content([block], body)))
 
 
 def _toolset(body: Body) -> Toolset | None:

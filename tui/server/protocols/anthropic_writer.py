@@ -97,7 +97,9 @@ class MessageWriter(Writer):
 
     def _ending(self) -> Json:
         choice, reason = self.choices[0], "end_turn"
-        if choice.is_cut_off:
+        if choice.stats.stop_reason == "context_full":
+            reason = "model_context_window_exceeded"
+        elif choice.is_cut_off:
             reason = "max_tokens"
         elif parts.calls(choice.parts):
             reason = "tool_use"

@@ -6,12 +6,12 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tui.message import parts
-from tui.message.parts import Image, Parts, Reasoning, ToolCall
+from tui.message.parts import Parts, Reasoning, ToolCall
 from tui.prompt.prompt import ChatOptions
 from tui.prompt.tools.toolset import Toolset
 from tui.server import conversation
 from tui.server.body import Body, convert, shortened, unsupported
-from tui.server.conversation import Choice, ClientChat, Verbosity
+from tui.server.conversation import Choice, ClientChat, Content, Verbosity
 from tui.server.errors import HttpError
 from tui.server.protocols import openai_common
 from tui.server.protocols.chat_writer import ChatCompletionWriter
@@ -103,35 +103,29 @@ def read(body: Body) -> Exchange:
 
 
 def _add(chat: ClientChat, message: _ChatMessage, body: Body) -> None:
-    for name in ("images", "audio", "function_call"):
-        if getattr(message, name):
-            raise HttpError(f"{name} in a message is not supported.", param="messages")
+    if message.function_call:
+        raise HttpError("function_call in a message is not supported.", param="messages")
+    content = _content(message, body)
     if message.role == "assistant":
-        chat.add_reply(_reply(message))
+        chat.add_reply(_reply(message, chat.text(*content)))
     elif message.role == "tool":
-        for part in message.content if isinstance(message.content, list) else ():
-            if part.type != "text":
-                part.type, part.text = "text", conversation.left_out_of_result(part.type, body)
-        chat.add_result(message.tool_call_id or "", _content(message))
+        chat.add_result(message.tool_call_id or "", *content)
     elif message.role not in ("system", "developer", "user"):
         raise HttpError(f"There is no role {shortened(message.role)}.", param="messages")
-    elif message.content is None:
+    elif message.content is None and not content:
         raise HttpError("A message has no content.", param="messages")
-    elif message.role != "user":
-        chat.add_system(_content(message))
-    elif isinstance(message.content, list):
-        chat.add_user(*(_text_or_image(part, body) for part in message.content))
     else:
-        chat.add_user(message.content)
+        (chat.add_user if message.role == "user" else chat.add_system)(*content)
 
 
-def _reply(message: _ChatMessage) -> Parts:
+def _reply(message: _ChatMessage, content: str) -> Parts:
     """Reasoning that comes with no content and no call is reasoning to continue."""
-    content, reasoned = _content(message), message.reasoning_content or message.reasoning
+    reasoned = message.reasoning_content or message.reasoning
     given = message.tool_calls or ()
     calls = [ToolCall(c.id or "", c.function.name, _as_json(c.function.arguments)) for c in given]
-    if reasoned and isinstance(reasoned, str) and (calls or not content):
-        return (Reasoning(reasoned, closed=bool(calls)), parts.Text(content), *calls)
+    if reasoned and isinstance(reasoned, str):
+        text = parts.answer(parts.parse_think_tags(content))  # some clients send it both ways
+        return (Reasoning(reasoned, closed=bool(calls or text)), parts.Text(text), *calls)
     return (*parts.parse_think_tags(content), *calls)
 
 
@@ -139,25 +133,22 @@ def _as_json(arguments: str | dict[str, Any] | None) -> str:
     return arguments if isinstance(arguments, str) else json.dumps(arguments or {})
 
 
-def _content(message: _ChatMessage) -> str:
-    if not isinstance(message.content, list):
-        return message.content or ""
-    return "\n".join(map(_text, message.content))
+def _content(message: _ChatMessage, body: Body) -> list[Content]:
+    given = message.content or []
+    listed = [_ChatPart("text", given)] if isinstance(given, str) else given
+    fields = [_ChatPart(name) for name in ("images", "audio") if getattr(message, name)]
+    return [_part(part, body) for part in (*listed, *fields)]
 
 
-def _text(part: _ChatPart) -> str:
+def _part(part: _ChatPart, body: Body) -> Content:
+    if part.type == "image_url":
+        url = part.image_url.get("url") if isinstance(part.image_url, dict) else part.image_url
+        return body.images.from_url(url, "messages")
     if part.type not in ("text", "refusal"):
-        raise conversation.not_text(part.type, "messages")
+        return conversation.unreadable(part.type, "messages")
     if part.text is None and part.refusal is None:
         raise HttpError("A text part has no text.", param="messages")
     return part.text or part.refusal or ""
-
-
-def _text_or_image(part: _ChatPart, body: Body) -> str | Image:
-    if part.type != "image_url":
-        return _text(part)
-    url = part.image_url.get("url") if isinstance(part.image_url, dict) else part.image_url
-    return body.images.from_url(url, "messages")
 
 
 def _toolset(body: Body) -> Toolset | None:

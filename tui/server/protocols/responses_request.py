@@ -6,12 +6,12 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tui.message import parts
-from tui.message.parts import Image, Reasoning, ToolCall
+from tui.message.parts import Reasoning, ToolCall
 from tui.prompt.prompt import ChatOptions
 from tui.prompt.tools.toolset import Tool, Toolset
 from tui.server import conversation
 from tui.server.body import Body, convert, shortened, unsupported
-from tui.server.conversation import Choice, ClientChat, Verbosity
+from tui.server.conversation import Choice, ClientChat, Content, Verbosity
 from tui.server.errors import HttpError
 from tui.server.protocols import openai_common
 from tui.server.protocols.openai_common import Alternatives, Format
@@ -119,61 +119,39 @@ def _flat_name(namespace: str | None, name: str | None) -> str:
     return f"{namespace.rstrip('_')}__{name}" if namespace else name or ""
 
 
-def _text(content: Any) -> str:
+def _content(content: Any, body: Body) -> list[Content]:
     content = convert(content, _Content, "input")
-    if not isinstance(content, list):
-        return content or ""
-    return "\n".join(map(_part_text, content))
+    return [_part(part, body) for part in content] if isinstance(content, list) else [content or ""]
 
 
-def _part_text(part: _ItemPart) -> str:
+def _part(part: _ItemPart, body: Body) -> Content:
+    if part.type == "input_image":
+        return body.images.from_url(part.image_url, "input")
     if part.type not in _TEXT_TYPES:
-        raise conversation.not_text(part.type, "input")
+        return conversation.unreadable(part.type, "input")
     return part.text or part.refusal
-
-
-def _user_content(content: Any, body: Body) -> list[str | Image]:
-    content = convert(content, _Content, "input")
-    if not isinstance(content, list):
-        return [content or ""]
-    return [
-        body.images.from_url(part.image_url, "input")
-        if part.type == "input_image"
-        else _part_text(part)
-        for part in content
-    ]
-
-
-def _result(output: Any, body: Body) -> str:
-    output = convert(output, _Content, "input")
-    if not isinstance(output, list):
-        return output or ""
-    return "\n".join(
-        part.text if part.type in _TEXT_TYPES else conversation.left_out_of_result(part.type, body)
-        for part in output
-    )
 
 
 def _add(chat: ClientChat, item: _Item, body: Body) -> None:
     call_id, name = item.call_id or "", _flat_name(item.namespace, item.name)
     match item.type or "message", item.role:
         case "message", "system" | "developer":
-            chat.add_system(_text(item.content))
+            chat.add_system(*_content(item.content, body))
         case "message", "user":
-            chat.add_user(*_user_content(item.content, body))
+            chat.add_user(*_content(item.content, body))
         case "message", "assistant":
-            chat.add_reply(parts.parse_think_tags(_text(item.content)))
+            chat.add_reply(parts.parse_think_tags(chat.text(*_content(item.content, body))))
         case "message", role:
             raise HttpError(f"There is no role {shortened(role)}.", param="input")
         case "reasoning", _:
-            if reasoned := _text(item.content or item.summary):
+            if reasoned := chat.text(*_content(item.content or item.summary, body)):
                 chat.add_reply((Reasoning(reasoned, closed=True),))
         case "function_call", _:
             chat.add_reply((ToolCall(call_id, name, convert(item.arguments or "", str, "input")),))
         case "custom_tool_call", _:
             chat.add_reply((ToolCall(call_id, name, json.dumps({CUSTOM_KEY: item.input})),))
         case "function_call_output" | "custom_tool_call_output", _:
-            chat.add_result(call_id, _result(item.output, body))
+            chat.add_result(call_id, *_content(item.output, body))
         case "item_reference", _:
             raise unsupported(
                 "item_reference", "input", " Send the item itself, with store: false."

@@ -17,7 +17,7 @@ from tui.engine.request import Listener, Reply, Request
 from tui.library import projectors
 from tui.library.info import ModelInfo
 from tui.message import parts, typed
-from tui.message.parts import Parts, Text, ToolCall, ToolResult, Turn
+from tui.message.parts import Parts, Text, ToolCall, Turn
 from tui.message.stats import Stats
 from tui.prompt.prompt import ChatOptions
 from tui.session.chat.attachments import check_image_count
@@ -353,8 +353,8 @@ class Conversation:
             self._save_kv_cache(writer.chat)
 
     async def _run_calls(self, calls: list[ToolCall], step: int) -> bool:
-        def add(result: ToolResult) -> None:
-            self._add(self._chat.tree, Message("tool", (result,)))
+        def add(result: Parts) -> None:
+            self._add(self._chat.tree, Message("tool", result))
 
         await background(self._autosave.flush)  # a call is on record before it can take effect
         return await self._tool_runner.run(calls, self._chat.key, step, add)

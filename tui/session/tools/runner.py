@@ -12,7 +12,7 @@ from typing import Literal
 from tui.engine.events import Notice
 from tui.engine.request import Reply
 from tui.message import parts
-from tui.message.parts import ToolCall, ToolResult
+from tui.message.parts import Parts, ToolCall, ToolResult
 from tui.session.events import ToolUsed
 from tui.session.preferences import Preferences
 from tui.session.snapshot import CallInProgress
@@ -52,17 +52,18 @@ class ToolRunner:
         self._allowed: set[tuple[str, str]] = set()  # a chat's key, and a tool's label
 
     async def run(
-        self, calls: Sequence[ToolCall], chat_key: str, step: int, add: Callable[[ToolResult], None]
+        self, calls: Sequence[ToolCall], chat_key: str, step: int, add: Callable[[Parts], None]
     ) -> bool:
-        """Give `add` one result for each call, even if cancelled. True if the model may go on.
+        """Give `add` each call's result with its images, even if cancelled. True to go on.
 
         `step` counts the replies with calls since the user last spoke, this one included.
         """
         waiting, why_not = list(calls), _STOPPED_BEFORE
 
-        def finish(words: str, failed: bool) -> None:
+        def finish(words: str, failed: bool, images: Parts = ()) -> None:
             call = waiting.pop(0)
-            add(result := ToolResult(call.id, self._within_limit(words), call.name, failed))
+            result = ToolResult(call.id, self._within_limit(words), call.name, failed)
+            add((result, *images))
             self._tasks.emit(ToolUsed(call, result))
 
         try:
@@ -81,18 +82,18 @@ class ToolRunner:
                 finish(why_not, True)
             self._show(None)
 
-    async def _run_call(self, call: ToolCall, chat_key: str) -> tuple[str, bool]:
+    async def _run_call(self, call: ToolCall, chat_key: str) -> tuple[str, bool, Parts]:
         self.current = None
         if (tool := self._toolbox.offered.get(call.name)) is None:
-            return _UNKNOWN, True
+            return _UNKNOWN, True, ()
         try:
             arguments = json.loads(call.arguments or "{}")
         except (ValueError, RecursionError):
             arguments = None
         if not isinstance(arguments, dict):
-            return _BAD_ARGUMENTS, True
+            return _BAD_ARGUMENTS, True, ()
         if not await self._may_run(call, tool, chat_key):
-            return _DENIED, True
+            return _DENIED, True, ()
         self._show(CallInProgress(call.id, tool.label, running=True))
         return await self._toolbox.call(tool, arguments)
 

@@ -13,6 +13,7 @@ from tui.engine.events import Finished, Notice, Progress
 from tui.mcp import declarations
 from tui.mcp.declarations import Declared, Server
 from tui.mcp.pool import ConnectionPool
+from tui.message.parts import Parts
 from tui.prompt.tools.toolset import Tool, Toolset
 from tui.session.preferences import Preferences
 from tui.session.setup.launch import Launch
@@ -172,8 +173,8 @@ class Toolbox:
         tools = tuple(dataclasses.replace(each.tool, name=name) for name, each in offered)
         return Toolset(tools) if tools else None
 
-    async def call(self, tool: ServerTool, arguments: Mapping[str, Any]) -> tuple[str, bool]:
-        """The result's text, and whether the call failed."""
+    async def call(self, tool: ServerTool, arguments: Mapping[str, Any]) -> tuple[str, bool, Parts]:
+        """The result's text, whether the call failed, and its images."""
         server = self.declared[tool.server]
         assert isinstance(server, Server)
         return await self._connections.call(tool.server, server, tool.tool.name, dict(arguments))

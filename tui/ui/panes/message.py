@@ -174,6 +174,8 @@ class MessageView:
             self._add_user_message()
         elif message.role == "tool":
             self._add_results()
+            for number, image in enumerate(parts.images(message.parts), 1):
+                self._add_image(image, str(number), None)
         elif self._options.view != PLAIN and message.details.spans:
             self._add_sources()
         else:
