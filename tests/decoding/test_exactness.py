@@ -44,22 +44,23 @@ KERNELS = {
 
 
 def probed(model):
-    return probe.Probe(model, Words(), CPU, padded_width=4).run(lambda fraction: None)
+    return probe.Probe(model, Words(), CPU, paddings=[4]).run(lambda fraction: None)
 
 
 @pytest.mark.parametrize(
     ("kernel", "found"),
-    [("by cells", (WIDTHS, None)), ("by width", ((1,), 4)), ("by place", ((1,), None))],
+    [("by cells", (WIDTHS, ())), ("by width", ((1,), (4,))), ("by place", ((1,), ()))],
 )
 @pytest.mark.parametrize("rollback", [0, 3])
 def test_padding_is_found_where_only_it_is_exact(kernel, found, rollback):
-    assert probed(Rounding(KERNELS[kernel], rewindable=not rollback, rollback=rollback)) == found
+    model = Rounding(KERNELS[kernel], rewindable=not rollback, rollback=rollback)
+    assert probed(model)[:2] == found
 
 
 @pytest.mark.parametrize("window", [128, 700, 1024])
 def test_the_probe_crosses_a_sliding_window(window):
     model = Rounding(lambda start, width, place: place * (start + place >= window), window)
-    assert probed(model) == ((1,), None) and probe.checked_length(model) == model.n_ctx
+    assert probed(model)[:2] == ((1,), ()) and probe.checked_length(model) == model.n_ctx
 
 
 def exact_rig(model, draft, exact=True):

@@ -4,7 +4,8 @@ import pytest
 
 from tests.support.runs import ask, on_target, running, switch
 from tui.config.settings import Speculation
-from tui.engine.draft import OFF
+from tui.engine import losslessness
+from tui.engine.draft import LOOKUP, OFF
 from tui.native import offload_timing
 from tui.selftest import tiny
 
@@ -53,3 +54,20 @@ def test_both_ways_can_be_timed():
 
     gpu = next(device for device in devices.local() if device.kind != "cpu")
     assert min(offload_timing.measure(gpu, 8, threads=1)) > 0
+
+
+@pytest.mark.parametrize("kind", ["dense", "sliding", "delta", "experts"])
+def test_with_no_limit_on_the_cost_default_flags_give_one_text_for_every_draft(
+    home, monkeypatch, kind
+):
+    monkeypatch.setattr(losslessness, "LOSSLESS_COST", 1)
+    options = {"quantized": kind in ("dense", "experts")}
+    target = tiny.write(home.paths.models / "target.gguf", kind, **options)
+    near = tiny.write(home.paths.models / "near.gguf", kind, noise=0.05, **options)
+    found = []
+    for draft in (OFF, LOOKUP, near):
+        with running(home, target, draft) as runner:
+            replies = [ask(runner, "ab " * 5 * seed, seed=seed) for seed in (1, 2)]
+            found.append([reply.tokens for reply in replies])
+            assert all(reply.stats.exact for reply in replies)
+    assert found[0] == found[1] == found[2]

@@ -146,9 +146,9 @@ class Model(Weightless):
 class Rig:
     """The real scheduler and runner, with a draft setup for each slot."""
 
-    def __init__(self, model, vocab, fixed=None, slots=1):
+    def __init__(self, model, vocab, fixed=None, slots=1, on_gpu=False):
         models = [model, *(model.sequence(index) for index in range(1, slots))]
-        self.model, self.target = model, Target(models, vocab, lambda: model.clock[0])
+        self.model, self.target = model, Target(models, vocab, lambda: model.clock[0], on_gpu)
         self.target.set_calibration(Calibration(model.costs, 0.01, True, (), (), True))
         self.target.use(Speculation(exact=False))
         self.losslessness = self.target.losslessness

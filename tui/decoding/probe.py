@@ -1,11 +1,12 @@
 """Finds out which passes are bit-exact, for kernels that don't guarantee it.
 
-First it looks for batch widths whose logits equal those of width 1. If there is none, it tries
-padding every pass to one width: a token's logits must then be the same at any place in the pass.
+First it looks for batch widths whose logits equal those of width 1. Beyond those, it tries padding
+every pass to one width: a token's logits must then be the same at any place in the pass.
 """
 
 import contextlib
-from collections.abc import Callable, Generator, Mapping
+import time
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,8 @@ _MAX_WINDOW = 2048  # a longer sliding window would take too long to fill
 _DEFAULT_MAX_WIDTH = 16
 # Wider passes are tried only if 16 tokens cost less than this many plain passes.
 _FLAT_COST_RATIO = 3.0
+_TIMED_WIDTHS = (1, 2, 3, 4, 6, 8, 16)
+_SWEEPS, _REPEATS = 2, 3  # CUDA replays its graph only from the third pass at a width
 
 
 _Pass = tuple[list[int], int]  # its tokens, and how many of them have outputs
@@ -40,7 +43,9 @@ class _StateLost(Exception):
 
 class Exactness(NamedTuple):
     widths: tuple[int, ...]  # whose logits equal those of single-token passes, bit for bit
-    padded_width: int | None = None  # at which any place in a pass is exact, if no wider pass is
+    paddings: tuple[int, ...] = ()  # greater widths, at which any place in a pass is exact
+    # Of a pass by width. They are never corrected, so what is chosen by them stays chosen.
+    seconds: tuple[tuple[int, float], ...] = ()
 
 
 def _past_window(model: Model) -> int | None:
@@ -78,16 +83,20 @@ class Probe:
     """Probing is slow on a CPU, so it can be stopped before any pass and resumed later."""
 
     def __init__(
-        self, model: Model, vocab: Vocab, seconds: Mapping[int, float], padded_width: int = 0
+        self,
+        model: Model,
+        vocab: Vocab,
+        seconds: Mapping[int, float],
+        paddings: Sequence[int] = (),
+        clock: Callable[[], float] | None = None,
     ) -> None:
-        """`padded_width` is the width to try padding to, or 0 for none."""
+        """`paddings` are the widths to try padding to. With a `clock`, passes are timed anew."""
         short, long = min(_SHORT, model.n_ctx // 4), min(_LONG, model.n_ctx - MAX_WIDTH)
         lengths = (short, long if long > 2 * short else None, _past_window(model))
         self._contexts = sorted({length for length in lengths if length})
         self._widths = [w for w in _candidate_widths(seconds) if short + w <= model.n_ctx]
-        self._padded_width = (
-            padded_width if self._contexts[-1] + 2 * padded_width <= model.n_ctx else 0
-        )
+        self._paddings = [w for w in paddings if self._contexts[-1] + 2 * w <= model.n_ctx]
+        self._seconds, self._clock, self._last_seconds = seconds, clock, 0.0
         self._cache = cache_for(model)
         self._text = sample_text(vocab, self._contexts[-1] + MAX_WIDTH)
         self._steps = self._search()
@@ -106,15 +115,17 @@ class Probe:
                 return end.value  # type: ignore[no-any-return]
 
     def _run_due_pass(self, tokens: list[int], outputs: int) -> None:
-        length = len(self._cache)
+        length, clock = len(self._cache), self._clock or time.perf_counter
         try:
+            started = clock()
             self._logits = self._cache.forward(tokens, outputs).copy()
+            self._last_seconds = clock() - started
         finally:
             if len(self._cache) < length:
                 self._due = self._steps.throw(_StateLost())
 
     def _search(self) -> Generator[_Pass, None, Exactness]:
-        exact, padded = self._widths, self._padded_width
+        exact = self._widths
         for start in self._contexts:
             if len(exact) > 1:
                 reference = yield from self._measure(start, exact[-1], one_by_one_in=1)
@@ -123,13 +134,22 @@ class Probe:
                         (yield from self._measure(start, width)), reference[:width]
                     ):
                         exact.remove(width)
-        if len(exact) > 1 or padded < 2:
-            return Exactness(tuple(exact))
+        paddings = [width for width in self._paddings if width > exact[-1]]
         for start in self._contexts:
-            reference = yield from self._measure(start, padded, one_by_one_in=padded)
-            if not np.array_equal((yield from self._measure(start, padded)), reference):
-                return Exactness((1,))
-        return Exactness((1,), padded)
+            for width in list(paddings):
+                reference = yield from self._measure(start, width, one_by_one_in=width)
+                if not np.array_equal((yield from self._measure(start, width)), reference):
+                    paddings.remove(width)
+        seconds = (yield from self._time_passes()) if self._clock else self._seconds
+        return Exactness(tuple(exact), tuple(paddings), tuple(seconds.items()))
+
+    def _time_passes(self) -> Generator[_Pass, None, Mapping[int, float]]:
+        start, best = self._contexts[0], dict[int, float]()
+        for width in _SWEEPS * [width for width in _TIMED_WIDTHS if width in self._seconds]:
+            for _ in range(_REPEATS if start + width <= self._cache.model.n_ctx else 0):
+                yield from self._measure(start, width)
+                best[width] = min(best.get(width, np.inf), self._last_seconds)
+        return best
 
     def _measure(
         self, start: int, count: int, one_by_one_in: int = 0

@@ -32,9 +32,8 @@ class Core:
         publish: Callable[[Pairing], None],
     ) -> None:
         native, self.handle, self.vision = handle.native, handle, vision
-        self.target = Target(
-            list(map(native.sequence, range(native.options.sequences))), native.vocab
-        )
+        models = list(map(native.sequence, range(native.options.sequences)))
+        self.target = Target(models, native.vocab, on_gpu=handle.placement.on_gpu)
         self.measurements = Measurements(self.target, handle, cache_folder)
         self.prompt_cache = PromptCache(self.target, limits, self.measurements.conditions)
         self.scheduler = Scheduler(self.target, self.prompt_cache)
@@ -100,11 +99,10 @@ class Core:
 
     def measure(self, cancel: CancelToken) -> None:
         """Calibrate and probe the target, as far as the next reply can't do without that."""
-        # With `--exact`, the probe decides whether passes are padded, with a draft or without.
         losslessness = self.target.losslessness
-        if self.speculator.draft != OFF or not losslessness.allows_company:
+        if self.speculator.draft != OFF or losslessness.awaits_probe:
             self.calibrate(cancel)
-        if not losslessness.allows_company:
+        if losslessness.awaits_probe:
             self.probe(cancel)
 
     def calibrate(self, cancel: CancelToken) -> None:
@@ -128,7 +126,7 @@ class Core:
     @property
     def idle_work(self) -> Callable[[CancelToken], None] | None:
         """A measurement that no reply waits for."""
-        if self.speculator.draft == OFF:
+        if self.speculator.draft == OFF and not self.target.losslessness.awaits_probe:
             return None
         if self.calibrates_when_idle and self.target.calibration is None:
             return lambda _: self.calibrate(CancelToken())  # cancelled, it might never end

@@ -1,6 +1,7 @@
 """Loads a model as its placement says, and offloads fewer layers if VRAM runs out."""
 
 import dataclasses
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from tui.native.head import NativeHead
     from tui.native.model import NativeModel
     from tui.native.weights import Options
+
+_KERNEL_SWITCHES = ("GGML_VK_FORCE_MMVQ", "GGML_VK_DISABLE_MMVQ")
 
 _Native_co = TypeVar(
     "_Native_co", bound="NativeModel | NativeHead | NativeFeatureHead", covariant=True
@@ -110,6 +113,7 @@ class Loader:
         self.require_unchanged(model, handle.native.close)
         used = [device for device in devices if device.name in handle.placement.layers]
         conditions = f"{build_id()} {load.cache_type} {[device.description for device in used]}"
+        conditions += "".join(f" {name}" for name in _KERNEL_SWITCHES if name in os.environ)
         if any(device.kind == "remote" for device in used):
             # A worker may restart with other kernels, which shows only in its logits.
             conditions += f" {fingerprint(handle.native, handle.native.vocab)}"

@@ -2,21 +2,25 @@
 
 A reply is lossless if all its logits equal those of plain decoding, alone, bit for bit. That holds
 for any pass while the model is batch-invariant. Otherwise it holds only for the passes that a probe
-has found exact, in a cache that has had no company.
+has found exact, in a cache that has had no company. On a GPU, passes are padded and requests take
+turns by default where that is cheap. Only the probe's stored timings decide that, never the draft.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tui.config.settings import MAX_WIDTH, Speculation
-from tui.decoding import probe
+from tui.config.settings import LOSSLESS_COST, MAX_WIDTH, Speculation
+from tui.decoding import probe, reply_costs
 from tui.decoding.caches.kv_cache import KVCache
 from tui.decoding.calibration import Calibration
 from tui.decoding.costs import CostCurve
 from tui.decoding.probe import CACHE_PADDING, Exactness
 
 # A GPU has width to spare. Where a CPU takes part, padding must not slow plain passes by much.
-_GPU_PADDED_WIDTH, _CPU_PADDED_WIDTH, _MAX_PADDING_COST = 8, 4, 1.5
+_PADDINGS, _MAX_PADDING_COST = (2, 3, 4, 6, 8), 1.5
+_USUAL_WIDTH = 4  # of a pass with a draft
+_TURNS = 1.5  # the mean time of two replies that take turns, in replies
 _CHEAP_TOKENS = 64
 _NO_WIDTH = 0  # stands for any cause of rounding but a pass's width
 
@@ -29,12 +33,33 @@ class _Rounding:
     widths: set[int] = field(default_factory=set)  # of the passes that caused it
 
 
+@functools.cache
+def _padding(found: Exactness, by_default: bool, is_required: bool) -> int | None:
+    """The best of the cheap widths. If there is none, the best of all where nothing else is exact."""
+    if not found.paddings:
+        return None
+    curve, has_exact = CostCurve(dict(found.seconds)), len(found.widths) > 1
+    costs = {width: curve(width) for width in range(1, _PADDINGS[-1] + 1)}
+    unpadded = {width: curve(width) for width in found.widths} if has_exact else costs
+    options = {width: reply_costs.padded(costs, width) for width in found.paddings}
+    seconds = {width: reply_costs.mixed_seconds(options[width], costs[1]) for width in options}
+    cheap = [
+        width
+        for width in options
+        if by_default and reply_costs.share_lost(options[width], unpadded) < LOSSLESS_COST
+        if not has_exact or seconds[width] < reply_costs.mixed_seconds(unpadded, costs[1])
+    ]
+    widths = cheap or (found.paddings if is_required and not has_exact else ())
+    return min(widths, key=seconds.__getitem__, default=None)
+
+
 class Losslessness:
-    def __init__(self, caches: Sequence[KVCache]) -> None:
+    def __init__(self, caches: Sequence[KVCache], on_gpu: bool = False) -> None:
+        self.has_company = False  # several sequences are running
         self.speculation = Speculation()  # `exact`: True requires losslessness, and None prefers it
         self.calibration: Calibration | None = None
         self.probed: Exactness | None = None
-        self._caches = caches
+        self._caches, self._on_gpu = caches, on_gpu
         self._model = caches[0].model
         self._every_width = tuple(range(1, min(MAX_WIDTH, self._model.batch) + 1))
         self._rounding: dict[KVCache, _Rounding] = {}
@@ -62,19 +87,25 @@ class Losslessness:
     def needs_probe(self) -> bool:
         return bool(self.calibration and self.calibration.rewinds and not self.exactness)
 
-    def width_to_probe_padding_at(self, is_all_on_gpu: bool) -> int:
-        """0 where padding would cost too much."""
+    @property
+    def awaits_probe(self) -> bool:
+        """Whether a probe may yet decide to pad, and so change the text even of a plain reply."""
+        exact = self.speculation.exact
+        is_open = self.needs_probe or not (self.calibration or self.exactness)
+        return is_open and (self._on_gpu if exact is None else exact)
+
+    def paddings_to_probe(self, is_all_on_gpu: bool) -> list[int]:
         assert self.calibration
-        width = _GPU_PADDED_WIDTH if is_all_on_gpu else _CPU_PADDED_WIDTH
-        width = min(width, self._model.batch, self._caches[0].rollback_depth + 1)
+        widest = min(self._model.batch, self._caches[0].rollback_depth + 1)
         costs = CostCurve(self.calibration.seconds)
-        return width if is_all_on_gpu or costs(width) <= _MAX_PADDING_COST * costs(1) else 0
+        widths = sorted({min(width, widest) for width in _PADDINGS})
+        return [w for w in widths if is_all_on_gpu or costs(w) <= _MAX_PADDING_COST * costs(1)]
 
     def note_probe(self, found: Exactness) -> None:
         """It may clear the passes that were made before it."""
         self.probed = found
-        unexplained = ((c, r) for c, r in self._rounding.items() if r.widths - {*found.widths})
-        self._rounding = dict(unexplained)
+        exact = set() if self._chosen_padding else set(found.widths)
+        self._rounding = {c: r for c, r in self._rounding.items() if r.widths - exact}
 
     # Which passes are allowed
 
@@ -84,9 +115,26 @@ class Losslessness:
         return self.is_invariant or not self.speculation.exact
 
     @property
+    def shares_passes(self) -> bool:
+        """By default, requests take turns on a GPU if that keeps them lossless at little cost."""
+        found, is_default = self.probed, self._on_gpu and self.speculation.exact is None
+        if not (is_default and found and (self._chosen_padding or len(found.widths) > 1)):
+            return self.allows_company
+        costs = CostCurve(dict(found.seconds))
+        width = self._chosen_padding or min(found.widths[-1], _USUAL_WIDTH)
+        together = costs(2 * min(width, _USUAL_WIDTH)) / costs(width)
+        return 1 - together / _TURNS >= LOSSLESS_COST
+
+    @property
+    def _chosen_padding(self) -> int | None:
+        if self.probed is None or self.speculation.exact is False:
+            return None
+        return _padding(self.probed, self._on_gpu, bool(self.speculation.exact))
+
+    @property
     def padded_width(self) -> int | None:
-        """If set, every pass of a reply is filled up to this width."""
-        return self.probed.padded_width if self.probed and self.speculation.exact else None
+        """If set, every pass of a reply is filled up to this width. In company that is in vain."""
+        return None if self.has_company else self._chosen_padding
 
     @property
     def why_plain(self) -> str | None:
@@ -132,7 +180,7 @@ class Losslessness:
     def usable_context(self, prompt_length: int) -> int:
         """The last pass needs room for its filler."""
         n_ctx = self._model.n_ctx
-        return min(max(n_ctx - (self.padded_width or 0) + 2, prompt_length + 1), n_ctx)
+        return min(max(n_ctx - (self._chosen_padding or 0) + 2, prompt_length + 1), n_ctx)
 
     # What a reply may claim
 
@@ -160,16 +208,18 @@ class Losslessness:
 
     def note_pass(self, cache: KVCache, start: int, width: int | None) -> None:
         """After each part of a pass. `width` is None for a prompt's chunk, which has any width."""
+        may_lack_padding = self.awaits_probe or self.padded_width != self._chosen_padding
         if self._is_scattered(cache):
             self._mark(cache, start)
-        elif width and width > 1 and not self.padded_width:
-            is_unprobed = (
-                start % CACHE_PADDING + width > CACHE_PADDING
-                or start + width > probe.checked_length(self._model)
-            )
+        elif width and may_lack_padding and (width == 1 or not self.awaits_probe):
+            self._mark(cache, start, 1 if self.awaits_probe else _NO_WIDTH)
+        elif width and width > 1:
+            filler = (self.padded_width or 1) - 1
+            is_unprobed = (start + filler) % CACHE_PADDING + width > CACHE_PADDING
+            is_unprobed |= start + filler + width > probe.checked_length(self._model)
             if is_unprobed and (self.probed or not self.is_invariant):
                 self._mark(cache, start)
-            elif width not in self._exact_widths:
+            elif not filler and width not in self._exact_widths:
                 self._mark(cache, start, width)
 
     def note_copy(self, cache: KVCache, inexact_from: int | None) -> None:

@@ -84,8 +84,10 @@ class Measurements:
 
         def new_probe(model: "NativeModel") -> probe.Probe:
             assert losslessness.calibration
-            width = losslessness.width_to_probe_padding_at(self._handle.placement.is_all_on_gpu)
-            return probe.Probe(model, model.vocab, losslessness.calibration.seconds, width)
+            placed, seconds = self._handle.placement, losslessness.calibration.seconds
+            paddings = losslessness.paddings_to_probe(placed.is_all_on_gpu)
+            clock = self._target.clock if placed.on_gpu else None
+            return probe.Probe(model, model.vocab, seconds, paddings, clock)
 
         def progress(fraction: float) -> None:
             cancel.check()

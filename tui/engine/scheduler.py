@@ -73,12 +73,14 @@ class Scheduler:
                 self._leave_slot(sequence)
             else:
                 self.waiting.remove(sequence)
+        self._target.note_running(len(self.running))
         return ended
 
     def schedule(self, has_company: bool = False) -> Plan:
         """With `has_company`, another model's sequences are waiting for this pass to end."""
         self._admit()
         spare_cells = self._make_room()
+        self._target.note_running(len(self.running))
         ready = sorted((s for s in self.running if not s.has_ended), key=lambda s: s.last_step)
         for sequence in ready:
             with sequence.isolated():
@@ -140,7 +142,7 @@ class Scheduler:
         if (
             runs_alone
             or len(running) == len(target.slots)
-            or not target.losslessness.allows_company
+            or not target.losslessness.shares_passes
         ):
             return False
         n_ctx, caches = target.model.n_ctx, [other.cache for other in running]

@@ -41,13 +41,17 @@ class Target:
     """It knows the model by a protocol, so a simulation can run the real scheduler and runner."""
 
     def __init__(
-        self, models: Sequence[Model], vocab: Vocab, clock: Callable[[], float] = time.perf_counter
+        self,
+        models: Sequence[Model],
+        vocab: Vocab,
+        clock: Callable[[], float] = time.perf_counter,
+        on_gpu: bool = False,
     ) -> None:
         """`models` has the model once for each sequence of its context."""
         self.model, self.vocab, self.clock = models[0], vocab, clock
         self.slots = [Slot(cache_for(model)) for model in models]
         self.cache = self.slots[0].cache  # measurements use this slot, and empty the others
-        self.losslessness = Losslessness([slot.cache for slot in self.slots])
+        self.losslessness = Losslessness([slot.cache for slot in self.slots], on_gpu)
         self.costs = CostCurve(_UNCALIBRATED)
         self.prefill_seconds: float | None = None  # for each token of the latest chunk
         self._priced_width: int | None = None
@@ -63,8 +67,16 @@ class Target:
             slot.cache.model.rollback_depth = 0
 
     def use(self, speculation: Speculation) -> None:
-        """Call it after a probe too. Where passes are padded, every width costs the same."""
+        """Call it after a probe too."""
         self.losslessness.speculation = speculation
+        self._price()
+
+    def note_running(self, sequences: int) -> None:
+        self.losslessness.has_company = sequences > 1
+        self._price()
+
+    def _price(self) -> None:
+        """Where passes are padded, every width costs the same."""
         width = self.losslessness.padded_width
         if self.calibration and width != self._priced_width:
             costs, self._priced_width = CostCurve(self.calibration.seconds), width

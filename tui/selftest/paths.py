@@ -153,10 +153,10 @@ def _exact(rig: Rig) -> str:
     drafted = reply_and_next_logits()
     rig.switch(OFF, exact)
     require(drafted == reply_and_next_logits(), "the probe is wrong: a draft changed the rounding")
+    if padded := rig.on_target(lambda target: target.losslessness.padded_width):
+        return f"bit for bit, with every pass padded to {padded} tokens"
     known = rig.on_target(lambda target: target.losslessness.exactness)
     assert known
-    if known.padded_width:
-        return f"bit for bit, with every pass padded to {known.padded_width} tokens"
     return f"bit for bit at {len(known.widths)} widths, up to {known.widths[-1]}"
 
 

@@ -8,8 +8,10 @@ import gguf
 import numpy as np
 
 from tui.base import text
-from tui.config.settings import MAX_WIDTH
-from tui.engine.draft import OFF
+from tui.config.settings import MAX_WIDTH, Speculation
+from tui.decoding import reply_costs
+from tui.decoding.costs import CostCurve
+from tui.engine.draft import LOOKUP, OFF
 from tui.engine.target import Target
 from tui.selftest import tiny
 from tui.selftest.paths import Check
@@ -92,5 +94,29 @@ def _memory(rig: Rig) -> str:
     return remark
 
 
+def _outlook(rig: Rig) -> str:
+    """What the default settings would give on this machine."""
+
+    def describe(target: Target) -> str:
+        losslessness, calibration = target.losslessness, target.calibration
+        assert calibration
+        timed = dict(losslessness.probed.seconds) if losslessness.probed else calibration.seconds
+        curve, padded = CostCurve(timed), losslessness.padded_width
+        costs = {width: curve(padded or width) for width in losslessness.widths}
+        speed_up = curve(1) / reply_costs.WITH_HEAD.seconds(costs, curve(1))
+        if losslessness.is_promised:
+            verdict = f"lossless, with passes padded to {padded} tokens" if padded else "lossless"
+        else:
+            verdict = "not lossless without --exact"
+        accepted = reply_costs.WITH_HEAD.acceptance
+        return f"{verdict}; expect about {speed_up:.1f}x from a head with {accepted:.0%} accepted"
+
+    _load(rig)
+    rig.switch(LOOKUP, Speculation())
+    rig.engine.submit(lambda core, cancel: core.calibrate(cancel)).result()
+    rig.engine.probe().result()
+    return rig.on_target(describe)
+
+
 def checks() -> Iterator[tuple[str, Check]]:
-    yield from {"cost of each width": _widths, "memory": _memory}.items()
+    yield from {"cost of each width": _widths, "memory": _memory, "by default": _outlook}.items()

@@ -116,16 +116,20 @@ class MessageWriter(Writer):
             "output_tokens": choice.stats.tokens,
         }
 
+    def _timings(self) -> Json:
+        return {"timings": self.choices[0].timings()}
+
     def finish(self) -> list[Event]:
         return [
             *([] if self._open == "tool_use" else self._stop()),
-            _event("message_delta", delta=self._ending(), usage=self._usage()),
+            _event("message_delta", delta=self._ending(), usage=self._usage(), **self._timings()),
             _event("message_stop"),
         ]
 
     def whole(self) -> Json:
         whole = (p for p in self.choices[0].parts if not isinstance(p, ToolCall) or p.closed)
-        return self._message(list(map(_block, whole)), self._usage()) | self._ending()
+        message = self._message(list(map(_block, whole)), self._usage())
+        return message | self._ending() | self._timings()
 
     def failure(self, error: HttpError) -> list[Event]:
         return [Event(anthropic_error(error), "error")]

@@ -73,6 +73,7 @@ class ChoiceSoFar:
             "predicted_per_second": stats.tokens_per_second,
             "draft_n": stats.drafted,
             "draft_n_accepted": stats.accepted,
+            "lossless": stats.exact,
         }
 
 
