@@ -28,7 +28,7 @@ def compare(info, setup):
         mmap=False,
         head_layers=info.has_head,
         hidden=heads.hidden_states(info),
-        rollback=memory.rollback_depth(info),
+        rollback=setup.rollback,
         swa_ring=setup.swa_ring,
     )
     model = NativeModel(Path(info.path), options)

@@ -36,6 +36,8 @@ def model(gigabytes, layers, cache, experts=0.0, sliding=0):
     context_memory = ContextMemory(caches, scratch, scratch, 1024)
     return ModelInfo(
         name="m",
+        parameters=100,
+        active_parameters=10 if experts else 100,
         path="m",
         context=32768,
         shape=shape,

@@ -92,15 +92,16 @@ def command(
 
     def ready(address: str) -> None:
         headless.stop_on_sigterm()
-        if loaded := headless.session.snapshot.pairing.target:
-            headless.status.say(f"{loaded.model.name} has a context of {loaded.n_ctx} tokens.")
         headless.status.say(f"Serving at {address}")
 
     async def steps() -> None:
         target = await headless.find_target()
         draft = await headless.find_draft(target, headless.settings.draft)
-        await headless.session.target_switcher.prefer_context(AGENT_CONTEXT, target, draft)
+        cost = await headless.session.target_switcher.prefer_context(AGENT_CONTEXT, target, draft)
         await headless.load(target, draft, probed=True)
+        if loaded := headless.session.snapshot.pairing.target:
+            size = f"{loaded.model.name} has a context of {loaded.n_ctx} tokens."
+            headless.status.say(f"{size} {cost}".rstrip())
         headless.warn_of_failures_at_once()
         access, flags = Access(key, origins, hosts), options.flags_layer(values)
         naming = Naming(

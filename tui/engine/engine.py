@@ -198,7 +198,9 @@ class Engine:
     def _finish_loading(self, core: Core, cancel: CancelToken) -> None:
         """Another model's replies don't stop for a calibration. Until then this one's are plain."""
         self._shared.loader.hardware.survey(core.handle.load.rpc, connected=True)
-        core.calibrates_when_idle = self._thread.is_busy and not core.target.losslessness.awaits_probe
+        core.calibrates_when_idle = (
+            self._thread.is_busy and not core.target.losslessness.awaits_probe
+        )
         if not core.calibrates_when_idle:
             core.measure(cancel)
 

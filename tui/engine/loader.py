@@ -22,7 +22,7 @@ from tui.library import heads
 from tui.library.devices import Device, choose_devices
 from tui.library.header import BadFile, read_header
 from tui.library.info import EXPERTS, ModelInfo
-from tui.library.memory import Footprint, rollback_depth
+from tui.library.memory import MIN_ROLLBACK, Footprint
 from tui.library.placement import Placement, offload_less, place_draft, plan
 from tui.monitor.cpu import default_threads
 from tui.monitor.memory import read_memory
@@ -98,7 +98,6 @@ class Loader:
                 lists_cells=load.cache_type == "f16" or not on_cuda(options),
                 head_layers=model.has_head,
                 hidden=heads.hidden_states(model),
-                rollback=rollback_depth(model),
             )
             return NativeModel(path, target_options, progress)
 
@@ -106,7 +105,8 @@ class Loader:
 
         def place(failed: Placement | None) -> Placement:
             chosen = offload_less(load, failed, model) if failed else load
-            return plan(model, draft, devices, ram, chosen).target
+            planned = plan(model, draft, devices, ram, chosen).target
+            return dataclasses.replace(planned, rollback=MIN_ROLLBACK) if failed else planned
 
         template = _template_of(model)  # read early: the file may be gone by the first message
         handle = self._load(model, open_target, place, load, cancel)
@@ -119,6 +119,7 @@ class Loader:
             conditions += f" {fingerprint(handle.native, handle.native.vocab)}"
         alone, paired = plan(model, None, devices, ram, load).target, place(None)
         displaced = alone.is_faster_than(paired) or alone.swa_ring != paired.swa_ring
+        displaced |= paired.on_gpu and alone.rollback != paired.rollback  # it limits the padding
         for warning in _load_warnings(handle, load, devices, used, displaced):
             self._warn(warning)
         return TargetHandle(**vars(handle), load=load, template=template, conditions=conditions)
@@ -216,6 +217,7 @@ class Loader:
             threads=threads,
             batch=placement.batch,
             sequences=placement.slots,
+            rollback=placement.rollback,
             gpu_layers=placement.offloaded,
             devices=tuple(self.hardware.handle(name) for name in placement.layers),
             split=tuple(placement.layers.values()),

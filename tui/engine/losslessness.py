@@ -35,7 +35,7 @@ class _Rounding:
 
 @functools.cache
 def _padding(found: Exactness, by_default: bool, is_required: bool) -> int | None:
-    """The best of the cheap widths. If there is none, the best of all where nothing else is exact."""
+    """The best of the cheap widths, or else the best of all, if losslessness needs one."""
     if not found.paddings:
         return None
     curve, has_exact = CostCurve(dict(found.seconds)), len(found.widths) > 1

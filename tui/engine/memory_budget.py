@@ -1,15 +1,15 @@
 """The RAM and VRAM that are available for loading a new target and draft."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from msgspec import structs
-
+from tui.config.layers import Layer
 from tui.config.settings import LoadSettings
 from tui.engine.draft import Draft
 from tui.engine.events import Pairing
-from tui.library import placement
+from tui.library import placement, session_context
 from tui.library.devices import Device, distinct
 from tui.library.info import ModelInfo
 from tui.library.placement import Plan
@@ -55,25 +55,14 @@ class MemoryBudget:
     def smaller_context(self, target: ModelInfo, draft: Draft, load: LoadSettings) -> int | None:
         return placement.smaller_context(target, draft.model, self.devices, self.ram, load)
 
-    def larger_context(
-        self, wanted: int, target: ModelInfo, draft: Draft, load: LoadSettings
-    ) -> int | None:
-        """The largest context up to `wanted` that leaves RAM to spare, and costs no speed.
-
-        None if that is no more than the usual one.
-        """
-        usual, n_ctx = self.plan(target, draft, load).target, min(wanted, target.context or 0)
-        while n_ctx > usual.n_ctx:
-            plan = self.plan(target, draft, structs.replace(load, ctx_size=n_ctx))
-            is_as_fast = not usual.is_faster_than(plan.target)
-            if (
-                is_as_fast
-                and plan.target.swa_ring == usual.swa_ring
-                and plan.ram_needed <= placement.RAM_SHARE * self.ram
-            ):
-                return n_ctx
-            n_ctx //= 2
-        return None
+    def session_context(
+        self, wanted: int, target: ModelInfo, draft: Draft, load: LoadSettings, layer: Layer
+    ) -> session_context.SessionContext:
+        """`layer` is all that the user has set. It may wait for a dry run."""
+        plan = functools.partial(self.plan, target, draft)
+        return session_context.choose(
+            wanted, target, plan, self.devices, load, layer.get("load", ())
+        )
 
     def ram_and_vram(self) -> tuple[int, int]:
         """Free RAM and VRAM. Unified memory is counted once, as VRAM if there is no other."""

@@ -139,11 +139,7 @@ class Scheduler:
         if not running:
             return True
         runs_alone = Priority.IDLE in (sequence.priority, running[0].priority)
-        if (
-            runs_alone
-            or len(running) == len(target.slots)
-            or not target.losslessness.shares_passes
-        ):
+        if runs_alone or len(running) == len(target.slots) or not target.losslessness.shares_passes:
             return False
         n_ctx, caches = target.model.n_ctx, [other.cache for other in running]
         # Sharing may be what failed, as when a sliding window's cells have been overwritten.

@@ -13,6 +13,7 @@ from tui.engine.kernels import OWN, STOCK
 from tui.engine.loader import Loader, TargetHandle
 from tui.library.info import ModelInfo
 from tui.library.memory import Footprint
+from tui.library.placement import projector_vram
 from tui.message import images
 from tui.message.parts import Image
 from tui.prompt.images import embedding_ids
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 _MAX_EMBEDDING_BYTES = 256 << 20
 _MAX_LAYOUTS = 256
 _LARGE_SIDE = 4096  # of a picture that gets as many tokens as a projector gives any
-_VRAM_FACTOR = 2  # over the weights, for the encoder's compute buffer
 
 
 class Vision:
@@ -88,10 +88,12 @@ class Vision:
         return native
 
     def _device(self) -> str | None:
-        """One of the target's GPUs, if it has room left."""
-        needed, used = _VRAM_FACTOR * self._projector.size_bytes, self._target.placement.layers
-        local = (d for d in self._loader.hardware.current_devices() if d.kind != "remote")
-        return next((d.name for d in local if d.name in used and d.free > needed), None)
+        """The planned one, unless something else has taken its room since."""
+        needed, planned = projector_vram(self._projector), self._target.placement.projector_device
+        devices = self._loader.hardware.current_devices()
+        return next(
+            (d.name for d in devices if d.name == planned and d.usable_bytes >= needed), None
+        )
 
     def _tokenize(self, digest: str, width: int, height: int) -> list[tuple["Chunk", list[int]]]:
         """An image's chunks with their tokens. They depend on its size, and not on its pixels."""

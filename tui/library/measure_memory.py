@@ -43,6 +43,7 @@ class _Trial:
     batch: int
     swa_ring: bool = False
     rollback: int = 0
+    cache_type: str = "f16"
 
 
 _GRID = [_Trial(n_ctx, batch) for batch in BATCHES for n_ctx in CONTEXTS]
@@ -101,6 +102,15 @@ def measure(model: ModelInfo, as_head: bool = False) -> ContextMemory:
             _failures[model.key] = failure
         elif not as_head or model.is_head:  # an inner head is measured after its model
             _failures.pop(model.key, None)
+
+
+def can_quantize_cache(model: ModelInfo) -> bool:
+    """llama.cpp refuses that for some sizes of attention head."""
+    try:
+        _dry_run(model, [replace(_GRID[0], cache_type="q8_0")], as_head=False)
+    except (ChildFailed, LoadRejected, OSError):
+        return False
+    return True
 
 
 def failures(*models: ModelInfo | None) -> list[str]:

@@ -14,8 +14,8 @@ _TOKENIZER_BYTES = 330  # for each token: llama.cpp's tables of texts, pieces an
 _CONTEXT_BYTES = 6 << 20
 _CHECKPOINTS = 5
 _ROLLBACK_SHARE = 0.05  # memory for rollback states, as a fraction of the weights
-# The limits of `rollback_depth`.
-_MIN_ROLLBACK, _MAX_ROLLBACK = 3, 15
+# A head needs the least. Drafts of four or five tokens still gain, and longer ones rarely do.
+MIN_ROLLBACK, _USEFUL_ROLLBACK, _MAX_ROLLBACK = 3, 5, 7
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class ContextParams:
     batch: int = BATCHES[0]
     swa_ring: bool = False  # sliding-window layers cache only their window (no `swa_full`)
     slots: int = 1  # each has its own window in a ring buffer, and its own recurrent states
+    rollback: int = MIN_ROLLBACK  # further copies of those, for each slot
 
 
 def context_size(model: ModelInfo, chosen: int | None) -> int:
@@ -57,12 +58,12 @@ def state_bytes(model: ModelInfo) -> int:
 
 
 def rollback_depth(model: ModelInfo) -> int:
-    """How many draft tokens a recurrent target can roll back without restoring a checkpoint.
+    """How many draft tokens a recurrent target should be able to roll back, if memory is ample.
 
-    Each takes a copy of the recurrent state.
+    Each takes a copy of the recurrent state. A longer draft starts with a snapshot.
     """
     affordable = int(_ROLLBACK_SHARE * model.size_bytes / max(state_bytes(model), 1))
-    return min(max(affordable, _MIN_ROLLBACK), _MAX_ROLLBACK)
+    return min(max(affordable, _USEFUL_ROLLBACK), _MAX_ROLLBACK)
 
 
 def _padded_cells(tokens: int) -> int:
@@ -72,7 +73,6 @@ def _padded_cells(tokens: int) -> int:
 def kv_bytes_by_layer(model: ModelInfo, setup: ContextParams) -> list[int]:
     """KV cache bytes for each layer, including any MTP head in the file (the default draft)."""
     sizes = [0] * len(model.shape.layer_bytes)
-    depth = rollback_depth(model)
     for context_memory in (model.context_memory, model.mtp_memory):
         for cache in context_memory.caches:
             kept = (
@@ -85,7 +85,7 @@ def kv_bytes_by_layer(model: ModelInfo, setup: ContextParams) -> list[int]:
                 * _padded_cells(min(kept, setup.n_ctx))
                 * _SIZE_RELATIVE_TO_F16[setup.cache_type]
             )
-            size += setup.slots * (cache.state + depth * cache.bytes_per_rollback)
+            size += setup.slots * (cache.state + setup.rollback * cache.bytes_per_rollback)
             for layer in cache.layers:
                 sizes[min(layer, len(sizes) - 1)] += int(size / len(cache.layers))
     return sizes

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tui.base import text
 from tui.base.errors import DeckError
-from tui.config.settings import OFF, LoadSettings
+from tui.config.settings import LOSSLESS_COST, OFF, LoadSettings
 from tui.library import memory, projectors
 from tui.library.devices import Device, choose_devices
 from tui.library.heads import reads_target_cache
@@ -20,6 +20,8 @@ CPU_BATCH = 128  # as fast as any larger batch on a CPU, and progress shows more
 GPU_BATCH = 512
 _MIN_SUGGESTED_CONTEXT = 512
 RAM_SHARE = 0.8  # of the free RAM, that what nobody asked for may bring a pair to
+_GPU_SPEED = 8  # roughly how many times faster than RAM a card's memory is read
+_PROJECTOR_FACTOR = 2  # over its weights, for the encoder's compute buffer
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,9 @@ class Placement:
     swa_ring: bool = False
     whole_images: bool = False  # a batch must hold all of an image's tokens
     slots: int = 1
+    rollback: int = memory.MIN_ROLLBACK
+    token_time: float = 1  # an estimate, only for comparing placements of one model
+    projector_device: str | None = None  # that has room left for the vision projector
 
     @property
     def batch(self) -> int:
@@ -88,6 +93,13 @@ class Plan:
     def fits(self) -> bool:
         return self.ram_needed <= self.ram_free
 
+    def on(self, device: str) -> int:
+        return sum(p.device_bytes.get(device, 0) for p in (self.target, self.draft) if p)
+
+
+def projector_vram(projector: ModelInfo) -> int:
+    return _PROJECTOR_FACTOR * projector.size_bytes
+
 
 def plan(
     target: ModelInfo,
@@ -128,43 +140,55 @@ def _plan_target(
     available = {device.name: device.usable_bytes - taken.get(device.name, 0) for device in devices}
     shared = [device.name for device in devices if device.kind == "unified"]
 
+    projector = projectors.in_use(target, load)
+
     def planned(swa_ring: bool) -> Plan:
-        """Where slots take memory, there are as many as cost no speed and leave RAM to spare."""
-        alone, slots = with_slots(swa_ring, 1), min(load.parallel, n_ctx)
-        for other in (with_slots(swa_ring, count) for count in range(slots, 1, -1)):
-            is_cheap = other.ram_needed <= max(alone.ram_needed, RAM_SHARE * ram_free)
-            if (
-                is_cheap
-                and not alone.target.is_faster_than(other.target)
-                and fits_devices(other, alone)
-            ):
-                return other
-        return alone
-
-    def fits_devices(plan: Plan, alone: Plan) -> bool:
-        """`-ngl` may force more onto a device than it has."""
-        used, least = plan.target.device_bytes, alone.target.device_bytes
-        return all(size <= max(available[name], least.get(name, 0)) for name, size in used.items())
-
-    def with_slots(swa_ring: bool, slots: int) -> Plan:
-        setup = ContextParams(n_ctx, load.cache_type, GPU_BATCH, swa_ring, slots)
-        target_placement = _place(target, setup, devices, available, load)
-        needed = sum(
-            placed.host_bytes + sum(placed.device_bytes.get(name, 0) for name in shared)
-            for placed in (target_placement, draft_placement)
-            if placed
+        """Memory that costs no speed goes to rollback states, then the projector, then slots."""
+        least = ContextParams(n_ctx, load.cache_type, GPU_BATCH, swa_ring)
+        depths = range(memory.rollback_depth(target), least.rollback, -1)
+        best = with_setup(least)
+        deeper = (with_setup(dataclasses.replace(least, rollback=depth)) for depth in depths)
+        best = next((other for other in deeper if is_free(other, best)), best)
+        wider = (
+            with_setup(dataclasses.replace(least, rollback=best.target.rollback, slots=slots))
+            for slots in range(min(load.parallel, n_ctx), 1, -1)
         )
-        if projector := projectors.in_use(target, load):  # in RAM, unless a GPU has room left
-            needed += projector.size_bytes
-        return Plan(target_placement, draft_placement, needed, ram_free)
+        sees_as_fast = (
+            o for o in wider if o.target.projector_device == best.target.projector_device
+        )
+        return next((other for other in sees_as_fast if is_free(other, best)), best)
+
+    def is_free(plan: Plan, without: Plan) -> bool:
+        """It moves no weights and leaves RAM to spare. `-ngl` may overfill a device."""
+        used, least = plan.target.device_bytes, without.target.device_bytes
+        return (
+            plan.ram_needed <= max(without.ram_needed, RAM_SHARE * ram_free)
+            and not without.target.is_faster_than(plan.target)
+            and all(size <= max(available[name], least.get(name, 0)) for name, size in used.items())
+        )
+
+    def with_setup(setup: ContextParams) -> Plan:
+        placed = _place(target, setup, devices, available, load)
+        needed = sum(
+            each.host_bytes + sum(each.device_bytes.get(name, 0) for name in shared)
+            for each in (placed, draft_placement)
+            if each
+        )
+        if projector:
+            local = (d.name for d in devices if d.kind != "remote" and d.name in placed.layers)
+            size, used = projector_vram(projector), placed.device_bytes
+            device = next((name for name in local if used[name] + size <= available[name]), None)
+            placed = dataclasses.replace(placed, projector_device=device)
+            needed += size if device in shared else 0 if device else projector.size_bytes
+        return Plan(placed, draft_placement, needed, ram_free)
 
     # A full-size KV cache keeps edits cheap, and speculation lossless on a GPU. So a ring buffer is
-    # used only if it lets more be offloaded, or saves RAM that is short.
+    # used only if it saves enough time, or saves RAM that is short.
     full = planned(swa_ring=False)
     if load.swa_full or not any(cache.sliding_window for cache in target.context_memory.caches):
         return full
     swa_ring = planned(swa_ring=True)
-    ring_helps = swa_ring.target.is_faster_than(full.target)
+    ring_helps = swa_ring.target.token_time <= (1 - LOSSLESS_COST) * full.target.token_time
     ring_helps = ring_helps or (not full.fits and swa_ring.ram_needed < full.ram_needed)
     return swa_ring if ring_helps or load.swa_full is False else full
 
@@ -178,7 +202,8 @@ def place_draft(
     if not draft.is_head:
         n_ctx = min(n_ctx, memory.context_size(draft, None))
     draft_load = LoadSettings(gpu_layers=load.draft_gpu_layers, mmproj=OFF)
-    return _place(draft, ContextParams(n_ctx, batch=GPU_BATCH), local, available, draft_load)
+    setup = ContextParams(n_ctx, batch=GPU_BATCH, rollback=0)
+    return _place(draft, setup, local, available, draft_load)
 
 
 def smaller_context(
@@ -262,7 +287,22 @@ def _place(
     device_bytes = {name: size + scratch for name, size in used.items()}
     host = footprint.total - moved
     sizes = (setup.n_ctx, len(whole), layers, device_bytes, host)
-    return Placement(*sizes, local, cpu_experts, setup.swa_ring, whole_images, setup.slots)
+    cache = (setup.swa_ring, whole_images, setup.slots, setup.rollback)
+    return Placement(*sizes, local, cpu_experts, *cache, _token_time(model, counts, cpu_experts))
+
+
+def _token_time(model: ModelInfo, counts: Sequence[int], cpu_experts: int) -> float:
+    """The weights that a pass reads, in bytes of RAM. The active parameters give the experts'."""
+    shape = model.shape
+    active = model.active_parameters / model.parameters if model.parameters else 1
+    sizes = (*shape.layer_bytes, shape.output_bytes or shape.tied_bytes)
+    time = 1.0
+    for layer, (size, routed) in enumerate(
+        itertools.zip_longest(sizes, shape.expert_bytes, fillvalue=0)
+    ):
+        speed = _GPU_SPEED if layer >= len(sizes) - sum(counts) else 1
+        time += (size - routed) / speed + active * routed / (1 if layer < cpu_experts else speed)
+    return time
 
 
 def offload_less(load: LoadSettings, failed: Placement, model: ModelInfo) -> LoadSettings:

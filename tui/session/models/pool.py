@@ -10,6 +10,7 @@ from tui.config.layers import Layer
 from tui.config.settings import LoadSettings
 from tui.engine.draft import Draft
 from tui.engine.engine import Engine, NoModel
+from tui.engine.events import Notice
 from tui.engine.memory_budget import MemoryBudget
 from tui.engine.registry import MAIN, Registry
 from tui.library import placement
@@ -134,8 +135,14 @@ class ModelPool:
         load = self._home.settings(model, layer).load
         budget = await self._make_room(model, draft, load, engine is self._registry.main)
         if load.ctx_size is None:
-            larger = budget.larger_context(self.naming.context, model, draft, load)
-            layer = layers.apply(layer, {"load.ctx_size": larger})
+            wanted, given = self.naming.context, layers.merge(self._home.config_layer, layer)
+            chosen = await background(
+                lambda: budget.session_context(wanted, model, draft, load, given)
+            )
+            layer = layers.apply(layer, chosen.settings)
+            if chosen.cost:
+                size = f"{model.name} has a context of {chosen.plan.target.n_ctx} tokens."
+                self._tasks.emit(Notice(f"{size} {chosen.cost}", "information"))
         try:
             await self._tasks.result(engine.load(model, draft, self._home.settings(model, layer)))
         except Exception:

@@ -261,12 +261,16 @@ class TargetSwitcher:
                 await self._tasks.result(load(model, requested.draft, settings, as_crash_suspect()))
         self._preferences.remember_pairing()
 
-    async def prefer_context(self, wanted: int, model: ModelInfo, draft: Draft) -> None:
-        """Before the first load: if no context is set, take a larger one where it fits."""
-        load = self._home.settings(model, self._preferences.layer).load
-        budget = None if load.ctx_size is not None else await self.memory_budget(load)
-        if budget and (larger := budget.larger_context(wanted, model, draft, load)):
-            self._preferences.change({"load.ctx_size": larger})
+    async def prefer_context(self, wanted: int, model: ModelInfo, draft: Draft) -> str:
+        """Before the first load: if no context is set, take a larger one. Gives what that costs."""
+        layer = layers.merge(self._home.config_layer, self._preferences.layer)
+        load = self._home.settings(model, layer).load
+        if load.ctx_size is not None:
+            return ""
+        budget = await self.memory_budget(load)
+        chosen = await background(lambda: budget.session_context(wanted, model, draft, load, layer))
+        self._preferences.change(chosen.settings)
+        return chosen.cost
 
     async def _smaller_context(
         self, model: ModelInfo, draft: Draft, layer: Layer, attended: bool = True
