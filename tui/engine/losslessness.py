@@ -53,6 +53,13 @@ def _padding(found: Exactness, by_default: bool, is_required: bool) -> int | Non
     return min(widths, key=seconds.__getitem__, default=None)
 
 
+@functools.cache
+def _sharing_pays(found: Exactness, width_alone: int) -> bool:
+    costs = CostCurve(dict(found.seconds))
+    together = costs(2 * min(width_alone, _USUAL_WIDTH)) / costs(width_alone)
+    return 1 - together / _TURNS >= LOSSLESS_COST
+
+
 class Losslessness:
     def __init__(self, caches: Sequence[KVCache], on_gpu: bool = False) -> None:
         self.has_company = False  # several sequences are running
@@ -120,10 +127,7 @@ class Losslessness:
         found, is_default = self.probed, self._on_gpu and self.speculation.exact is None
         if not (is_default and found and (self._chosen_padding or len(found.widths) > 1)):
             return self.allows_company
-        costs = CostCurve(dict(found.seconds))
-        width = self._chosen_padding or min(found.widths[-1], _USUAL_WIDTH)
-        together = costs(2 * min(width, _USUAL_WIDTH)) / costs(width)
-        return 1 - together / _TURNS >= LOSSLESS_COST
+        return _sharing_pays(found, self._chosen_padding or min(found.widths[-1], _USUAL_WIDTH))
 
     @property
     def _chosen_padding(self) -> int | None:
@@ -187,7 +191,7 @@ class Losslessness:
     @property
     def is_promised(self) -> bool:
         """Whether a reply that runs alone will be lossless with a draft."""
-        return bool(self.padded_width) or set(self.widths) <= set(self._exact_widths)
+        return bool(self._chosen_padding) or set(self.widths) <= set(self._exact_widths)
 
     def inexact_from(self, cache: KVCache) -> int | None:
         return found.start if (found := self._rounding.get(cache)) else None
