@@ -46,7 +46,7 @@ def run_probe(rig):
         (BENDING, BY_WIDTH, None, 4, True),
         (STEEP, BY_WIDTH, None, None, False),
         (ONLY_TWO, BY_WIDTH, None, None, False),  # it is cheap, but would cut the drafts short
-        (STEEP, BY_WIDTH, True, 3, True),
+        (ONLY_TWO, BY_WIDTH, True, 8, True),
         (FLAT, BY_WIDTH, False, None, False),
         (FLAT, KERNELS["by place"], None, None, False),
         (FLAT, exact_to_three, None, 8, True),

@@ -83,7 +83,7 @@ def test_on_a_cpu_the_ram_decides(ram, n_ctx):
 
 @pytest.mark.parametrize(
     ("name", "card", "ram", "depth"),
-    [("Qwen 4B", 0, 16, 5), ("Qwen 4B", 0, 4, 3), ("Qwen 35B", 0, 64, 7), ("Qwen 27B", 12, 32, 3)],
+    [("Qwen 4B", 0, 16, 5), ("Qwen 4B", 0, 4, 3), ("Qwen 35B", 0, 64, 7), ("Qwen 27B", 12, 32, 4)],
 )
 def test_rollback_states_take_only_memory_that_is_spare(name, card, ram, depth):
     assert plan(*PAIRS[name], cards(card), ram * GB, LoadSettings()).target.rollback == depth

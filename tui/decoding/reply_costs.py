@@ -1,6 +1,7 @@
 """What typical replies would take with given passes. No draft in use has a say in it."""
 
 from collections.abc import Mapping
+from statistics import geometric_mean
 from typing import NamedTuple
 
 Costs = Mapping[int, float]  # the seconds of a pass, for each width that may be used
@@ -27,8 +28,8 @@ def padded(costs: Costs, width: int) -> Costs:
 
 
 def mixed_seconds(costs: Costs, plain_pass: float) -> float:
-    """For one token of each typical reply."""
-    return sum(reply.seconds(costs, plain_pass) for reply in (PLAIN, WITH_HEAD, QUOTING))
+    """For each token. The mean is geometric, so that the fast replies count as much."""
+    return geometric_mean(reply.seconds(costs, plain_pass) for reply in (PLAIN, WITH_HEAD, QUOTING))
 
 
 def share_lost(costs: Costs, otherwise: Costs) -> float:
