@@ -17,7 +17,7 @@ _TABLES = {
     **dict.fromkeys(("blocks", "reopening", "searching"), "chat"),
     **{name: name for name in ("costs", "quality", "startup", "heads", "schema")},
     "requests": "serving",
-    **{name: name for name in ("parallel", "gaps", "features")},
+    **{name: name for name in ("parallel", "gaps", "features", "attaching")},
     "tools": "tool_loop",
     **dict.fromkeys(("typing", "restart"), "first_token"),
     **{name: name for name in ("overhead", "memory", "screen", "app", "templates")},

@@ -141,7 +141,7 @@ async def test_slash_commands_complete_and_mistakes_stay_in_the_box(
         await user.press("tab", "enter")
         await user.until(r"\[notes.md #1: 2 lines\]")
         await user.say("?")
-        assert user.now.chat.title == "?"
+        assert user.now.chat.title == "notes.md ?"
         await user.say("//help me")
         await user.say("/usr/bin is?")
         assert user.messages[::2] == [

@@ -1,5 +1,6 @@
 """The input box: attached files, pastes and keys."""
 
+import threading
 from pathlib import Path
 
 import pytest
@@ -31,13 +32,19 @@ def names(message):
         ("fix @a.py, then (@./src/b.py).", ["fix ", "a.py", ", then (", "src/b.py", ")."]),
         ('@"src/my notes.md" @src/[id].ts', ["src/my notes.md", " ", "src/[id].ts"]),
         ("@a.py:12 fails", ["a.py", ":12 fails"]),
+        ('@a.py:1-9, @"src/my notes.md":1-1?', ["a.py:1-1", ", ", "src/my notes.md:1-1", "?"]),
+        ("in @src/, @/ @no/", ["in ", "src/", ", @/ @no/"]),
+        ("in @./src", ["in ", "src/"]),
         ("@**/*.py?", ["a.py", " ", "src/b.py", "?"]),
         *((text, [text]) for text in ("me@a.py", "@cache `@a.py` @src @", "```\n@a.py\n```")),
     ],
 )
 def test_mentions(typed, found):
-    assert names(as_sent(attachments.with_mentions(with_marked_mentions((Text(typed),))))) == found
-    assert names(attachments.with_mentions((Text(typed),))) == [typed]
+    assert (
+        names(as_sent(attachments.Attacher().with_mentions(with_marked_mentions((Text(typed),)))))
+        == found
+    )
+    assert names(attachments.Attacher().with_mentions((Text(typed),))) == [typed]
 
 
 @pytest.mark.parametrize(
@@ -49,7 +56,7 @@ def test_mentions(typed, found):
     ],
 )
 def test_several_files_and_globs(argument, found):
-    assert names(attachments.named(argument)) == found
+    assert names(attachments.Attacher().named(argument)) == found
 
 
 @pytest.mark.parametrize(
@@ -57,13 +64,14 @@ def test_several_files_and_globs(argument, found):
     [
         ("a.py no.py", "no.py"),
         ("*.rs", "no text file"),
-        ("src", "folder"),
+        ("a.py:2-3", "only 1 line"),
+        ("a.py:3-2", "no range"),
         ("src/logo.png", "not a PNG"),
     ],
 )
 def test_what_cannot_be_attached(argument, words):
     with pytest.raises(DeckError, match=words):
-        attachments.named(argument)
+        attachments.Attacher().named(argument)
 
 
 async def test_a_mention_is_completed_counted_and_stays_folded(home, models, start):
@@ -72,7 +80,10 @@ async def test_a_mention_is_completed_counted_and_stays_folded(home, models, sta
         await user.until(r"2 files · \d+ tokens · \d+/4,096")
         await user.press("enter")
         await user.rest()
-        assert "in src/b.py" in user.messages[0] and user.now.chat.title == "see … and … now"
+        assert (
+            "in src/b.py" in user.messages[0]
+            and user.now.chat.title == "see my notes.md and b.py now"
+        )
     async with start(resume=True) as user:
         await user.until(r"▸ \[src/b.py #2: 1 line\]")
         await user.press("ctrl+up")
@@ -80,6 +91,30 @@ async def test_a_mention_is_completed_counted_and_stays_folded(home, models, sta
             user.composer.text == "see [src/my notes.md #1: 1 line] and [src/b.py #2: 1 line] now"
         )
         assert "in src/b.py" not in user.screen
+
+
+async def test_a_folder_shows_what_it_takes_before_it_is_sent(models, start):
+    Path("src/.env").write_text("hunter2")
+    async with start(target="big") as user:
+        await user.press(*"@a.py:5-6")
+        await user.until("a.py has only 1 line")
+        await user.press("ctrl+u", *"see @src/ ")
+        await user.until(r"Takes src/\[id\].ts, src/b.py(.|\n)*Leaves out src/.env \(secret\)")
+        await user.until(r"3 files · \d+ tokens")
+        await user.press("enter")
+        await user.rest()
+        assert "in src/b.py" in user.messages[0] and "hunter2" not in user.messages[0]
+
+
+async def test_typing_goes_on_while_a_slow_file_is_read(models, start, monkeypatch):
+    ready, at = threading.Event(), attachments.Attacher.at
+    monkeypatch.setattr(attachments.Attacher, "at", lambda *a: ready.wait(30) and at(*a))
+    async with start(target="big") as user:
+        await user.press(*"@a.py why?", "enter", *"next")
+        assert user.composer.text == "@a.py why?next" and not user.messages
+        ready.set()
+        await user.until(lambda: user.messages and user.composer.text == "next")
+        assert user.messages[0].endswith("in a.py\n```\n why?")
 
 
 async def test_a_title_waits_for_the_users_own_words(home, models, start):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tui.session.events import ToolUsed
 
 _LONG_PROMPT = 256
+_NAMES_SHOWN = 10
 _DASH_USAGE = 'ask "PROMPT" -'
 _UNREAD_INPUT_WARNING = (
     f"Input is waiting, and is not read. To add it, end with a dash: {_DASH_USAGE}. "
@@ -49,14 +50,39 @@ def _dash_index(words: tuple[str, ...]) -> int | None:
     return next((at for at in (len(words) - 1, 0) if words and words[at] == "-"), None)
 
 
-def _message(words: tuple[str, ...], paths: tuple[Path, ...], warnings: list[str]) -> "Parts":
-    """The files and then the words, with stdin in place of a leading or trailing dash."""
-    from tui.message import parts
-    from tui.session.chat import attachments
+class _Prompt:
+    """The files and then the words. A model that can't see gets a PDF without its scans."""
 
-    if any(str(path) == "-" or str(path).startswith(("/dev/fd/", "/proc/self/")) for path in paths):
-        raise UsageError(f"-f takes files. To add a program's output, pipe it in: {_DASH_USAGE}")
-    message: list[parts.Part] = [attachments.read(path) for path in paths]
+    def __init__(self, paths: tuple[Path, ...]) -> None:
+        if any(str(p) == "-" or str(p).startswith(("/dev/fd/", "/proc/self/")) for p in paths):
+            raise UsageError(
+                f"-f takes files. To add a program's output, pipe it in: {_DASH_USAGE}"
+            )
+        self._paths = paths
+        self.words: Parts = ()
+        self.read_files(can_see=True)
+
+    def read_files(self, can_see: bool) -> None:
+        from tui.session.chat.attachments import Attacher
+
+        self.attacher = Attacher(can_see)
+        self.files = [file for path in self._paths for file in self.attacher.at(str(path))]
+
+    @property
+    def message(self) -> "Parts":
+        from tui.message import parts
+
+        message: list[parts.Part] = [*self.files]
+        for part in self.words:
+            needs_gap = message and not isinstance(message[-1], parts.Image)
+            message += (parts.Text("\n\n"), part) if needs_gap else (part,)
+        return tuple(message)
+
+
+def _words(words: tuple[str, ...], warnings: list[str]) -> "Parts":
+    """With stdin in place of a leading or trailing dash."""
+    from tui.message import parts
+
     dash = _dash_index(words)
     typed = parts.Text(text.wellformed(" ".join(w for at, w in enumerate(words) if at != dash)))
     added: list[parts.Part] = [typed]
@@ -65,14 +91,7 @@ def _message(words: tuple[str, ...], paths: tuple[Path, ...], warnings: list[str
         added.insert(min(dash, 1), piped)
         if len(words) > 1 and not piped.text.strip():
             warnings.append("The input is empty.")
-    for part in added:
-        if part.text.strip():
-            needs_gap = message and not isinstance(message[-1], parts.Image)
-            message += (parts.Text("\n\n"), part) if needs_gap else (part,)
-    if not message:
-        raise UsageError("The prompt is empty.")
-    attachments.check_image_count(len(parts.images(tuple(message))))
-    return tuple(message)
+    return tuple(part for part in added if part.text.strip())
 
 
 def _chosen_chat(
@@ -98,7 +117,8 @@ def _chosen_chat(
     type=click.Path(path_type=Path, readable=False),
     metavar="FILE",
     multiple=True,
-    help="Attach a text file or an image. May repeat.",
+    help="Attach a text, PDF or Word file, an image or a folder. FILE:40-90 takes those lines, "
+    "or a PDF's pages. May repeat.",
 )
 @click.option(
     "--continue", "resume", is_flag=True, help="Carry on the last chat, and store the turn."
@@ -144,7 +164,10 @@ def command(
     adds_input = may_add_input and options.open_home().config.always_read_stdin
     words += ("-",) if adds_input else ()
     warnings: list[str] = []
-    message = _message(words, paths, [] if adds_input else warnings)
+    prompt = _Prompt(paths)
+    prompt.words = _words(words, [] if adds_input else warnings)
+    if not (message := prompt.message):
+        raise UsageError("The prompt is empty.")
     streams.require_stdout()
 
     from tui.cli.headless import Headless
@@ -155,10 +178,25 @@ def command(
     for warning in warnings:
         headless.warn(warning)
     chosen = _Options(chat, quiet, code, as_json, show_reasoning, _dash_index(words) is None)
-    headless.run(lambda: _answer(headless, message, chosen))
+    headless.run(lambda: _answer(headless, prompt, chosen))
 
 
-async def _answer(headless: "Headless", message: "Parts", chosen: _Options) -> None:
+async def _tell_of_files(headless: "Headless", prompt: _Prompt, quiet: bool) -> None:
+    from tui.message import parts
+    from tui.session.chat import folders
+
+    taken, left_out = prompt.attacher.from_folders, prompt.attacher.left_out
+    if scans := [each for each in left_out if each.reason == folders.SCANNED]:
+        headless.warn(f"Left out: {folders.listed(scans, _NAMES_SHOWN)}.")
+    if taken and not quiet:
+        (tokens,) = await headless.session.token_counter.count_texts([parts.content(prompt.files)])
+        names = folders.some(taken, _NAMES_SHOWN)
+        headless.status.say(f"Takes {text.counted(len(taken), 'file')}, {tokens:,} tokens: {names}")
+        if others := [each for each in left_out if each.reason != folders.SCANNED]:
+            headless.status.say(f"Leaves out {folders.listed(others, _NAMES_SHOWN)}")
+
+
+async def _answer(headless: "Headless", prompt: _Prompt, chosen: _Options) -> None:
     from tui.decoding.events import PrefillProgress, Round
     from tui.library import projectors
     from tui.message import deltas, parts
@@ -195,11 +233,15 @@ async def _answer(headless: "Headless", message: "Parts", chosen: _Options) -> N
     if chosen.chat not in (None, "new"):  # before the slow load, in case there is no such chat
         await headless.open_chat(chosen.chat if isinstance(chosen.chat, int) else None)
     target = await headless.find_target()
-    if parts.images(message):
+    if parts.images(prompt.message) and not attachments.can_see(target, headless.settings.load):
+        prompt.read_files(can_see=False)
+    if images := parts.images(message := prompt.message):
+        attachments.check_image_count(len(images))
         projectors.require(target, headless.settings.load)
         message = attachments.decoded(message)
     await headless.start_tools()
     await headless.load(target, await headless.find_draft(target, headless.settings.draft))
+    await _tell_of_files(headless, prompt, chosen.quiet)
     warn_of_unread_input()
     if chosen.chat is not None:
         reply = await headless.continue_chat(message, listen)

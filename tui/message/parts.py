@@ -126,7 +126,8 @@ def _as_text(part: Part) -> str:
         case Attachment(name, text):
             longest = max((len(run) for run in re.findall("`+", text)), default=0)
             fence = "`" * max(3, longest + 1)
-            return f"{name}:\n{fence}{PurePath(name).suffix[1:]}\n{text.rstrip()}\n{fence}\n"
+            language = PurePath(name).suffix[1:].partition(":")[0]  # lines may follow the name
+            return f"{name}:\n{fence}{language}\n{text.rstrip()}\n{fence}\n"
         case Reasoning(text, closed):
             return f"{THINK_START}{text}{THINK_END if closed else ''}"
     return part.text

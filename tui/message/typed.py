@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from tui.message.parts import Mention, Part, Parts, Text, expand_labels
 
 _CODE_OR_MENTION = re.compile(
-    r"""```.*?```|`[^`\n]*`|(?<![^\s(])(@(?:"[^"\n]+"|[^\s"`]*))""", re.DOTALL
+    r"""```.*?```|`[^`\n]*`|(?<![^\s(])(@(?:"[^"\n]+"(?::\d+-\d+)?|[^\s"`]*))""", re.DOTALL
 )
 _PUNCTUATION = ".,;:!?)'"
 _LIKE_A_COMMAND = re.compile(r"(/+)[A-Za-z]+(\s|$)")
@@ -42,7 +42,8 @@ def path_of(mention: Mention) -> tuple[str, str]:
     """The path, and the line number or punctuation that follows it."""
     word = mention.text[1:]
     if word.startswith('"'):
-        return word[1:-1], ""
+        path, _, rest = word[1:].partition('"')
+        return path, rest
     path = re.sub(r":\d[\d:-]*$", "", word.rstrip(_PUNCTUATION))
     return path, word[len(path) :]
 

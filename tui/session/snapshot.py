@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from tui.bench.race import FailedDraft, RaceConfig, Timing
 from tui.bench.results import Speedups
@@ -81,6 +82,13 @@ class Writing:
     call: CallInProgress | None = None
 
 
+class LeftOut(NamedTuple):
+    """A file or a page that isn't attached with the rest."""
+
+    name: str
+    reason: str
+
+
 @dataclass(frozen=True)
 class BoxSize:
     """The size of the message that is being typed."""
@@ -89,6 +97,9 @@ class BoxSize:
     files: int
     unmatched: tuple[str, ...] = ()  # @paths that name no file
     images: int = 0
+    from_folders: tuple[str, ...] = ()  # the files that its folders give
+    left_out: tuple[LeftOut, ...] = ()
+    problem: str | None = None  # why its files can't be attached
 
 
 @dataclass(frozen=True)

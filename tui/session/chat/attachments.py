@@ -1,6 +1,5 @@
-"""Turning paths, globs and @mentions into attached files."""
+"""Turning paths, folders, globs and @mentions into attached files."""
 
-import contextlib
 import glob
 import itertools
 import os
@@ -12,15 +11,22 @@ from urllib.parse import unquote
 
 from tui.base import files, text
 from tui.base.errors import DeckError
-from tui.config.settings import MAX_MESSAGE_BYTES
-from tui.message import images, typed
+from tui.config.settings import MAX_MESSAGE_BYTES, LoadSettings
+from tui.library import projectors
+from tui.library.info import ModelInfo
+from tui.message import documents, images, typed
+from tui.message.documents import Span
 from tui.message.parts import Attachment, Image, Mention, Part, Parts, Text
+from tui.session.chat import folders
+from tui.session.chat.secret_files import has_secret_name, holds_secret
+from tui.session.snapshot import LeftOut
 
 File = Attachment | Image
 
 MAX_FILES = 200
 MAX_IMAGES = 16  # in a message. With all at the limit of bytes, SQLite can still store it.
 _MAX_PASTED_PATHS = 8192  # characters
+_SPAN = re.compile(r":(\d{1,9})-(\d{1,9})(?![\d:-])")
 _LIKE_A_PATH = re.compile(r"[^(]*(/[^(]*|\.[A-Za-z]{1,4})")
 
 
@@ -32,6 +38,10 @@ def _is_file(name: str) -> bool:
     return os.path.isfile(files.expand(name))  # noqa: PTH113 (never raises)
 
 
+def _is_folder(name: str) -> bool:
+    return bool(name) and os.path.isdir(files.expand(name))  # noqa: PTH112 (never raises)
+
+
 def _display_name(path: Path) -> str:
     """The path relative to the working folder or to `~` if it is inside, else as given."""
     whole = Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its own name)
@@ -41,22 +51,151 @@ def _display_name(path: Path) -> str:
     return str("~" / whole.relative_to(Path.home()) if in_home else path)
 
 
-def read(path: Path) -> File:
-    """Of an image only the header is read. `decoded` does the rest, after the checks."""
-    name = text.wellformed(_display_name(path))
-    if _has_image_suffix(path.name):
-        return images.from_header(name, files.read_limited(path, images.MAX_BYTES))[0]
-    data = files.read_limited(path, MAX_MESSAGE_BYTES)
-    if "\0" not in (content := text.decode(data)):
-        return Attachment(name, content)
+def can_see(model: ModelInfo | None, load: LoadSettings) -> bool:
     try:
-        return images.from_header(name, data)[0]
-    except images.NotAnImage:
-        raise NotText(f"{path} is not a text file, or a PNG, JPEG, WebP or GIF image.") from None
+        return bool(model and projectors.require(model, load))
+    except DeckError:
+        return False
+
+
+class Attacher:
+    """Reads the files of one message, and notes what it takes and leaves out.
+
+    Of an image only the header is read. `decoded` does the rest, after the checks.
+    """
+
+    def __init__(self, can_see: bool = False) -> None:
+        self.from_folders: list[str] = []  # the names of the files in them that were taken
+        self.left_out: list[LeftOut] = []
+        self._can_see = can_see
+
+    def with_mentions(self, message: Parts) -> Parts:
+        """Replace each mention that names files with them. Others, such as decorators, stay."""
+        return typed.merged(
+            piece
+            for part in message
+            for piece in (self._expanded(part) if isinstance(part, Mention) else [part])
+        )
+
+    def named(self, names: str) -> list[File]:
+        """One path, even with spaces, or several paths and globs as a shell would take them."""
+
+        def each() -> Iterator[File]:
+            for word in _words(names):
+                if not (found := self._matches(word) if _is_glob(word) else self.at(word)):
+                    raise DeckError(f"{word} matches no text file.")
+                yield from found
+
+        return _within_limit(each())
+
+    def at(self, name: str) -> list[File]:
+        """A folder, a file, or some of a file's lines or pages, as in `main.py:40-90`."""
+        if _is_folder(name):
+            path = files.expand(name)
+            folder = folders.read(path, text.wellformed(_display_name(path).rstrip("/") + "/"))
+            self.from_folders += folder.taken
+            self.left_out += folder.left_out
+            return [folder.attachment]
+        start, colon, end = name.rpartition(":")
+        if not (found := _SPAN.fullmatch(colon + end)) or _is_file(name):
+            return self._read(files.expand(name))
+        first, last = int(found[1]), int(found[2])
+        if not 1 <= first <= last:
+            raise DeckError(f"{name} is no range. Count from 1, and put the smaller number first.")
+        return self._read(files.expand(start), (first, last))
+
+    def _read(self, path: Path, span: Span | None = None) -> list[File]:
+        name = text.wellformed(_display_name(path))
+        if images.has_suffix(name):
+            return [images.from_header(name, files.read_limited(path, images.MAX_BYTES))[0]]
+        may_be_large = span or documents.has_suffix(name)
+        data = files.read_limited(path, documents.MAX_BYTES if may_be_large else MAX_MESSAGE_BYTES)
+        if documents.is_pdf(name, data):
+            document = documents.read(name, data, span)
+            return [Attachment(_with_span(name, span), document.text), *self._scans(document)]
+        if documents.is_document(name, data):
+            return [_lines(name, documents.read(name, data).text, span)]
+        if "\0" not in (content := text.decode(data)):
+            return [_lines(name, content, span)]
+        try:
+            return [images.from_header(name, data)[0]]
+        except images.NotAnImage:
+            raise NotText(f"{path} is not a text file, a PDF, a Word file or an image.") from None
+
+    def _scans(self, document: documents.Document) -> list[Image]:
+        name, scans = document.name, document.scans
+        if self._can_see and len(scans) <= MAX_IMAGES:
+            return document.pictures()
+        if not document.is_all_scans:
+            self.left_out += (LeftOut(f"{name} page {page}", folders.SCANNED) for page in scans)
+            return []
+        if not self._can_see:
+            raise document.needs_eyes()
+        raise DeckError(
+            f"{name} has {len(scans)} scanned pages and no text. A model that sees takes "
+            f"{MAX_IMAGES} at a time, as in {name}:{scans[0]}-{scans[MAX_IMAGES - 1]}."
+        )
+
+    def _matches(self, pattern: str) -> list[File]:
+        """The files with text that match a glob, or the images if it ends in such a suffix."""
+        if "\0" in pattern:
+            return []
+        whole = str(files.expand(pattern))
+        found = filter(_is_file, glob.iglob(whole, recursive=True))  # noqa: PTH207
+        names = sorted(itertools.islice(found, MAX_FILES + 1))
+        if len(names) > MAX_FILES:
+            raise DeckError(f"{pattern} matches more than {MAX_FILES} files.")
+        wants_images = images.has_suffix(pattern)
+        base = Path(*itertools.takewhile(lambda part: not _is_glob(part), Path(whole).parts))
+        paths = (Path(name) for name in names if images.has_suffix(name) == wants_images)
+        return _within_limit(
+            file for path in paths for file in self._matched(path, base.resolve(), wants_images)
+        )
+
+    def _matched(self, path: Path, base: Path, wants_images: bool) -> list[File]:
+        real, reason = path.resolve(), folders.SECRET
+        if not real.is_relative_to(base):
+            reason = folders.LINK
+        elif not (has_secret_name(str(path)) or has_secret_name(str(real))):
+            try:
+                found = self._read(path)
+            except NotText:
+                return []
+            if not holds_secret(found[0].text):
+                return found if isinstance(found[0], Image) == wants_images else []
+        self.left_out.append(LeftOut(text.wellformed(_display_name(path)), reason))
+        return []
+
+    def _expanded(self, mention: Mention) -> list[Part]:
+        whole = mention.text[1:]
+        name, rest = (whole, "") if _is_file(whole) else typed.path_of(mention)
+        found: list[File] = []
+        if _is_file(name) and not images.has_suffix(name) and (span := _SPAN.match(rest)):
+            found, rest = self.at(name + span[0]), rest[span.end() :]
+        elif _is_file(name) or ("/" in name and _is_folder(name) and name.strip("/")):
+            found = self.at(name)
+        elif "*" in name and _is_glob(name) and re.search("[./]", name):
+            found = self._matches(name)
+        spaced: list[Part] = [part for file in found for part in (Text(" "), file)]
+        return [*spaced[1:], Text(rest)] if found else [mention]
+
+
+def _with_span(name: str, span: Span | None) -> str:
+    return f"{name}:{span[0]}-{span[1]}" if span else name
+
+
+def _lines(name: str, content: str, span: Span | None) -> Attachment:
+    if span is None:
+        return Attachment(name, content)
+    (first, last), lines = span, content.removesuffix("\n").split("\n")
+    if first > len(lines):
+        raise DeckError(f"{name} has only {text.counted(len(lines), 'line')}.")
+    taken = "\n".join(lines[first - 1 : last]) + "\n"
+    return Attachment(_with_span(name, (first, min(last, len(lines)))), taken)
 
 
 def decoded(message: Parts) -> Parts:
-    """Decode the images that `read` gave. It is slow, so check their count and the model first."""
+    """Decode the images of an `Attacher`. It is slow, so check their count and the model first."""
     return tuple(
         images.decoded(part) if isinstance(part, Image) and not part.thumbnail else part
         for part in message
@@ -68,18 +207,14 @@ def with_bad_bytes(message: Parts) -> list[str]:
     return [part.name for part in message if isinstance(part, Attachment) and "\ufffd" in part.text]
 
 
-def _has_image_suffix(name: str) -> bool:
-    return name.lower().endswith(images.SUFFIXES)
-
-
 def pasted_images(pasted: str) -> list[Path]:
     """The paths that a paste holds, if all of it names image files, as a terminal's drop does."""
     pasted = pasted.strip()
-    if len(pasted) > _MAX_PASTED_PATHS or not _has_image_suffix(pasted.rstrip("\"'")):
+    if len(pasted) > _MAX_PASTED_PATHS or not images.has_suffix(pasted.rstrip("\"'")):
         return []
     words = (unquote(w[7:]) if w.startswith("file://") else w for w in _words(pasted))
     names = list(words)
-    are_images = all(_has_image_suffix(name) and _is_file(name) for name in names)
+    are_images = all(images.has_suffix(name) and _is_file(name) for name in names)
     return list(map(files.expand, names)) if are_images else []
 
 
@@ -89,27 +224,6 @@ def _words(names: str) -> list[str]:
         return [names] if _is_file(names) else shlex.split(names)
     except ValueError:
         return [names]
-
-
-def _matches(pattern: str) -> list[File]:
-    """The text files that match a glob, or the images if it ends in such a suffix."""
-    if "\0" in pattern:
-        return []
-    found = filter(_is_file, glob.iglob(str(files.expand(pattern)), recursive=True))  # noqa: PTH207
-    names = sorted(itertools.islice(found, MAX_FILES + 1))
-    if len(names) > MAX_FILES:
-        raise DeckError(f"{pattern} matches more than {MAX_FILES} files.")
-
-    wants_images = _has_image_suffix(pattern)
-
-    def wanted() -> Iterator[File]:
-        for name in names:
-            if _has_image_suffix(name) == wants_images:
-                with contextlib.suppress(NotText):
-                    if isinstance(file := read(Path(name)), Image) == wants_images:
-                        yield file
-
-    return _within_limit(wanted())
 
 
 def _within_limit(attachments: Iterable[File]) -> list[File]:
@@ -135,30 +249,6 @@ def _is_glob(name: str) -> bool:
     return bool(re.search(r"[*?[]", name)) and not files.exists(files.expand(name))
 
 
-def named(names: str) -> list[File]:
-    """One path, even with spaces, or several paths and globs as a shell would take them."""
-
-    def each() -> Iterator[File]:
-        for word in _words(names):
-            if os.path.isdir(files.expand(word)):  # noqa: PTH112
-                raise DeckError(f"{word} is a folder. {word.rstrip('/')}/* names the files in it.")
-            found = _matches(word) if _is_glob(word) else [read(files.expand(word))]
-            if not found:
-                raise DeckError(f"{word} matches no text file.")
-            yield from found
-
-    return _within_limit(each())
-
-
-def with_mentions(message: Parts) -> Parts:
-    """Replace each mention that names a file with that file. Others, such as decorators, stay."""
-    return typed.merged(
-        piece
-        for part in message
-        for piece in (_expanded(part) if isinstance(part, Mention) else [part])
-    )
-
-
 def unmatched(message: Parts) -> list[str]:
     """The mentions that look like paths but are still there after `with_mentions`."""
     paths = (typed.path_of(mention)[0] for mention in typed.mentions(message))
@@ -170,12 +260,3 @@ def untyped(message: Parts) -> list[str]:
     texts = tuple(part for part in message if isinstance(part, Text))
     mentions = typed.mentions(typed.with_marked_mentions(texts))
     return list(filter(_is_file, (typed.path_of(mention)[0] for mention in mentions)))
-
-
-def _expanded(mention: Mention) -> list[Part]:
-    whole = mention.text[1:]
-    name, rest = (whole, "") if _is_file(whole) else typed.path_of(mention)
-    is_glob = "*" in name and _is_glob(name) and bool(re.search("[./]", name))
-    found = _matches(name) if is_glob else [read(files.expand(name))] if _is_file(name) else []
-    spaced: list[Part] = [part for file in found for part in (Text(" "), file)]
-    return [*spaced[1:], Text(rest)] if found else [mention]

@@ -10,7 +10,7 @@ from tui.decoding.events import PrefillProgress
 from tui.engine.engine import Engine
 from tui.engine.request import ReplyEvent
 from tui.message.parts import Parts
-from tui.session.chat.attachments import with_mentions
+from tui.session.chat.attachments import Attacher
 from tui.session.chat.conversation import Conversation
 from tui.session.snapshot import Snapshot
 from tui.session.tasks import SessionTasks, background
@@ -87,7 +87,8 @@ class ReadAhead:
                 self._tasks.next_frame()
 
         with contextlib.suppress(DeckError, Cancelled):  # sending the message reports any error
-            whole = await background(lambda: with_mentions(message))
+            attacher = Attacher(self._engine.pairing.can_see)
+            whole = await background(lambda: attacher.with_mentions(message))
             request = self._conversation.request_for(whole, self._snapshot().box.edits)
             if request and self._inputs is not None and number == self._started:
                 job = self._engine.read_ahead(request, functools.partial(self._tasks.call, show))

@@ -8,7 +8,7 @@ from tui.engine.engine import Engine
 from tui.engine.prompter import Prompter
 from tui.message import parts
 from tui.message.parts import Attachment, Parts, Text
-from tui.session.chat.attachments import unmatched, with_mentions
+from tui.session.chat.attachments import Attacher, unmatched
 from tui.session.snapshot import BoxSize
 from tui.session.tasks import SessionTasks, background
 
@@ -54,14 +54,26 @@ class TokenCounter:
         inputs = self._inputs
 
         async def count() -> None:
-            with contextlib.suppress(DeckError):  # sending the message reports the error
-                whole = await background(lambda: with_mentions(message))
-                job = self._engine.consult(lambda prompter: prompter.count_tokens(whole))
-                tokens = await self._tasks.result(job)
+            with contextlib.suppress(DeckError):  # the model has gone
+                size = await self._size_of(message)
                 if self._inputs is inputs:
-                    files = sum(isinstance(part, Attachment) for part in whole)
-                    self.size = BoxSize(
-                        tokens, files, tuple(unmatched(whole)), len(parts.images(whole))
-                    )
+                    self.size = size
 
         self._tasks.spawn(count())
+
+    async def _size_of(self, message: Parts) -> BoxSize:
+        attacher = Attacher(self._engine.pairing.can_see)
+        try:
+            whole = await background(lambda: attacher.with_mentions(message))
+        except DeckError as error:
+            return BoxSize(0, 0, problem=str(error))
+        job = self._engine.consult(lambda prompter: prompter.count_tokens(whole))
+        files = sum(isinstance(part, Attachment) and part.name[-1:] != "/" for part in whole)
+        return BoxSize(
+            await self._tasks.result(job),
+            files + len(attacher.from_folders),
+            tuple(unmatched(whole)),
+            len(parts.images(whole)),
+            tuple(attacher.from_folders),
+            tuple(attacher.left_out),
+        )

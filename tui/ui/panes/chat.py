@@ -1,6 +1,8 @@
 """The chat pane: the transcript, a status line and the input box."""
 
+import bisect
 import time
+from collections.abc import Callable
 
 from rich.style import Style
 from rich.text import Text
@@ -9,6 +11,7 @@ from textual.app import ComposeResult
 from tui.base.text import counted, one_line
 from tui.decoding.drafters.protocol import DRAFT, LOOKUP, TARGET
 from tui.message.stats import exactness
+from tui.session.chat import folders
 from tui.session.snapshot import Snapshot
 from tui.ui import stats_style
 from tui.ui.cli_hints import reword_for_app
@@ -26,6 +29,11 @@ _NEARLY_FULL = 0.85
 _STATS_INTERVAL = 0.5  # seconds. Faster updates are unreadable and waste SSH bandwidth.
 
 
+def _fitting(listing: Callable[[int], str], length: int) -> str:
+    """The listing with the most names that fits, or with one."""
+    return listing(max(bisect.bisect(range(1, 60), length, key=lambda n: len(listing(n))), 1))
+
+
 class ChatPane(Pane):
     def __init__(self, snapshot: Snapshot, keys: Keymap, completer: Completer) -> None:
         super().__init__("chat", snapshot, keys)
@@ -33,9 +41,12 @@ class ChatPane(Pane):
         self.composer = Composer(lambda typed: completer.complete(typed, self.snapshot))
         self._status = Note(self._status_line, "status", fit=False)
         self._status_drawn_at = 0.0
+        self._files = Note(self._files_lines, "files")
+        self._files.display = False
 
     def compose(self) -> ComposeResult:
-        yield from (self.transcript, self._status, self.composer.suggestions, self.composer)
+        yield from (self.transcript, self._files)
+        yield from (self._status, self.composer.suggestions, self.composer)
 
     def show(self, snapshot: Snapshot) -> None:
         last, self.snapshot = self.snapshot, snapshot
@@ -48,6 +59,12 @@ class ChatPane(Pane):
         streaming = all(s.writing and s.writing.stats for s in (last, snapshot))
         due = time.monotonic() > self._status_drawn_at + _STATS_INTERVAL
         box_changed = (last.box.edits, last.box_size) != (snapshot.box.edits, snapshot.box_size)
+        if box_changed:
+            size = snapshot.box_size
+            self._files.display = bool(
+                size and (size.problem or size.from_folders or size.left_out)
+            )
+            self._files.redraw()
         if due or not streaming or box_changed:
             self._status_drawn_at = time.monotonic()
             self._status.redraw()
@@ -58,6 +75,21 @@ class ChatPane(Pane):
     def _unsaved_label(self) -> str:
         names = ", ".join(key.rpartition(".")[2] for key in self.snapshot.requested.unsaved)
         return f"unsaved: {names} · {self.keys.hint('save')} saves" if names else ""
+
+    def _files_lines(self, width: int) -> list[Text]:
+        """What the typed message would take and leave out, or why it can't be sent."""
+        size, palette, lines = self.snapshot.box_size, self.palette, []
+        if size and size.problem:
+            lines.append(Text(one_line(size.problem), palette["warning"]))
+        if size and size.from_folders:
+            names = _fitting(lambda most: folders.some(size.from_folders, most), 2 * width - 30)
+            lines.append(Text.assemble(("Takes ", palette["accent"]), (names, palette["muted"])))
+        if size and size.left_out:
+            names = _fitting(lambda most: folders.listed(size.left_out, most), 3 * width - 40)
+            lines.append(
+                Text.assemble(("Leaves out ", palette["warning"]), (names, palette["muted"]))
+            )
+        return lines
 
     def _status_line(self, width: int) -> list[Text]:
         palette, view, right = self.palette, self.transcript.view, Text()
@@ -97,7 +129,7 @@ class ChatPane(Pane):
     def _input_size_text(self) -> Text:
         """The size of the typed message in tokens, and how full it would make the context."""
         size, loaded = self.snapshot.box_size, self.snapshot.pairing.target
-        if not (size and loaded):
+        if not (size and loaded) or size.problem:
             return Text()
         if size.unmatched and not self.composer.suggestions.items:
             return Text(f"no file @{one_line(size.unmatched[0])[-30:]}", self.palette["warning"])

@@ -117,6 +117,8 @@ def _path_completions(marker: str, typed: str, prefix_length: int) -> list[Compl
     start = typed.removeprefix('"')
     deeper = _search_subfolders(start) if marker and len(start) > 1 and "/" not in start else ()
     completions = []
+    if marker and typed.startswith('"') and start.endswith("/") and _paths(start):
+        completions.append(Completion(f'@{typed}"', " the whole folder", True, prefix_length))
     for path in islice(chain(_paths(start), deeper), _MAX_COMPLETIONS):
         is_file = not path.endswith("/")
         quoted = path

@@ -66,6 +66,10 @@ class Composer(Editor):
             for part in typed.with_marked_mentions(super()._parts_of(shown))
         )
 
+    def parts_after(self, start: str) -> Parts | None:
+        """What has been typed since the text was `start`, or None if that has been changed."""
+        return self._parts_of(self.text[len(start) :]) if self.text.startswith(start) else None
+
     @property
     def shown_text(self) -> str:
         return _as_written(self.text)
