@@ -27,12 +27,20 @@ def served(models, monkeypatch, tmp_path):
     monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
 
     @contextlib.asynccontextmanager
-    async def running(access=None, naming=None, **flags):
+    async def running(access=None, naming=None, idle_seconds=-1, **flags):
         async with driving(**({"target": "big", "draft": "small"} | flags)) as user:
             address, user.log = asyncio.get_running_loop().create_future(), []
             listener, access = bind("127.0.0.1", 0), access or Access()
             user.server = asyncio.create_task(
-                serve(user.session, listener, access, address.set_result, user.log.append, naming)
+                serve(
+                    user.session,
+                    listener,
+                    access,
+                    address.set_result,
+                    user.log.append,
+                    naming,
+                    idle_seconds,
+                )
             )
             user.url = await address
             options = {"api_key": access.key or "none", "max_retries": 0}

@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
+import itertools
 import threading
 import time
+from unittest import mock
 
 from tests.support.chats import contents
 from tui.base.errors import explain
 from tui.config.layers import merge
 from tui.engine.events import Failed, Notice
+from tui.engine.runner import Runner
 from tui.message import parts
 from tui.session.events import Changed
 from tui.session.session import Session
@@ -36,6 +39,23 @@ def engine_held(session):
         yield
     finally:
         gate.set()
+
+
+@contextlib.contextmanager
+def passes_held(after):
+    """Within the block, the engine stops once it has made so many passes."""
+    gate, step, passes = threading.Event(), Runner.step, itertools.count()
+
+    def held(runner, plan):
+        if next(passes) == after:
+            gate.wait()
+        step(runner, plan)
+
+    with mock.patch.object(Runner, "step", held):
+        try:
+            yield
+        finally:
+            gate.set()
 
 
 class Driver:

@@ -1,10 +1,11 @@
+import asyncio
 import json
 
 import httpx2
 from textual import events
 
 from tests.support.chats import store
-from tests.support.sessions import ENDLESS, engine_held
+from tests.support.sessions import ENDLESS, engine_held, passes_held
 from tui.message import parts
 from tui.selftest import tiny
 from tui.ui.panes.completion import parse_command
@@ -282,6 +283,19 @@ async def test_the_app_serves_its_pair_until_told_to_stop(models, start):
         assert not user.messages
         await user.enter("/serve 0")
         await user.until("Serving at")
+
+
+async def test_the_gauges_show_a_clients_prefill_and_then_its_reply(models, start):
+    async with start(target="big", draft="small", **ENDLESS) as user, httpx2.AsyncClient() as http:
+        await user.enter("/serve 0")
+        await user.until("Requests +none")
+        url, body = f"{user.now.serving.address}/completions", {"prompt": "abc " * 500}
+        with passes_held(after=1):
+            asking = asyncio.create_task(http.post(url, json=body, timeout=60))
+            await user.until(r"#1 reading +[\d.]+ tok/s.*\n.* [1-9]\d?% of 2,000")
+        await user.until(r"#1 [\d,]+ tok +[\d.]+ tok/s.*\n.*(\d+% accepted|no guesses)")
+        asking.cancel()
+        await user.until("Requests +none")
 
 
 async def test_a_reply_that_was_cut_short_is_written_only_after_asking(models, start, tmp_path):

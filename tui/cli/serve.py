@@ -65,6 +65,14 @@ from tui.server import (
     is_flag=True,
     help="Offer the profiles and the library's models too, and load the one that a request names.",
 )
+@click.option(
+    "--sleep-idle-seconds",
+    "idle_seconds",
+    type=click.IntRange(-1, 10**9),
+    default=-1,
+    metavar="N",
+    help="Unload a model after this long without a request, until the next. Default: -1, never.",
+)
 @options.model_options
 def command(
     host: str,
@@ -74,6 +82,7 @@ def command(
     hosts: tuple[str, ...],
     aliases: tuple[str, ...],
     by_name: bool,
+    idle_seconds: int,
     **values: Any,
 ) -> None:
     """Serve the model and its draft over OpenAI's and Anthropic's HTTP APIs."""
@@ -84,6 +93,8 @@ def command(
 
     values = options.given(values)
     options.require_one_draft(values)
+    if idle_seconds == 0:
+        raise UsageError("--sleep-idle-seconds takes 1 or more, or -1 for never.")
     if not (key or is_loopback(host)):
         raise UsageError(
             f"Anyone who reaches {host or 'this machine'} could use the server. "
@@ -107,7 +118,9 @@ def command(
         naming = Naming(
             tuple(map(text.wellformed, filter(None, aliases))), by_name, flags, AGENT_CONTEXT
         )
-        await serve(headless.session, listener, access, ready, headless.status.say, naming)
+        await serve(
+            headless.session, listener, access, ready, headless.status.say, naming, idle_seconds
+        )
 
     with bind(host, port) as listener:  # a port in use fails before the slow model load
         headless = Headless(values)

@@ -49,9 +49,9 @@ class Core:
     def is_busy(self) -> bool:
         return bool(self.scheduler.running or self.scheduler.waiting)
 
-    def step(self, has_company: bool) -> None:
-        """At most one pass of the target."""
-        was_invariant, changed = self.target.losslessness.is_invariant, False
+    def step(self, has_company: bool) -> int:
+        """At most one pass of the target. Gives the number of sequences in it."""
+        was_invariant, changed, count = self.target.losslessness.is_invariant, False, 0
         try:
             self._finish_ended()
             plan = self.scheduler.schedule(has_company)
@@ -59,6 +59,7 @@ class Core:
                 with sequence.isolated():
                     self.speculator.equip(sequence)
             self.runner.step(plan)
+            count = len(plan.work)
             for sequence, _ in plan.work:
                 changed |= self.speculator.check(sequence)
             if changed or was_invariant != self.target.losslessness.is_invariant:
@@ -68,6 +69,7 @@ class Core:
                 sequence.error = error
         self._finish_ended()
         self.last_used = time.monotonic()
+        return count
 
     def _finish_ended(self) -> None:
         for sequence in self.scheduler.take_ended():

@@ -73,6 +73,10 @@ class Engine:
         return self.pairing.target is not None and not is_leaving
 
     @property
+    def is_busy(self) -> bool:
+        return core.is_busy if (core := self._thread.cores.get(self._key)) else False
+
+    @property
     def last_used(self) -> float:
         return core.last_used if (core := self._thread.cores.get(self._key)) else 0
 

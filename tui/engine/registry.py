@@ -33,6 +33,7 @@ class Registry:
         loader = Loader(self.hardware, emit, current)
         self._shared = Shared(self.thread, loader, paths.cache, self.limits, emit)
         self.embeddings = Embeddings(self.thread, loader)
+        self.rerankers = Embeddings(self.thread, loader)
         self.main = Engine(MAIN, self._shared, probes_when_idle)
         self.engines = {MAIN: self.main}
 
@@ -55,4 +56,5 @@ class Registry:
         for engine in self.engines.values():
             engine.close()
         self.embeddings.close()
+        self.rerankers.close()
         self.thread.close()

@@ -34,6 +34,7 @@ class EngineThread:
 
     def __init__(self, emit: Callable[[Event], None]) -> None:
         self.cores: dict[str, Core] = {}  # by the registry's key. Only a job may change it.
+        self.passes = self.sequences_in_passes = 0
         self._emit = emit
         self._queue: deque[_Queued] = deque()
         self._unfinished: set[Job[Any]] = set()
@@ -96,7 +97,9 @@ class EngineThread:
                     queued.run()
             busy = [core for core in self.cores.values() if core.is_busy]
             for core in busy:
-                core.step(has_company=len(busy) > 1)
+                if sequences := core.step(has_company=len(busy) > 1):
+                    self.passes += 1
+                    self.sequences_in_passes += sequences
 
     def _wait_for_work(self) -> bool:
         """Does the models' idle work meanwhile. False once the thread is to end."""

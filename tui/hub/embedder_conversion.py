@@ -1,7 +1,7 @@
-"""Converting a sentence-transformers model with a BERT encoder to GGUF."""
+"""Converting a BERT encoder to GGUF: a sentence-transformers model, or a cross-encoder."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -14,8 +14,9 @@ from tui.hub.checkpoint import Unconvertible, optional_json
 from tui.hub.safetensors import read_index
 from tui.hub.transfer import Transfer
 
-MODULES, _POOLING = "modules.json", "1_Pooling/config.json"
-SMALL_FILES = (MODULES, _POOLING, "tokenizer.json")
+_MODULES, _POOLING = "modules.json", "1_Pooling/config.json"
+SMALL_FILES = (_MODULES, _POOLING, "tokenizer.json")
+_CLASSIFIER = "BertForSequenceClassification"
 _KNOWN_MODULES = ("Transformer", "Pooling", "Normalize")
 _POOLING_TYPES = {
     "pooling_mode_mean_tokens": gguf.PoolingType.MEAN,
@@ -36,6 +37,12 @@ class _Config(msgspec.Struct):
     layer_norm_eps: float = 1e-12
     hidden_act: Literal["gelu"] = "gelu"
     position_embedding_type: Literal["absolute"] = "absolute"
+    architectures: list[str] | None = None
+    id2label: dict[str, Any] | None = None
+
+    @property
+    def ranks(self) -> bool:
+        return self.architectures == [_CLASSIFIER]
 
 
 class _WordPiece(msgspec.Struct):
@@ -150,6 +157,9 @@ def _tensors(config: _Config) -> Iterator[tuple[str, str, tuple[int, ...]]]:
         for source, (target, shape) in per_layer.items()
     }
     with_bias["embeddings.LayerNorm"] = "token_embd_norm", (hidden,)
+    if config.ranks:
+        with_bias["pooler.dense"] = "cls", (hidden, hidden)
+        with_bias["classifier"] = "cls.output", (1, hidden)
     for source, (target, shape) in with_bias.items():
         yield f"{source}.weight", f"{target}.weight", shape
         yield f"{source}.bias", f"{target}.bias", shape[:1]
@@ -160,20 +170,37 @@ def _read(path: Path, shape: Any) -> Any:
         return msgspec.convert(optional_json(path), shape)
     except msgspec.ValidationError as error:
         raise Unconvertible(
-            f"of embedding models only BERT can be, and its {path.name} differs ({error})"
+            f"of encoders only BERT can be, and its {path.name} differs ({error})"
         ) from None
 
 
-def read_embedder(folder: Path) -> Embedder:
-    config = _read(folder / "config.json", _Config)
-    tokenizer: _TokenizerFile = _read(folder / "tokenizer.json", _TokenizerFile)
-    for module in _read(folder / MODULES, list[dict[str, Any]]):
+def is_encoder(config: Path, names: Container[str]) -> bool:
+    """`names` are the repository's files."""
+    raw = optional_json(config)
+    return _MODULES in names or (
+        isinstance(raw, dict) and raw.get("architectures") == [_CLASSIFIER]
+    )
+
+
+def _pooling(folder: Path, config: _Config) -> gguf.PoolingType:
+    if config.ranks:
+        if len(config.id2label or ()) != 1:
+            raise Unconvertible("it is a classifier of several labels, and a reranker has one")
+        return gguf.PoolingType.RANK
+    for module in _read(folder / _MODULES, list[dict[str, Any]]):
         if (kind := str(module.get("type")).rpartition(".")[2]) not in _KNOWN_MODULES:
             raise Unconvertible(f"it has a {kind} module")
     settings = _read(folder / _POOLING, dict[str, Any])
     modes = [key for key, value in settings.items() if key.startswith("pooling_mode") and value]
     if len(modes) != 1 or modes[0] not in _POOLING_TYPES:
         raise Unconvertible("it pools in another way than by the mean or the first token")
+    return _POOLING_TYPES[modes[0]]
+
+
+def read_embedder(folder: Path) -> Embedder:
+    config = _read(folder / "config.json", _Config)
+    tokenizer: _TokenizerFile = _read(folder / "tokenizer.json", _TokenizerFile)
+    pooling = _pooling(folder, config)
     if missing := {"[CLS]", "[SEP]", "[UNK]"} - tokenizer.model.vocab.keys():
         raise Unconvertible(f"its tokenizer lacks {min(missing)}")
-    return Embedder(config, tokenizer, _POOLING_TYPES[modes[0]])
+    return Embedder(config, tokenizer, pooling)

@@ -99,7 +99,7 @@ def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, transfer: Transf
 
 
 def _is_whole(model: ModelInfo) -> bool:
-    return model.usable or model.kind == "embedding"
+    return model.usable or model.kind in ("embedding", "reranker")
 
 
 def _conversion_path(repo: client.Repository, quantization: str, folder: Path) -> Path:
@@ -151,7 +151,7 @@ def _inspect(repo: client.Repository, transfer: Transfer) -> _Checkpoint:
         if "config.json" not in repo.sizes:
             raise Unconvertible("it has no config.json")
         (config_path,) = download(repo, ["config.json"], quiet)
-        if embedder_conversion.MODULES in repo.sizes:
+        if embedder_conversion.is_encoder(config_path, repo.sizes):
             return _inspect_embedder(repo, config_path, quiet)
         config = checkpoint.read_config(config_path)
         names = [*checkpoint.SMALL_FILES, *[projector_conversion.PREPROCESSOR] * config.has_vision]

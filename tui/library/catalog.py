@@ -21,7 +21,7 @@ from tui.library.projectors import ProjectorFinder
 from tui.library.refs import HubRef, parse_ref
 from tui.library.stores import Found, discover
 
-_CACHE_FORMAT = 10  # raise it when an entry gains a field
+_CACHE_FORMAT = 11  # raise it when an entry gains a field
 
 
 class NotOnDisk(DeckError):

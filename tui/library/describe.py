@@ -28,12 +28,14 @@ _MAX_LAYERS = 4096
 _LAYER = re.compile(r"blk\.(\d{1,4})\.(.*)")
 _DRAFT_HEADS = re.compile(r"eagle|dflash|medusa|[-_]assistant$|mtp")
 _EMBEDDERS = re.compile(r"bert|embed(ding\d?)?$|t5encoder")
+_RANK_POOLING = 4
 _PROBLEM_BY_KIND = {
     "projector": "is a vision projector, which lets the model that it belongs to see images",
     "adapter": "is an adapter (LoRA), which only works on top of its base model",
     "vocabulary": "is a vocabulary only, with no weights",
     "draft-head": "is a draft head of a kind that draftdeck can't run, such as Medusa",
     "embedding": "is an embedding model, which produces vectors and can't generate text",
+    "reranker": "is a reranker, which scores documents and can't generate text",
     "other": "is not a language model: it has no tokenizer or no layers",
 }
 # In these, `projection_dim` isn't the model's width.
@@ -217,10 +219,11 @@ def kind_of(header: Header) -> str:
         return "draft-head"
     if not names and header.vocabulary_size:
         return "vocabulary"
-    pooled = header.number(f"{family}.pooling_type") > 0
+    pooling = header.number(f"{family}.pooling_type")
     bidirectional = header.metadata.get(f"{family}.attention.causal") is False
-    if pooled or bidirectional or _EMBEDDERS.search(family):
-        return "embedding"
+    if pooling or bidirectional or _EMBEDDERS.search(family):
+        has_classifier = not pooling and any(name.startswith("cls.") for name in names)
+        return "reranker" if pooling == _RANK_POOLING or has_classifier else "embedding"
     if not names or not header.vocabulary_size:
         return "other"
     return "chat" if header.text("tokenizer.chat_template") else "base"

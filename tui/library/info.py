@@ -127,7 +127,7 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     path: str
     source: str = "folder"
     repo: str | None = None
-    # chat, base, embedding, projector, adapter, vocabulary, draft-head, other or damaged
+    # chat, base, embedding, reranker, projector, adapter, vocabulary, draft-head, other or damaged
     kind: str = "damaged"
     problem: str | None = None
     family: str = ""

@@ -1,4 +1,4 @@
-"""An embedding model, which turns a text into one vector."""
+"""An embedding model, which turns a text into a vector, or a reranker, whose vector is a score."""
 
 import ctypes
 import itertools
@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tui.base.errors import DeckError, UsageError
+from tui.base.errors import DeckError
 from tui.native import kernel_library
 from tui.native.runtime import api, capture_log
+from tui.native.token_types import TokenTypes
 from tui.native.vocab import NativeVocab
 from tui.native.weights import Options, Weights
 
@@ -23,28 +24,36 @@ _SHARED_TOKENS, _MOST_TEXTS = 256, 32
 class NativeEmbedder:
     """A vector never varies: texts share a pass only where every operation is batch-invariant."""
 
-    def __init__(self, path: Path, n_ctx: int, threads: int, own_kernels: bool) -> None:
+    def __init__(
+        self, path: Path, n_ctx: int, threads: int, own_kernels: bool, ranks: bool = False
+    ) -> None:
         self.name, self.n_ctx = path.name, n_ctx
         self._context: Any = None
+        self._batch: Any = None
+        self._types: TokenTypes | None = None
         options = Options(n_ctx, threads, mmap=not own_kernels, own_kernels=own_kernels)
         self._weights = Weights(path, options, lambda _: True)
-        self._batch = api.llama_batch_init(n_ctx, 0, 1)
         try:
             self.vocab = NativeVocab(self._weights.handle)
-            self.width: int = api.llama_model_n_embd_out(self._weights.handle)
-            self._open(threads)
+            self._vocab = api.llama_model_get_vocab(self._weights.handle)
+            self._separator: int = api.llama_vocab_sep(self._vocab)
+            self._is_word_piece = api.llama_vocab_type(self._vocab) == api.LLAMA_VOCAB_TYPE_WPM
+            if ranks and self._is_word_piece:
+                self._types = TokenTypes.of(path)
+            self._batch = api.llama_batch_init(n_ctx, self._types.width if self._types else 0, 1)
+            self.width: int = 1 if ranks else api.llama_model_n_embd_out(self._weights.handle)
+            self._open(threads, _RANKING if ranks else None)  # few rerankers' files name it
             pooling = api.llama_pooling_type(self._context)
-            if pooling == _RANKING:
-                raise UsageError(f"{self.name} is a reranker, which gives scores and no vectors.")
             # llama.cpp's mean would round by a text's place in the pass, so numpy takes it. It also
             # serves a file that names no pooling.
             self._takes_mean = pooling in (_NO_POOLING, _MEAN_POOLING)
             is_encoder = not api.llama_get_memory(self._context)
-            self._most_texts = min(_MOST_TEXTS, n_ctx) if own_kernels and is_encoder else 1
+            shares = own_kernels and is_encoder and not ranks  # a score may come from that mean
+            self._most_texts = min(_MOST_TEXTS, n_ctx) if shares else 1
             api.llama_free(self._context)
             self._open(threads, _NO_POOLING if self._takes_mean else pooling, self._most_texts)
             self._is_invariant = False
-            self.embed([[0]])  # shows whether it is
+            self.embed([[self._separator if self._types else 0]])  # shows whether it is
         except BaseException:
             self.close()
             raise
@@ -63,6 +72,23 @@ class NativeEmbedder:
         if not self._context:
             raise self._weights.failure(log, "make a context for")
 
+    @property
+    def rerank_template(self) -> str:
+        source: bytes | None = api.llama_model_chat_template(self._weights.handle, b"rerank")
+        return (source or b"").decode(errors="replace")
+
+    def encode_pair(self, query: str, document: str) -> list[int]:
+        """For a reranker with no template: between the special tokens that its file asks for."""
+        vocab, separator = self.vocab, self._separator
+        if self._is_word_piece:  # BERT's files disagree on those
+            return [*vocab.encode_enclosed(query), *vocab.encode(document), separator]
+        last = separator if vocab.eos is None else vocab.eos
+        start = [vocab.bos] if vocab.wants_bos else []
+        end = [last] if api.llama_vocab_get_add_eos(self._vocab) else []
+        between = [separator] if api.llama_vocab_get_add_sep(self._vocab) else []
+        tokens = (*start, *vocab.encode(query), *end, *between, *vocab.encode(document), *end)
+        return [token for token in tokens if token is not None and token >= 0]
+
     def passes(self, texts: Sequence[list[int]]) -> Iterator[list[list[int]]]:
         """Texts of 1 to `n_ctx` tokens, in order, in the groups that `embed` takes."""
         most, room = self._most_texts if self._is_invariant else 1, min(_SHARED_TOKENS, self.n_ctx)
@@ -80,8 +106,15 @@ class NativeEmbedder:
             api.llama_memory_clear(memory, False)
         batch, at = self._batch, 0
         for seq_id, text in enumerate(texts):
-            for position, token in enumerate(text):
-                batch.token[at], batch.pos[at], batch.seq_id[at][0] = token, position, seq_id
+            if self._types:
+                rows = self._types.embeddings(text, text.index(self._separator) + 1)
+                np.ctypeslib.as_array(batch.embd, (self.n_ctx, rows.shape[1]))[at:][: len(text)] = (
+                    rows
+                )
+            else:
+                np.ctypeslib.as_array(batch.token, (self.n_ctx,))[at:][: len(text)] = text
+            for position in range(len(text)):
+                batch.pos[at], batch.seq_id[at][0] = position, seq_id
                 batch.n_seq_id[at] = batch.logits[at] = 1
                 at += 1
         batch.n_tokens = at
@@ -114,5 +147,7 @@ class NativeEmbedder:
             api.llama_free(self._context)
         if self._batch:
             api.llama_batch_free(self._batch)
-        self._context = self._batch = None
+        if self._types:
+            self._types.close()
+        self._context = self._batch = self._types = None
         self._weights.close()

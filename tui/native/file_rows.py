@@ -47,6 +47,25 @@ class FileRows:
         os.close(self._file)
 
 
+def matrix_in(path: Path, name: str) -> TensorHeader | None:
+    """The type and the shape of a file's tensor."""
+    arena = c_void_p()
+    if not (header := _read_header(path, ctypes.addressof(arena))):
+        return None
+    try:
+        found = ggml("ggml_get_tensor", c_void_p, c_void_p, c_char_p)(arena, name.encode())
+        return TensorHeader.from_buffer_copy(TensorHeader.from_address(found)) if found else None
+    finally:
+        call("ggml_free", arena.value)
+        call("gguf_free", header)
+
+
+def _read_header(path: Path, arena: int | None = None) -> int | None:
+    read = ggml("gguf_init_from_file", c_void_p, c_char_p, _Parameters)
+    header: int | None = read(os.fsencode(path), _Parameters(True, arena))
+    return header
+
+
 def _parts(path: Path) -> Iterator[Path]:
     if split := _FIRST_PART.fullmatch(path.name):
         return path.parent.glob(f"{glob.escape(split[1])}-?????{split[2]}")
@@ -54,8 +73,7 @@ def _parts(path: Path) -> Iterator[Path]:
 
 
 def _offset(path: Path, matrix: TensorHeader) -> int | None:
-    read = ggml("gguf_init_from_file", c_void_p, c_char_p, _Parameters)
-    if not (header := read(os.fsencode(path), _Parameters(True, None))):
+    if not (header := _read_header(path)):
         return None
     try:
         index = ggml("gguf_find_tensor", c_int64, c_void_p, c_char_p)(header, matrix.name)

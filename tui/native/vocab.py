@@ -129,7 +129,7 @@ class NativeVocab:
                 self._handle, data, len(data), tokens, capacity, add_special, False
             )
             if count >= 0:
-                return tokens[:count]
+                return list(tokens[:count])
             capacity = -count
 
     def piece(self, token: int) -> bytes:

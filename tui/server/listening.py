@@ -9,8 +9,11 @@ import uvicorn
 
 from tui.base.errors import DeckError, os_reason
 from tui.server.guard import Access, guarded, is_loopback
+from tui.server.model_routes import ModelRoutes
+from tui.server.monitoring import log_prefills
 from tui.server.request_log import RequestLog
 from tui.server.routes import application
+from tui.server.sleeping import sleep_when_idle
 from tui.session.models.pool import Naming
 from tui.session.session import Session
 
@@ -41,12 +44,16 @@ async def serve(
     ready: Callable[[str], None],
     say: Callable[[str], None] = lambda line: None,
     naming: Naming | None = None,
+    idle_seconds: float = -1,
 ) -> None:
-    """Serve until cancelled. `ready` is called with the address, and `say` for each request."""
+    """Serve until cancelled. `ready` is called with the address, and `say` with the log's lines.
+
+    With `idle_seconds` above 0, a model that is unused for so long is unloaded.
+    """
     host, port = listener.getsockname()[:2]
     address = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
-    stopping = asyncio.Event()
-    app = RequestLog(guarded(application(session, stopping), access, is_loopback(host)), say)
+    stopping, about = asyncio.Event(), ModelRoutes(session)
+    app = RequestLog(guarded(application(session, about, stopping), access, is_loopback(host)), say)
     config = uvicorn.Config(
         app,
         log_config=None,
@@ -60,10 +67,16 @@ async def serve(
     server = _Server(config)
     with listener, session.requests.served_at(address, naming or Naming()):
         running = asyncio.create_task(server.serve([listener]))
+        watching = [asyncio.create_task(log_prefills(session.requests, app.write))]
+        if idle_seconds > 0:
+            sleeping = sleep_when_idle(session, about, idle_seconds, app.write)
+            watching.append(asyncio.create_task(sleeping))
         ready(address)
         try:
             await asyncio.shield(running)
         finally:
+            for task in watching:
+                task.cancel()
             stopping.set()
             server.should_exit = True
             await running

@@ -35,22 +35,22 @@ def _listed(name: str, model: ModelInfo, n_ctx: int | None) -> Json:
 
 class ModelRoutes:
     def __init__(self, session: Session) -> None:
-        self._session = session
         self._requests = session.requests
+        self._props: Json = {}
 
     async def models(self) -> list[Json]:
         """The main model comes first."""
-        pool, loaded = self._requests.models, self._session.snapshot.pairing.target
+        pool, loaded = self._requests.models, self._requests.models.pairing.target
         listed = [_listed(pool.main_name(), pool.main, loaded.n_ctx if loaded else None)]
         if pool.naming.by_name:
-            offers, embedding_models = await pool.offers.listing()
+            offers, without_replies = await pool.offers.listing()
             others = (offer for offer in offers if offer.name != pool.main_name())
             listed += (_listed(o.name, o.model, pool.loaded_context(o)) for o in others)
-            listed += (_listed(o.name, o.model, None) for o in embedding_models)
+            listed += (_listed(o.name, o.model, None) for o in without_replies)
         return listed
 
     async def props(self) -> Json:
-        """Of the main model, in the shape of llama.cpp's server."""
+        """Of the main model, in the shape of llama.cpp's server. Asleep, it gives its last ones."""
 
         def describe(prompter: Prompter, settings: Settings) -> Json:
             loaded, vocab = prompter.placed, prompter.vocab
@@ -58,7 +58,7 @@ class ModelRoutes:
             defaults = {"n_ctx": loaded.n_ctx, "params": msgspec.to_builtins(sampling)}
             return {
                 "default_generation_settings": defaults,
-                "total_slots": self._session.snapshot.pairing.slots,
+                "total_slots": self._requests.models.pairing.slots,
                 "model_alias": self._requests.models.main_name(loaded.model),
                 "model_path": Path(loaded.model.path).name,
                 "modalities": {"vision": prompter.vision is not None, "audio": False},
@@ -69,7 +69,9 @@ class ModelRoutes:
                 "eos_token": "" if vocab.eos is None else decode(vocab, [vocab.eos]),
             }
 
-        return await self._requests.consult(ClientRequest(""), describe)
+        if not (is_asleep := self._requests.models.is_asleep):
+            self._props = await self._requests.consult(ClientRequest(""), describe, is_use=False)
+        return self._props | {"is_sleeping": is_asleep}
 
     async def tokenize(self, body: Body) -> Json:
         text = body.take("content", str | None) or ""

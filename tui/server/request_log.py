@@ -78,6 +78,9 @@ class RequestLog:
             self._noted.add(note)
             self._write(f"note: {note}", f"note: {note}" if store else None)
 
+    def write(self, line: str) -> None:
+        self._write(line, line)
+
     def _write(self, said: str, logged: str | None) -> None:
         if logged:
             logging.getLogger("draftdeck.server").info("%s", text.one_line(logged))

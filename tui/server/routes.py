@@ -12,8 +12,9 @@ from starlette.routing import Route
 
 from tui.base import text
 from tui.config.settings import MAX_MESSAGE_BYTES
+from tui.server import monitoring
 from tui.server.body import Body
-from tui.server.errors import HttpError, Json, as_http_error, error_response, json_response
+from tui.server.errors import HttpError, as_http_error, error_response, json_response
 from tui.server.model_routes import ModelRoutes
 from tui.server.protocols import (
     anthropic_request,
@@ -21,6 +22,7 @@ from tui.server.protocols import (
     completions,
     embeddings,
     infill,
+    rerank,
     responses_request,
 )
 from tui.server.protocols.writer import Exchange
@@ -71,9 +73,8 @@ def _answering_failures(endpoint: _Endpoint) -> _Endpoint:
     return answering
 
 
-def application(session: Session, stopping: asyncio.Event) -> Starlette:
+def application(session: Session, about: ModelRoutes, stopping: asyncio.Event) -> Starlette:
     """Once `stopping` is set, every reply ends in an error."""
-    about = ModelRoutes(session)
 
     async def health(_: Request) -> Response:
         session.requests.require_model()
@@ -93,10 +94,11 @@ def application(session: Session, stopping: asyncio.Event) -> Starlette:
 
     async def parser(request: Request) -> Callable[[], Body]:
         """Parsing takes long enough to need a thread."""
-        can_see = session.snapshot.pairing.can_see or session.requests.models.naming.by_name
+        pool = session.requests.models
+        can_see = pool.pairing.can_see or pool.naming.by_name
         return functools.partial(Body, await _data(request, can_see), can_see)
 
-    def taking_json(answer: Callable[[Body], Awaitable[Json]]) -> _Endpoint:
+    def taking_json(answer: Callable[[Body], Awaitable[object]]) -> _Endpoint:
         async def endpoint(request: Request) -> Response:
             parse = await parser(request)
             is_short = 0 < int(request.headers.get("content-length", 0)) <= _SHORT_BYTES
@@ -112,11 +114,21 @@ def application(session: Session, stopping: asyncio.Event) -> Starlette:
 
         return endpoint
 
-    gets = {"/health": health, "/models": models, "/models/{name:path}": model, "/props": props}
+    reranking = taking_json(functools.partial(rerank.answer, session.requests))
+    gets: dict[str, _Endpoint] = {
+        "/health": health,
+        "/models": models,
+        "/models/{name:path}": model,
+        "/props": props,
+        "/metrics": functools.partial(monitoring.metrics, session.requests),
+        "/slots": functools.partial(monitoring.slots, session.requests),
+    }
     posts = {
         **{path: replying(read) for path, read in _PROTOCOLS.items()},
         "/messages/count_tokens": taking_json(about.count_tokens),
         "/embeddings": taking_json(functools.partial(embeddings.answer, session.requests)),
+        "/rerank": reranking,
+        "/reranking": reranking,
         "/tokenize": taking_json(about.tokenize),
         "/detokenize": taking_json(about.detokenize),
     }

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import itertools
+import time
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
@@ -17,6 +18,7 @@ from tui.config.settings import Settings
 from tui.decoding.events import PrefillProgress, Round
 from tui.engine.embeddings import Embedding
 from tui.engine.engine import NoModel
+from tui.engine.events import PlacedModel
 from tui.engine.jobs import Job
 from tui.engine.prompter import Prompter
 from tui.engine.registry import Registry
@@ -24,9 +26,10 @@ from tui.engine.request import Input, PromptBuilt, Reply, ReplyEvent, Request
 from tui.library.info import ModelInfo
 from tui.message.stats import Stats
 from tui.prompt.prompt import ChatOptions, Prompt
+from tui.session.client_replies import ClientReplies
 from tui.session.models.pool import ModelPool, Naming, Served
 from tui.session.setup.home import Home
-from tui.session.snapshot import ClientReply, Serving
+from tui.session.snapshot import Serving
 from tui.session.tasks import SessionTasks
 
 _Result = TypeVar("_Result")
@@ -83,17 +86,41 @@ class ClientRequests:
         self._address: str | None = None
         self._numbers = itertools.count(1)
         self._unanswered = self._stops = 0
+        self._under_way, self._last_ended = 0, time.monotonic()
         self._stats: Stats | None = None
-        self._replies: dict[tuple[int, int], ClientReply] = {}  # by request and choice
+        self._replies = ClientReplies()
         self._main_jobs: set[Job[Reply]] = set()
 
     @property
+    def idle_since(self) -> float | None:
+        """When the last request that used a model ended, or else the session began, by
+        `time.monotonic`. None while one is under way.
+        """
+        return None if self._under_way else self._last_ended
+
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        self._under_way += 1
+        try:
+            yield
+        finally:
+            self._under_way -= 1
+            self._last_ended = time.monotonic()
+
+    @property
     def serving(self) -> Serving | None:
-        replies = tuple(self._replies.values())
-        return (
-            Serving(self._address, self._unanswered, self._stats, replies)
-            if self._address
-            else None
+        if not self._address:
+            return None
+        thread = self._registry.thread
+        return Serving(
+            self._address,
+            self._unanswered,
+            self._stats,
+            tuple(self._replies.in_progress.values()),
+            self._replies.totals,
+            thread.passes,
+            thread.sequences_in_passes,
+            self.models.is_asleep,
         )
 
     @contextlib.contextmanager
@@ -111,7 +138,7 @@ class ClientRequests:
         self._tasks.changed()
 
     def require_model(self) -> None:
-        if self._registry.main.pairing.target is None and not self.models.naming.by_name:
+        if self.models.pairing.target is None and not self.models.naming.by_name:
             raise NoModel
 
     def _request(self, asked: ClientRequest, served: Served, model: ModelInfo) -> Request:
@@ -130,19 +157,31 @@ class ClientRequests:
         )
 
     async def consult(
-        self, asked: ClientRequest, work: Callable[[Prompter, Settings], _Result]
+        self,
+        asked: ClientRequest,
+        work: Callable[[Prompter, Settings], _Result],
+        is_use: bool = True,
     ) -> _Result:
-        """Use the template or the tokenizer of a request's model, with its settings."""
-        served = await self.models.served(asked.model)
+        """Use the template or the tokenizer of a request's model, with its settings.
+
+        Without `is_use` it is only a look, which keeps nothing from being idle.
+        """
 
         def run(prompter: Prompter) -> _Result:
             return work(prompter, self._request(asked, served, prompter.placed.model).settings)
 
-        return await self._tasks.result(served.engine.consult(run))
+        with self._in_use() if is_use else contextlib.nullcontext():
+            served = await self.models.served(asked.model, is_use)
+            return await self._tasks.result(served.engine.consult(run))
 
-    async def embed(self, model: ModelInfo, texts: Sequence[str]) -> list[Embedding]:
-        load = self._registry.main.pairing.load
-        return await self._tasks.result(self._registry.embeddings.embed(model, texts, load))
+    async def embed(
+        self, model: ModelInfo, texts: Sequence[str], query: str | None = None
+    ) -> list[Embedding]:
+        """With a query, the model is a reranker."""
+        holder = self._registry.embeddings if query is None else self._registry.rerankers
+        with self._in_use():
+            job = holder.embed(model, texts, self.models.pairing.load, query)
+            return await self._tasks.result(job)
 
     async def generate(self, asked: ClientRequest) -> AsyncGenerator[ClientEvent, None]:
         """The first event says that the request is sound. Closing the generator stops the reply.
@@ -163,9 +202,10 @@ class ClientRequests:
         answering = asyncio.create_task(self._answer(asked, events.put_nowait))
         answering.add_done_callback(done)
         try:
-            while (event := await events.get()) is not None:
-                yield event
-            await answering
+            with self._in_use():
+                while (event := await events.get()) is not None:
+                    yield event
+                await answering
         finally:
             if not answering.cancel() and not answering.cancelled():
                 answering.exception()  # it has been raised, or its client has left
@@ -187,13 +227,19 @@ class ClientRequests:
     ) -> list[Reply]:
         """All the choices at once."""
         is_wanted, choices = True, range(asked.choices)
+        request: Request
+
+        def request_for(loaded: PlacedModel) -> Request:
+            nonlocal request
+            request = self._request(asked, served, loaded.model)
+            return request
 
         def pass_on(choice: int, event: ReplyEvent) -> None:
             if is_wanted:
-                self._pass_on(served, (number, choice), event, emit)
+                self._pass_on(served, request, (number, choice), event, emit)
 
         jobs = served.engine.start(
-            lambda loaded: self._request(asked, served, loaded.model),
+            request_for,
             [functools.partial(self._tasks.call, pass_on, choice) for choice in choices],
         )
         self._main_jobs.update(jobs if served.engine is self._registry.main else ())
@@ -204,7 +250,7 @@ class ClientRequests:
             is_wanted = False
             self._main_jobs.difference_update(jobs)
             for choice, job in zip(choices, jobs, strict=True):
-                self._replies.pop((number, choice), None)
+                self._replies.end((number, choice))
                 if not job.future.done():  # nobody is left to be told of its failure
                     job.cancel()
                     self._tasks.report_failure_of(job)
@@ -216,21 +262,17 @@ class ClientRequests:
         return job.result()
 
     def _pass_on(
-        self, served: Served, key: tuple[int, int], event: ReplyEvent, emit: _Emit
+        self, served: Served, request: Request, key: tuple[int, int], event: ReplyEvent, emit: _Emit
     ) -> None:
-        number, choice = key
         if isinstance(event, PromptBuilt):
             emit(Accepted(event.prompt, served.name or self.models.main_name(event.model)))
         elif isinstance(event, PrefillProgress):
-            self._replies[key] = ClientReply(number, event)
+            self._replies.note_prefill(key, event, served.engine.pairing, request.settings.sampling)
             emit(Started())
         elif event.stats.stop_reason != "cancelled":
             self._stats = event.stats
-            if (shown := self._replies.get(key)) and not event.stats.stop_reason:
-                self._replies[key] = replace(shown, stats=event.stats)
-            else:
-                self._replies.pop(key, None)
-            emit(ChoiceRound(choice, replace(event, parts=())))
+            self._replies.note_round(key, event.stats)
+            emit(ChoiceRound(key[1], replace(event, parts=())))
         self._tasks.next_frame()
 
     def stop(self) -> None:

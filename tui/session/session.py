@@ -156,6 +156,10 @@ class Session:
         return self.conversation.latest_stats
 
     def target(self) -> ModelInfo:
+        """For a command that needs the model, so this wakes one that is asleep."""
+        if (pool := self.requests.models).is_asleep:
+            self.target_switcher.wake(pool.main)
+            return pool.main
         if self.target_switcher.target is None:
             raise NoModel
         return self.target_switcher.target

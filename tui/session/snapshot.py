@@ -19,6 +19,7 @@ from tui.library.info import ModelInfo
 from tui.library.pairing import Verdict
 from tui.message.stats import Stats
 from tui.monitor.readings import Readings
+from tui.session.client_replies import ClientReply, Totals
 from tui.store.chat import Chat
 from tui.store.journal import Unsent
 
@@ -103,20 +104,20 @@ class BoxSize:
 
 
 @dataclass(frozen=True)
-class ClientReply:
-    """A reply to a client that is in progress."""
-
-    number: int  # of its request, counted from the server's start
-    prefill: PrefillProgress
-    stats: Stats | None = None  # from the first token on
-
-
-@dataclass(frozen=True)
 class Serving:
     address: str
     requests: int = 0  # being answered, or waiting
     stats: Stats | None = None  # of the latest round
     replies: tuple[ClientReply, ...] = ()
+    totals: Totals = field(default_factory=Totals)
+    passes: int = 0  # of every target, the chat's too
+    sequences_in_passes: int = 0
+    is_asleep: bool = False  # the main model is unloaded until it is needed
+
+    @property
+    def waiting(self) -> int:
+        """The requests whose prefill hasn't begun."""
+        return max(self.requests - len({reply.number for reply in self.replies}), 0)
 
 
 @dataclass(frozen=True)

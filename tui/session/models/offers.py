@@ -1,4 +1,4 @@
-"""What a server's clients can name: the profiles, and the library's chat and embedding models.
+"""What a server's clients can name: the profiles, and the library's models.
 
 A name is only ever looked up in these lists, so no request can open a path or start a download.
 """
@@ -96,18 +96,25 @@ def _only(name: str, offers: list[Offer]) -> Offer:
     return offers[0]
 
 
+def _named_or_only(name: str, shelf: _Shelf, kind: str) -> Offer:
+    named = shelf.named(name)
+    if not named and len({fingerprint(offer.model) for offer in shelf.offers}) > 1:
+        raise NoSuchModel(f"Name one of the {kind}: {_names(shelf.offers)}.")
+    return _only(name, named or shelf.offers)
+
+
 class Offers:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._chat = self._embedding = _Shelf()
+        self._chat = self._embedding = self._rerankers = _Shelf()
         self._embedding_names = EmbeddingNames(home.paths.data / "embedding-names.json")
         self._scan_began = float("-inf")
         self._scan_lock = asyncio.Lock()
 
     async def listing(self) -> tuple[list[Offer], list[Offer]]:
-        """The chat models and profiles, and the embedding models."""
+        """The chat models and profiles, and the embedding models and rerankers."""
         await self._scan()
-        return self._chat.offers, self._embedding.offers
+        return self._chat.offers, self._embedding.offers + self._rerankers.offers
 
     async def chat_model(self, name: str) -> Offer:
         return await self._looked_up(lambda: self._chat, lambda: self._chat_offer(name))
@@ -145,9 +152,7 @@ class Offers:
                 "`draftdeck pull sentence-transformers/all-MiniLM-L6-v2`."
             )
         if meant is None:
-            if not named and len({fingerprint(offer.model) for offer in offers}) > 1:
-                raise NoSuchModel(f"Name one of the embedding models: {_names(offers)}.")
-            return _only(name, named or offers)
+            return _named_or_only(name, self._embedding, "embedding models")
         if same := [offer for offer in named or offers if fingerprint(offer.model) == meant]:
             return same[0]
         full = ", ".join(o.name if "@" in o.name else _full_name(o) for o in named or offers)
@@ -156,6 +161,22 @@ class Offers:
             f"not match. For a new index, ask for {full}, or take the name out of "
             f"{self._embedding_names.path.name}."
         )
+
+    async def reranker(self, name: str) -> Offer:
+        """If there is only one, it answers to any name."""
+
+        def find() -> Offer:
+            if not self._rerankers.offers:
+                raise NoSuchModel(
+                    "The library has no reranker. Fetch one, as in "
+                    "`draftdeck pull cross-encoder/ms-marco-MiniLM-L6-v2`."
+                )
+            return _named_or_only(name, self._rerankers, "rerankers")
+
+        name = name[:_MAX_NAME_LENGTH]
+        if not self._rerankers.named(name):
+            await self._scan()  # it may be a new one's
+        return await self._looked_up(lambda: self._rerankers, find)
 
     async def _looked_up(self, shelf: Callable[[], _Shelf], find: Callable[[], Offer]) -> Offer:
         """By the last scan, unless that gives nothing or a file that has changed since."""
@@ -171,14 +192,15 @@ class Offers:
         async with self._scan_lock:
             if self._scan_began <= asked:
                 began = time.monotonic()
-                self._chat, self._embedding = await background(self._read)
+                self._chat, self._embedding, self._rerankers = await background(self._read)
                 self._scan_began = began
 
-    def _read(self) -> tuple[_Shelf, _Shelf]:
+    def _read(self) -> tuple[_Shelf, _Shelf, _Shelf]:
         models = [Offer(model.name, model) for model in self._home.catalog.scan()]
         chat = (o for o in models if o.model.kind == "chat" and o.model.usable)
         embedding = (o for o in models if o.model.kind == "embedding")
-        return _Shelf((*self._profiles(), *chat)), _Shelf(embedding)
+        rerankers = (o for o in models if o.model.kind == "reranker")
+        return _Shelf((*self._profiles(), *chat)), _Shelf(embedding), _Shelf(rerankers)
 
     def _profiles(self) -> Iterator[Offer]:
         """A profile is left out if it can't be read, or its target or its draft isn't on disk."""

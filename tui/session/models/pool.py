@@ -1,8 +1,11 @@
 """Which of the registry's models answers a client, and making room for one that isn't loaded."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+
+from msgspec import structs
 
 from tui.base.errors import OutOfMemory
 from tui.config import layers
@@ -10,7 +13,7 @@ from tui.config.layers import Layer
 from tui.config.settings import LoadSettings
 from tui.engine.draft import Draft
 from tui.engine.engine import Engine, NoModel
-from tui.engine.events import Notice
+from tui.engine.events import Notice, Pairing
 from tui.engine.memory_budget import MemoryBudget
 from tui.engine.registry import MAIN, Registry
 from tui.library import placement
@@ -65,11 +68,29 @@ class ModelPool:
         self._library = library
         self._target = target
         self._load_lock = asyncio.Lock()
+        self._asked_at: dict[Engine, float] = {}
+        self._before_sleep: dict[Engine, Pairing] = {}
+
+    @property
+    def is_asleep(self) -> bool:
+        main = self._registry.main
+        is_user_loading = self._target() is not None and main.pairing.target is None
+        return main in self._before_sleep and not (main.is_ready or is_user_loading)
+
+    @property
+    def pairing(self) -> Pairing:
+        """The main model's, or the one that it will wake with."""
+        main = self._registry.main
+        return self._before_sleep[main] if self.is_asleep else main.pairing
+
+    @property
+    def _loads_on_demand(self) -> bool:
+        return self.naming.by_name or self.is_asleep
 
     @property
     def main(self) -> ModelInfo:
         """The model that answers a request with no name. It may be loading, or have made room."""
-        if model := self._preferences.requested.target if self.naming.by_name else self._target():
+        if model := self._preferences.requested.target if self._loads_on_demand else self._target():
             return model
         raise NoModel
 
@@ -109,11 +130,11 @@ class ModelPool:
         draft = offer.draft.key if offer.draft else None
         return repr((offer.model.path, offer.model.key, draft, wanted.load, wanted.speculation))
 
-    async def served(self, asked: str | None) -> Served:
+    async def served(self, asked: str | None, is_use: bool = True) -> Served:
         """Wait until the model for this name is loaded. It stays so until the next await."""
         offer = await self._offer(asked)
         engine = self._registry.engine(self._key_for(offer) if offer else MAIN)
-        if self.naming.by_name and not engine.is_ready:  # or else a request waits behind the load
+        if self._loads_on_demand and not engine.is_ready:  # or else it waits behind the load
             async with self._load_lock:
                 if not engine.is_ready:
                     # A client that gives up on a slow load will try again.
@@ -122,6 +143,8 @@ class ModelPool:
                         await asyncio.shield(loading)
                     finally:
                         await asyncio.gather(loading, return_exceptions=True)
+        if is_use:
+            self._asked_at[engine] = time.monotonic()
         layer = self._layer(offer) if offer else self._preferences.layer
         return Served(engine, offer.name if offer else None, layer)
 
@@ -132,24 +155,49 @@ class ModelPool:
         else:
             model, layer = self.main, self._preferences.layer
             draft = self._preferences.requested.draft
-        load = self._home.settings(model, layer).load
+        settings, before = self._home.settings(model, layer), self._before_sleep.get(engine)
+        if before and engine is not self._registry.main:  # whose context the preferences keep
+            settings = structs.replace(settings, load=before.load)
+        load = settings.load
         budget = await self._make_room(model, draft, load, engine is self._registry.main)
-        if load.ctx_size is None:
+        if load.ctx_size is None and not before:
             wanted, given = self.naming.context, layers.merge(self._home.config_layer, layer)
             chosen = await background(
                 lambda: budget.session_context(wanted, model, draft, load, given)
             )
-            layer = layers.apply(layer, chosen.settings)
+            settings = self._home.settings(model, layers.apply(layer, chosen.settings))
             if chosen.cost:
                 size = f"{model.name} has a context of {chosen.plan.target.n_ctx} tokens."
                 self._tasks.emit(Notice(f"{size} {chosen.cost}", "information"))
         try:
-            await self._tasks.result(engine.load(model, draft, self._home.settings(model, layer)))
+            await self._tasks.result(engine.load(model, draft, settings))
         except Exception:
             await self._tasks.result(engine.unload())
             raise
         if not self._registry.thread.is_busy:
             await self._tasks.result(engine.probe())
+        self._before_sleep.pop(engine, None)
+        self._asked_at[engine] = time.monotonic()
+
+    def unused_since(self, moment: float) -> list[Engine]:
+        engines = () if self._load_lock.locked() else self._registry.engines.values()
+        idle = (engine for engine in engines if engine.is_ready and not engine.is_busy)
+        return [e for e in idle if max(e.last_used, self._asked_at.get(e, 0)) < moment]
+
+    def sleep(self, moment: float) -> list[ModelInfo]:
+        """Unload the models that have been unused since then, each until its next request."""
+        unloaded = []
+        if not self._load_lock.locked():  # the user may have loaded a model meanwhile
+            self._before_sleep = {e: p for e, p in self._before_sleep.items() if not e.is_ready}
+        for engine in self.unused_since(moment):
+            pairing = self._before_sleep[engine] = engine.pairing
+            unloaded += [pairing.target.model] if pairing.target else []
+            self._tasks.report_failure_of(engine.unload())
+        for holder in (self._registry.embeddings, self._registry.rerankers):
+            if model := holder.unused_since(moment):
+                unloaded.append(model)
+                self._tasks.report_failure_of(holder.unload())
+        return unloaded
 
     async def _make_room(
         self, model: ModelInfo, draft: Draft, load: LoadSettings, has_fitted: bool

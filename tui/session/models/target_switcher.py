@@ -198,6 +198,16 @@ class TargetSwitcher:
         if present and present[1] != self._preferences.requested.settings.load:
             self._prepare(lambda: self._reload(present[0], self._preferences.layer))
 
+    def wake(self, model: ModelInfo) -> None:
+        """Load the requested pairing again, which an idle server has unloaded."""
+
+        async def wake() -> None:
+            await self._tasks.result(self._registry.main.run(lambda _: None))  # after the unloading
+            await self._put_into_effect(model, None)
+
+        if not self.preparing:
+            self._prepare(wake)
+
     async def _reload(self, model: ModelInfo, layer: Layer) -> None:
         draft = self._preferences.requested.draft
         await self._put_into_effect(model, await self._smaller_context(model, draft, layer))

@@ -8,11 +8,12 @@ from textual.app import ComposeResult
 from tui.base.text import one_line, size
 from tui.engine.events import Pairing
 from tui.monitor.readings import Gpu, Memory
+from tui.session.client_replies import ClientReply
 from tui.session.snapshot import Serving, Snapshot
 from tui.ui.keys import Keymap
 from tui.ui.panes import speed_charts
 from tui.ui.panes.pane import Pane, SnapshotView
-from tui.ui.stats_style import SPEED_ROLE
+from tui.ui.stats_style import ACCEPTANCE_ROLE, SPEED_ROLE
 from tui.ui.themes import Palette
 from tui.ui.widgets.lines import bar, left_and_right
 
@@ -20,7 +21,8 @@ _UNAVAILABLE = "n/a"
 _HOT, _TOO_HOT = 80, 90
 _MIN_BAR_WIDTH = 6
 _MIN_NON_GPU_ROWS = 16
-_MAX_REQUEST_ROWS = 8
+_MAX_REQUESTS_SHOWN = 4
+_VALUE_WIDTH = len(" 100% accepted")
 
 
 def _usage_role(share: float, normal: str = "foreground") -> str:
@@ -183,7 +185,8 @@ class Gauges(SnapshotView):
     def _context_usage(self) -> list[Text]:
         loaded, used = self.snapshot.pairing.target, self.snapshot.context_used
         if loaded is None:
-            return self._meter("Context", None, "no model")
+            is_asleep = self.snapshot.serving and self.snapshot.serving.is_asleep
+            return self._meter("Context", None, "asleep" if is_asleep else "no model")
         share = used / loaded.n_ctx
         ahead = max(read.cached + read.done - used, 0) if (read := self.snapshot.read_ahead) else 0
         value = f"{used:,}{f'+{ahead:,}' if ahead else ''}/{loaded.n_ctx:,}"
@@ -191,21 +194,33 @@ class Gauges(SnapshotView):
         return self._meter("Context", share, value, _usage_role(share + more, "accent"), more)
 
     def _requests(self, serving: Serving) -> Iterator[Text]:
-        """A row for each reply to a client that is in progress."""
+        """Each reply to a client that is in progress."""
         muted, replies = self.palette["muted"], serving.replies
-        waiting = serving.requests - len({reply.number for reply in replies})
-        state = f"{waiting} waiting" if waiting > 0 else "" if replies else "none"
+        state = f"{serving.waiting} waiting" if serving.waiting else "" if replies else "none"
         yield self._line("Requests", Text(state, muted))
-        for reply in replies[:_MAX_REQUEST_ROWS]:
-            number = Text(f"#{reply.number} ", muted)
-            if stats := reply.stats:
-                speed = Text(f"{stats.tokens_per_second:.1f} tok/s", self.palette[SPEED_ROLE])
-                yield left_and_right(number + Text(f"{stats.tokens:,} tok"), speed, self._width)
-            else:
-                share = Text(f"{reply.prefill.done / max(reply.prefill.total, 1):.0%}", muted)
-                yield left_and_right(number + Text("reading"), share, self._width)
-        if len(replies) > _MAX_REQUEST_ROWS:
-            yield Text(f"and {len(replies) - _MAX_REQUEST_ROWS} more", muted)
+        for reply in replies[:_MAX_REQUESTS_SHOWN]:
+            yield from self._request(reply)
+        if len(replies) > _MAX_REQUESTS_SHOWN:
+            yield Text(f"and {len(replies) - _MAX_REQUESTS_SHOWN} more", muted)
+
+    def _request(self, reply: ClientReply) -> Iterator[Text]:
+        """What it does and how fast, then a bar: the prefill's progress, or the acceptance."""
+        palette, stats, prefill = self.palette, reply.stats, reply.prefill
+        doing = f"{stats.tokens:,} tok" if stats else "reading"
+        speed = stats.tokens_per_second if stats else reply.prefill_speed
+        yield left_and_right(
+            Text.assemble((f"#{reply.number} ", palette["muted"]), doing),
+            Text(f"{speed:.{speed < 100:d}f} tok/s" if speed else "", palette[SPEED_ROLE]),
+            self._width,
+        )
+        if not stats:
+            share, role = prefill.done / max(prefill.total, 1), "accent"
+            value = f"{share:.0%} of {prefill.total:,}"
+        else:
+            share, role = stats.acceptance or 0, ACCEPTANCE_ROLE
+            value = "no guesses" if stats.acceptance is None else f"{share:.0%} accepted"
+        meter = bar([(share, "━", palette[role])], self._width - _VALUE_WIDTH, palette["border"])
+        yield left_and_right(meter, Text(value, palette["muted"]), self._width)
 
 
 def ram_used(memory: Memory, pairing: Pairing) -> int:
