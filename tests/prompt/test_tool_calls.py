@@ -14,8 +14,10 @@ from tests.support.tool_templates import TEMPLATES
 from tui.base.errors import BadTool
 from tui.config.settings import Sampling
 from tui.message import parts
+from tui.prompt.tools.markup import usual_text
 from tui.prompt.tools.notation import Syntax
 from tui.prompt.tools.notations import NOTATIONS
+from tui.prompt.tools.raw_values import RawValues
 from tui.prompt.tools.toolset import Tool
 
 each_template = pytest.mark.parametrize("family", TEMPLATES)
@@ -210,18 +212,26 @@ TOOLS = (EDIT, EDIT_ALL, Tool("hard", "", HARD), Tool("open", "", {"type": "obje
 PIECES = ('":', '",', '"}', "}}", ">\n", "><", "</", "\n<", ", ", '": "', "ed", "edit", "]}", "()")
 
 
+def _endings(syntax, vocab):
+    """The tokens from a string's end to the next key, and to the call's end."""
+    values, (mark, followers) = syntax.values, syntax.raw_value_end
+    close = values.padding[1] if isinstance(values, RawValues) else values.delimiter or '"'
+    return [vocab.written(close + usual_text((*mark, *each), {})) for each in followers]
+
+
 def write_at_random(model, prompt, seed, schema=None, opening=()):
     """A reply from a model with random logits, which favour what closes something."""
     vocab, (constraint, _) = model.vocab, model.constraint(prompt, schema)
     liking = np.array([3.0 * any(c in piece for c in b"\"'}])<>/") for piece in vocab.pieces])
     liking[128:256], liking[256 : 256 + len(vocab.specials)] = -9, 5
-    closers = [b"\n</parameter>", b"</parameter>", b"</param>", b"</arg_value>", b'<|"|>']
-    liking[[vocab.pieces.index(piece) for piece in closers if piece in vocab.pieces]] = 5
+    endings = _endings(prompt.tools.syntax, vocab) if prompt.tools else []
 
     def script(tokens):
-        row = liking[: vocab.size] + np.random.default_rng([seed, len(tokens)]).gumbel(
-            size=vocab.size
-        )
+        row = liking[: vocab.size].copy()
+        for ending in endings:  # it mostly goes on with one that it has begun
+            begun = max(n for n in range(len(ending)) if tokens[len(tokens) - n :] == ending[:n])
+            row[ending[begun]] = max(row[ending[begun]], 11 if begun else 5.5)
+        row += np.random.default_rng([seed, len(tokens)]).gumbel(size=vocab.size)
         if 0 <= len(tokens) - 1 < len(opening):
             row[opening[len(tokens) - 1]] = 99
         return row

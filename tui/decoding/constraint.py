@@ -1,11 +1,12 @@
 """Constrained decoding: which tokens a JSON schema, or the grammar of tool calls, allows next."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tui.prompt import numbers
 from tui.prompt.schema_rewrite import Unenforceable
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ class Constraint:
         self._unused = self._matcher = self._draft_matcher = matcher
         self._tokenizer = tokenizer
         self._draft_tokens: list[int] = []
+        self._consumed: list[int] = []  # since the grammar began
+        self._number: numbers.Number | None = None  # that is being written aside
 
     def _after(self, written: "Pieces") -> "LLMatcher | None":
         matcher = self._unused.deep_copy()
@@ -59,7 +62,7 @@ class Constraint:
     def begin(self, start: int, written: "Pieces" = ()) -> None:
         """Hold the tokens from `start` on. `written` is the opening of a call, just before it."""
         if matcher := self._after(written):
-            self.start, self._matcher = start, matcher
+            self.start, self._matcher, self._consumed = start, matcher, []
             self._draft_matcher, self._draft_tokens = matcher.deep_copy(), []
 
     def release(self) -> None:
@@ -71,21 +74,42 @@ class Constraint:
 
     @property
     def complete(self) -> bool:
-        return (
-            self.start is not None and self._matcher.is_stopped() and self._matcher.is_accepting()
-        )
+        is_held = self.start is not None and self._number is None
+        return is_held and self._matcher.is_stopped() and self._matcher.is_accepting()
+
+    def respell(self, wanted: int, marker: bytes, json_text: Callable[[], str | None]) -> list[int]:
+        """The next tokens, if the model's favourite is barred only for its spelling.
+
+        Barring it would change a value: a string that holds a `marker`, or a number such as 3e-4.
+        """
+        tokenizer, matcher = self._tokenizer, self._matcher
+        piece = tokenizer.decode_bytes([wanted])
+        if self._number:
+            return [wanted] if piece and self._number.may_add(piece) else []
+        if not (marker or numbers.is_numeric(piece)) or matcher.validate_tokens([wanted]):
+            return []
+        if marker:
+            letters = tokenizer.tokenize_bytes(marker)
+            return letters if matcher.validate_tokens(letters) == len(letters) else []
+        if (text := json_text()) is not None and numbers.ends_at_a_value(text):
+            self._number = numbers.Number.ending_in(piece, matcher, tokenizer, self._consumed)
+        return [wanted] if self._number else []
 
     def allowed(self) -> Mask | None:
         """The mask for the target's next token, or None while any is allowed."""
         if self.start is None:
             return None
-        mask = _allowed(self._matcher)
+        mask = self._number.allowed(_allowed) if self._number else _allowed(self._matcher)
         self._check_matcher(bool(mask.any()))
         return mask
 
     def push(self, token: int) -> None:
-        if self.start is not None:
-            self._check_matcher(self._matcher.consume_token(token))
+        if self.start is None or (self._number and self._number.take(token)):
+            return
+        if self._number:
+            self._matcher, self._number = self._number.ended() or self._matcher, None
+        self._consumed.append(token)
+        self._check_matcher(self._matcher.consume_token(token))
 
     def _check_matcher(self, advanced: bool) -> None:
         if not advanced or self._matcher.is_error():

@@ -48,6 +48,9 @@ class TokenPicker:
                 constraint.begin(len(history))
                 if parser.calls:
                     parser.calls.expect_call()
+        if constraint and constraint.start is not None and not self._forced:
+            wanted = int(logits.argmax())
+            self._forced = constraint.respell(wanted, parser.marker(wanted), parser.json_so_far)
         self._is_first = False
         token = self._forced.pop(0) if self._forced else self._sampler.pick(logits, history)
         if constraint:

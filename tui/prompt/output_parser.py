@@ -7,8 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tui.message import deltas
-from tui.message.deltas import Delta, ReasoningDelta, ReasoningStart, TextDelta
+from tui.message import deltas, parts
+from tui.message.deltas import (
+    Delta,
+    ReasoningDelta,
+    ReasoningStart,
+    TextDelta,
+    ToolCallDelta,
+    ToolCallStart,
+)
 from tui.prompt.prompt import Prompt
 from tui.prompt.reasoning_formats import CODE_OF_TAG, split_tags
 from tui.prompt.reasoning_parser import ReasoningParser
@@ -61,6 +68,7 @@ class OutputParser:
         self.tokens_to_last_call = 0
         self._answer = AnswerFilter(stops, prompt)
         self._reasoning_text = [prompt.reasoning]
+        self._json = [parts.answer(prompt.partial_reply)]  # or the latest call's arguments
         self._reasoning_tokens = prompt.reasoning_tokens
         opened_by_template = prompt.open_format and not prompt.continues
         self._first_deltas: list[Delta] = [ReasoningStart(None)] if opened_by_template else []
@@ -155,6 +163,10 @@ class OutputParser:
                 self._reasoning_text = []
             elif isinstance(delta, ReasoningDelta):
                 self._reasoning_text.append(delta.text)
+            elif isinstance(delta, ToolCallStart):
+                self._json = []
+            elif isinstance(delta, TextDelta | ToolCallDelta):
+                self._json.append(delta.text)
         parsed, self._first_deltas = self._first_deltas + parsed, []
         return self._answer.push(parsed)
 
@@ -191,6 +203,16 @@ class OutputParser:
 
     def _special(self, name: str) -> list[int]:
         return [self._vocab.specials[name]] if name in self._vocab.specials else []
+
+    def json_so_far(self) -> str | None:
+        """The answer, or the open call's arguments. None within a call's head."""
+        in_head = self.calls is not None and self.calls.in_head
+        return None if in_head else "".join(self._json)
+
+    def marker(self, token: int) -> bytes:
+        """A token's letters, if it is a marker of reasoning or calls that doesn't end the turn."""
+        piece = self._vocab.piece(token)
+        return piece if piece in self._codes and not self._vocab.ends_turn(token) else b""
 
     def is_blank(self, token: int) -> bool:
         piece = self._vocab.piece(token)

@@ -120,7 +120,7 @@ class BlockReader:
                 cases = list(parameters.cases(members.properties.get(key, members.others or {})))
                 label = match.groupdict().get("type") or ""
                 yield from syntax.values.read(
-                    reader, syntax.tags, self._emit, cases, label, syntax.value_end
+                    reader, syntax.tags, self._emit, cases, label, syntax.raw_value_end
                 )
         self._emit("}")
         self.deltas.append(ToolCallEnd())

@@ -44,6 +44,11 @@ class CallParser:
         return self._block is not None and not self._is_quoted
 
     @property
+    def in_head(self) -> bool:
+        """Whether a block may have opened, and no call of it has been passed on yet."""
+        return not self._is_reported if self._block else self.in_marker
+
+    @property
     def in_marker(self) -> bool:
         """Whether the stream ends in what may become a call's opening."""
         return self._block is None and bool(self._held.replace(START, "").strip())

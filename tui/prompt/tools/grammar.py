@@ -87,7 +87,7 @@ def _member(rules: Rules, syntax: Syntax, members: Members, key: str | None, sch
     if isinstance(values, Literals):
         ways = [("", f"{SPACE_RULE} {values.rule(rules, syntax.tags, schema)}")]
     else:
-        ways = values.rules(rules, syntax.tags, schema, syntax.value_end)
+        ways = values.rules(rules, syntax.tags, schema, syntax.raw_value_end)
     return any_of(
         f"{as_rule(syntax.key, {'key': spelt, 'type': label})} {value}" for label, value in ways
     )

@@ -6,13 +6,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tui.prompt.schema_rewrite import Schema
-from tui.prompt.tools.markup import ANY_SPACE, SPACE_RULE, Tag, Tags, any_of, as_regex, quoted
+from tui.prompt.tools import free_text
+from tui.prompt.tools.markup import (
+    ANY_SPACE,
+    SPACE_RULE,
+    Literal,
+    Space,
+    Tag,
+    Tags,
+    any_of,
+    as_regex,
+    quoted,
+)
 from tui.prompt.tools.reader import Mismatch, Reader, Reading
 from tui.prompt.tools.rules import Rules
 
 Emit = Callable[[str], None]  # takes the next piece of JSON
 BARE_KEY = r"""[^\x00-\x20<>"'=:,(){}\[\]]+"""
-ANY_TEXT = "/(?s:.*)/"
+_FOLLOWERS = tuple((Space(""), Literal(sign)) for sign in ",:]}")  # of a string
 _KEYWORDS = {"True": "true", "False": "false", "None": "null"}
 _SCALAR = r"[-+.\w]++(?=[^-+.\w])"
 _JSON_SCALAR = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
@@ -46,7 +57,7 @@ class Literals:
         starts = (quotes, r"\{", r"\[", _SCALAR)
         kind, match = yield from reader.choose(*(f"{ANY_SPACE}({start})" for start in starts))
         if kind == 0:
-            yield from self._read_string(reader, re.escape(match[1]), emit)
+            yield from self._read_string(reader, match[1], emit)
         elif kind < 3:
             yield from self._read_items(reader, tags, emit, *("{}" if kind == 1 else "[]"))
         elif _JSON_SCALAR.fullmatch(scalar := _KEYWORDS.get(match[1], match[1])):
@@ -80,12 +91,14 @@ class Literals:
         yield from reader.take(f"{ANY_SPACE}:")
         emit(": ")
 
-    def _read_string(self, reader: Reader, quote: str, emit: Emit) -> Reading[None]:
+    def _read_string(self, reader: Reader, mark: str, emit: Emit) -> Reading[None]:
         emit('"')
+        quote = re.escape(mark)
         is_closed = False
         while not is_closed:
             if self.delimiter:
-                text, is_closed = yield from reader.take_some(quote)
+                end = free_text.terminator((Literal(mark),), _FOLLOWERS)
+                text, is_closed = yield from reader.take_some(end)
                 emit(json_text(text))
                 continue
             kind, match = yield from reader.choose(
@@ -136,9 +149,7 @@ class Literals:
         mark = f"<[{atom.token}]>" if isinstance(atom, Tag) else quoted(self.delimiter)
         if text is not None:
             return f"{mark} {quoted(text)} {mark}"
-        if isinstance(atom, Tag):
-            return f"{mark} {rules.terminal('/(?s:.+)/')}? {mark}"
-        return f"{mark} {rules.lazy(f'{ANY_TEXT} {mark}')}"
+        return f"{mark} {free_text.rule(rules, (atom,), _FOLLOWERS)}"
 
     def _array(self, rules: Rules, tags: Tags, case: Schema) -> str:
         rules.check_keywords(case, ("minItems", "maxItems"))

@@ -9,14 +9,15 @@ and a call is:
     head  arguments.opening  (key value value_end, with separators)  arguments.closing  tail
 """
 
+import itertools
 import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tui.prompt.tools.literals import BARE_KEY, JSON, Literals, json_text
-from tui.prompt.tools.markup import Atoms, Literal, Markup, Space, Tag, Tags, usual_text
-from tui.prompt.tools.raw_values import RawValues
+from tui.prompt.tools.markup import Atoms, Literal, Markup, Slot, Space, Tag, Tags, usual_text
+from tui.prompt.tools.raw_values import RawValues, ValueEnd
 
 ID_PATTERN, INDEX_PATTERN = "[A-Za-z0-9_-]{1,40}", "[0-9]{1,6}"
 
@@ -87,6 +88,11 @@ class Syntax:
             moved = (Space("\n"), Literal("<"))
             self.head, self.value_end = self.head + moved, self.value_end + moved
             self.key, self.tail = key, tail
+
+    @property
+    def raw_value_end(self) -> ValueEnd:
+        key = itertools.takewhile(lambda atom: not isinstance(atom, Slot), self.key)
+        return ValueEnd(self.value_end, ((*self.member_separator, *key), self.tail))
 
     @property
     def message_end_token(self) -> int | None:

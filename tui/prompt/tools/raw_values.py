@@ -3,10 +3,12 @@
 import json
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tui.prompt.schema_rewrite import Schema
+from tui.prompt.tools import free_text
+from tui.prompt.tools.free_text import ANY_TEXT
 from tui.prompt.tools.literals import (
-    ANY_TEXT,
     JSON,
     PYTHON,
     Emit,
@@ -18,7 +20,6 @@ from tui.prompt.tools.markup import (
     ANY_SPACE,
     SPACE_RULE,
     Atoms,
-    Literal,
     Tag,
     Tags,
     any_of,
@@ -33,6 +34,11 @@ from tui.prompt.tools.rules import Rules
 _LONGEST_NULL = len("null")
 
 
+class ValueEnd(NamedTuple):
+    mark: Atoms
+    followers: tuple[Atoms, ...]  # how the next key and the call's tail start
+
+
 @dataclass(frozen=True)
 class RawValues:
     padding: tuple[str, str] = ("", "")  # may stand around a string, and isn't part of it
@@ -42,7 +48,7 @@ class RawValues:
     other_labels: tuple[str, ...] = ()
 
     def read(
-        self, reader: Reader, tags: Tags, emit: Emit, cases: list[Schema], label: str, end: Atoms
+        self, reader: Reader, tags: Tags, emit: Emit, cases: list[Schema], label: str, end: ValueEnd
     ) -> Reading[None]:
         """Read one value and the markup that ends it. `cases` are the parameter's."""
         types = {case["type"] for case in cases}
@@ -50,17 +56,17 @@ class RawValues:
             types = {"string"} if label == self.string_label else set()
         if "string" not in types:
             yield from PYTHON.read(reader, tags, emit)
-            yield from reader.take(ANY_SPACE + as_regex(end, {}))
+            yield from reader.take(ANY_SPACE + as_regex(end.mark, {}))
             return
         before, after = map(re.escape, self.padding)
-        terminator = as_regex(end, {})
+        terminator = free_text.terminator(end.mark, self._followers(end))
         _, padded = yield from reader.choose(before, "")
         if padded[0]:
-            _, at_once = yield from reader.choose(terminator, "")
+            _, at_once = yield from reader.choose(terminator if before == after else "(?!)", "")
             if at_once[0]:
                 emit('""')
                 return
-            must_be_padded = _in_letters(end) and self._takes_any_text(cases)
+            must_be_padded = _in_letters(end.mark) and self._takes_any_text(cases)
             terminator = f"(?:{after}){'' if must_be_padded else '?'}{terminator}"
         held, is_closed = "", False
         while not is_closed and not _is_string(held, types):
@@ -76,13 +82,19 @@ class RawValues:
             emit(json_text(text))
         emit('"')
 
+    def _followers(self, end: ValueEnd) -> tuple[Atoms, ...]:
+        """With padding in letters, that tells the mark that ends a value from one within it."""
+        return () if any(self.padding) and _in_letters(end.mark) else end.followers
+
     def _takes_any_text(self, cases: list[Schema]) -> bool:
         """Listed strings beside an array or an object do too, as those can hold a closing tag."""
         strings = [case for case in cases if case["type"] == "string"]
         nests = not self.string_label and any(case["type"] in ("array", "object") for case in cases)
         return any(nests or "enum" not in case for case in strings)
 
-    def rules(self, rules: Rules, tags: Tags, schema: Schema, end: Atoms) -> list[tuple[str, str]]:
+    def rules(
+        self, rules: Rules, tags: Tags, schema: Schema, end: ValueEnd
+    ) -> list[tuple[str, str]]:
         """For each way to write a value: its `$type` slot, and the value with what ends it."""
         cases = list(rules.parameters.cases(schema))
         strings = [case for case in cases if case["type"] == "string"]
@@ -96,12 +108,12 @@ class RawValues:
             rules.check_keywords(case, ())
         ways = []
         if strings:
-            value = self._any_text(rules, end) if is_free else self._listed_text(strings, end)
+            value = self._any_text(rules, end) if is_free else self._listed_text(strings, end.mark)
             ways.append((quoted(self.string_label), value))
         if others:
             value = any_of(self._other(rules, tags, case) for case in others)
             labels = any_of(map(quoted, self.other_labels))
-            ways.append((labels, f"{SPACE_RULE} {value} {SPACE_RULE} {as_rule(end, {})}"))
+            ways.append((labels, f"{SPACE_RULE} {value} {SPACE_RULE} {as_rule(end.mark, {})}"))
         return ways
 
     def _listed_text(self, strings: list[Schema], end: Atoms) -> str:
@@ -110,27 +122,19 @@ class RawValues:
         padded = any_of([f"{before} {texts} {after}", texts]) if any(self.padding) else texts
         return f"{padded} {as_rule(end, {})}"
 
-    def _any_text(self, rules: Rules, end: Atoms) -> str:
+    def _any_text(self, rules: Rules, end: ValueEnd) -> str:
         """Any text, and then the markup that ends it.
 
         A value that opens with padding ends only after padding too. So XML can hold the closing
         tag, unless that starts a line.
         """
-        first_tag = next((index for index, atom in enumerate(end) if isinstance(atom, Tag)), None)
-        text = " ".join(
-            quoted(atom.text) if isinstance(atom, Literal) else r"/[ \t\r\n]*/"
-            for atom in end[:first_tag]
-        )
-        if first_tag is not None:
-            value = (
-                rules.terminal(f"{ANY_TEXT} {text}") if text else f"{rules.terminal('/(?s:.+)/')}?"
-            )
-            return f"{value} {as_rule(end[first_tag:], {})}"
-        if not any(self.padding):
-            return rules.lazy(f"{ANY_TEXT} {text}")
+        if followers := self._followers(end):
+            return free_text.rule(rules, end.mark, followers)
+        text = free_text.as_terminal(end.mark)
         before, after = map(quoted, self.padding)
         bare = f"({ANY_TEXT} {text}) & ~({before} {ANY_TEXT})"
-        return rules.lazy(rules.terminal(f"{before} ({ANY_TEXT} {after})? {text} | {bare}"))
+        inside = f"({ANY_TEXT} {after}){'?' if before == after else ''}"  # one line break may do
+        return rules.lazy(rules.terminal(f"{before} {inside} {text} | {bare}"))
 
     def _other(self, rules: Rules, tags: Tags, case: Schema) -> str:
         if case["type"] in ("boolean", "null"):
