@@ -19,6 +19,7 @@ _TABLES = {
     "requests": "serving",
     **{name: name for name in ("parallel", "gaps", "features", "attaching")},
     "tools": "tool_loop",
+    "agent": "agent",
     **dict.fromkeys(("typing", "restart"), "first_token"),
     **{name: name for name in ("overhead", "memory", "screen", "app", "templates")},
 }
@@ -37,7 +38,9 @@ _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=
 @click.option("--ik-server", type=_PROGRAM, help="ik_llama.cpp's llama-server, to compare with.")
 @click.option("--earlier", type=_FOLDER, help="Another checkout of draftdeck, to compare with.")
 @click.option("--prompts", type=Path, help="Other prompts, as `draftdeck bench` takes them.")
-@click.option("--templates", type=_FOLDER, help="A folder of chat templates, for `templates`.")
+@click.option(
+    "--templates", type=_FOLDER, help="A folder of chat templates, for `templates` and `agent`."
+)
 @click.option("--temp", "temperature", default=0.0, help="For `server`.")
 @click.option("--think/--no-think", "thinking", default=False, help="For `server` and `tools`.")
 @click.option(
