@@ -24,3 +24,6 @@ async def test_a_long_session_reads_little_more_than_its_new_tokens(
     model = agent_session.write_model(tmp_path / "agent.gguf", kind, TEMPLATE, family)
     readings = await agent_session.run(monkeypatch, model, family, path)
     assert 0.9 < agent_session.ratio(readings) <= 1.1, readings
+    assert not [
+        each for each in readings if each.label == "subagent" and each.read > each.new + 100
+    ]

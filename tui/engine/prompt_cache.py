@@ -116,7 +116,19 @@ class PromptCache:
             return best
         if own or best.owner is Owner.MEASUREMENT or not self._is_displaced(best, prompt, owner):
             return best
+        if self._is_worth_taking_over(best, prompt, owner):
+            return best
         return min(idle, key=lambda slot: (bool(slot.cache.tokens), *_eviction_order(slot)))
+
+    def _is_worth_taking_over(self, slot: Slot, prompt: Sequence[int], owner: Owner) -> bool:
+        """For a long prefix that it can't share, as on a hybrid. Its tokens go to RAM."""
+        cache, shared = slot.cache, shared_prefix(slot.cache.tokens, prompt)
+        point = None if cache.sharable(prompt) else cache.checkpoints.latest(shared)
+        if not point or point[0] < _WORTH_KEEPING or self._best_entry(prompt, shared, owner, slot):
+            return False
+        room = self._limits.max_bytes - sum(entry.size for entry in self._entries)
+        size = cache.saved_bytes(cache.checkpoints.taken)
+        return self._limits.keeps_clients and size <= min(room, read_memory().free)
 
     def _is_displaced(self, slot: Slot, prompt: Sequence[int], owner: Owner) -> bool:
         """Whether this prompt would overwrite tokens of the slot that may be wanted again."""
