@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -92,6 +93,20 @@ def test_chats(home, cli, tmp_path):
     assert "already exists" in cli("chats", "export", 1, "-o", tmp_path).err
     cli("chats", "delete", 1)
     assert "There is no chat 1" in cli("chats", "export", 1).err
+
+
+@pytest.mark.parametrize(
+    ("kills", "only", "spared", "ends"),
+    [(True, [], [], True), (False, [], [], False), (True, [], ["ann"], False)]
+    + [(False, ["ann"], [], True), (True, ["bob"], [], False)],
+)
+def test_doctor_says_if_logout_ends_the_app(cli, tmp_path, monkeypatch, kills, only, spared, ends):
+    lines = "\n".join(json.dumps({"data": value}) for value in (kills, only, spared))
+    (busctl := tmp_path / "busctl").write_text(f"#!/bin/sh\necho '{lines}'")
+    busctl.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("LOGNAME", "ann")
+    assert ("unsent text are still saved" in cli("doctor").out) == ends
 
 
 def test_doctor(home, cli, hub):

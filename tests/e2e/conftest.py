@@ -1,6 +1,12 @@
+import os
 import time
+from pathlib import Path
 
+import psutil
 import pytest
+
+from tests.support.terminal import kill
+from tui.instances import sockets
 
 
 @pytest.fixture
@@ -22,3 +28,14 @@ def stored_reply(home):
         raise AssertionError("no reply was stored")
 
     return read
+
+
+@pytest.fixture(autouse=True)
+def left(home):
+    """Gives the home's sockets and their files. Whatever still runs after the test is killed."""
+    folder = Path(f"/tmp/draftdeck-{os.geteuid()}")
+    yield lambda: list(folder.glob(f"{sockets._prefix(home.paths.data)}-*"))
+    for instance in sockets.reachable(home.paths.data):
+        if instance.pid != os.getpid():
+            kill(psutil.Process(instance.pid))
+    assert not list(sockets.reachable(home.paths.data))

@@ -2,15 +2,15 @@ import getpass
 import os
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
-from tests.support.terminal import DRAFTDECK, F9, Terminal
+from tests.support.terminal import DRAFTDECK, Terminal, wait_until
 
 SSHD = shutil.which("sshd", path="/usr/sbin:/usr/local/sbin:/usr/bin")
 pytestmark = pytest.mark.skipif(
@@ -43,34 +43,37 @@ def ssh(tmp_path, unused_tcp_port):
         server.terminate()
 
 
-def test_a_dropped_connection_ends_the_app_and_keeps_the_reply(
-    ssh, endless, stored_reply, tmp_path
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_the_user_returns_to_the_whole_reply_and_the_whole_file(
+    ssh, home, models, hub, cli, left, fate
 ):
     def remote(*flags):
-        env = [f"{name}={os.environ[name]}" for name in ("DRAFTDECK_HOME", "HOME", "OLLAMA_MODELS")]
+        names = ("DRAFTDECK_HOME", "HOME", "OLLAMA_MODELS", "HF_ENDPOINT", "NO_PROXY")
+        env = [f"{name}={os.environ[name]}" for name in names]
         command = shlex.join(["env", "LANG=C.UTF-8", *env, *DRAFTDECK, *map(str, flags)])
-        return Terminal(*ssh, f"echo $$ > {tmp_path}/pid; exec {command}", size=(80, 24))
+        return Terminal(*ssh, f"exec {command}", size=(80, 24))
 
-    with remote(*endless) as terminal:
-        terminal.wait_for("draft: lookup only")
-        app = psutil.Process(int((tmp_path / "pid").read_text()))
-        terminal.send("hello\r")
-        terminal.wait_for("tok/s")
-        terminal.send(F9)
-        terminal.wait_for("draft small")
-        terminal.process.kill()
-    for _ in range(50):
-        try:
-            if app.status() == psutil.STATUS_ZOMBIE:
-                break
-        except psutil.NoSuchProcess:
-            break
-        time.sleep(0.1)
-    else:
-        app.kill()
-        pytest.fail("the app outlived its connection by 5 seconds")
-    ending = max(stored_reply()[-200:].split(), key=len)[:8]
-    with remote("--continue") as terminal:
-        assert ending in terminal.wait_for(r"(?s).*\d+ tokens.*")[0]
-        terminal.send("/quit\r")
-        terminal.wait_for("closed")
+    data = Path(models["foreign"]).read_bytes()
+    hub.repos["org/zebra-GGUF"], hub.pause = {"zebra-Q4_0.gguf": data}, 0.5
+    flags = ("-m", "big", "-t", 1, "-n", 3000, "--temp", 0)
+    with remote(*flags) as lost:
+        lost.wait_for("draft: lookup only")
+        lost.send("/pull org/zebra-GGUF:Q4_0\r")
+        wait_until(lambda: hub.downloads, lost)
+        lost.send("hello\r")
+        lost.wait_for("tok/s")
+        lost.process.send_signal(fate)
+        (app,) = cli("ps", "--json").json
+        assert app["requests"] == 1
+        hub.pause = 0
+        with remote("--continue") as back:
+            back.wait_for("3,?000 tokens", 90)
+            wait_until(lambda: "zebra" in cli("models").out, back)
+            assert [listed["pid"] for listed in cli("ps", "--json").json] == [app["pid"]]
+            back.send("/quit\r")
+            back.wait_for("closed")
+    assert Path(home.catalog.find("zebra").path).read_bytes() == data
+    assert hub.downloads == [("zebra-Q4_0.gguf", 0)] and not left()
+    assert (
+        home.chats.load(1).messages[1].content == cli("ask", *flags, "--json", "hello").json["text"]
+    )

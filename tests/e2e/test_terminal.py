@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.support.chats import contents, store
-from tests.support.terminal import CTRL_Q, DRAFTDECK, Terminal
+from tests.support.terminal import CTRL_Q, DRAFTDECK, Terminal, has_ended, wait_until
 
 STREAMING = r"tok/s · .* (\d{3,}) tokens"
 
@@ -23,15 +23,18 @@ def begin(terminal):
 
 
 @pytest.mark.parametrize("ending", ["SIGHUP", "SIGTERM", "SIGQUIT", "end of input"])
-def test_it_saves_and_exits(endless, stored_reply, ending):
+def test_it_saves_and_exits(home, endless, stored_reply, ending):
+    home.paths.config.write_text("exit_when_idle_minutes = 0")
     with Terminal(*DRAFTDECK, *endless, controlling=False) as terminal:
         begin(terminal)
-        shown = int(terminal.wait_for(STREAMING)[1])
+        shown, app = int(terminal.wait_for(STREAMING)[1]), terminal.app
         if ending == "end of input":
             terminal.hang_up()
         else:
             terminal.process.send_signal(getattr(signal, ending))
-        assert terminal.process.wait(30) in (0, 120)  # 120: Python can't flush a dead terminal
+            wait_until(lambda: terminal.process.poll() is not None, terminal)
+        assert terminal.process.wait(30) == 0
+        wait_until(lambda: has_ended(app))
     assert len(stored_reply()) >= shown
 
 
@@ -40,7 +43,9 @@ def test_a_reply_is_stored_as_it_streams(endless, stored_reply):
         begin(terminal)
         before = stored_reply()
         stored_reply(len(before))
-        terminal.process.kill()
+        terminal.app.kill()
+        terminal.wait_for("The app was killed")
+        assert termios.tcgetattr(terminal.master)[3] & termios.ECHO
     assert stored_reply().startswith(before)
 
 
@@ -50,19 +55,11 @@ def journalled(home):
     return "".join(path.read_text() for path in paths)
 
 
-def wait_until(terminal, condition):
-    for _ in range(300):
-        if condition():
-            return
-        terminal.drain(0.1)
-    raise AssertionError(f"it never held:\n{terminal.text}")
-
-
 def test_typed_and_queued_text_outlasts_a_kill(home, endless):
     with Terminal(*DRAFTDECK, *endless) as terminal:
         begin(terminal)
         terminal.send("in the queue\rhalf typed")
-        wait_until(terminal, lambda: "half typed" in journalled(home))
+        wait_until(lambda: "half typed" in journalled(home), terminal)
     with Terminal(*DRAFTDECK, "--continue") as terminal:
         terminal.wait_for(r"│ +in the queue +│\n│ +half typed")
     assert home.chats.summaries()[0].messages == 2
@@ -76,7 +73,7 @@ def test_quitting_during_a_load_sends_nothing(home, models):
     with Terminal(sys.executable, "-c", program, "-m", "big") as terminal:
         terminal.wait_for("Calibrating")
         terminal.send(f"early\r{CTRL_Q}")
-        wait_until(terminal, lambda: terminal.process.poll() is not None)
+        wait_until(lambda: terminal.process.poll() is not None, terminal)
     assert "early" in journalled(home) and not home.chats.summaries()
     assert terminal.process.returncode == 0 and b"Task" not in terminal.output
 
@@ -87,7 +84,7 @@ def test_a_kill_while_an_edit_is_read_leaves_the_old_chat_and_the_edit(home, end
         terminal.wait_for("draft: lookup only")
         terminal.send(f"/edit 1\r\x1b[200~{'long ' * 38_000}\x1b[201~\r")
         terminal.wait_for(r"Prefill .* \d+/\d+ tokens")
-        wait_until(terminal, lambda: "long long" in journalled(home))
+        wait_until(lambda: "long long" in journalled(home), terminal)
     assert contents(home.chats.load(1)) == ["one", "first", "two", "second"]
     with Terminal(*DRAFTDECK) as terminal:
         terminal.wait_for(r"(?s)second.*Editing.*one\[text #1")
@@ -99,7 +96,7 @@ def test_the_screen_is_whole_again_after_a_stop_and_a_continue(models):
         for stop in (signal.SIGTSTP, signal.SIGSTOP):
             terminal.process.send_signal(stop)
             process = psutil.Process(terminal.process.pid)
-            wait_until(terminal, lambda: process.status() == psutil.STATUS_STOPPED)  # noqa: B023
+            wait_until(lambda: process.status() == psutil.STATUS_STOPPED, terminal)  # noqa: B023
             terminal.drain(0.2)
             terminal.output += b"\x1b[2J"  # as the shell would draw over it
             terminal.process.send_signal(signal.SIGCONT)
@@ -116,7 +113,7 @@ def test_a_native_abort_restores_the_terminal_and_is_not_repeated(home, endless,
     with Terminal(*DRAFTDECK, *endless) as terminal:
         begin(terminal)
         # A signal sent to the process may land on any thread, as an abort may.
-        terminal.process.send_signal(signal.SIGABRT)
+        terminal.app.send_signal(signal.SIGABRT)
         terminal.wait_for("had to stop")
         terminal.drain(0.3)
         assert terminal.process.wait(30) == 1
@@ -182,9 +179,10 @@ def test_pasted_terminal_output_is_one_paste_and_bad_bytes_end_nothing(home, mod
 
 def test_what_the_editor_saved_comes_back_after_a_kill(models, tmp_path):
     script = tmp_path / "editor.sh"
-    script.write_text('sed -i s/before/after/ "$1"; kill -9 $PPID')
+    script.write_text('sed -i s/before/after/ "$1"; kill -9 $(cat "$0.pid") $PPID')
     with Terminal(*DRAFTDECK, "-m", "big", env={"VISUAL": f"sh {script}"}) as terminal:
         terminal.wait_for("draft: lookup only")
+        (tmp_path / "editor.sh.pid").write_text(str(terminal.app.pid))
         terminal.send("\x1b[200~" + "log\n" * 20 + "\x1b[201~\x1b\rbefore\x18")
         while terminal.process.poll() is None:
             terminal.drain(0.1)

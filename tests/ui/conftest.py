@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import os
 import re
 import threading
 import time
@@ -10,6 +11,7 @@ from textual import events
 from tests.support.chats import contents
 from tests.support.sessions import QUICK, until
 from tui.config.layers import merge
+from tui.instances.messages import Terminal
 from tui.session.setup.home import Home
 from tui.session.setup.launch import for_app
 from tui.ui.app import DeckApp
@@ -112,7 +114,8 @@ def start(monkeypatch):
     async def running(
         size=(130, 36), profile=None, resume=False, ascii_only=False, read_ahead=False, **flags
     ):
-        app = DeckApp(for_app(Home(), merge(QUICK, flags), profile, resume), ascii_only=ascii_only)
+        terminal = Terminal(size, dict(os.environ), "ascii") if ascii_only else None
+        app = DeckApp(for_app(Home(), merge(QUICK, flags), profile, resume), terminal)
         user = User(app)
         if not read_ahead:  # its timer would make the gauges depend on the test's pace
             monkeypatch.setattr(app.session.read_ahead, "follow", lambda message: None)

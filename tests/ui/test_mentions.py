@@ -92,7 +92,7 @@ async def test_a_pasted_path_after_a_typed_at_is_attached(start):
 
 
 async def test_the_editor_keeps_mentions_and_adds_none(start, monkeypatch):
-    def edit(command):
+    async def edit(command):
         path = Path(command[-1])
         assert path.read_text() == "@a.py is it\n"
         path.write_text("see @a.py, and the reply that says @.env is wanted\n")

@@ -14,6 +14,7 @@ from tui.base.errors import Cancelled, DeckError, explain
 from tui.cli import (
     app,
     ask,
+    attach,
     bench,
     chats,
     completion,
@@ -22,9 +23,11 @@ from tui.cli import (
     llama_flags,
     models,
     profiles,
+    ps,
     pull,
     remove,
     serve,
+    stop,
     streams,
     worker,
 )
@@ -33,6 +36,9 @@ cli = click.version_option(__version__, prog_name="draftdeck")(app.command)
 for _module in (
     ask,
     serve,
+    ps,
+    attach,
+    stop,
     bench,
     pull,
     remove,

@@ -1,12 +1,16 @@
 """draftdeck, with no command: the app."""
 
-import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tui.base.errors import DeckError
 from tui.cli import options
+
+if TYPE_CHECKING:
+    from tui.session.setup.launch import Launch
+
+_ANOTHER_BUILD = "Another version of draftdeck is running. `draftdeck stop {pid}` ends it."
 
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
@@ -28,19 +32,48 @@ def command(
 ) -> None:
     """Chat with local GGUF models, faster, with speculative decoding.
 
-    With no command, the app opens on the last pairing.
+    With no command, the app opens on the last pairing, or returns to one that was left.
     """
     if context.invoked_subcommand:
         return
     options.require_one_draft(values)
-    from tui.session.setup.launch import for_app
+    from tui.cli import terminal
+    from tui.config import layers
+    from tui.instances import sockets
+    from tui.instances.messages import Wanted
+    from tui.store.paths import Paths
+
+    def launch() -> "Launch":
+        from tui.session.setup.launch import for_app
+
+        made = for_app(options.open_home(), flags, values["profile"], resume, chat_id)
+        options.apply_tool_options(made, values)
+        return made
 
     flags = options.flags_layer(values)
-    launch = for_app(options.open_home(), flags, values["profile"], resume, chat_id)
-    options.apply_tool_options(launch, values)
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        raise DeckError("The app needs a terminal (over SSH, use ssh -t). Scripts can use `ask`.")
+    if not terminal.is_present():
+        launch()  # a mistake in a flag is the more useful error
+    here = terminal.describe(theme, ascii_only)
+    tools = values["mcp_files"], values["allowed_tools"]
+    wanted = Wanted(layers.flatten(flags), values["profile"], chat_id, *tools)
+    notices = []
+    for instance in sockets.reachable(home := Paths.find().data):
+        if instance.is_this_build:
+            terminal.attach(instance, here, wanted)
+        else:
+            notices.append(_ANOTHER_BUILD.format(pid=instance.pid))
 
-    from tui.ui.run import run_app
+    first, listening = terminal.start(home, here)
+    if isinstance(listening, DeckError):
+        notices.append(f"{listening} So the app will exit when its connection drops.")
+    socket = None if isinstance(listening, DeckError) else listening
+    try:
+        started = launch()
+        started.notices += notices
 
-    run_app(launch, theme, ascii_only)
+        from tui.ui.run import run_app
+
+        run_app(started, here, first, socket)
+    finally:
+        if socket:
+            socket.remove()

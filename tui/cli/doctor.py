@@ -12,6 +12,11 @@ from tui.config.settings import LoadSettings
 if TYPE_CHECKING:
     from tui.selftest.run import Result
 
+_LOGOUT = (
+    "ends your processes, so the app can't outlast its connection. Chats and unsent text are "
+    "still saved. To keep it: loginctl enable-linger; systemd-run --user --scope draftdeck"
+)
+
 
 @click.command("doctor")
 @click.option(
@@ -83,6 +88,7 @@ def _print_report(found: dict[str, Any]) -> None:
             ),
         ),
         ("colours", terminal["colours"]),
+        *([("logout", _LOGOUT)] if found["logout_ends_processes"] else []),
         ("hub", found["hub"]),
     ]
     for name, value in lines:

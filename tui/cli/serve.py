@@ -87,6 +87,7 @@ def command(
 ) -> None:
     """Serve the model and its draft over OpenAI's and Anthropic's HTTP APIs."""
     from tui.cli.headless import Headless
+    from tui.cli.watching import watchable
     from tui.server.guard import Access, is_loopback
     from tui.server.listening import bind, serve
     from tui.session.models.pool import Naming
@@ -118,9 +119,9 @@ def command(
         naming = Naming(
             tuple(map(text.wellformed, filter(None, aliases))), by_name, flags, AGENT_CONTEXT
         )
-        await serve(
-            headless.session, listener, access, ready, headless.status.say, naming, idle_seconds
-        )
+        session, say = headless.session, headless.status.say
+        async with watchable(session, headless.warn):
+            await serve(session, listener, access, ready, say, naming, idle_seconds)
 
     with bind(host, port) as listener:  # a port in use fails before the slow model load
         headless = Headless(values)

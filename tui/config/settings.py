@@ -417,6 +417,11 @@ class Config(Settings, frozen=True, kw_only=True):
         _doc("a whole number, 0 or more", "memory for the prompt cache"),
     ] = None
     read_ahead: Annotated[bool, _doc(_SWITCH, "prefill a message while it is being typed")] = True
+    exit_when_idle_minutes: Annotated[
+        float,
+        Meta(ge=0),
+        _doc("a number, 0 or more", "how long an idle app outlasts its terminal; 0 exits at once"),
+    ] = 10
     always_read_stdin: Annotated[
         bool, _doc(_SWITCH, "ask adds piped input to its prompt, even with no dash")
     ] = False

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-from collections.abc import Callable
 
 from tui.base import text
 from tui.session.session import Session
@@ -11,8 +10,7 @@ from tui.session.session import Session
 _STDERR = 2
 
 
-def guard(session: Session, restore_terminal: Callable[[], int] = lambda: _STDERR) -> None:
-    """`restore_terminal` returns the file descriptor to write the crash message to."""
+def guard(session: Session) -> None:
     from tui.native.crash import on_fatal
 
     def report_crash(reason: str) -> None:
@@ -29,6 +27,6 @@ def guard(session: Session, restore_terminal: Callable[[], int] = lambda: _STDER
         if now.pairing.target:
             session.home.set_crash_suspect(now.pairing.target.model.path, True)
         message = f"draftdeck had to stop: {reason}. {added}The log is {session.home.paths.log}\n"
-        os.write(restore_terminal(), text.printable(message).encode())
+        os.write(_STDERR, text.printable(message).encode())
 
     on_fatal(report_crash)

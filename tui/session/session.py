@@ -14,6 +14,7 @@ from tui.engine.events import Notice
 from tui.engine.jobs import Job
 from tui.engine.registry import Registry
 from tui.engine.request import Listener, Reply, Request
+from tui.instances.messages import Wanted
 from tui.library.info import ModelInfo
 from tui.message.parts import Turn
 from tui.message.stats import Stats
@@ -49,13 +50,15 @@ _RECENT_INPUTS = 200
 class Session:
     """Commands are the methods of this class and its public attributes.
 
-    Call them on the event loop that called `start`. Events go to `listen`. A command raises the
+    Call them on the event loop that called `start`. Events go to `listeners`. A command raises the
     errors that it finds at once, and a later failure is a `Failed` event.
     """
 
     def __init__(self, launch: Launch, listen: Callable[[Event], None]) -> None:
         self.home = home = launch.home
         self._launch = launch
+        self.listeners = [listen]
+        listen = self._emit
         self._tasks = tasks = SessionTasks(listen, lambda: self.snapshot)
         limits = CacheLimits(
             home.caches, home.prefix_memory, warn=lambda words: tasks.call(listen, Notice(words))
@@ -149,6 +152,46 @@ class Session:
             machine=self._monitor.machine,
         )
 
+    def _emit(self, event: Event) -> None:
+        for listen in self.listeners:
+            listen(event)
+
+    @property
+    def pairings(self) -> list[engine_events.Pairing]:
+        """The main one, and those that a server has loaded by name."""
+        return [engine.pairing for engine in self._registry.engines.values()]
+
+    def has_worked_since(self, moment: float) -> bool:
+        """Whether it is working, or has answered a client since then, by `time.monotonic`."""
+        now, idle_since = self.snapshot, self.requests.idle_since
+        if idle_since is None or idle_since > moment:
+            return True
+        waits_for_user = now.writing and now.writing.call and not now.writing.call.running
+        return bool(now.tasks or self.racing.is_running or (now.busy and not waits_for_user))
+
+    def is_as_wanted(self, wanted: Wanted) -> bool:
+        """Whether a start with those flags asks for nothing else than this session."""
+        launch, now = self._launch, self.snapshot
+        in_use = layers.flatten(self.preferences.layer)
+        return (
+            all(
+                in_use.get(key) == value or self._is_in_use(key, value)
+                for key, value in wanted.settings.items()
+            )
+            and wanted.profile in (None, now.requested.profile)
+            and wanted.chat_id in (None, now.chat.id)
+            and wanted.mcp_files in ((), launch.mcp_files)
+            and wanted.allowed_tools in ((), launch.allowed_tools)
+        )
+
+    def _is_in_use(self, key: str, name: str) -> bool:
+        """A model has several names."""
+        requested = self.preferences.requested
+        model = {"target": requested.target, "draft": requested.draft.model}.get(key)
+        with contextlib.suppress(DeckError):
+            return bool(model and self.home.catalog.find(name, key == "draft").key == model.key)
+        return False
+
     def _latest_stats(self) -> Stats | None:
         serving = self.requests.serving
         if serving and serving.requests and not self.conversation.writing:
@@ -231,7 +274,7 @@ class Session:
             await asyncio.wait([scanned])
 
         surveyed, scanned = self._registry.main.run(survey), self.library.rescan()
-        if self.preferences.requested.settings.target:
+        if self._launch.interactive and self.preferences.requested.settings.target:
             self.target_switcher.open(skip_if_crashed=not self._launch.chosen)
         self._monitor.start()
         self.follower.start()

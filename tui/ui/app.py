@@ -2,21 +2,19 @@
 
 import os
 import re
-import signal
-import subprocess
-from collections.abc import Awaitable, Callable, Sequence
+import sys
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from textual import events
-from textual.app import App
 from textual.command import CommandPalette
-from textual.filter import LineFilter
 from textual.notifications import SeverityLevel
 from textual.screen import Screen
 
 from tui.base import text
-from tui.base.errors import explain
+from tui.base.errors import DeckError, explain
 from tui.engine.events import Failed, Notice
+from tui.instances.messages import Terminal
 from tui.library import measure_memory
 from tui.message.parts import Text
 from tui.session.events import Changed, Event, ShortOfMemory
@@ -38,6 +36,7 @@ from tui.ui.actions.view import ViewActions
 from tui.ui.cli_hints import reword_for_app
 from tui.ui.command_palette import CommandProvider
 from tui.ui.commands import RunCommand
+from tui.ui.detachable import DetachableApp
 from tui.ui.keys import Keymap, bindings
 from tui.ui.main_screen import MainScreen
 from tui.ui.markdown.code import prepare_lexers
@@ -51,31 +50,38 @@ from tui.ui.panes.transcript import Transcript
 from tui.ui.questions import Questions
 from tui.ui.screens.dialog import Dialog, InputDialog
 from tui.ui.screens.race import RaceScreen
-from tui.ui.widgets.lines import Lines
 
 _Answer = TypeVar("_Answer")
+_DETACHED = "The app goes on. `draftdeck` returns to it, and `draftdeck stop` ends it."
+_LEFT_SERVER = "The server goes on. `draftdeck stop` ends it."
 
 
-class DeckApp(App[None], inherit_bindings=False):
+class DeckApp(DetachableApp, inherit_bindings=False):
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False  # opened by /palette instead, whose key can be remapped
     BINDINGS = bindings("everywhere")
 
-    def __init__(self, launch: Launch, theme: str | None = None, ascii_only: bool = False) -> None:
-        config = launch.home.config
-        self.palettes, problems = themes.load(launch.home.paths.themes)
-        state = launch.home.state.read()
-        saved_theme = state.theme or launch.home.config_layer.get("theme")
-        self.palette = themes.initial_palette(self.palettes, theme, saved_theme, problems)
-        super().__init__(ansi_color=True if os.environ.get("NO_COLOR") else None)
+    def __init__(self, source: Launch | Session, first: Terminal | None = None) -> None:
+        """With a session, the app is only a screen on it, and neither starts nor ends it."""
+        self._home = home = source.home
+        config, state = home.config, home.state.read()
+        self.palettes, problems = themes.load(home.paths.themes)
+        self.palette = self._palette_for(first, problems)
+        super().__init__(first, config.ascii)
         # Hooks that `run_app` sets. The crash guard is installed once the native library can load.
         self.install_crash_guard: Callable[[], None] = lambda: None
-        self.after_terminal_setup: Callable[[], None] = lambda: None
         self.after_warm_up: Callable[[], None] = lambda: None  # all slow imports are done by then
+        self.can_detach = True
         self.keys = Keymap(config.keys)
-        launch.notices += filter(None, ("\n".join(problems), "\n".join(self.keys.problems)))
-        self.session = Session(launch, self._handle_session_event)
-        completer = Completer(launch.home.profiles.names, list(self.palettes))
+        self._problems = ["\n".join(problems), "\n".join(self.keys.problems)]
+        self._owns_session = isinstance(source, Launch)
+        if isinstance(source, Launch):
+            self.session = Session(source, self._handle_session_event)
+        else:
+            self.session = source
+            source.listeners.append(self._handle_session_event)
+            self._capture_stdout, self._capture_stderr = sys.stdout, sys.stderr  # type: ignore[assignment]
+        completer = Completer(home.profiles.names, list(self.palettes))
         self.main = MainScreen(self.session.snapshot, self.keys, completer, state.hidden_panes)
         self._questions = Questions(self, self.main, lambda: self.session.tool_runner.current)
         self.input = OrderedInput(self, super().on_event, self._questions)
@@ -98,26 +104,54 @@ class DeckApp(App[None], inherit_bindings=False):
             self._composer_actions,
             *(actions(self) for actions in others),
         )
-        needs_ascii = terminal.lacks_unicode() if config.ascii is None else config.ascii
-        self._output_filter = terminal.OutputFilter(ascii_only or needs_ascii)
         self.animation_level = "none"
         self._apply_theme()
 
     def get_default_screen(self) -> Screen[None]:
         return self.main
 
-    def get_line_filters(self) -> Sequence[LineFilter]:
-        return [*super().get_line_filters(), self._output_filter]
+    def _palette_for(self, shown_on: Terminal | None, problems: list[str]) -> themes.Palette:
+        terminal.environment = shown_on.environment if shown_on else os.environ
+        saved = self._home.state.read().theme or self._home.config_layer.get("theme")
+        flag = shown_on.theme if shown_on else None
+        return themes.initial_palette(self.palettes, flag, saved, problems)
+
+    def adapt_to(self, shown_on: Terminal) -> None:
+        self._run_guarded(lambda: self.use_theme(self._palette_for(shown_on, []).name))
+        super().adapt_to(shown_on)
+
+    def catch_up(self) -> None:
+        self._show_snapshot()
+        while self.unseen_notices:
+            self.show_notice(*self.unseen_notices.popleft())
+
+    def detach(self) -> None:
+        if not self.can_detach:
+            raise DeckError("The app has no control socket, so nothing could return to it.")
+        self.is_kept = True
+        self.release(_DETACHED if self._owns_session else _LEFT_SERVER)
+
+    def quit(self) -> None:
+        if self._owns_session:
+            self.exit()
+        else:
+            self.detach()
 
     def on_mount(self) -> None:
         self.set_keymap(self.keys.overrides)
-        self.after_terminal_setup()
-        self.session.start()
+        if self._owns_session:
+            self.session.start()
+        for problem in filter(None, self._problems):
+            self.show_notice(problem, "warning")
         self._show_snapshot()
+        self.has_started.set()
         self.call_after_refresh(self._after_first_frame)
 
     def on_unmount(self) -> None:
-        self.session.leave_loop()
+        if self._owns_session:
+            self.session.leave_loop()
+        else:
+            self.session.listeners.remove(self._handle_session_event)
 
     def _after_first_frame(self) -> None:
         self.start(self._choose_start_pane(self.session.warm_up(self.install_crash_guard)))
@@ -142,7 +176,7 @@ class DeckApp(App[None], inherit_bindings=False):
 
     def _handle_session_event(self, event: Event) -> None:
         match event:
-            case Changed() if self.is_running:
+            case Changed() if self.is_running and not self.is_unseen:
                 self._show_snapshot()
             case Notice(words, severity):
                 self.show_notice(words, severity)
@@ -153,7 +187,7 @@ class DeckApp(App[None], inherit_bindings=False):
 
     def _show_snapshot(self) -> None:
         outbox, composer = self.session.outbox, self.main.chat.composer
-        if outbox.held:
+        if outbox.held and not (self.link and self.link.is_lent):  # an editor has the box
             outbox.type(composer.parts)
             if outbox.return_held_to_box():
                 composer.parts = outbox.box.parts
@@ -243,17 +277,11 @@ class DeckApp(App[None], inherit_bindings=False):
         return answer
 
     def show_notice(self, message: str, severity: SeverityLevel = "information") -> None:
-        self.main.notices.add(text.printable(reword_for_app(message[:2000], self.keys)), severity)
-
-    def run_external(self, command: Sequence[str]) -> int:
-        """Suspend the app while another program runs. Ctrl+C goes to that program only."""
-        previous_handler = signal.signal(signal.SIGINT, lambda *_: None)
-        try:
-            with self.suspend():
-                return_code = subprocess.call(command)
-        finally:
-            signal.signal(signal.SIGINT, previous_handler)
-        return return_code
+        if self.is_unseen:
+            self.unseen_notices.append((message, severity))
+        else:
+            words = text.printable(reword_for_app(message[:2000], self.keys))
+            self.main.notices.add(words, severity)
 
     def open_palette(self) -> None:
         self.push_screen(CommandPalette([CommandProvider], placeholder="Search the commands"))
@@ -262,9 +290,7 @@ class DeckApp(App[None], inherit_bindings=False):
         if (palette := themes.palette_named(self.palettes, name)) is not self.palette:
             self.palette = palette
             self._apply_theme()
-            for screen in self.screen_stack:
-                for lines in screen.query(Lines):
-                    lines.redraw()
+            self.redraw()
 
     def _apply_theme(self) -> None:
         self.register_theme(theme := self.palette.theme())

@@ -105,6 +105,7 @@ COMMAND_GROUPS = {
         Command("serve", "Start or stop the HTTP API server", argument="[PORT]"),
         Command("help", "Keys and commands", "f1"),
         Command("palette", "Search the commands", "ctrl+p"),
+        Command("detach", "Leave the app running, and go back to the shell"),
         Command("quit", "Quit", "ctrl+q", scope="everywhere"),
     ),
 }

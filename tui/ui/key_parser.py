@@ -7,12 +7,10 @@ first, it types the sequence out.
 import re
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from textual import constants, events
 from textual._ansi_sequences import ANSI_SEQUENCES_KEYS
 from textual._xterm_parser import _MAX_SEQUENCE_SEARCH_THRESHOLD, XTermParser
-from textual.drivers import linux_driver
 from textual.message import Message
 
 from tui.ui.paste import WholePasteParser
@@ -44,6 +42,11 @@ class _SequenceParser(XTermParser):
         if not data or (self._unfinished == _ESC and data[0] not in "[O"):
             yield from self._parse("", wait=False)  # an Alt key would have come in one read
         yield from self._parse(data, wait=True) if data else super().feed(data)
+
+    @property
+    def is_waiting(self) -> bool:
+        """If so, `tick` gives the rest once `ESCAPE_DELAY` has passed."""
+        return bool(self._unfinished)
 
     def tick(self) -> Iterator[Message]:
         if self._unfinished and time.monotonic() >= self._deadline:
@@ -83,9 +86,3 @@ def _with_alt(key: Message) -> events.Key:
 
 class KeyParser(WholePasteParser, _SequenceParser):
     """Pastes are taken out first, and what is left is split into sequences."""
-
-
-def read_sequences_whole() -> None:
-    """Call it after `read_pastes_whole`."""
-    driver: Any = linux_driver
-    driver.XTermParser = KeyParser

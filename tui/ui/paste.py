@@ -4,14 +4,10 @@ Textual goes on parsing escape sequences inside a paste. It reissues those that 
 keys, so pasted terminal output would send messages and run commands.
 """
 
-import codecs
-import functools
 from collections.abc import Iterator
-from typing import Any
 
 from textual import events
 from textual._xterm_parser import BRACKETED_PASTE_END, BRACKETED_PASTE_START, XTermParser
-from textual.drivers import linux_driver
 from textual.message import Message
 
 
@@ -42,12 +38,3 @@ class WholePasteParser(XTermParser):
                 for _empty_paste in super().feed(bracket):
                     pass
                 yield events.Paste(pasted.replace("\0", ""))
-
-
-def read_pastes_whole() -> None:
-    """Call it before the app runs. Bytes that aren't UTF-8 would otherwise end the app, too."""
-    driver: Any = linux_driver
-    driver.XTermParser = WholePasteParser
-    driver.getincrementaldecoder = lambda encoding: functools.partial(
-        codecs.getincrementaldecoder(encoding), errors="replace"
-    )

@@ -1,9 +1,7 @@
 """Terminal capabilities, and filtering of the text that is sent to the terminal."""
 
-import contextlib
 import os
-import subprocess
-import sys
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,6 +9,8 @@ from rich.segment import Segment
 from textual._ansi_sequences import ANSI_SEQUENCES_KEYS
 from textual.color import Color
 from textual.filter import LineFilter
+
+environment: Mapping[str, str] = os.environ  # of the terminal that attached last
 
 _CONTROLS = dict.fromkeys((*range(0x20), *range(0x7F, 0xA0)), "")
 _GLYPHS_BY_ASCII = {
@@ -56,17 +56,9 @@ def recognise_alt_enter() -> None:
     sequences["\x1b\r"] = (SimpleNamespace(value="alt+enter"),)
 
 
+def has_colour() -> bool:
+    return not environment.get("NO_COLOR")
+
+
 def over_ssh() -> bool:
-    return any(name in os.environ for name in ("SSH_CONNECTION", "SSH_CLIENT", "SSH_TTY"))
-
-
-def lacks_unicode() -> bool:
-    return "utf" not in (getattr(sys.__stderr__, "encoding", None) or "utf-8").lower()
-
-
-def copy_through_tmux(text: str) -> None:
-    """tmux ignores a program's OSC 52 by default, but sends its own for `load-buffer -w`."""
-    if "TMUX" in os.environ:
-        with contextlib.suppress(OSError, subprocess.SubprocessError):
-            command = ("tmux", "load-buffer", "-w", "-")
-            subprocess.run(command, input=text.encode(), capture_output=True, timeout=2)
+    return any(name in environment for name in ("SSH_CONNECTION", "SSH_CLIENT", "SSH_TTY"))

@@ -1,13 +1,12 @@
 """Themes: TOML files of eleven colours."""
 
 import functools
-import os
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
+from rich.color import ColorSystem
 from rich.style import Style
 from textual.color import Color, ColorParseError
 from textual.theme import Theme
@@ -15,6 +14,7 @@ from textual.theme import Theme
 from tui.base.errors import DeckError
 from tui.base.text import suggestion
 from tui.store.documents import read_toml
+from tui.ui import colours, terminal
 
 DEFAULT, TERMINAL = "dark", "terminal"
 ROLES = ["background", "surface", "foreground", "muted", "border", "accent"]
@@ -121,12 +121,10 @@ def initial_palette(
     """The theme from --theme, else the saved one, else a default that suits the terminal."""
     if flag:
         return palette_named(palettes, flag)
-    only_16_colours = Console(force_terminal=True).color_system == "standard"
-    fallback = TERMINAL if only_16_colours else DEFAULT
+    system = colours.system_of(terminal.environment)
+    fallback = TERMINAL if system == ColorSystem.STANDARD else DEFAULT
     try:
-        return palette_named(
-            palettes, TERMINAL if os.environ.get("NO_COLOR") else chosen or fallback
-        )
+        return palette_named(palettes, chosen or fallback if system else TERMINAL)
     except DeckError as error:
         problems.append(str(error))
         return palettes[fallback]

@@ -15,7 +15,7 @@ from tui.engine.kernels import OWN, STOCK, USUAL_EXPERT_SHARE, KernelChoice
 from tui.library.stores import hub_cache
 from tui.monitor.cpu import default_threads, has_avx2
 from tui.monitor.memory import read_memory
-from tui.session.machine import builds
+from tui.session.machine import builds, logout
 from tui.session.setup.home import Home
 
 if TYPE_CHECKING:
@@ -151,6 +151,7 @@ def report(home: Home, asks_hub: bool = True) -> dict[str, Any]:
         "folders": {name: str(folder) for name, folder in folders.items()},
         "log": str(paths.log),
         "terminal": _terminal(),
+        "logout_ends_processes": logout.ends_processes(),
         "hub": access,
         "problems": problems,
     }

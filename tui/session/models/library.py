@@ -26,7 +26,7 @@ _CLEANUP_SECONDS = 2
 
 class Library:
     def __init__(self, tasks: SessionTasks, home: Home, listed: bool) -> None:
-        """Without `listed`, models are only ever looked up by name."""
+        """Without `listed`, models are only looked up by name, until the first `rescan`."""
         self.listing = Listing(scanning=listed)
         self._tasks = tasks
         self._home = home
@@ -43,6 +43,7 @@ class Library:
         self._tasks.changed()
 
     def rescan(self) -> asyncio.Task[None]:
+        self._listed = True
         self._show(replace(self.listing, scanning=True))
         return self._scanning.run(self._scan)
 

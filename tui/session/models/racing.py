@@ -45,6 +45,10 @@ class Racing:
         self._failed = failed
         self._running = LatestTask(tasks)
 
+    @property
+    def is_running(self) -> bool:
+        return self._running.busy
+
     def workloads(self) -> dict[str, list[suite.Case]]:
         return suite.workloads([message.turn for message in self._snapshot().chat.messages])
 

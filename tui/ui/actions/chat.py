@@ -53,7 +53,7 @@ class ChatActions(Actions):
             return
         last, self._last_interrupt = self._last_interrupt, time.monotonic()
         if self._last_interrupt - last < _DOUBLE_PRESS_SECONDS:
-            self.host.exit()
+            self.host.quit()
         else:
             self.host.show_notice("Press Ctrl+C again to quit.")
 

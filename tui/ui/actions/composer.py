@@ -2,7 +2,6 @@
 
 import asyncio
 import concurrent.futures
-import os
 import shlex
 import shutil
 from collections.abc import Awaitable
@@ -14,6 +13,7 @@ from tui.message.parts import Parts, Text
 from tui.session.chat import attachments, folders
 from tui.session.tasks import background, start_thread
 from tui.store.journal import InEditor, read_edited
+from tui.ui import terminal
 from tui.ui.actions.base import ActionHost, Actions
 from tui.ui.panes.completion import parse_command
 from tui.ui.panes.composer import Composer
@@ -141,13 +141,13 @@ class ComposerActions(Actions):
             self._composer.add(image)
             self._composer.add(Text(" "))
 
-    def do_editor(self, _: str) -> None:
+    async def do_editor(self, _: str) -> None:
         """Edit the message in $VISUAL or $EDITOR. Attachments and long pastes appear as labels."""
         command, before = _editor_command(), self._composer.shown_text
         self._outbox.type(self._composer.parts)
         box = InEditor(self._outbox.box.key, self._outbox.box.edits, self._composer.labels)
         with self.session.editor_file(box, before) as path:
-            failed = self.host.run_external([*command, str(path)])
+            failed = await self.host.run_external([*command, str(path)])
             written = read_edited(path) if files.exists(path) else before
             if written != before:
                 self._composer.rewrite(typed.from_editor(written, box.labels, self._composer.parts))
@@ -157,11 +157,12 @@ class ComposerActions(Actions):
 
 
 def _editor_command() -> list[str]:
-    named = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    variable = terminal.environment.get
+    named = variable("VISUAL") or variable("EDITOR") or "vi"
     try:
         command = shlex.split(named)
     except ValueError:
         command = [named]
-    if not command or not shutil.which(command[0]):
+    if not command or not shutil.which(command[0], path=variable("PATH")):
         raise DeckError(f"There is no editor {named}. Set $EDITOR, and start draftdeck again.")
     return command

@@ -10,7 +10,6 @@ from tui.message import parts
 from tui.message.parts import Attachment
 from tui.session.tasks import background
 from tui.store.message import Message
-from tui.ui import terminal
 from tui.ui.actions.base import Actions
 from tui.ui.markdown.code import file_patterns
 from tui.ui.markdown.document import code_blocks
@@ -65,7 +64,6 @@ class CopyAndSaveActions(Actions):
         excerpt = self._excerpt(number)
         content = text.printable(excerpt.text)  # no control characters: it may go into a shell
         self.host.copy_to_clipboard(content)
-        await background(lambda: terminal.copy_through_tmux(content))
         if self._is_cut_short(excerpt):
             self.host.show_notice(f"Copied {excerpt.name}, which is unfinished.", "warning")
         else:

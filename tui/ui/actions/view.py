@@ -118,4 +118,7 @@ class ViewActions(Actions):
         self.host.open_palette()
 
     def do_quit(self, _: str) -> None:
-        self.host.exit()
+        self.host.quit()
+
+    def do_detach(self, _: str) -> None:
+        self.host.detach()

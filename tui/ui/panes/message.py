@@ -16,7 +16,7 @@ from tui.decoding.drafters.protocol import DRAFT, LOOKUP, SCHEMA
 from tui.message import parts
 from tui.message.parts import Attachment, Image, Part, Paste, ToolCall, ToolResult, UnknownPart
 from tui.store.message import Message
-from tui.ui import stats_style
+from tui.ui import stats_style, terminal
 from tui.ui.markdown.document import Document
 from tui.ui.markdown.layout import Layout
 from tui.ui.panes.picture import picture
@@ -293,7 +293,7 @@ class MessageView:
         title = Text(f"{'▾' if is_open else '▸'} {one_line(image.name)}", palette["draft"])
         title.truncate(max(self._options.width - _MARGIN - len(facts), 4), overflow="ellipsis")
         caption = Text.assemble(title, (facts, palette["muted"]))
-        for lines in ([caption], picture(image) if is_open else []):
+        for lines in ([caption], picture(image) if is_open and terminal.has_colour() else []):
             if lines:
                 framed = [Text.assemble(("▌ ", palette["accent"]), line) for line in lines]
                 for line in framed:

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 
 from rich.color import Color
 from rich.style import Style
@@ -14,8 +13,6 @@ from tui.message.parts import Image
 @functools.lru_cache(maxsize=32)
 def picture(image: Image) -> list[Text]:
     """A character's foreground is its upper pixel, and its background the lower one."""
-    if os.environ.get("NO_COLOR"):
-        return []
     rows = [_colours(row) for row in image.thumbnail]
     return [
         Text.assemble(

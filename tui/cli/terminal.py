@@ -1,0 +1,126 @@
+"""Puts an app on this terminal: one that is running, or a new one in a process of its own."""
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO, NoReturn
+
+import click
+
+from tui.base import text
+from tui.base.errors import DeckError
+from tui.instances import relay, sockets
+from tui.instances.channel import Channel
+from tui.instances.messages import Attach, Exiting, Released, Terminal, Wanted
+from tui.instances.sockets import Instance, Listening
+
+_VARIABLES = ["TERM", "COLORTERM", "NO_COLOR", "VISUAL", "EDITOR", "PATH"]
+_VARIABLES += ["SSH_CONNECTION", "SSH_CLIENT", "SSH_TTY"]
+
+
+def is_present() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+
+
+def describe(theme: str | None = None, ascii_only: bool = False) -> Terminal:
+    if not is_present():
+        raise DeckError("The app needs a terminal (over SSH, use ssh -t). Scripts can use `ask`.")
+    environment = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
+    return Terminal(relay.size(), environment, sys.stderr.encoding, theme, ascii_only)
+
+
+def attach(instance: Instance, terminal: Terminal, wanted: Wanted | None = None) -> None:
+    """Show the instance, and end the command. Returns only if the instance doesn't take it."""
+    with contextlib.ExitStack() as stack:
+        stderr = None
+        with contextlib.suppress(FileNotFoundError):  # a server has its own
+            stderr = stack.enter_context(sockets.stderr_file(instance.path).open("rb"))
+            stderr.seek(0, os.SEEK_END)
+        with contextlib.suppress(OSError):
+            instance.channel.send(Attach(terminal, wanted))
+        shown = relay.Relay(instance.channel)
+        ending = _relay(shown, instance.pid if stderr else None)
+        if shown.was_attached or ending:
+            _finish(ending, stderr, lambda: None)
+
+
+def start(home: Path, terminal: Terminal) -> tuple[socket.socket, Listening | DeckError]:
+    """Returns only in the app's process: its connection to this terminal, and its socket."""
+    listening: Listening | DeckError
+    try:
+        listening = sockets.listen(home)
+        stderr: BinaryIO = sockets.stderr_file(listening.path).open("a+b")
+    except DeckError as error:
+        listening, stderr = error, tempfile.TemporaryFile("a+b")  # noqa: SIM115
+    ours, theirs = socket.socketpair()
+    if pid := os.fork():
+        theirs.close()
+        _show_child(pid, ours, terminal, stderr, listening)
+    ours.close()
+    os.setsid()
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for number, source in enumerate((nothing, nothing, stderr.fileno())):
+        os.dup2(source, number)
+    return theirs, listening
+
+
+def _show_child(
+    pid: int,
+    connection: socket.socket,
+    terminal: Terminal,
+    stderr: BinaryIO,
+    listening: Listening | DeckError,
+) -> NoReturn:
+    if isinstance(listening, Listening):
+        listening.socket.close()
+    channel = Channel(connection)
+    with contextlib.suppress(OSError):
+        channel.send(Attach(terminal))
+
+    def wait() -> int:
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        stderr.seek(0)
+        if isinstance(listening, Listening):
+            listening.remove()
+        return status
+
+    _finish(_relay(relay.Relay(channel), pid), stderr, wait)
+
+
+def _relay(shown: relay.Relay, app: int | None) -> object:
+    """A signal that ends a program ends the app too, but never a server that is being watched."""
+
+    def end(number: int, _: object) -> None:
+        if app is None:
+            raise click.exceptions.Exit(128 + number)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(app, signal.SIGTERM)
+
+    endings = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
+    before = {number: signal.signal(number, end) for number in endings}
+    try:
+        return shown.run()
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _finish(ending: object, stderr: BinaryIO | None, wait: Callable[[], int | None]) -> NoReturn:
+    """`wait` gives the app's exit status, which only its parent can know."""
+    if isinstance(ending, Released):
+        click.echo(text.printable(ending.why), err=True)
+    if isinstance(ending, Released | relay.HungUp):
+        raise click.exceptions.Exit(0)
+    status = wait()
+    last_words = stderr.read().decode(errors="replace") if stderr else ""
+    click.echo(text.printable(last_words), err=True, nl=False)
+    if status is None:
+        status = 0 if isinstance(ending, Exiting) and not last_words else 1
+    if status and not last_words:
+        raise DeckError("The app was killed. The next start brings back the chat and unsent text.")
+    raise click.exceptions.Exit(status if status >= 0 else 128 - status)

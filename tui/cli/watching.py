@@ -1,0 +1,41 @@
+"""A server's control socket, and the screen that `attach` opens through it."""
+
+import contextlib
+import importlib
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING
+
+from tui.base.errors import DeckError
+from tui.instances import sockets
+from tui.instances.messages import Attach
+from tui.session.control import Control, Peer
+from tui.session.session import Session
+from tui.session.tasks import background
+
+if TYPE_CHECKING:
+    from tui.ui.run import ServerScreen
+
+
+@contextlib.asynccontextmanager
+async def watchable(session: Session, warn: Callable[[str], None]) -> AsyncIterator[None]:
+    screen: ServerScreen | None = None
+
+    async def attach(asked: Attach, peer: Peer) -> None:
+        nonlocal screen
+        if not asked.wanted:  # a start never returns to a server
+            run = await background(lambda: importlib.import_module("tui.ui.run"))  # it is slow
+            screen = screen or run.ServerScreen(session, control)
+            await screen.attaching.attach(asked, peer)
+
+    control, listening = Control(session, "serve"), None
+    control.handlers[Attach] = attach
+    try:
+        listening = sockets.listen(session.home.paths.data)
+    except DeckError as error:
+        warn(f"{error} So ps, attach and stop won't find this server.")
+    async with control.listening(listening):
+        try:
+            yield
+        finally:
+            if screen:
+                await screen.close()

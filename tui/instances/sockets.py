@@ -1,0 +1,151 @@
+"""Where a home's instances listen, and how commands find them.
+
+The folder is in /tmp, as tmux's is. The home may be on a network, where sockets don't work,
+$XDG_RUNTIME_DIR is deleted at logout, and $TMPDIR may differ from one login to the next.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import socket
+import stat
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tui.base.errors import DeckError, os_reason
+from tui.instances.channel import Channel, build
+from tui.instances.messages import Describe, Description
+
+_PARENT = Path("/tmp")
+_PATIENCE_SECONDS = 3.0
+
+
+@contextlib.contextmanager
+def _folder() -> Iterator[Path]:
+    """It is locked, so that a socket that doesn't listen yet isn't taken for a stale one."""
+    folder = _PARENT / f"draftdeck-{os.geteuid()}"
+    try:
+        folder.mkdir(0o700, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except OSError as error:
+        raise DeckError(f"Can't use {folder}: {os_reason(error)}.") from None
+    try:
+        status = os.fstat(descriptor)
+        if status.st_uid != os.geteuid() or stat.S_IMODE(status.st_mode) != 0o700:
+            raise DeckError(f"Can't use {folder}: it must be yours, with mode 700.")
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield folder
+    finally:
+        os.close(descriptor)
+
+
+def _prefix(home: Path) -> str:
+    return hashlib.sha256(os.fsencode(os.path.realpath(home))).hexdigest()[:12]
+
+
+def stderr_file(path: Path) -> Path:
+    """An app's stderr, beside its socket. Its terminal prints that when the app has ended."""
+    return path.with_suffix(".stderr")
+
+
+def _remove(path: Path) -> None:
+    stderr_file(path).unlink(missing_ok=True)
+    path.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class Listening:
+    socket: socket.socket
+    path: Path
+
+    def remove(self) -> None:
+        _remove(self.path)
+
+
+def listen(home: Path) -> Listening:
+    with _folder() as folder:
+        path = folder / f"{_prefix(home)}-{time.time_ns():x}.socket"
+        listener = socket.socket(socket.AF_UNIX)
+        try:
+            listener.bind(str(path))
+            path.chmod(0o600)
+            listener.listen()
+        except OSError as error:
+            listener.close()
+            raise DeckError(f"Can't listen at {path}: {os_reason(error)}.") from None
+    return Listening(listener, path)
+
+
+@dataclass(frozen=True)
+class Instance:
+    """An open connection, which serves one purpose."""
+
+    path: Path
+    channel: Channel
+    pid: int
+    version: str
+    is_this_build: bool  # if not, nothing may be sent to it, or read from it
+
+
+def _connected(path: Path) -> socket.socket | None:
+    connection = socket.socket(socket.AF_UNIX)
+    connection.settimeout(_PATIENCE_SECONDS)
+    try:
+        connection.connect(str(path))
+    except OSError as error:
+        connection.close()
+        if isinstance(error, ConnectionRefusedError):  # its process was killed
+            _remove(path)
+        return None
+    return connection
+
+
+def _greeted(path: Path, connection: socket.socket) -> Instance | None:
+    channel = Channel(connection)
+    try:
+        said = json.loads(channel.incoming.readline(1024))
+        found = Instance(
+            path, channel, int(said["pid"]), str(said["draftdeck"]), said["build"] == build()
+        )
+    except (OSError, ValueError, KeyError, TypeError):  # it is stopped, or is just ending
+        channel.close()
+        return None
+    connection.settimeout(None)
+    return found
+
+
+def connect(path: Path) -> Instance | None:
+    connection = _connected(path)
+    return _greeted(path, connection) if connection else None
+
+
+def running(home: Path) -> Iterator[Instance]:
+    """The home's instances, newest first. Each connection is closed when the next is taken."""
+    with _folder() as folder:
+        paths = sorted(folder.glob(f"{_prefix(home)}-*.socket"), reverse=True)
+    for path in paths:
+        if instance := connect(path):
+            with contextlib.closing(instance.channel):
+                yield instance
+
+
+def reachable(home: Path) -> Iterator[Instance]:
+    """`running`, for a command that can do without: none if the folder can't be used."""
+    with contextlib.suppress(DeckError):
+        yield from running(home)
+
+
+def describe(instance: Instance) -> Description | None:
+    """None for another build, and for one that ends meanwhile."""
+    if not instance.is_this_build:
+        return None
+    with contextlib.suppress(OSError):
+        instance.channel.socket.settimeout(_PATIENCE_SECONDS)
+        instance.channel.send(Describe())
+        if isinstance(answer := instance.channel.receive(), Description):
+            return answer
+    return None
