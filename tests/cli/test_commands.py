@@ -97,8 +97,13 @@ def test_chats(home, cli, tmp_path):
 
 @pytest.mark.parametrize(
     ("kills", "only", "spared", "ends"),
-    [(True, [], [], True), (False, [], [], False), (True, [], ["ann"], False)]
-    + [(False, ["ann"], [], True), (True, ["bob"], [], False)],
+    [
+        (True, [], [], True),
+        (False, [], [], False),
+        (True, [], ["ann"], False),
+        (False, ["ann"], [], True),
+        (True, ["bob"], [], False),
+    ],
 )
 def test_doctor_says_if_logout_ends_the_app(cli, tmp_path, monkeypatch, kills, only, spared, ends):
     lines = "\n".join(json.dumps({"data": value}) for value in (kills, only, spared))

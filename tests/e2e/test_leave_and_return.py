@@ -16,7 +16,10 @@ import time
 import pytest
 
 from tests.support.chats import contents, store
+from tests.support.odd_models import write_reciter
 from tests.support.terminal import CTRL_Q, DRAFTDECK, F9, Terminal, has_ended, kill, wait_until
+from tests.support.tool_templates import JSON_IN_TAGS
+from tests.support.tool_users import declare, logged, quick_server
 from tui.base.errors import DeckError
 from tui.cli import terminal as command
 from tui.instances import messages, sockets
@@ -141,6 +144,23 @@ def test_an_idle_app_finishes_its_queue_and_exits_but_a_detached_one_stays(home,
     asked, replies = (contents(home.chats.load(1))[side::2] for side in (0, 1))
     assert asked == ["one", "two"] and len(replies) == 2 and min(map(len, replies)) > 1000
     assert not left()
+
+
+def test_a_tool_call_waits_for_its_answer(home, tmp_path):
+    pieces = ["<tool_call>", '\n{"name": "note",', ' "arguments": {"word": "a"}}\n', "</tool_call>"]
+    model = write_reciter(tmp_path / "m.gguf", pieces, JSON_IN_TAGS, (pieces[0], pieces[-1]))
+    declare(home, quick=quick_server(log := tmp_path / "calls"))
+    with Terminal(*DRAFTDECK, "-m", model, "--temp", 0) as first:
+        first.wait_for(READY)
+        first.send("go\r")
+        first.wait_for("Allow quick/note")
+        leave(first)
+    with Terminal(*DRAFTDECK) as second:
+        second.wait_for("Allow quick/note")
+        assert not logged(log)
+        second.drain(1.5)
+        second.send("1")
+        wait_until(lambda: logged(log) == ["a"], second)
 
 
 def test_what_the_editor_saved_before_a_hang_up_is_in_the_box(models, tmp_path):

@@ -74,6 +74,5 @@ def test_the_user_returns_to_the_whole_reply_and_the_whole_file(
             back.wait_for("closed")
     assert Path(home.catalog.find("zebra").path).read_bytes() == data
     assert hub.downloads == [("zebra-Q4_0.gguf", 0)] and not left()
-    assert (
-        home.chats.load(1).messages[1].content == cli("ask", *flags, "--json", "hello").json["text"]
-    )
+    alone = cli("ask", *flags, "--json", "hello").json["text"]
+    assert home.chats.load(1).messages[1].content == alone
