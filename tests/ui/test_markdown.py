@@ -69,6 +69,8 @@ def test_what_only_looks_like_a_mark_stays(source):
         ("~~old~~ [a](https://b.c)", "old a (https://b.c)", {"strike", "link", "address"}),
         ("<b>a</b><br><kbd>&lt;</kbd> H<sub>2</sub>O", "a\n< H₂O", {"strong", "code"}),
         (r"\(2\,\pi r\) and $x_1^2$", "2 π r and x₁²", {"formula"}),
+        (r"$\$0.75$ or $x = \$2$, $$5\$$$", "$0.75 or x = $2, 5$", {"formula"}),
+        (r"**$\text{\$}3 \times 2$**", "$3 × 2", {"strong", "formula"}),
         (r"my\_name costs \$5", "my_name costs $5", set()),
     ],
 )
@@ -136,6 +138,7 @@ def test_code_blocks_are_taken_whole(source, blocks):
 
 
 def test_a_blank_line_does_not_end_a_formula():
+    assert rows("$$\n5\\$$$\nb") == ["  5$", "b"]
     assert rows("$$\na\n\n- c\n$$\nThen **b**") == ["  a", "", "  - c", "Then b"]
 
 

@@ -30,8 +30,8 @@ _CLOSES = rf"(?!(?<=/\*)/|(?<=/\*\*)/)(?![^\s)\]\"'”’»—–<*_~.,;:!?/…{
 _BEFORE_WORD = r"(?=[^\W_]|[\[(\"'“‘`$\\_*]+[\w(\\]|[^\x00-\x7f])"
 CODE = r"(?<!`)(?P<ticks>`+)(?!`)(?P<code>.+?)(?<!`)(?P=ticks)(?!`)"
 FORMULA = (
-    r"\\\((?P<round>.+?)\\\)|\\\[(?P<square>.+?)\\\]|\$\$(?P<double>.+?)\$\$"
-    r"|(?<![\w\\$])\$(?P<single>[^\s$`](?:[^$`]*[^\s$`\\])?)\$(?![\w{(])"
+    r"\\\((?P<round>.+?)\\\)|\\\[(?P<square>.+?)\\\]|\$\$(?P<double>(?:\\.|[^\\])+?)\$\$"
+    r"|(?<![\w\\$])\$(?!\s)(?P<single>(?:\\[^`]|[^$`\\])++)(?<!\s)\$(?![\w{(])"
 )
 # The text between delimiters. A delimiter inside a code span doesn't close it. The length limit
 # keeps matching fast when a delimiter is never closed.

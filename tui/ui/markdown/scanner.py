@@ -209,10 +209,12 @@ class Scanner:
     def _in_formula(self, body: str) -> None:
         end = self._formula_end or ""
         margin, after = " " * self._margin(), ""
-        if end in body:
+        unescaped = body.replace("\\$", "..")
+        if end in unescaped:
             self._formula_end = None
             if end in _DISPLAY_MATH.values():
-                body, _, after = body.partition(end)
+                at = unescaped.index(end)
+                body, after = body[:at], body[at + len(end) :]
         if body.strip():
             self._add(Piece("formula", body, margin, margin))
         if after.strip():
