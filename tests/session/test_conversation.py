@@ -63,7 +63,8 @@ async def test_each_version_keeps_what_followed_it_and_its_own_details():
         assert contents(user.now.chat) == [message.content for message in older]
         assert user.now.chat.messages[3].details == older[3].details
         exported = as_json(await user.stored())
-        assert '"one"' in exported and "one!" not in exported
+        shown, others = exported.split('"other_versions"')
+        assert '"one"' in shown and "one!" not in shown and "one!" in others
         assert user.session.home.chats.summaries("one!")[0].messages == 4
         user.conversation.step_version(1)
         details = user.now.chat.messages[3].details

@@ -109,7 +109,8 @@ def test_a_range_takes_lines(project):
     ("message", "title"),
     [
         (["Why does ", "@src/a.py", " fail on (", "@b/", ")?"], "Why does a.py fail on (b/)?"),
-        (["@a.py", " ", "@b.py", " ", "@c.py", "\n\n", "Compare"], "a.py … Compare"),
+        (["@a.py", " ", "@b.py", " ", "@c", "@d", "\n\n", "Compare"], "a.py b.py c … Compare"),
+        (["@docs/report.pdf"], "report.pdf"),
         (["@shot.png", "Describe", Paste("private")], "shot.png Describe …"),
     ],
 )

@@ -38,7 +38,7 @@ def test_hand_edited_files(home, write, encoding):
         ('target = "m"\nsampling = 1', "must be a table"),
         ("system = 'x'", "target is missing"),
         ("target = ", "not valid TOML"),
-        (b"target = '\x81'", "Save it as UTF-8"),
+        ("target = 'Привет".encode() + b"\x98'", "Save it as UTF-8"),
         ("#" * (1 << 21), "larger than the limit"),
     ],
     ids=lambda value: repr(value[-20:]),

@@ -7,14 +7,16 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+import msgspec
+
 from tui.message import parts
-from tui.message.parts import Image, Text, ToolCall, ToolResult, UnknownPart
+from tui.message.parts import Text, Turn, UnknownPart
 from tui.store import part_json
 from tui.store.message import Message, new_key
 from tui.store.title import title_of
 from tui.store.tree import Tree
 
-_NOT_ONLY_TEXT = (Image, ToolCall, ToolResult, UnknownPart)  # an export has their parts too
+EXPORT_VERSION = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,25 +60,32 @@ def as_markdown(chat: Chat) -> str:
     return "\n\n".join(sections) + "\n"
 
 
-def _exported(message: Message) -> dict[str, object]:
-    details = message.details
-    is_more_than_text = any(isinstance(part, _NOT_ONLY_TEXT) for part in message.parts)
-    stats = dataclasses.asdict(details.stats) if details.stats else None
-    if stats and not stats["seconds"]:
-        del stats["seconds"]
+def _exported(message: Message, index: int) -> dict[str, object]:
+    details = msgspec.to_builtins(message.details)
+    if stats := message.details.stats:
+        details["stats"] = dataclasses.asdict(stats)  # with its defaults
+        if not stats.seconds:
+            del details["stats"]["seconds"]
+    is_plain = message.parts == Turn.of(message.role, message.content).parts
     fields = {
         "role": message.role,
         "content": message.content,
-        "parts": json.loads(part_json.encode(message.parts)) if is_more_than_text else None,
-        "model": details.model,
-        "draft": details.draft,
-        "stats": stats,
-        "seed": details.seed,
+        "parts": None if is_plain else json.loads(part_json.encode(message.parts)),
+        **details,
+        **{"key": message.key, "parent": message.parent, "shown": message.shown, "index": index},
     }
     return {name: value for name, value in fields.items() if value is not None}
 
 
 def as_json(chat: Chat) -> str:
-    head = {"id": chat.id, "title": chat.title, "updated": timestamp(chat.updated)}
-    messages = [_exported(message) for message in chat.messages]
-    return json.dumps({**head, "system": chat.system, "messages": messages}, indent=2) + "\n"
+    """All of a chat. `index` is the order in which its messages were written."""
+    others = {key: _exported(m, at) for at, (key, m) in enumerate(chat.tree.messages.items())}
+    whole = {
+        **{"id": chat.id, "title": chat.title, "updated": timestamp(chat.updated)},
+        "system": chat.system,
+        "messages": [others.pop(key) for key in chat.tree.path],
+        "other_versions": list(others.values()),
+        "key": chat.key,
+        "version": EXPORT_VERSION,
+    }
+    return json.dumps(whole, indent=2) + "\n"

@@ -1,5 +1,6 @@
 """Storing, finding and loading chats."""
 
+import dataclasses
 import sqlite3
 import time
 from collections.abc import Collection
@@ -8,14 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from tui.base import text
 from tui.base.errors import DeckError
 from tui.message.parts import Text
-from tui.store import part_json
+from tui.store import branches, part_json
 from tui.store.chat import Chat
 from tui.store.database import Database, checksum
-from tui.store.message import Details, Message
+from tui.store.message import Details, Message, derived_key
 from tui.store.title import UNTITLED, title_of
 from tui.store.tree import Tree
 
@@ -29,6 +31,19 @@ class Summary:
     title: str
     updated: float
     messages: int  # in the chosen branch
+
+
+@dataclass(frozen=True)
+class Merged:
+    id: int
+    title: str
+    added: int  # messages, in any branch
+    is_new: bool
+
+    def __str__(self) -> str:
+        added = text.counted(self.added, "message")
+        what = "imported" if self.is_new else f"{added} added" if self.added else "already here"
+        return f"Chat {self.id}, {what}: {text.one_line(self.title)}"
 
 
 class Chats:
@@ -45,41 +60,42 @@ class Chats:
         Another process's additions are kept.
         """
         with self._transaction(write=True) as db:
-            if (left := _surviving(db, chat)) is not chat:
-                chat, kept = left, left.tree.messages
-                changed = [kept[message.key] for message in changed if message.key in kept]
-                if not kept:
-                    return None
-            system = chat.system and text.wellformed(chat.system)
-            values = (system, checksum(system), chat.updated, len(chat.messages))
-            chat_id = _id_of(db, chat.key)
-            if chat_id is None:  # the chat is new, or was lost to damage while open
-                changed = chat.tree.messages.values()
-                insert = """INSERT INTO chats (system, checksum, updated, length, key, title)
-                    VALUES (?, ?, ?, ?, ?, ?)"""
-                inserted = db.execute(insert, (*values, chat.key, text.wellformed(chat.title)))
-                chat_id = inserted.lastrowid or 0
-            else:
-                update = """UPDATE chats SET system = ?, checksum = ?, updated = ?, length = ?
-                    WHERE id = ?"""
-                db.execute(update, (*values, chat_id))
-                naming = "UPDATE chats SET title = ? WHERE id = ? AND title = ?"
-                db.execute(naming, (text.wellformed(chat.title), chat_id, UNTITLED))
-            # A reply only grows, so a shorter version is stale and must not overwrite a longer one.
-            db.executemany(
-                f"""INSERT INTO messages (chat, {_COLUMNS}, checksum) VALUES (?,?,?,?,?,?,?,?,?)
-                ON CONFLICT (key) DO UPDATE SET content = excluded.content, parts = excluded.parts,
-                details = excluded.details, checksum = excluded.checksum
-                WHERE length(excluded.content) >= length(content)""",
-                [(chat_id, *_as_row(message)) for message in changed],
-            )
-            stamps = [(message.shown, message.key) for message in changed]
-            db.executemany("UPDATE messages SET shown = ? WHERE key = ?", stamps)
-        return chat_id
+            return _save(db, chat, changed)
+
+    def merge(self, chat: Chat) -> Merged:
+        """Store an imported chat, or add to the stored one what that lacks.
+
+        A chat that was deleted here comes back under new keys, which no stale copy has.
+        Messages that were removed from a stored chat stay removed.
+        """
+        with self._transaction(write=True) as db:
+            while _is_taken(db, chat):
+                chat = _with_new_keys(chat)
+            if (chat_id := _id_of(db, chat.key)) is None:
+                chat_id = _save(db, chat, ()) or 0
+                return Merged(chat_id, chat.title, len(chat.tree.messages), is_new=True)
+            stored = {message.key: message for message in _messages(db, chat_id)[0]}
+            ours, theirs = _load(db, chat_id), _surviving(db, chat).tree.messages
+            changed = [
+                message
+                for key, message in theirs.items()
+                if key not in stored or len(message.content) > len(stored[key].content)
+            ]
+            if changed:
+                _save(db, chat if chat.updated > ours.updated else ours, changed)
+            return Merged(chat_id, ours.title, len(changed), is_new=False)
 
     def load(self, chat_id: int) -> Chat:
         with self._transaction() as db:
             return _load(db, chat_id)
+
+    def key_of(self, chat_id: int | None) -> str | None:
+        """With no id, the last chat's."""
+        with self._transaction() as db:
+            if chat_id is not None:
+                return str(_chat_row(db, chat_id)[-1])
+            row = db.execute("SELECT key FROM chats ORDER BY updated DESC, id DESC").fetchone()
+            return row[0] if row else None
 
     def find(self, key: str) -> Chat | None:
         with self._transaction() as db:
@@ -130,15 +146,15 @@ class Chats:
             return dict(db.execute(query, list(ids)))
 
     def openings(self, ids: Collection[int], length: int) -> dict[int, list[Message]]:
-        """Each chat's first two messages. One that is plain text or huge is cut to `length`."""
+        """The first two messages of each chosen branch. A plain or huge one is cut to `length`."""
         with self._transaction() as db:
             query = """SELECT role, substr(content, 1, ?), CASE WHEN length(parts) < 50000
-                THEN parts END
-                FROM messages WHERE chat = ? ORDER BY id LIMIT 2"""
+                THEN parts END FROM messages WHERE key = ?"""
             return {
                 chat: [
                     Message(role, part_json.decode(parts, start))
-                    for role, start, parts in db.execute(query, (length, chat))
+                    for key in branches.chosen(db, chat)[:2]
+                    for role, start, parts in db.execute(query, (length, key))
                 ]
                 for chat in ids
             }
@@ -186,8 +202,8 @@ class Chats:
             left = chat.without(gone)
             parents = [(message.parent, key) for key, message in left.tree.messages.items()]
             db.executemany("UPDATE messages SET parent = ? WHERE key = ?", parents)
-            update = "UPDATE chats SET title = ?, length = ? WHERE id = ?"
-            db.execute(update, (left.title, len(left.messages), chat_id))
+            db.execute("UPDATE chats SET title = ? WHERE id = ?", (left.title, chat_id))
+            branches.store_length(db, chat_id)
         return [stored[key] for key in gone]
 
     def delete(self, chat_id: int) -> Chat:
@@ -198,6 +214,68 @@ class Chats:
             _note_deleted(db, chat.key, [chat.key, *(key for (key,) in keys)])
             db.execute("DELETE FROM chats WHERE id = ?", (chat_id,))
         return chat
+
+
+def _save(db: sqlite3.Connection, chat: Chat, changed: Collection[Message]) -> int | None:
+    if (left := _surviving(db, chat)) is not chat:
+        chat, kept = left, left.tree.messages
+        changed = [kept[message.key] for message in changed if message.key in kept]
+        if not kept:
+            return None
+    system = chat.system and text.wellformed(chat.system)
+    values = (system, checksum(system), chat.updated)
+    chat_id = _id_of(db, chat.key)
+    if chat_id is None:  # the chat is new, or was lost to damage while open
+        changed = chat.tree.messages.values()
+        insert = """INSERT INTO chats (system, checksum, updated, key, title)
+            VALUES (?, ?, ?, ?, ?)"""
+        inserted = db.execute(insert, (*values, chat.key, text.wellformed(chat.title)))
+        chat_id = inserted.lastrowid or 0
+    else:
+        update = "UPDATE chats SET system = ?, checksum = ?, updated = ? WHERE id = ?"
+        db.execute(update, (*values, chat_id))
+        naming = "UPDATE chats SET title = ? WHERE id = ? AND title = ?"
+        db.execute(naming, (text.wellformed(chat.title), chat_id, UNTITLED))
+    # A reply only grows, so a shorter version is stale and must not overwrite a longer one.
+    db.executemany(
+        f"""INSERT INTO messages (chat, {_COLUMNS}, checksum) VALUES (?,?,?,?,?,?,?,?,?)
+        ON CONFLICT (key) DO UPDATE SET content = excluded.content, parts = excluded.parts,
+        details = excluded.details, checksum = excluded.checksum
+        WHERE length(excluded.content) >= length(content)""",
+        [(chat_id, *_as_row(message)) for message in changed],
+    )
+    stamps = [(message.shown, message.key) for message in changed]
+    db.executemany("UPDATE messages SET shown = ? WHERE key = ?", stamps)
+    branches.store_length(db, chat_id)
+    return chat_id
+
+
+def _is_taken(db: sqlite3.Connection, chat: Chat) -> bool:
+    """Whether its key is a deleted chat's, or one of its messages' keys is in another chat."""
+    deleted = "SELECT 1 FROM deleted WHERE chat = :key AND key = :key"
+    elsewhere = """SELECT 1 FROM messages JOIN chats ON chat = chats.id
+        WHERE messages.key = ? AND chats.key != ?"""
+    return bool(db.execute(deleted, {"key": chat.key}).fetchone()) or any(
+        db.execute(elsewhere, (key, chat.key)).fetchone() for key in chat.tree.messages
+    )
+
+
+def _with_new_keys(chat: Chat) -> Chat:
+    """They are the same each time, so that a second import finds the first."""
+
+    def new(key: str | None) -> str | None:
+        return key and derived_key(chat.key, key)
+
+    messages = (
+        replace(
+            m,
+            key=new(m.key),
+            parent=new(m.parent),
+            details=replace(m.details, continues=new(m.details.continues)),
+        )
+        for m in chat.tree.messages.values()
+    )
+    return dataclasses.replace(chat, key=derived_key(chat.key), tree=Tree.of(messages))
 
 
 def _note_deleted(db: sqlite3.Connection, chat_key: str, keys: Collection[str]) -> None:

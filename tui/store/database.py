@@ -19,7 +19,7 @@ import msgspec
 from tui.base import files
 from tui.base.errors import DeckError, os_reason
 from tui.message import parts
-from tui.store import part_json
+from tui.store import branches, part_json
 
 VERSION = 4
 
@@ -102,6 +102,8 @@ def _to_version_4(db: sqlite3.Connection) -> None:
         rows = db.execute(f"SELECT id, {', '.join(columns)} FROM {table}")
         checksums = [(checksum(*values), row) for row, *values in rows]
         db.executemany(f"UPDATE {table} SET checksum = ? WHERE id = ?", checksums)
+    for (chat_id,) in db.execute("SELECT id FROM chats").fetchall():  # it could be stale
+        branches.store_length(db, chat_id)
 
 
 _UPGRADES = (_to_version_1, _to_version_2, _to_version_3, _to_version_4)

@@ -1,5 +1,7 @@
 """One message of a chat."""
 
+import hashlib
+import json
 import uuid
 from typing import Literal, NamedTuple
 
@@ -12,6 +14,11 @@ from tui.message.stats import Stats
 
 def new_key() -> str:
     return uuid.uuid4().hex
+
+
+def derived_key(*facts: object) -> str:
+    """A key that is the same wherever it is made from these facts."""
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
 
 
 class Span(NamedTuple):

@@ -36,6 +36,7 @@ class ChatSearch:
         self._chats = chats
         self._summaries: list[Summary] | None = None
         self._texts: list[bytes] = []  # of the newest chats, as far as they have been needed
+        self._openings: dict[int, list[Message]] = {}
         self._lock = threading.Lock()
         self._closed = False
 
@@ -73,10 +74,8 @@ class ChatSearch:
             if len(found) > SHOWN:
                 break
         ids = [chat.id for chat in found[:SHOWN]]
-        texts, openings = (
-            self._chats.texts(ids) if words else {},
-            self._chats.openings(ids, _OPENING),
-        )
+        texts, openings = self._chats.texts(ids) if words else {}, self._openings
+        openings |= self._chats.openings([each for each in ids if each not in openings], _OPENING)
         hits = [Hit(c, _snippet(texts.get(c.id, ""), words), openings[c.id]) for c in found[:SHOWN]]
         return hits, len(found) > SHOWN
 

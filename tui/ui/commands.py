@@ -52,6 +52,7 @@ COMMAND_GROUPS = {
         Command("chats", "Search, open, rename and delete chats", "ctrl+l", "[WORDS]"),
         Command("title", "Rename this chat", argument="[TITLE]"),
         Command("export", "Export this chat to a .md or .json file", argument="[FILE]"),
+        Command("import", "Add the chats of a .json export", argument="[FILE]"),
     ),
     "Tools": (
         Command("tools", "List and switch the MCP servers' tools", argument="[on|off]"),

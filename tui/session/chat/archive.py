@@ -1,6 +1,7 @@
 """Stored chats, including the changes that autosave has yet to write."""
 
 from collections.abc import Collection
+from pathlib import Path
 
 from tui.base.errors import DeckError
 from tui.session.chat.autosave import Autosave
@@ -9,6 +10,7 @@ from tui.session.chat.outbox import Outbox
 from tui.session.setup.home import Home
 from tui.session.tasks import background
 from tui.store.chat import Chat
+from tui.store.chats import Merged
 from tui.store.search import ChatSearch
 
 
@@ -38,6 +40,15 @@ class Archive:
         await background(self._autosave.flush)
         chat = self._conversation.chat
         return await background(lambda: self._autosave.current(chat))
+
+    async def import_file(self, path: Path) -> list[Merged]:
+        def merge() -> list[Merged]:
+            from tui.store import importing
+
+            self._autosave.flush()
+            return [self._chats.merge(chat) for chat in importing.read_file(path)]
+
+        return await background(merge)
 
     async def rename(self, chat: Chat, title: str) -> None:
         chat_id = self._id_of(chat)

@@ -1,4 +1,4 @@
-"""Commands for stored chats: search, open, rename, export and delete."""
+"""Commands for stored chats: search, open, rename, export, import and delete."""
 
 import contextlib
 import time
@@ -88,6 +88,15 @@ class ChatHistoryActions(Actions):
 
     async def do_export(self, name: str) -> None:
         await self._export(await self.session.archive.open_chat(), name)
+
+    async def do_import(self, name: str) -> None:
+        dialog = InputDialog("Import chats", "A .json file that draftdeck exported.")
+        if name := (name or await self.host.ask(dialog) or "").strip():
+            merged = await self.session.archive.import_file(files.expand(name.strip('"')))
+            changed = sum(bool(each.added) for each in merged)
+            many = f"{changed} of {text.counted(len(merged), 'chat')} had something new"
+            words = str(merged[0]) if len(merged) == 1 else many
+            self.host.show_notice(f"{words} · {self.main.keys.hint('chats')} lists the chats")
 
     async def _write(self, name: str, content: str) -> None:
         path = files.expand(name).absolute()

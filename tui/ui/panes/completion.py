@@ -17,7 +17,7 @@ from tui.ui.commands import ALIASES, COMMANDS, KEYS_ONLY
 _COMMAND = re.compile(r"/([A-Za-z]*)(?:\s+(.*))?", re.DOTALL)
 _MENTION = re.compile(r"""(?<![^\s(])@("[^"\n]*|[^\s"`]*)\Z""")
 _LAST_WORD = re.compile(r"""\s("[^"]*|[^\s"]*)\Z""")
-_PATH_COMMANDS = ("read", "write", "export", "folder")
+_PATH_COMMANDS = ("read", "write", "export", "import", "folder")
 _MAX_PATH_LENGTH = 1000
 _MAX_COMPLETIONS = 50
 _MAX_ENTRIES_SEARCHED = 3000  # entries under the working folder
