@@ -1,3 +1,5 @@
+import io
+
 from tests.support.documents import SCAN, lines, pdf, write_files
 from tui.selftest.pictures import write_seeing
 
@@ -14,3 +16,10 @@ def test_folders_ranges_and_pdfs(cli, models, tmp_path, monkeypatch):
     assert "Takes 1 file, " in result.err and "Leaves out p/.env (secret)" in result.err
     seer = write_seeing(tmp_path / "seer")
     assert "[image]" in cli("ask", "-m", seer, "-n", 1, "--json", "-fa.pdf", "why?").json["prompt"]
+
+
+def test_a_piped_pdf_gives_its_text(cli, models, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(pdf(lines("piped")))))
+    assert (
+        "[Page 1]\npiped" in cli("ask", "-m", "big", "-n", 1, "--json", "why?", "-").json["prompt"]
+    )

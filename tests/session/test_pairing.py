@@ -163,12 +163,14 @@ async def test_a_head_takes_over_from_lookup_unless_lookup_was_chosen_over_it(ho
 
 async def test_a_program_loads_a_model_without_changing_the_users_choice(home):
     async with driving(target="big", draft="small") as user:
-        chosen = home.paths.state.read_text()
+        chosen = home.state.read()
         await user.session.target_switcher.load_unattended(home.catalog.find("foreign"))
         await user.session.draft_switcher.choose(OFF)
         await user.say("hello")
         assert user.now.chat.messages[1].details.model == "foreign"
-        assert home.paths.state.read_text() == chosen
+        state = home.state.read()
+        assert state.chat_flags.popitem()[1].settings["target"] == chosen.target
+        assert state == chosen
         await user.session.target_switcher.choose(home.catalog.find("small"))
     assert home.state.read().target == home.catalog.find("small").path
 

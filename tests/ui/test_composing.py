@@ -117,13 +117,25 @@ async def test_typing_goes_on_while_a_slow_file_is_read(models, start, monkeypat
         assert user.messages[0].endswith("in a.py\n```\n why?")
 
 
-async def test_a_title_waits_for_the_users_own_words(home, models, start):
+async def test_a_file_alone_gives_the_title_and_the_chat_moves_whole(home, models, start):
     async with start(target="big") as user:
         await user.press(*"@a.py ", "enter")
         await user.rest()
-        assert (await user.session.archive.open_chat()).title == "Untitled"
-        await user.say("why?")
-    assert [chat.title for chat in home.chats.summaries()] == ["why?"]
+        await user.enter("/export chat.json")
+        await user.notice("Saved")
+        await user.enter("/import chat.json")
+        await user.notice("Chat 1, already here: a.py")
+
+
+async def test_continuing_restores_the_flags_as_they_last_stood(home, models, start):
+    async with start(target="big", sampling={"top_k": 7, "top_p": 0.5}) as user:
+        await user.say("hi")
+        user.session.set("sampling.top_p", 0.6)
+    async with start(target="small", sampling={"top_k": 8}):
+        pass
+    async with start(resume=True) as user:
+        sampling = user.now.requested.settings.sampling
+        assert (user.now.target.name, sampling.top_k, sampling.top_p) == ("big", 7, 0.6)
 
 
 async def test_a_paste_leaves_the_question_in_view(models, start):

@@ -39,10 +39,16 @@ class _Options:
 
 
 def _read_input() -> str:
+    from tui.message import documents
+
     data = sys.stdin.buffer.read(MAX_MESSAGE_BYTES + 1)
     if len(data) > MAX_MESSAGE_BYTES:
         raise DeckError(f"The input is larger than the limit of {text.size(MAX_MESSAGE_BYTES)}.")
-    return text.decode(data).rstrip("\n")
+    if not documents.is_document("", data):
+        return text.decode(data).rstrip("\n")
+    if (document := documents.read("The input", data)).scans:
+        raise DeckError("The input is a PDF with scanned pages. Save it, and attach it with -f.")
+    return document.text
 
 
 def _dash_index(words: tuple[str, ...]) -> int | None:
@@ -172,7 +178,12 @@ def command(
 
     from tui.cli.headless import Headless
 
-    headless = Headless({"load.parallel": 1} | values, quiet)
+    headless = Headless(
+        {"load.parallel": 1} | values,
+        quiet,
+        chat == "last",
+        chat if isinstance(chat, int) else None,
+    )
     if any("\ufffd" in part.text for part in message):
         warnings.append("The prompt is not all valid text. Bad bytes were replaced.")
     for warning in warnings:

@@ -30,11 +30,17 @@ _SHOWN_LENGTH = 300  # of a tool call or its error, on stderr
 
 
 class Headless:
-    def __init__(self, values: dict[str, Any], quiet: bool = False) -> None:
+    def __init__(
+        self,
+        values: dict[str, Any],
+        quiet: bool = False,
+        resume: bool = False,
+        chat_id: int | None = None,
+    ) -> None:
         self._flags = options.flags_layer(values)
         self.status = Status(quiet)
         self.warnings: list[str] = []
-        launch = for_command(options.open_home(), self._flags, values["profile"])
+        launch = for_command(options.open_home(), self._flags, values["profile"], resume, chat_id)
         options.apply_tool_options(launch, values)
         self.tools_used: list[ToolUsed] = []
         self._quiet = quiet

@@ -154,7 +154,7 @@ def tool_options(command: _Command) -> _Command:
 
 
 def apply_tool_options(launch: "Launch", values: dict[str, Any]) -> None:
-    launch.mcp_files = values.get("mcp_files", ())
+    launch.mcp_files = values.get("mcp_files") or launch.mcp_files
     launch.allowed_tools = values.get("allowed_tools", ())
     for name in launch.mcp_files:  # a mistake in a flag is reported at once
         from tui.base import files

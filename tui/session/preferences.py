@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from tui.base import files
 from tui.config import layers
 from tui.config.layers import Layer
 from tui.engine.draft import LOOKUP, Draft
 from tui.library.info import ModelInfo
 from tui.session.setup.home import Home
-from tui.session.setup.launch import Launch
+from tui.session.setup.launch import PAIRING, Launch
 from tui.session.snapshot import Requested
 from tui.session.tasks import SessionTasks, background
-from tui.store.state import State
+from tui.store.state import ChatFlags, State
 
 Undo = Callable[[], None]
 
@@ -33,6 +34,11 @@ class Preferences:
         self._tasks = tasks
         self._home = home
         self._persists = launch.interactive
+        self._has_flags = launch.has_flags or bool(launch.mcp_files)
+        self._mcp_files = tuple(str(files.expand(name).absolute()) for name in launch.mcp_files)
+        # The chat that has these flags, and those that the state has yet to get, by their keys.
+        self._flagged_chat = launch.chat.key if launch.chat else None
+        self._chat_flags: dict[str, ChatFlags | None] = {}
         self.layer = launch.layer  # the settings that a profile would hold
         self._flags = layers.flatten(launch.flags)
         self.profile = Profile(launch.profile, launch.saved) if launch.profile else None
@@ -182,9 +188,34 @@ class Preferences:
         if self._chosen_by_user:
             self._saved_pairing = self.requested
             self._remember(self._write_pairing)
+            self._remember_flags()
 
     def remember_edits(self) -> None:
         self._remember(self._write_edits)
+        self._remember_flags()
+
+    def remember_for_chat(self, key: str, is_new: bool) -> None:
+        """So that `--continue` restores the settings. A command's flags go only to a new chat."""
+        self._flagged_chat = self._chat_key = key
+        self.remember_edits()
+        if is_new and self._has_flags:
+            self._remember_flags(always=True)
+
+    def _remember_flags(self, always: bool = False) -> None:
+        """The chat keeps its own system prompt, and no permission to run a tool."""
+        if self._chat_key and self._chat_key == self._flagged_chat and (self._persists or always):
+            given = {*self._flags, *PAIRING} - {"system"}
+            kept = {key: value for key, value in layers.flatten(self.layer).items() if key in given}
+            if self._persists and not self._chosen_by_user:
+                chosen = self._saved_pairing.settings
+                kept |= {key: name for key in PAIRING if (name := getattr(chosen, key))}
+            flags = ChatFlags(self.requested.profile, kept, self._mcp_files)
+            self._chat_flags[self._chat_key] = flags if self._has_flags else None
+            self._remember(self._write_flags, always)
+
+    def _write_flags(self, state: State) -> None:
+        while self._chat_flags:
+            state.set_chat_flags(*self._chat_flags.popitem())
 
     def _write_pairing(self, state: State) -> None:
         requested = self._saved_pairing
@@ -201,11 +232,11 @@ class Preferences:
     def _write_edits(self, state: State) -> None:
         state.unsaved, state.system_set_in = self._edits, self._system_set_in
 
-    def _remember(self, write: Callable[[State], None]) -> None:
+    def _remember(self, write: Callable[[State], None], always: bool = False) -> None:
         async def flush() -> None:
             await background(self.flush)
 
-        if self._persists:
+        if self._persists or always:
             self._unwritten.add(write)
             self._tasks.spawn(flush())
 

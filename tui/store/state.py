@@ -19,6 +19,15 @@ from tui.store.journal import Journal, JournalContents, Unsent
 _log = logging.getLogger("draftdeck.state")
 _VERSION = 2
 _MAX_BYTES = 64 << 20
+_CHATS_WITH_FLAGS = 500
+
+
+class ChatFlags(msgspec.Struct, frozen=True):
+    """What the command line gave a chat, as it stood when the chat was last used."""
+
+    profile: str | None
+    settings: dict[str, Any]  # by dotted key, with the target and the draft
+    mcp_files: tuple[str, ...]
 
 
 class State(msgspec.Struct, kw_only=True):
@@ -30,6 +39,7 @@ class State(msgspec.Struct, kw_only=True):
     theme: str | None = None
     unsaved: dict[str, Any] = {}  # settings changed in the app, by dotted key; None is unset
     system_set_in: str | None = None  # the key of the chat that an unsaved system prompt is for
+    chat_flags: dict[str, ChatFlags] = {}  # by the chat's key, the latest last
     drafts: dict[str, str] = {}  # the last draft, by target
     # Speed-ups by target key, then by draft key or "lookup", then by workload.
     races: dict[str, dict[str, dict[str, float]]] = {}
@@ -37,6 +47,10 @@ class State(msgspec.Struct, kw_only=True):
     heads_declined: list[str] = []  # targets for which lookup was chosen over an MTP head
     model_dirs: list[str] = []  # added in the app
     hidden_panes: list[str] = []
+
+    def set_chat_flags(self, chat: str, flags: ChatFlags | None) -> None:
+        others = [item for item in self.chat_flags.items() if item[0] != chat][-_CHATS_WITH_FLAGS:]
+        self.chat_flags = dict(others) | ({chat: flags} if flags else {})
 
     def set_draft(self, target: str, name: str, has_mtp_head: bool) -> None:
         self.drafts[target] = name

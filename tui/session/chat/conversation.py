@@ -325,7 +325,7 @@ class Conversation:
         job = self._last_job = writer.start(self._engine, listen)
         task = self._tasks.spawn(self._await_reply(writer, job, listen, step))
         self._turn = _Turn(writer, job, task)
-        self._preferences.remember_edits()  # --continue restores the settings with this chat
+        self._preferences.remember_for_chat(chat.key, is_new=not self._chat.messages)
         self._tasks.changed()
         return self._turn
 

@@ -2,8 +2,10 @@
 
 import contextlib
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from tui.base import files
 from tui.base.errors import DeckError
 from tui.config import layers
 from tui.config.layers import Layer
@@ -12,7 +14,10 @@ from tui.library.catalog import NotOnDisk
 from tui.library.info import ModelInfo
 from tui.session.setup.home import Home
 from tui.store.chat import Chat
-from tui.store.state import State
+from tui.store.state import ChatFlags, State
+
+PAIRING = ("target", "draft")
+OF_ONE_MODEL = (*PAIRING, "load.mmproj", "prompt.template")
 
 
 @dataclass
@@ -21,6 +26,7 @@ class Launch:
     interactive: bool = True  # if not, nothing is recovered, and no choice is remembered
     layer: Layer = field(default_factory=dict)  # the profile or the last pairing, and the flags
     flags: Layer = field(default_factory=dict)
+    has_flags: bool = False  # any setting or a profile came from a command line
     profile: str | None = None
     saved: Layer = field(default_factory=dict)  # that profile, as it is stored
     edits: dict[str, Any] = field(default_factory=dict)  # unsaved, from the run that is continued
@@ -34,9 +40,12 @@ class Launch:
     notices: list[str] = field(default_factory=list)
 
 
-def for_command(home: Home, flags: Layer, profile: str | None) -> Launch:
-    _, _, start = home.starting_point(flags, profile)
-    launch = Launch(home, interactive=False, layer=layers.merge(start, flags))
+def for_command(
+    home: Home, flags: Layer, profile: str | None, resume: bool = False, chat_id: int | None = None
+) -> Launch:
+    launch = Launch(home, interactive=False, flags=flags)
+    start = _start(launch, profile, resume, chat_id)
+    launch.layer = layers.merge(start, launch.flags)
     if profile is None and "target" not in flags:  # the state chooses the model
         launch.notices += filter(None, [home.state.problem()])
     return launch
@@ -51,7 +60,7 @@ def for_app(
     home.state.upgrade()
     start: Layer = {}
     try:
-        launch.profile, launch.saved, start = home.starting_point(flags, profile)
+        start = _start(launch, profile, resume, chat_id)
     except DeckError as error:
         if profile is not None:
             raise
@@ -59,10 +68,10 @@ def for_app(
     _check_pair(home, flags.get("target"), flags.get("draft"))
     if resume:
         state = home.state.read()
-        launch.edits = _unsaved(state, flags)
+        launch.edits = _unsaved(state, launch.flags)
         if "system" in launch.edits:
             launch.system_set_in = state.system_set_in
-    launch.layer = layers.merge(layers.apply(start, launch.edits), flags)
+    launch.layer = layers.merge(layers.apply(start, launch.edits), launch.flags)
     launch.own_system = "system" in flags
     if chat_id is not None:
         launch.chat = home.chats.load(chat_id)
@@ -74,6 +83,37 @@ def for_app(
         except DeckError as error:
             launch.notices.append(str(error))
     return launch
+
+
+def _start(launch: Launch, profile: str | None, resume: bool, chat_id: int | None) -> Layer:
+    """The settings that the flags override. A stored chat's flags go under this run's.
+
+    A profile that is named now replaces them all, and a model those that were another model's.
+    """
+    home, flags = launch.home, launch.flags
+    launch.has_flags = bool(flags or profile)
+    pairing: Layer = {}
+    if profile is None and (stored := _chat_flags(home, resume, chat_id)):
+        launch.has_flags = True
+        launch.mcp_files = tuple(name for name in stored.mcp_files if files.exists(Path(name)))
+        dropped = OF_ONE_MODEL if "target" in flags else PAIRING
+        launch.flags = layers.merge(
+            layers.apply(layers.nest(stored.settings), dict.fromkeys(dropped)), flags
+        )
+        if "target" not in flags:  # as in a profile, their files may have moved
+            pairing = {key: stored.settings[key] for key in PAIRING if key in stored.settings}
+            profile = stored.profile if stored.profile in home.profiles.names() else None
+    launch.profile, launch.saved, start = home.starting_point(flags | pairing, profile)
+    return start | pairing
+
+
+def _chat_flags(home: Home, resume: bool, chat_id: int | None) -> ChatFlags | None:
+    with contextlib.suppress(DeckError):  # opening the chat reports what is wrong with it
+        key = (resume or chat_id is not None) and home.chats.key_of(chat_id)
+        if key and (stored := home.state.read().chat_flags.get(key)):
+            layers.check(layers.nest(stored.settings), "the chat's flags")
+            return stored
+    return None
 
 
 def _unsaved(state: State, flags: Layer) -> dict[str, Any]:
