@@ -11,6 +11,7 @@ from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 
 from tests.support import checkpoint
 from tests.support.terminal import DRAFTDECK
+from tui.base import files
 from tui.base.errors import Cancelled, DeckError
 from tui.hub.client import search
 from tui.hub.pull import offers
@@ -21,6 +22,7 @@ from tui.native.model import NativeModel
 from tui.native.weights import Options
 from tui.selftest import tiny, wired_features, wired_mtp
 from tui.session.models.fetch import fetch
+from tui.session.setup.home import Home
 
 
 @pytest.fixture
@@ -44,10 +46,37 @@ def test_a_download_lands_in_the_shared_cache_and_is_not_repeated(hub, data, cli
 def test_a_download_cut_short_resumes(hub, data, cli):
     hub.cut_at = 40960
     failed = cli("pull", "org/m-GGUF")
-    assert failed.status == 1 and "cut short" in failed.err and cli("models", "--json").json == []
+    assert failed.status == 1 and "cut short" in failed.err
+    (listed,) = cli("models", "--json").json
+    assert (listed["name"], listed["kind"], listed["size_bytes"]) == ("m-Q8_0", "unfinished", 40960)
     hub.cut_at = None
     assert Path(cli("pull", "org/m-GGUF").out.strip()).read_bytes() == data
     assert hub.downloads[-1] == ("m-Q8_0.gguf", 40960)
+
+
+@pytest.mark.parametrize("kind", ["gguf", "safetensors", "with no record"])
+def test_an_unfinished_download_is_deleted_whole(home, hub, data, cli, kind):
+    if kind == "safetensors":
+        hub.repos["org/m-GGUF"] = checkpoint.repository()
+    hub.cut_at = 40960
+    assert cli("pull", "org/m-GGUF").status == 1
+    if kind == "with no record":
+        home.paths.owned.unlink()
+    (partial,) = hub_cache().glob("*/blobs/*.incomplete")
+    with files.locked(partial.with_name(partial.name.partition(".")[0])):
+        assert "still being downloaded" in cli("rm", "org/m-GGUF").err
+    assert cli("rm", "org/m-GGUF").status == 0 and cli("models", "--json").json == []
+    assert not list(hub_cache().glob("*/blobs/[0-9a-f]*"))
+
+
+def test_a_download_that_another_tool_completed_is_not_ours(hub, data, cli):
+    hub.cut_at = 40960
+    cli("pull", "org/m-GGUF")
+    hub.cut_at = None
+    huggingface_hub.hf_hub_download("org/m-GGUF", "m-Q8_0.gguf", cache_dir=hub_cache())
+    assert "won't delete it" in cli("rm", "m-Q8_0").err
+    assert cli("rm", list(Home().library())[-1].name).status == 0
+    assert [model["kind"] for model in cli("models", "--json").json] == ["chat"]
 
 
 def test_a_cancelled_download_resumes(home, hub, data):

@@ -1,4 +1,7 @@
+from msgspec.structs import replace
+
 from tests.support import checkpoint, odd_models, ollama
+from tui.base import text
 from tui.hub.starters import Source, starters
 from tui.monitor.readings import Memory
 from tui.selftest import tiny, wired_features, wired_mtp
@@ -169,6 +172,22 @@ async def test_the_first_run_fetches_a_pair_with_one_key(hub, start, monkeypatch
         assert len(user.messages) == 2
 
 
+async def test_a_starter_that_is_larger_than_listed_asks_first(hub, start, monkeypatch):
+    source = Source(1e-5, ("org/gone-GGUF:Q8_0", "org/weights:Q8_0"))
+    starter = replace(starters()[0], target=source)
+    monkeypatch.setattr("tui.ui.screens.first_run.starters", lambda: (starter,))
+    monkeypatch.setattr("tui.ui.screens.first_run.best_fit", lambda *_: starter)
+    hub.repos["org/weights"] = checkpoint.repository()
+    size = text.size(len(hub.repos["org/weights"]["model.safetensors"]))
+    async with start() as user:
+        await user.until("Welcome to draftdeck")
+        await user.press("enter")
+        await user.until(rf"is {size} to download, not 10K(.|\n)*safetensors")
+        assert not hub.downloads
+        await user.press("y")
+        await user.until(lambda: user.now.pairing.target)
+
+
 async def test_search_fetch_cancel_resume_and_delete(hub, models, start, tmp_path):
     data = tiny.write(tmp_path / "x.gguf").read_bytes()
     hub.repos["org/zebra-GGUF"], hub.pause = {"zebra-Q4_0.gguf": data}, 0.2
@@ -182,8 +201,9 @@ async def test_search_fetch_cancel_resume_and_delete(hub, models, start, tmp_pat
         await user.press("escape")
         await user.rest()
         hub.pause = 0
-        user.app.perform("pull", "https://huggingface.co/org/zebra-GGUF/blob/main/zebra-Q4_0.gguf")
-        await user.until(lambda: len(user.app.main.library.rows.items) == 4)
+        await user.until("zebra +unfinished")
+        await user.press("f2", "end", "enter")
+        await user.until(lambda: sum(m.usable for m in user.app.main.library.rows.items) == 4)
         assert hub.downloads[-1][1] > 0
         await user.press("f2", "end", "d", "y")
         await user.until(lambda: len(user.now.library.models) == 3)

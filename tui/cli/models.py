@@ -15,7 +15,7 @@ _MORE_KEYS = ("family", "parameters", "active_parameters", "context", "repo", "s
 @options.json_option
 def command(as_json: bool) -> None:
     """List the models on this machine."""
-    models = options.open_home().catalog.models()
+    models = sorted(options.open_home().library(), key=lambda model: model.name.lower())
     if as_json:
         output.print_json(
             [

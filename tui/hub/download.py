@@ -25,6 +25,7 @@ from tui.base import files, text
 from tui.base.child_process import last_line, python_environment
 from tui.base.errors import DeckError, os_reason
 from tui.hub import client
+from tui.hub.owned import PARTIAL
 from tui.hub.transfer import Transfer
 from tui.library import revisions
 
@@ -56,7 +57,7 @@ class _RemoteFile:
 
     @property
     def partial(self) -> Path:
-        return self.blob.with_name(self.blob.name + ".draftdeck.incomplete")
+        return self.blob.with_name(self.blob.name + PARTIAL)
 
     @property
     def received(self) -> int:
@@ -78,6 +79,7 @@ def download(repo: client.Repository, names: list[str], transfer: Transfer) -> l
         done = 0
         for remote in remotes:
             if not remote.link.exists():
+                transfer.claim([*transfer.fetched, remote.partial])
                 fetch = _fetch_by_xet if remote.size > constants.MAX_HTTP_DOWNLOAD_SIZE else _fetch
                 fetch(repo, remote, transfer, done, total)
             done += remote.size

@@ -8,6 +8,8 @@ from pathlib import Path
 from tui.base import files
 from tui.base.errors import DeckError, os_reason
 
+PARTIAL = ".draftdeck.incomplete"  # ends the name of a file that is being downloaded
+
 
 class Owned:
     """Maps a model's path to the files that came with it: shards, cache blobs, source weights."""
@@ -23,7 +25,13 @@ class Owned:
         return record if isinstance(record, dict) else {}
 
     def has(self, model: str) -> bool:
-        return model in self._read()
+        return _owns(self._read(), model)
+
+    def unshared(self) -> dict[Path, set[Path]]:
+        """Each model's files, less those that a model on disk needs too."""
+        record = {Path(model): set(map(Path, names)) for model, names in self._read().items()}
+        needed = {path for model, paths in record.items() if files.exists(model) for path in paths}
+        return {model: paths - needed for model, paths in record.items()}
 
     def add(self, model: Path, created: list[Path], sources: list[Path]) -> None:
         """Record the files that were `created` for a model, and the `sources` that it used.
@@ -41,11 +49,14 @@ class Owned:
     def delete(self, model: str) -> None:
         with files.locked(self._path):
             record = self._read()
-            if model not in record:
+            if not _owns(record, model):
                 raise DeckError(f"draftdeck didn't fetch {model}, so it won't delete it.")
-            names = record.pop(model)
+            names = record.pop(model, [])
             shared = {name for others in record.values() for name in others}
             unshared = {Path(name) for name in names if name not in shared}
+            unshared |= {Path(model)} if model.endswith(PARTIAL) else set()
+            for partial in (path for path in unshared if path.name.endswith(PARTIAL)):
+                _require_not_downloading(partial)
             for path in unshared - _linked_elsewhere(unshared):
                 try:
                     _delete(path)
@@ -54,6 +65,21 @@ class Owned:
                 with contextlib.suppress(OSError):
                     path.parent.rmdir()
             files.write_atomic(self._path, json.dumps(record, indent=1).encode())
+
+
+def _owns(record: dict[str, list[str]], model: str) -> bool:
+    """Another tool may have completed a download that draftdeck began."""
+    is_unfinished = model in record and not files.exists(Path(model))
+    return is_unfinished or model in record.get(model, ()) or model.endswith(PARTIAL)
+
+
+def _require_not_downloading(partial: Path) -> None:
+    if files.exists(partial):
+        try:
+            with files.locked(partial.with_name(partial.name.removesuffix(PARTIAL)), seconds=0):
+                pass
+        except DeckError:
+            raise DeckError("It is still being downloaded. Stop that first.") from None
 
 
 def _blob_of(path: Path) -> Path:

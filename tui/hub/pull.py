@@ -61,6 +61,19 @@ def offers(ref: HubRef, transfer: Transfer) -> list[Offer]:
     return sorted(found, key=lambda offer: offer.size)
 
 
+def download_size(ref: HubRef, transfer: Transfer) -> tuple[int, str]:
+    """The bytes that `pull` would fetch, and what they are if they are more than a model's GGUF."""
+    repo = _repository(ref, transfer)
+    contents = Contents(repo, transfer)
+    if first := contents.choose(ref):
+        names = contents.shards[first] + contents.companion_files(first)
+        why = "with the projector that lets it see images" * bool(contents.projector_files(first))
+    else:
+        names = [name for name in repo.sizes if re.fullmatch(r"model[^/]*\.safetensors", name)]
+        why = "as safetensors, which are converted here"
+    return client.total_size(repo, [n for n in names if not cached_path(repo, n).exists()]), why
+
+
 def _repository(ref: HubRef, transfer: Transfer) -> client.Repository:
     transfer.step("Asking the hub", 0, 0)
     return client.repository(ref.repo, ref.revision)
@@ -80,6 +93,7 @@ def pull(ref: HubRef, folder: Path, owned: Owned, threads: int, transfer: Transf
     first, quantization = contents.choose(ref), ref.tag or DEFAULT_CONVERSION
     path = cached_path(repo, first) if first else _conversion_path(repo, quantization, folder)
     sources: list[Path] = []
+    transfer.claim = lambda created: owned.add(path, created, [])
     try:
         if first:
             # These come first: once the model is on disk, `pull` isn't called again.
@@ -129,6 +143,7 @@ def pull_companions(
     head = contents.head_files(name) if needs_head else []
     for files in filter(None, (head, [] if model.projector else contents.projector_files(name))):
         transfer.fetched.clear()
+        transfer.claim = functools.partial(owned.add, cached_path(repo, files[0]), sources=[])
         try:
             download(repo, files, transfer)
         finally:
@@ -188,6 +203,7 @@ def _convert(
     needed_bytes = int(source.parameters * bits / 8)
     require_disk_space(path.parent, needed_bytes, f"converting {repo.name}")
     weights = download(repo, source.weights, transfer)
+    transfer.claim(transfer.fetched)
     require_disk_space(path.parent, needed_bytes, f"converting {repo.name}")
     projector = path.with_name(f"mmproj-{path.stem.removesuffix(quantization)}F16.gguf")
     try:

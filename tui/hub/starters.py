@@ -17,6 +17,10 @@ class Source(msgspec.Struct, frozen=True):
     gigabytes: float
     sources: tuple[str, ...]
 
+    @property
+    def size(self) -> int:
+        return int(self.gigabytes * 1e9)
+
 
 class Starter(msgspec.Struct, frozen=True):
     name: str
@@ -34,7 +38,7 @@ class Starter(msgspec.Struct, frozen=True):
 
     @property
     def download(self) -> int:
-        return int((self.target.gigabytes + (self.draft.gigabytes if self.draft else 0)) * 1e9)
+        return self.target.size + (self.draft.size if self.draft else 0)
 
     @property
     def memory(self) -> int:

@@ -15,6 +15,7 @@ QUANTIZATION = re.compile(
     r"(?![a-z0-9])",
     re.IGNORECASE,
 )
+UNFINISHED = "unfinished"  # the kind of a download that was interrupted
 # By `ModelInfo.head_kind`. Of several heads for one target, the earliest kind is preferred, as in
 # llama.cpp.
 HEAD_NAMES = {
@@ -127,7 +128,8 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     path: str
     source: str = "folder"
     repo: str | None = None
-    # chat, base, embedding, reranker, projector, adapter, vocabulary, draft-head, other or damaged
+    # chat, base, embedding, reranker, projector, adapter, vocabulary, draft-head, other, damaged
+    # or unfinished
     kind: str = "damaged"
     problem: str | None = None
     family: str = ""
@@ -154,6 +156,7 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     projector: "ModelInfo | None" = None  # the one that was found beside this model
     defaults: tuple[Default, ...] = ()
     # For a file that only Ollama can load: an equivalent hub repository, or search words.
+    # For an unfinished download: what fetches the rest.
     instead: str | None = None
 
     @property

@@ -28,6 +28,12 @@ def _refs(root: Path) -> dict[str, str]:
     return found
 
 
+def name_of(repo: str, commit: str) -> str:
+    """The revision that was requested to get this commit."""
+    names = [name for name, named in _refs(cache_folder(repo)).items() if named == commit]
+    return MAIN if MAIN in names or not names else names[0]
+
+
 def record_commit(repo: str, revision: str, commit: str) -> None:
     """Record which commit a revision points to. Call this before adding the commit's files."""
     root = cache_folder(repo)

@@ -1,5 +1,6 @@
 """From a model's name to a model on disk, fetching it if need be."""
 
+import contextlib
 from collections.abc import Sequence
 
 from tui.base.errors import Cancelled, DeckError
@@ -57,6 +58,18 @@ def fetch(home: Home, names: Sequence[str], transfer: Transfer) -> ModelInfo:
         else:
             return home.catalog.find(str(path))
     raise DeckError(" ".join(dict.fromkeys(map(str, errors))))
+
+
+def download_size(home: Home, names: Sequence[str], transfer: Transfer) -> tuple[int, str]:
+    """The bytes that `fetch` would download, and why, if they are more than a model's GGUF."""
+    from tui.hub import pull
+
+    refs = [hub_ref(name) for name in names]
+    if not any(_on_disk(home, ref, transfer) for ref in refs):
+        for ref in refs:
+            with contextlib.suppress(DeckError):  # `fetch` reports it
+                return pull.download_size(ref, transfer)
+    return 0, ""
 
 
 def fetch_missing_companions(home: Home, ref: HubRef, model: ModelInfo, transfer: Transfer) -> None:

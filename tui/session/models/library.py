@@ -54,7 +54,7 @@ class Library:
 
         def read() -> tuple[ModelInfo, ...]:
             found, shown = [], 0.0
-            for model in self._home.catalog.scan():
+            for model in self._home.library():
                 found.append(model)
                 if time.monotonic() > shown + FRAME_SECONDS:  # rows appear as they are read
                     shown = time.monotonic()

@@ -4,15 +4,18 @@ import contextlib
 import functools
 import itertools
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from tui.base import files
 from tui.base.errors import DeckError, os_reason
 from tui.config import layers
 from tui.config.layers import Layer
 from tui.config.settings import Config
+from tui.hub import unfinished
 from tui.hub.owned import Owned
 from tui.library.catalog import Catalog
 from tui.library.heads import files_beside
@@ -57,6 +60,11 @@ class Home:
     def model_folders(self) -> list[Path]:
         """The config's, and those that were added in the app."""
         return [Path(name) for name in (*self.config.model_dirs, *self.state.read().model_dirs)]
+
+    def library(self) -> Iterator[ModelInfo]:
+        """Every model, each as soon as it is read, and then the unfinished downloads."""
+        yield from self.catalog.scan()
+        yield from unfinished.downloads(self.owned)
 
     def add_folder(self, name: str) -> Path:
         folder = Path(os.path.abspath(files.expand(name)))  # noqa: PTH100 (links stay as named)
@@ -133,6 +141,9 @@ class Home:
         """Delete a chat from every file. Returns a warning if one still holds it."""
         chat = self.chats.delete(chat_id)
         self.caches.forget(chat.key)
+        if chat.key in self.state.read().chat_flags:
+            with self.state.remember() as state:
+                state.set_chat_flags(chat.key, None)
         if self.state.read().system_set_in == chat.key:
             with self.state.remember() as state:
                 state.unsaved.pop("system", None)
@@ -164,6 +175,9 @@ class Home:
                 state.default_profile = new_name
             if state.profile == name:
                 state.profile = new_name
+            for chat, flags in state.chat_flags.items():
+                if flags.profile == name:
+                    state.chat_flags[chat] = replace(flags, profile=new_name)
 
     def set_default_profile(self, name: str | None) -> None:
         if name is not None:

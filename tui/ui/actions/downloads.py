@@ -4,12 +4,14 @@ import asyncio
 from typing import TYPE_CHECKING
 
 from tui.base import text
-from tui.hub.starters import Starter
+from tui.hub.starters import Source, Starter
 from tui.hub.transfer import Transfer
 from tui.library.refs import HubRef, parse_ref
 from tui.monitor.cpu import default_threads
+from tui.session.models.fetch import download_size
 from tui.session.tasks import background
 from tui.ui.actions.base import Actions
+from tui.ui.screens.dialog import ChoiceDialog
 from tui.ui.screens.first_run import FirstRun
 from tui.ui.screens.picker import Choice, Picker
 
@@ -17,7 +19,25 @@ if TYPE_CHECKING:
     from tui.hub.pull import Offer
 
 _DEBOUNCE_SECONDS = 0.4
+_SIZE_TOLERANCE = 1.05
 _MEMORY_FACTOR = 1.2  # memory needed per byte of weights, allowing for the KV cache
+
+
+async def may_download(actions: Actions, name: str, *sources: Source | None) -> bool:
+    """The size on screen is a table's. If the hub's is larger, the user is asked again."""
+    wanted, session = list(filter(None, sources)), actions.session
+
+    def measure(transfer: Transfer) -> list[tuple[int, str]]:
+        return [download_size(session.home, source.sources, transfer) for source in wanted]
+
+    found = await session.library.transfer(name, measure)
+    size, shown = sum(size for size, _ in found), sum(source.size for source in wanted)
+    if size <= shown * _SIZE_TOLERANCE:
+        return True
+    why = next((f" It comes {why}." for _, why in found if why), "")
+    question = f"{name} is {text.size(size)} to download, not {text.size(shown)}.{why}"
+    dialog = ChoiceDialog("A larger download", question, {"y": f"Download {text.size(size)}"})
+    return bool(await actions.host.ask(dialog, unprompted=True))
 
 
 class DownloadActions(Actions):
@@ -26,8 +46,9 @@ class DownloadActions(Actions):
         dialog = FirstRun(*budget.ram_and_vram(), default_threads())
         answer = await self.host.ask(dialog, unprompted=True)
         if isinstance(answer, Starter):
-            self.main.go_to("chat")
-            self.session.target_switcher.start_with(answer)
+            if await may_download(self, answer.name, answer.target, answer.draft):
+                self.main.go_to("chat")
+                self.session.target_switcher.start_with(answer)
         elif answer:
             self.host.perform(answer)
 

@@ -1,11 +1,13 @@
 """Commands that choose the target model and the draft, and that benchmark drafts."""
 
 from tui.base import files
+from tui.hub.starters import suggest_draft
 from tui.library import placement
 from tui.library.info import ModelInfo
 from tui.session.events import ShortOfMemory
 from tui.session.models.target_switcher import Answer
 from tui.ui.actions.base import Actions
+from tui.ui.actions.downloads import may_download
 from tui.ui.screens.dialog import ChoiceDialog
 from tui.ui.screens.picker import Choice, Picker
 from tui.ui.screens.race import RaceScreen
@@ -56,7 +58,8 @@ class ModelActions(Actions):
     async def do_suggest(self, _: str) -> None:
         """The new draft is raced, unless that would have to wait for a reply."""
         session = self.session
-        if await session.draft_switcher.suggest():
+        source = suggest_draft(session.target())
+        if await may_download(self, "The draft", source) and await session.draft_switcher.suggest():
             await session.library.up_to_date()
             if not session.snapshot.writing:
                 await self.do_race("")

@@ -156,9 +156,8 @@ class DraftsPane(Pane):
                 lines.append(Text("  ").join(speedups))
             if snapshot.library.lacks_draft and (source := suggest_draft(snapshot.target)):
                 name = source.sources[0].split("/")[1].split(":")[0].removesuffix("-GGUF")
-                offer = (
-                    f"{self.keys.hint('suggest')} fetches and races {name}, {source.gigabytes} GB."
-                )
+                key = self.keys.hint("suggest")
+                offer = f"{key} downloads and races {name}, {text.size(source.size)}."
                 if not any(model.name.startswith(name) for model in snapshot.library.models):
                     lines.append(Text(f"No good draft is on disk. {offer}", palette["accent"]))
         if (why := snapshot.pairing.why_plain) and not snapshot.preparing:

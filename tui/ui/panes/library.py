@@ -13,7 +13,7 @@ from textual.geometry import Size
 from tui.base import text
 from tui.base.errors import DeckError
 from tui.engine.draft import OFF
-from tui.library.info import ModelInfo
+from tui.library.info import UNFINISHED, ModelInfo
 from tui.library.placement import Plan
 from tui.session.snapshot import Snapshot
 from tui.ui.cli_hints import reword_for_app
@@ -171,6 +171,11 @@ class LibraryPane(Pane):
         if not model.usable:
             role = "muted" if model.is_head or model.encoder else "error"
             offer = " Enter looks for its GGUF." if model.instead else ""
+            if model.kind == UNFINISHED:
+                role, offer = (
+                    "warning",
+                    f" Enter resumes it, {self.keys.hint('delete')} deletes it.",
+                )
             return [
                 Text(
                     text.one_line(reword_for_app(f"It {model.problem}.{offer}", self.keys)),
