@@ -6,7 +6,9 @@ import httpx2
 import openai
 import pytest
 
+from tests.support.actor import act
 from tests.support.sessions import driving
+from tui.selftest.pictures import write_seeing
 from tui.server.guard import Access
 from tui.server.listening import bind, serve
 
@@ -60,3 +62,15 @@ def served(models, monkeypatch, tmp_path):
                     await asyncio.wait([user.server])
 
     return running
+
+
+@pytest.fixture
+def seer(served, tmp_path):
+    return served(target=str(write_seeing(tmp_path / "seer")), draft="lookup")
+
+
+@pytest.fixture
+def prompts(monkeypatch):
+    seen = []
+    act(monkeypatch, lambda prompt: seen.append(prompt) or "ok")
+    return seen

@@ -6,10 +6,9 @@ import PIL.ImageFile
 import pytest
 
 from tests.server.conftest import BODIES, HELLO
-from tests.support.actor import act
 from tui.engine.vision import Vision
 from tui.selftest import tiny
-from tui.selftest.pictures import picture, write_seeing
+from tui.selftest.pictures import picture
 
 
 def bodies(url, source=None):
@@ -28,11 +27,6 @@ def bodies(url, source=None):
 
 def data_url(data):
     return f"data:image/png;base64,{base64.b64encode(data).decode()}"
-
-
-@pytest.fixture
-def seer(served, tmp_path):
-    return served(target=str(write_seeing(tmp_path / "seer")), draft="lookup")
 
 
 async def test_each_protocol_takes_an_image_and_gives_the_same_text(seer):
@@ -94,13 +88,6 @@ def in_result(path, body):
         **body,
         "messages": [go, call, {"role": "tool", "tool_call_id": "c", "content": content}],
     }
-
-
-@pytest.fixture
-def prompts(monkeypatch):
-    seen = []
-    act(monkeypatch, lambda prompt: seen.append(prompt) or "ok")
-    return seen
 
 
 async def test_a_model_that_sees_gets_a_results_image_in_its_place(seer, prompts):

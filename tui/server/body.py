@@ -5,7 +5,7 @@ A field that is left over is ignored and logged, unless it is known to change th
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -16,6 +16,7 @@ from tui.config import layers
 from tui.config.layers import Layer
 from tui.config.settings import MAX_LOOKBACK
 from tui.server.errors import HttpError
+from tui.server.request_files import RequestFiles
 from tui.server.request_images import RequestImages
 
 _MAX_NAME_LENGTH = 80
@@ -88,9 +89,16 @@ def unsupported(what: str, param: str, advice: str = "") -> HttpError:
 
 
 class Body:
-    def __init__(self, data: bytes, can_see: bool = False) -> None:
-        self.images = RequestImages(can_see)
+    def __init__(
+        self,
+        data: bytes,
+        may_see: bool = False,
+        sees: Callable[[str | None], bool] = lambda name: False,
+    ) -> None:
+        """`may_see` is about any model that could answer. `sees` is about one, and may wait."""
         self.notes: list[str] = []  # for the log: what was ignored or left out
+        self.images = RequestImages(may_see)
+        self.files = RequestFiles(self.images, self.notes, lambda: may_see and sees(self.model))
         self._settings: dict[str, object] = {}
         try:  # unlike msgspec, json accepts the lone surrogates that an editor may send
             whole = wellformed(json.dumps(json.loads(data), ensure_ascii=False))

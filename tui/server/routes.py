@@ -31,7 +31,8 @@ from tui.server.request_log import record_of
 from tui.session.session import Session
 
 _Endpoint = Callable[[Request], Awaitable[Response]]
-_MAX_BYTES_WITH_IMAGES = 64 << 20
+_MAX_BYTES_WITH_FILES = 64 << 20
+_TAKING_FILES = ("/chat/completions", "/responses", "/messages", "/messages/count_tokens")
 _SHORT_BYTES = 32 << 10  # which are parsed sooner than a thread wakes
 _PROTOCOLS: dict[str, Callable[[Body], Exchange]] = {
     "/chat/completions": chat_request.read,
@@ -42,10 +43,10 @@ _PROTOCOLS: dict[str, Callable[[Body], Exchange]] = {
 }
 
 
-async def _data(request: Request, can_see: bool) -> bytes:
-    limit = _MAX_BYTES_WITH_IMAGES if can_see else MAX_MESSAGE_BYTES
-    whose = "" if can_see else ", for a model that can't see images"
-    too_large = HttpError(f"The body is larger than the limit of {text.size(limit)}{whose}.", 413)
+async def _data(request: Request, may_see: bool) -> bytes:
+    takes_files = request.url.path.removeprefix("/v1") in _TAKING_FILES
+    limit = _MAX_BYTES_WITH_FILES if takes_files or may_see else MAX_MESSAGE_BYTES
+    too_large = HttpError(f"The body is larger than the limit of {text.size(limit)}.", 413)
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     data = bytearray()
@@ -94,9 +95,13 @@ def application(session: Session, about: ModelRoutes, stopping: asyncio.Event) -
 
     async def parser(request: Request) -> Callable[[], Body]:
         """Parsing takes long enough to need a thread."""
-        pool = session.requests.models
-        can_see = pool.pairing.can_see or pool.naming.by_name
-        return functools.partial(Body, await _data(request, can_see), can_see)
+        pool, loop = session.requests.models, asyncio.get_running_loop()
+        may_see = pool.pairing.can_see or pool.naming.by_name
+
+        def sees(name: str | None) -> bool:
+            return asyncio.run_coroutine_threadsafe(pool.can_see(name), loop).result()
+
+        return functools.partial(Body, await _data(request, may_see), may_see, sees)
 
     def taking_json(answer: Callable[[Body], Awaitable[object]]) -> _Endpoint:
         async def endpoint(request: Request) -> Response:

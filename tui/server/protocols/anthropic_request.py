@@ -37,6 +37,8 @@ class _Block(Struct):
     content: Any = None
     is_error: bool | None = None
     source: Any = None
+    title: Any = None
+    context: Any = None
 
 
 class _Message(Struct):
@@ -97,6 +99,8 @@ def _blocks(content: str | list[_Block] | None) -> list[_Block]:
 def _content(blocks: list[_Block], body: Body) -> Iterator[Content]:
     for block in blocks:
         source = block.source if isinstance(block.source, dict) else {}
+        if block.type == "document" and isinstance(block.context, str):
+            yield block.context
         if block.type == "text":
             yield block.text
         elif source.get("type") == "text":  # a document
@@ -110,7 +114,7 @@ def _content(blocks: list[_Block], body: Body) -> Iterator[Content]:
         elif block.type == "image":
             yield not_inline("An image's source must be base64.", "messages")
         elif block.type == "document":
-            yield conversation.unreadable(block.type, "messages")
+            yield from body.files.read(block.title, source.get("data"), "messages")
         else:
             body.notes.append(f"Blocks of type {shortened(block.type)} are left out.")
 

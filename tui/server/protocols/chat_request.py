@@ -29,11 +29,17 @@ _VARIABLE_SETTINGS = {
 }
 
 
+class _File(Struct):
+    filename: str | None = None
+    file_data: str | None = None
+
+
 class _ChatPart(Struct):
     type: str
     text: str | None = None
     refusal: str | None = None
     image_url: Any = None
+    file: _File | None = None
 
 
 class _CalledFunction(Struct):
@@ -137,18 +143,22 @@ def _content(message: _ChatMessage, body: Body) -> list[Content]:
     given = message.content or []
     listed = [_ChatPart("text", given)] if isinstance(given, str) else given
     fields = [_ChatPart(name) for name in ("images", "audio") if getattr(message, name)]
-    return [_part(part, body) for part in (*listed, *fields)]
+    return [each for part in (*listed, *fields) for each in _part(part, body)]
 
 
-def _part(part: _ChatPart, body: Body) -> Content:
+def _part(part: _ChatPart, body: Body) -> list[Content]:
+    if part.type == "file" and part.file:
+        return body.files.read(part.file.filename, part.file.file_data, "messages")
     if part.type == "image_url":
         url = part.image_url.get("url") if isinstance(part.image_url, dict) else part.image_url
-        return body.images.from_url(url, "messages")
+        if isinstance(url, str) and url.startswith("data:application/pdf"):
+            return body.files.read(None, url, "messages")
+        return [body.images.from_url(url, "messages")]
     if part.type not in ("text", "refusal"):
-        return conversation.unreadable(part.type, "messages")
+        return [conversation.unreadable(part.type, "messages")]
     if part.text is None and part.refusal is None:
         raise HttpError("A text part has no text.", param="messages")
-    return part.text or part.refusal or ""
+    return [part.text or part.refusal or ""]
 
 
 def _toolset(body: Body) -> Toolset | None:

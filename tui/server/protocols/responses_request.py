@@ -34,6 +34,8 @@ class _ItemPart(Struct):
     text: str = ""
     refusal: str = ""
     image_url: Any = None
+    filename: str | None = None
+    file_data: str | None = None
 
 
 _Content = str | list[_ItemPart] | None
@@ -121,15 +123,19 @@ def _flat_name(namespace: str | None, name: str | None) -> str:
 
 def _content(content: Any, body: Body) -> list[Content]:
     content = convert(content, _Content, "input")
-    return [_part(part, body) for part in content] if isinstance(content, list) else [content or ""]
+    if not isinstance(content, list):
+        return [content or ""]
+    return [each for part in content for each in _part(part, body)]
 
 
-def _part(part: _ItemPart, body: Body) -> Content:
+def _part(part: _ItemPart, body: Body) -> list[Content]:
+    if part.type == "input_file":
+        return body.files.read(part.filename, part.file_data, "input")
     if part.type == "input_image":
-        return body.images.from_url(part.image_url, "input")
+        return [body.images.from_url(part.image_url, "input")]
     if part.type not in _TEXT_TYPES:
-        return conversation.unreadable(part.type, "input")
-    return part.text or part.refusal
+        return [conversation.unreadable(part.type, "input")]
+    return [part.text or part.refusal]
 
 
 def _add(chat: ClientChat, item: _Item, body: Body) -> None:

@@ -34,6 +34,10 @@ class NotText(DeckError):
     pass
 
 
+class TooManyScans(DeckError):
+    pass
+
+
 def _is_file(name: str) -> bool:
     return os.path.isfile(files.expand(name))  # noqa: PTH113 (never raises)
 
@@ -52,10 +56,7 @@ def _display_name(path: Path) -> str:
 
 
 def can_see(model: ModelInfo | None, load: LoadSettings) -> bool:
-    try:
-        return bool(model and projectors.require(model, load))
-    except DeckError:
-        return False
+    return bool(model and projectors.in_use(model, load))
 
 
 class Attacher:
@@ -106,10 +107,17 @@ class Attacher:
 
     def _read(self, path: Path, span: Span | None = None) -> list[File]:
         name = text.wellformed(_display_name(path))
+        limit = documents.MAX_BYTES if span or documents.has_suffix(name) else MAX_MESSAGE_BYTES
+        data = files.read_limited(path, images.MAX_BYTES if images.has_suffix(name) else limit)
+        try:
+            return self.from_bytes(name, data, span)
+        except TooManyScans as error:
+            raise DeckError(f"{error} Name some, as in {name}:1-{MAX_IMAGES}.") from None
+
+    def from_bytes(self, name: str, data: bytes, span: Span | None = None) -> list[File]:
+        """`name` is what the user calls the file."""
         if images.has_suffix(name):
-            return [images.from_header(name, files.read_limited(path, images.MAX_BYTES))[0]]
-        may_be_large = span or documents.has_suffix(name)
-        data = files.read_limited(path, documents.MAX_BYTES if may_be_large else MAX_MESSAGE_BYTES)
+            return [images.from_header(name, data)[0]]
         if documents.is_pdf(name, data):
             document = documents.read(name, data, span)
             return [Attachment(_with_span(name, span), document.text), *self._scans(document)]
@@ -120,7 +128,7 @@ class Attacher:
         try:
             return [images.from_header(name, data)[0]]
         except images.NotAnImage:
-            raise NotText(f"{path} is not a text file, a PDF, a Word file or an image.") from None
+            raise NotText(f"{name} is not a text file, a PDF, a Word file or an image.") from None
 
     def _scans(self, document: documents.Document) -> list[Image]:
         name, scans = document.name, document.scans
@@ -131,9 +139,9 @@ class Attacher:
             return []
         if not self._can_see:
             raise document.needs_eyes()
-        raise DeckError(
+        raise TooManyScans(
             f"{name} has {len(scans)} scanned pages and no text. A model that sees takes "
-            f"{MAX_IMAGES} at a time, as in {name}:{scans[0]}-{scans[MAX_IMAGES - 1]}."
+            f"{MAX_IMAGES} at a time."
         )
 
     def _matches(self, pattern: str) -> list[File]:

@@ -16,16 +16,15 @@ from tui.engine.engine import Engine, NoModel
 from tui.engine.events import Notice, Pairing
 from tui.engine.memory_budget import MemoryBudget
 from tui.engine.registry import MAIN, Registry
-from tui.library import placement
+from tui.library import placement, projectors
 from tui.library.info import ModelInfo
 from tui.monitor.memory import read_memory
 from tui.session.models.library import Library
 from tui.session.models.offers import Offer, Offers
 from tui.session.preferences import Preferences
 from tui.session.setup.home import Home
+from tui.session.setup.launch import OF_ONE_MODEL
 from tui.session.tasks import SessionTasks, background
-
-_ONLY_FOR_MAIN = ("target", "draft", "load.mmproj", "prompt.template")
 
 
 @dataclass(frozen=True)
@@ -101,6 +100,13 @@ class ModelPool:
         offer = await self._offer(asked)
         return offer.name if offer else self.main_name()
 
+    async def can_see(self, asked: str | None) -> bool:
+        """It loads no model."""
+        offer = await self._offer(asked)
+        model = offer.model if offer else self.main
+        layer = self._layer(offer) if offer else self._preferences.layer
+        return bool(projectors.in_use(model, self._home.settings(model, layer).load))
+
     async def _offer(self, asked: str | None) -> Offer | None:
         """None for the main model under its own name."""
         if not (self.naming.by_name and asked):
@@ -115,7 +121,7 @@ class ModelPool:
     def _layer(self, offer: Offer) -> Layer:
         if offer.model.path == self.main.path and not offer.layer:
             return self._preferences.layer
-        flags = layers.apply(self.naming.flags, dict.fromkeys(_ONLY_FOR_MAIN))
+        flags = layers.apply(self.naming.flags, dict.fromkeys(OF_ONE_MODEL))
         return layers.merge(offer.layer, flags)
 
     def _key_for(self, offer: Offer) -> str:
