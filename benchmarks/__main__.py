@@ -17,7 +17,7 @@ _TABLES = {
     **dict.fromkeys(("blocks", "reopening", "searching"), "chat"),
     **{name: name for name in ("costs", "quality", "startup", "heads", "schema")},
     "requests": "serving",
-    **{name: name for name in ("parallel", "gaps", "features", "attaching")},
+    **{name: name for name in ("parallel", "gaps", "features", "instances", "attaching")},
     "tools": "tool_loop",
     "agent": "agent",
     **dict.fromkeys(("typing", "restart"), "first_token"),

@@ -11,8 +11,6 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-import psutil
-
 from benchmarks import common, paced
 from benchmarks.common import Choices
 from benchmarks.screen import open_app, until
@@ -32,7 +30,7 @@ def _streaming(model: Path, kind: str, size: int) -> tuple[float, float]:
     """Milliseconds of the screen's thread for each frame, and megabytes of growth."""
     with common.scratch() as home, open_app(home, "-m", model, pace=f"{kind}:{size}") as app:
         app.wait_for("draft: lookup only")
-        process = psutil.Process(app.process.pid)
+        process = app.app
         before = process.memory_info().rss
         until(app, f"{paced.BLOCK_PACE}.0 tok/s", "go\r")
         app.drain(0.5)

@@ -51,7 +51,7 @@ def memory(choices: Choices) -> None:
         Terminal(*common.COMMAND, *flags, env={"DRAFTDECK_HOME": str(home)}) as app,
     ):
         app.wait_for(f"draft: {pair[1].label}", 300)
-        process, chats = psutil.Process(app.process.pid), Chats(home / "chats.db")
+        process, chats = app.app, Chats(home / "chats.db")
         for turn in range(1, 101):
             app.send(f"{turn}?\r")
             while not (stored := chats.summaries()) or stored[0].messages < 2 * turn:

@@ -41,12 +41,17 @@ def until(app: Terminal, text: str, keys: str = "", patience: float = 60) -> flo
     return time.perf_counter() - started
 
 
+def cpu_seconds(terminal: Terminal) -> float:
+    """The app's and its relay's."""
+    relay = psutil.Process(terminal.process.pid)
+    return sum(relay.cpu_times()[:2] + terminal.app.cpu_times()[:2])
+
+
 def _load(app: Terminal, seconds: float) -> tuple[float, float]:
     """Per cent of a core, and kB a second to the terminal."""
-    process = psutil.Process(app.process.pid)
-    cpu, sent = sum(process.cpu_times()[:2]), len(app.output)
+    cpu, sent = cpu_seconds(app), len(app.output)
     app.drain(seconds)
-    busy = sum(process.cpu_times()[:2]) - cpu
+    busy = cpu_seconds(app) - cpu
     return 100 * busy / seconds, (len(app.output) - sent) / seconds / 1000
 
 

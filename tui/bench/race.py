@@ -63,11 +63,11 @@ def race(
                 live(draft, event.stats)
 
         try:
-            trial = Trial(trials.setup(draft, settings.speculation), cold)
+            trial = Trial(trials.setup(draft, settings.speculation))
         except (DeckError, MemoryError) as error:
             return FailedDraft(draft, explain(error))
         case_settings = replace(settings, system=case.system or settings.system)
-        reply = trials.reply(Request(case.turns, case_settings, trial=trial), listen)
+        reply = trials.reply(Request(case.turns, case_settings, trial=trial, cold=cold), listen)
         if reply.stats.stop_reason == "cancelled":
             raise Cancelled
         return FailedDraft(draft, explain(reply.draft_failure)) if reply.draft_failure else reply

@@ -70,7 +70,7 @@ async def _bench(
     largest = max(loadable, key=size_of)  # the target's placement must leave room for this draft
     await headless.load(target, largest, probed=True)
     race = await headless.race(RaceConfig(cases, sorted(drafts, key=size_of), settings, runs))
-    _report(race, drafts, target.path, headless.warnings, as_json)
+    _report(race, drafts, target.path, headless.status.warnings, as_json)
 
 
 def _name(draft: "Draft") -> str:

@@ -14,6 +14,7 @@ from tui.cli import options
 from tui.cli.output import Status
 from tui.engine.draft import OFF, Draft, require_usable_draft
 from tui.engine.events import Failed, Finished, Notice, Progress
+from tui.engine.loan import Loan
 from tui.engine.request import Listener, Reply
 from tui.library import measure_memory
 from tui.library.info import ModelInfo
@@ -33,17 +34,18 @@ class Headless:
     def __init__(
         self,
         values: dict[str, Any],
-        quiet: bool = False,
+        status: Status | None = None,
+        loan: Loan | None = None,
         resume: bool = False,
         chat_id: int | None = None,
     ) -> None:
         self._flags = options.flags_layer(values)
-        self.status = Status(quiet)
-        self.warnings: list[str] = []
+        self.status = status or Status()
+        self.warn = self.status.warn
         launch = for_command(options.open_home(), self._flags, values["profile"], resume, chat_id)
         options.apply_tool_options(launch, values)
         self.tools_used: list[ToolUsed] = []
-        self._quiet = quiet
+        self._loan = launch.loan = loan
         self.session = Session(launch, self._on_event)
         self.settings = self.session.snapshot.requested.settings
         self._failures: list[BaseException] = []
@@ -51,10 +53,6 @@ class Headless:
         self._interrupted = self._terminated = False
         self._on_interrupt: Callable[[], object] = lambda: None
         self._replies_done = self._total_replies = 0
-
-    def warn(self, warning: str) -> None:
-        self.warnings.append(warning)
-        self.status.say(f"warning: {warning}")
 
     def warn_of_failures_at_once(self) -> None:
         """For a command that runs until it is stopped. Others report them at their end."""
@@ -84,7 +82,7 @@ class Headless:
                 self.tools_used.append(event)
                 if result.failed:
                     self.warn(f"{call.name}: {text.one_line(result.text)[:_SHOWN_LENGTH]}")
-                elif not self._quiet:
+                elif not self.status.quiet:
                     self.status.say(f"called {text.one_line(call.text.strip())[:_SHOWN_LENGTH]}")
             case ReplyTimed(timing):
                 self._replies_done += 1
@@ -135,6 +133,8 @@ class Headless:
         self, target: ModelInfo, name: str | None, may_fail: bool = False
     ) -> Draft:
         """With `may_fail`, a draft that llama.cpp refuses fails only when it is used."""
+        if self._loan:
+            return self._loan.pairing.draft
         if name is None:
             return await self.session.library.default_draft(target)
         draft = await self.session.library.find_draft(name, stored="draft" not in self._flags)
@@ -144,6 +144,10 @@ class Headless:
 
     async def load(self, target: ModelInfo, draft: Draft, probed: bool = False) -> None:
         """With `probed`, also wait for the probe of exact batch widths, however long it takes."""
+        if self._loan:
+            preferences = self.session.preferences
+            preferences.switch_pairing(preferences.layer, None, target, draft, False, False)
+            return
         crash.guard(self.session)
         for warning in measure_memory.failures(target, draft.model):
             self.warn(warning)
@@ -218,7 +222,7 @@ class Headless:
         """
         sys.stdout.flush()
         plain = self.session.snapshot.requested.draft == OFF
-        if self._interrupted or plain or self.settings.speculation.exact is False:
+        if self._interrupted or self._loan or plain or self.settings.speculation.exact is False:
             return
         probing = asyncio.create_task(self.session.probe())
         self._on_interrupt = probing.cancel

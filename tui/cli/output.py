@@ -38,7 +38,8 @@ class Status:
     """A progress line on stderr. If stderr isn't a terminal, each stage is printed once."""
 
     def __init__(self, quiet: bool = False) -> None:
-        self._quiet = quiet
+        self.quiet = quiet
+        self.warnings: list[str] = []
         self._is_terminal = sys.stderr.isatty()
         self._stage = ""
         self._drawn_at = 0.0
@@ -47,7 +48,7 @@ class Status:
     def show(self, stage: str, fraction: float | None = None, detail: str = "") -> None:
         changed, self._stage = stage != self._stage, stage
         if not self._is_terminal:
-            if changed and not self._quiet:
+            if changed and not self.quiet:
                 print(f"{text.one_line(stage)}...", file=sys.stderr)
         elif changed or time.monotonic() - self._drawn_at > 0.1:
             self._drawn_at = time.monotonic()
@@ -73,3 +74,7 @@ class Status:
     def say(self, line: str) -> None:
         self.clear()
         print(text.printable(line), file=sys.stderr)
+
+    def warn(self, warning: str) -> None:
+        self.warnings.append(warning)
+        self.say(f"warning: {warning}")

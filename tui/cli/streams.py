@@ -10,6 +10,8 @@ import termios
 
 from tui.base.errors import DeckError
 
+DASH_USAGE = 'ask "PROMPT" -'
+
 
 class _Closed(io.TextIOBase):
     def write(self, _text: str) -> int:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from tui.base.errors import DeckError
 from tui.instances import sockets
 from tui.instances.messages import Attach
-from tui.session.control import Control, Peer
+from tui.instances.peer import Peer
+from tui.session.control import Control
 from tui.session.session import Session
 from tui.session.tasks import background
 

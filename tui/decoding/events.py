@@ -1,11 +1,14 @@
 """What decoding reports while it writes a reply."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from tui.decoding.logprobs import TokenLogprobs
 from tui.message.deltas import Delta
 from tui.message.parts import Parts
 from tui.message.stats import Stats
+
+if TYPE_CHECKING:
+    from tui.decoding.logprobs import TokenLogprobs
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,7 +17,7 @@ class Token:
     deltas: tuple[Delta, ...]
     source: str  # the drafter whose draft token it was, or the target
     rejected: str = ""  # the text of the draft tokens that were rejected in its favour
-    logprobs: TokenLogprobs | None = None  # if they were asked for, and it is part of the answer
+    logprobs: "TokenLogprobs | None" = None  # if asked for, and it is part of the answer
 
 
 @dataclass(frozen=True)

@@ -89,6 +89,7 @@ class Core:
                 target=self.handle.placed,
                 load=self.handle.load,
                 draft=OFF if why_plain else draft,
+                speculation=self.speculator.speculation,
                 drafts=self.speculator.in_memory,
                 slots=len(self.target.slots),
                 can_see=self.vision is not None,

@@ -25,6 +25,7 @@ from tui.engine.thread import EngineThread, When
 from tui.engine.vision import Vision
 from tui.library import projectors
 from tui.library.info import ModelInfo
+from tui.message.parts import Parts
 from tui.prompt.template import Sandbox
 
 _Result = TypeVar("_Result")
@@ -104,6 +105,9 @@ class Engine:
     def consult(self, work: Callable[[Prompter], _Result]) -> Job[_Result]:
         """Use the model's template or tokenizer. It waits for no reply."""
         return self.run(lambda _: work(self._require_prompter()))
+
+    def count_tokens(self, messages: Sequence[Parts]) -> Job[list[int]]:
+        return self.consult(lambda prompter: list(map(prompter.count_tokens, messages)))
 
     def _require_prompter(self) -> Prompter:
         if self._prompter is None:

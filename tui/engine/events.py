@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tui.config.settings import LoadSettings
+from tui.config.settings import LoadSettings, Speculation
 from tui.engine.draft import OFF, Draft
 from tui.library.info import ModelInfo
 from tui.library.memory import Footprint
@@ -36,6 +36,7 @@ class Pairing:
         default_factory=LoadSettings
     )  # the settings that the target was loaded with
     draft: Draft = OFF
+    speculation: Speculation = field(default_factory=Speculation)
     drafts: tuple[PlacedModel, ...] = ()  # in memory, in use or not
     slots: int = 1  # how many requests the target can answer at once
     can_see: bool = False  # the target has a vision projector

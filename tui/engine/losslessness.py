@@ -181,9 +181,9 @@ class Losslessness:
         """The width to fill a reply's pass up to, after this many tokens. 0 for none."""
         return min(self.padded_width or 0, self._model.n_ctx - start)
 
-    def usable_context(self, prompt_length: int) -> int:
+    def usable_context(self, prompt_length: int, limit: int | None = None) -> int:
         """The last pass needs room for its filler."""
-        n_ctx = self._model.n_ctx
+        n_ctx = min(self._model.n_ctx, limit or self._model.n_ctx)
         return min(max(n_ctx - (self._chosen_padding or 0) + 2, prompt_length + 1), n_ctx)
 
     # What a reply may claim

@@ -73,9 +73,8 @@ class PromptCache:
             slot = self._fill_slot(sequence, reserved)
         else:
             self.save_before_measurement()
-        is_cold = request.trial and request.trial.cold
         reused = shared_prefix(slot.cache.tokens, prompt)
-        if is_cold or self._losslessness.is_worth_dropping(slot.cache, reused):
+        if request.cold or self._losslessness.is_worth_dropping(slot.cache, reused):
             slot.cache.clear()
         start = slot.cache.begin_prompt(prompt, sequence.checkpoints)
         self._losslessness.note_prompt(slot.cache, start)

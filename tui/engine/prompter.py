@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from tui.base import files, text
 from tui.base.errors import DeckError, UsageError
+from tui.config.settings import names_a_file
 from tui.decoding.caches.kv_cache import shared_prefix
 from tui.decoding.constraint import Constraint
 from tui.engine.events import Event, Notice
@@ -33,6 +34,12 @@ if TYPE_CHECKING:
     from tui.prompt.schema import Matchers
 
 _MAX_TEMPLATE_BYTES = 1 << 20
+_BUILDERS_KEPT = 2
+
+
+def template_source(setting: str) -> str:
+    is_path = names_a_file("prompt.template", setting)
+    return files.read_text(files.expand(setting), _MAX_TEMPLATE_BYTES) if is_path else setting
 
 
 class Prompter:
@@ -51,23 +58,22 @@ class Prompter:
         self._target = target
         self._sandbox = sandbox
         self._emit = emit
-        self._builder: tuple[str | None, PromptBuilder] | None = None
+        self._builders: dict[tuple[str | None, int], PromptBuilder] = {}  # last used last
         self._matchers: dict[frozenset[int], Matchers] = {}
         self._warned: set[str] = set()
         self._reply_tokens: dict[str, list[int]] = {}  # of the last request's earlier replies
         self._written: deque[Sequence] = deque()  # the engine's thread adds replies with tools
 
-    def builder(self, override: str | None) -> PromptBuilder:
+    def builder(self, override: str | None, n_ctx: int | None = None) -> PromptBuilder:
         """`override` is a chat template's text or path, to use in place of the model's own."""
-        if self._builder is None or self._builder[0] != override:
-            source = override or self._template
-            if override and "{" not in override:
-                source = files.read_text(files.expand(override), _MAX_TEMPLATE_BYTES)
+        key = override, min(self.placed.n_ctx, n_ctx or self.placed.n_ctx)
+        if not (builder := self._builders.pop(key, None)):
+            source = template_source(override) if override else self._template
             template = ChatTemplate(source, self.vocab, self._sandbox)
             image_tokens = self.vision.tokens if self.vision else None
-            builder = PromptBuilder(self.vocab, template, self.placed.n_ctx, image_tokens)
-            self._builder = override, builder
-        return self._builder[1]
+            builder = PromptBuilder(self.vocab, template, key[1], image_tokens)
+        self._builders = dict([*self._builders.items(), (key, builder)][-_BUILDERS_KEPT:])
+        return builder
 
     def matchers(self, markers: frozenset[int]) -> "Matchers":
         """`markers` are the special tokens of a notation for tool calls, if the grammar has one."""
@@ -113,10 +119,10 @@ class Prompter:
         while self._written:
             done = self._written.popleft()
             tokens = done.reply_tokens[: done.parser.tokens_to_last_call]
-            builder = self.builder(done.request.settings.prompt.template)
+            builder = self.builder(done.request.settings.prompt.template, done.request.n_ctx)
             builder.remember(done.prompt, done.parts, tokens)
         settings = request.settings
-        builder = self.builder(settings.prompt.template)
+        builder = self.builder(settings.prompt.template, request.n_ctx)
         match request.prompt:
             case str(raw):
                 prompt = builder.verbatim(raw)
@@ -153,7 +159,9 @@ class Prompter:
 
             constraint, relaxed = constraint_for(self.matchers, prompt, schema)
         for warning in (prompt.warning, *relaxed) if prompt.chat else ():
-            if warning and warning not in self._warned:
+            if warning and request.warn:
+                request.warn(warning)
+            elif warning and warning not in self._warned:
                 self._warned.add(warning)
                 self._emit(Notice(warning))
         return constraint

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tui.engine.borrowed import BorrowedEngine
 from tui.engine.disk_cache import CacheLimits
 from tui.engine.embeddings import Embeddings
 from tui.engine.engine import Engine, Shared
@@ -10,6 +11,7 @@ from tui.engine.hardware import Hardware
 from tui.engine.jobs import Job
 from tui.engine.kernels import KernelChoice
 from tui.engine.loader import Loader
+from tui.engine.loan import Loan
 from tui.engine.thread import EngineThread
 from tui.library.info import ModelInfo
 from tui.store.paths import Paths
@@ -25,6 +27,7 @@ class Registry:
         probes_when_idle: bool = False,
         limits: CacheLimits | None = None,
         current: Callable[[ModelInfo], ModelInfo] = lambda model: model,
+        loan: Loan | None = None,
     ) -> None:
         """`current` describes a model again if its file has changed."""
         self.hardware = Hardware(KernelChoice(paths.kernel_speeds))
@@ -34,7 +37,11 @@ class Registry:
         self._shared = Shared(self.thread, loader, paths.cache, self.limits, emit)
         self.embeddings = Embeddings(self.thread, loader)
         self.rerankers = Embeddings(self.thread, loader)
-        self.main = Engine(MAIN, self._shared, probes_when_idle)
+        self.main = (
+            BorrowedEngine(MAIN, self._shared, loan)
+            if loan
+            else Engine(MAIN, self._shared, probes_when_idle)
+        )
         self.engines = {MAIN: self.main}
 
     def engine(self, key: str) -> Engine:

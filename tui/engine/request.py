@@ -4,21 +4,23 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
 from tui.base.errors import DeckError
 from tui.config.settings import Settings, Speculation
 from tui.decoding.events import PrefillProgress, Round
-from tui.decoding.planning.planner import DraftSetup
-from tui.engine.draft import Draft
-from tui.library.info import ModelInfo
 from tui.message import parts
 from tui.message.parts import Parts, Turn
 from tui.message.stats import Stats
 from tui.prompt.infill import Infill
 from tui.prompt.prompt import ChatOptions, Prompt
+
+if TYPE_CHECKING:  # a borrowed reply's first token would wait for these
+    from tui.decoding.planning.planner import DraftSetup
+    from tui.engine.draft import Draft
+    from tui.library.info import ModelInfo
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,7 @@ Input = Sequence[Turn] | str | TokenIds | Infill
 class Trial:
     """For a race, which is a benchmark of drafts: the drafters to use in place of the usual."""
 
-    setup: DraftSetup
-    cold: bool  # the whole prompt is prefilled, even if it is cached
+    setup: "DraftSetup"
 
 
 class Priority(IntEnum):
@@ -56,6 +57,9 @@ class Request:
     store: bool = True  # if not, its KV cache stays off the disk, and so do its digests
     earlier_replies: Callable[[], Sequence[str]] = tuple  # for lookup to quote
     trial: Trial | None = None
+    cold: bool = False  # the whole prompt is prefilled, even if it is cached
+    n_ctx: int | None = None  # it is answered as if the context were only this large
+    warn: Callable[[str], object] | None = None  # gets its warnings, in place of the engine's user
     options: ChatOptions = field(default_factory=ChatOptions)
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     top_logprobs: int | None = None  # if set, tokens carry logprobs, with this many alternatives
@@ -66,7 +70,7 @@ class PromptBuilt:
     """A reply's first event: the request fits the context."""
 
     prompt: Prompt
-    model: ModelInfo  # that will write the reply
+    model: "ModelInfo"  # that will write the reply
 
 
 ReplyEvent = PromptBuilt | PrefillProgress | Round
@@ -91,8 +95,8 @@ class Reply:
 class Trials(NamedTuple):
     """For a race, which has the engine to itself. Both calls block."""
 
-    target: ModelInfo
-    setup: Callable[[Draft, Speculation], DraftSetup]  # loads the draft, for a `Trial`
+    target: "ModelInfo"
+    setup: "Callable[[Draft, Speculation], DraftSetup]"  # loads the draft, for a `Trial`
     reply: Callable[[Request, Listener], Reply]
 
 

@@ -112,7 +112,7 @@ class Sequence:
 
     def set_limits(self) -> None:
         length, wanted = len(self.tokens), self.request.settings.sampling.max_tokens
-        self._n_ctx = self._losslessness.usable_context(length)
+        self._n_ctx = self._losslessness.usable_context(length, self.request.n_ctx)
         self.max_length = self._n_ctx if wanted < 0 else min(self._n_ctx, length + wanted)
         if self.request.has_reply:
             self._check_length()

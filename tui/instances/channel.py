@@ -22,7 +22,9 @@ LENGTH = struct.Struct("!I")
 @functools.cache
 def build() -> str:
     """Tells apart any two installations, and one before and after an upgrade."""
-    sources = map(Path.stat, Path(__file__).parents[1].rglob("*.py"))
+    folders = os.walk(Path(__file__).parents[1])
+    paths = (f"{folder}/{name}" for folder, _, names in folders for name in names)
+    sources = (os.stat(path) for path in paths if path.endswith(".py"))  # noqa: PTH116 (speed)
     stamps = sorted((source.st_size, source.st_mtime_ns) for source in sources)
     return f"{zlib.crc32(repr(stamps).encode()):08x}"
 

@@ -13,12 +13,14 @@ import socket
 import stat
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from tui.base.errors import DeckError, os_reason
 from tui.instances.channel import Channel, build
-from tui.instances.messages import Describe, Description
+
+if TYPE_CHECKING:
+    from tui.instances.messages import Description
 
 _PARENT = Path("/tmp")
 _PATIENCE_SECONDS = 3.0
@@ -57,8 +59,7 @@ def _remove(path: Path) -> None:
     path.unlink(missing_ok=True)
 
 
-@dataclass(frozen=True)
-class Listening:
+class Listening(NamedTuple):
     socket: socket.socket
     path: Path
 
@@ -80,8 +81,7 @@ def listen(home: Path) -> Listening:
     return Listening(listener, path)
 
 
-@dataclass(frozen=True)
-class Instance:
+class Instance(NamedTuple):
     """An open connection, which serves one purpose."""
 
     path: Path
@@ -89,6 +89,21 @@ class Instance:
     pid: int
     version: str
     is_this_build: bool  # if not, nothing may be sent to it, or read from it
+
+    def answer_to(self, question: object) -> object:
+        """None from another build, and from one that ends or hangs."""
+        if self.is_this_build:
+            with contextlib.suppress(OSError):
+                self.channel.socket.settimeout(_PATIENCE_SECONDS)
+                self.channel.send(question)
+                return self.channel.receive()
+        return None
+
+    def kept(self) -> "Instance":
+        """The same connection, to use after `running` has closed this one."""
+        connection = self.channel.socket.dup()
+        connection.settimeout(None)
+        return self._replace(channel=Channel(connection))
 
 
 def _connected(path: Path) -> socket.socket | None:
@@ -139,13 +154,7 @@ def reachable(home: Path) -> Iterator[Instance]:
         yield from running(home)
 
 
-def describe(instance: Instance) -> Description | None:
-    """None for another build, and for one that ends meanwhile."""
-    if not instance.is_this_build:
-        return None
-    with contextlib.suppress(OSError):
-        instance.channel.socket.settimeout(_PATIENCE_SECONDS)
-        instance.channel.send(Describe())
-        if isinstance(answer := instance.channel.receive(), Description):
-            return answer
-    return None
+def describe(instance: Instance) -> "Description | None":
+    from tui.instances.messages import Describe, Description
+
+    return answer if isinstance(answer := instance.answer_to(Describe()), Description) else None

@@ -2,45 +2,21 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
-import os
-import pickle
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import psutil
 
+from tui.engine.loan import Borrow
 from tui.instances import channel
 from tui.instances.messages import Describe, Description
+from tui.instances.peer import Peer
 from tui.instances.sockets import Listening
+from tui.session.lending import lend
 from tui.session.session import Session
-
-
-class Peer:
-    """A connected command. Sending never waits, however slowly the command reads."""
-
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader = reader
-        self.writer = writer
-
-    def send(self, message: object) -> None:
-        if not self.writer.is_closing():
-            self.writer.write(channel.framed(message))
-
-    async def receive(self) -> object:
-        """None once the command has gone."""
-        try:
-            (length,) = channel.LENGTH.unpack(await self._reader.readexactly(channel.LENGTH.size))
-            return pickle.loads(await self._reader.readexactly(length))
-        except (asyncio.IncompleteReadError, OSError):
-            return None
-
-    def keep_open_until_exit(self) -> None:
-        """The command then sees the connection end when the process does."""
-        if not self.writer.is_closing():
-            os.dup(self.writer.get_extra_info("socket").fileno())
-
 
 Handler = Callable[[Any, Peer], Awaitable[None]]
 
@@ -51,7 +27,10 @@ class Control:
     def __init__(self, session: Session, command: Literal["app", "serve"]) -> None:
         self._session = session
         self._command = command
-        self.handlers: dict[type, Handler] = {Describe: self._describe}
+        self.handlers: dict[type, Handler] = {
+            Describe: self._describe,
+            Borrow: functools.partial(lend, session),
+        }
         self.is_attached: Callable[[], bool] = lambda: False
         self._connections: set[asyncio.Task[Any]] = set()
         self._greeting = channel.greeting()  # now, before an upgrade can change the files
@@ -87,7 +66,7 @@ class Control:
             peer.writer.close()
 
     async def _describe(self, _: Describe, peer: Peer) -> None:
-        now, pairings = self._session.snapshot, self._session.pairings
+        now, pairings = self._session.snapshot, [e.pairing for e in self._session.engines]
         target, address = now.pairing.target, now.serving.address if now.serving else None
         description = Description(
             self._command,
@@ -99,6 +78,6 @@ class Control:
             vram_bytes=sum(pairing.device_bytes.total() for pairing in pairings),
             address=address,
             port=urlsplit(address).port if address else None,
-            requests=bool(now.writing) + (now.serving.requests if now.serving else 0),
+            requests=bool(now.writing) + self._session.requests.unanswered,
         )
         peer.send(description)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from tui.bench.race import Timing
 from tui.engine.events import Failed, Finished, Notice, Progress
 from tui.library.info import ModelInfo
-from tui.library.placement import Plan
 from tui.message.parts import ToolCall, ToolResult
 from tui.session.snapshot import Snapshot
 
@@ -20,7 +19,7 @@ class ShortOfMemory:
     """The load waits for `TargetSwitcher.answer`."""
 
     model: ModelInfo
-    plan: Plan
+    explanation: str
     smaller_context: int | None  # a context size that would fit
 
 

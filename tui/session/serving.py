@@ -17,12 +17,12 @@ from tui.config.layers import Layer
 from tui.config.settings import Settings
 from tui.decoding.events import PrefillProgress, Round
 from tui.engine.embeddings import Embedding
-from tui.engine.engine import NoModel
+from tui.engine.engine import Engine, NoModel
 from tui.engine.events import PlacedModel
 from tui.engine.jobs import Job
 from tui.engine.prompter import Prompter
 from tui.engine.registry import Registry
-from tui.engine.request import Input, PromptBuilt, Reply, ReplyEvent, Request
+from tui.engine.request import Input, Listener, PromptBuilt, Reply, ReplyEvent, Request
 from tui.library.info import ModelInfo
 from tui.message.stats import Stats
 from tui.prompt.prompt import ChatOptions, Prompt
@@ -72,6 +72,7 @@ class ChoiceRound(NamedTuple):
 
 
 ClientEvent = Accepted | Started | ChoiceRound
+_RequestFor = Callable[[PlacedModel], Request]
 _Emit = Callable[[ClientEvent], None]
 
 
@@ -85,7 +86,7 @@ class ClientRequests:
         self._registry = registry
         self._address: str | None = None
         self._numbers = itertools.count(1)
-        self._unanswered = self._stops = 0
+        self.unanswered = self._stops = 0
         self._under_way, self._last_ended = 0, time.monotonic()
         self._stats: Stats | None = None
         self._replies = ClientReplies()
@@ -114,7 +115,7 @@ class ClientRequests:
         thread = self._registry.thread
         return Serving(
             self._address,
-            self._unanswered,
+            self.unanswered,
             self._stats,
             tuple(self._replies.in_progress.values()),
             self._replies.totals,
@@ -188,14 +189,14 @@ class ClientRequests:
 
         The reply is written however slowly its events are taken, so no client holds up another.
         """
-        if self._unanswered >= MAX_REQUESTS:
+        if self.unanswered >= MAX_REQUESTS:
             raise Overloaded(f"{MAX_REQUESTS} requests are waiting already. Try again later.")
         events = asyncio.Queue[ClientEvent | None]()
-        self._unanswered += 1
+        self.unanswered += 1
         self._tasks.next_frame()
 
         def done(_: object) -> None:
-            self._unanswered -= 1
+            self.unanswered -= 1
             self._tasks.next_frame()
             events.put_nowait(None)
 
@@ -226,30 +227,88 @@ class ClientRequests:
         self, asked: ClientRequest, served: Served, number: int, emit: _Emit
     ) -> list[Reply]:
         """All the choices at once."""
-        is_wanted, choices = True, range(asked.choices)
-        request: Request
-
-        def request_for(loaded: PlacedModel) -> Request:
-            nonlocal request
-            request = self._request(asked, served, loaded.model)
-            return request
 
         def pass_on(choice: int, event: ReplyEvent) -> None:
-            if is_wanted:
-                self._pass_on(served, request, (number, choice), event, emit)
+            if isinstance(event, PromptBuilt):
+                emit(Accepted(event.prompt, served.name or self.models.main_name(event.model)))
+            elif isinstance(event, PrefillProgress):
+                emit(Started())
+            elif event.stats.stop_reason != "cancelled":
+                emit(ChoiceRound(choice, replace(event, parts=())))
 
-        jobs = served.engine.start(
-            request_for,
-            [functools.partial(self._tasks.call, pass_on, choice) for choice in choices],
-        )
-        self._main_jobs.update(jobs if served.engine is self._registry.main else ())
-        try:
-            # The jobs' events reach the loop before their results do.
+        def request_for(loaded: PlacedModel) -> Request:
+            return self._request(asked, served, loaded.model)
+
+        with self._writing(served.engine, request_for, number, asked.choices, pass_on) as jobs:
             return await asyncio.gather(*(self._result(job) for job in jobs))
+
+    @contextlib.contextmanager
+    def lending(self, engine: Engine) -> Iterator[None]:
+        """Nothing counts as idle meanwhile, however long the borrower's tools take."""
+        self.models.lent.append(engine)
+        try:
+            with self._in_use():
+                yield
+        finally:
+            self.models.lent.remove(engine)
+
+    async def lend(
+        self,
+        engine: Engine,
+        request_for: _RequestFor,
+        listen: Listener,
+        stopped: asyncio.Future[None],
+    ) -> Reply:
+        """A reply for a command. Once `stopped` is done, it ends as far as it has got."""
+        number = next(self._numbers)
+        self.unanswered += 1
+        try:
+            with self._writing(engine, request_for, number, 1, lambda _, e: listen(e)) as (job,):
+                stopped.add_done_callback(lambda _: job.cancel())
+                return await self._result(job)
+        finally:
+            self.unanswered -= 1
+            self._tasks.next_frame()
+
+    @contextlib.contextmanager
+    def _writing(
+        self,
+        engine: Engine,
+        request_for: _RequestFor,
+        number: int,
+        choices: int,
+        listen: Callable[[int, ReplyEvent], None],
+    ) -> Iterator[list[Job[Reply]]]:
+        """`listen` is called on the loop, before the job's result arrives there."""
+        is_wanted = True
+        request: Request
+
+        def made_for(loaded: PlacedModel) -> Request:
+            nonlocal request
+            request = request_for(loaded)
+            return request
+
+        def note(choice: int, event: ReplyEvent) -> None:
+            if not is_wanted:
+                return
+            if isinstance(event, PrefillProgress):
+                sampling = request.settings.sampling
+                self._replies.note_prefill((number, choice), event, engine.pairing, sampling)
+            elif isinstance(event, Round) and event.stats.stop_reason != "cancelled":
+                self._stats = event.stats
+                self._replies.note_round((number, choice), event.stats)
+            listen(choice, event)
+            self._tasks.next_frame()
+
+        listeners = [functools.partial(self._tasks.call, note, n) for n in range(choices)]
+        jobs = engine.start(made_for, listeners)
+        self._main_jobs.update(jobs if engine is self._registry.main else ())
+        try:
+            yield jobs
         finally:
             is_wanted = False
             self._main_jobs.difference_update(jobs)
-            for choice, job in zip(choices, jobs, strict=True):
+            for choice, job in enumerate(jobs):
                 self._replies.end((number, choice))
                 if not job.future.done():  # nobody is left to be told of its failure
                     job.cancel()
@@ -260,20 +319,6 @@ class ClientRequests:
         job.future.add_done_callback(lambda _: self._tasks.call(ended.set))
         await ended.wait()
         return job.result()
-
-    def _pass_on(
-        self, served: Served, request: Request, key: tuple[int, int], event: ReplyEvent, emit: _Emit
-    ) -> None:
-        if isinstance(event, PromptBuilt):
-            emit(Accepted(event.prompt, served.name or self.models.main_name(event.model)))
-        elif isinstance(event, PrefillProgress):
-            self._replies.note_prefill(key, event, served.engine.pairing, request.settings.sampling)
-            emit(Started())
-        elif event.stats.stop_reason != "cancelled":
-            self._stats = event.stats
-            self._replies.note_round(key, event.stats)
-            emit(ChoiceRound(key[1], replace(event, parts=())))
-        self._tasks.next_frame()
 
     def stop(self) -> None:
         """Cancel the main model's requests, because it is about to be unloaded."""

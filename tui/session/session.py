@@ -9,7 +9,7 @@ from tui.base.errors import DeckError
 from tui.config import layers
 from tui.engine import events as engine_events
 from tui.engine.disk_cache import CacheLimits
-from tui.engine.engine import NoModel
+from tui.engine.engine import Engine, NoModel
 from tui.engine.events import Notice
 from tui.engine.jobs import Job
 from tui.engine.registry import Registry
@@ -64,7 +64,12 @@ class Session:
             home.caches, home.prefix_memory, warn=lambda words: tasks.call(listen, Notice(words))
         )
         self._registry = registry = Registry(
-            home.paths, self._on_engine_event, launch.interactive, limits, home.catalog.current
+            home.paths,
+            self._on_engine_event,
+            launch.interactive,
+            limits,
+            home.catalog.current,
+            launch.loan,
         )
         engine = registry.main
         self._autosave = Autosave(home.paths, lambda why: tasks.call(listen, Notice(why, "error")))
@@ -157,9 +162,9 @@ class Session:
             listen(event)
 
     @property
-    def pairings(self) -> list[engine_events.Pairing]:
+    def engines(self) -> list[Engine]:
         """The main one, and those that a server has loaded by name."""
-        return [engine.pairing for engine in self._registry.engines.values()]
+        return list(self._registry.engines.values())
 
     def has_worked_since(self, moment: float) -> bool:
         """Whether it is working, or has answered a client since then, by `time.monotonic`."""

@@ -5,7 +5,8 @@ import time
 from collections.abc import Awaitable, Callable
 
 from tui.instances.messages import Attach, Exiting, Terminal, Wanted
-from tui.session.control import Control, Peer
+from tui.instances.peer import Peer
+from tui.session.control import Control
 from tui.session.session import Session
 from tui.ui.detachable import DetachableApp
 from tui.ui.driver import Link

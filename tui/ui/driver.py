@@ -11,7 +11,7 @@ from textual.geometry import Size
 from textual.message import Message
 
 from tui.instances.messages import Attached, Ran, Released, Repaint, Run, Terminal
-from tui.session.control import Peer
+from tui.instances.peer import Peer
 from tui.ui.colours import Colours
 from tui.ui.key_parser import KeyParser
 

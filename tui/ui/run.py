@@ -12,9 +12,10 @@ import threading
 from tui.base import text
 from tui.base.errors import DeckError
 from tui.instances.messages import Terminal
+from tui.instances.peer import Peer
 from tui.instances.sockets import Listening
 from tui.session import crash
-from tui.session.control import Control, Peer
+from tui.session.control import Control
 from tui.session.session import Session
 from tui.session.setup.launch import Launch
 from tui.ui.app import DeckApp

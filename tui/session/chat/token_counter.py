@@ -5,7 +5,6 @@ import contextlib
 
 from tui.base.errors import DeckError
 from tui.engine.engine import Engine
-from tui.engine.prompter import Prompter
 from tui.message import parts
 from tui.message.parts import Attachment, Parts, Text
 from tui.session.chat.attachments import Attacher, unmatched
@@ -41,13 +40,10 @@ class TokenCounter:
 
     async def count_texts(self, texts: list[str]) -> list[int]:
         """With no model loaded, the counts are rough."""
-
-        def count(prompter: Prompter) -> list[int]:
-            return [prompter.count_tokens((Text(text),)) for text in texts]
-
         if self._engine.pairing.target:
             with contextlib.suppress(DeckError):
-                return await self._tasks.result(self._engine.consult(count))
+                job = self._engine.count_tokens([(Text(text),) for text in texts])
+                return await self._tasks.result(job)
         return [len(text) // _CHARACTERS_A_TOKEN for text in texts]
 
     def _start(self, message: Parts) -> None:
@@ -67,10 +63,10 @@ class TokenCounter:
             whole = await background(lambda: attacher.with_mentions(message))
         except DeckError as error:
             return BoxSize(0, 0, problem=str(error))
-        job = self._engine.consult(lambda prompter: prompter.count_tokens(whole))
+        (tokens,) = await self._tasks.result(self._engine.count_tokens([whole]))
         files = sum(isinstance(part, Attachment) and part.name[-1:] != "/" for part in whole)
         return BoxSize(
-            await self._tasks.result(job),
+            tokens,
             files + len(attacher.from_folders),
             tuple(unmatched(whole)),
             len(parts.images(whole)),

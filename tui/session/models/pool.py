@@ -19,6 +19,7 @@ from tui.engine.registry import MAIN, Registry
 from tui.library import placement, projectors
 from tui.library.info import ModelInfo
 from tui.monitor.memory import read_memory
+from tui.session.machine import holders
 from tui.session.models.library import Library
 from tui.session.models.offers import Offer, Offers
 from tui.session.preferences import Preferences
@@ -60,6 +61,7 @@ class ModelPool:
     ) -> None:
         self.naming = Naming()
         self.offers = Offers(home)
+        self.lent: list[Engine] = []  # to commands, which would fail if it went to sleep
         self._tasks = tasks
         self._home = home
         self._registry = registry
@@ -187,7 +189,7 @@ class ModelPool:
 
     def unused_since(self, moment: float) -> list[Engine]:
         engines = () if self._load_lock.locked() else self._registry.engines.values()
-        idle = (engine for engine in engines if engine.is_ready and not engine.is_busy)
+        idle = (e for e in engines if e.is_ready and not (e.is_busy or e in self.lent))
         return [e for e in idle if max(e.last_used, self._asked_at.get(e, 0)) < moment]
 
     def sleep(self, moment: float) -> list[ModelInfo]:
@@ -217,7 +219,8 @@ class ModelPool:
             alone = MemoryBudget.after_unloading(*pairings, devices=devices, memory=memory)
             plan, best = budget.plan(model, draft, load), alone.plan(model, draft, load)
             if not (best.fits or has_fitted):
-                raise OutOfMemory(f"{model.name} can't be loaded. {placement.ram_shortage(best)}")
+                shortage = placement.ram_shortage(best) + await holders.describe(self._home)
+                raise OutOfMemory(f"{model.name} can't be loaded. {shortage}")
             if not loaded or (plan.fits and not best.target.is_faster_than(plan.target)):
                 return budget
             least_needed = min(loaded, key=lambda engine: engine.last_used)

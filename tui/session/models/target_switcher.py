@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Literal
 
-from tui.base.errors import Cancelled, DeckError
+from tui.base.errors import Cancelled, DeckError, OutOfMemory
 from tui.config import layers
 from tui.config.layers import Layer
 from tui.config.settings import OFF, LoadSettings
@@ -18,6 +18,7 @@ from tui.library import placement
 from tui.library.info import ModelInfo
 from tui.monitor.memory import read_memory
 from tui.session.events import ShortOfMemory
+from tui.session.machine import holders
 from tui.session.models.draft_switcher import DraftSwitcher
 from tui.session.models.library import Library
 from tui.session.preferences import Preferences, Profile
@@ -82,6 +83,9 @@ class TargetSwitcher:
         async def prepare() -> None:
             try:
                 await steps()
+            except OutOfMemory as error:
+                self.problem = f"{error}{await holders.describe(self._home)}"
+                raise OutOfMemory(self.problem) from error
             except DeckError as error:
                 self.problem = str(error)
                 raise
@@ -292,14 +296,17 @@ class TargetSwitcher:
         budget = await self.memory_budget(load)
         plan = budget.plan(model, draft, load)
         if plan.fits:
+            is_displaced = bool(budget.devices and not plan.target.is_all_on_gpu)
+            if is_displaced and (held := await holders.describe(self._home, only_vram=True)):
+                self._tasks.emit(Notice(f"{model.label} gets {plan.target}.{held}"))
             return None
+        shortage = placement.ram_shortage(plan) + await holders.describe(self._home)
         if not attended:
-            shortage = f"{placement.ram_shortage(plan)} A smaller context (-c) needs less."
-            self._tasks.emit(Notice(shortage))
+            self._tasks.emit(Notice(f"{shortage} A smaller context (-c) needs less."))
             return None
         smaller = budget.smaller_context(model, draft, load)
         self._answer = asyncio.get_running_loop().create_future()
-        self._tasks.emit(ShortOfMemory(model, plan, smaller))
+        self._tasks.emit(ShortOfMemory(model, shortage, smaller))
         answer = await self._answer
         if answer == "cancel":
             raise Cancelled

@@ -10,6 +10,7 @@ from tui.base.errors import DeckError
 from tui.config import layers
 from tui.config.layers import Layer
 from tui.engine.draft import BUILT_IN, DraftModel, require_usable_draft
+from tui.engine.loan import Loan
 from tui.library.catalog import NotOnDisk
 from tui.library.info import ModelInfo
 from tui.session.setup.home import Home
@@ -37,6 +38,7 @@ class Launch:
     system_set_in: str | None = None  # the chat whose system prompt `edits` overrides
     mcp_files: tuple[str, ...] = ()  # from flags, as are the allowed tools: no profile holds them
     allowed_tools: tuple[str, ...] = ()
+    loan: Loan | None = None  # of another process's model, in place of loading one
     notices: list[str] = field(default_factory=list)
 
 

@@ -2,7 +2,6 @@
 
 from tui.base import files
 from tui.hub.starters import suggest_draft
-from tui.library import placement
 from tui.library.info import ModelInfo
 from tui.session.events import ShortOfMemory
 from tui.session.models.target_switcher import Answer
@@ -41,7 +40,7 @@ class ModelActions(Actions):
                 "s": f"Use a smaller context of {shortage.smaller_context} tokens",
                 **answers,
             }
-        title, words = f"{shortage.model.label} may not fit", placement.ram_shortage(shortage.plan)
+        title, words = f"{shortage.model.label} may not fit", shortage.explanation
         key = await self.host.ask(ChoiceDialog(title, words, answers), unprompted=True)
         self.session.target_switcher.answer(_ANSWERS[key])
 
