@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -46,7 +47,7 @@ def test_bench_reports_by_workload_and_keeps_its_results(cli, models, tmp_path):
         for draft in ("plain", "lookup", "small")
     ]
     assert cli(*flags).out.splitlines()[-1].startswith("Use ")
-    assert "Measured here" in cli("drafts", "big").out
+    assert re.search(r"Raced: \d\.\d\d× on \w+", cli("drafts", "big").out)
 
 
 @pytest.mark.parametrize(

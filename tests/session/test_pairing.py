@@ -17,7 +17,9 @@ pytestmark = pytest.mark.usefixtures("models")
 @pytest.fixture
 def hollow(home):
     """A draft that passes for compatible, and can't be loaded."""
-    return tiny.write(home.paths.models / "hollow.gguf", metadata=odd_models.FAILS_LATE)
+    return tiny.write(
+        home.paths.models / "hollow.gguf", quantized=True, metadata=odd_models.FAILS_LATE
+    )
 
 
 @pytest.mark.parametrize("draft", ["hollow", "gone", "foreign", "small"])

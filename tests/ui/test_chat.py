@@ -16,7 +16,7 @@ CODE = "<think>hmm</think>Two ways:\n\n```python\none = 1\n```\n\n```sh\necho tw
 async def test_a_reply_streams_with_its_stats_and_is_stored(home, models, start):
     async with start(target="big", draft="small", speculation={"draft_tokens": 3}) as user:
         await user.press("h", "i", "ctrl+j", "x", "enter")
-        await user.until(r"tok/s · ~[\d.]+× · \d+% accepted · lossless")
+        await user.until(r"tok/s · ~[\d.]+× speed-up · \d+% accepted · lossless")
         await user.rest()
         messages = user.messages
         assert messages[0] == "hi\nx" and len(messages[1]) == 24

@@ -94,7 +94,7 @@ async def test_a_tiny_terminal_draws_every_screen(home, models, start, readings,
 async def test_eight_gpus_all_stay_in_view(models, start, readings):
     readings[0] = Readings(readings[0].memory, gpus=CARDS[:1] * 8)
     async with start(target="big") as user:
-        await user.until(r"(?s)GPU7 54% +23.0G/24.0G.*Accepted")
+        await user.until(r"(?s)GPU7 54% +23.0G/24.0G.*Guesses accepted")
 
 
 async def test_swapping_is_announced(models, start, readings):

@@ -13,7 +13,8 @@ async def in_use(user, label):
 
 
 async def test_drafts_cycle_and_come_back_with_their_target(home, models, start):
-    tiny.write(home.paths.models / "words.gguf", family="bert")
+    tiny.write(home.paths.models / "words.gguf", family="bert", quantized=True)
+    tiny.write(models["foreign"], tokens=tiny.foreign_vocabulary(), quantized=True)
     async with start() as user:
         await user.press("enter")
         await in_use(user, "lookup only")
@@ -52,10 +53,10 @@ async def test_cycling_keeps_a_draft_from_elsewhere_and_passes_a_broken_one(
 ):
     models["foreign"].unlink()
     elsewhere = models["small"].rename(tmp_path / "small.gguf")
-    tiny.write(home.paths.models / "hollow.gguf", metadata=odd_models.FAILS_LATE)
+    tiny.write(home.paths.models / "hollow.gguf", quantized=True, metadata=odd_models.FAILS_LATE)
     async with start(target="big", draft=str(elsewhere)) as user:
-        await user.until("hollow")
-        await user.press("f9")
+        await user.until(r"(?s)2   hollow.*3 ● small")
+        await user.press("f8")
         await user.notice("draft is not used")
         await in_use(user, "small")
         for label in ("off", "lookup only", "small"):
@@ -76,9 +77,9 @@ async def test_a_race_leaves_its_results_and_says_which_draft_failed(home, model
         await in_use(user, choice.label)
         assert user.now.library.choices == digits
         await user.until(r"hollow Q8_0 +failed")
-        await user.until(r"small Q8_0 +\d\.\d\d×")
+        await user.until(r"(?s)speed-up, raced on code.*small Q8_0 +\d\.\d\d×")
         await user.press("f6", "w", *"story", "enter")
-        await user.until("Find my best draft: story")
+        await user.until("Race on story")
         await user.press("escape")
         await user.say("still working")
         assert len(user.messages) == 2
@@ -91,7 +92,7 @@ async def test_a_built_in_mtp_head_is_a_draft_like_any_other(home, start):
         await user.until(r"2 ● MTP head")
         await user.until(r"━ draft +2\d\dK")
         await user.say("hello")
-        await user.until(r"(?s)Accepted +100%.*100% accepted|100% accepted.*Accepted +100%")
+        await user.until(r"(?s)accepted +100%.*100% accepted|100% accepted.*accepted +100%")
         for label in ("off", "lookup only", "MTP head"):
             await user.press("f9")
             await in_use(user, label)
@@ -217,7 +218,7 @@ async def test_a_suggested_draft_is_fetched_and_raced_with_one_key(hub, models, 
     async with start(target="big") as user:
         await user.until("No good draft")
         await user.press("f3", "g")
-        await user.until(r"(?s)Find my best draft.*kin")
+        await user.until(r"(?s)Race on.*kin")
         await user.press("escape")
         await in_use(user, "kin")
 

@@ -22,6 +22,12 @@ def overall(workloads: dict[str, float]) -> float | None:
     return statistics.geometric_mean(speedups) if speedups else None
 
 
+def described(workloads: dict[str, float]) -> str:
+    """A draft's speed-ups, each with what it was measured on."""
+    speedups = ", ".join(f"{speedup:.2f}× on {name}" for name, speedup in workloads.items())
+    return f"Raced: {speedups}." if workloads else ""
+
+
 def verdicts(
     target: ModelInfo, models: Sequence[ModelInfo], speedups: Speedups
 ) -> list[pairing.Verdict]:

@@ -11,6 +11,7 @@ from tui.base.errors import DeckError
 from tui.message.parts import Turn
 
 BUILT_IN = Path(__file__).with_name("suite.toml")
+CHAT = "chat"  # the workload that is the open chat
 _MAX_BYTES = 16 << 20
 _DEFAULT_WORKLOAD = "prompts"
 
@@ -38,7 +39,7 @@ def workloads(chat: Sequence[Turn]) -> dict[str, list[Case]]:
     while turns and turns[-1].role != "user":
         turns.pop()
     if turns:
-        known = {"chat": [Case("chat", tuple(turns))]}
+        known = {CHAT: [Case(CHAT, tuple(turns))]}
     for case in built_in():
         known.setdefault(case.workload, []).append(case)
     return known | {"all": built_in()[::2]}

@@ -49,9 +49,11 @@ def command(target: str, as_json: bool) -> None:
         for v in verdicts
     ]
     if model.head and model.has_head:
-        speedup = results.overall(measured.get(HEAD, {}))
-        reason = f"{OWN_HEAD} Measured here at {speedup:.2f}× plain." if speedup else OWN_HEAD
-        rows.insert(0, _DraftRow(HEAD, HEAD, model.head.size_bytes, True, reason, HEAD))
+        rows.insert(0, _DraftRow(HEAD, HEAD, model.head.size_bytes, True, OWN_HEAD, HEAD))
+    rows = [
+        row._replace(reason=f"{row.reason} {results.described(measured.get(row.key, {}))}".strip())
+        for row in rows
+    ]
     if as_json:
         output.print_json(
             [

@@ -50,6 +50,12 @@ def largest_useful_draft(target: ModelInfo) -> float:
     return float(np.interp(billions, (0, *_LARGEST_DRAFT), (0, *_LARGEST_DRAFT.values()))) * 1e9
 
 
+def is_larger(target: ModelInfo, draft: ModelInfo) -> bool:
+    """Whether a guess would cost more than the target's own token. A head's never does."""
+    more_parameters = draft.active_parameters > target.active_parameters * _SIZE_TOLERANCE
+    return not draft.is_head and (draft.size_bytes > target.size_bytes or more_parameters)
+
+
 def judge(target: ModelInfo, draft: ModelInfo, speedup: float | None = None) -> Verdict:
     """`speedup` is a measurement, which overrides the advice on size."""
     if not draft.can_draft:
@@ -73,9 +79,11 @@ def judge(target: ModelInfo, draft: ModelInfo, speedup: float | None = None) -> 
         fit = f"Same tokenizer{f', {difference}' if difference else ''}."
     usable = functools.partial(Verdict, draft, True, other_tokenizer=other_tokenizer)
     if speedup is not None:
-        return usable(f"{fit} Measured here at {speedup:.2f}× plain.", speedup=speedup)
+        return usable(fit, speedup=speedup)
     if draft.is_head:
         return usable(fit)
+    if is_larger(target, draft):
+        return usable(f"{fit} It is larger than the target, so too large to pay.", _UNLIKELY)
     limit = largest_useful_draft(target)
     if draft.active_parameters > limit * _SIZE_TOLERANCE:
         advice = f"Probably too large to give a speed-up: aim for {text.parameters(limit)} or less."

@@ -68,7 +68,7 @@ class Stats:
         """The speed-up is marked with ~, since the plain speed behind it is a running estimate."""
         parts = [f"{self.tokens_per_second:.1f} tok/s"] if self.tokens_per_second else []
         if self.speedup is not None and self.acceptance is not None:
-            parts += (f"~{self.speedup:.1f}×", f"{self.acceptance:.0%} accepted")
+            parts += (f"~{self.speedup:.1f}× speed-up", f"{self.acceptance:.0%} accepted")
             parts.append(exactness(self.exact))
         elif self.tokens_per_second:
             parts.append("no guesses")

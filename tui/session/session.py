@@ -334,7 +334,7 @@ class Session:
         elif self.outbox.box.edits:
             self.outbox.cancel_edit()
         elif self.library.stop_transfers():
-            self._tasks.tell("Stopped. Fetching it again carries on from here.")
+            self._tasks.tell("Stopped. Downloading it again carries on from here.")
         elif self.draft_switcher.switching:
             self.draft_switcher.stop()
         elif self.toolbox.starting:

@@ -45,6 +45,7 @@ class Listing:
     scanning: bool = False
     has_head: bool = False  # the target's file includes an MTP head
     verdicts: tuple[Verdict, ...] = ()
+    larger: int = 0  # models that have no verdict here, since they are larger than the target
     speedups: Speedups = field(default_factory=dict)
     last_drafts: dict[str, Draft] = field(default_factory=dict)  # by a target's path
 

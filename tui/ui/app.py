@@ -49,7 +49,6 @@ from tui.ui.panes.library import LibraryPane
 from tui.ui.panes.transcript import Transcript
 from tui.ui.questions import Questions
 from tui.ui.screens.dialog import Dialog, InputDialog
-from tui.ui.screens.race import RaceScreen
 
 _Answer = TypeVar("_Answer")
 _DETACHED = "The app goes on. `draftdeck` returns to it, and `draftdeck stop` ends it."
@@ -200,8 +199,8 @@ class DeckApp(DetachableApp, inherit_bindings=False):
                 self._warned.add(warning)
                 self.show_notice(warning, "warning")
         for screen in self.screen_stack:
-            if isinstance(screen, RaceScreen) and snapshot.race:
-                screen.show(snapshot.race)
+            if isinstance(screen, Dialog):
+                screen.follow(snapshot)
 
     def _follow_input(self) -> None:
         is_command = re.match(r"/[A-Za-z]*(\s|$)", self.main.chat.composer.document[0])

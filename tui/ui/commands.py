@@ -64,7 +64,7 @@ COMMAND_GROUPS = {
         Command("select", "Step through messages and code blocks", "alt+up"),
         Command("fold", "Fold or unfold the last reply"),
         Command("find", "Find words in this chat", "ctrl+underscore,ctrl+slash", "[WORDS]"),
-        Command("speculation", "Colour tokens by source; again for rejects", "f7"),
+        Command("guesses", "Mark the guesses; again for rejected ones", "f7"),
         Command("stats", "Acceptance by position and by drafter"),
         Command("reasoning", "Fold or unfold reasoning and files", "ctrl+f"),
         Command("up", "Scroll up", "pageup", scope="input"),
@@ -82,29 +82,29 @@ COMMAND_GROUPS = {
         Command("next", "Next draft", "f9,ctrl+t"),
         Command("previous", "Previous draft", "f8"),
         Command("draft", "Use a draft: name, digit, head, lookup or off", argument="[NAME]"),
-        Command("race", "Find my best draft", "f6", "[WORKLOAD]"),
-        Command("suggest", "Fetch a small draft model and race it", "g", scope="drafts"),
+        Command("race", "Race the drafts, to find the fastest", "f6", "[WORKLOAD]"),
+        Command("suggest", "Download a small draft, and race it", "g", scope="drafts"),
     ),
     "Library": (
         Command("model", "Load a model", argument="[NAME]"),
-        Command("pull", "Search the hub, or fetch a name or a link", "h", "[WORDS]", "library"),
+        Command("pull", "Search Hugging Face, or download a link", "h", "[WORDS]", "library"),
         Command("starters", "Choose a starter model", "p", scope="library"),
         Command("folder", "Add a folder of models, or forget one", "a", "[FOLDER]", "library"),
         Command("filter", "Filter the library", "slash", "[WORDS]", "library"),
         Command("sort", "Sort by name, size, family or date", "s", scope="library"),
         Command("rescan", "Look for models again", "r", scope="library"),
         Command("info", "Details of the highlighted model", "i", scope="library"),
-        Command("delete", "In the library: delete a fetched model", "delete,d", scope="library"),
+        Command("delete", "In the library: delete a downloaded model", "delete,d", scope="library"),
         Command("unload", "Unload the models from memory"),
     ),
     "Profiles": (
-        Command("save", "Save the pairing as a profile", "ctrl+s", "[NAME]"),
+        Command("save", "Save target, draft and settings by name", "ctrl+s", "[NAME]"),
         Command("profile", "Switch, rename or delete profiles", "ctrl+o", "[NAME]"),
         Command("set", "Change settings", "ctrl+g", "[KEY VALUE]"),
     ),
     "App": (
         Command("serve", "Start or stop the HTTP API server", argument="[PORT]"),
-        Command("help", "Keys and commands", "f1"),
+        Command("help", "Keys, commands and terms", "f1", "[terms]"),
         Command("palette", "Search the commands", "ctrl+p"),
         Command("detach", "Leave the app running, and go back to the shell"),
         Command("quit", "Quit", "ctrl+q", scope="everywhere"),
@@ -113,5 +113,5 @@ COMMAND_GROUPS = {
 COMMANDS = {command.name: command for group in COMMAND_GROUPS.values() for command in group}
 # Not offered as slash commands: they act on the input box, which typing a command would replace.
 KEYS_ONLY = ("send", "newline", "clear")
-# Other chat programs' names for these commands.
-ALIASES = {"exit": "quit", "bye": "quit", "clear": "new"}
+# Other chat programs' names for these commands, and those of earlier releases.
+ALIASES = {"exit": "quit", "bye": "quit", "clear": "new", "speculation": "guesses"}

@@ -7,7 +7,7 @@ from textual.binding import Binding, BindingType
 from textual.keys import Keys, key_to_character
 
 from tui.base.text import suggestion
-from tui.ui.commands import COMMANDS
+from tui.ui.commands import ALIASES, COMMANDS
 
 _NAMED_KEYS = {key.value for key in Keys} | {"space"}
 _SYNONYMS = {"esc": "escape", "return": "enter", "del": "delete", "pgup": "pageup"}
@@ -55,6 +55,7 @@ class Keymap:
     def __init__(self, remapped: Mapping[str, str]) -> None:
         self.problems: list[str] = []
         self._keys: dict[str, list[str]] = {name: [] for name in COMMANDS}
+        remapped = {n if n in COMMANDS else ALIASES.get(n, n): keys for n, keys in remapped.items()}
         custom = {name: keys for name, keys in remapped.items() if self._check(name, keys)}
         defaults = {name: c.keys for name, c in COMMANDS.items() if name not in custom}
         # custom keys are bound first, so they win a clash

@@ -20,7 +20,7 @@ def summary(stats: Stats, palette: Palette, draft_paused: bool = False) -> Text:
     def style(part: str) -> Style:
         if part.endswith("tok/s"):
             return palette[SPEED_ROLE]
-        if part.endswith("×"):
+        if part.endswith("speed-up"):
             return palette[speedup_role(round(stats.speedup or 1, 1))]
         return palette[ACCEPTANCE_ROLE if part.endswith("accepted") else "muted"]
 

@@ -14,7 +14,7 @@ from tui.engine.draft import BUILT_IN, LOOKUP, Draft, DraftModel, default_draft
 from tui.engine.events import Finished, Notice, Progress
 from tui.hub.transfer import Transfer
 from tui.library.info import ModelInfo
-from tui.library.pairing import Verdict
+from tui.library.pairing import Verdict, is_larger
 from tui.session.models.fetch import fetch, find_model
 from tui.session.setup.home import Home
 from tui.session.snapshot import Listing
@@ -33,6 +33,7 @@ class Library:
         self._listed = listed
         self._target: ModelInfo | None = None
         self._unscanned_drafts: dict[str, ModelInfo] = {}  # drafts that were named by path, by key
+        self._named: set[str] = set()  # the keys of the drafts that were chosen for this target
         self._scanned = False
         self._positions: dict[str, int] = {}  # of this target's drafts in the list, by path
         self._scanning, self._verdict_task = LatestTask(tasks), LatestTask(tasks)
@@ -76,19 +77,20 @@ class Library:
         await self._verdict_task.finished()
 
     def update_verdicts(self, target: ModelInfo | None, draft: Draft | None = None) -> None:
-        """Bring the verdicts up to date. `draft` is offered even if no scan finds it."""
+        """Bring the verdicts up to date. `draft` is offered even if it is large or in no scan."""
+        if target != self._target:
+            self._target, self._positions, self._named = target, {}, set()
+            has_head = bool(target and target.has_head)
+            self._show(replace(self.listing, has_head=has_head, verdicts=(), larger=0, speedups={}))
         if draft and draft.model:
             self._unscanned_drafts[draft.key] = draft.model
-        if target != self._target:
-            self._target, self._positions = target, {}
-            has_head = bool(target and target.has_head)
-            self._show(replace(self.listing, has_head=has_head, verdicts=(), speedups={}))
+            self._named.add(draft.key)
         if self._listed:
             self._verdict_task.run(self._compute_verdicts)
 
     async def _compute_verdicts(self) -> None:
         target, models, state = self._target, self.listing.models, self._home.state
-        unscanned, complete = dict(self._unscanned_drafts), self._scanned
+        unscanned, named, complete = dict(self._unscanned_drafts), set(self._named), self._scanned
 
         def compare() -> Listing:
             listed = {model.key for model in models}
@@ -107,8 +109,12 @@ class Library:
             if target is None:
                 return Listing(last_drafts=last)
             speedups = results.measured(state, target)
-            verdicts = tuple(results.verdicts(target, known, speedups))
-            return Listing(verdicts=verdicts, speedups=speedups, last_drafts=last)
+            judged = results.verdicts(target, known, speedups)
+            verdicts = tuple(
+                v for v in judged if v.model.key in named or not is_larger(target, v.model)
+            )
+            larger = len(judged) - len(verdicts)
+            return Listing(verdicts=verdicts, larger=larger, speedups=speedups, last_drafts=last)
 
         compared = await background(compare)
         verdicts = self._in_stable_order(compared.verdicts) if complete else compared.verdicts
@@ -116,6 +122,7 @@ class Library:
             replace(
                 self.listing,
                 verdicts=verdicts,
+                larger=compared.larger,
                 speedups=compared.speedups,
                 last_drafts=compared.last_drafts,
             )

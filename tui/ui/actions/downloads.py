@@ -12,7 +12,7 @@ from tui.session.models.fetch import download_size
 from tui.session.tasks import background
 from tui.ui.actions.base import Actions
 from tui.ui.screens.dialog import ChoiceDialog
-from tui.ui.screens.first_run import FirstRun
+from tui.ui.screens.first_run import OTHERS, FirstRun, ThisMachine, other_starters
 from tui.ui.screens.picker import Choice, Picker
 
 if TYPE_CHECKING:
@@ -43,8 +43,11 @@ async def may_download(actions: Actions, name: str, *sources: Source | None) -> 
 class DownloadActions(Actions):
     async def do_starters(self, _: str) -> None:
         budget = await self.session.target_switcher.memory_budget()
-        dialog = FirstRun(*budget.ram_and_vram(), default_threads())
-        answer = await self.host.ask(dialog, unprompted=True)
+        machine = ThisMachine(*budget.ram_and_vram(), default_threads())
+        answer = await self.host.ask(FirstRun(machine), unprompted=True)
+        while answer == OTHERS:
+            picked = await self.host.ask(other_starters(machine))
+            answer = picked[1] if picked else await self.host.ask(FirstRun(machine))
         if isinstance(answer, Starter):
             if await may_download(self, answer.name, answer.target, answer.draft):
                 self.main.go_to("chat")
@@ -57,7 +60,7 @@ class DownloadActions(Actions):
         if ref is None:
             empty = "Type words to search for, or paste owner/repo or a huggingface.co link."
             picked = await self.host.ask(
-                Picker("The hub", _search, "open", words=words, empty=empty)
+                Picker("Pull from Hugging Face", _search, "open", words=words, empty=empty)
             )
             if picked is None:
                 return
@@ -93,7 +96,7 @@ class DownloadActions(Actions):
             c.value for c in choices if c.label in ("Q4_K_M", "Q8_0") and c.role == "success"
         )
         picked = await self.host.ask(
-            Picker(ref.repo, choices, "fetch", start=[None, *preferred][-1]), unprompted=True
+            Picker(ref.repo, choices, "download", start=[None, *preferred][-1]), unprompted=True
         )
         return picked[1] if picked else None
 

@@ -82,11 +82,11 @@ class LibraryActions(Actions):
             )
         model, snapshot = self._highlighted_model(), self.session.snapshot
         if not self.session.home.owned.has(model.path):
-            raise DeckError(f"draftdeck didn't fetch {model.path}, so it won't delete it.")
+            raise DeckError(f"draftdeck didn't download {model.path}, so it won't delete it.")
         if snapshot.target and model in (snapshot.target, snapshot.pairing.draft.model):
             raise DeckError(f"{model.name} is in use. Choose another first, or /unload.")
         question = (
-            f"Delete {model.name} ({text.size(model.size_bytes)}) and the files fetched with it?"
+            f"Delete {model.name} ({text.size(model.size_bytes)}) and the files that came with it?"
         )
         if await self.host.ask(ChoiceDialog("Delete a model", question, {"y": "Delete"})):
             await self.session.library.delete(model)

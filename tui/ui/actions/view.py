@@ -6,7 +6,8 @@ from tui.ui.actions.base import Actions
 from tui.ui.main_screen import PANES
 from tui.ui.panes.chat_rows import Position
 from tui.ui.screens.dialog import InputDialog, PageDialog
-from tui.ui.screens.pages import help_page, stats_page
+from tui.ui.screens.help import Help
+from tui.ui.screens.pages import stats_page
 from tui.ui.screens.picker import Choice, Picker
 
 
@@ -71,7 +72,7 @@ class ViewActions(Actions):
     def do_bottom(self, _: str) -> None:
         self.main.chat.transcript.go_to(None)
 
-    def do_speculation(self, _: str) -> None:
+    def do_guesses(self, _: str) -> None:
         self.main.chat.transcript.next_view()
 
     def do_reasoning(self, _: str) -> None:
@@ -108,11 +109,8 @@ class ViewActions(Actions):
 
         await background(remember)
 
-    async def do_help(self, _: str) -> None:
-        keys, palette = self.main.keys, self.host.palette
-        await self.host.ask(
-            PageDialog("Keys and commands", lambda _: help_page(keys, palette), wide=True)
-        )
+    async def do_help(self, page: str) -> None:
+        await self.host.ask(Help(self.main.keys, page))
 
     def do_palette(self, _: str) -> None:
         self.host.open_palette()

@@ -11,13 +11,13 @@ from tui.ui.keys import Keymap
 from tui.ui.panes.pane import SnapshotView
 from tui.ui.widgets.lines import Lines, bar, left_and_right, wrap
 
-# Each entry is a command's name, followed by its label if the label differs from the name.
+# Each hint starts with its command's name, so that the command goes by one name everywhere.
 _HINTS = {
-    "library": ("pull hub", "folder", "filter", "sort", "info", "rescan", "delete", "chat"),
-    "drafts": ("race find best", "save", "library", "chat", "next"),
+    "library": ("pull a model", "folder", "chat", "filter", "sort", "info", "rescan", "delete"),
+    "drafts": ("race", "chat", "library", "save", "next draft"),
     "chat": (
-        *("library", "drafts", "next next draft", "select", "chats", "quit", "race find best"),
-        *("speculation sources", "find", "editor", "save", "set settings", "palette"),
+        *("library", "drafts", "race", "guesses", "chats", "quit", "next draft", "select"),
+        *("find", "editor", "save", "set", "palette"),
     ),
     "transcript": (),
 }
@@ -27,8 +27,8 @@ _FIXED_HINTS = {
     "chat": [],
     "transcript": [
         *(("Esc", "back"), ("↑↓", "step"), ("c", "copy"), ("w", "write"), ("e", "edit")),
-        *(("r", "redo"), ("Space", "fold"), ("←→", "version"), ("/", "find"), ("n/N", "next")),
-        *(("a", "amend"), ("d", "delete")),
+        *(("r", "regenerate"), ("m", "compare"), ("Space", "fold"), ("←→", "version")),
+        *(("/", "find"), ("n/N", "next"), ("a", "amend"), ("d", "remove")),
     ],
 }
 _NOTICE_SECONDS = {"information": 4, "warning": 12, "error": 12}
@@ -94,8 +94,7 @@ class Hints(SnapshotView):
         self.redraw()
 
     def _hint(self, hint: str) -> tuple[str, str]:
-        name, _, words = hint.partition(" ")
-        return self._keys.hint(name).replace("Ctrl+", "^"), words or name
+        return self._keys.hint(hint.partition(" ")[0]).replace("Ctrl+", "^"), hint
 
     def draw(self, width: int, height: int) -> list[Text]:
         hints = list(_FIXED_HINTS[self._pane])

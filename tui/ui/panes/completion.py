@@ -82,6 +82,7 @@ class Completer:
             "model": lambda: (model.name for model in snapshot.library.models if model.usable),
             "profile": self.profiles,
             "race": lambda: suite.workloads(()),
+            "help": lambda: ("terms",),
             "hide": lambda: ("library", "drafts", "gauges"),
             "set": lambda: PROFILE_FIELDS,
             "tools": lambda: ("on", "off"),

@@ -37,12 +37,12 @@ class _Entry:
 
 _FRAME_WIDTH = 4  # the border and its padding
 _NAME_MARGIN = 5  # a row's digit, mark and spaces
-_EXTRA_HEIGHT = 8  # the border, and the explanation below the list
+_EXTRA_HEIGHT = 10  # the border, the heading, and the explanation below the list
 _UNUSABLE_SHOWN = 2
 _OTHER_TOKENIZER = "≈"  # before a draft's name
 _BUILT_IN = (
-    _Entry(OFF, "Plain decoding, one token per forward pass."),
-    _Entry(LOOKUP, "Prompt lookup drafts from earlier text. It needs no second model."),
+    _Entry(OFF, "No draft: plain decoding, one token at a time."),
+    _Entry(LOOKUP, "Guesses by copying earlier text. It needs no second model."),
 )
 
 
@@ -67,13 +67,14 @@ class DraftsPane(Pane):
     def __init__(self, snapshot: Snapshot, keys: Keymap) -> None:
         super().__init__("drafts", snapshot, keys)
         self.rows = Rows(self._row)
+        self._heading = Note(self._what_was_measured, "heading", fit=False)
         self._reason = Note(self._explain, "reason")
         self._previewed: ModelInfo | None = None
         self._redraw_key: object = None
         self._cursor_key: object = None
 
     def compose(self) -> ComposeResult:
-        yield from (self.rows, self._reason)
+        yield from (self._heading, self.rows, self._reason)
 
     def show(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
@@ -98,7 +99,30 @@ class DraftsPane(Pane):
         widest = max(map(_width, usable), default=0)
         rows = min(len(entries), len(usable) + _UNUSABLE_SHOWN)
         self.preferred_size = Size(widest, max(rows, 2) + _EXTRA_HEIGHT)
-        self.set_titles(f"Drafts for {snapshot.target.label}" if snapshot.target else "Drafts")
+        self._heading.redraw()
+        larger = snapshot.library.larger
+        self.set_titles(
+            f"Drafts for {snapshot.target.label}" if snapshot.target else "Drafts",
+            f"{text.counted(larger, 'larger model')} hidden" if larger else "",
+        )
+
+    def _workloads(self) -> set[str]:
+        """Those on which any listed draft has been raced."""
+        speedups = self.snapshot.library.speedups
+        return {name for entry in self.rows.items for name in speedups.get(entry.draft.key, ())}
+
+    def _what_was_measured(self, width: int) -> list[Text]:
+        match [*self._workloads()]:
+            case []:
+                words = f"{self.keys.hint('race')} races them" if self.rows.items else ""
+            case [workload]:
+                words = f"speed-up, raced on {text.one_line(workload)}"
+            case _:
+                words = "mean speed-up in races"
+        line = Text(words, self.palette["muted"])
+        line.truncate(width, overflow="ellipsis")
+        line.align("right", width)
+        return [line]
 
     def preview(self, model: ModelInfo | None) -> None:
         """Show the planned placement of this model instead of the loaded model's placement."""
@@ -112,7 +136,7 @@ class DraftsPane(Pane):
             left = Text.assemble(("  ✗ ", palette["error"]), name, style=palette["muted"])
             return left_and_right(left, right, width)
         measured = snapshot.library.speedups.get(draft.key, {})
-        speedup = 1.0 if draft == OFF else results.overall(measured)
+        speedup = 1.0 if draft == OFF and self._workloads() else results.overall(measured)
         if speedup:
             right = Text(f"{speedup:.2f}×", palette[speedup_role(speedup)])
         mark = "○" if snapshot.pairing.holds(draft) else " "
@@ -146,14 +170,7 @@ class DraftsPane(Pane):
             reason = snapshot.failures.get(entry.draft.key, mark + entry.reason)
             lines.append(Text(text.one_line(reword_for_app(reason, self.keys))))
             if measured := snapshot.library.speedups.get(entry.draft.key):
-                speedups = (
-                    Text.assemble(
-                        text.one_line(name),
-                        (f"\N{NO-BREAK SPACE}{speedup:.2f}×", palette[speedup_role(speedup)]),
-                    )
-                    for name, speedup in measured.items()
-                )
-                lines.append(Text("  ").join(speedups))
+                lines.append(Text(text.one_line(results.described(measured))))
             if snapshot.library.lacks_draft and (source := suggest_draft(snapshot.target)):
                 name = source.sources[0].split("/")[1].split(":")[0].removesuffix("-GGUF")
                 key = self.keys.hint("suggest")

@@ -244,7 +244,7 @@ class GaugesPane(Pane):
 
 class GaugeStrip(SnapshotView):
     def redraw_key(self, snapshot: Snapshot) -> object:
-        return snapshot.machine, snapshot.pairing, snapshot.context_used
+        return snapshot.machine, snapshot.pairing, snapshot.context_used, bool(snapshot.writing)
 
     def draw(self, width: int, height: int) -> list[Text]:
         machine, pairing, palette = self.snapshot.machine, self.snapshot.pairing, self.palette
@@ -264,8 +264,8 @@ class GaugeStrip(SnapshotView):
             share = filled / pairing.target.n_ctx
             context = (f"{share:.0%}", palette[_usage_role(share)])
             parts.append(Text.assemble(("context ", palette["muted"]), context))
-        if samples := machine.samples:
-            parts.append(Text(f"{samples[-1].speed:.1f} tok/s", palette[SPEED_ROLE]))
+        if (stats := speed_charts.latest_stats(self.snapshot)) and stats.tokens_per_second:
+            parts.append(Text(f"{stats.tokens_per_second:.1f} tok/s", palette[SPEED_ROLE]))
         draft = one_line(pairing.draft.label)
         right = Text.assemble(("draft ", palette["muted"]), (draft, palette["draft"]))
         return [left_and_right(Text("   ").join(parts), right, width)]

@@ -131,7 +131,7 @@ class LibraryPane(Pane):
             return "Nothing matches."
         commands = {
             "starters": "starter models",
-            "pull": "search the hub",
+            "pull": "pull from Hugging Face",
             "folder": "add a folder",
         }
         return "\n".join(

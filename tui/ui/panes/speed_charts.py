@@ -14,7 +14,7 @@ from tui.ui.widgets.lines import bar, left_and_right
 _LEVELS = " ▁▂▃▄▅▆▇█"
 _SCALE_WIDTH = 5
 _MAX_CHART_ROWS = 8
-_FIXED_ROWS = 7  # rows other than the charts
+_FIXED_ROWS = 8  # rows other than the charts
 _PHASES = (("draft", "━", "draft"), ("verify", "═", "accent"), ("other", "╍", "muted"))
 
 
@@ -27,6 +27,13 @@ def latest_stats(snapshot: Snapshot) -> Stats | None:
     loaded = snapshot.pairing.target
     writers = [message.details.model for message in snapshot.chat.messages[-2:]]
     return snapshot.last_stats if loaded and loaded.model.label in writers else None
+
+
+def _whose(snapshot: Snapshot) -> str:
+    """The reply that `latest_stats` describes."""
+    if snapshot.writing:
+        return "this reply"
+    return "a client's reply" if snapshot.serving and snapshot.serving.requests else "last reply"
 
 
 def sections(
@@ -66,20 +73,25 @@ def sections(
             )
         yield axis
 
+    heading = Text.assemble(("── ", palette["border"]), (f"{_whose(snapshot)} ", palette["muted"]))
+    heading.append("─" * (width - len(heading)), palette["border"])
     speed = stats.tokens_per_second if stats else 0
     speedup, accepted = (stats.speedup, stats.acceptance) if stats else (None, None)
     return [
         [
+            heading,
             line("Speed", f"{speed:.1f} tok/s" if speed else "", SPEED_ROLE),
             *chart([speed / top for speed in speeds], str(top), SPEED_ROLE),
         ],
         [
-            line("Accepted", "" if accepted is None else f"{accepted:.0%}", ACCEPTANCE_ROLE),
+            line(
+                "Guesses accepted", "" if accepted is None else f"{accepted:.0%}", ACCEPTANCE_ROLE
+            ),
             *chart([sample.acceptance for sample in samples], "100%", ACCEPTANCE_ROLE),
         ],
         [
             line(
-                "Speed-up",
+                "Est. speed-up",
                 f"~{speedup:.1f}×" if speedup else "",
                 speedup_role(round(speedup or 1, 1)),
             ),
@@ -97,9 +109,8 @@ def _time_per_phase(seconds: Sequence[float], palette: Palette, width: int) -> l
     """A bar and legend of the time spent drafting, verifying and on everything else."""
     shares = [spent / (sum(seconds) or 1) for spent in seconds] or [0.0] * len(_PHASES)
     phases = list(zip(shares, _PHASES, strict=False))
-    drawn = bar(
-        [(s, glyph, palette[role]) for s, (_, glyph, role) in phases], width, palette["border"]
-    )
+    parts = [(share, glyph, palette[role]) for share, (_, glyph, role) in phases]
+    drawn = Text.assemble(("Time ", "bold"), bar(parts, width - len("Time "), palette["border"]))
     labels = [
         Text(f"{name} {share:.0%}" if seconds else name, palette[role])
         for share, (name, _, role) in phases

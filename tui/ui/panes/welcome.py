@@ -15,16 +15,16 @@ def welcome(
 ) -> list[Text]:
     words, tips = "Choose a model in the library to begin.", {keys.hint("library"): "library"}
     if snapshot.target or snapshot.preparing:
-        words = "A small model drafts and the large one verifies.\nSame reply, sooner."
-        tips = {"@": "attach a file", keys.hint("next"): "next draft"}
-        tips[keys.hint("race")] = "find my best draft"
-        tips[keys.hint("speculation")] = "see drafted tokens"
-    tips[keys.hint("help")] = "keys and commands"
+        words = "A draft guesses ahead, and your model verifies the guesses.\nSame reply, sooner."
+        tips = {"@": "attach a file or a folder", "/tools": "give the model tools"}
+        tips[keys.hint("race")] = "race the drafts"
+        tips[keys.hint("guesses")] = "mark the guesses"
+    tips[keys.hint("help")] = "help with keys and terms"
     paragraphs = [Text("draftdeck", palette["strong"]), Text(), Text(words, palette["muted"])]
     if snapshot.problem:
         paragraphs[-1] = Text(printable(reword_for_app(snapshot.problem, keys)), palette["error"])
     lines = [line for text in (*paragraphs, Text()) for line in wrap(text, min(width, 64))]
     for key, tip in tips.items():
-        lines.append(Text.assemble((f"{key:>8}  ", palette["accent"]), f"{tip:22}"))
+        lines.append(Text.assemble((f"{key:>8}  ", palette["accent"]), f"{tip:26}"))
     centred = [Text.assemble(" " * ((width - line.cell_len) // 2), line) for line in lines]
     return [*[Text()] * ((height - len(lines)) // 2), *centred]

@@ -15,6 +15,7 @@ from textual.widget import Widget
 
 from tui.base.text import one_line, printable
 from tui.message import parts
+from tui.session.snapshot import Snapshot
 from tui.ui.themes import Palette
 from tui.ui.widgets.editor import Editor
 from tui.ui.widgets.lines import palette_of
@@ -51,15 +52,18 @@ class Dialog(ModalScreen[_Answer | None]):
         self.set_focus(next(iter(self.focus_chain), None))
 
     def on_resize(self) -> None:
-        for scroller in self.query(_Scroller):
+        for scroller in self.query(Scroller):
             scroller.fit()
+
+    def follow(self, snapshot: Snapshot) -> None:
+        """Called with each snapshot, for a dialog that shows work in progress."""
 
     def action_answer(self, value: _Answer | None) -> None:
         if self.app.screen is self:
             self.dismiss(value)
 
 
-class _Scroller(VerticalScroll):
+class Scroller(VerticalScroll):
     """A scrolling container that is as tall as its content, up to the screen's height."""
 
     BINDINGS = [Binding("space", "page_down")]
@@ -72,13 +76,10 @@ class _Scroller(VerticalScroll):
 
 
 class PageDialog(Dialog[None]):
-    BINDINGS = [Binding("enter,q,f1", "answer(None)")]
+    BINDINGS = [Binding("enter,q", "answer(None)")]
 
-    def __init__(
-        self, title: str, text: Callable[[int], Iterable[Text]], wide: bool = False
-    ) -> None:
-        hints = "↑↓ scroll · Esc close" if wide else "Esc close"
-        super().__init__(title, hints, _Scroller(Note(text)), classes="wide" if wide else "")
+    def __init__(self, title: str, text: Callable[[int], Iterable[Text]]) -> None:
+        super().__init__(title, "Esc close", Scroller(Note(text)))
 
 
 class DiffDialog(Dialog[bool]):
@@ -96,7 +97,7 @@ class DiffDialog(Dialog[bool]):
             f"Replace {name}?  +{added} -{removed}",
             "y replace · ↑↓ scroll · Esc keep it",
         )
-        super().__init__(title, hints, _Scroller(Note(self._text)), classes="wide")
+        super().__init__(title, hints, Scroller(Note(self._text)), classes="wide")
 
     def _text(self, width: int) -> list[Text]:
         roles = {"+": "success", "-": "error", "@": "accent", " ": "muted"}

@@ -1,4 +1,4 @@
-"""The text of the help, of a model's details and of a reply's statistics."""
+"""The text of a model's details and of a reply's statistics."""
 
 from collections.abc import Iterable, Iterator
 
@@ -10,39 +10,10 @@ from tui.library.info import ModelInfo
 from tui.library.placement import Plan
 from tui.message.stats import Stats
 from tui.store.message import Details
-from tui.ui.commands import COMMAND_GROUPS, KEYS_ONLY
-from tui.ui.keys import Keymap
 from tui.ui.themes import Palette
 from tui.ui.widgets.lines import bar, wrap
 
 _POSITIONS_SHOWN = 10
-_SELECTION_KEYS = {
-    "↑ ↓ Home End": "Step through messages and blocks",
-    "c, w": "Copy; write to a file",
-    "e, r": "Edit the question; answer it again",
-    "← →": "Show the previous or the next version",
-    "Space, i": "Fold or unfold; the reply's statistics",
-    "/, n, N": "Find; the previous match; the next match",
-}
-
-
-def help_page(keys: Keymap, palette: Palette) -> Iterator[Text]:
-    yield from (Text(text.one_line(problem), palette["warning"]) for problem in keys.problems)
-    for group, commands in COMMAND_GROUPS.items():
-        in_pane = any(command.scope in ("library", "drafts") for command in commands)
-        note = "  single keys work in the pane" if in_pane else ""
-        yield Text.assemble((group, palette["strong"]), (note, palette["muted"]))
-        for command in commands:
-            pressed = Text(" ".join(keys.labels(command.name)[:2]) + " ", palette["draft"])
-            pressed.pad_right(11 - len(pressed))
-            if command.name not in KEYS_ONLY:
-                pressed.append(command.usage, palette["muted"])
-            pressed.pad_right(max(30 - len(pressed), 1))
-            yield Text.assemble(pressed, command.help)
-        yield Text()
-    yield Text(f"After {keys.hint('select')}, on what is selected", palette["strong"])
-    for keys_shown, words in _SELECTION_KEYS.items():
-        yield Text.assemble((f"{keys_shown:30}", palette["draft"]), words)
 
 
 def _field_rows(fields: Iterable[tuple[str, str]], width: int, palette: Palette) -> Iterator[Text]:

@@ -1,12 +1,13 @@
-"""The "Find my best draft" dialog: live speed bars for each draft, then the winner if any."""
+"""The race's dialog: live speed bars for each draft, then the winner if any."""
 
 from rich.text import Text
 from textual.binding import Binding
 
-from tui.base.text import one_line
+from tui.base.text import counted, one_line
 from tui.bench.score import Outcome, score
+from tui.bench.suite import CHAT
 from tui.engine.draft import OFF, Draft
-from tui.session.snapshot import Race
+from tui.session.snapshot import Race, Snapshot
 from tui.ui.screens.dialog import Dialog
 from tui.ui.stats_style import SPEED_ROLE, speedup_role
 from tui.ui.widgets.lines import bar, left_and_right, wrap
@@ -21,15 +22,15 @@ class RaceScreen(Dialog[str]):
 
     def __init__(self, race: Race) -> None:
         self.race = race
-        self._heading = f"Find my best draft: {race.workload}"
+        self._heading = f"Race on {race.workload}"
         self._note = Note(self._text)
-        super().__init__(self._heading, "w other workload · Esc cancel", self._note)
+        super().__init__(self._heading, "w other prompts · Esc cancel", self._note)
 
-    def show(self, race: Race) -> None:
-        self.race = race
+    def follow(self, snapshot: Snapshot) -> None:
+        self.race = race = snapshot.race or self.race
         if race.finished:
             adopt = f"Enter use {one_line(race.advice.label)} · " if race.advice else ""
-            self.set_titles(self._heading, f"{adopt}w other workload · Esc close")
+            self.set_titles(self._heading, f"{adopt}w other prompts · Esc close")
         self._note.redraw()
 
     def race_ended(self, race: Race | None) -> None:
@@ -52,7 +53,9 @@ class RaceScreen(Dialog[str]):
         reasons = {
             failed_draft.draft.key: failed_draft.reason for failed_draft in race.failed_drafts
         }
-        fastest, lines = max([*speeds.values(), 1e-9]), []
+        fastest, muted = max([*speeds.values(), 1e-9]), palette["muted"]
+        heading = left_and_right(Text("  draft", muted), Text("speed  speed-up", muted), width)
+        lines = [Text(_method(race)), Text(), heading]
         for draft in race.config.drafts:
             if draft.key in reasons:
                 lines.append(Text.assemble(("✗ ", palette["error"]), _name(draft)))
@@ -66,10 +69,10 @@ class RaceScreen(Dialog[str]):
                 role = "success" if outcome.is_clear else "foreground"
             elif live and live[0] == draft:
                 mark, role = "▸ ", "accent"
-            right = bar([(speed / fastest, "━", palette[role])], width // 3, palette["border"])
+            right = bar([(speed / fastest, "━", palette[role])], width // 4, palette["border"])
             right.append(f" {speed:6.1f} tok/s" if speed else " " * 13, palette[SPEED_ROLE])
             gain = palette[speedup_role(result.speedup if result else 1)]
-            right.append(f" {result.speedup:5.2f}×" if result else " " * 7, gain)
+            right.append(f" {result.speedup:8.2f}×" if result else " " * 10, gain)
             lines.append(
                 left_and_right(Text.assemble((mark, palette[role]), _name(draft)), right, width)
             )
@@ -82,12 +85,20 @@ class RaceScreen(Dialog[str]):
 
     def _progress(self) -> str:
         if self.race.finished:
-            return "The replies were too short to time. Try another workload."
+            return "The replies were too short to time. Try other prompts."
         run, done = divmod(len(self.race.timings), self.race.replies_per_run)
         words = f"Reply {done + 1} of {self.race.replies_per_run}"
         return (
             f"{words}, run {run + 1}. Runs repeat until one draft clearly leads." if run else words
         )
+
+
+def _method(race: Race) -> str:
+    prompts = f"{counted(len(race.config.cases), 'built-in prompt')} ({race.workload})"
+    return (
+        f"The target answers {'your last message' if race.workload == CHAT else prompts} with "
+        f"each draft in turn, for {race.config.settings.sampling.max_tokens} tokens."
+    )
 
 
 def _name(draft: Draft) -> str:
@@ -96,6 +107,6 @@ def _name(draft: Draft) -> str:
 
 def _verdict(outcome: Outcome) -> str:
     if outcome.is_clear:
-        return f"Winner: {_name(outcome.choice)}, at {outcome.speedup:.2f}× plain."
+        return f"Winner: {_name(outcome.choice)}, with a speed-up of {outcome.speedup:.2f}×."
     *others, last = map(_name, outcome.tied)
     return f"No winner: {', '.join(others)} and {last} are too close to tell apart."
