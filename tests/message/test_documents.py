@@ -26,7 +26,7 @@ def attach(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["a.pdf", "A.PDF", "download"])
 def test_a_pdf_gives_its_text_page_by_page(attach, name):
-    (file,), _ = attach(pdf(lines("Café €5", "an exam-", "ple"), b"", lines("end")), name)
+    (file,), _ = attach(pdf(lines("Café €5", "an exam-", "ple"), b"", lines("e\x10nd")), name)
     assert file.text == "[Page 1]\nCafé €5\nan example\n\n[Page 2]\n\n\n[Page 3]\nend"
 
 
@@ -61,6 +61,12 @@ def test_a_word_file_keeps_its_structure_and_its_tracked_changes_are_applied(att
     changed += "<w:ins><w:r><w:t>new</w:t></w:r></w:ins></w:p>"
     (file,), _ = attach(docx(paragraph("Plan", "Heading1") + table + changed), "a.docx")
     assert file.text == "# Plan\n\n| Item | Cost |\n| --- | --- |\n| a_b | 2*3 < 7 |\n\nnew"
+
+
+def test_a_word_files_comments_are_read(attach):
+    body = paragraph("Plan") + '<w:p><w:r><w:commentReference w:id="0"/></w:r></w:p>'
+    comment = f'<w:comment w:id="0">{paragraph("Too late")}</w:comment>'
+    assert "Too late" in attach(docx(body, comment), "a.docx")[0][0].text
 
 
 @pytest.mark.parametrize(

@@ -43,10 +43,14 @@ def paragraph(text, style=""):
     return f"<w:p>{styled}<w:r><w:t>{text}</w:t></w:r></w:p>"
 
 
-def docx(body):
+def docx(body, comments=""):
     xml = f'<w:document xmlns:w="{_WORD}"><w:body>{body}</w:body></w:document>'
     with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("word/document.xml", xml)
+        if comments:
+            archive.writestr(
+                "word/comments.xml", f'<w:comments xmlns:w="{_WORD}">{comments}</w:comments>'
+            )
     return file.getvalue()
 
 

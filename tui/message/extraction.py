@@ -19,8 +19,9 @@ _MAX_MEMORY_BYTES = 1 << 30
 _MAX_SECONDS = 15
 _STAMP_LENGTH = 100  # a scanner may add this much text to a page, such as its name and the date
 _SCAN_SIDE = 1600  # pixels, at which small print can be read
-# PDFium marks a hyphen that only breaks a word at a line's end.
-_NOT_TEXT = dict.fromkeys(map(ord, "\0\r\x02\ufffe"))
+# PDFium marks a hyphen that only breaks a word at a line's end with \x02 or \ufffe. Other control
+# codes are glyphs that have no character, such as a formula's large brackets.
+_NOT_TEXT = dict.fromkeys({*range(0x20), 0xFFFE} - {*b"\t\n"})
 
 
 class _Refused(Exception):
@@ -101,7 +102,7 @@ def _scans(data: bytes, numbers: list[int]) -> dict[str, Any]:
 
 
 def _word(data: bytes, _: None) -> dict[str, Any]:
-    """As Markdown, which keeps its headings, lists, tables and footnotes."""
+    """As Markdown, which keeps its headings, lists, tables, footnotes and comments."""
     import mammoth
     import markdownify
 
@@ -114,6 +115,7 @@ def _word(data: bytes, _: None) -> dict[str, Any]:
         convert_image=lambda image: [
             mammoth.html.text(f"[picture: {image.alt_text or 'omitted'}]")
         ],
+        style_map="comment-reference => sup",
         include_embedded_style_map=False,
     )
     words = markdownify.markdownify(

@@ -128,7 +128,8 @@ class Attacher:
         try:
             return [images.from_header(name, data)[0]]
         except images.NotAnImage:
-            raise NotText(f"{name} is not a text file, a PDF, a Word file or an image.") from None
+            kinds = "is not a text file, a PDF, a Word file or an image"
+            raise NotText(f"{name} has NUL bytes, and {kinds}.") from None
 
     def _scans(self, document: documents.Document) -> list[Image]:
         name, scans = document.name, document.scans
