@@ -1,5 +1,4 @@
 import io
-import sys
 from pathlib import Path
 
 import PIL.Image
@@ -57,21 +56,12 @@ def test_every_kind_of_file_is_turned_upright_once(kind):
     photo, exif = PIL.Image.new("RGB", (128, 64), "red"), PIL.Image.Exif()
     photo.paste("blue", (0, 32, 128, 64))
     exif[0x0112] = 6
-    if kind == "HEIC":
-        pytest.importorskip("pi_heif")
     data = HEIC if kind == "HEIC" else saved(photo, kind, exif=exif)
     for found in (images.from_header("x", data)[0], images.from_bytes("x", data)):
         assert (found.width, found.height) == (64, 128)
     assert first_pixel(data) == pytest.approx((0, 0, 255), abs=6)
     with pytest.raises(images.BadImage):
         images.from_bytes("x", data[: len(data) * 3 // 4])
-
-
-def test_without_its_decoder_a_heic_photo_says_how_to_get_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pi_heif", None)
-    monkeypatch.setattr(images, "_formats", images._formats.__wrapped__)
-    with pytest.raises(images.BadImage, match=r"is a HEIC photo.*pip install pi-heif"):
-        images.from_bytes("x", HEIC)
 
 
 @pytest.mark.parametrize(("mode", "key"), [("P", 0), ("L", 0), ("I;16", 0), ("RGB", (0, 0, 0))])

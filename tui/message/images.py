@@ -5,8 +5,6 @@ import functools
 import hashlib
 import io
 import math
-import shlex
-import sys
 import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -25,7 +23,7 @@ _SUFFIXES = (
 MAX_BYTES = 32 << 20
 MAX_PIXELS = 120_000_000
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "AVIF", "TIFF", "BMP")
-_HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
+
 _NEARLY_WHITE = 224
 _MAX_ASPECT_RATIO = 200  # libmtmd would scale a thinner picture to nothing
 _MAX_SIDE = 4096  # for libmtmd, which then scales it to what the projector takes
@@ -99,11 +97,8 @@ def pixels(image: Image) -> bytes:
 
 @functools.cache
 def _formats() -> tuple[str, ...]:
-    """No HEIC decoder has a permissive licence, so installing one is left to the user."""
-    try:
-        import pi_heif
-    except ImportError:
-        return _FORMATS
+    import pi_heif
+
     pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
     return (*_FORMATS, "HEIF")
 
@@ -120,11 +115,6 @@ def _opened(name: str, data: bytes) -> Iterator["PIL.Image.Image"]:
                 raise too_large
             yield picture
     except PIL.UnidentifiedImageError:
-        if data[4:12] in _HEIC_BRANDS and "HEIF" not in _formats():
-            raise BadImage(
-                f"{name} is a HEIC photo, whose decoder (LGPL) is installed separately. Run "
-                f"{shlex.quote(sys.executable)} -m pip install pi-heif, and start draftdeck again."
-            ) from None
         raise NotAnImage(
             f"{name} is not a PNG, JPEG, HEIC, AVIF, WebP, GIF, TIFF or BMP file."
         ) from None
