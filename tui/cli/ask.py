@@ -11,7 +11,6 @@ import click
 from tui.base import text
 from tui.base.errors import DeckError, UsageError
 from tui.cli import options, output, streams
-from tui.config.settings import MAX_MESSAGE_BYTES
 
 if TYPE_CHECKING:
     from tui.cli.headless import Headless
@@ -34,9 +33,7 @@ def _always_reads_input() -> bool:
 def _read_input() -> str:
     from tui.message import documents
 
-    data = sys.stdin.buffer.read(MAX_MESSAGE_BYTES + 1)
-    if len(data) > MAX_MESSAGE_BYTES:
-        raise DeckError(f"The input is larger than the limit of {text.size(MAX_MESSAGE_BYTES)}.")
+    data = streams.read_input()
     if not documents.is_document("", data):
         return text.decode(data).rstrip("\n")
     if (document := documents.read("The input", data)).scans:
@@ -114,6 +111,7 @@ def _chosen_chat(resume: bool, chat_id: int | None, new_chat: bool) -> _Chat:
     "-p",
     "--prompt",
     "prompts",
+    cls=options.Advanced,
     metavar="TEXT",
     multiple=True,
     help="The prompt, as llama.cpp takes it.",

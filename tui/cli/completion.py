@@ -40,6 +40,10 @@ def profiles(_context: object, _option: object, typed: str) -> list[CompletionIt
     return _matching(lambda home: home.profiles.names(), typed)
 
 
+def system_prompts(_context: object, _option: object, typed: str) -> list[CompletionItem]:
+    return _matching(lambda home: home.system_prompts.names(), typed)
+
+
 @click.command("completion")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context

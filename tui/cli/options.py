@@ -27,7 +27,7 @@ _LISTS_ALL = "draftdeck.lists_all_flags"
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-class _Advanced(click.Option):
+class Advanced(click.Option):
     """Unlike a hidden option, it is still completed, and suggested for a typo."""
 
     def get_help_record(self, context: click.Context) -> tuple[str, str] | None:
@@ -81,7 +81,7 @@ def _help(field: Field, flag: Flag) -> str:
 
 
 def _options(field: Field, flag: Flag) -> Iterator[Callable[[Any], Any]]:
-    kind = click.Option if field.key in _EVERYDAY_SETTINGS else _Advanced
+    kind = click.Option if field.key in _EVERYDAY_SETTINGS else Advanced
     yield click.option(
         *flag.names.split(),
         _parameter_name(field),
@@ -117,7 +117,7 @@ def model_options(command: _Command) -> _Command:
         ),
         click.option(
             "--no-speculation",
-            cls=_Advanced,
+            cls=Advanced,
             is_flag=True,
             help="Use plain decoding, with no draft.",
         ),
@@ -126,6 +126,12 @@ def model_options(command: _Command) -> _Command:
             metavar="NAME",
             help="Start from a saved profile.",
             shell_complete=completion.profiles,
+        ),
+        click.option(
+            "--system-name",
+            metavar="NAME",
+            help="Use a saved system prompt. `draftdeck prompts` lists them.",
+            shell_complete=completion.system_prompts,
         ),
     )
     for option in reversed([*pairing, *others, *_LLAMA_CPP_COMPATIBILITY, _help_all_option]):
@@ -137,7 +143,7 @@ def tool_options(command: _Command) -> _Command:
     """These are no settings, so that no profile can start a program or allow a tool."""
     declare = click.option(
         *("--mcp-config", "mcp_files"),
-        cls=_Advanced,
+        cls=Advanced,
         type=click.Path(readable=False),
         metavar="FILE",
         multiple=True,
@@ -145,7 +151,7 @@ def tool_options(command: _Command) -> _Command:
     )
     allow = click.option(
         *("--allow-tool", "allowed_tools"),
-        cls=_Advanced,
+        cls=Advanced,
         metavar="SERVER/TOOL",
         multiple=True,
         help="Run this tool without asking. It takes wildcards, and may repeat.",
@@ -204,6 +210,10 @@ def flags_layer(values: dict[str, Any]) -> "Layer":
         if flat["load.cache_type"] not in (None, v_type):
             raise UsageError("-ctk and -ctv must agree: the KV cache has one type for both.")
         flat["load.cache_type"], labels["load.cache_type"] = v_type, "--cache-type-v"
+    if (name := values["system_name"]) is not None:
+        if flat["system"] is not None:
+            raise UsageError("Give only one of --system and --system-name.")
+        flat["system"] = open_home().system_prompts.load(name)
     if values["no_speculation"]:
         flat["draft"] = OFF
     elif values["drafts"]:

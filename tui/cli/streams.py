@@ -8,7 +8,9 @@ import os
 import sys
 import termios
 
+from tui.base import text
 from tui.base.errors import DeckError
+from tui.config.settings import MAX_MESSAGE_BYTES
 
 DASH_USAGE = 'ask "PROMPT" -'
 
@@ -17,6 +19,13 @@ class _Closed(io.TextIOBase):
     def write(self, _text: str) -> int:
         require_stdout()
         return 0
+
+
+def read_input() -> bytes:
+    data = sys.stdin.buffer.read(MAX_MESSAGE_BYTES + 1)
+    if len(data) > MAX_MESSAGE_BYTES:
+        raise DeckError(f"The input is larger than the limit of {text.size(MAX_MESSAGE_BYTES)}.")
+    return data
 
 
 def require_stdout() -> None:

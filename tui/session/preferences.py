@@ -184,6 +184,11 @@ class Preferences:
             self.profile = Profile(new_name, profile.saved, profile.found) if new_name else None
             self._changed()
 
+    def adopt_pairing(self) -> None:
+        """Make a pairing that was only being tried the user's choice."""
+        self._chosen_by_user = True
+        self.remember_pairing()
+
     def remember_pairing(self) -> None:
         if self._chosen_by_user:
             self._saved_pairing = self.requested

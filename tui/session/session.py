@@ -21,9 +21,11 @@ from tui.message.stats import Stats
 from tui.prompt.prompt import ChatOptions
 from tui.session.chat.archive import Archive
 from tui.session.chat.autosave import Autosave
+from tui.session.chat.comparer import Comparer
 from tui.session.chat.conversation import Conversation
 from tui.session.chat.other_processes import ChatFollower
 from tui.session.chat.outbox import Outbox
+from tui.session.chat.prompt_library import PromptLibrary
 from tui.session.chat.read_ahead import ReadAhead
 from tui.session.chat.token_counter import TokenCounter
 from tui.session.events import Event
@@ -116,6 +118,8 @@ class Session:
             lambda: self.target_switcher.target,
         )
         self.requests = ClientRequests(tasks, home, registry, models)
+        self.comparer = Comparer(tasks, self.conversation, self.target_switcher, self.preferences)
+        self.prompts = PromptLibrary(tasks, home, self.preferences)
         self.token_counter = TokenCounter(tasks, engine)
         self.read_ahead = ReadAhead(
             tasks, engine, self.conversation, lambda: self.snapshot, home.config.read_ahead
@@ -152,6 +156,9 @@ class Session:
             held=self.outbox.held,
             tools=tuple(self.toolbox.offered),
             race=self.racing.race,
+            comparison=self.comparer.comparison,
+            system_prompts=self.prompts.saved,
+            system_name=self.prompts.in_use,
             serving=self.requests.serving,
             tasks=tuple(self._tasks.progress.values()),
             machine=self._monitor.machine,
@@ -284,6 +291,7 @@ class Session:
         self._monitor.start()
         self.follower.start()
         self._tasks.spawn(self._load_input_history())
+        self._tasks.spawn(self.prompts.refresh())
         return self._tasks.spawn(finish_startup())
 
     async def _load_input_history(self) -> None:

@@ -22,6 +22,7 @@ from tui.monitor.readings import Readings
 from tui.session.client_replies import ClientReply, Totals
 from tui.store.chat import Chat
 from tui.store.journal import Unsent
+from tui.store.system_prompts import SystemPrompt
 
 
 @dataclass(frozen=True)
@@ -152,6 +153,16 @@ class Race:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """Two answers to one message, by the keys of their first messages."""
+
+    first: str
+    second: str | None  # from its first token on
+    model: ModelInfo | None = None  # that was loaded to write the second
+    running: bool = False
+
+
+@dataclass(frozen=True)
 class Sample:
     speed: float
     acceptance: float | None  # since the sample before
@@ -185,6 +196,9 @@ class Snapshot:
     held: tuple[Unsent, ...]  # returns to the input box when that is free
     tools: tuple[str, ...]  # the names of those that the model is offered
     race: Race | None
+    comparison: Comparison | None
+    system_prompts: tuple[SystemPrompt, ...]  # the saved ones
+    system_name: str | None  # of the saved one that is in use
     serving: Serving | None
     tasks: tuple[Progress, ...]
     machine: Machine

@@ -39,6 +39,12 @@ class Details(Struct, frozen=True, omit_defaults=True):
     spans: tuple[Span, ...] = ()
     continues: str | None = None  # the key of the shorter reply that this one continues
     image_tokens: tuple[int, ...] = ()  # for each image of a user's message
+    quantization: str | None = None  # the model's
+
+    @property
+    def writer(self) -> str:
+        """Who wrote a reply. It tells two files of one model apart."""
+        return " ".join(filter(None, (self.model, self.quantization))) or "assistant"
 
 
 class Message(Struct, frozen=True):

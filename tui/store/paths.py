@@ -36,6 +36,10 @@ class Paths:
         return self.settings / "profiles"
 
     @property
+    def system_prompts(self) -> Path:
+        return self.settings / "prompts"
+
+    @property
     def themes(self) -> Path:
         return self.settings / "themes"
 

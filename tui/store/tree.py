@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -81,6 +82,12 @@ class Tree:
         """The tree with the branch through this message, down to its last shown leaf."""
         leaf = self.messages[self._last_shown(key)]
         return self.updating(self._marked_shown(leaf)).up_to(leaf.key)
+
+    def answer_from(self, key: str) -> tuple[Message, ...]:
+        """This reply, and the results and replies that last followed it up to the next question."""
+        branch = self.up_to(self._last_shown(key)).branch
+        later = itertools.dropwhile(lambda message: message.key != key, branch)
+        return tuple(itertools.takewhile(lambda message: message.role != "user", later))
 
     def descendants(self, key: str) -> set[str]:
         """The keys of this message and of every message under it."""

@@ -24,6 +24,7 @@ from tui.session.tasks import background
 from tui.ui import terminal, themes
 from tui.ui.actions.chat import ChatActions
 from tui.ui.actions.chat_history import ChatHistoryActions
+from tui.ui.actions.compare import CompareActions
 from tui.ui.actions.composer import ComposerActions
 from tui.ui.actions.copy_and_save import CopyAndSaveActions
 from tui.ui.actions.downloads import DownloadActions
@@ -31,6 +32,7 @@ from tui.ui.actions.library import LibraryActions
 from tui.ui.actions.models import ModelActions
 from tui.ui.actions.server import ServerActions
 from tui.ui.actions.settings import SettingsActions
+from tui.ui.actions.system_prompts import SystemPromptActions
 from tui.ui.actions.tools import ToolActions
 from tui.ui.actions.view import ViewActions
 from tui.ui.cli_hints import reword_for_app
@@ -89,6 +91,8 @@ class DeckApp(DetachableApp, inherit_bindings=False):
         self._composer_actions = ComposerActions(self)
         others = (
             ChatActions,
+            CompareActions,
+            SystemPromptActions,
             CopyAndSaveActions,
             ChatHistoryActions,
             LibraryActions,

@@ -8,6 +8,7 @@ from tui.ui.themes import Palette
 
 SPEED_ROLE, ACCEPTANCE_ROLE = "accent", "draft"
 _SPEEDUP_NOISE = 0.02
+_SEPARATOR = " · "
 
 
 def speedup_role(speedup: float) -> str:
@@ -16,7 +17,9 @@ def speedup_role(speedup: float) -> str:
     return "warning" if speedup < 1 - _SPEEDUP_NOISE else "muted"
 
 
-def summary(stats: Stats, palette: Palette, draft_paused: bool = False) -> Text:
+def summary(stats: Stats, palette: Palette, width: int, draft_paused: bool = False) -> list[Text]:
+    """Lines of at most `width`, which break between two figures."""
+
     def style(part: str) -> Style:
         if part.endswith("tok/s"):
             return palette[SPEED_ROLE]
@@ -27,4 +30,10 @@ def summary(stats: Stats, palette: Palette, draft_paused: bool = False) -> Text:
     parts = stats.summary()
     if draft_paused:
         parts.insert(1, "draft paused")
-    return Text(" · ", palette["muted"]).join(Text(part, style(part)) for part in parts)
+    lines = [Text.assemble((parts[0], style(parts[0])))]
+    for part in parts[1:]:
+        if len(lines[-1]) + len(_SEPARATOR) + len(part) <= width:
+            lines[-1].append(_SEPARATOR, palette["muted"]).append(part, style(part))
+        else:
+            lines.append(Text.assemble((part, style(part))))
+    return lines

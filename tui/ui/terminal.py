@@ -14,7 +14,7 @@ environment: Mapping[str, str] = os.environ  # of the terminal that attached las
 
 _CONTROLS = dict.fromkeys((*range(0x20), *range(0x7F, 0xA0)), "")
 _GLYPHS_BY_ASCII = {
-    "+": "╭╮╰╯┌┐└┘├┤┬┴┼✓",
+    "+": "╭╮╰╯┌┐└┘├┤┬┴┼✓┏┓┗┛",
     "-": "─–·",
     "|": "│▌▎",
     "#": "━█▇▆┃",

@@ -83,6 +83,7 @@ class Conversation:
     ) -> None:
         self._interactive = interactive
         self.exiting = False  # once set, no more messages are sent
+        self.drafts_from_versions = True  # prompt lookup may copy other versions of a reply
         self._tasks = tasks
         self._engine = engine
         self._autosave = autosave
@@ -93,7 +94,7 @@ class Conversation:
         self._tool_runner = tool_runner
         self._require_target = target
         self._preparing = preparing
-        self._opening = 0
+        self._halting = 0
         self._chat = Chat()
         self._window = ContextWindow()
         self._latest_stats: Stats | None = None
@@ -129,17 +130,21 @@ class Conversation:
 
     async def open(self, chat: Chat) -> None:
         """Open another chat. Messages sent while the current reply stops go to the new chat."""
+        await self.halt()
+        if chat.key != self._chat.key:
+            self.show(chat)
+        self.send_next()
+
+    async def halt(self) -> None:
+        """`stop`, and wait for the turn to end. Nothing is sent meanwhile."""
         self.stop()
-        self._opening += 1
+        self._halting += 1
         try:
             while running := (self._turn.task if self._turn else self._calling):
                 self.stop_reply()
                 await asyncio.wait([running])
         finally:
-            self._opening -= 1
-        if chat.key != self._chat.key:
-            self.show(chat)
-        self.send_next()
+            self._halting -= 1
 
     def show_additions(self, tree: Tree) -> None:
         """Show the open chat with what another process has added. No reply may be in progress."""
@@ -208,7 +213,7 @@ class Conversation:
         if self.exiting:
             return
         self._toolbox.update()
-        busy = self.writing or self._opening or self._preparing() or self._toolbox.starting
+        busy = self.writing or self._halting or self._preparing() or self._toolbox.starting
         if busy or not self._outbox.waiting:
             return
         if self._engine.pairing.target is None:
@@ -236,7 +241,7 @@ class Conversation:
 
     async def answer(self, message: Parts, listen: Listener) -> Reply:
         """For a front end with no input box: send a message, and wait for the last reply."""
-        self._require_ready()
+        self.require_ready()
         turn = self._begin(self._chat.tree.adding(Message("user", message)), True, listen)
         await turn.task
         await self._tasks.finished()
@@ -248,7 +253,7 @@ class Conversation:
 
     def regenerate(self, message: Message | None = None) -> None:
         """Answer a user message again: `message`, the one that it replies to, or else the last."""
-        self._require_ready()
+        self.require_ready()
         tree = self._up_to(message) if message else self._chat.tree
         user_messages = [message for message in tree.branch if message.role == "user"]
         if not user_messages:
@@ -262,7 +267,7 @@ class Conversation:
 
     def continue_reply(self) -> None:
         """Continue the last reply from where it stopped."""
-        self._require_ready()
+        self.require_ready()
         if not self._chat.messages:
             raise DeckError("There is no reply to continue yet.")
         self._begin(self._chat.tree)
@@ -295,7 +300,7 @@ class Conversation:
         if self.writing:
             raise DeckError("A reply is being written. Esc stops it.")
 
-    def _require_ready(self) -> None:
+    def require_ready(self) -> None:
         self.require_idle()
         if self._preparing():
             raise DeckError("The model is still loading.")
@@ -322,7 +327,7 @@ class Conversation:
             appends,
             self._toolbox.toolset,
         )
-        job = self._last_job = writer.start(self._engine, listen)
+        job = self._last_job = writer.start(self._engine, listen, self.drafts_from_versions)
         task = self._tasks.spawn(self._await_reply(writer, job, listen, step))
         self._turn = _Turn(writer, job, task)
         self._preferences.remember_for_chat(chat.key, is_new=not self._chat.messages)

@@ -13,7 +13,9 @@ _MAX_CHARACTERS = 32_000
 _MAX_REPLIES, _REPLY_CHARACTERS = 100, 4_000
 
 
-def earlier_replies(chats: Chats, chat: Chat, warn: Callable[[str], None]) -> list[str]:
+def earlier_replies(
+    chats: Chats, chat: Chat, with_versions: bool, warn: Callable[[str], None]
+) -> list[str]:
     """Other chats' latest replies, and then this chat's other versions, which match more often.
 
     They are read anew for each reply and stored nowhere, so a deleted chat is never quoted.
@@ -29,7 +31,7 @@ def earlier_replies(chats: Chats, chat: Chat, warn: Callable[[str], None]) -> li
     versions = (
         message.content[:_MAX_CHARACTERS]
         for message in reversed(list(chat.tree.messages.values()))
-        if message.role == "assistant" and message.key not in shown
+        if with_versions and message.role == "assistant" and message.key not in shown
     )
     return _within_limit(earlier)[::-1] + _within_limit(versions)[::-1]
 

@@ -67,7 +67,7 @@ class ChatWriter:
         self._autosave = autosave
         self._chats = chats
         self._appends = appends
-        self._model = ""
+        self._model = self._quantization = ""
         self._last = chat.messages[-1]
         self._options = ChatOptions(toolset)
         continues = self._last.role == "assistant" and not parts.calls(self._last.parts)
@@ -75,13 +75,15 @@ class ChatWriter:
         self._reply = replace(self._partial, key=new_key())
         self._settings = seeded(settings, self._partial.details.seed)
 
-    def start(self, engine: Engine, on_event: Listener) -> Job[Reply]:
+    def start(self, engine: Engine, on_event: Listener, with_versions: bool) -> Job[Reply]:
         """`on_event` gets every event, after the chat has been updated."""
         chat, turns = self.chat, turns_of(self.chat.messages)
-        earlier = start_thread(lambda: earlier_replies(self._chats, chat, self._warn))
+        earlier = start_thread(
+            lambda: earlier_replies(self._chats, chat, with_versions, self._warn)
+        )
 
         def request_for(loaded: PlacedModel) -> Request:
-            self._model = loaded.model.label
+            self._model, self._quantization = loaded.model.label, loaded.model.quantization
             self.window = ContextWindow(
                 self.window.dropped_from(len(turns), loaded.n_ctx), loaded.n_ctx
             )
@@ -139,6 +141,7 @@ class ChatWriter:
         earlier_stats = self._partial.details.stats
         details = Details(
             model=self._model,
+            quantization=self._quantization or None,
             draft=draft,
             stats=earlier_stats.continued_by(event.stats) if earlier_stats else event.stats,
             seed=self._settings.sampling.seed,

@@ -163,7 +163,17 @@ class TargetSwitcher:
     def load_unattended(self, model: ModelInfo, draft: Draft | None = None) -> asyncio.Task[None]:
         """`choose`, for a program. The choice isn't saved, and short memory gets only a warning."""
         model.require_usable()
-        return self._prepare(lambda: self._choose(model, draft, attended=False))
+        return self._prepare(lambda: self._choose(model, draft, attended=False, saved=False))
+
+    def try_out(self, model: ModelInfo) -> asyncio.Task[None]:
+        """`choose`, but the choice isn't saved."""
+        return self._prepare(lambda: self._choose(model, None, saved=False))
+
+    def way_back(self) -> Callable[[], asyncio.Task[None]] | None:
+        """What loads the present pairing again, with its present settings."""
+        model, preferences = self.target, self._preferences
+        present = preferences.requested.draft, preferences.layer, preferences.profile
+        return (lambda: self._prepare(lambda: self._load(model, *present))) if model else None
 
     async def choose_named(self, name: str) -> None:
         """Load a model by name. During a download the current model answers, or messages queue."""
@@ -176,12 +186,16 @@ class TargetSwitcher:
         else:
             self._prepare(find_and_choose)
 
-    async def _choose(self, model: ModelInfo, draft: Draft | None, attended: bool = True) -> None:
+    async def _choose(
+        self, model: ModelInfo, draft: Draft | None, attended: bool = True, saved: bool = True
+    ) -> None:
         draft = draft or await self._library.usual_draft(model)
         layer, before = self._layer_at_request, self._preferences.requested.target
         if before and before.path != model.path and layers.build(layer).load.mmproj != OFF:
             layer = layers.apply(layer, {"load.mmproj": None})  # that was the other model's
-        await self._load(model, draft, layer, self._preferences.profile, attended=attended)
+        await self._load(
+            model, draft, layer, self._preferences.profile, attended=attended, saved=saved
+        )
 
     def start_with(self, pair: Starter) -> asyncio.Task[None]:
         async def fetch_draft(source: Source) -> Draft:
@@ -232,6 +246,7 @@ class TargetSwitcher:
         profile: Profile | None,
         switching: bool = False,
         attended: bool = True,
+        saved: bool = True,
     ) -> None:
         """When `switching` to a profile, its system prompt replaces the open chat's."""
         model.require_usable()
@@ -240,7 +255,7 @@ class TargetSwitcher:
         meanwhile = layers.changes(self._layer_at_request, self._preferences.layer)
         meanwhile.pop("draft", None)  # that draft was chosen for the previous target
         layer = layers.apply(layer, meanwhile)
-        undo = self._preferences.switch_pairing(layer, profile, model, draft, has_head, attended)
+        undo = self._preferences.switch_pairing(layer, profile, model, draft, has_head, saved)
         if switching:
             self._preferences.override_chat_system()
         before = self._registry.main.pairing.target

@@ -29,6 +29,7 @@ from tui.store.message import Message
 from tui.store.paths import Paths
 from tui.store.profiles import Profiles
 from tui.store.state import StateFile
+from tui.store.system_prompts import SystemPrompts
 
 if TYPE_CHECKING:
     from tui.engine.draft import Draft
@@ -40,6 +41,7 @@ class Home:
     def __init__(self, paths: Paths | None = None) -> None:
         self.paths = paths or Paths.find()
         self.profiles = Profiles(self.paths.profiles)
+        self.system_prompts = SystemPrompts(self.paths.system_prompts)
         self.state = StateFile(self.paths.state, self.paths.journals)
         self.chats = Chats(self.paths.chats)
         self.caches = ChatCaches(self.paths.cache / "chats", self._cache_space)

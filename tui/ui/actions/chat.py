@@ -1,16 +1,16 @@
-"""Commands that act on the open chat: stop, regenerate, edit, versions and the system prompt."""
+"""Commands that act on the open chat: stop, regenerate, edit and switch versions."""
 
 import time
 
 from tui.base import text
 from tui.base.errors import DeckError
 from tui.message import parts
-from tui.session.chat.conversation import ONE_VERSION, check_size
+from tui.session.chat.conversation import ONE_VERSION
 from tui.store.chat import Chat
 from tui.store.message import Message
 from tui.ui.actions.base import ActionHost, Actions
 from tui.ui.panes.chat_rows import Position
-from tui.ui.screens.dialog import ChoiceDialog, InputDialog
+from tui.ui.screens.dialog import ChoiceDialog
 from tui.ui.screens.picker import Choice, Picker
 from tui.ui.widgets.editor import one_line_summary
 
@@ -57,7 +57,10 @@ class ChatActions(Actions):
         else:
             self.host.show_notice("Press Ctrl+C again to quit.")
 
-    def do_regenerate(self, _: str) -> None:
+    def do_regenerate(self, model: str) -> None:
+        if model:
+            self.host.perform("compare", model)
+            return
         self._conversation.regenerate(self._selected)
         self.main.go_to("chat")
         self._transcript.go_to(None)
@@ -177,23 +180,6 @@ class ChatActions(Actions):
     async def do_new(self, _: str) -> None:
         await self._conversation.open(Chat())
         self.main.go_to("chat")
-
-    async def do_system(self, words: str) -> None:
-        explanation = "It applies from the next reply. Leave it empty for none."
-        current = self.session.snapshot.requested.settings.system or ""
-        answer = words or await self.host.ask(
-            InputDialog("System prompt", explanation, current, lines=True)
-        )
-        if answer is not None:
-            check_size(answer)
-            snapshot = self.session.snapshot
-            inherited = self.session.home.settings(snapshot.requested.target, {}).system
-            # "" is needed to override a system prompt from the config or the model.
-            no_prompt = "" if inherited else None
-            self.session.set("system", answer.strip() or no_prompt)
-            self.host.show_notice(
-                "The system prompt is set." if answer.strip() else "No system prompt."
-            )
 
 
 def _version_choice(message: Message, note: str, shown: bool) -> Choice:

@@ -26,6 +26,7 @@ from tui.ui.widgets.note import Note
 
 _PREFILL_BAR_MIN_TOKENS = 128
 _NEARLY_FULL = 0.85
+_QUOTED = 14  # characters of a system prompt that has no name
 _STATS_INTERVAL = 0.5  # seconds. Faster updates are unreadable and waste SSH bandwidth.
 
 
@@ -73,7 +74,9 @@ class ChatPane(Pane):
         self._status.redraw()
 
     def _unsaved_label(self) -> str:
-        names = ", ".join(key.rpartition(".")[2] for key in self.snapshot.requested.unsaved)
+        requested = self.snapshot.requested
+        in_library = ("system",) if self.snapshot.system_name and not requested.profile else ()
+        names = ", ".join(k.rpartition(".")[2] for k in requested.unsaved if k not in in_library)
         return f"unsaved: {names} · {self.keys.hint('save')} saves" if names else ""
 
     def _files_lines(self, width: int) -> list[Text]:
@@ -109,7 +112,7 @@ class ChatPane(Pane):
             if view == REJECTED:
                 legend.append(Text("⟦rejected⟧", palette["error"] + Style(strike=True)))
             right = Text(" ").join(legend)
-        return [left_and_right(self._status_text(), right, width)]
+        return [left_and_right(self._status_text(width - len(right)), right, width)]
 
     def _call_answers(self) -> Text:
         """In a box that holds text a digit is typed, so then the commands' keys are shown."""
@@ -146,7 +149,7 @@ class ChatPane(Pane):
             role = "warning" if total >= _NEARLY_FULL * loaded.n_ctx else "muted"
         return Text(files + words, self.palette[role])
 
-    def _status_text(self) -> Text:
+    def _status_text(self, width: int) -> Text:
         snapshot, palette = self.snapshot, self.palette
         if snapshot.box.edits:
             words = f"Editing: this becomes a new version. {self.keys.hint('stop')} cancels."
@@ -160,7 +163,7 @@ class ChatPane(Pane):
                 count = f" {progress.done}/{progress.total} tokens"
                 return Text.assemble("Prefill ", bar(share, 12, palette["border"]), count)
             if stats:
-                return stats_style.summary(stats, palette, snapshot.writing.draft_paused)
+                return stats_style.summary(stats, palette, width, snapshot.writing.draft_paused)[0]
             return Text("Prefill…", palette["accent"])
         if snapshot.problem:
             return Text(one_line(reword_for_app(snapshot.problem, self.keys)), palette["error"])
@@ -168,6 +171,10 @@ class ChatPane(Pane):
         if pairing.target is None or snapshot.preparing:
             return Text("Loading…" if snapshot.preparing else "No model", palette["muted"])
         parts = [pairing.target.model.label, f"draft: {pairing.draft.label}"]
+        if system := (snapshot.requested.settings.system or "").strip():
+            start = " ".join(system[:100].split())
+            quoted = f'"{start}"' if len(start) <= _QUOTED else f'"{start[: _QUOTED - 1]}…"'
+            parts.append(f"system: {snapshot.system_name or quoted}")
         if (thinking := snapshot.requested.settings.prompt.thinking) is not None:
             parts.append(f"think: {'on' if thinking else 'off'}")
         if snapshot.tools:

@@ -75,11 +75,16 @@ class Completer:
         ]
 
     def _arguments(self, command: str, snapshot: Snapshot) -> Iterable[str]:
+        def models() -> Iterable[str]:
+            return (model.name for model in snapshot.library.models if model.usable)
+
         sources: dict[str, Callable[[], Iterable[str]]] = {
             "draft": lambda: (
                 d.model.name if d.model else d.setting for d in snapshot.library.choices
             ),
-            "model": lambda: (model.name for model in snapshot.library.models if model.usable),
+            "model": models,
+            "compare": models,
+            "prompts": lambda: (prompt.name for prompt in snapshot.system_prompts),
             "profile": self.profiles,
             "race": lambda: suite.workloads(()),
             "help": lambda: ("terms",),

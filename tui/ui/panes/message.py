@@ -187,11 +187,8 @@ class MessageView:
         if message.role != "user" and self._is_open(WHOLE_MESSAGE):
             self._add_unknown_parts()
         if stats and not self._state.streaming and self._is_open(WHOLE_MESSAGE):
-            self._add(
-                _static_section(
-                    *wrap(stats_style.summary(stats, self._options.palette), self._options.width)
-                )
-            )
+            lines = stats_style.summary(stats, self._options.palette, self._options.width)
+            self._add(_static_section(*lines))
         self._add(_static_section(Text()))
 
     def _header(self) -> Text:

@@ -32,7 +32,7 @@ _CONTEXT_ROWS = 2  # rows kept visible above an item that is scrolled into view
 _COMMAND_KEYS = {
     **{"c": "copy", "w": "write", "e": "edit", "r": "regenerate", "space,enter": "fold"},
     **{"left,h": "older", "right,l": "newer", "slash": "find", "i": "stats"},
-    **{"pageup": "up", "pagedown": "down", "a": "amend", "d,delete": "remove"},
+    **{"pageup": "up", "pagedown": "down", "a": "amend", "d,delete": "remove", "m": "compare"},
 }
 
 
