@@ -1,7 +1,11 @@
 import io
+import os
+import subprocess
 import unicodedata
 
 import pytest
+
+from tests.support.terminal import DRAFTDECK
 
 WORDS = "Réponds en français.\n\nSois bref, s’il te plaît."
 
@@ -56,3 +60,12 @@ def test_a_file_that_cannot_be_used_says_why_and_spares_the_others(cli, home):
     problems = {row["name"]: row["problem"] for row in cli("prompts", "--json").json}
     assert problems["good"] is None and "is empty" in problems["blank"]
     assert "larger than" in problems["huge"] and "twin.md or twin.txt" in problems["twin"]
+
+
+def test_a_pipe_gets_the_accents_in_the_c_locale(home):
+    home.system_prompts.save("fr", WORDS, replace=False)
+    c_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    shown = subprocess.check_output(
+        [*DRAFTDECK, "prompts", "show", "fr"], env=os.environ | c_locale
+    )
+    assert shown.decode() == f"{WORDS}\n"

@@ -40,7 +40,9 @@ def prepare() -> None:
     """
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         if stream := getattr(sys, name):
-            stream.reconfigure(errors="replace")
+            # In the C locale, text that goes to a file or a pipe would lose its accents.
+            is_lossy = stream.encoding == "ascii" and not stream.isatty()
+            stream.reconfigure(encoding="utf-8" if is_lossy else None, errors="replace")
         else:
             os.dup2(os.open(os.devnull, os.O_RDWR), number)
             devnull = open(number, "w" if number else "r", closefd=False)  # noqa: SIM115

@@ -200,7 +200,7 @@ class Preferences:
         self._remember_flags()
 
     def remember_for_chat(self, key: str, is_new: bool) -> None:
-        """So that `--continue` restores the settings. A command's flags go only to a new chat."""
+        """So that --continue restores the settings. A command's flags go only to a new chat."""
         self._flagged_chat = self._chat_key = key
         self.remember_edits()
         if is_new and self._has_flags:

@@ -59,7 +59,7 @@ def read(name: str, source: str) -> list[Chat]:
         return [_chat(msgspec.convert(each, _Export)) for each in found]
     except json.JSONDecodeError as error:
         if source.lstrip().startswith("# "):
-            raise DeckError(f"{name} is Markdown. Export the chat with `--json`.") from None
+            raise DeckError(f"{name} is Markdown. Export the chat with --json.") from None
         raise DeckError(f"{refusal}: line {error.lineno} is not valid JSON.") from None
     except images.BadImage as error:
         raise DeckError(f"{name} can't be imported: {error}") from None
