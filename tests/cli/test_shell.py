@@ -107,7 +107,7 @@ def test_what_we_lack_is_named_as_it_was_typed(cli, flags, words):
 
 @pytest.mark.parametrize(
     ("line", "offered"),
-    [("pro", "profiles"), ("ask -m b", "big"), ("-md sm", "small"), ("profiles use w", "work")],
+    [("prof", "profiles"), ("ask -m b", "big"), ("-md sm", "small"), ("profiles use w", "work")],
 )
 def test_shell_completion(home, cli, monkeypatch, line, offered):
     home.profiles.save("work", {"target": "big"})
