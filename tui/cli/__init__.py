@@ -20,6 +20,7 @@ from tui.cli import (
     completion,
     doctor,
     drafts,
+    launch,
     llama_flags,
     models,
     profiles,
@@ -37,6 +38,7 @@ cli = click.version_option(__version__, prog_name="draftdeck")(app.command)
 for _module in (
     ask,
     serve,
+    launch,
     ps,
     attach,
     stop,

@@ -19,6 +19,7 @@ from tui.engine.request import Listener, Reply
 from tui.library import measure_memory
 from tui.library.info import ModelInfo
 from tui.message.parts import Parts, Turn
+from tui.server import AGENT_CONTEXT
 from tui.session import crash
 from tui.session.events import Event, ReplyTimed, ToolUsed
 from tui.session.session import Session
@@ -156,6 +157,17 @@ class Headless:
             await self.session.probe()
         if why := self.session.snapshot.pairing.why_plain:
             self.warn(f"Speculation is off for this target: {why}.")
+
+    async def load_for_agents(self) -> None:
+        """Load the chosen pair with a long session's context, and say what that costs."""
+        target = await self.find_target()
+        draft = await self.find_draft(target, self.settings.draft)
+        chosen = await self.session.target_switcher.session_context(AGENT_CONTEXT, target, draft)
+        self.session.preferences.assume(chosen.settings if chosen else {})
+        await self.load(target, draft, probed=True)
+        if loaded := self.session.snapshot.pairing.target:
+            size = f"{loaded.model.name} has a context of {loaded.n_ctx} tokens."
+            self.status.say(f"{size} {chosen.cost if chosen else ''}".rstrip())
 
     async def start_tools(self) -> None:
         """Start the MCP servers that `--allow-tool` may name, and check that it names a tool."""

@@ -14,6 +14,11 @@ _LIKE_A_FLAG = re.compile(r"-[a-z][a-z-]+")
 _NOT_MODELS = ("-mg", "-mu", "-mli", "-mmdev")
 
 
+def _takes_flags_anywhere(command: click.Command) -> bool:
+    """If not, the flags after its first argument are another program's."""
+    return bool(command.context_settings.get("allow_interspersed_args", True))
+
+
 def normalize(command: click.Command, arguments: list[str]) -> Iterator[str]:
     """Yield the arguments, adding "on" after a bare -fa.
 
@@ -33,6 +38,8 @@ def normalize(command: click.Command, arguments: list[str]) -> Iterator[str]:
             yield rest.pop(0)
         elif isinstance(command, click.Group) and argument in command.commands:
             command = command.commands[argument]
+        elif option is None and not (argument.startswith("-") or _takes_flags_anywhere(command)):
+            break
         elif option is None and _LIKE_A_FLAG.fullmatch(argument):
             attached = argument[1] in "mo" and argument not in _NOT_MODELS
             if not (attached and any(argument[:2] in param.opts for param in command.params)):

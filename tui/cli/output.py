@@ -1,9 +1,10 @@
 """Prints tables, JSON and progress. Control characters in text are escaped for a terminal."""
 
+import contextlib
 import shutil
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tui.base import text
 
@@ -44,8 +45,23 @@ class Status:
         self._stage = ""
         self._drawn_at = 0.0
         self._meter = text.Speedometer()
+        self._held: list[str] | None = None
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """While another program has the terminal. Lines are printed afterwards."""
+        self.clear()
+        self._held = lines = list[str]()
+        try:
+            yield
+        finally:
+            self._held = None
+            for line in lines:
+                self.say(line)
 
     def show(self, stage: str, fraction: float | None = None, detail: str = "") -> None:
+        if self._held is not None:
+            return
         changed, self._stage = stage != self._stage, stage
         if not self._is_terminal:
             if changed and not self.quiet:
@@ -72,6 +88,9 @@ class Status:
             self._stage = ""
 
     def say(self, line: str) -> None:
+        if self._held is not None:
+            self._held.append(line)
+            return
         self.clear()
         print(text.printable(line), file=sys.stderr)
 

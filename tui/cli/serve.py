@@ -107,20 +107,14 @@ def command(
         headless.status.say(f"Serving at {address}")
 
     async def steps() -> None:
-        target = await headless.find_target()
-        draft = await headless.find_draft(target, headless.settings.draft)
-        cost = await headless.session.target_switcher.prefer_context(AGENT_CONTEXT, target, draft)
-        await headless.load(target, draft, probed=True)
-        if loaded := headless.session.snapshot.pairing.target:
-            size = f"{loaded.model.name} has a context of {loaded.n_ctx} tokens."
-            headless.status.say(f"{size} {cost}".rstrip())
+        await headless.load_for_agents()
         headless.warn_of_failures_at_once()
         access, flags = Access(key, origins, hosts), options.flags_layer(values)
         naming = Naming(
             tuple(map(text.wellformed, filter(None, aliases))), by_name, flags, AGENT_CONTEXT
         )
         session, say = headless.session, headless.status.say
-        async with watchable(session, headless.warn):
+        async with watchable(session, headless.warn, say):
             await serve(session, listener, access, ready, say, naming, idle_seconds)
 
     with bind(host, port) as listener:  # a port in use fails before the slow model load

@@ -9,6 +9,7 @@ from tui.base.errors import DeckError
 from tui.instances import sockets
 from tui.instances.messages import Attach
 from tui.instances.peer import Peer
+from tui.server.endpoints import Endpoints
 from tui.session.control import Control
 from tui.session.session import Session
 from tui.session.tasks import background
@@ -18,7 +19,10 @@ if TYPE_CHECKING:
 
 
 @contextlib.asynccontextmanager
-async def watchable(session: Session, warn: Callable[[str], None]) -> AsyncIterator[None]:
+async def watchable(
+    session: Session, warn: Callable[[str], None], say: Callable[[str], None] = lambda line: None
+) -> AsyncIterator[Endpoints]:
+    """`say` gets a line for each request of an agent that `launch` has started."""
     screen: ServerScreen | None = None
 
     async def attach(asked: Attach, peer: Peer) -> None:
@@ -29,14 +33,14 @@ async def watchable(session: Session, warn: Callable[[str], None]) -> AsyncItera
             await screen.attaching.attach(asked, peer)
 
     control, listening = Control(session, "serve"), None
-    control.handlers[Attach] = attach
+    control.handlers[Attach], endpoints = attach, Endpoints(session, control, say)
     try:
         listening = sockets.listen(session.home.paths.data)
     except DeckError as error:
         warn(f"{error} So ps, attach and stop won't find this server.")
     async with control.listening(listening):
         try:
-            yield
+            yield endpoints
         finally:
             if screen:
                 await screen.close()

@@ -12,6 +12,7 @@ LOOKUP = "lookup"
 HEAD = "head"
 NONE = "none"
 MAX_WIDTH = 32
+LEAST_CONTEXT = 16384  # less is of no use to an agent
 LOSSLESS_COST = 0.1  # the share of a reply's time that staying lossless may take by default
 HIDDEN_ROWS = 2048  # how many recent tokens' hidden states are kept for an MTP head
 MIN_CONTEXT = 16

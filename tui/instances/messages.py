@@ -46,6 +46,24 @@ class Wanted:
 
 
 @dataclass(frozen=True)
+class OpenEndpoint:
+    """The answer is an `Endpoint`, or the end of the connection if the instance isn't `wanted`."""
+
+    wanted: Wanted
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """An HTTP server for one agent. It lasts as long as the connection."""
+
+    address: str
+    key: str
+    model: str
+    context: int
+    can_see: bool
+
+
+@dataclass(frozen=True)
 class Attach:
     """The answer is `Attached`, or the end of the connection.
 

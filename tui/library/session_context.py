@@ -8,14 +8,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from tui.base import text
-from tui.config.settings import LOSSLESS_COST, LoadSettings
+from tui.config.settings import LEAST_CONTEXT, LOSSLESS_COST, LoadSettings
 from tui.library import measure_memory, placement
 from tui.library.devices import Device
 from tui.library.info import ModelInfo
 from tui.library.placement import Placement, Plan
 
 _MAX_SLOWDOWN = 0.15  # the share of a reply's time that the wanted context may take
-_LEAST_CONTEXT = 16384  # less is of no use to an agent, so it may take any time
 # A q8_0 cache is used only where it saves this share of the time, since it changes the logits.
 _QUANTIZED_COST = 0.05
 
@@ -85,7 +84,7 @@ def choose(
         # `-ngl` may force more onto a device than it has.
         if any(made.on(d.name) > max(d.usable_bytes, usual.on(d.name)) for d in devices):
             return False
-        if made.target.n_ctx <= _LEAST_CONTEXT:
+        if made.target.n_ctx <= LEAST_CONTEXT:  # it may take any time
             return made.fits
         has_ram = made.ram_needed <= placement.RAM_SHARE * made.ram_free
         return has_ram and option.slowdown <= _MAX_SLOWDOWN
@@ -98,5 +97,5 @@ def choose(
         for option in sorted(filter(is_affordable, options), key=lambda option: option.price):
             if "cache_type" not in option.changes or measure_memory.can_quantize_cache(target):
                 return option
-        n_ctx = max(n_ctx // 2, _LEAST_CONTEXT) if n_ctx > _LEAST_CONTEXT else 0
+        n_ctx = max(n_ctx // 2, LEAST_CONTEXT) if n_ctx > LEAST_CONTEXT else 0
     return SessionContext({}, usual, usual)

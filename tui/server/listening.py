@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import NamedTuple
 
 import uvicorn
 
@@ -37,19 +38,22 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-async def serve(
+class Running(NamedTuple):
+    address: str
+    task: asyncio.Task[None]
+    about: ModelRoutes
+    log: Callable[[str], None]
+
+
+@contextlib.asynccontextmanager
+async def listening(
     session: Session,
     listener: socket.socket,
     access: Access,
-    ready: Callable[[str], None],
-    say: Callable[[str], None] = lambda line: None,
+    say: Callable[[str], None],
     naming: Naming | None = None,
-    idle_seconds: float = -1,
-) -> None:
-    """Serve until cancelled. `ready` is called with the address, and `say` with the log's lines.
-
-    With `idle_seconds` above 0, a model that is unused for so long is unloaded.
-    """
+) -> AsyncIterator[Running]:
+    """With no `naming` it is an agent's own server, which may run beside others."""
     host, port = listener.getsockname()[:2]
     address = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
     stopping, about = asyncio.Event(), ModelRoutes(session)
@@ -65,18 +69,37 @@ async def serve(
         timeout_graceful_shutdown=1,
     )
     server = _Server(config)
-    with listener, session.requests.served_at(address, naming or Naming()):
-        running = asyncio.create_task(server.serve([listener]))
-        watching = [asyncio.create_task(log_prefills(session.requests, app.write))]
-        if idle_seconds > 0:
-            sleeping = sleep_when_idle(session, about, idle_seconds, app.write)
-            watching.append(asyncio.create_task(sleeping))
-        ready(address)
+    with listener, session.requests.served_at(address, naming):
+        task = asyncio.create_task(server.serve([listener]))
         try:
-            await asyncio.shield(running)
+            yield Running(address, task, about, app.write)
+        finally:
+            stopping.set()
+            server.should_exit = True
+            await task
+
+
+async def serve(
+    session: Session,
+    listener: socket.socket,
+    access: Access,
+    ready: Callable[[str], None],
+    say: Callable[[str], None] = lambda line: None,
+    naming: Naming | None = None,
+    idle_seconds: float = -1,
+) -> None:
+    """Serve until cancelled. `ready` is called with the address, and `say` with the log's lines.
+
+    With `idle_seconds` above 0, a model that is unused for so long is unloaded.
+    """
+    async with listening(session, listener, access, say, naming or Naming()) as server:
+        watching = [asyncio.create_task(log_prefills(session.requests, server.log))]
+        if idle_seconds > 0:
+            sleeping = sleep_when_idle(session, server.about, idle_seconds, server.log)
+            watching.append(asyncio.create_task(sleeping))
+        try:
+            ready(server.address)
+            await asyncio.shield(server.task)
         finally:
             for task in watching:
                 task.cancel()
-            stopping.set()
-            server.should_exit = True
-            await running

@@ -101,6 +101,12 @@ class Preferences:
         self._changed()
         self.remember_edits()
 
+    def assume(self, values: Mapping[str, object]) -> None:
+        """`change`, for a program. As with a flag, the next run doesn't have these values."""
+        self.layer = layers.apply(self.layer, values)
+        self._flags = {**self._flags, **values}
+        self._changed()
+
     def enter_chat(self, key: str, system: str | None) -> None:
         self._chat_key, self._chat_system = key, system
         self._changed()

@@ -84,7 +84,8 @@ class ClientRequests:
         self._tasks = tasks
         self._home = home
         self._registry = registry
-        self._address: str | None = None
+        self._addresses: list[str] = []  # the one for any client first
+        self.agents = 0  # that have an address of their own
         self._numbers = itertools.count(1)
         self.unanswered = self._stops = 0
         self._under_way, self._last_ended = 0, time.monotonic()
@@ -110,11 +111,11 @@ class ClientRequests:
 
     @property
     def serving(self) -> Serving | None:
-        if not self._address:
+        if not self._addresses:
             return None
         thread = self._registry.thread
         return Serving(
-            self._address,
+            self._addresses[0],
             self.unanswered,
             self._stats,
             tuple(self._replies.in_progress.values()),
@@ -125,17 +126,22 @@ class ClientRequests:
         )
 
     @contextlib.contextmanager
-    def served_at(self, address: str, naming: Naming) -> Iterator[None]:
-        self.models.naming = naming
-        self._set_address(address)
+    def served_at(self, address: str, naming: Naming | None) -> Iterator[None]:
+        """With no `naming`, the address is one agent's own."""
+        self.models.naming = naming or self.models.naming
+        self._set_addresses([address, *self._addresses] if naming else [*self._addresses, address])
+        self.agents += not naming
         try:
             yield
         finally:
-            self._set_address(None)
+            self.agents -= not naming
+            self._set_addresses([other for other in self._addresses if other != address])
 
-    def _set_address(self, address: str | None) -> None:
-        self._address, self._stats = address, None
-        self._tasks.report_failure_of(self._registry.set_serving(address is not None))
+    def _set_addresses(self, addresses: list[str]) -> None:
+        if bool(addresses) != bool(self._addresses):
+            self._stats = None
+            self._tasks.report_failure_of(self._registry.set_serving(bool(addresses)))
+        self._addresses = addresses
         self._tasks.changed()
 
     def require_model(self) -> None:

@@ -60,7 +60,7 @@ class Session:
         self.home = home = launch.home
         self._launch = launch
         self.listeners = [listen]
-        listen = self._emit
+        listen = self.tell
         self._tasks = tasks = SessionTasks(listen, lambda: self.snapshot)
         limits = CacheLimits(
             home.caches, home.prefix_memory, warn=lambda words: tasks.call(listen, Notice(words))
@@ -164,7 +164,7 @@ class Session:
             machine=self._monitor.machine,
         )
 
-    def _emit(self, event: Event) -> None:
+    def tell(self, event: Event) -> None:
         for listen in self.listeners:
             listen(event)
 
@@ -174,9 +174,9 @@ class Session:
         return list(self._registry.engines.values())
 
     def has_worked_since(self, moment: float) -> bool:
-        """Whether it is working, or has answered a client since then, by `time.monotonic`."""
+        """Whether it works, has an agent, or has had a client since then, by `time.monotonic`."""
         now, idle_since = self.snapshot, self.requests.idle_since
-        if idle_since is None or idle_since > moment:
+        if self.requests.agents or idle_since is None or idle_since > moment:
             return True
         waits_for_user = now.writing and now.writing.call and not now.writing.call.running
         return bool(now.tasks or self.racing.is_running or (now.busy and not waits_for_user))

@@ -14,6 +14,7 @@ from tui.base.errors import DeckError
 from tui.instances.messages import Terminal
 from tui.instances.peer import Peer
 from tui.instances.sockets import Listening
+from tui.server.endpoints import Endpoints
 from tui.session import crash
 from tui.session.control import Control
 from tui.session.session import Session
@@ -66,6 +67,7 @@ async def _run(app: DeckApp, first: socket.socket, listening: Listening | None) 
     session = app.session
     control = Control(session, "app")
     attaching = Attaching(session, control, started, session.is_as_wanted)
+    Endpoints(session, control)
     control.accept(Peer(*await asyncio.open_unix_connection(sock=first)))
     async with control.listening(listening):
         waiting = asyncio.create_task(exit_when_abandoned())

@@ -16,6 +16,7 @@ from tui.engine.registry import Registry
 from tui.hub.starters import Source, Starter
 from tui.library import placement
 from tui.library.info import ModelInfo
+from tui.library.session_context import SessionContext
 from tui.monitor.memory import read_memory
 from tui.session.events import ShortOfMemory
 from tui.session.machine import holders
@@ -290,16 +291,16 @@ class TargetSwitcher:
                 await self._tasks.result(load(model, requested.draft, settings, as_crash_suspect()))
         self._preferences.remember_pairing()
 
-    async def prefer_context(self, wanted: int, model: ModelInfo, draft: Draft) -> str:
-        """Before the first load: if no context is set, take a larger one. Gives what that costs."""
+    async def session_context(
+        self, wanted: int, model: ModelInfo, draft: Draft
+    ) -> SessionContext | None:
+        """The settings for a larger context, and their cost. None if a context is set."""
         layer = layers.merge(self._home.config_layer, self._preferences.layer)
         load = self._home.settings(model, layer).load
         if load.ctx_size is not None:
-            return ""
+            return None
         budget = await self.memory_budget(load)
-        chosen = await background(lambda: budget.session_context(wanted, model, draft, load, layer))
-        self._preferences.change(chosen.settings)
-        return chosen.cost
+        return await background(lambda: budget.session_context(wanted, model, draft, load, layer))
 
     async def _smaller_context(
         self, model: ModelInfo, draft: Draft, layer: Layer, attended: bool = True
