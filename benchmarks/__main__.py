@@ -23,7 +23,7 @@ _TABLES = {
     **dict.fromkeys(("typing", "restart"), "first_token"),
     **{name: name for name in ("overhead", "memory", "screen", "app", "templates")},
 }
-_LONG_RUNS = {"soak": "soak", "fuzz": "fuzz"}
+_LONG_RUNS = {"soak": "soak", "fuzz": "fuzz", "launch": "launch"}
 _PROGRAM = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
 _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
@@ -39,7 +39,7 @@ _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=
 @click.option("--earlier", type=_FOLDER, help="Another checkout of draftdeck, to compare with.")
 @click.option("--prompts", type=Path, help="Other prompts, as `draftdeck bench` takes them.")
 @click.option(
-    "--templates", type=_FOLDER, help="A folder of chat templates, for `templates` and `agent`."
+    "--templates", type=_FOLDER, help="llama.cpp's models/templates, or a folder like it."
 )
 @click.option("--temp", "temperature", default=0.0, help="For `server`.")
 @click.option("--think/--no-think", "thinking", default=False, help="For `server` and `tools`.")

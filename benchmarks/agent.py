@@ -20,8 +20,7 @@ def _row(name: str, template: str, kind: str, route: str) -> tuple[object, ...]:
         paths = Paths(folder, folder, folder)
         readings = asyncio.run(agent_session.run(patch, model, family, route, paths))
     read, new, rewritten = (sum(column) for column in list(zip(*readings, strict=True))[1:])
-    misses = [each[:3] for each in readings if each.read > each.new + 16]
-    common.progress(f"{name}, {kind}, {route}: {read / new:.3f} {misses or ''}")
+    common.progress(f"{name}, {kind}, {route}: {read / new:.3f}")
     return name, _KINDS[kind], route, new, rewritten, read, f"{read / new:.3f}"
 
 

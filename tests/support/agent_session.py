@@ -49,16 +49,17 @@ def _harmony(thought, text, name=None, arguments=None):
 FAMILIES = {"Qwen3.5-4B": _qwen, "google-gemma-4-31B-it": _gemma, "openai-gpt-oss-120b": _harmony}
 
 
-def write_model(path, kind, template, family):
+def write_model(path, kind, template, family, tokenizer=None, context=32_768):
+    """The family's markers are added to the `tokenizer`'s metadata, where it lacks them."""
     spelt = template + family("", "") + family("", "", "f", {"a": ""})
     names = [*SPECIAL.findall(spelt), *("<|tool>", "<|turn>", "<|channel>", "<|tool_call>")]
     names = [n for n in dict.fromkeys([*names, "<|tool_response>"]) if n in spelt]
-    added = [name for name in names if name not in tiny.CONTROLS]
-    tokens = tiny.vocabulary(added)
-    types = tiny.tokenizer(tokens)["tokenizer.ggml.token_type"]
-    types[-len(added) :] = [3 if "|" in name else 4 for name in added]
-    model = {"tokens": tokens, "metadata": {"tokenizer.ggml.token_type": types}}
-    return tiny.write(path, kind, template=template, context=32_768, quantized=True, **model)
+    facts = tiny.tokenizer(tiny.vocabulary(), template) | (tokenizer or {})
+    tokens, types = (facts[f"tokenizer.ggml.{key}"] for key in ("tokens", "token_type"))
+    added = [name for name in names if name not in tokens]
+    tokens += added
+    types += [3 if "|" in name else 4 for name in added]
+    return tiny.write(path, kind, tokens=tokens, context=context, quantized=True, metadata=facts)
 
 
 @contextlib.asynccontextmanager
