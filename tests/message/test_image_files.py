@@ -136,3 +136,9 @@ def test_mentions_globs_and_pasted_paths(tmp_path, monkeypatch):
         assert attachments.pasted_images(pasted) == [shot]
     for pasted in ("notes.txt", "missing.png", "look at a.PNG", "a\0.png"):
         assert attachments.pasted_images(pasted) == []
+
+
+def test_a_png_whose_metadata_has_a_wrong_checksum_is_shown():
+    data = bytearray(saved(PIL.Image.new("RGB", (2, 1), "red"), dpi=(72, 72)))
+    data[data.index(b"pHYs") + 4] ^= 1
+    assert first_pixel(bytes(data)) == (255, 0, 0)

@@ -6,6 +6,7 @@ import hashlib
 import io
 import math
 import warnings
+import zlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -103,6 +104,19 @@ def _formats() -> tuple[str, ...]:
     return (*_FORMATS, "HEIF")
 
 
+def _without_bad_metadata(data: bytes) -> bytes:
+    """Browsers skip a PNG's optional chunk whose checksum is wrong, and Pillow refuses the file."""
+    if not data.startswith(b"\x89PNG"):
+        return data
+    kept, at = [data[:8]], 8
+    while (kind := data[at + 4 : at + 8]).isalpha() and kind != b"IDAT":
+        chunk = data[at : at + 12 + int.from_bytes(data[at : at + 4])]
+        if kind[:1].isupper() or zlib.crc32(chunk[4:-4]).to_bytes(4) == chunk[-4:]:
+            kept.append(chunk)
+        at += len(chunk)
+    return b"".join((*kept, data[at:]))
+
+
 @contextlib.contextmanager
 def _opened(name: str, data: bytes) -> Iterator["PIL.Image.Image"]:
     import PIL.Image
@@ -110,7 +124,7 @@ def _opened(name: str, data: bytes) -> Iterator["PIL.Image.Image"]:
     too_large = BadImage(f"{name} has more than the limit of {MAX_PIXELS // 10**6} megapixels.")
     try:
         with warnings.catch_warnings(action="ignore"):  # of its size, or of odd metadata
-            picture = PIL.Image.open(io.BytesIO(data), formats=_formats())
+            picture = PIL.Image.open(io.BytesIO(_without_bad_metadata(data)), formats=_formats())
             if picture.width * picture.height > MAX_PIXELS:
                 raise too_large
             yield picture
