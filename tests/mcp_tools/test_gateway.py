@@ -2,13 +2,15 @@
 
 import contextlib
 import json
+import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import ThreadingUnixStreamServer
 
 import pytest
 
+from tests.support.tool_users import resolved
 from tui.base.errors import DeckError
-from tui.mcp.declarations import Server
 from tui.mcp.pool import ConnectionPool
 
 JSON = "application/json"
@@ -24,7 +26,7 @@ class Gateway(BaseHTTPRequestHandler):
 
     def answer(self, status, kind="text/plain", body=""):
         self.send_response(status)
-        for header in (("Content-Type", kind), ("Mcp-Session-Id", "1")):
+        for header in (("Content-Type", kind), ("Mcp-Session-Id", self.server.session)):
             self.send_header(*header)
         self.end_headers()
         self.wfile.write(body.encode())
@@ -35,7 +37,16 @@ class Gateway(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.methods.append(method := request["method"])
-        if method == "tools/call":
+        if self.headers.get("Mcp-Session-Id", self.server.session) != self.server.session:
+            self.answer(*self.server.failure)
+        elif "key=" in self.path:
+            self.answer(401)
+        elif method == "tools/call" and self.server.session != "1":
+            result = {"content": [{"type": "text", "text": "paid"}]}
+            self.answer(
+                200, JSON, json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result})
+            )
+        elif method == "tools/call":
             self.answer(*self.server.failure)
         elif method == "initialize":
             result = {
@@ -56,6 +67,7 @@ def gateway():
         contextlib.closing(ConnectionPool()) as server.pool,
     ):
         server.methods, server.url = [], f"http://127.0.0.1:{server.server_port}/mcp"
+        server.session = "1"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -72,7 +84,7 @@ def gateway():
 )
 async def test_a_call_whose_answer_is_lost_may_have_taken_effect(gateway, failure):
     gateway.failure = failure
-    outcome = await gateway.pool.call("s", Server(url=gateway.url), "pay", {})
+    outcome = await gateway.pool.call("s", resolved(url=gateway.url), "pay", {})
     assert outcome.failed and outcome.text.startswith("The call may have taken effect")
     assert gateway.methods.count("tools/call") == 1
 
@@ -80,14 +92,37 @@ async def test_a_call_whose_answer_is_lost_may_have_taken_effect(gateway, failur
 async def test_a_forgotten_session_is_replaced_for_the_next_call(gateway):
     gateway.failure = (404,)
     for _ in range(2):
-        await gateway.pool.call("s", Server(url=gateway.url), "pay", {})
+        await gateway.pool.call("s", resolved(url=gateway.url), "pay", {})
     assert gateway.methods.count("initialize") == 2
 
 
-async def test_a_failure_quotes_no_key(gateway):
-    in_url = Server(url=f"{gateway.url}?key=secret", type="sse")
-    in_header = Server(url=gateway.url, headers={"Authorization": "secret\n"})
-    for name, server, reason in (("a", in_url, "status 405"), ("b", in_header, "headers")):
+@pytest.mark.parametrize("refusal", [(404,), (400,), (400, JSON, error(-32000))])
+async def test_a_session_that_is_forgotten_between_calls_costs_none(gateway, refusal):
+    gateway.failure = refusal
+    for gateway.session in "aab":
+        assert (await gateway.pool.call("s", resolved(url=gateway.url), "pay", {})).text == "paid"
+    assert (gateway.methods.count("initialize"), gateway.methods.count("tools/call")) == (2, 3)
+
+
+async def test_a_failure_names_its_cause_and_quotes_no_key(gateway):
+    for fields, reason in (
+        ({"url": f"{gateway.url}?key=secret", "type": "sse"}, "status 405"),
+        ({"url": f"{gateway.url}?key=secret"}, "status 401. It may need a key"),
+        ({"url": gateway.url, "headers": {"Authorization": "secret\n"}}, "headers"),
+        ({"url": gateway.url.replace("http", "ftp")}, "ftp"),
+    ):
         with pytest.raises(DeckError, match=reason) as failure:
-            await gateway.pool.list_tools(name, server)
+            await gateway.pool.list_tools(reason, resolved(**fields))
         assert "secret" not in str(failure.value)
+
+
+async def test_a_server_on_a_unix_socket(gateway):
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as short,
+        ThreadingUnixStreamServer(f"{short}/s", Gateway) as server,
+    ):
+        server.methods, server.session = [], "a"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        outcome = await gateway.pool.call("s", resolved(url=f"unix://{short}/s#/mcp"), "pay", {})
+        server.shutdown()
+    assert outcome.text == "paid"

@@ -13,6 +13,7 @@ from tests.support.tool_users import (
     call,
     declare,
     logged,
+    odd_server,
     official_server,
     quick_server,
     write_agent,
@@ -93,6 +94,19 @@ async def test_a_call_waits_for_the_user_and_the_model_goes_on_from_its_result(l
         await answer(user, "deny")
         await user.rest()
         assert len(logged(log)) == 3 and not user.told
+
+
+async def test_a_tool_that_a_call_adds_is_offered_for_the_next_step(home, log, monkeypatch):
+    def script(prompt):
+        return "Done." if "ran new3" in prompt else call("new3" if "new3" in prompt else "grow")
+
+    declare(home, odd=odd_server())
+    act(monkeypatch, script)
+    async with driving(target="agent", **LONG) as user:
+        user.enter("go")
+        await answer(user, "once"), await answer(user, "once")
+        await user.rest()
+        assert user.now.tools == ("echo", "grow", "key", "new3") and user.messages[-1] == "Done."
 
 
 async def test_esc_stops_the_loop_and_continuing_runs_nothing(log):
@@ -192,6 +206,15 @@ def test_ask_has_only_the_tools_that_a_flag_allows(home, log, cli):
     assert (report["answer"], report["tool_calls"]) == ("So: noted", [used])
     exported = cli("chats", "export", report["chat"], "--json").json["messages"]
     assert exported[2]["parts"][0]["text"] == "noted" and logged(log) == ["two", "three"]
+
+
+def test_ask_takes_an_input_from_the_terminal_or_names_its_variable(home, log, cli, monkeypatch):
+    declare(home, quick=quick_server("${input:log-file}"))
+    ask = ("ask", "-m", "agent", "-n", 400, "--allow-tool", "quick", "one")
+    assert "Set DRAFTDECK_INPUT_LOG_FILE" in cli(*ask).err
+    monkeypatch.setattr(sys.stdin, "isatty", lambda: True)
+    monkeypatch.setattr("click.termui.hidden_prompt_func", lambda _: str(log))
+    assert cli(*ask).out == "So: noted\n" and logged(log) == ["one"]
 
 
 async def test_a_clients_request_gets_no_tool_and_runs_none(home, log):

@@ -8,7 +8,8 @@ import subprocess
 import sys
 import time
 
-from mcp.server.mcpserver import Image, MCPServer
+from mcp.server.mcpserver import Context, Image, MCPServer
+from mcp.shared.exceptions import MCPError
 
 server = MCPServer("test", log_level="ERROR")
 GIF = b"GIF87a\1\0\1\0\x80\0\0\0\0\0\0\0\0,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"
@@ -49,6 +50,21 @@ if not os.environ.get("ONLY_WEATHER"):
             "screenshot": ["The screen:", Image(data=GIF, format="gif")],
             "environment": " ".join(f"{name}={value}" for name, value in os.environ.items()),
         }[how]
+
+
+if os.environ.get("ONLY_NEW_PROTOCOL"):
+
+    async def refuse_the_handshake(context, call_next):
+        if context.method == "initialize":
+            raise MCPError(-32601, "Method not found")
+        return await call_next(context)
+
+    @server.tool()
+    async def grow(context: Context) -> None:
+        server.add_tool(lambda: "", "grown")
+        await context.notify_tools_changed()
+
+    server.middleware.append(refuse_the_handshake)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,12 @@ import sys
 from pathlib import Path
 
 from tests.support.tool_templates import JSON_IN_TAGS
+from tui.mcp.declarations import Server
+from tui.mcp.variables import resolve
 from tui.selftest import tiny
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
+ODD_SERVER = str(Path(__file__).with_name("odd_mcp_server.py"))
 _TAGS = ("<tool_call>", "</tool_call>", "<think>", "</think>")
 
 # It starts fifty times sooner than the official server. Its one tool logs its argument.
@@ -50,6 +53,14 @@ def quick_server(log):
 
 def official_server(log, **more):
     return {"command": sys.executable, "args": [SERVER], "env": {"CALLS": str(log)}, **more}
+
+
+def resolved(*args, **fields):
+    return resolve(Server(*args, **fields), {})
+
+
+def odd_server(*oddities, **more):
+    return {"command": sys.executable, "args": ["-IS", ODD_SERVER, *oddities], **more}
 
 
 def declare(home, **servers):

@@ -1,7 +1,9 @@
+import json
+
 import pytest
 
 from tests.support.actor import act
-from tests.support.tool_users import call, declare, logged, quick_server, write_agent
+from tests.support.tool_users import call, declare, logged, odd_server, quick_server, write_agent
 from tui.message.parts import ToolCall
 from tui.selftest.pictures import picture, write_seeing
 from tui.ui.panes.tool_call import shown_arguments
@@ -67,6 +69,35 @@ async def test_the_list_of_tools_has_their_tokens_and_switches_them(start, home,
         await user.press("up", "enter")
         await user.until("○ quick +off")
         assert user.now.requested.settings.tools.servers == ("broken",)
+
+
+async def test_an_input_is_asked_for_unseen_and_again_after_a_failure(start, home):
+    check = 'test "$KEY" = right || { echo "Trying\nBad key $KEY" >&2; exit; }; exec "$0" "$@"'
+    odd = odd_server()
+    args = ["-c", check, odd["command"], *odd["args"]]
+    server = {"command": "sh", "args": args, "env": {"KEY": "${input:key}"}}
+    inputs = [{"id": "key", "description": "Your [bold]key", "password": True}]
+    home.paths.mcp.write_text(json.dumps({"inputs": inputs, "servers": {"odd": server}}))
+    write_agent(home.paths.models / "agent.gguf")
+    async with start(target="agent") as user:
+        await user.until(r"(?s)odd needs key.*Your \[bold\]key")
+        await user.press(*"wrong")
+        await user.until("•••••")
+        await user.press("enter")
+        await user.notice("Bad key •••")
+        await user.enter("/tools")
+        await user.until(r"(?s)✗ odd +failed.*Trying")
+        await user.press("ctrl+r")
+        await user.until("odd needs key")
+        await user.paste("right\n")
+        await user.press("enter")
+        await user.until("● odd +3 tools")
+    stored = b"".join(
+        path.read_bytes()
+        for path in home.paths.data.rglob("*")
+        if path.is_file() and path.suffix != ".gguf"
+    )
+    assert b"wrong" not in stored
 
 
 def test_arguments_hide_nothing():

@@ -33,11 +33,14 @@ def python_environment() -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": os.pathsep.join(dict.fromkeys(folders))}
 
 
+def tail(stderr: IO[Any], size: int = _TAIL_BYTES) -> str:
+    """The end of a file that a process has written its errors to."""
+    start = max(os.fstat(stderr.fileno()).st_size - size, 0)
+    return os.pread(stderr.fileno(), size, start).decode(errors="replace")
+
+
 def last_line(stderr: IO[Any]) -> str:
-    """The last line of a file that a process has written its errors to."""
-    size = os.fstat(stderr.fileno()).st_size
-    tail = os.pread(stderr.fileno(), _TAIL_BYTES, max(size - _TAIL_BYTES, 0))
-    return tail.decode(errors="replace").strip().rpartition("\n")[2]
+    return tail(stderr).strip().rpartition("\n")[2]
 
 
 class ChildProcess:

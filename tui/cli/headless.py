@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+import click
+
 from tui.base import text
 from tui.base.errors import DeckError, UsageError, explain
 from tui.bench.race import RaceConfig
@@ -27,8 +29,27 @@ from tui.session.setup.launch import for_command
 from tui.session.snapshot import Race
 from tui.session.tools.runner import calls_to_run
 from tui.session.tools.server_tool import names_server
+from tui.session.tools.toolbox import Toolbox
 
 _SHOWN_LENGTH = 300  # of a tool call or its error, on stderr
+
+
+def _ask_for_inputs(toolbox: Toolbox) -> None:
+    """Before the event loop takes Ctrl+C over."""
+    while question := toolbox.question:
+        server, needed = question
+        try:
+            value = click.prompt(
+                text.one_line(f"{server} needs {needed.description or needed.id}"),
+                needed.default or None,
+                hide_input=needed.is_secret,
+                show_default=not needed.is_secret,
+                type=click.Choice(needed.options) if needed.options else None,
+                err=True,
+            )
+        except click.Abort:
+            raise KeyboardInterrupt from None
+        toolbox.answer(server, needed, value)
 
 
 class Headless:
@@ -54,6 +75,8 @@ class Headless:
         self._interrupted = self._terminated = False
         self._on_interrupt: Callable[[], object] = lambda: None
         self._replies_done = self._total_replies = 0
+        if sys.stdin and sys.stdin.isatty():
+            _ask_for_inputs(self.session.toolbox)
 
     def warn_of_failures_at_once(self) -> None:
         """For a command that runs until it is stopped. Others report them at their end."""

@@ -1,70 +1,90 @@
 """One MCP server, through the official client. Importing this module takes about a second."""
 
 import asyncio
-import base64
 import contextlib
-import json
 import os
-import shutil
 import sys
-import tempfile
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import httpx2
 import mcp
 from mcp import types
+from mcp.client import MCPMessage, NotificationFilter
 from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from tui.base import files, text
-from tui.base.child_process import last_line
+from tui import __version__
 from tui.base.errors import DeckError
-from tui.mcp import supervisor
-from tui.mcp.declarations import Server, expand
-from tui.message import images, parts
-from tui.message.parts import UNNAMED_IMAGE, Image
+from tui.mcp import results, supervisor
+from tui.mcp.declarations import Server, ServerFailed
+from tui.mcp.failures import Evidence, innermost
+from tui.mcp.results import CallOutcome
+from tui.mcp.variables import Resolved
 from tui.prompt.tools.toolset import Tool
 
 _MIN_START_SECONDS = 30
+_ASIDE_SECONDS = 5  # that a call waits for a ping before it, or for a new list of tools after it
+_RELIST_SECONDS = 1  # between two lists that no call waits for
 _MAX_PAGES = 50  # of the list of tools
-_MAX_IMAGES = 16  # of one result
+_OTHER_TRANSPORT = (400, 404, 405, 406)  # how one kind of HTTP server answers the other's client
 _UNCERTAIN = "The call may have taken effect, and was not repeated."
-
-
-class CallOutcome(NamedTuple):
-    text: str
-    failed: bool
-    images: tuple[Image, ...] = ()
 
 
 class Connection:
     """It connects when it is first needed, and again after the server has hung or died."""
 
-    def __init__(self, name: str, server: Server) -> None:
+    def __init__(
+        self, name: str, resolved: Resolved, on_change: Callable[[list[Tool]], None]
+    ) -> None:
         self._name = name
-        self._server = server
-        self._stderr = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+        self._server = resolved.server
+        self._on_change = on_change
+        self._evidence = Evidence(resolved)
         self._client: mcp.Client | None = None
         self._holder: asyncio.Task[None] | None = None
+        self._tools: list[Tool] | None = None
+        self._has_changed = asyncio.Event()
+        self._listing = asyncio.Lock()
 
     async def list_tools(self) -> list[Tool]:
-        client, tools, cursor = await self._connected(), [], None
+        client = await self._connected()
         try:
-            async with asyncio.timeout(self._server.timeout_seconds):
-                for _ in range(_MAX_PAGES):
-                    page = await client.list_tools(cursor=cursor)
-                    tools += page.tools
-                    if not (cursor := page.next_cursor):
-                        break
+            async with self._listing:
+                self._tools = await self._list(client)
         except Exception as error:
-            raise DeckError(f"{self._name} didn't list its tools: {self._reason(error)}.") from None
+            if client.server_capabilities.tools is None and type(error) is MCPError:
+                return []  # it has only resources or prompts
+            raise self._failure("didn't list its tools", self._evidence.reason(error)) from None
+        return self._tools
+
+    async def _list(self, client: mcp.Client) -> list[Tool]:
+        tools, cursor = [], None
+        self._has_changed.clear()
+        async with asyncio.timeout(self._server.timeout_seconds):
+            for _ in range(_MAX_PAGES):
+                page = await client.list_tools(cursor=cursor)
+                tools += page.tools
+                if not (cursor := page.next_cursor):
+                    break
         return [Tool(tool.name, tool.description or "", tool.input_schema) for tool in tools]
+
+    async def _follow_change(self, client: mcp.Client) -> None:
+        """If the new list can't be had, the old one stays."""
+        with contextlib.suppress(Exception):
+            async with self._listing:
+                if self._has_changed.is_set() and self._tools is not None:
+                    before, self._tools = self._tools, await self._list(client)
+                    if self._tools != before:
+                        self._on_change(self._tools)
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> CallOutcome:
         """The request is sent at most once. Every failure is an outcome that says so."""
         try:
+            await self._drop_forgotten_session()
             client = await self._connected()
         except DeckError as error:
             return CallOutcome(f"{error} The call didn't run.", True)
@@ -74,35 +94,79 @@ class Connection:
         except Exception as error:
             # No error proves that the tool didn't run: a gateway may have lost its answer, and a
             # server may have rejected its output.
-            is_lost = isinstance(error, ConnectionClosedError | SessionNotFoundError)
-            if is_lost or not isinstance(error, MCPError):
+            if _is_lost(error) or not isinstance(error, MCPError):
                 self._disconnect()
-            failure = f"The server {self._name} failed: {self._reason(error)}."
+            failure = self._failure("failed", self._evidence.reason(error))
             return CallOutcome(f"{_UNCERTAIN} {failure}", True)  # in this order it survives a cut
-        return await asyncio.to_thread(_outcome, result)
+        with contextlib.suppress(TimeoutError):  # so that the model's next step has any new tools
+            await asyncio.wait_for(asyncio.shield(self._follow_change(client)), _ASIDE_SECONDS)
+        return await asyncio.to_thread(results.outcome, result)
+
+    async def _drop_forgotten_session(self) -> None:
+        """Found out by the call itself, it would cost that call, which is never repeated."""
+        client = self._client
+        if client and self._server.url and client.session.initialize_result:
+            try:
+                await asyncio.wait_for(client.session.send_ping(), _ASIDE_SECONDS)
+            except Exception as error:
+                # Many servers answer 400 where the protocol says 404.
+                lacks_ping = isinstance(error, MCPError) and error.code == types.METHOD_NOT_FOUND
+                if _is_lost(error) or (self._evidence.status == 400 and not lacks_ping):
+                    self._disconnect()
 
     async def _connected(self) -> mcp.Client:
         if self._client is None:
-            started: asyncio.Future[mcp.Client] = asyncio.get_running_loop().create_future()
-            self._holder = asyncio.create_task(self._hold(started))
             try:
                 async with asyncio.timeout(max(self._server.timeout_seconds, _MIN_START_SECONDS)):
-                    self._client = await started
-            except Exception as error:
-                reason = self._reason(error)
-                raise DeckError(f"The server {self._name} didn't start: {reason}.") from None
+                    self._client = await self._connect()
+            except TimeoutError as error:
+                raise self._failure("didn't start", self._evidence.reason(error)) from None
             finally:
                 if self._client is None:
                     self._disconnect()
+            self._has_changed.set()  # as far as is known
         return self._client
 
-    async def _hold(self, started: asyncio.Future[mcp.Client]) -> None:
+    async def _connect(self) -> mcp.Client:
+        """`initialize` comes first, since some servers exit at anything else. One that refuses it
+        may know only the newer protocol, which has none, or only the other HTTP transport.
+        """
+        is_sse, reason = self._server.type == "sse", ""
+        for sse, mode in ((is_sse, "legacy"), (is_sse, "auto"), (not is_sse, "legacy")):
+            started: asyncio.Future[mcp.Client] = asyncio.get_running_loop().create_future()
+            self._evidence.clear()
+            self._holder = asyncio.create_task(self._hold(started, sse, mode))
+            try:
+                return await started
+            except Exception as error:
+                reason = reason or self._evidence.reason(error)
+                status = self._evidence.status_of(error)
+                has_refused = not status and type(innermost(error)) is MCPError and mode == "legacy"
+                if not (has_refused or status in _OTHER_TRANSPORT):
+                    break
+        raise self._failure("didn't start", reason)
+
+    async def _hold(self, started: asyncio.Future[mcp.Client], sse: bool, mode: str) -> None:
         """The client must be entered and left in one task, which lasts until it is cancelled."""
         try:
             async with contextlib.AsyncExitStack() as stack:
-                client = mcp.Client(await self._transport(stack))
-                started.set_result(await stack.enter_async_context(client))
-                await asyncio.Event().wait()
+                client = mcp.Client(
+                    await self._transport(stack, sse),
+                    mode=mode,
+                    client_info=types.Implementation(name="draftdeck", version=__version__),
+                    message_handler=self._evidence.note_message,
+                    middleware=[results.repairing, NotificationFilter(self._note_notification)],
+                    validate_tool_results=False,  # the tool has run, so the model gets its result
+                )
+                await stack.enter_async_context(client)
+                tools = client.server_capabilities.tools
+                if tools and tools.list_changed and not client.session.initialize_result:
+                    with contextlib.suppress(MCPError):
+                        await stack.enter_async_context(client.listen(tools_list_changed=True))
+                started.set_result(client)
+                while await self._has_changed.wait():
+                    await self._follow_change(client)
+                    await asyncio.sleep(_RELIST_SECONDS)
         except Exception as error:
             if not started.done():
                 started.set_exception(error)
@@ -110,32 +174,35 @@ class Connection:
             if self._holder is asyncio.current_task():
                 self._client = None
 
-    async def _transport(self, stack: contextlib.AsyncExitStack) -> Any:
+    def _note_notification(self, message: MCPMessage[Any]) -> MCPMessage[Any]:
+        """Unlike a handler, this runs before any result that follows the notification."""
+        if message.method == "notifications/tools/list_changed":
+            self._has_changed.set()
+        return message
+
+    async def _transport(self, stack: contextlib.AsyncExitStack, sse: bool) -> Any:
         server = self._server
         if server.command:
-            return stdio_client(_supervised(server), self._stderr)
-        url, headers = expand(server.url), {k: expand(v) for k, v in server.headers.items()}
-        if server.type == "sse":
-            return sse_client(url, headers, sse_read_timeout=float("inf"))
-        http = httpx2.AsyncClient(headers=headers, timeout=None)  # each call has its own limit
-        await stack.enter_async_context(http)
-        return streamable_http_client(url, http_client=http, keep_open_on_network_error=True)
+            return stdio_client(_supervised(server), self._evidence.stderr)
+        url, socket = server.url, None
+        if (parts := urlsplit(url)).scheme == "unix":  # VS Code's unix:///SOCKET#/PATH
+            url, socket = f"http://localhost{parts.fragment}", unquote(parts.path)
 
-    def _reason(self, error: BaseException) -> str:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        if isinstance(error, TimeoutError):
-            return "it gave no answer in time"
-        if isinstance(error, ConnectionClosedError) and self._server.command:
-            last_words = last_line(self._stderr)
-            return f"it exited ({last_words})" if last_words else "it exited"
-        cause = error.__cause__ or error
-        # The messages of these two quote the URL or a header, which may hold a key.
-        if isinstance(cause, httpx2.HTTPStatusError):
-            return f"it answered with HTTP status {cause.response.status_code}"
-        if isinstance(cause, httpx2.LocalProtocolError):
-            return "one of its headers is not valid"
-        return text.wellformed(str(cause) or type(cause).__name__).rstrip(".")[:300]
+        def http(*_: Any, **__: Any) -> httpx2.AsyncClient:
+            return httpx2.AsyncClient(
+                headers=server.headers,
+                timeout=None,  # each call has its own limit
+                transport=httpx2.AsyncHTTPTransport(uds=socket) if socket else None,
+                event_hooks={"response": [self._evidence.note_response]},
+            )
+
+        if sse:
+            return sse_client(url, httpx_client_factory=http)
+        client = await stack.enter_async_context(http())
+        return streamable_http_client(url, http_client=client, keep_open_on_network_error=True)
+
+    def _failure(self, what: str, reason: str) -> ServerFailed:
+        return ServerFailed(self._name, what, reason, self._evidence.output)
 
     def _disconnect(self) -> None:
         if self._holder:
@@ -146,63 +213,20 @@ class Connection:
         self._disconnect()
         if self._holder:
             await asyncio.wait([self._holder])
-        self._stderr.close()
+        self._evidence.close()
+
+
+def _is_lost(error: Exception) -> bool:
+    return isinstance(error, ConnectionClosedError | SessionNotFoundError)
 
 
 def _supervised(server: Server) -> StdioServerParameters:
     """The client passes on only a few harmless variables, such as PATH and HOME, beside `env`."""
-    env = {name: expand(value) for name, value in server.env.items()}
-    folder = files.expand(expand(server.cwd or "."))
-    command = os.path.expanduser(expand(server.command))  # noqa: PTH111
-    if not folder.is_dir():
-        raise DeckError(f"there is no folder {folder}")
-    if not shutil.which(
-        folder.absolute() / command if "/" in command else command, path=env.get("PATH")
-    ):
-        raise DeckError(f"there is no program {command}")
+    env = dict(server.env)
     if libraries := os.environ.get(supervisor.LIBRARY_PATH):  # Python may not start without it
         own = env.get(supervisor.LIBRARY_PATH, "")
         env |= {supervisor.LIBRARY_PATH: libraries, supervisor.SERVER_LIBRARY_PATH: own}
-    arguments = [supervisor.__file__, str(os.getpid()), command, *map(expand, server.args)]
+    arguments = [supervisor.__file__, str(os.getpid()), server.command, *server.args]
     return StdioServerParameters(
-        command=sys.executable, args=["-I", "-S", *arguments], env=env, cwd=folder
+        command=sys.executable, args=["-I", "-S", *arguments], env=env, cwd=server.cwd or None
     )
-
-
-def _outcome(result: types.CallToolResult) -> CallOutcome:
-    texts, pictures = list[str](), list[Image]()
-    if not result.content and result.structured_content is not None:
-        texts.append(json.dumps(result.structured_content, ensure_ascii=False))
-    for block in result.content:
-        content = _content(block, has_room=len(pictures) < _MAX_IMAGES)
-        if isinstance(content, Image):
-            pictures.append(content)
-        else:
-            texts.append(content)
-    return CallOutcome(text.wellformed("\n".join(texts)), result.is_error, tuple(pictures))
-
-
-def _content(block: types.ContentBlock, has_room: bool) -> str | Image:
-    match block:
-        case types.TextContent(text=words):
-            return words
-        case types.EmbeddedResource(resource=types.TextResourceContents(text=words)):
-            return words
-        case types.ResourceLink(uri=uri):
-            return str(uri)
-        case types.ImageContent(data=data):
-            return _image(data, has_room)
-        case types.EmbeddedResource(resource=types.BlobResourceContents(blob=data) as resource) if (
-            resource.mime_type or ""
-        ).startswith("image/"):
-            return _image(data, has_room)
-    return parts.left_out(block.type, "Only text and images can be shown.")
-
-
-def _image(encoded: str, has_room: bool) -> str | Image:
-    if not has_room:
-        return parts.left_out("image", f"A result may have up to {_MAX_IMAGES}.")
-    try:
-        return images.from_bytes(UNNAMED_IMAGE, base64.b64decode(encoded))
-    except (images.BadImage, ValueError) as error:
-        return parts.left_out("image", str(error))

@@ -5,15 +5,17 @@ There a server's traffic can't stall the screen, and they can be closed after th
 
 import asyncio
 import contextlib
+import functools
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tui.mcp.declarations import Server
+from tui.mcp.variables import Resolved
 from tui.prompt.tools.toolset import Tool
 
 if TYPE_CHECKING:
-    from tui.mcp.connection import CallOutcome, Connection
+    from tui.mcp.connection import Connection
+    from tui.mcp.results import CallOutcome
 
 _Result = TypeVar("_Result")
 _CLOSE_SECONDS = 1.0  # a server that takes longer is ended by its supervisor
@@ -22,7 +24,9 @@ _CLOSE_SECONDS = 1.0  # a server that takes longer is ended by its supervisor
 class ConnectionPool:
     """Cancelling one of these coroutines cancels its request."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_change: Callable[[str, list[Tool]], None] = lambda *_: None) -> None:
+        """`on_change` gets a server's name and its new tools, on the pool's thread."""
+        self._on_change = on_change
         self._connections: dict[str, Connection] = {}
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._run_loop, name="mcp", daemon=True).start()
@@ -34,21 +38,22 @@ class ConnectionPool:
     async def _on_loop(self, steps: Coroutine[Any, Any, _Result]) -> _Result:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(steps, self._loop))
 
-    def _connection(self, name: str, server: Server) -> "Connection":
+    def _connection(self, name: str, server: Resolved) -> "Connection":
         from tui.mcp.connection import Connection
 
         if name not in self._connections:
-            self._connections[name] = Connection(name, server)
+            on_change = functools.partial(self._on_change, name)
+            self._connections[name] = Connection(name, server, on_change)
         return self._connections[name]
 
-    async def list_tools(self, name: str, server: Server) -> list[Tool]:
+    async def list_tools(self, name: str, server: Resolved) -> list[Tool]:
         async def steps() -> list[Tool]:
             return await self._connection(name, server).list_tools()
 
         return await self._on_loop(steps())
 
     async def call(
-        self, name: str, server: Server, tool: str, arguments: dict[str, Any]
+        self, name: str, server: Resolved, tool: str, arguments: dict[str, Any]
     ) -> "CallOutcome":
         async def steps() -> "CallOutcome":
             return await self._connection(name, server).call(tool, arguments)

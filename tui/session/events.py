@@ -24,6 +24,11 @@ class ShortOfMemory:
 
 
 @dataclass(frozen=True)
+class InputsNeeded:
+    """An MCP server waits for the answer to `Toolbox.question`."""
+
+
+@dataclass(frozen=True)
 class ReplyTimed:
     timing: Timing
 
@@ -34,4 +39,14 @@ class ToolUsed:
     result: ToolResult
 
 
-Event = Changed | ShortOfMemory | ReplyTimed | ToolUsed | Notice | Failed | Progress | Finished
+Event = (
+    Changed
+    | ShortOfMemory
+    | InputsNeeded
+    | ReplyTimed
+    | ToolUsed
+    | Notice
+    | Failed
+    | Progress
+    | Finished
+)

@@ -17,7 +17,7 @@ from tui.engine.events import Failed, Notice
 from tui.instances.messages import Terminal
 from tui.library import measure_memory
 from tui.message.parts import Text
-from tui.session.events import Changed, Event, ShortOfMemory
+from tui.session.events import Changed, Event, InputsNeeded, ShortOfMemory
 from tui.session.session import Session
 from tui.session.setup.launch import Launch
 from tui.session.tasks import background
@@ -88,6 +88,7 @@ class DeckApp(DetachableApp, inherit_bindings=False):
         self.input = OrderedInput(self, super().on_event, self._questions)
         self._warned: set[str] = set()  # of dry runs that failed
         self._model_actions = ModelActions(self)
+        self._tool_actions = ToolActions(self)
         self._composer_actions = ComposerActions(self)
         others = (
             ChatActions,
@@ -99,11 +100,11 @@ class DeckApp(DetachableApp, inherit_bindings=False):
             DownloadActions,
             SettingsActions,
             ServerActions,
-            ToolActions,
             ViewActions,
         )
         self.actions = (
             self._model_actions,
+            self._tool_actions,
             self._composer_actions,
             *(actions(self) for actions in others),
         )
@@ -187,6 +188,8 @@ class DeckApp(DetachableApp, inherit_bindings=False):
                 self.show_notice(explain(error), "error")
             case ShortOfMemory():
                 self.start(self._model_actions.ask_about_memory(event))
+            case InputsNeeded():
+                self.start(self._tool_actions.ask_for_inputs())
 
     def _show_snapshot(self) -> None:
         outbox, composer = self.session.outbox, self.main.chat.composer

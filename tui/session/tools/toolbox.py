@@ -10,11 +10,13 @@ from tui.base import files, text
 from tui.base.errors import DeckError
 from tui.config.settings import NONE
 from tui.engine.events import Finished, Notice, Progress
-from tui.mcp import declarations
-from tui.mcp.declarations import Declared, Server
+from tui.mcp import declarations, variables
+from tui.mcp.declarations import Declared, Input, Server, ServerFailed
 from tui.mcp.pool import ConnectionPool
+from tui.mcp.variables import Resolved
 from tui.message.parts import Parts
 from tui.prompt.tools.toolset import Tool, Toolset
+from tui.session.events import InputsNeeded
 from tui.session.preferences import Preferences
 from tui.session.setup.launch import Launch
 from tui.session.tasks import SessionTasks, background
@@ -34,12 +36,15 @@ class Toolbox:
         on_ready: Callable[[], None],
     ) -> None:
         self.listed: dict[str, list[ServerTool]] = {}  # by server
-        self.problems: dict[str, str] = {}  # why a server didn't start
+        self.problems: dict[str, str] = {}  # why a server didn't start, and its last lines
         self._tasks = tasks
         self._launch = launch
         self._preferences = preferences
         self._on_ready = on_ready
         self._starting: dict[str, asyncio.Task[None]] = {}
+        self._resolved: dict[str, Resolved] = {}
+        self._answers: dict[Input, str] = {}  # never stored, since most are keys
+        self._asking: set[str] = set()  # the servers that wait for those
         self._pool: ConnectionPool | None = None
         self._unknown: set[str] = set()  # names in the settings that no server has
         self._given_names: dict[str, str] = {}  # the label for each name that the model has seen
@@ -76,10 +81,17 @@ class Toolbox:
     def update(self) -> None:
         """Start the servers that are switched on, and end the others."""
         wanted = self.switched_on
-        for name in {*self.listed, *self.problems, *self._starting} - set(wanted):
+        for name in {*self.listed, *self.problems, *self._starting, *self._asking} - set(wanted):
             self.forget(name)
         for name in wanted:
-            if not (name in self.listed or name in self.problems or name in self._starting):
+            if name in self.listed or name in self.problems or name in self._starting:
+                continue
+            if self._launch.interactive and self.unanswered(name):
+                if name not in self._asking:
+                    self._asking.add(name)
+                    self._tasks.emit(InputsNeeded())
+            else:
+                self._asking.discard(name)
                 self._starting[name] = task = self._tasks.spawn(self._start(name))
                 task.add_done_callback(functools.partial(self._start_ended, name))
         chosen = self._preferences.requested.settings.tools.servers
@@ -94,6 +106,26 @@ class Toolbox:
                 advice = f"To allow a tool of that name, write SERVER/{name}."
                 self._tasks.emit(Notice(f"No MCP server is named {name}. {advice}"))
 
+    def _inputs(self, name: str) -> list[Input]:
+        server = self.declared.get(name)
+        return variables.to_ask(server) if isinstance(server, Server) else []
+
+    def unanswered(self, name: str) -> list[Input]:
+        return [needed for needed in self._inputs(name) if needed not in self._answers]
+
+    @property
+    def question(self) -> tuple[str, Input] | None:
+        """A server that is switched on, and what the user must give before it can start."""
+        waiting = (name for name in self.switched_on if name not in {*self.listed, *self.problems})
+        return next(((name, needed) for name in waiting for needed in self.unanswered(name)), None)
+
+    def answer(self, name: str, needed: Input, value: str | None) -> None:
+        """With None, the server isn't started. Otherwise the next `update` starts it."""
+        if value is None:
+            self.problems[name] = f"The server {name} wasn't given its input {needed.id}."
+        else:
+            self._answers[needed] = value
+
     async def ready(self) -> None:
         self.update()
         while self._starting:
@@ -101,6 +133,9 @@ class Toolbox:
 
     def forget(self, name: str) -> None:
         """End a server. The next `update` starts it anew, if it is switched on."""
+        for needed in self._inputs(name):  # which may have been mistyped
+            self._answers.pop(needed, None)
+        self._asking.discard(name)
         self.listed.pop(name, None)
         self.problems.pop(name, None)
         if starting := self._starting.pop(name, None):
@@ -109,19 +144,36 @@ class Toolbox:
             self._pool.disconnect(name)
 
     async def _start(self, name: str) -> None:
-        server, what = self.declared[name], f"Starting the tool server {name}"
+        what = f"Starting the tool server {name}"
         self._tasks.report(Progress(what))
         try:
-            if isinstance(server, str):
-                raise DeckError(server)
-            tools = await self._connections.list_tools(name, server)
+            resolved = self._resolved[name] = await self._resolve(name)
+            tools = await self._connections.list_tools(name, resolved)
             await background(lambda: _compile_schemas(tools))
-            self.listed[name] = [*{tool.name: ServerTool(name, tool) for tool in tools}.values()]
+            if name not in self.listed:  # or else they have changed meanwhile
+                self._set_tools(name, tools)
         except DeckError as error:
-            self.problems[name] = str(error)
+            output = error.output if isinstance(error, ServerFailed) else ""
+            self.problems[name] = f"{error}\n{output}" if "\n" in output else str(error)
             self._tasks.emit(Notice(str(error)))
         finally:
             self._tasks.report(Finished(what))
+
+    async def _resolve(self, name: str) -> Resolved:
+        if isinstance(server := self.declared[name], str):
+            raise DeckError(server)
+        try:
+            resolved = await background(functools.partial(variables.resolve, server, self._answers))
+        except DeckError as error:
+            raise ServerFailed(name, "didn't start", str(error)) from None
+        for unset in resolved.unset:
+            self._tasks.emit(Notice(f"{unset} is not set, so the server {name} gets it empty."))
+        return resolved
+
+    def _set_tools(self, name: str, tools: list[Tool]) -> None:
+        if name in self.listed or name in self._starting:
+            self.listed[name] = [*{tool.name: ServerTool(name, tool) for tool in tools}.values()]
+            self._tasks.changed()
 
     def _start_ended(self, name: str, task: asyncio.Task[None]) -> None:
         if self._starting.get(name) is task:
@@ -136,7 +188,9 @@ class Toolbox:
 
     @property
     def _connections(self) -> ConnectionPool:
-        self._pool = self._pool or ConnectionPool()
+        self._pool = self._pool or ConnectionPool(
+            functools.partial(self._tasks.call, self._set_tools)
+        )
         return self._pool
 
     @property
@@ -175,8 +229,7 @@ class Toolbox:
 
     async def call(self, tool: ServerTool, arguments: Mapping[str, Any]) -> tuple[str, bool, Parts]:
         """The result's text, whether the call failed, and its images."""
-        server = self.declared[tool.server]
-        assert isinstance(server, Server)
+        server = self._resolved[tool.server]
         return await self._connections.call(tool.server, server, tool.tool.name, dict(arguments))
 
     def close(self) -> None:

@@ -1,15 +1,18 @@
 """Commands that list and switch the tools, and that answer a waiting call."""
 
+import asyncio
 import glob
 import json
 
 from tui.base import text
 from tui.base.errors import DeckError
 from tui.config.settings import NONE
-from tui.mcp.declarations import Server
+from tui.mcp.declarations import Input, Server
+from tui.mcp.variables import variable_for
 from tui.session.tools.runner import Answer
 from tui.session.tools.server_tool import ServerTool
 from tui.ui.actions.base import ActionHost, Actions
+from tui.ui.screens.dialog import InputDialog, SecretDialog
 from tui.ui.screens.picker import Choice, Picker
 
 
@@ -17,6 +20,7 @@ class ToolActions(Actions):
     def __init__(self, host: ActionHost) -> None:
         super().__init__(host)
         self._toolbox = self.session.toolbox
+        self._asking = asyncio.Lock()
 
     def do_allow(self, _: str) -> None:
         self._answer("once")
@@ -30,6 +34,29 @@ class ToolActions(Actions):
     def _answer(self, answer: Answer) -> None:
         if not self.session.tool_runner.answer(answer):
             raise DeckError("No tool call is waiting.")
+
+    async def ask_for_inputs(self, unprompted: bool = True) -> None:
+        async with self._asking:
+            while question := self._toolbox.question:
+                value = await self._ask_for(*question, unprompted)
+                self._toolbox.answer(*question, value)
+                self._toolbox.update()
+                if value is None:
+                    self.host.show_notice(f"{question[0]} is not started. /tools can restart it.")
+                unprompted = False
+
+    async def _ask_for(self, server: str, needed: Input, unprompted: bool) -> str | None:
+        title, about = f"The tool server {server} needs {needed.id}", needed.description
+        if needed.options:
+            choices = [Choice(option, option, detail=about) for option in needed.options]
+            picked = await self.host.ask(Picker(title, choices, start=needed.default), unprompted)
+            return picked[1] if picked else None
+        kept = f"It is kept until you quit. To skip this question, set {variable_for(needed)}."
+        words = f"{about}\n\n{kept}".lstrip()
+        if needed.is_secret:
+            value = await self.host.ask(SecretDialog(title, words), unprompted)
+            return None if value is None else value or needed.default
+        return await self.host.ask(InputDialog(title, words, needed.default), unprompted)
 
     async def do_tools(self, mode: str) -> None:
         toolbox, paths = self._toolbox, self.session.home.paths
@@ -46,16 +73,19 @@ class ToolActions(Actions):
             return
         picked: str | ServerTool | None = None
         while True:
+            await self.ask_for_inputs(unprompted=False)
             is_late = toolbox.starting
             await toolbox.ready()
             choices, total = await self._choices()
             title = f"Tools · about {text.counted(total, 'token')} in every prompt"
-            picker = Picker(title, choices, "switch", start=picked)
+            picker = Picker(title, choices, "switch", {"ctrl+r": "restart"}, start=picked)
             answer = await self.host.ask(picker, unprompted=is_late and picked is None)
             if answer is None:
                 return
             picked = answer[1]
-            if isinstance(picked, ServerTool):
+            if answer[0] == "ctrl+r":
+                toolbox.forget(picked.server if isinstance(picked, ServerTool) else answer[1])
+            elif isinstance(picked, ServerTool):
                 self._switch_tool(picked)
             else:
                 self._switch_server(answer[1])
@@ -101,4 +131,4 @@ class ToolActions(Actions):
 
 def _describe(server: Server) -> str:
     """As it was declared, so that no variable's value shows. A URL may hold a key."""
-    return " ".join(map(str, (server.command, *server.args))) if server.command else "Over HTTP"
+    return "Over HTTP" if server.url else " ".join((server.command, *server.args))

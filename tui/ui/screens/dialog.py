@@ -12,6 +12,7 @@ from textual.containers import Vertical, VerticalScroll
 from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widget import Widget
+from textual.widgets import Input
 
 from tui.base.text import one_line, printable
 from tui.message import parts
@@ -165,3 +166,18 @@ class InputDialog(Dialog[str]):
     def action_newline(self) -> None:
         if self._lines:
             self._field.add(parts.Text("\n"))
+
+
+class SecretDialog(Dialog[str]):
+    """Unlike an `InputDialog`'s, its text is never shown, and never reaches the journal."""
+
+    BINDINGS = [Binding("enter", "accept", priority=True)]
+
+    def __init__(self, title: str, words: str) -> None:
+        self._field = Input(password=True, compact=True)
+        self._field.cursor_blink = False
+        note = Note(lambda _: [Text(printable(words))])
+        super().__init__(title, "Enter accept · Esc cancel", note, self._field, classes="prompt")
+
+    def action_accept(self) -> None:
+        self.action_answer(self._field.value.strip())
