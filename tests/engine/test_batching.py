@@ -114,15 +114,16 @@ def test_any_traffic_in_a_tight_context_gives_each_the_bits_of_its_lone_run(
     foreign = tiny.write(tmp_path / "foreign.gguf", tokens=tiny.foreign_vocabulary())
     drafts = [OFF, LOOKUP, as_draft(home, near), as_draft(home, near), as_draft(home, foreign)]
     openings = ["", *(" ".join(rng.choices(WORDS, k=words)) for words in (8, 35))]
-    requests = [
-        request(
+
+    def numbered(index):
+        return request(
             rng.choice(openings) + " ".join(rng.choices(WORDS, k=rng.choice((1, 5, 20, 50)))),
             chat_key="chat" if index % 4 == 3 else None,
             seed=index,
             max_tokens=rng.choice((1, 20, 90, 200)),
         )
-        for index in range(24)
-    ]
+
+    requests = [numbered(index) for index in range(24)]
     clients, coming, all_sent = [], list(requests), threading.Event()
 
     def traffic(event):
@@ -136,6 +137,9 @@ def test_any_traffic_in_a_tight_context_gives_each_the_bits_of_its_lone_run(
         if rng.random() < 0.01:
             draft, speculation = rng.choice(drafts), rng.choice((ALWAYS, Speculation()))
             switch(runner, draft, speculation)
+        if not (coming or preempted) and len(requests) < 200:  # timing decides how soon that is
+            requests.append(numbered(len(requests)))
+            coming.append(requests[-1])
         if not coming:
             all_sent.set()
 

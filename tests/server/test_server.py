@@ -170,7 +170,7 @@ async def test_what_is_wrong_or_unsupported_is_refused_by_name(served):
         ({"response_format": {"type": "json_object", "schema": "/etc/hosts"}}, "response_format"),
         ({"response_format": {"type": "json_object", "schema": {"not": {}}}}, "be enforced"),
         ({"response_format": {"type": "json_schema", "json_schema": {"type": "array"}}}, "schema"),
-        ({"messages": [HELLO[0] | {"images": ["x"]}]}, "images in a message"),
+        ({"messages": [HELLO[0] | {"images": ["x"]}]}, "type images is not"),
         ({"messages": [{"role": "user"}]}, "no content"),
         ({"messages": [{"role": "user", "content": [{"type": "text"}]}]}, "no text"),
         ({"messages": turns[:2] * 5000}, "takes about"),
