@@ -5,6 +5,7 @@ import json
 import os
 import random
 import re
+import shlex
 import signal
 import socket
 import stat
@@ -91,6 +92,83 @@ def test_a_frozen_terminal_stalls_nothing_and_is_taken_over(endless, stored_repl
             assert termios.tcgetattr(frozen.master)[3] & termios.ECHO
             second.send("still here")
             second.wait_for("still here")
+
+
+def test_what_is_typed_into_a_frozen_terminal_never_reaches_its_shell(models):
+    script = f'{shlex.join(DRAFTDECK)} -m big; echo prompt; read line; echo "got <$line>"'
+    with Terminal("sh", "-c", script) as frozen:
+        frozen.wait_for(READY)
+        with Terminal(*DRAFTDECK) as second:
+            second.wait_for(READY)
+            second.drain(0.3)
+            frozen.send("are you there\r")
+            frozen.wait_for("prompt")
+            frozen.send("next\r")
+            assert frozen.wait_for("got <(.*)>")[1] == "next"
+
+
+def test_ctrl_c_before_the_first_frame_ends_only_that_start(models, cli, left):
+    with Terminal(*DRAFTDECK, "-m", "big") as starting:
+        (child,) = wait_until(lambda: starting.children)
+        time.sleep(0.1)
+        starting.send("\x03")
+        assert starting.process.wait(30) == 130 and has_ended(child) and not left()
+        assert b"killed" not in starting.read(0.1)
+    with Terminal(*DRAFTDECK, "-m", "big") as frozen:
+        frozen.wait_for(READY)
+        app = frozen.app
+        with Terminal(*DRAFTDECK) as second:
+            while b"\x1b[c" not in os.read(frozen.master, 1 << 16):
+                pass
+            second.send("\x03")
+            assert second.process.wait(30) == 130
+        with Terminal(*DRAFTDECK, "attach") as third:
+            third.wait_for(READY)
+            assert [listed["pid"] for listed in cli("ps", "--json").json] == [app.pid]
+
+
+def test_a_return_has_the_focus_and_the_theme_of_the_flag(models):
+    def backgrounds(terminal):
+        return set(re.findall(rb"48;5;\d+", terminal.output))
+
+    with Terminal(*DRAFTDECK, "-m", "big", "--theme", "light") as first:
+        first.wait_for(READY)
+        first.send("\x1b[O")  # its window loses the focus
+        first.drain(0.3)
+        leave(first)
+    with Terminal(*DRAFTDECK, env={"SSH_TTY": "/dev/pts/9"}) as second:
+        second.wait_for(READY)
+        second.send("\x1b[200~pasted\x1b[201~")
+        second.wait_for("pasted", 5)
+        assert backgrounds(second) <= backgrounds(first)
+
+
+def test_a_relative_path_in_another_folder_asks_for_something_else(models, tmp_path, monkeypatch):
+    for name in ("one", "other"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "tools.json").write_text('{"mcpServers": {}}')
+    monkeypatch.chdir(tmp_path / "one")
+    with Terminal(*DRAFTDECK, "-m", "big", "--mcp-config", "tools.json") as first:
+        first.wait_for(READY)
+        leave(first)
+    monkeypatch.chdir(tmp_path / "other")
+    for name, returns in (("tools.json", False), (tmp_path / "one/tools.json", True)):
+        with Terminal(*DRAFTDECK, "--mcp-config", name) as second:
+            second.wait_for("Chat")
+            assert bool(second.children) != returns
+
+
+def test_text_that_is_saved_nowhere_keeps_the_app_until_stop_prints_it(home, models, cli):
+    home.paths.config.write_text("exit_when_idle_minutes = 0.005")
+    home.paths.journals.write_text("not a folder")
+    with Terminal(*DRAFTDECK, "-m", "big") as first:
+        first.wait_for(READY)
+        first.send("the only copy")
+        first.wait_for("would not outlast")
+        leave(first)
+    time.sleep(1.5)
+    stopped = cli("stop")
+    assert stopped.status == 1 and "the only copy" in stopped.err
 
 
 def test_a_terminal_that_answers_keeps_its_app_until_attach(models):
@@ -211,8 +289,13 @@ def test_attach_watches_a_server_and_switches_its_draft(models, cli, unused_tcp_
             terminal.wait_for(r"(?s)2   small.*#1 .*tok/s")
             terminal.send(F9)
             wait_until(lambda: cli("ps", "--json").json[0]["draft"] == "small", terminal)
+            terminal.send("/serve 0\r")
+            terminal.wait_for("`draftdeck stop` in a shell")
             terminal.send(CTRL_Q)
             terminal.wait_for("The server goes on")
+            with Terminal(*DRAFTDECK, "attach", size=(80, 24)) as narrow:
+                narrow.wait_for(r"#1 .*tok/s")
+                assert "You are watching a server" in narrow.text and "quit watching" in narrow.text
             assert re.search(rf"serve +big +small .* {unused_tcp_port} +1\n", cli("ps").out)
         assert cli("stop").status == 0
     assert not left()

@@ -120,6 +120,8 @@ class Terminal:
         self.output += data
         if b"\x1b[c" in data:
             self.send("\x1b[?62;22c")
+        if b"\x1b[6n" in data:
+            self.send("\x1b[1;1R")
         return data
 
     def drain(self, seconds):

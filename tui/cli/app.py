@@ -1,9 +1,12 @@
 """draftdeck, with no command: the app."""
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from tui.base import files
 from tui.base.errors import DeckError
 from tui.cli import options
 
@@ -54,8 +57,12 @@ def command(
     if not terminal.is_present():
         launch()  # a mistake in a flag is the more useful error
     here = terminal.describe(theme, ascii_only)
-    tools = values["mcp_files"], values["allowed_tools"]
-    wanted = Wanted(layers.flatten(flags), values["profile"], chat_id, *tools)
+    settings = layers.flatten(flags)
+    for key in {"target", "draft"} & settings.keys():  # a running app may be in another folder
+        if os.path.isfile(settings[key]):  # noqa: PTH113
+            settings[key] = str(Path(settings[key]).absolute())
+    mcp_files = tuple(str(files.expand(name).absolute()) for name in values["mcp_files"])
+    wanted = Wanted(settings, values["profile"], chat_id, mcp_files, values["allowed_tools"])
     notices = []
     for instance in sockets.reachable(home := Paths.find().data):
         if instance.is_this_build:

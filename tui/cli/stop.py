@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import time
 
 import click
 
@@ -18,18 +19,24 @@ def command(pid: int | None) -> None:
 
     With several, give the PID that `draftdeck ps` shows.
     """
-    import time
+    from tui.cli import ps, terminal
 
+    with ps.chosen(pid) as instance, instance.later_stderr() as stderr:
+        _end(instance.pid)
+        has_failed = terminal.print_last_words(stderr)  # such as text that it couldn't save
+    click.echo(f"Stopped {instance.pid}.", err=True)
+    if has_failed:
+        raise click.exceptions.Exit(1)
+
+
+def _end(pid: int) -> None:
+    """By a signal, which every version understands."""
     import psutil
 
-    from tui.cli import ps
-
-    # A signal, which every version understands.
-    with ps.chosen(pid) as instance, contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
-        process, deadline = psutil.Process(instance.pid), time.monotonic() + _PATIENCE_SECONDS
-        os.kill(instance.pid, signal.SIGTERM)
+    with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+        process, deadline = psutil.Process(pid), time.monotonic() + _PATIENCE_SECONDS
+        os.kill(pid, signal.SIGTERM)
         while process.status() != psutil.STATUS_ZOMBIE:
             if time.monotonic() > deadline:
-                raise DeckError(f"{instance.pid} hasn't ended in {_PATIENCE_SECONDS} seconds.")
+                raise DeckError(f"{pid} hasn't ended in {_PATIENCE_SECONDS} seconds.")
             time.sleep(0.02)
-    click.echo(f"Stopped {instance.pid}.", err=True)

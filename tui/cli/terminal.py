@@ -36,11 +36,7 @@ def describe(theme: str | None = None, ascii_only: bool = False) -> Terminal:
 
 def attach(instance: Instance, terminal: Terminal, wanted: Wanted | None = None) -> None:
     """Show the instance, and end the command. Returns only if the instance doesn't take it."""
-    with contextlib.ExitStack() as stack:
-        stderr = None
-        with contextlib.suppress(FileNotFoundError):  # a server has its own
-            stderr = stack.enter_context(sockets.stderr_file(instance.path).open("rb"))
-            stderr.seek(0, os.SEEK_END)
+    with instance.later_stderr() as stderr:
         with contextlib.suppress(OSError):
             instance.channel.send(Attach(terminal, wanted))
         shown = relay.Relay(instance.channel)
@@ -89,14 +85,20 @@ def _show_child(
             listening.remove()
         return status
 
-    _finish(_relay(relay.Relay(channel), pid), stderr, wait)
+    try:
+        ending = _relay(relay.Relay(channel), pid)
+    except click.exceptions.Exit:  # a signal came before the first frame
+        os.kill(pid, signal.SIGTERM)
+        wait()
+        raise
+    _finish(ending, stderr, wait)
 
 
 def _relay(shown: relay.Relay, app: int | None) -> object:
-    """A signal that ends a program ends the app too, but never a server that is being watched."""
+    """A signal that ends a program ends the app too, once this terminal has it. Never a server."""
 
     def end(number: int, _: object) -> None:
-        if app is None:
+        if app is None or not shown.was_attached:
             raise click.exceptions.Exit(128 + number)
         with contextlib.suppress(ProcessLookupError):
             os.kill(app, signal.SIGTERM)
@@ -110,15 +112,23 @@ def _relay(shown: relay.Relay, app: int | None) -> object:
             signal.signal(number, handler)
 
 
+def print_last_words(stderr: BinaryIO | None) -> bool:
+    """False if the app has said nothing."""
+    words = stderr.read().decode(errors="replace") if stderr else ""
+    click.echo(text.printable(words), err=True, nl=False)
+    return bool(words)
+
+
 def _finish(ending: object, stderr: BinaryIO | None, wait: Callable[[], int | None]) -> NoReturn:
     """`wait` gives the app's exit status, which only its parent can know."""
     if isinstance(ending, Released):
         click.echo(text.printable(ending.why), err=True)
+        if ending.may_be_frozen:
+            relay.discard_late_input()
     if isinstance(ending, Released | relay.HungUp):
         raise click.exceptions.Exit(0)
     status = wait()
-    last_words = stderr.read().decode(errors="replace") if stderr else ""
-    click.echo(text.printable(last_words), err=True, nl=False)
+    last_words = print_last_words(stderr)
     if status is None:
         status = 0 if isinstance(ending, Exiting) and not last_words else 1
     if status and not last_words:

@@ -36,7 +36,7 @@ class Terminal:
 
 @dataclass(frozen=True)
 class Wanted:
-    """What a start's flags ask for."""
+    """What a start's flags ask for. Its paths are absolute."""
 
     settings: dict[str, Any]  # by dotted key
     profile: str | None
@@ -108,6 +108,7 @@ class Released:
     """The terminal is free, and the instance goes on."""
 
     why: str
+    may_be_frozen: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ So the app never waits for a terminal, and the terminal is restored however the 
 
 import contextlib
 import os
+import re
 import select
 import signal
 import socket
@@ -24,6 +25,8 @@ _ENTER = b"\x1b[?1049h\x1b[?1000h\x1b[?1003h\x1b[?1015h\x1b[?1006h\x1b[?1004h\x1
 _ENTER += b"\x1b[>25u\x1b[?25l\x1b[?7l"
 _LEAVE = b"\x1b[?1000;1003;1006;1015;1004;2004;2026l\x1b[<u\x1b[?7h\x1b[0m\x1b[?1049l\x1b[?25h"
 _ASK_FOR_SYNCHRONISED_OUTPUT = b"\x1b[?2026$p"  # macOS Terminal would print its "p"
+_WHERE_IS_THE_CURSOR, _CURSOR_REPORT = b"\x1b[6n", re.compile(rb"\x1b\[\d+;\d+R")
+_LATE_INPUT_SECONDS = 2
 _STOP, _REPAINT = b"s", b"r"
 
 
@@ -39,6 +42,33 @@ def size() -> tuple[int, int]:
 def _write(data: bytes) -> None:
     while data:
         data = data[os.write(_OUTPUT, data) :]
+
+
+def _set_raw(usual: list[Any]) -> None:
+    modes = [*usual[: tty.CC], list(usual[tty.CC])]
+    modes[tty.LFLAG] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG)
+    modes[tty.IFLAG] &= ~(
+        termios.IXON | termios.IXOFF | termios.ICRNL | termios.INLCR | termios.IGNCR
+    )
+    modes[tty.CC][termios.VMIN] = 1
+    termios.tcsetattr(_INPUT, termios.TCSANOW, modes)
+
+
+def discard_late_input() -> None:
+    """Wait until the terminal answers. The shell would run what was typed while it was frozen."""
+    with contextlib.suppress(OSError, termios.error):
+        usual, heard = termios.tcgetattr(_INPUT), b""
+        _set_raw(usual)
+        try:
+            _write(_WHERE_IS_THE_CURSOR)
+            while not _CURSOR_REPORT.search(heard):
+                patience = _LATE_INPUT_SECONDS if heard else None
+                is_ready = select.select([_INPUT], [], [], patience)[0]
+                if not (is_ready and (more := os.read(_INPUT, 1 << 16))):
+                    break
+                heard = heard[-16:] + more
+        finally:
+            termios.tcsetattr(_INPUT, termios.TCSANOW, usual)
 
 
 def _copy_through_tmux(text: str) -> None:
@@ -102,13 +132,7 @@ class Relay:
             self._channel.send(message)
 
     def _take(self) -> None:
-        modes: list[Any] = [*self._modes[: tty.CC], list(self._modes[tty.CC])]
-        modes[tty.LFLAG] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG)
-        modes[tty.IFLAG] &= ~(
-            termios.IXON | termios.IXOFF | termios.ICRNL | termios.INLCR | termios.IGNCR
-        )
-        modes[tty.CC][termios.VMIN] = 1
-        termios.tcsetattr(_INPUT, termios.TCSANOW, modes)
+        _set_raw(self._modes)
         _write(_ENTER)
         if os.environ.get("TERM_PROGRAM") != "Apple_Terminal":
             _write(_ASK_FOR_SYNCHRONISED_OUTPUT)

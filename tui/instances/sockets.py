@@ -14,7 +14,7 @@ import stat
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from tui.base.errors import DeckError, os_reason
 from tui.instances.channel import Channel, build
@@ -98,6 +98,16 @@ class Instance(NamedTuple):
                 self.channel.send(question)
                 return self.channel.receive()
         return None
+
+    @contextlib.contextmanager
+    def later_stderr(self) -> Iterator[BinaryIO | None]:
+        """What an app writes there from now on. None for a server, which has its own."""
+        with contextlib.ExitStack() as stack:
+            stderr = None
+            with contextlib.suppress(FileNotFoundError):
+                stderr = stack.enter_context(stderr_file(self.path).open("rb"))
+                stderr.seek(0, os.SEEK_END)
+            yield stderr
 
     def kept(self) -> "Instance":
         """The same connection, to use after `running` has closed this one."""

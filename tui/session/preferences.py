@@ -35,7 +35,7 @@ class Preferences:
         self._home = home
         self._persists = launch.interactive
         self._has_flags = launch.has_flags or bool(launch.mcp_files)
-        self._mcp_files = tuple(str(files.expand(name).absolute()) for name in launch.mcp_files)
+        self.mcp_files = tuple(str(files.expand(name).absolute()) for name in launch.mcp_files)
         # The chat that has these flags, and those that the state has yet to get, by their keys.
         self._flagged_chat = launch.chat.key if launch.chat else None
         self._chat_flags: dict[str, ChatFlags | None] = {}
@@ -220,7 +220,7 @@ class Preferences:
             if self._persists and not self._chosen_by_user:
                 chosen = self._saved_pairing.settings
                 kept |= {key: name for key in PAIRING if (name := getattr(chosen, key))}
-            flags = ChatFlags(self.requested.profile, kept, self._mcp_files)
+            flags = ChatFlags(self.requested.profile, kept, self.mcp_files)
             self._chat_flags[self._chat_key] = flags if self._has_flags else None
             self._remember(self._write_flags, always)
 

@@ -162,6 +162,7 @@ class Session:
             serving=self.requests.serving,
             tasks=tuple(self._tasks.progress.values()),
             machine=self._monitor.machine,
+            is_command=not self._launch.interactive,
         )
 
     def tell(self, event: Event) -> None:
@@ -173,12 +174,17 @@ class Session:
         """The main one, and those that a server has loaded by name."""
         return list(self._registry.engines.values())
 
-    def has_worked_since(self, moment: float) -> bool:
-        """Whether it works, has an agent, or has had a client since then, by `time.monotonic`."""
+    def was_needed_since(self, moment: float) -> bool:
+        """Whether it works, has an agent or text that is saved nowhere, or has had a client since.
+
+        The moment is by `time.monotonic`.
+        """
         now, idle_since = self.snapshot, self.requests.idle_since
-        if self.requests.agents or idle_since is None or idle_since > moment:
+        is_held = self.requests.agents or self._autosave.holds_only_copy
+        if is_held or idle_since is None or idle_since > moment:
             return True
-        waits_for_user = now.writing and now.writing.call and not now.writing.call.running
+        call = now.writing and now.writing.call
+        waits_for_user = (call and not call.running) or self.target_switcher.awaits_answer
         return bool(now.tasks or self.racing.is_running or (now.busy and not waits_for_user))
 
     def is_as_wanted(self, wanted: Wanted) -> bool:
@@ -192,7 +198,7 @@ class Session:
             )
             and wanted.profile in (None, now.requested.profile)
             and wanted.chat_id in (None, now.chat.id)
-            and wanted.mcp_files in ((), launch.mcp_files)
+            and wanted.mcp_files in ((), self.preferences.mcp_files)
             and wanted.allowed_tools in ((), launch.allowed_tools)
         )
 

@@ -202,6 +202,7 @@ class Snapshot:
     serving: Serving | None
     tasks: tuple[Progress, ...]
     machine: Machine
+    is_command: bool = False  # and not the app. A screen on it is watching `serve`.
 
     @property
     def busy(self) -> bool:

@@ -21,7 +21,7 @@ from tui.session.events import Changed, Event, InputsNeeded, ShortOfMemory
 from tui.session.session import Session
 from tui.session.setup.launch import Launch
 from tui.session.tasks import background
-from tui.ui import terminal, themes
+from tui.ui import colours, terminal, themes
 from tui.ui.actions.chat import ChatActions
 from tui.ui.actions.chat_history import ChatHistoryActions
 from tui.ui.actions.compare import CompareActions
@@ -121,7 +121,11 @@ class DeckApp(DetachableApp, inherit_bindings=False):
         return themes.initial_palette(self.palettes, flag, saved, problems)
 
     def adapt_to(self, shown_on: Terminal) -> None:
-        self._run_guarded(lambda: self.use_theme(self._palette_for(shown_on, []).name))
+        """The theme stays, even one from `--theme`, unless this terminal needs or names another."""
+        had = colours.system_of(terminal.environment)
+        terminal.environment = shown_on.environment
+        if shown_on.theme or colours.system_of(shown_on.environment) != had:
+            self._run_guarded(lambda: self.use_theme(self._palette_for(shown_on, []).name))
         super().adapt_to(shown_on)
 
     def catch_up(self) -> None:

@@ -40,7 +40,7 @@ class Attaching:
             if app.link and asked.wanted and await app.link.answers():
                 return
             if app.link:
-                app.link.release(_TAKEN)
+                app.link.release(_TAKEN, may_be_frozen=True)
             app.attach(link := Link(asked.terminal, peer))
         try:
             await link.read(lambda message: app.post_from(link, message))
@@ -62,7 +62,8 @@ class Attaching:
             await asyncio.sleep(min(max(seconds / 10, 0.05), 1))
             app = self._app
             is_kept = self._deciding.locked() or bool(app and (app.link or app.is_kept))
-            if is_kept or (seconds and self._session.has_worked_since(last_active)):
+            if is_kept or (seconds and self._session.was_needed_since(last_active)):
                 last_active = time.monotonic()
             elif time.monotonic() >= last_active + seconds:
+                self._has_closed = True
                 return

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rich.console import Console, RenderableType
+from textual import events
 from textual.app import App
 from textual.filter import LineFilter, Monochrome, NoColor
 from textual.message import Message
@@ -67,6 +68,7 @@ class DetachableApp(App[None], inherit_bindings=False):
             return
         self.is_kept = self._sync_available = False
         link.repaint = lambda: self.screen.refresh(layout=True)
+        self.post_message(events.AppFocus())  # the last terminal may have reported losing it
         with self._context():
             if self._traits != replace(link.terminal, size=(0, 0)):
                 self._use_traits(link.terminal)

@@ -73,9 +73,9 @@ class Link:
             self._program = None
             self.repaint()
 
-    def release(self, why: str) -> None:
+    def release(self, why: str, may_be_frozen: bool = False) -> None:
         """The connection closes once the terminal has read that, which a frozen one may never."""
-        self.peer.send(Released(why))
+        self.peer.send(Released(why, may_be_frozen))
         self.peer.writer.close()
         self._end()
 

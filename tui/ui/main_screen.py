@@ -52,7 +52,8 @@ class MainScreen(Screen[None], RenderCache):
         self.notices = Notices()
         self.focused_pane = "chat"
         self.hidden = set(hidden)  # the panes that a wide screen hides
-        self._gauges_shown_when_narrow = False
+        self._gauges_shown_when_narrow = snapshot.is_command  # they list a server's requests
+        self.hidden -= {"gauges"} if snapshot.is_command else set()
         self._models = _Column(self.library, self.drafts, id="models")
         self._grid = _Grid(self._models, self.chat, self.gauges)
         self._activity, self._strip = Activity(snapshot), GaugeStrip(snapshot)

@@ -209,6 +209,11 @@ class Autosave:
             if self._closing.wait(_INTERVAL):
                 return
 
+    @property
+    def holds_only_copy(self) -> bool:
+        """Of text that neither the database nor the journal took."""
+        return bool(self._journal_problem and self.unsaved_warning())
+
     def unsaved_warning(self) -> str | None:
         """A warning to print at exit if anything is unsaved, with the text or its location."""
         contents = self._journal_contents

@@ -63,6 +63,11 @@ class TargetSwitcher:
         return self._preparing.busy
 
     @property
+    def awaits_answer(self) -> bool:
+        """To `ShortOfMemory`."""
+        return bool(self._answer and not self._answer.done())
+
+    @property
     def target(self) -> ModelInfo | None:
         """The model that is loaded, or being loaded."""
         present = self._incoming or self._loaded()

@@ -12,6 +12,8 @@ class ServerActions(Actions):
     _server_task: asyncio.Task[object] | None = None
 
     async def do_serve(self, port: str) -> None:
+        if self.session.snapshot.is_command:
+            raise DeckError("You are watching a server. `draftdeck stop` in a shell ends it.")
         if self._server_task:
             if port not in ("", "off"):
                 raise DeckError("The server is already running. /serve stops it.")

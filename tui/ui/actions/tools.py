@@ -60,6 +60,8 @@ class ToolActions(Actions):
 
     async def do_tools(self, mode: str) -> None:
         toolbox, paths = self._toolbox, self.session.home.paths
+        if self.session.snapshot.is_command:
+            raise DeckError("A server runs no tools. Its clients bring their own.")
         if not toolbox.declared:
             raise DeckError(
                 f"No MCP server is declared. Add one to {paths.mcp}, in the mcpServers form that "

@@ -21,6 +21,7 @@ _HINTS = {
     ),
     "transcript": (),
 }
+_WATCHING_HINTS = ("quit watching", "next draft", "drafts", "gauges", "library", "set", "palette")
 _FIXED_HINTS = {
     "library": [("Enter", "load"), ("x", "hide")],
     "drafts": [("Enter/0-9", "use"), ("x", "hide")],
@@ -62,9 +63,9 @@ class Activity(SnapshotView):
             busy = Text(
                 counted(serving.requests, "request") if serving.requests else "", palette["accent"]
             )
-            lines.append(
-                left_and_right(Text(f"Serving at {serving.address}", palette["muted"]), busy, width)
-            )
+            doing = "Watching the server" if self.snapshot.is_command else "Serving"
+            where = Text(f"{doing} at {serving.address}", palette["muted"])
+            lines.append(left_and_right(where, busy, width))
         if self.snapshot.machine.build_problem:
             notice = "This build can't use your GPU. `draftdeck doctor` gives the fix."
             lines.append(Text(notice, palette["warning"]))
@@ -100,7 +101,10 @@ class Hints(SnapshotView):
         hints = list(_FIXED_HINTS[self._pane])
         if self._pane != "transcript":
             hints.insert(0, self._hint("help"))
-            hints += map(self._hint, (*self._temporary_hints(self.snapshot), *_HINTS[self._pane]))
+            usual: tuple[str, ...] = _HINTS[self._pane]
+            if self.snapshot.is_command and self._pane == "chat":
+                usual = _WATCHING_HINTS
+            hints += map(self._hint, (*self._temporary_hints(self.snapshot), *usual))
         palette, line = self.palette, Text()
         for key, words in hints:
             if line.cell_len + len(key) + len(words) < width:
