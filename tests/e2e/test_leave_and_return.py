@@ -10,6 +10,7 @@ import signal
 import socket
 import stat
 import subprocess
+import sys
 import termios
 import threading
 import time
@@ -299,6 +300,19 @@ def test_attach_watches_a_server_and_switches_its_draft(models, cli, unused_tcp_
             assert re.search(rf"serve +big +small .* {unused_tcp_port} +1\n", cli("ps").out)
         assert cli("stop").status == 0
     assert not left()
+
+
+def test_a_crash_of_the_interface_is_shown_on_the_terminal_that_returned(models, left):
+    code = "from tui.ui.app import DeckApp; DeckApp.on_composer_recall = lambda *_: 1 / 0"
+    with Terminal(sys.executable, "-c", f"{code}; import tui.cli as c; c.main()", "-m", "big") as a:
+        a.wait_for(READY)
+        leave(a)
+    with Terminal(*DRAFTDECK) as second:
+        second.wait_for(READY)
+        second.send("\x1b[A")
+        second.wait_for("The interface crashed")
+        assert b"ZeroDivisionError" in second.output.rpartition(b"\x1b[?1049l")[2]
+        assert second.process.wait(30) == 1 and not left()
 
 
 def test_another_build_is_told_apart_and_sent_nothing(home, cli):

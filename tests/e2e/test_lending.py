@@ -141,6 +141,17 @@ def test_a_borrowed_reply_imports_neither_a_session_nor_llama_cpp(models):
     ]
 
 
+def test_a_suspended_server_is_listed_passed_over_and_stopped(models, cli):
+    with serving("-m", "big") as server:
+        server.send_signal(signal.SIGSTOP)
+        try:
+            assert f"{server.pid}  serve, suspended" in cli("ps").out
+            assert cli("ask", "--json", "-m", "big", "-n", 2, "hello").json["lender"] is None
+            assert cli("stop").status == 0 and server.poll() is not None
+        finally:
+            server.kill()
+
+
 def test_when_memory_is_short_the_holder_is_named(models, cli, monkeypatch):
     monkeypatch.setattr(
         "tui.session.models.target_switcher.read_memory", lambda: Memory(1 << 30, 1 << 30)

@@ -1,11 +1,12 @@
 """What was asked for, what is in effect, and what is saved."""
 
 import asyncio
+import time
 
 import pytest
 
 from tests.support import odd_models
-from tests.support.sessions import ENDLESS, driving, engine_held
+from tests.support.sessions import ENDLESS, driving, engine_held, until
 from tui.base.errors import OutOfMemory
 from tui.engine.draft import LOOKUP, OFF
 from tui.monitor.readings import Memory
@@ -185,6 +186,9 @@ async def test_a_program_that_is_short_of_memory_gets_a_warning_and_no_dialog(ho
         loading, other = user.session.target_switcher, home.catalog.find("big")
         await loading.load_unattended(other)
         assert user.now.pairing.target.model == other and "smaller context" in user.told[-1]
+        loading.choose(home.catalog.find("small"))
+        await until(lambda: loading.awaits_answer)
+        assert not user.session.was_needed_since(time.monotonic())  # so a detached app exits
 
 
 @pytest.mark.parametrize("kind", ["dense", "hybrid"])

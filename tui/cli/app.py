@@ -67,7 +67,7 @@ def command(
     for instance in sockets.reachable(home := Paths.find().data):
         if instance.is_this_build:
             terminal.attach(instance, here, wanted)
-        else:
+        elif not instance.is_suspended:
             notices.append(_ANOTHER_BUILD.format(pid=instance.pid))
 
     first, listening = terminal.start(home, here)

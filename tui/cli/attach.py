@@ -17,6 +17,8 @@ def command(pid: int | None) -> None:
     outer = click.get_current_context().find_root().params
     here = terminal.describe(outer["theme"], outer["ascii_only"])
     with ps.chosen(pid) as instance:
+        if instance.is_suspended:
+            raise DeckError(f"{instance.pid} is suspended. `bg` or `fg` in its shell resumes it.")
         if not instance.is_this_build:
             raise DeckError(
                 f"{instance.pid} runs another version or installation of draftdeck. "

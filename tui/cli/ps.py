@@ -41,9 +41,11 @@ def chosen(pid: int | None) -> "Iterator[Instance]":
         yield instance
 
 
-def _cells(version: str, found: "Description | None") -> list[str]:
+def _cells(instance: "Instance", found: "Description | None") -> list[str]:
+    if instance.is_suspended:
+        return ["serve, suspended", *[""] * 6]
     if not found:
-        return [f"another build ({version})", *[""] * 6]
+        return [f"another build ({instance.version})", *[""] * 6]
     return [
         found.command + (", detached" if found.command == "app" and not found.attached else ""),
         ", ".join(found.models) or "-",
@@ -61,16 +63,17 @@ def command(as_json: bool) -> None:
     """List the running apps and servers."""
     from tui.instances.sockets import describe
 
-    found = [(instance.pid, instance.version, describe(instance)) for instance in running()]
+    found = [(instance, describe(instance)) for instance in running()]
     if as_json:
         output.print_json(
             [
-                {"pid": pid, "version": version} | (dataclasses.asdict(it) if it else {})
-                for pid, version, it in found
+                {"pid": each.pid, "version": each.version or None, "suspended": each.is_suspended}
+                | (dataclasses.asdict(it) if it else {})
+                for each, it in found
             ]
         )
     elif found:
         headings = (">PID", "WHAT", "MODELS", "DRAFT", ">RAM", ">VRAM", ">PORT", ">REQUESTS")
-        output.print_table(headings, ([str(pid), *_cells(v, it)] for pid, v, it in found))
+        output.print_table(headings, ([str(each.pid), *_cells(each, it)] for each, it in found))
     else:
         click.echo(_NOTHING, err=True)

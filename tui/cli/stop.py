@@ -1,8 +1,6 @@
 """draftdeck stop"""
 
 import contextlib
-import os
-import signal
 import time
 
 import click
@@ -33,9 +31,10 @@ def _end(pid: int) -> None:
     """By a signal, which every version understands."""
     import psutil
 
-    with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+    with contextlib.suppress(psutil.NoSuchProcess):
         process, deadline = psutil.Process(pid), time.monotonic() + _PATIENCE_SECONDS
-        os.kill(pid, signal.SIGTERM)
+        process.terminate()
+        process.resume()  # after Ctrl+Z
         while process.status() != psutil.STATUS_ZOMBIE:
             if time.monotonic() > deadline:
                 raise DeckError(f"{pid} hasn't ended in {_PATIENCE_SECONDS} seconds.")

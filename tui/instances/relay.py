@@ -45,7 +45,7 @@ def _write(data: bytes) -> None:
 
 
 def _set_raw(usual: list[Any]) -> None:
-    modes = [*usual[: tty.CC], list(usual[tty.CC])]
+    modes: list[Any] = [*usual[: tty.CC], list(usual[tty.CC])]
     modes[tty.LFLAG] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG)
     modes[tty.IFLAG] &= ~(
         termios.IXON | termios.IXOFF | termios.ICRNL | termios.INLCR | termios.IGNCR

@@ -9,6 +9,7 @@ import fcntl
 import hashlib
 import json
 import os
+import select
 import socket
 import stat
 import time
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from tui.instances.messages import Description
 
 _PARENT = Path("/tmp")
-_PATIENCE_SECONDS = 3.0
+_PATIENCE_SECONDS, _USUAL_MILLISECONDS = 3.0, 100
 
 
 @contextlib.contextmanager
@@ -69,7 +70,7 @@ class Listening(NamedTuple):
 
 def listen(home: Path) -> Listening:
     with _folder() as folder:
-        path = folder / f"{_prefix(home)}-{time.time_ns():x}.socket"
+        path = folder / f"{_prefix(home)}-{time.time_ns():x}-{os.getpid()}.socket"
         listener = socket.socket(socket.AF_UNIX)
         try:
             listener.bind(str(path))
@@ -89,6 +90,7 @@ class Instance(NamedTuple):
     pid: int
     version: str
     is_this_build: bool  # if not, nothing may be sent to it, or read from it
+    is_suspended: bool = False  # then its version and build are unknown
 
     def answer_to(self, question: object) -> object:
         """None from another build, and from one that ends or hangs."""
@@ -129,8 +131,22 @@ def _connected(path: Path) -> socket.socket | None:
     return connection
 
 
+def _suspended_server(path: Path) -> int | None:
+    """Its PID, as after Ctrl+Z. An app has no terminal of its own, and isn't its socket's maker."""
+    import psutil
+
+    with contextlib.suppress(ValueError, psutil.Error):
+        process = psutil.Process(int(path.stem.rpartition("-")[2]))
+        if process.status() == psutil.STATUS_STOPPED and not stderr_file(path).exists():
+            return process.pid
+    return None
+
+
 def _greeted(path: Path, connection: socket.socket) -> Instance | None:
     channel = Channel(connection)
+    (poll := select.poll()).register(connection, select.POLLIN)
+    if not poll.poll(_USUAL_MILLISECONDS) and (pid := _suspended_server(path)):
+        return Instance(path, channel, pid, "", is_this_build=False, is_suspended=True)
     try:
         said = json.loads(channel.incoming.readline(1024))
         found = Instance(

@@ -20,7 +20,9 @@ def _describe(home: Path, only_vram: bool) -> str:
         if instance.pid == os.getpid():
             continue
         found, stop = sockets.describe(instance), f"`draftdeck stop {instance.pid}` ends it."
-        if found is None:
+        if instance.is_suspended:
+            sentences += f" A suspended server still holds its memory: {stop}"
+        elif found is None:
             sentences += "" if only_vram else f" Another version of draftdeck is running: {stop}"
         elif found.vram_bytes or (found.models and not only_vram):
             vram = f" and {text.size(found.vram_bytes)} of VRAM" if found.vram_bytes else ""
