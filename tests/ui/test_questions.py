@@ -7,7 +7,7 @@ from tests.support.actor import act
 from tests.support.tool_users import call, declare, logged, quick_server, write_agent
 from tui.ui import questions
 from tui.ui.screens.dialog import ChoiceDialog, DiffDialog
-from tui.ui.screens.first_run import FirstRun
+from tui.ui.screens.first_run import FirstRun, ThisMachine
 from tui.ui.screens.picker import Choice, Picker
 
 WAITS = {name: value for name, value in vars(questions).items() if name.endswith("_SECONDS")}
@@ -71,7 +71,7 @@ async def test_typing_on_answers_no_call(start, keys, log):
     [
         (lambda: ChoiceDialog("Sure?", "", {"y": "Yes", "s": "Smaller"}), "y", "y"),
         (lambda: DiffDialog("a.txt", "old", "new"), "y", True),
-        (lambda: FirstRun(1 << 33, 0, 2), "h", "pull"),
+        (lambda: FirstRun(ThisMachine(1 << 33, 0, 2)), "h", "pull"),
         (lambda: Picker("Fetch", [Choice(1, "one")]), "\r", ("enter", 1)),
     ],
 )
