@@ -287,7 +287,7 @@ def test_attach_watches_a_server_and_switches_its_draft(models, cli, unused_tcp_
             Terminal(*DRAFTDECK, "attach", size=(160, 45)) as terminal,
         ):
             client.sendall(f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
-            terminal.wait_for(r"(?s)2   small.*#1 .*tok/s")
+            terminal.wait_for(r"(?s)2   small.*Context\D+[1-9].*#1 .*tok/s")
             terminal.send(F9)
             wait_until(lambda: cli("ps", "--json").json[0]["draft"] == "small", terminal)
             terminal.send("/serve 0\r")

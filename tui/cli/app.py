@@ -1,12 +1,9 @@
 """draftdeck, with no command: the app."""
 
-import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tui.base import files
 from tui.base.errors import DeckError
 from tui.cli import options
 
@@ -41,9 +38,7 @@ def command(
         return
     options.require_one_draft(values)
     from tui.cli import terminal
-    from tui.config import layers
     from tui.instances import sockets
-    from tui.instances.messages import Wanted
     from tui.store.paths import Paths
 
     def launch() -> "Launch":
@@ -57,12 +52,7 @@ def command(
     if not terminal.is_present():
         launch()  # a mistake in a flag is the more useful error
     here = terminal.describe(theme, ascii_only)
-    settings = layers.flatten(flags)
-    for key in {"target", "draft"} & settings.keys():  # a running app may be in another folder
-        if os.path.isfile(settings[key]):  # noqa: PTH113
-            settings[key] = str(Path(settings[key]).absolute())
-    mcp_files = tuple(str(files.expand(name).absolute()) for name in values["mcp_files"])
-    wanted = Wanted(settings, values["profile"], chat_id, mcp_files, values["allowed_tools"])
+    wanted = options.wanted(values, flags, chat_id)
     notices = []
     for instance in sockets.reachable(home := Paths.find().data):
         if instance.is_this_build:

@@ -49,12 +49,11 @@ def _on_an_instance(values: dict[str, Any], run: _Run) -> int | None:
     """None if no running app or server has what the flags ask for."""
     import asyncio
 
-    from tui.config import layers
     from tui.instances import sockets
-    from tui.instances.messages import Endpoint, OpenEndpoint, Wanted
+    from tui.instances.messages import Endpoint, OpenEndpoint
     from tui.store.paths import Paths
 
-    wanted = Wanted(layers.flatten(options.flags_layer(values)), values["profile"], None, (), ())
+    wanted = options.wanted(values, options.flags_layer(values))
     status = Status(quiet=True)
     for instance in sockets.reachable(Paths.find().data):
         if instance.is_this_build:
@@ -74,8 +73,7 @@ def _on_its_own(values: dict[str, Any], run: _Run) -> int:
     statuses: list[int] = []
 
     async def steps() -> None:
-        await headless.load_for_agents()
-        async with watchable(headless.session, headless.warn) as endpoints:
+        async with watchable(headless) as endpoints:
             async with endpoints.opened() as endpoint:
                 with headless.status.held():
                     statuses.append(await run(endpoint))

@@ -1,5 +1,6 @@
 """The flags that the app, `ask` and `bench` share, and how they become settings."""
 
+import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,6 +12,7 @@ from tui.config.settings import OFF, PROFILE_FIELDS, Field, Flag
 
 if TYPE_CHECKING:
     from tui.config.layers import Layer
+    from tui.instances.messages import Wanted
     from tui.session.setup.home import Home
     from tui.session.setup.launch import Launch
 
@@ -225,6 +227,22 @@ def flags_layer(values: dict[str, Any]) -> "Layer":
         except DeckError as error:
             raise UsageError(str(error)) from None
     return layers.nest({key: resolve_path_setting(key, value) for key, value in flat.items()})
+
+
+def wanted(values: dict[str, Any], flags: "Layer", chat_id: int | None = None) -> "Wanted":
+    """What the flags ask of a running instance, which may be in another folder."""
+    from pathlib import Path
+
+    from tui.base import files
+    from tui.config import layers
+    from tui.instances.messages import Wanted
+
+    settings = layers.flatten(flags)
+    for key in {"target", "draft"} & settings.keys():
+        if os.path.isfile(settings[key]):  # noqa: PTH113
+            settings[key] = str(Path(settings[key]).absolute())
+    mcp_files = tuple(str(files.expand(name).absolute()) for name in values.get("mcp_files", ()))
+    return Wanted(settings, values["profile"], chat_id, mcp_files, values.get("allowed_tools", ()))
 
 
 def open_home() -> "Home":

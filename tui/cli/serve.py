@@ -107,14 +107,13 @@ def command(
         headless.status.say(f"Serving at {address}")
 
     async def steps() -> None:
-        await headless.load_for_agents()
-        headless.warn_of_failures_at_once()
         access, flags = Access(key, origins, hosts), options.flags_layer(values)
         naming = Naming(
             tuple(map(text.wellformed, filter(None, aliases))), by_name, flags, AGENT_CONTEXT
         )
         session, say = headless.session, headless.status.say
-        async with watchable(session, headless.warn, say):
+        async with watchable(headless, say):
+            headless.warn_of_failures_at_once()
             await serve(session, listener, access, ready, say, naming, idle_seconds)
 
     with bind(host, port) as listener:  # a port in use fails before the slow model load

@@ -1,17 +1,18 @@
 """A server's control socket, and the screen that `attach` opens through it."""
 
+import asyncio
 import contextlib
 import importlib
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING
 
 from tui.base.errors import DeckError
+from tui.cli.headless import Headless
 from tui.instances import sockets
 from tui.instances.messages import Attach
 from tui.instances.peer import Peer
 from tui.server.endpoints import Endpoints
 from tui.session.control import Control
-from tui.session.session import Session
 from tui.session.tasks import background
 
 if TYPE_CHECKING:
@@ -20,14 +21,19 @@ if TYPE_CHECKING:
 
 @contextlib.asynccontextmanager
 async def watchable(
-    session: Session, warn: Callable[[str], None], say: Callable[[str], None] = lambda line: None
+    headless: Headless, say: Callable[[str], None] = lambda line: None
 ) -> AsyncIterator[Endpoints]:
-    """`say` gets a line for each request of an agent that `launch` has started."""
+    """Loads the model, which `ps` and `stop` needn't wait for.
+
+    `say` gets a line for each request of an agent that `launch` has started.
+    """
+    session, loaded = headless.session, asyncio.Event()
     screen: ServerScreen | None = None
 
     async def attach(asked: Attach, peer: Peer) -> None:
         nonlocal screen
         if not asked.wanted:  # a start never returns to a server
+            await loaded.wait()
             run = await background(lambda: importlib.import_module("tui.ui.run"))  # it is slow
             screen = screen or run.ServerScreen(session, control)
             await screen.attaching.attach(asked, peer)
@@ -37,9 +43,11 @@ async def watchable(
     try:
         listening = sockets.listen(session.home.paths.data)
     except DeckError as error:
-        warn(f"{error} So ps, attach and stop won't find this server.")
+        headless.warn(f"{error} So ps, attach and stop won't find this server.")
     async with control.listening(listening):
         try:
+            await headless.load_for_agents()
+            loaded.set()
             yield endpoints
         finally:
             if screen:

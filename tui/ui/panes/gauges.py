@@ -187,6 +187,9 @@ class Gauges(SnapshotView):
         if loaded is None:
             is_asleep = self.snapshot.serving and self.snapshot.serving.is_asleep
             return self._meter("Context", None, "asleep" if is_asleep else "no model")
+        replies = self.snapshot.serving.replies if self.snapshot.serving else ()
+        used += sum(reply.context_used for reply in replies if reply.pairing.target == loaded)
+        used = min(used, loaded.n_ctx)  # they may share a prefix
         share = used / loaded.n_ctx
         ahead = max(read.cached + read.done - used, 0) if (read := self.snapshot.read_ahead) else 0
         value = f"{used:,}{f'+{ahead:,}' if ahead else ''}/{loaded.n_ctx:,}"
