@@ -1,9 +1,18 @@
 import json
+import sys
 
 import pytest
 
 from tests.support.actor import act
-from tests.support.tool_users import call, declare, logged, odd_server, quick_server, write_agent
+from tests.support.tool_users import (
+    QUICK_SERVER,
+    call,
+    declare,
+    logged,
+    odd_server,
+    quick_server,
+    write_agent,
+)
 from tui.message.parts import ToolCall
 from tui.selftest.pictures import picture, write_seeing
 from tui.ui.panes.tool_call import shown_arguments
@@ -104,3 +113,21 @@ def test_arguments_hide_nothing():
     arguments = '{"path": "a\\u200bb\\u202e", "x\\ny": 1, "text": "one\\npath: \\u001b\\r"}'
     expected = 'path: "a\\u200bb\\u202e"\n"x\\ny": 1\ntext:\n    one\n    path: \\x1b\\r'
     assert shown_arguments(ToolCall("1", "write", arguments)) == expected
+
+
+async def test_the_first_server_is_added_on_the_screen(start, home, tmp_path):
+    write_agent(home.paths.models / "agent.gguf")
+    script = tmp_path / "mcp-server-notes.py"
+    script.write_text(QUICK_SERVER)
+    async with start((80, 24), target="agent", tools={"servers": ["none"]}) as user:
+        await user.enter("/tools")
+        await user.until("Tools come from MCP servers")
+        await user.enter("no-such-program")
+        await user.until("didn't start")
+        assert not home.paths.mcp.exists()
+        await user.enter(f"A=1 {sys.executable} '{script}' calls")
+        await user.until(r"(?s)● notes +1 tool.*Add an MCP server")
+        await user.press("escape")
+        await user.until("1 tool ·")
+    entry = {"command": sys.executable, "args": [str(script), "calls"], "env": {"A": "1"}}
+    assert json.loads(home.paths.mcp.read_text()) == {"mcpServers": {"notes": entry}}

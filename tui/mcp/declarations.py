@@ -15,7 +15,7 @@ from msgspec import Meta, Struct, field
 from tui.base import files, text
 from tui.base.errors import DeckError
 
-_MAX_FILE_BYTES = 16 << 20
+MAX_FILE_BYTES = 16 << 20
 _MAX_SECONDS = 86_400
 _CLINE_MAX_SECONDS = 3600  # other programs' `timeout` is in milliseconds
 _PROGRAM_TYPES, _OPENCODE_TYPES = ("", "stdio", "local"), ("local", "remote")
@@ -128,7 +128,7 @@ def read_file(path: Path) -> Declared:
     """Editors allow comments and trailing commas in these files, and create them empty."""
     import pyjson5
 
-    source = files.read_text(path, _MAX_FILE_BYTES)
+    source = files.read_text(path, MAX_FILE_BYTES)
     try:
         document = pyjson5.decode(source if source.strip() else "{}")
     except pyjson5.Json5Exception as error:

@@ -57,7 +57,7 @@ COMMAND_GROUPS = {
         Command("import", "Add the chats of a .json export", argument="[FILE]"),
     ),
     "Tools": (
-        Command("tools", "List and switch the MCP servers' tools", argument="[on|off]"),
+        Command("tools", "Add MCP servers, and switch their tools", argument="[on|off]"),
         Command("allow", "Run the waiting call; or press 1", "alt+y"),
         Command("always", "Allow its tool for this chat; or 2", "alt+a"),
         Command("deny", "Don't run the waiting call; or 3", "alt+n"),

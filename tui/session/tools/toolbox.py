@@ -10,7 +10,7 @@ from tui.base import files, text
 from tui.base.errors import DeckError
 from tui.config.settings import NONE
 from tui.engine.events import Finished, Notice, Progress
-from tui.mcp import declarations, variables
+from tui.mcp import adding, declarations, variables
 from tui.mcp.declarations import Declared, Input, Server, ServerFailed
 from tui.mcp.pool import ConnectionPool
 from tui.mcp.variables import Resolved
@@ -46,6 +46,7 @@ class Toolbox:
         self._answers: dict[Input, str] = {}  # never stored, since most are keys
         self._asking: set[str] = set()  # the servers that wait for those
         self._pool: ConnectionPool | None = None
+        self._trying: str | None = None  # a server that is being added
         self._unknown: set[str] = set()  # names in the settings that no server has
         self._given_names: dict[str, str] = {}  # the label for each name that the model has seen
 
@@ -65,6 +66,8 @@ class Toolbox:
     @property
     def switched_on(self) -> list[str]:
         chosen = self._preferences.requested.settings.tools.servers
+        if self._trying and chosen:
+            chosen = (*(name for name in chosen if name != NONE), self._trying)
         if chosen == (NONE,) or not (self._launch.interactive or self.allowed):
             return []
         return [
@@ -131,6 +134,30 @@ class Toolbox:
         while self._starting:
             await asyncio.wait(self._starting.values())
 
+    async def add(self, typed: str) -> str:
+        """Start a server from its command or URL, and give its name. It is kept if it starts."""
+        path, entry = self._launch.home.paths.mcp, adding.entry_for(typed)
+        name = adding.name_for(entry, self.declared)
+        chosen = self._preferences.requested.settings.tools.servers
+        self.declared.update(declarations.declared({name: entry}, path, ()))
+        self._trying = name
+        try:
+            await self.ready()
+            if name not in self.listed:
+                problem = self.problems.get(name, _STOPPED)
+                self.forget(name)
+                del self.declared[name]
+                raise DeckError(problem)
+            if chosen:
+                self._preferences.change({"tools.servers": sorted({*chosen, name} - {NONE})})
+        finally:
+            self._trying = None
+        try:
+            await background(lambda: adding.keep(path, name, entry))
+        except DeckError as error:
+            self._tasks.emit(Notice(f"The server {name} runs until you quit. {error}"))
+        return name
+
     def forget(self, name: str) -> None:
         """End a server. The next `update` starts it anew, if it is switched on."""
         for needed in self._inputs(name):  # which may have been mistyped
@@ -155,7 +182,8 @@ class Toolbox:
         except DeckError as error:
             output = error.output if isinstance(error, ServerFailed) else ""
             self.problems[name] = f"{error}\n{output}" if "\n" in output else str(error)
-            self._tasks.emit(Notice(str(error)))
+            if name != self._trying:
+                self._tasks.emit(Notice(str(error)))
         finally:
             self._tasks.report(Finished(what))
 

@@ -15,6 +15,9 @@ from tui.ui.actions.base import ActionHost, Actions
 from tui.ui.screens.dialog import InputDialog, SecretDialog
 from tui.ui.screens.picker import Choice, Picker
 
+_ADD = 0  # the row that is no server's
+_PROBLEM_LENGTH = 300
+
 
 class ToolActions(Actions):
     def __init__(self, host: ActionHost) -> None:
@@ -59,38 +62,58 @@ class ToolActions(Actions):
         return await self.host.ask(InputDialog(title, words, needed.default), unprompted)
 
     async def do_tools(self, mode: str) -> None:
-        toolbox, paths = self._toolbox, self.session.home.paths
+        toolbox = self._toolbox
         if self.session.snapshot.is_command:
             raise DeckError("A server runs no tools. Its clients bring their own.")
-        if not toolbox.declared:
-            raise DeckError(
-                f"No MCP server is declared. Add one to {paths.mcp}, in the mcpServers form that "
-                f"other programs use, or to {paths.config.name}. Then start draftdeck again."
-            )
+        if not (toolbox.declared or mode or await self._add_server()):
+            return
         if mode:
             if mode.lower() not in ("on", "off"):
                 raise DeckError("/tools takes on or off, or nothing for the list.")
+            if not toolbox.declared:
+                raise DeckError("There is no MCP server yet. /tools adds one.")
             self.session.set("tools.servers", None if mode.lower() == "on" else [NONE])
             self.host.show_notice(f"Tools are {mode.lower()}, from the next reply.")
             return
-        picked: str | ServerTool | None = None
+        picked: str | ServerTool | int | None = None
         while True:
             await self.ask_for_inputs(unprompted=False)
             is_late = toolbox.starting
             await toolbox.ready()
             choices, total = await self._choices()
+            choices.append(Choice(_ADD, "+ Add an MCP server…"))
             title = f"Tools · about {text.counted(total, 'token')} in every prompt"
             picker = Picker(title, choices, "switch", {"ctrl+r": "restart"}, start=picked)
             answer = await self.host.ask(picker, unprompted=is_late and picked is None)
             if answer is None:
                 return
             picked = answer[1]
-            if answer[0] == "ctrl+r":
+            if picked == _ADD:
+                picked = await self._add_server() or picked
+            elif answer[0] == "ctrl+r":
                 toolbox.forget(picked.server if isinstance(picked, ServerTool) else answer[1])
             elif isinstance(picked, ServerTool):
                 self._switch_tool(picked)
             else:
                 self._switch_server(answer[1])
+
+    async def _add_server(self) -> str | None:
+        """Ask until a server starts, and give its name."""
+        words = (
+            "Tools come from MCP servers. Type a server's URL, or the command that starts it on "
+            "this machine, such as:\n\n  uvx mcp-server-time\n\n"
+            f"It is kept in {self.session.home.paths.mcp}, which also takes other programs' JSON."
+        )
+        typed = problem = ""
+        while True:
+            dialog = InputDialog("Add an MCP server", words, typed, problem=problem)
+            answer = await self.host.ask(dialog, unprompted=bool(problem))
+            if not (typed := (answer or "").strip()):
+                return None
+            try:
+                return await self._toolbox.add(typed)
+            except DeckError as error:
+                problem = "\n".join(str(error)[:_PROBLEM_LENGTH].splitlines()[:3])
 
     async def _choices(self) -> tuple[list[Choice], int]:
         """A row for each server and for each of its tools, and the tokens of those that are on."""

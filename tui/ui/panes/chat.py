@@ -26,6 +26,7 @@ from tui.ui.widgets.note import Note
 
 _PREFILL_BAR_MIN_TOKENS = 128
 _NEARLY_FULL = 0.85
+_PREPARING = "Getting the model ready. A message waits for it."
 _QUOTED = 14  # characters of a system prompt that has no name
 _STATS_INTERVAL = 0.5  # seconds. Faster updates are unreadable and waste SSH bandwidth.
 
@@ -169,7 +170,7 @@ class ChatPane(Pane):
             return Text(one_line(reword_for_app(snapshot.problem, self.keys)), palette["error"])
         pairing = snapshot.pairing
         if pairing.target is None or snapshot.preparing:
-            return Text("Loading…" if snapshot.preparing else "No model", palette["muted"])
+            return Text(_PREPARING if snapshot.preparing else "No model", palette["muted"])
         parts = [pairing.target.model.label, f"draft: {pairing.draft.label}"]
         if system := (snapshot.requested.settings.system or "").strip():
             start = " ".join(system[:100].split())

@@ -271,4 +271,4 @@ class GaugeStrip(SnapshotView):
             parts.append(Text(f"{stats.tokens_per_second:.1f} tok/s", palette[SPEED_ROLE]))
         draft = one_line(pairing.draft.label)
         right = Text.assemble(("draft ", palette["muted"]), (draft, palette["draft"]))
-        return [left_and_right(Text("   ").join(parts), right, width)]
+        return [left_and_right(Text("   ").join(parts), right if pairing.target else Text(), width)]

@@ -23,7 +23,7 @@ def welcome(
     elif snapshot.target or snapshot.preparing:
         words = "A draft guesses ahead, and your model verifies the guesses.\nSame reply, sooner."
         tips = {"@": "attach a file or a folder", "/tools": "give the model tools"}
-        tips[keys.hint("race")] = "race the drafts"
+        tips[keys.hint("race")] = "race to find the best draft"
         tips[keys.hint("guesses")] = "mark the guesses"
     tips[keys.hint("help")] = "help with keys and terms"
     paragraphs = [Text(title, palette["strong"]), Text(), Text(words, palette["muted"])]
@@ -31,6 +31,6 @@ def welcome(
         paragraphs[-1] = Text(printable(reword_for_app(snapshot.problem, keys)), palette["error"])
     lines = [line for text in (*paragraphs, Text()) for line in wrap(text, min(width, 64))]
     for key, tip in tips.items():
-        lines.append(Text.assemble((f"{key:>8}  ", palette["accent"]), f"{tip:26}"))
+        lines.append(Text.assemble((f"{key:>8}  ", palette["accent"]), f"{tip:28}"))
     centred = [Text.assemble(" " * ((width - line.cell_len) // 2), line) for line in lines]
     return [*[Text()] * ((height - len(lines)) // 2), *centred]

@@ -87,6 +87,7 @@ class FirstRun(Dialog[Starter | str]):
             *(Text(_WELCOME), Text()),
             Text(f"Start with {starter.name}", palette["strong"]),
             Text(starter.note),
+            Text("It comes set up with a draft, which guesses ahead to speed it up."),
             Text(_why(self._machine), palette[_FITS[self._machine.fit(starter)][1]]),
             Text(f"This machine has {self._machine}.", palette["muted"]),
             Text(),
