@@ -40,6 +40,6 @@ def test_the_file_keeps_what_it_had(tmp_path):
     assert json.loads(path.read_text()) == {"mcpServers": {"a": old, "b": new}, "inputs": []}
     for source in (path.read_text(), '{"mcpServers": {}} // mine', "[]"):
         path.write_text(source)
-        with pytest.raises(DeckError, match='add "a": {"command": "b"} to'):
+        with pytest.raises(DeckError, match=r'add "a": \{"command": "b"\} to'):
             adding.keep(path, "a", new)
         assert path.read_text() == source

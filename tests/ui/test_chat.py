@@ -21,7 +21,7 @@ async def test_a_reply_streams_with_its_stats_and_is_stored(home, models, start)
         messages = user.messages
         assert messages[0] == "hi\nx" and len(messages[1]) == 24
         await user.press("f7")
-        await user.until("draft lookup target")
+        await user.until("guessed by draft lookup")
         await user.press("f7")
         await user.until("⟦rejected⟧")
         await user.enter("/stats")

@@ -77,7 +77,7 @@ def test_what_cannot_be_attached(argument, words):
 async def test_a_mention_is_completed_counted_and_stays_folded(home, models, start):
     async with start(target="big") as user:
         await user.press(*"see @not", "tab", *"and @src/b", "tab", *"now")
-        await user.until(r"2 files · \d+ tokens · \d+/4,096")
+        await user.until(r"2 files · \d+ tokens · context \d+/4,096")
         await user.press("enter")
         await user.rest()
         assert (

@@ -85,3 +85,17 @@ async def test_a_key_goes_by_its_commands_name_everywhere(models, start):
 def test_a_key_that_was_bound_under_a_commands_old_name_still_works():
     keys = Keymap({"speculation": "f10", "clear": "ctrl+k"})
     assert not keys.problems and (keys.hint("guesses"), keys.hint("clear")) == ("F10", "Ctrl+K")
+
+
+async def test_enter_does_what_the_highlighted_path_says(models, start, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "shop").mkdir()
+    (tmp_path / "shop/tax.py").write_text("RATE = 19")
+    async with start((80, 24), target="big") as user:
+        await user.press(*"see @sho")
+        await user.until("@shop/ +Tab")
+        await user.press("enter")
+        await user.until("@shop/ +the whole folder +Tab")
+        await user.press("enter")
+        await user.rest()
+        assert "RATE = 19" in user.messages[0]

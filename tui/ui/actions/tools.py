@@ -83,7 +83,7 @@ class ToolActions(Actions):
             choices, total = await self._choices()
             choices.append(Choice(_ADD, "+ Add an MCP server…"))
             title = f"Tools · about {text.counted(total, 'token')} in every prompt"
-            picker = Picker(title, choices, "switch", {"ctrl+r": "restart"}, start=picked)
+            picker = Picker(title, choices, "on/off", {"ctrl+r": "restart"}, start=picked)
             answer = await self.host.ask(picker, unprompted=is_late and picked is None)
             if answer is None:
                 return
@@ -101,7 +101,9 @@ class ToolActions(Actions):
         """Ask until a server starts, and give its name."""
         words = (
             "Tools come from MCP servers. Type a server's URL, or the command that starts it on "
-            "this machine, such as:\n\n  uvx mcp-server-time\n\n"
+            "this machine, such as:\n\n"
+            "  uvx mcp-server-time                           (needs uv)\n"
+            "  npx -y @modelcontextprotocol/server-memory    (needs Node.js)\n\n"
             f"It is kept in {self.session.home.paths.mcp}, which also takes other programs' JSON."
         )
         typed = problem = ""

@@ -9,7 +9,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 
 from tui.base.text import counted, one_line
-from tui.decoding.drafters.protocol import DRAFT, LOOKUP, TARGET
+from tui.decoding.drafters.protocol import DRAFT, LOOKUP
 from tui.message.stats import exactness
 from tui.session.chat import folders
 from tui.session.snapshot import Snapshot
@@ -109,11 +109,14 @@ class ChatPane(Pane):
         elif self.transcript.top is not None:
             right = Text(f"↓ {self.keys.hint('bottom')}", palette["warning"])
         elif view != PLAIN:
-            legend = [Text(name, source_style(name, palette)) for name in (DRAFT, LOOKUP, TARGET)]
+            legend = [Text("guessed by", palette["muted"])]
+            legend += (Text(name, source_style(name, palette)) for name in (DRAFT, LOOKUP))
             if view == REJECTED:
                 legend.append(Text("⟦rejected⟧", palette["error"] + Style(strike=True)))
             right = Text(" ").join(legend)
-        return [left_and_right(self._status_text(width - len(right)), right, width)]
+        return [
+            left_and_right(self._status_text(width - len(right) - 2 * bool(right)), right, width)
+        ]
 
     def _call_answers(self) -> Text:
         """In a box that holds text a digit is typed, so then the commands' keys are shown."""
@@ -146,7 +149,7 @@ class ChatPane(Pane):
             words, role = f"too long: {size.tokens:,} tokens of {loaded.n_ctx:,}", "error"
         else:
             total = used + size.tokens
-            words = f"{counted(size.tokens, 'token')} · {total:,}/{loaded.n_ctx:,}"
+            words = f"{counted(size.tokens, 'token')} · context {total:,}/{loaded.n_ctx:,}"
             role = "warning" if total >= _NEARLY_FULL * loaded.n_ctx else "muted"
         return Text(files + words, self.palette[role])
 
@@ -165,13 +168,13 @@ class ChatPane(Pane):
                 return Text.assemble("Prefill ", bar(share, 12, palette["border"]), count)
             if stats:
                 return stats_style.summary(stats, palette, width, snapshot.writing.draft_paused)[0]
-            return Text("Prefill…", palette["accent"])
+            return Text("Prefill: reading the chat…", palette["accent"])
         if snapshot.problem:
             return Text(one_line(reword_for_app(snapshot.problem, self.keys)), palette["error"])
         pairing = snapshot.pairing
         if pairing.target is None or snapshot.preparing:
             return Text(_PREPARING if snapshot.preparing else "No model", palette["muted"])
-        parts = [pairing.target.model.label, f"draft: {pairing.draft.label}"]
+        parts = [pairing.target.model.label, draft := f"draft: {pairing.draft.label}"]
         if system := (snapshot.requested.settings.system or "").strip():
             start = " ".join(system[:100].split())
             quoted = f'"{start}"' if len(start) <= _QUOTED else f'"{start[: _QUOTED - 1]}…"'
@@ -181,4 +184,6 @@ class ChatPane(Pane):
         if snapshot.tools:
             parts.append(counted(len(snapshot.tools), "tool"))
         parts.append(pairing.why_plain or exactness(pairing.exact))
+        while len(parts) > 1 and len(" · ".join(parts)) > width:
+            del parts[1 if parts[1] == draft else -1]  # the gauges name the draft too
         return Text(one_line(" · ".join(parts)), palette["muted"])

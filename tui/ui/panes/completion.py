@@ -42,6 +42,7 @@ class Completion:
     help: str = ""
     add_space: bool = False
     prefix_length: int = 0  # characters of the input that stay in front of the completion
+    is_needed: bool = False  # what is typed names no file yet, so Enter takes the completion
 
 
 @dataclass(frozen=True)
@@ -123,17 +124,16 @@ def _path_completions(marker: str, typed: str, prefix_length: int) -> list[Compl
     start = typed.removeprefix('"')
     deeper = _search_subfolders(start) if marker and len(start) > 1 and "/" not in start else ()
     completions = []
-    if marker and typed.startswith('"') and start.endswith("/") and _paths(start):
-        completions.append(Completion(f'@{typed}"', " the whole folder", True, prefix_length))
+    if marker and start.endswith("/") and _paths(start):
+        whole = f'@{typed}"' if typed.startswith('"') else f"@{typed}"
+        completions.append(Completion(whole, " the whole folder", True, prefix_length))
+    is_partial = bool(marker and start) and not files.exists(files.expand(start))
     for path in islice(chain(_paths(start), deeper), _MAX_COMPLETIONS):
         is_file = not path.endswith("/")
         quoted = path
         if re.search(r"[\s']", path):
             quoted = f'"{path}"' if is_file else f'"{path}'
         if text.printable(quoted) == quoted:
-            completions.append(
-                Completion(
-                    marker + quoted, add_space=is_file and bool(marker), prefix_length=prefix_length
-                )
-            )
+            add_space, is_needed = is_file and bool(marker), is_partial and path.startswith(start)
+            completions.append(Completion(marker + quoted, "", add_space, prefix_length, is_needed))
     return completions

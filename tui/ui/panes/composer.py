@@ -16,7 +16,7 @@ from tui.session.chat.attachments import pasted_images
 from tui.ui.keys import bindings
 from tui.ui.panes.completion import Completion
 from tui.ui.widgets.editor import PLAIN_AT, Editor
-from tui.ui.widgets.lines import palette_of
+from tui.ui.widgets.lines import left_and_right, palette_of
 from tui.ui.widgets.rows import Rows
 
 # By digit: the command, and its words in the status line.
@@ -86,7 +86,9 @@ class Composer(Editor):
     def _suggestion(self, completion: Completion, width: int) -> Text:
         palette = palette_of(self)
         shown = f"{one_line(completion.text):14}"
-        return Text.assemble((shown, palette["accent"]), (completion.help, palette["muted"]))
+        row = Text.assemble((shown, palette["accent"]), (completion.help, palette["muted"]))
+        key = Text("Tab" if completion == self.suggestions.current else "")
+        return left_and_right(row, key, width)
 
     def add_pasted(self, pasted: str) -> None:
         """After an @ or in a command, a path is meant as text."""
@@ -126,12 +128,12 @@ class Composer(Editor):
         self.replace(finished, start, (row, column), maintain_selection_offset=False)
 
     def accept_suggestion(self) -> bool:
-        """Apply the suggestion that the user has moved to, if any.
+        """Apply the suggestion that the user has moved to, or that a half-typed path needs.
 
         Returns True if the suggestion is an @file, in which case Enter must not send the message.
         """
         chosen = self.suggestions.current
-        if not (chosen and self.suggestions.highlighted):
+        if not (chosen and (self.suggestions.highlighted or chosen.is_needed)):
             return False
         self.action_complete()
         return chosen.text.startswith("@")

@@ -56,6 +56,7 @@ TERMS = {
         "GGUF": "The format of a model's file.",
         "hub": "Hugging Face, the site that models are downloaded from.",
         "MoE": "A mixture of experts: a large model that uses a small part of itself per token.",
+        "template": "A model's chat template lays out the messages as it was trained on them.",
         "projector": "The file that lets a model see images.",
         "profile": "A target, a draft and settings, saved under a name.",
         "version": "Another reply to a message, or an edit of one: ‹ 2/3 ›.",

@@ -3,7 +3,7 @@
 from rich.text import Text
 from textual.binding import Binding
 
-from tui.base.text import counted, one_line
+from tui.base.text import one_line
 from tui.bench.score import Outcome, score
 from tui.bench.suite import CHAT
 from tui.engine.draft import OFF, Draft
@@ -81,6 +81,8 @@ class RaceScreen(Dialog[str]):
         words = _verdict(outcome)
         if all(result.same_text for result in scores.values() if result):
             words += " All gave the same text."
+        if not race.advice:
+            words += " Your draft stays. Drafts gain most on code and edits: w races on those."
         return [*lines, Text(), Text(words, palette["success" if outcome.is_clear else "warning"])]
 
     def _progress(self) -> str:
@@ -94,10 +96,9 @@ class RaceScreen(Dialog[str]):
 
 
 def _method(race: Race) -> str:
-    prompts = f"{counted(len(race.config.cases), 'built-in prompt')} ({race.workload})"
+    prompts = "your last message" if race.workload == CHAT else f"{race.workload} prompts"
     return (
-        f"The target answers {'your last message' if race.workload == CHAT else prompts} with "
-        f"each draft in turn, for {race.config.settings.sampling.max_tokens} tokens."
+        f"Each draft is timed on {prompts}, for {race.config.settings.sampling.max_tokens} tokens."
     )
 
 
