@@ -19,7 +19,7 @@ _PHASES = (("draft", "━", "draft"), ("verify", "═", "accent"), ("other", "�
 
 
 def latest_stats(snapshot: Snapshot) -> Stats | None:
-    if snapshot.writing:
+    if snapshot.writing and not snapshot.writing.call:
         return snapshot.writing.stats
     serving = snapshot.serving
     if serving and serving.requests:
