@@ -10,12 +10,14 @@ import click
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command does, before numpy loads
 
 from benchmarks.common import Choices, smol
+from benchmarks.standin_shapes import STANDINS
 
 _TABLES = {
     "worst": "speed",
     **dict.fromkeys(("server", "plain", "prefill"), "peers"),
     **dict.fromkeys(("blocks", "reopening", "searching"), "chat"),
     **{name: name for name in ("costs", "quality", "startup", "heads", "schema")},
+    "standins": "standins",
     "requests": "serving",
     **{name: name for name in ("parallel", "gaps", "features", "instances", "attaching")},
     "tools": "tool_loop",
@@ -46,6 +48,12 @@ _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=
 @click.option(
     "--row", "rows", multiple=True, help="For `features`: FEATURE, INTERFACE or FEATURE/INTERFACE."
 )
+@click.option("--llama-source", type=_FOLDER, help="llama.cpp's source, for `standins`.")
+@click.option(
+    "--standin", "standins", multiple=True, type=click.Choice(list(STANDINS)), help="Only this one."
+)
+@click.option("--layers", type=click.IntRange(4), help="The number of layers in each stand-in.")
+@click.option("--keep", type=_FOLDER, help="A folder in which to keep the stand-ins for next time.")
 @click.option("--minutes", default=10.0, help="How long to fuzz each reader.")
 def main(names: tuple[str, ...], **choices: Any) -> None:
     """With no names, everything but soak and fuzz is run."""

@@ -46,6 +46,10 @@ class Choices:
     thinking: bool = False
     minutes: float = 10
     rows: tuple[str, ...] = ()
+    llama_source: Path | None = None
+    standins: tuple[str, ...] = ()
+    layers: int | None = None
+    keep: Path | None = None
 
 
 def smol(size: str, quantization: str = "Q8_0") -> str:

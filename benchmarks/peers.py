@@ -41,13 +41,13 @@ class Pace(NamedTuple):
 Side = Callable[[suite.Case], Pace]
 
 
-def _settings(choices: Choices, tokens: int, system: str | None = None) -> Settings:
+def settings_for(choices: Choices, tokens: int, system: str | None = None) -> Settings:
     sampling = Sampling(temperature=choices.temperature, max_tokens=tokens)
     return Settings(system=system, sampling=sampling, prompt=Prompting(thinking=choices.thinking))
 
 
 def _tokens(runner: Engine, choices: Choices, case: suite.Case) -> list[int]:
-    request = Request(case.turns, _settings(choices, 1, case.system))
+    request = Request(case.turns, settings_for(choices, 1, case.system))
     return runner.consult(lambda prompter: prompter.prompt(request).tokens).result()
 
 
@@ -59,7 +59,14 @@ def _opening(runner: Engine, choices: Choices, tokens: int) -> str:
     return runner.consult(cut).result().decode(errors="ignore")
 
 
-def _ours(runner: Engine, draft: Draft, settings: Settings, cold: bool = False) -> Side:
+def lengthened(runner: Engine, choices: Choices, tokens: int) -> suite.Case:
+    """A question under a system prompt that brings it to about this many tokens."""
+    case = suite.built_in()[-1]
+    room = tokens - len(_tokens(runner, choices, replace(case, system=" ")))
+    return replace(case, system=_opening(runner, choices, room))
+
+
+def ours(runner: Engine, draft: Draft, settings: Settings, cold: bool = False) -> Side:
     def side(case: suite.Case) -> Pace:
         config = RaceConfig([case], [draft], settings, cold=cold)
         (timing,) = runner.race(lambda trials: list(race(trials, config))).result()
@@ -71,7 +78,7 @@ def _ours(runner: Engine, draft: Draft, settings: Settings, cold: bool = False) 
 
 
 @contextlib.contextmanager
-def _server(
+def served(
     runner: Engine,
     choices: Choices,
     command: Sequence[str],
@@ -157,11 +164,11 @@ def _sides(
                 if choices.earlier:
                     sides[name] = stack.enter_context(_earlier(choices))
             elif name not in commands:
-                sides[name] = _ours(
-                    runner, OFF if plain else DraftModel(draft), _settings(choices, tokens), cold
+                sides[name] = ours(
+                    runner, OFF if plain else DraftModel(draft), settings_for(choices, tokens), cold
                 )
             elif commands[name][0]:
-                server = _server(
+                server = served(
                     runner, choices, list(map(str, commands[name])), tokens, context, cold
                 )
                 sides[name] = stack.enter_context(server)
@@ -226,9 +233,7 @@ def plain(choices: Choices) -> None:
 def prefill(choices: Choices) -> None:
     names = ("draftdeck, plain", "llama-server, plain", "ik_llama.cpp, plain")
     with _sides(choices, names, cold=True) as (runner, sides):
-        case = suite.built_in()[-1]
-        room = _PREFILL_TOKENS - len(_tokens(runner, choices, replace(case, system=" ")))
-        case = replace(case, system=_opening(runner, choices, room))
+        case = lengthened(runner, choices, _PREFILL_TOKENS)
         _compare(
             f"Prefill of {len(_tokens(runner, choices, case))} tokens",
             sides,

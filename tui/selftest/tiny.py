@@ -131,6 +131,11 @@ def facts_of(kind: str, context: int) -> Facts:
     }
 
 
+def tensor_name(short: str) -> str:
+    """A short name is a weight's, unless it ends in `.bias` or in a dot that stands for nothing."""
+    return short.rstrip(".") if short.endswith((".", ".bias")) else f"{short}.weight"
+
+
 def random_values(name: str, shape: tuple[int, ...], seed: int, noise: float) -> Array:
     def draw(salt: int) -> Array:
         return np.random.default_rng([seed, salt, zlib.crc32(name.encode())]).normal(size=shape)
@@ -152,7 +157,7 @@ def tensors_of(
         layer = {"attn_norm": (WIDTH,), **layer_shapes(kind, index)}
         shapes |= {f"blk.{index}.{name}": shape for name, shape in layer.items()}
     for name, shape in shapes.items():
-        name = name.rstrip(".") if name.endswith((".", ".bias")) else f"{name}.weight"
+        name = tensor_name(name)
         values = random_values(name, shape, seed, noise).astype(np.float32)
         if name == "output.weight" and spoken:  # it writes only these, and never ends its turn
             values *= 4 * np.isin(np.arange(size) - len(CONTROLS), list(spoken))[:, None]
@@ -196,6 +201,16 @@ def tokenizer(tokens: list[str], template: str | None = CHATML) -> Facts:
     }
 
 
+def writer_for(path: Path, family: str, facts: Facts, tensors_a_file: int = 0) -> gguf.GGUFWriter:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    writer = gguf.GGUFWriter(path, family, split_max_tensors=tensors_a_file)
+    adders: dict[type, Callable[[str, Any], None]] = {int: writer.add_uint32, bool: writer.add_bool}
+    adders |= {float: writer.add_float32, list: writer.add_array, str: writer.add_string}
+    for key, value in facts.items():
+        adders[type(value)](key, value)
+    return writer
+
+
 def save(
     path: Path,
     family: str,
@@ -204,12 +219,7 @@ def save(
     quantized: bool = False,
     tensors_a_file: int = 0,
 ) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    writer = gguf.GGUFWriter(path, family, split_max_tensors=tensors_a_file)
-    adders: dict[type, Callable[[str, Any], None]] = {int: writer.add_uint32, bool: writer.add_bool}
-    adders |= {float: writer.add_float32, list: writer.add_array, str: writer.add_string}
-    for key, value in facts.items():
-        adders[type(value)](key, value)
+    writer = writer_for(path, family, facts, tensors_a_file)
     for name, values in tensors:
         q8 = gguf.GGMLQuantizationType.Q8_0
         if values.dtype == np.uint8:  # it is quantized already

@@ -49,8 +49,7 @@ def _joining(width: int, aim: str, token_scale: float = 1.0) -> Array:
 def layer(index: int, shapes: Shapes, stir: float, stirred: Sequence[str] = _STIRRED) -> Tensors:
     tensors = {}
     for name, shape in shapes.items():
-        full = f"blk.{index}.{name}"
-        full = full.rstrip(".") if full.endswith((".", ".bias")) else f"{full}.weight"
+        full = tiny.tensor_name(f"blk.{index}.{name}")
         tensors[full] = tiny.random_values(full, shape, 0, 0) * (stir if name in stirred else 1)
     return tensors
 
