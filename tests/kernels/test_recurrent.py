@@ -6,7 +6,7 @@ from ctypes import c_int64, c_void_p
 import numpy as np
 import pytest
 
-from tui.native import kernel_library
+from tui.native import kernel_library, tensors
 from tui.native.graph import Graph
 from tui.native.model import NativeModel
 from tui.native.runtime import ggml
@@ -17,10 +17,13 @@ SIZE = 128
 TEXT = np.random.default_rng(0).integers(3, 250, 80).tolist()
 
 
-def with_integers(graph, name, sources, integers):
+def with_integers(graph, name, sources, integers, is_view=False):
     arguments = [c_void_p] * (1 + len(sources)) + [c_int64] * len(integers)
     result = ggml(name, c_void_p, *arguments)(graph._arena, *sources, *integers)
-    graph._allocate(result, graph._buffer_type)
+    if is_view:
+        ggml("ggml_backend_view_init", c_void_p, c_void_p)(result)
+    else:
+        graph._allocate(result, graph._buffer_type)
     return result
 
 
@@ -72,6 +75,36 @@ def test_the_delta_net_has_the_bits_of_ggml():
     expected = run_net(operands, 3)
     with kernel_library.enabled(True):
         assert run_net(operands, 3).tobytes() == expected.tobytes()
+
+
+@pytest.mark.usefixtures("own_kernels")
+@pytest.mark.parametrize("read_later", [None, "gathered", "written"])
+def test_states_swap_cells_and_copies_that_are_read_are_still_made(read_later):
+    *inputs, states = make_net(np.random.default_rng(2), 2, 3)
+    size, outputs = states[0].size, inputs[2].size
+    values = {"gathered": states.ravel(), "written": delta_net(*inputs, states, 1)[outputs:]}
+    with Graph() as graph:
+
+        def view(name, sources, *integers):
+            return with_integers(graph, name, sources, integers, is_view=True)
+
+        cache = graph.tensor(states[::-1].reshape(2, size))
+        gathered = graph.operation("ggml_get_rows", cache, graph.tensor(np.int32([1, 0])))
+        graph.fill(gathered, np.zeros_like(states))
+        before = view("ggml_reshape_4d", [gathered], SIZE, SIZE, 4, 2)
+        net = with_integers(
+            graph, "ggml_gated_delta_net", [*map(graph.tensor, inputs), before], [1]
+        )
+        written = view("ggml_view_2d", [net], size, 2, 4 * size, 4 * outputs)
+        result = view("ggml_cpy", [written, cache])
+        if read_later:
+            copy = gathered if read_later == "gathered" else written
+            result = graph.operation("ggml_add", result, copy)
+        found = graph.compute(result, 2).ravel()
+        left = np.empty_like(states)
+        tensors.read(gathered, left)
+    np.testing.assert_allclose(found, values["written"] + values.get(read_later, 0), atol=1e-5)
+    assert left.any() == (read_later == "gathered")
 
 
 def convolve(history, inputs, weights):
