@@ -11,6 +11,7 @@ import numpy as np
 
 from tui.bench import suite
 from tui.config.settings import Sampling
+from tui.decoding.caches.kv_cache import KVCache, shared_prefix
 from tui.decoding.caches.table import cache_for
 from tui.decoding.sampling import Sampler
 from tui.library.header import read_header
@@ -48,12 +49,19 @@ def _top(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return ids, logits[ids]
 
 
+def _prefill(cache: KVCache, prompt: list[int]) -> np.ndarray:
+    """The logits after the prompt."""
+    cache.rewind(min(shared_prefix(cache.tokens, prompt), len(prompt) - 1))
+    while len(cache) < len(prompt):
+        logits = cache.forward(prompt[len(cache) :][: cache.model.batch], 1)
+    return np.asarray(logits[0])
+
+
 def _follow(model: NativeModel, prompt: list[int], reply: list[int]) -> list[object]:
     """A model's best logits before each token of a given reply."""
     cache = cache_for(model)
     model.truncate(0)
-    list(cache.prefill(prompt))
-    rows: list[object] = [_top(np.asarray(cache.prompt_logits))]
+    rows: list[object] = [_top(_prefill(cache, prompt))]
     for start in range(0, len(reply), 32):
         chunk = reply[start : start + 32]
         rows += [_top(row) for row in cache.forward(chunk, len(chunk))]
@@ -77,8 +85,7 @@ def main(out: Path, target_path: Path, *draft_paths: Path) -> None:
         prompt = builder.build(None, case.turns).tokens
         for temperature in (0.0,) if index % 2 else (0.0, 0.8):
             sampler = Sampler(Sampling(temperature=temperature), SEED)
-            list(cache.prefill(prompt))
-            tokens = [*prompt, sampler.pick(np.asarray(cache.prompt_logits), prompt)]
+            tokens = [*prompt, sampler.pick(_prefill(cache, prompt), prompt)]
             while len(tokens) < len(prompt) + TOKENS and not target.vocab.ends_turn(tokens[-1]):
                 tokens.append(sampler.pick(cache.forward(tokens[-1:], 1)[0], tokens))
             reply = tokens[len(prompt) :]

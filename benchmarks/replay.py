@@ -98,6 +98,9 @@ class Replayed(Weightless):
                 row[ids] = values
         return logits
 
+    def snapshot(self) -> bytearray:
+        return bytearray()
+
     def piece(self, token: int) -> bytes:
         return b""
 
