@@ -72,7 +72,7 @@ class Team {
 
     // Ends the set-up, and calls `work(task)` for this thread's share of `count_tasks()` tasks. A
     // thread that has done its own steals the others', so one that is preempted delays only the
-    // task that it had begun. Only within `work` may a helper touch tensors or scratch memory.
+    // tasks that it had taken. Only within `work` may a helper touch tensors or scratch memory.
     template <class CountTasks, class Work>
     void run_tasks(CountTasks count_tasks, Work work_on) {
         const int64_t tasks = start(count_tasks);
@@ -80,7 +80,9 @@ class Team {
         for (int turn = 0; turn < count; turn++) {
             const int owner = (index + turn) % count;
             const Range range = own_tasks(tasks, owner);
-            for (int64_t task; (task = take(owner, range)) < range.end; finished++) work_on(task);
+            for (Range some; (some = take(owner, range)).first < range.end;) {
+                for (int64_t task = some.first; task < some.end; task++, finished++) work_on(task);
+            }
         }
         if (is_helper()) {
             if (finished) progress_.finished.fetch_add(finished, std::memory_order_release);
@@ -120,16 +122,21 @@ class Team {
         return tasks;
     }
 
-    // The next task of this range, or its end if none is left.
-    int64_t take(int owner, Range range) {
+    // The next tasks of this range, which start at its end if none is left. The atomic waits for
+    // the last task's stores, and meanwhile no weights are fetched. So it takes a share of the
+    // rest.
+    Range take(int owner, Range range) {
+        constexpr int kParts = 3;
         std::atomic<uint64_t>& taken = progress_.taken[owner].both;
         for (uint64_t seen = taken.load(std::memory_order_relaxed);;) {
             const Progress::Count last = SharedCount::unpack(seen);
             const uint32_t next = last.step == step_ ? last.count : 0;
-            if (last.step > step_ || range.first + next >= range.end) return range.end;
-            const uint64_t wanted = SharedCount::pack({step_, next + 1});
+            const int64_t first = range.first + next;
+            if (last.step > step_ || first >= range.end) return {range.end, range.end};
+            const uint32_t share = (range.end - first + kParts - 1) / kParts;
+            const uint64_t wanted = SharedCount::pack({step_, next + share});
             if (taken.compare_exchange_weak(seen, wanted, std::memory_order_relaxed)) {
-                return range.first + next;
+                return {first, first + share};
             }
         }
     }
