@@ -9,6 +9,7 @@ from tests.support.machines import Capturing, Mixture, Steady, TurningBusy
 from tests.support.scripted import CPU, Model, babbler, decoder, reciter, write
 from tui.config.settings import Sampling
 from tui.decoding.costs import CostCurve
+from tui.decoding.drafters.draft_model import ModelDrafter
 from tui.decoding.drafters.earlier_replies import EarlierRepliesDrafter
 from tui.decoding.drafters.lookup import LookupDrafter
 from tui.decoding.drafters.protocol import DRAFT, DraftCost, Drafter, neural_proposal
@@ -113,6 +114,35 @@ def test_a_draft_that_is_not_asked_is_said_to_rest():
     assert all(paused(1)[-20:-1])
 
 
+def test_a_paused_draft_is_left_out_of_most_rounds(monkeypatch):
+    lengths, commit = [], ModelDrafter.commit
+
+    def recording(drafter, tokens):
+        lengths.append(len(tokens))
+        commit(drafter, tokens)
+
+    monkeypatch.setattr(ModelDrafter, "commit", recording)
+    made = decoder(Model(babbler(0, 200, 9), costs=STEEP), Model(babbler(0, 200, 9, 0.5)))
+    write(made, [1, 2, 3], temperature=0, max_tokens=200)
+    assert 50 <= len(lengths) < 80 and lengths[-1] > 195
+
+
+@pytest.mark.parametrize(("stalled", "recovered_after"), [(3, 0), (40, 3000)])
+def test_a_draft_whose_passes_stall_is_not_given_up_for_good(stalled, recovered_after):
+    def later_speed(slow_passes):
+        draft = Model(babbler(0, 200, 9, 0.1), n_ctx=4096)
+        made = decoder(Model(babbler(0, 200, 9), n_ctx=4096), draft)
+        write(made, [1, 2], temperature=0, max_tokens=40)
+        usual, factors = draft.timing, iter([12] * slow_passes)
+        draft.timing = lambda tokens, now: next(factors, 1) * usual(tokens, now)
+        write(made, [3, 4], temperature=0, max_tokens=20)
+        draft.timing = usual
+        write(made, [5, 6], temperature=0, max_tokens=recovered_after or 1)
+        return write(made, [7, 8], temperature=0, max_tokens=100)[2].tokens_per_second
+
+    assert later_speed(stalled) > 0.9 * later_speed(0) > 1.2
+
+
 def test_the_draft_judges_a_run_of_hints_in_one_pass():
     prompt = prose(0, 40)
     text = [*prompt, *(t for start in range(0, 36, 4) for t in (*prompt[start : start + 4], 900))]
@@ -176,6 +206,13 @@ def test_costs_follow_live_timings():
         costs.observe(1, 2.0)
         costs.observe(4, 7.0)
     assert (costs(1), costs(4)) == pytest.approx((2, 7), rel=0.05)
+
+
+def test_a_plain_pass_is_timed_again_when_it_seems_slower_than_a_wide_one():
+    costs = CostCurve({1: 1.0, 4: 1.2})
+    for width, seconds in [(1, 2.0)] * 5 + [(4, 1.2)] * 12:  # a busy spell, and its end
+        costs.observe(width, seconds)
+    assert costs(1) > costs(4) and costs.needs_plain_pass
 
 
 @pytest.mark.parametrize("stall", [0, 30, 300])

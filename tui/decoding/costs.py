@@ -21,6 +21,7 @@ _MAX_GROWTH_EXPONENT, _MIN_SLOPE_SHARE = 0.6, 0.5
 # When the level has risen this much since the last plain pass, and that was this many passes ago,
 # another plain pass is due.
 _RECHECK_RISE, _RECHECK_INTERVAL = 0.2, 10
+_RECHECK_INVERSION = 0.1  # or when a plain pass seems this much slower than a wider one
 _LEVEL, _FIRST_PASS, _SECOND_PASS, _SHAPE = range(4)
 
 
@@ -68,7 +69,9 @@ class CostCurve:
     def needs_plain_pass(self) -> bool:
         """Whether to time a width-1 pass, to tell a busy machine from costly wide passes."""
         risen = self._state[_LEVEL] - self._plain_level > _RECHECK_RISE
-        return bool(risen) and self._since_plain >= _RECHECK_INTERVAL
+        # When a busy spell ends among wide passes, they seem to have become cheaper than one token.
+        is_stale = self._seconds[0] > (1 + _RECHECK_INVERSION) * self._seconds.min()
+        return bool(risen or is_stale) and self._since_plain >= _RECHECK_INTERVAL
 
     def __call__(self, width: int) -> float:
         """The seconds that a pass takes, if the passes before it had the same width."""
@@ -197,6 +200,9 @@ class DrafterCosts:
     """
 
     _PREFILL_WIDTH = 32  # a width at which a token's cost has levelled off
+    # A drafter that seems too dear isn't run, and so isn't timed again. Hence a timing counts as
+    # at most this multiple of the estimate, until this many in a row have been over that.
+    _MAX_RISE, _MAX_STALLS = 1.3, 8
 
     def __init__(
         self,
@@ -207,6 +213,7 @@ class DrafterCosts:
         self.curve = CostCurve(seconds)
         self._slowdown = slowdown
         self._clock = clock
+        self._stalls = 0
 
     def prefill_seconds(self, tokens: int) -> float:
         return tokens * self.curve(self._PREFILL_WIDTH) / self._PREFILL_WIDTH
@@ -221,4 +228,7 @@ class DrafterCosts:
     def timing(self, width: int) -> Iterator[None]:
         started = self._clock()
         yield
-        self.curve.observe(width, (self._clock() - started) / self._slowdown())
+        seconds = (self._clock() - started) / self._slowdown()
+        limit = self._MAX_RISE * self.curve(width)
+        self._stalls = self._stalls + 1 if seconds > limit else 0
+        self.curve.observe(width, limit if 0 < self._stalls <= self._MAX_STALLS else seconds)

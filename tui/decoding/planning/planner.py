@@ -22,7 +22,7 @@ from tui.prompt.prompt import Prompt
 _RATE_DECAY = 0.97  # for each round
 _INITIAL_RATE = 6.0, 4.0  # tokens, and plain passes
 _AMORTIZED_CALLS = 30  # of the neural drafter, over which the cost of its prefill is spread
-_WAIT_TOKENS = 4  # of the reply, before the neural drafter settles for the end of a long prompt
+_WAIT_TOKENS = 12  # of the reply, before the neural drafter settles for the end of a long prompt
 _PREFILL_CHUNK = 4  # plain passes' time for the neural drafter's prefill in one round
 _FIXED_PREFILL = 12  # and for all of its prefill, at a fixed draft length
 _SHORT_TEXT = 512  # tokens, which at a fixed draft length are prefilled whatever that takes
@@ -151,10 +151,13 @@ class Planner:
             self.setup.backoff.reset()
         self._neural = neural
 
+    def _is_resting(self, drafter: Drafter) -> bool:
+        return drafter.neural and self.setup.backoff.rests and not self.setup.fixed_length
+
     def _neural_run(self, tokens: list[int], remaining: int) -> NeuralRun | None:
         """None if the neural drafter takes no part in this round."""
         drafter, slowdown = self._neural, self._costs.slowdown
-        if drafter is None:
+        if drafter is None or self._is_resting(drafter):
             return None
         plain_pass = self._costs(1) / slowdown
         if self.setup.fixed_length:
@@ -168,7 +171,8 @@ class Planner:
         allowance = 0 if is_retry else self._budget.prefill_allowance(remaining) * plain_pass
         # Waiting is cheap: the reply may be a word or two, or lookup may soon save enough time for
         # a prefill of the whole text.
-        if self._written < _WAIT_TOKENS and drafter.prefill_seconds(None) > allowance:
+        is_early = self._written * self._sequences < _WAIT_TOKENS
+        if is_early and drafter.prefill_seconds(None) > allowance:
             return None
         calls = max(min(_AMORTIZED_CALLS, remaining / 3), 1)
         chunk = _PREFILL_CHUNK * plain_pass
@@ -196,7 +200,8 @@ class Planner:
 
     def observe(self, verified: Sequence[int], logits: Logits) -> None:
         for drafter in self._drafters:
-            drafter.observe(verified, logits)
+            if not self._is_resting(drafter):
+                drafter.observe(verified, logits)
 
     def learn(self, tokens: list[int], gained: int, seconds: float) -> None:
         """Learn from a round that added the last `gained` of `tokens`, in its share of the time."""
@@ -211,9 +216,11 @@ class Planner:
             neural_hits = [False]  # it ran and proposed nothing, which must end a retry too
         if self._neural:
             self.setup.backoff.learn(acceptance, self._neural.source, neural_hits, seconds)
+            self.setup.backoff.count_round(gained == 1 and not (self._run and self._run.was_run))
         acceptance.decay(gained)
         for drafter in self._drafters:
-            drafter.commit(tokens)
+            if not self._is_resting(drafter):
+                drafter.commit(tokens)
         self._written += gained
         speculated = self.drafted or (self._run and self._run.was_run)
         self._budget.record(gained - (seconds - costs.last_noise) / costs(1) if speculated else 0)

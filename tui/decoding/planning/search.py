@@ -19,6 +19,7 @@ from tui.decoding.planning.draft_value import Continuation, DraftValue
 _COPY_CONTINUES = 0.75  # the probability that a copy goes on, once it has gone on for a while
 _LOOKAHEAD_USE = 0.7  # the share of correct lookahead tokens whose logits get used
 _MAX_LOOKAHEAD = 6
+_CALL_SECONDS = 0.0005  # of Python around a neural drafter's pass, which its own costs leave out
 _FIXED_THRESHOLD = 0.8  # at a fixed draft length, a free proposal this likely needs no neural one
 
 
@@ -122,14 +123,15 @@ class DraftSearch:
         cost = drafter.cost(tokens)
         usual = self._acceptance.probability(expected_feature(drafter.source, None))
         later = cost.next * drafter.batch_discount(_still_drafting(neural.companions))
-        calling = Continuation(usual, value.price(later * slowdown), cost.block)
+        calling = Continuation(usual, value.price(later * slowdown + _CALL_SECONDS), cost.block)
         by_free = value.best_after(probability, [*copying, calling]) if free else -1.0
         prepaid = (len(self._block) or cost.block) - 1
         continuations = [*copying, calling._replace(prepaid=prepaid)]
         if self._block:
             known = self._acceptance.probability(neural_feature(self._block[0], free))
             return by_free, value.best_after(known, continuations)
-        price = value.price(cost.now * slowdown * drafter.batch_discount(neural.companions))
+        now = cost.now * drafter.batch_discount(neural.companions)
+        price = value.price(now * slowdown + _CALL_SECONDS)
         if not neural.is_prefilled and (
             prefill := drafter.prefill_seconds(neural.prefill_allowance)
         ):
