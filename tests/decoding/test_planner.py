@@ -14,6 +14,7 @@ from tui.decoding.drafters.earlier_replies import EarlierRepliesDrafter
 from tui.decoding.drafters.lookup import LookupDrafter
 from tui.decoding.drafters.protocol import DRAFT, DraftCost, Drafter, neural_proposal
 from tui.decoding.drafters.token_recycling import TokenRecyclingDrafter
+from tui.decoding.planning.acceptance import AcceptanceModel, neural_feature
 from tui.prompt.prompt import Prompt
 
 FLAT = {1: 1.0, 2: 1.0, 4: 1.02, 8: 1.05, 16: 1.1}
@@ -141,6 +142,14 @@ def test_a_draft_whose_passes_stall_is_not_given_up_for_good(stalled, recovered_
         return write(made, [7, 8], temperature=0, max_tokens=100)[2].tokens_per_second
 
     assert later_speed(stalled) > 0.9 * later_speed(0) > 1.2
+
+
+def test_a_drafter_that_is_sure_of_its_wrong_guesses_is_soon_believed_less():
+    acceptance, feature = AcceptanceModel(), neural_feature(neural_proposal(1, 1.0), None)
+    assert acceptance.probability(feature) > 0.95
+    for hit in [True, False, True, True] * 8:
+        acceptance.learn(feature, hit)
+    assert acceptance.probability(feature) == pytest.approx(0.75, abs=0.07)
 
 
 def test_the_draft_judges_a_run_of_hints_in_one_pass():

@@ -5,7 +5,7 @@ lookup and the schema), and the neural drafter's.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -19,6 +19,10 @@ _PARTIAL_PRIOR = -0.5  # if the neural drafter skipped text; again for each step
 _SKIPPED_TEXT_PRIOR = 2.0
 
 _FEATURE_RATE, _QUALITY_RATE, _RECENT_RATE = 0.04, 0.02, 0.2  # learning rates
+# In log-odds, a prior near certainty would take hundreds of outcomes to correct. So it is learned
+# as a running mean, in which it counts as this many. A lower one isn't: if a few misses could make
+# a drafter seem useless, it wouldn't be run again.
+_NEAR_CERTAINTY, _PRIOR_OUTCOMES, _MAX_OUTCOMES = 1.5, 12, 100
 _RECENT_DECAY = 0.93  # for each token
 _MAX_WEIGHT = 6.0
 
@@ -68,6 +72,10 @@ def contested_feature(neural: Proposal, free: Proposal) -> Feature:
     return Feature(free.source, name, prior, updates_source=False)
 
 
+def _log_odds(probability: float) -> float:
+    return math.log(probability / (1 - probability))
+
+
 class AcceptanceModel:
     """Online logistic regression for one pair of target and draft.
 
@@ -80,6 +88,7 @@ class AcceptanceModel:
             name: weight for name, weight in (weights or {}).items() if abs(weight) <= _MAX_WEIGHT
         }
         self._recent: dict[str, float] = defaultdict(float)
+        self._outcomes: Counter[str] = Counter()  # by feature
 
     def probability(self, feature: Feature) -> float:
         learned = self.weights.get(feature.name, 0.0) + self.quality(feature.source)
@@ -90,8 +99,14 @@ class AcceptanceModel:
         return self.weights.get(source, 0.0)
 
     def learn(self, feature: Feature, hit: bool) -> None:
-        error = hit - self.probability(feature)
-        self._shift(feature.name, _FEATURE_RATE * error)
+        probability = self.probability(feature)
+        error = hit - probability
+        if feature.prior > _NEAR_CERTAINTY:
+            self._outcomes[feature.name] += 1
+            step = error / min(_PRIOR_OUTCOMES + self._outcomes[feature.name], _MAX_OUTCOMES)
+            self._shift(feature.name, _log_odds(probability + step) - _log_odds(probability))
+        else:
+            self._shift(feature.name, _FEATURE_RATE * error)
         if feature.updates_source:
             self._shift(feature.source, _QUALITY_RATE * error)
             self._recent[feature.source] += _RECENT_RATE * error
