@@ -121,7 +121,7 @@ class DeckApp(DetachableApp, inherit_bindings=False):
         return themes.initial_palette(self.palettes, flag, saved, problems)
 
     def adapt_to(self, shown_on: Terminal) -> None:
-        """The theme stays, even one from `--theme`, unless this terminal needs or names another."""
+        """The theme stays, even one from a flag, unless this terminal needs or names another."""
         had = colours.system_of(terminal.environment)
         terminal.environment = shown_on.environment
         if shown_on.theme or colours.system_of(shown_on.environment) != had:
