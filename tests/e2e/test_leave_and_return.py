@@ -331,6 +331,12 @@ def test_another_build_is_told_apart_and_sent_nothing(home, cli):
     assert "7  another build (9.0)" in listed and heard == [b""]
 
 
+def test_a_server_that_is_killed_again_and_again_leaves_one_socket(home, left):
+    for _ in range(3):
+        sockets.listen(home.paths.data).socket.close()
+    assert len(left()) == 1
+
+
 def test_only_its_owner_can_reach_a_socket(home):
     listening = sockets.listen(home.paths.data)
     modes = [stat.S_IMODE(path.stat().st_mode) for path in (listening.path.parent, listening.path)]

@@ -70,6 +70,8 @@ class Listening(NamedTuple):
 
 def listen(home: Path) -> Listening:
     with _folder() as folder:
+        for other in filter(None, map(_connected, folder.glob(f"{_prefix(home)}-*.socket"))):
+            other.close()  # trying them has removed the stale ones
         path = folder / f"{_prefix(home)}-{time.time_ns():x}-{os.getpid()}.socket"
         listener = socket.socket(socket.AF_UNIX)
         try:

@@ -188,7 +188,7 @@ class Session:
         return bool(now.tasks or self.racing.is_running or (now.busy and not waits_for_user))
 
     def is_as_wanted(self, wanted: Wanted) -> bool:
-        """Whether a start with those flags asks for nothing else than this session."""
+        """Whether a start with those flags asks for nothing but what is running."""
         launch, now = self._launch, self.snapshot
         in_use = layers.flatten(self.preferences.layer)
         return (
