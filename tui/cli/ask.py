@@ -180,7 +180,8 @@ def command(
     from tui.store.paths import Paths
 
     stored = chat == "last", chat if isinstance(chat, int) else None
-    loan = loans.find(Paths.find().data, options.flags_layer(values), values["profile"], *stored)
+    flags = options.flags_layer(values)
+    loan = loans.find(Paths.find().data, flags, values["profile"], *stored)
     status = output.Status(quiet)
     if any("\ufffd" in part.text for part in message):
         warnings.append("The prompt is not all valid text. Bad bytes were replaced.")
@@ -196,7 +197,7 @@ def command(
         else:
             from tui.cli.headless import Headless
 
-            headless = Headless(values, status, loan, *stored)
+            headless = Headless(values, flags, status, loan, *stored)
             headless.session.preferences.change({"load.parallel": 1})  # each slot has its states
             headless.run(lambda: _answer(headless, prompt, chat, chosen))
 

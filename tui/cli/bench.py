@@ -46,7 +46,7 @@ def command(
         raise UsageError(f"There is no workload {min(unknown)}. There are: {', '.join(workloads)}.")
     cases = [case for case in cases if not only or case.workload in only]
     streams.require_stdout()
-    headless = Headless(values)
+    headless = Headless(values, options.flags_layer(values))
     headless.run(lambda: _bench(headless, values["drafts"], cases, runs, as_json))
 
 

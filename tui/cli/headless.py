@@ -14,6 +14,7 @@ from tui.base.errors import DeckError, UsageError, explain
 from tui.bench.race import RaceConfig
 from tui.cli import options
 from tui.cli.output import Status
+from tui.config.layers import Layer
 from tui.engine.draft import OFF, Draft, require_usable_draft
 from tui.engine.events import Failed, Finished, Notice, Progress
 from tui.engine.loan import Loan
@@ -56,12 +57,13 @@ class Headless:
     def __init__(
         self,
         values: dict[str, Any],
+        flags: Layer,
         status: Status | None = None,
         loan: Loan | None = None,
         resume: bool = False,
         chat_id: int | None = None,
     ) -> None:
-        self._flags = options.flags_layer(values)
+        self._flags = flags
         self.status = status or Status()
         self.warn = self.status.warn
         launch = for_command(options.open_home(), self._flags, values["profile"], resume, chat_id)

@@ -17,6 +17,7 @@ from tui.config.settings import LEAST_CONTEXT
 from tui.server import DEFAULT_HOST
 
 if TYPE_CHECKING:
+    from tui.config.layers import Layer
     from tui.instances.messages import Endpoint
 
 _Run = Callable[["Endpoint"], Coroutine[Any, Any, int]]
@@ -45,7 +46,7 @@ async def _wait_for(command: Sequence[str], environment: dict[str, str]) -> int:
     return status if status >= 0 else 128 - status
 
 
-def _on_an_instance(values: dict[str, Any], run: _Run) -> int | None:
+def _on_an_instance(values: dict[str, Any], flags: "Layer", run: _Run) -> int | None:
     """None if no running app or server has what the flags ask for."""
     import asyncio
 
@@ -53,7 +54,7 @@ def _on_an_instance(values: dict[str, Any], run: _Run) -> int | None:
     from tui.instances.messages import Endpoint, OpenEndpoint
     from tui.store.paths import Paths
 
-    wanted = options.wanted(values, options.flags_layer(values))
+    wanted = options.wanted(values, flags)
     status = Status(quiet=True)
     for instance in sockets.reachable(Paths.find().data):
         if instance.is_this_build:
@@ -66,7 +67,7 @@ def _on_an_instance(values: dict[str, Any], run: _Run) -> int | None:
     return None
 
 
-def _on_its_own(values: dict[str, Any], run: _Run) -> int:
+def _on_its_own(values: dict[str, Any], flags: "Layer", run: _Run) -> int:
     from tui.cli.headless import Headless
     from tui.cli.watching import watchable
 
@@ -81,7 +82,7 @@ def _on_its_own(values: dict[str, Any], run: _Run) -> int:
                 headless.status.say("Another agent still uses the model. Ctrl+C unloads it.")
                 await endpoints.all_closed()
 
-    headless = Headless(values)
+    headless = Headless(values, flags)
     headless.run(steps)
     return statuses[0]
 
@@ -110,9 +111,10 @@ def command(name: str, arguments: tuple[str, ...], **values: Any) -> None:
         direct = direct if direct == "*" else f"{direct},{DEFAULT_HOST}".lstrip(",")
         with tempfile.TemporaryDirectory(prefix="draftdeck-") as folder:
             own = arguments[arguments[:1] == ("--",) :]
-            flags, variables = agent.invocation(endpoint, own, Path(folder))
+            words, variables = agent.invocation(endpoint, own, Path(folder))
             variables |= dict.fromkeys(("no_proxy", "NO_PROXY"), direct)
-            return await _wait_for([program, *flags], os.environ | variables)
+            return await _wait_for([program, *words], os.environ | variables)
 
-    status = _on_an_instance(values, run)
-    raise click.exceptions.Exit(_on_its_own(values, run) if status is None else status)
+    flags = options.flags_layer(values)
+    status = _on_an_instance(values, flags, run)
+    raise click.exceptions.Exit(_on_its_own(values, flags, run) if status is None else status)

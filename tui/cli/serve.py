@@ -107,7 +107,7 @@ def command(
         headless.status.say(f"Serving at {address}")
 
     async def steps() -> None:
-        access, flags = Access(key, origins, hosts), options.flags_layer(values)
+        access = Access(key, origins, hosts)
         naming = Naming(
             tuple(map(text.wellformed, filter(None, aliases))), by_name, flags, AGENT_CONTEXT
         )
@@ -117,5 +117,6 @@ def command(
             await serve(session, listener, access, ready, say, naming, idle_seconds)
 
     with bind(host, port) as listener:  # a port in use fails before the slow model load
-        headless = Headless(values)
+        flags = options.flags_layer(values)
+        headless = Headless(values, flags)
         headless.run(steps)

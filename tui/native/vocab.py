@@ -129,7 +129,8 @@ class NativeVocab:
                 self._handle, data, len(data), tokens, capacity, add_special, False
             )
             if count >= 0:
-                return list(tokens[:count])
+                found: list[int] = tokens[:count]
+                return found
             capacity = -count
 
     def piece(self, token: int) -> bytes:
