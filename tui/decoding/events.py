@@ -1,6 +1,7 @@
 """What decoding reports while it writes a reply."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from tui.message.deltas import Delta
@@ -27,6 +28,7 @@ class PrefillProgress:
     done: int
     total: int
     cached: int = 0  # the tokens before those
+    at: float = field(default_factory=time.monotonic, compare=False)  # it may be read much later
 
 
 @dataclass(frozen=True)

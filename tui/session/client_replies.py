@@ -1,7 +1,6 @@
 """What is known of the replies to clients: each one in progress, and sums over the ended ones."""
 
 import itertools
-import time
 from dataclasses import dataclass, field, replace
 
 from tui.config.settings import Sampling
@@ -19,9 +18,13 @@ class ClientReply:
     pairing: Pairing
     sampling: Sampling
     prefill: PrefillProgress
-    began: float = field(default_factory=time.monotonic)
-    prefill_seconds: float = 0.0  # that the tokens done have taken
+    began: float  # its prefill, by `time.monotonic`
     stats: Stats | None = None  # from the first token on
+
+    @property
+    def prefill_seconds(self) -> float:
+        """That the tokens done have taken."""
+        return self.prefill.at - self.began
 
     @property
     def prefill_speed(self) -> float:
@@ -37,9 +40,7 @@ class ClientReply:
 
     def after(self, prefill: PrefillProgress) -> "ClientReply":
         """A prefill that was set aside begins again."""
-        now = time.monotonic()
-        began = self.began if prefill.done else now
-        return replace(self, prefill=prefill, began=began, prefill_seconds=now - began)
+        return replace(self, prefill=prefill, began=self.began if prefill.done else prefill.at)
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,9 @@ class ClientReplies:
         else:
             taken = {reply.slot for reply in self.in_progress.values()}
             slot = next(slot for slot in itertools.count() if slot not in taken)
-            self.in_progress[key] = ClientReply(key[0], slot, pairing, sampling, prefill)
+            self.in_progress[key] = ClientReply(
+                key[0], slot, pairing, sampling, prefill, prefill.at
+            )
 
     def note_round(self, key: _Key, stats: Stats) -> None:
         if known := self.in_progress.get(key):
