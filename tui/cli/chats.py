@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from tui.base import text
-from tui.base.errors import DeckError, UsageError
-from tui.cli import options, output
+from tui.base.errors import UsageError
+from tui.cli import options, output, streams
 
 _chat_id = click.argument("chat_id", metavar="ID", type=int)
 
@@ -96,9 +96,8 @@ def import_(paths: tuple[Path, ...], as_json: bool) -> None:
     for path in paths:
         if str(path) != "-":
             found += importing.read_file(path)
-        elif len(data := sys.stdin.buffer.read(importing.MAX_BYTES + 1)) > importing.MAX_BYTES:
-            raise DeckError(f"The input is over the limit of {text.size(importing.MAX_BYTES)}.")
         else:
+            data = streams.read_input(importing.MAX_BYTES)
             found += importing.read("The input", text.decode(data))
     chats = options.open_home().chats
     merged = [chats.merge(chat) for chat in found]

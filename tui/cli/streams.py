@@ -21,10 +21,10 @@ class _Closed(io.TextIOBase):
         return 0
 
 
-def read_input() -> bytes:
-    data = sys.stdin.buffer.read(MAX_MESSAGE_BYTES + 1)
-    if len(data) > MAX_MESSAGE_BYTES:
-        raise DeckError(f"The input is larger than the limit of {text.size(MAX_MESSAGE_BYTES)}.")
+def read_input(limit: int = MAX_MESSAGE_BYTES) -> bytes:
+    data = sys.stdin.buffer.read(limit + 1)
+    if len(data) > limit:
+        raise DeckError(f"The input is larger than the limit of {text.size(limit)}.")
     return data
 
 

@@ -103,13 +103,8 @@ def _relay(shown: relay.Relay, app: int | None) -> object:
         with contextlib.suppress(ProcessLookupError):
             os.kill(app, signal.SIGTERM)
 
-    endings = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
-    before = {number: signal.signal(number, end) for number in endings}
-    try:
+    with relay.handling(dict.fromkeys((signal.SIGTERM, signal.SIGINT, signal.SIGQUIT), end)):
         return shown.run()
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def print_last_words(stderr: BinaryIO | None) -> bool:

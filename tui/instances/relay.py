@@ -13,6 +13,7 @@ import subprocess
 import termios
 import threading
 import tty
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tui.instances.channel import Channel
@@ -32,6 +33,16 @@ _STOP, _REPAINT = b"s", b"r"
 
 class HungUp(Exception):
     pass
+
+
+@contextlib.contextmanager
+def handling(handlers: Mapping[signal.Signals, Callable[[int, object], object]]) -> Iterator[None]:
+    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def size() -> tuple[int, int]:
@@ -96,14 +107,12 @@ class Relay:
             signal.SIGTSTP: self._suspend,
             signal.SIGCONT: self._resume,
         }
-        before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
         try:
-            ending = self._follow()
+            with handling(handlers):
+                ending = self._follow()
         except (HungUp, OSError, termios.error):
             ending, self._hung_up = None, True
         finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
             self._give_back()
         return HungUp() if self._hung_up else ending
 
@@ -169,15 +178,11 @@ class Relay:
         """Ctrl+C goes to that program only."""
         self._wants_terminal = False
         self._give_back()
-        keys = (signal.SIGINT, signal.SIGQUIT)
-        before = {number: signal.signal(number, lambda *_: None) for number in keys}
-        try:
-            status = subprocess.Popen(command).wait()  # at a hang-up it is left to save its file
-        except OSError:
-            status = 127
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+        with handling(dict.fromkeys((signal.SIGINT, signal.SIGQUIT), lambda *_: None)):
+            try:  # at a hang-up it is left to save its file
+                status = subprocess.Popen(command).wait()
+            except OSError:
+                status = 127
         self._wants_terminal = True
         self._take()
         return status

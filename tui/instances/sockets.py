@@ -50,6 +50,11 @@ def _prefix(home: Path) -> str:
     return hashlib.sha256(os.fsencode(os.path.realpath(home))).hexdigest()[:12]
 
 
+def _sockets_in(folder: Path, home: Path) -> list[Path]:
+    """Newest first."""
+    return sorted(folder.glob(f"{_prefix(home)}-*.socket"), reverse=True)
+
+
 def stderr_file(path: Path) -> Path:
     """An app's stderr, beside its socket. Its terminal prints that when the app has ended."""
     return path.with_suffix(".stderr")
@@ -70,7 +75,7 @@ class Listening(NamedTuple):
 
 def listen(home: Path) -> Listening:
     with _folder() as folder:
-        for other in filter(None, map(_connected, folder.glob(f"{_prefix(home)}-*.socket"))):
+        for other in filter(None, map(_connected, _sockets_in(folder, home))):
             other.close()  # trying them has removed the stale ones
         path = folder / f"{_prefix(home)}-{time.time_ns():x}-{os.getpid()}.socket"
         listener = socket.socket(socket.AF_UNIX)
@@ -169,7 +174,7 @@ def connect(path: Path) -> Instance | None:
 def running(home: Path) -> Iterator[Instance]:
     """The home's instances, newest first. Each connection is closed when the next is taken."""
     with _folder() as folder:
-        paths = sorted(folder.glob(f"{_prefix(home)}-*.socket"), reverse=True)
+        paths = _sockets_in(folder, home)
     for path in paths:
         if instance := connect(path):
             with contextlib.closing(instance.channel):

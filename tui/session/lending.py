@@ -14,7 +14,7 @@ from msgspec import structs
 from tui.base import files
 from tui.base.errors import DeckError, explain
 from tui.config import layers
-from tui.config.settings import TEXT_OR_PATH, LoadSettings, Settings
+from tui.config.settings import TEXT_OR_PATH, LoadSettings, Settings, names_a_file
 from tui.decoding.events import Round
 from tui.engine.draft import BUILT_IN, DraftModel
 from tui.engine.engine import Engine
@@ -129,7 +129,8 @@ class _Lending:
             if loaded != self._terms.pairing.target:
                 raise DeckError(_UNLOADED.format(pid=os.getpid()))
             settings, prompting = asked.settings, asked.settings.prompt
-            if prompting.template and "{" in (source := template_source(prompting.template)):
+            source = template_source(prompting.template) if prompting.template else None
+            if source and not names_a_file("prompt.template", source):
                 prompting = structs.replace(prompting, template=source)  # as the file is now
             is_invariant = loaded.kernels == OWN and not loaded.devices
             return dataclasses.replace(
