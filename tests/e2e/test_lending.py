@@ -12,6 +12,7 @@ from tests.support.odd_models import write_reciter
 from tests.support.terminal import CTRL_Q, DRAFTDECK, Terminal, wait_until
 from tests.support.tool_templates import JSON_IN_TAGS
 from tests.support.tool_users import logged, quick_server
+from tui.cli import stop
 from tui.monitor.readings import Memory
 from tui.selftest import tiny
 
@@ -150,6 +151,19 @@ def test_a_suspended_server_is_listed_passed_over_and_stopped(models, cli):
             assert cli("stop").status == 0 and server.poll() is not None
         finally:
             server.kill()
+
+
+def test_stop_waits_for_the_last_thread():
+    program = """if True:
+        import ctypes, signal, threading, time
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        threading.Thread(target=time.sleep, args=[0.5]).start()
+        print(flush=True)
+        ctypes.CDLL(None).pthread_exit(None)"""
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        stop.end_process(process.pid)
+        assert process.poll() is not None
 
 
 def test_when_memory_is_short_the_holder_is_named(models, cli, monkeypatch):

@@ -20,14 +20,14 @@ def command(pid: int | None) -> None:
     from tui.cli import ps, terminal
 
     with ps.chosen(pid) as instance, instance.later_stderr() as stderr:
-        _end(instance.pid)
+        end_process(instance.pid)
         has_failed = terminal.print_last_words(stderr)  # such as text that it couldn't save
     click.echo(f"Stopped {instance.pid}.", err=True)
     if has_failed:
         raise click.exceptions.Exit(1)
 
 
-def _end(pid: int) -> None:
+def end_process(pid: int) -> None:
     """By a signal, which every version understands."""
     import psutil
 
@@ -35,7 +35,8 @@ def _end(pid: int) -> None:
         process, deadline = psutil.Process(pid), time.monotonic() + _PATIENCE_SECONDS
         process.terminate()
         process.resume()  # after Ctrl+Z
-        while process.status() != psutil.STATUS_ZOMBIE:
+        # It shows as a zombie once its first thread has gone, but the last one frees its memory.
+        while process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
             if time.monotonic() > deadline:
                 raise DeckError(f"{pid} hasn't ended in {_PATIENCE_SECONDS} seconds.")
             time.sleep(0.02)
