@@ -216,7 +216,9 @@ def _splice(arena: int, graph: int, index: int, copy: _Copy) -> None:
     cut = call("ggml_mul_mat", arena, copy.matrix, product.sources[1])
     cut = _reshaped(arena, cut, 1, TensorHeader.from_address(cut).shape[0], outputs)
     fill = ggml("ggml_fill", c_void_p, c_void_p, c_void_p, c_float)
-    blank = fill(arena, tensors.new_tensor(arena, F32, (1, n_vocab, outputs)), -np.inf)
+    # ggml fills a row at a time, so the rows must be long.
+    blank = fill(arena, tensors.new_tensor(arena, F32, (n_vocab, outputs)), -np.inf)
+    blank = _reshaped(arena, blank, 1, n_vocab, outputs)
     logits = _reshaped(arena, call("ggml_set_rows", arena, blank, cut, copy.ids), n_vocab, outputs)
     call("ggml_build_forward_expand", graph, logits)
     # Later nodes point at the product, so it stays, as a copy of the new nodes' result.
