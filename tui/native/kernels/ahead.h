@@ -4,16 +4,21 @@
 #include "simd.h"
 #include "strips.h"
 
-constexpr size_t kLeadBytes = 2048;
+// How far prefetching leads in each strip. Where memory is the limit, a longer lead only queues.
+// Where arithmetic is too, it evens out memory's delays.
+constexpr size_t lead_bytes(const Tile& tile, int tokens) {
+    return (tokens <= 2 ? 8192 : 12288) / tile.size;
+}
 
 // Prefetches the next weights. With several groups of tokens, each group prefetches an equal part,
 // so memory traffic overlaps all of the arithmetic. That overlap makes verifying draft tokens
 // cheap.
 class Ahead {
   public:
-    Ahead(const Tile& tile, size_t strip_bytes, int bytes_a_call, int groups)
+    Ahead(const Tile& tile, size_t strip_bytes, int bytes_a_call, int tokens, int groups)
         : step_(divide_up(bytes_a_call, groups)),
-          at_(address(tile.strips[0]) + strip_bytes - strip_bytes / groups + kLeadBytes),
+          at_(address(tile.strips[0]) + strip_bytes - strip_bytes / groups +
+              lead_bytes(tile, tokens)),
           gap_(address(tile.strips[1]) - address(tile.strips[0])) {}
 
     // In assembly, because GCC would give each of these addresses a register of its own.

@@ -30,6 +30,10 @@ _AVX2 = ("-mavx2", "-mfma", "-mf16c", "-mprfchw")
 _AVX_VNNI = (*_AVX2, "-mavxvnni")
 _AVX512 = (*_AVX2, "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni")
 
+# The files that depend on the number of lanes in a vector.
+_WITH_STRIPS = ("embedding", "kernels", "product", "strips", "weights")
+_WITH_WIDE_VECTORS = ("attention", "delta_net", "encoder_attention", "encoder_rows")
+
 # For each library, the flags of the files that don't use the default `_AVX2`. Each instruction set
 # has its own library because, within one, the linker could give AVX2 code the AVX-512 copy of an
 # inline function.
@@ -38,11 +42,7 @@ LIBRARIES: dict[str, dict[str, tuple[str, ...]]] = {
     "libkernels-avxvnni.so": {"processor": ("-DLIBRARY_USES_AVX_VNNI",), "kernels": _AVX_VNNI},
     "libkernels-avx512.so": {
         "processor": ("-DLIBRARY_USES_AVX512",),
-        "kernels": _AVX512,
-        "attention": _AVX512,
-        "encoder_attention": _AVX512,
-        "encoder_rows": _AVX512,
-        "delta_net": _AVX512,
+        **dict.fromkeys(_WITH_STRIPS + _WITH_WIDE_VECTORS, _AVX512),
     },
 }
 _OPTIONAL = "libkernels-avxvnni.so"  # it needs GCC 11 or Clang 12

@@ -8,14 +8,11 @@ namespace {
 // is slower than decoding it for each group.
 constexpr int kTokensToDecodeFor = 32;
 
-// A loop takes two vectors of rows, which is a whole tile with AVX-512 and half of one with AVX2.
-constexpr int kLoopStrips = 2 * kStripsAVector;
-
 template <class Loop, int S, int kMostTokens, int kLeastTokens, class... Decoded>
 void multiply_groups(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
                      float* const* outputs, Decoded... decoded) {
     Ahead ahead(tile, kStripRows * Loop::kLayout.row_bytes(columns), Loop::Fetch::kBytesACall,
-                divide_up(tokens, kMostTokens));
+                tokens, divide_up(tokens, kMostTokens));
     in_groups<kMostTokens, kLeastTokens>(
         tokens, [&](int first, auto size) __attribute__((noinline)) {
             // Prefetch the outputs for writing: another core may own their cache lines, and the
@@ -30,9 +27,12 @@ void multiply_groups(const Tile& tile, int64_t columns, int tokens, const void* 
 }
 
 template <class Loop>
-void multiply_strips(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
-                     float* const* outputs, void* spare) {
-    constexpr int S = kLoopStrips, kMost = Loop::kMostTokens;
+void multiply(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
+              float* const* outputs, void* spare) {
+    if (tile.size == kTileStrips) {
+        return multiply_groups<Loop, kTileStrips, 1, 1>(tile, columns, tokens, inputs, outputs);
+    }
+    constexpr int S = kHalfTile, kMost = Loop::kMostTokens;
     if constexpr (Loop::kDecodes) {
         if (tokens >= kTokensToDecodeFor) {
             RowInts* codes = static_cast<RowInts*>(spare);
@@ -42,23 +42,7 @@ void multiply_strips(const Tile& tile, int64_t columns, int tokens, const void* 
                                                            codes);
         }
     }
-    constexpr int kLeast = S == kTileStrips ? 1 : Loop::kMostTokensForWholeTile + 1;
-    multiply_groups<Loop, S, kMost, kLeast>(tile, columns, tokens, inputs, outputs);
-}
-
-template <class Loop>
-void multiply(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
-              float* const* outputs, void* spare) {
-    if constexpr (kLoopStrips == kTileStrips) {
-        multiply_strips<Loop>(tile, columns, tokens, inputs, outputs, spare);
-    } else if (tokens <= Loop::kMostTokensForWholeTile) {
-        multiply_groups<Loop, kTileStrips, Loop::kMostTokensForWholeTile, 1>(tile, columns, tokens,
-                                                                             inputs, outputs);
-    } else {
-        const Tile rest{{tile.strips[2], tile.strips[3]}, {tile.first_rows[2], tile.first_rows[3]}};
-        multiply_strips<Loop>(tile, columns, tokens, inputs, outputs, spare);
-        multiply_strips<Loop>(rest, columns, tokens, inputs, outputs, spare);
-    }
+    multiply_groups<Loop, S, kMost, 1>(tile, columns, tokens, inputs, outputs);
 }
 
 template <class Loop>

@@ -9,8 +9,8 @@ struct Kernel {
     size_t (*input_bytes)(int64_t columns);
     // Puts one token's activations in the form that `multiply` takes.
     void (*prepare)(const float* from, int64_t columns, void* input);
-    // Writes 8 outputs for each strip and token, and prefetches the memory after each strip.
-    // `spare` is scratch memory, with one byte for each weight in the tile.
+    // Writes an output for each row and token, and prefetches the memory after each strip.
+    // `spare` is scratch memory, with one byte for each weight in half a tile.
     void (*multiply)(const Tile& tile, int64_t columns, int tokens, const void* const* inputs,
                      float* const* outputs, void* spare);
 };

@@ -11,27 +11,15 @@
 #include "inputs.h"
 
 #define EACH_STRIP UNROLL for (int s = 0; s < S; s++)
-#define EACH_VECTOR UNROLL for (int v = 0; v < kVectors<S>; v++)
-
-template <int S>
-constexpr int kVectors = S / kStripsAVector;
 
 template <int S>
 INLINE void advance(Tile& tile, size_t bytes) {
     EACH_STRIP tile.strips[s] += bytes;
 }
 
-// The current blocks of the rows in vector `v`.
-INLINE Blocks blocks_of(const Tile& tile, int v) {
-    Blocks blocks;
-    std::copy_n(tile.strips + v * kStripsAVector, kStripsAVector, blocks.strips);
-    return blocks;
-}
-
 template <int T, int S>
-INLINE void store_outputs(const Tile& tile, float* const* outputs,
-                          const RowFloats (&out)[T][kVectors<S>]) {
-    EACH_TOKEN EACH_VECTOR store_rows(outputs[t], tile.first_rows + v * kStripsAVector, out[t][v]);
+INLINE void store_outputs(const Tile& tile, float* const* outputs, const RowFloats (&out)[T][S]) {
+    EACH_TOKEN EACH_STRIP MM(storeu_ps)(outputs[t] + tile.first_rows[s], out[t][s]);
 }
 
 // Codes of up to 6 bits, times 8-bit activations. For each row and token:
@@ -43,11 +31,13 @@ template <class Format>
 struct NarrowLoop : Format {
     using Input = NarrowInput<Format>;
     using Fetch = Fetching<Format, Format::kPart>;
-    static constexpr int kMostTokens = kStripsAVector == 2 ? 8 : 5;
-    static constexpr int kMostTokensForWholeTile = Format::kPart <= 64 ? 2 : 1;
+    static constexpr int kMostTokens = kRegisters == 32 ? 8 : 6;
     static constexpr bool kDecodes = true;
     static constexpr int kSize = Format::kLayout.block_size;
     using Format::kPart, Format::kRun;
+    // Whether a block's totals fit in the registers, beside a run's sums and what is being decoded.
+    template <int T, int S>
+    static constexpr bool kTotalsFit = 2 * T * S + 8 <= kRegisters;
 
     static size_t input_bytes(int64_t columns) { return columns / kSize * sizeof(Input); }
 
@@ -63,8 +53,8 @@ struct NarrowLoop : Format {
         for (int64_t b = 0; b < columns / kSize; b++) {
             for (int part = 0; part < kSize / kPart; part++) {
                 UNROLL for (int quad = 0; quad < kPart / 4; quad++) {
-                    EACH_VECTOR codes[v] = Format::codes(blocks_of(tile, v), part, quad);
-                    codes += kVectors<S>;
+                    EACH_STRIP codes[s] = Format::codes(Blocks{tile.strips[s]}, part, quad);
+                    codes += S;
                 }
             }
             advance<S>(tile, kStripRows * Format::kLayout.block_bytes);
@@ -75,41 +65,42 @@ struct NarrowLoop : Format {
     template <int T, int S, class Decoded = std::nullptr_t>
     static INLINE void multiply(Tile tile, int64_t columns, const void* const* inputs,
                                 float* const* outputs, Ahead& ahead, Decoded decoded = {}) {
-        RowFloats out[T][kVectors<S>];
+        RowFloats out[T][S];
         clear(out);
         for (int64_t b = 0; b < columns / kSize; b++) {
             const Input* in[T];
             EACH_TOKEN in[t] = static_cast<const Input*>(inputs[t]) + b;
-            Format scales[kVectors<S>];
-            EACH_VECTOR scales[v].read_scales(blocks_of(tile, v));
-            RowInts total[T][kVectors<S>];
+            Format scales[S];
+            EACH_STRIP scales[s].read_scales(Blocks{tile.strips[s]});
+            RowInts total[T][S];
             clear(total);
             _Pragma("GCC unroll 1") for (int part = 0; part < kSize / kPart; part++) {
                 UNROLL for (int run = 0; run < kPart / kRun; run++) {
                     keep_in_memory(out);
-                    if constexpr (kSize > kRun) keep_in_memory(total), keep_in_memory(scales);
-                    RowInts sum[T][kVectors<S>];
+                    if constexpr (kSize > kRun) keep_in_memory(scales);
+                    if constexpr (kSize > kRun && !kTotalsFit<T, S>) keep_in_memory(total);
+                    RowInts sum[T][S];
                     sum_run<T, S>(tile, in, part, run, sum, ahead, decoded);
                     if constexpr (kSize == kRun) {
-                        EACH_VECTOR EACH_TOKEN total[t][v] = run_total(sum[t][v]);
+                        EACH_STRIP EACH_TOKEN total[t][s] = run_total(sum[t][s]);
                     } else {
-                        EACH_VECTOR {
-                            const RowInts run_scale = scales[v].run_scale(part, run);
+                        EACH_STRIP {
+                            const RowInts run_scale = scales[s].run_scale(part, run);
                             EACH_TOKEN {
-                                const RowInts scaled = run_total(sum[t][v], run_scale);
-                                total[t][v] = MM(add_epi32)(total[t][v], scaled);
+                                const RowInts scaled = run_total(sum[t][s], run_scale);
+                                total[t][s] = MM(add_epi32)(total[t][s], scaled);
                             }
                         }
                     }
                 }
             }
-            EACH_VECTOR EACH_TOKEN {
-                RowFloats value = scales[v].scale * to_floats(total[t][v]);
+            EACH_STRIP EACH_TOKEN {
+                RowFloats value = scales[s].scale * to_floats(total[t][s]);
                 if constexpr (Format::kMinimums != 0) {
-                    const RowFloats minimums = weighted_minimums(scales[v], *in[t]);
-                    value = MM(fnmadd_ps)(scales[v].minimum_scale, minimums, value);
+                    const RowFloats minimums = weighted_minimums(scales[s], *in[t]);
+                    value = MM(fnmadd_ps)(scales[s].minimum_scale, minimums, value);
                 }
-                out[t][v] = MM(fmadd_ps)(value, MM(set1_ps)(in[t]->step), out[t][v]);
+                out[t][s] = MM(fmadd_ps)(value, MM(set1_ps)(in[t]->step), out[t][s]);
             }
             advance<S>(tile, kStripRows * Format::kLayout.block_bytes);
         }
@@ -119,17 +110,17 @@ struct NarrowLoop : Format {
     // Intermediate sums may wrap around: only the final values must fit in 16 bits.
     template <int T, int S, class Decoded>
     static INLINE void sum_run(const Tile& tile, const Input* const* in, int part, int run,
-                               RowInts (&sum)[T][kVectors<S>], Ahead& ahead, Decoded& decoded) {
+                               RowInts (&sum)[T][S], Ahead& ahead, Decoded& decoded) {
         if constexpr (Format::kOffset != 0) {
             const int at = part * (kPart / kRun) + run;
-            EACH_TOKEN EACH_VECTOR sum[t][v] = broadcast(in[t]->starts + at);
+            EACH_TOKEN EACH_STRIP sum[t][s] = broadcast(in[t]->starts + at);
         }
         UNROLL for (int i = 0; i < kRun / 4; i++) {
             const int quad = run * kRun / 4 + i;
             Fetch::template step<S>(ahead, quad, kPart / 4);
-            const auto codes_of = [&](int v) LAMBDA_INLINE {
+            const auto codes_of = [&](int s) LAMBDA_INLINE {
                 if constexpr (std::is_null_pointer_v<Decoded>) {
-                    return Format::codes(blocks_of(tile, v), part, quad);
+                    return Format::codes(Blocks{tile.strips[s]}, part, quad);
                 } else {
                     return *decoded++;
                 }
@@ -145,19 +136,19 @@ struct NarrowLoop : Format {
                 }
             };
             // Whichever are fewer, the tokens' values or the rows' codes, stay in registers.
-            if constexpr (T < kVectors<S>) {
+            if constexpr (T < S) {
                 RowInts values[T];
                 EACH_TOKEN values[t] = values_of(t);
-                EACH_VECTOR {
-                    const RowInts codes = codes_of(v);
-                    EACH_TOKEN add(sum[t][v], codes, values[t]);
+                EACH_STRIP {
+                    const RowInts codes = codes_of(s);
+                    EACH_TOKEN add(sum[t][s], codes, values[t]);
                 }
             } else {
-                RowInts codes[kVectors<S>];
-                EACH_VECTOR codes[v] = codes_of(v);
+                RowInts codes[S];
+                EACH_STRIP codes[s] = codes_of(s);
                 EACH_TOKEN {
                     const RowInts values = values_of(t);
-                    EACH_VECTOR add(sum[t][v], codes[v], values);
+                    EACH_STRIP add(sum[t][s], codes[s], values);
                 }
             }
         }
@@ -179,7 +170,7 @@ struct NarrowLoop : Format {
 template <class Format>
 struct WideLoop : Format {
     using Fetch = Fetching<Format, 32>;
-    static constexpr int kMostTokens = 4 * kStripsAVector, kMostTokensForWholeTile = 1;
+    static constexpr int kMostTokens = kRegisters / 4;
     static constexpr bool kDecodes = false;
     static constexpr int kRuns = Format::kLayout.block_size / 32;
 
@@ -196,37 +187,37 @@ struct WideLoop : Format {
                                 float* const* outputs, Ahead& ahead) {
         const WideBlock* in[T];
         EACH_TOKEN in[t] = static_cast<const WideInput*>(inputs[t])->blocks();
-        RowFloats out[T][kVectors<S>];
+        RowFloats out[T][S];
         clear(out);
         for (int64_t b = 0; b < columns / Format::kLayout.block_size; b++) {
             for (int run = 0; run < kRuns; run++) {
-                RowInts sum[T][kVectors<S>];  // intermediate sums may wrap around
-                EACH_TOKEN EACH_VECTOR sum[t][v] = broadcast(&in[t]->start);
+                RowInts sum[T][S];  // intermediate sums may wrap around
+                EACH_TOKEN EACH_STRIP sum[t][s] = broadcast(&in[t]->start);
                 UNROLL for (int quad = 0; quad < 8; quad += 2) {
                     keep_in_memory(out);
                     Fetch::template step<S>(ahead, quad / 2, 4);
-                    RowInts first[kVectors<S>], second[kVectors<S>];
-                    EACH_VECTOR first[v] = Format::codes(blocks_of(tile, v), run, quad);
-                    EACH_VECTOR second[v] = Format::codes(blocks_of(tile, v), run, quad + 1);
+                    RowInts first[S], second[S];
+                    EACH_STRIP first[s] = Format::codes(Blocks{tile.strips[s]}, run, quad);
+                    EACH_STRIP second[s] = Format::codes(Blocks{tile.strips[s]}, run, quad + 1);
                     EACH_TOKEN {
-                        UNROLL for (int v = 0; v < kVectors<S>; v += 2) {
-                            add_wide_products(sum[t] + v, first + v, second + v,
+                        UNROLL for (int s = 0; s < S; s += 2) {
+                            add_wide_products(sum[t] + s, first + s, second + s,
                                               in[t]->values + 4 * quad, in[t]->multipliers + quad);
                         }
                     }
                 }
-                EACH_VECTOR {
-                    const RowFloats scale = Format::scale(blocks_of(tile, v), run);
+                EACH_STRIP {
+                    const RowFloats scale = Format::scale(Blocks{tile.strips[s]}, run);
                     EACH_TOKEN {
-                        const RowFloats value = to_floats(sum[t][v]);
-                        out[t][v] = MM(fmadd_ps)(scale, value, out[t][v]);
+                        const RowFloats value = to_floats(sum[t][s]);
+                        out[t][s] = MM(fmadd_ps)(scale, value, out[t][s]);
                     }
                 }
                 EACH_TOKEN in[t]++;
             }
             advance<S>(tile, kStripRows * Format::kLayout.block_bytes);
         }
-        EACH_TOKEN EACH_VECTOR out[t][v] *= static_cast<const WideInput*>(inputs[t])->step;
+        EACH_TOKEN EACH_STRIP out[t][s] *= static_cast<const WideInput*>(inputs[t])->step;
         store_outputs<T, S>(tile, outputs, out);
     }
 };
@@ -237,7 +228,7 @@ struct WideLoop : Format {
 template <class Format>
 struct FloatLoop : Format {
     using Fetch = Fetching<Format, 4>;
-    static constexpr int kMostTokens = kStripsAVector == 2 ? 8 : 6, kMostTokensForWholeTile = 2;
+    static constexpr int kMostTokens = kRegisters == 32 ? 8 : 6;
     static constexpr bool kDecodes = false;
 
     static size_t input_bytes(int64_t columns) { return columns * sizeof(float); }
@@ -252,7 +243,7 @@ struct FloatLoop : Format {
         constexpr size_t kStride = kStripRows * Format::kLayout.block_bytes;
         const float* in[T];
         EACH_TOKEN in[t] = static_cast<const float*>(inputs[t]);
-        RowFloats out[T][kVectors<S>];
+        RowFloats out[T][S];
         clear(out);
         const int64_t fours = columns / 4 * 4;
         for (int64_t at = 0; at < fours; at += 4) {
@@ -267,12 +258,12 @@ struct FloatLoop : Format {
 
     template <int T, int S>
     static INLINE void add_column(const Tile& tile, const float* const* in, int64_t at,
-                                  RowFloats (&out)[T][kVectors<S>]) {
-        RowFloats weights[kVectors<S>];
-        EACH_VECTOR weights[v] = Format::values(blocks_of(tile, v));
+                                  RowFloats (&out)[T][S]) {
+        RowFloats weights[S];
+        EACH_STRIP weights[s] = Format::values(Blocks{tile.strips[s]});
         EACH_TOKEN {
             const RowFloats value = MM(set1_ps)(in[t][at]);
-            EACH_VECTOR out[t][v] = MM(fmadd_ps)(weights[v], value, out[t][v]);
+            EACH_STRIP out[t][s] = MM(fmadd_ps)(weights[s], value, out[t][s]);
         }
     }
 };

@@ -19,6 +19,17 @@ using ggml::Tensor;
 // The most that a waiting helper prefetches. It has to stay in the core's L2 cache.
 constexpr size_t kMostPrefetchedBytes = 192 << 10;
 
+// A lone token has registers to spare for a whole tile, and most cores read four streams faster
+// than two. AMD's with AVX-512 are a tenth slower. There must also be enough tiles to share evenly.
+int tile_size_for(const Tensor* op, int threads) {
+    constexpr int kLeastTasksAThread = 8;
+    const int64_t tokens = op->src[2] ? op->ne[2] : op->rows();
+    const bool prefers_two = kStripRows == 16 && __builtin_cpu_is("amd");
+    const bool is_large =
+        op->elements() / (kTileStrips * kStripRows) >= kLeastTasksAThread * threads;
+    return tokens == 1 && is_large && !prefers_two ? kTileStrips : kHalfTile;
+}
+
 class Product {
   public:
     Product(const Tensor* op, int threads, Scratch& scratch)
@@ -30,7 +41,8 @@ class Product {
           columns_(weights_->ne[0]),
           input_stride_(staggered(kernel_.input_bytes(columns_))),
           strip_stride_(staggered(kStripRows * weights_->nb[1])),
-          tiles_(divide_up(weights_->ne[1], kTileStrips * kStripRows)),
+          tile_size_(tile_size_for(op, threads)),
+          tiles_(divide_up(weights_->ne[1], tile_size_ * kStripRows)),
           prepared_(scratch.take<uint8_t>(input_->rows() * input_stride_)),
           spare_strips_(scratch.take<uint8_t>(threads * kTileStrips * strip_stride_)),
           decoded_(scratch.take<uint8_t>(threads * decoded_bytes())),
@@ -53,12 +65,12 @@ class Product {
     }
 
   private:
-    size_t decoded_bytes() const { return staggered(kTileStrips * kStripRows * columns_); }
+    size_t decoded_bytes() const { return staggered(kHalfTile * kStripRows * columns_); }
 
-    // One strip from each quarter of the matrix. A strip past the end repeats the first.
+    // One strip from each quarter or half of the matrix. A strip past the end repeats the first.
     Tile tile_at(int matrix, int64_t index) const {
-        Tile tile{};
-        for (int s = 0; s < kTileStrips; s++) {
+        Tile tile{tile_size_, {}, {}};
+        for (int s = 0; s < tile_size_; s++) {
             const int64_t row = (index + s * tiles_) * kStripRows;
             tile.first_rows[s] = row < weights_->ne[1] ? row : tile.first_rows[0];
             tile.strips[s] = weights_->row(tile.first_rows[s], matrix);
@@ -72,11 +84,11 @@ class Product {
         constexpr size_t kStepBytes = 8 * kCacheLine;
         const Tile tile = tile_at(0, team.own_tasks(tiles_, team.index).first);
         const size_t own_bytes = tiles_ / team.count * kStripRows * weights_->nb[1];
-        const size_t end = std::min(own_bytes, kMostPrefetchedBytes / kTileStrips);
+        const size_t end = std::min(own_bytes, kMostPrefetchedBytes / tile_size_);
         for (size_t at = 0;
-             at < kLeadBytes || (at < end && team.is_helper() && team.must_wait());) {
+             at < lead_bytes(tile, 1) || (at < end && team.is_helper() && team.must_wait());) {
             for (const size_t stop = at + kStepBytes; at < stop; at += kCacheLine) {
-                for (const uint8_t* strip : tile.strips) prefetch(strip + at);
+                for (int s = 0; s < tile_size_; s++) prefetch(tile.strips[s] + at);
             }
         }
     }
@@ -131,7 +143,7 @@ class Product {
         auto* run = kernel_.multiply;
         int rows[kTileStrips];
         bool whole = true;
-        for (int s = 0; s < kTileStrips; s++, spare += strip_stride_) {
+        for (int s = 0; s < tile_size_; s++, spare += strip_stride_) {
             rows[s] = std::min<int64_t>(kStripRows, weights_->ne[1] - tile.first_rows[s]);
             whole = whole && rows[s] == kStripRows;
             if (s > 0 && tile.first_rows[s] == tile.first_rows[0]) {
@@ -144,9 +156,9 @@ class Product {
         if (whole)
             return run(tile, columns_, end - first, inputs_ + first, outputs_ + first, decoded);
 
-        // A strip of fewer than 8 rows would write past the output row, so use a temporary buffer.
+        // A strip that lacks rows would write past the output row, so use a temporary buffer.
         Tile apart = tile;
-        for (int s = 0; s < kTileStrips; s++) apart.first_rows[s] = s * kStripRows;
+        for (int s = 0; s < tile_size_; s++) apart.first_rows[s] = s * kStripRows;
         constexpr int kGroup = 8;
         float lanes[kGroup][kTileStrips * kStripRows], *outputs[kGroup];
         std::copy_n(lanes, kGroup, outputs);
@@ -154,7 +166,7 @@ class Product {
             const int tokens = std::min(kGroup, end - entry);
             run(apart, columns_, tokens, inputs_ + entry, outputs, decoded);
             for (int t = 0; t < tokens; t++) {
-                for (int s = 0; s < kTileStrips; s++) {
+                for (int s = 0; s < tile_size_; s++) {
                     std::copy_n(lanes[t] + s * kStripRows, rows[s],
                                 outputs_[entry + t] + tile.first_rows[s]);
                 }
@@ -166,6 +178,7 @@ class Product {
     const Kernel& kernel_;
     int64_t columns_;
     size_t input_stride_, strip_stride_;
+    int tile_size_;
     int64_t tiles_;  // per matrix
     uint8_t *prepared_, *spare_strips_, *decoded_;
     const void** inputs_;

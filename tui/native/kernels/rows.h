@@ -1,5 +1,5 @@
-// Vectors with a 32-bit lane for each row of a matrix: the rows of one strip with AVX2, and of two
-// with AVX-512. Each lane goes through the same arithmetic in both, so results are bit-identical.
+// Vectors with a 32-bit lane for each row of a strip. Each lane goes through the same arithmetic
+// with AVX2 and with AVX-512, so results are bit-identical.
 #pragma once
 
 #include "simd.h"
@@ -16,38 +16,31 @@
 #define MM(operation) _mm512_##operation
 using RowInts = __m512i;
 using RowFloats = __m512;
-constexpr int kStripsAVector = 2;
+constexpr int kRegisters = 32;
 
 #else
 
 #define MM(operation) _mm256_##operation
 using RowInts = Ints;
 using RowFloats = Floats;
-constexpr int kStripsAVector = 1;
+constexpr int kRegisters = 16;
 
 #endif
 
-// One quantization block of each of a vector's rows. `at` is a byte's offset in a plain block.
+// One quantization block of each of a strip's rows. `at` is a byte's offset in a plain block.
 struct Blocks {
-    const uint8_t* strips[kStripsAVector];
+    const uint8_t* first;
 
-    INLINE const uint8_t* units(int strip, int at) const { return strips[strip] + kStripRows * at; }
+    INLINE const uint8_t* units(int at) const { return first + kStripRows * at; }
 
 #ifdef __AVX512F__
-    INLINE RowInts four_bytes(int at) const {
-        return _mm512_inserti64x4(_mm512_castsi256_si512(load(units(0, at))), load(units(1, at)),
-                                  1);
-    }
-    INLINE __m256i two_bytes(int at) const {
-        return _mm256_set_m128i(load_128(units(1, at)), load_128(units(0, at)));
-    }
-    INLINE __m128i one_byte(int at) const {
-        return _mm_unpacklo_epi64(load_64(units(0, at)), load_64(units(1, at)));
-    }
+    INLINE RowInts four_bytes(int at) const { return _mm512_loadu_si512(units(at)); }
+    INLINE __m256i two_bytes(int at) const { return load(units(at)); }
+    INLINE __m128i one_byte(int at) const { return load_128(units(at)); }
 #else
-    INLINE RowInts four_bytes(int at) const { return load(units(0, at)); }
-    INLINE __m128i two_bytes(int at) const { return load_128(units(0, at)); }
-    INLINE __m128i one_byte(int at) const { return load_64(units(0, at)); }
+    INLINE RowInts four_bytes(int at) const { return load(units(at)); }
+    INLINE __m128i two_bytes(int at) const { return load_128(units(at)); }
+    INLINE __m128i one_byte(int at) const { return load_64(units(at)); }
 #endif
 
     INLINE RowFloats f16(int at) const { return MM(cvtph_ps)(two_bytes(at)); }
@@ -101,15 +94,5 @@ INLINE RowFloats f16_in(RowInts lanes, int half) {
     const Ints apart = _mm256_permute4x64_epi64(shuffle(lanes, repeat(order)), 0xD8);
     return _mm256_cvtph_ps(half ? _mm256_extracti128_si256(apart, 1)
                                 : _mm256_castsi256_si128(apart));
-#endif
-}
-
-// `first_rows` has the position in `output` of each of the vector's strips.
-INLINE void store_rows(float* output, const int64_t* first_rows, RowFloats sums) {
-#ifdef __AVX512F__
-    _mm256_storeu_ps(output + first_rows[0], _mm512_extractf32x8_ps(sums, 0));
-    _mm256_storeu_ps(output + first_rows[1], _mm512_extractf32x8_ps(sums, 1));
-#else
-    _mm256_storeu_ps(output + first_rows[0], sums);
 #endif
 }

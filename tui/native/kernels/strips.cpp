@@ -43,29 +43,29 @@ INLINE void transpose_4x4(const Ints in[4], Ints out[4]) {
     out[3] = _mm256_unpackhi_epi64(high01, high23);
 }
 
-// Packs bytes `at` to `at + 16` of every row, in 4-byte units.
-INLINE void pack_quads(const uint8_t* const* rows, size_t at, uint8_t* strip) {
+// Packs bytes `at` to `at + 16` of 8 rows, in 4-byte units. `to` is the first row's first unit.
+INLINE void pack_quads(const uint8_t* const* rows, size_t at, uint8_t* to) {
     Ints in[4], out[4];
     UNROLL for (int i = 0; i < 4; i++) {
         in[i] = _mm256_set_m128i(load_128(rows[i + 4] + at), load_128(rows[i] + at));
     }
     transpose_4x4(in, out);
-    UNROLL for (int i = 0; i < 4; i++) store(strip + kStripRows * at + 32 * i, out[i]);
+    UNROLL for (int i = 0; i < 4; i++) store(to + kStripRows * 4 * i, out[i]);
 }
 
 // Packs bytes `at` to `at + 32`, in 2-byte units. Interleaving pairs of rows makes 4-byte units.
-INLINE void pack_pairs(const uint8_t* const* rows, size_t at, uint8_t* strip) {
+INLINE void pack_pairs(const uint8_t* const* rows, size_t at, uint8_t* to) {
     Ints zipped[2][4], out[4];
     UNROLL for (int i = 0; i < 4; i++) {
         const Ints even = load(rows[2 * i] + at), odd = load(rows[2 * i + 1] + at);
         zipped[0][i] = _mm256_unpacklo_epi16(even, odd);
         zipped[1][i] = _mm256_unpackhi_epi16(even, odd);
     }
-    auto* units = reinterpret_cast<__m128i*>(strip + kStripRows * at);
+    const auto unit = [&](int i) { return reinterpret_cast<__m128i*>(to + kStripRows * 2 * i); };
     UNROLL for (int half = 0; half < 2; half++) {
         transpose_4x4(zipped[half], out);
         UNROLL for (int i = 0; i < 4; i++) {
-            _mm256_storeu2_m128i(units + 8 + 4 * half + i, units + 4 * half + i, out[i]);
+            _mm256_storeu2_m128i(unit(8 + 4 * half + i), unit(4 * half + i), out[i]);
         }
     }
 }
@@ -74,12 +74,12 @@ void regroup_strip(uint8_t* block) {
     using namespace six_bits;
     using Words = uint32_t __attribute__((vector_size(4 * kStripRows)));
     Words plain[kWords], regrouped[kWords];
-    UNROLL for (int i = 0; i < kWords; i++) plain[i] = Words(load(block + 32 * i));
+    std::memcpy(plain, block, sizeof plain);
     regroup(plain, regrouped);
     const auto at = [&](int byte) { return block + kStripRows * byte; };
     std::memcpy(at(0), at(kCodeBytes + kRunScaleBytes), kStripRows * kScaleBytes);
     std::memcpy(at(kScaleBytes), at(kCodeBytes), kStripRows * kRunScaleBytes);
-    UNROLL for (int i = 0; i < kWords; i++) store(at(kCodesAt + 4 * i), Ints(regrouped[i]));
+    std::memcpy(at(kCodesAt), regrouped, sizeof regrouped);
 }
 
 void restore_row(uint8_t* block) {
@@ -102,8 +102,12 @@ void pack_rows(const Layout& layout, const uint8_t* first, int count, size_t row
     }
     stretches(layout, row_bytes, [&](size_t at, size_t bytes, int unit) LAMBDA_INLINE {
         const size_t end = at + bytes;
-        for (; unit == 4 && at + 16 <= end; at += 16) pack_quads(rows, at, strip);
-        for (; unit == 2 && at + 32 <= end; at += 32) pack_pairs(rows, at, strip);
+        for (const size_t step = unit == 4 ? 16 : 32; unit > 1 && at + step <= end; at += step) {
+            UNROLL for (int lane = 0; lane < kStripRows; lane += 8) {
+                uint8_t* to = strip + kStripRows * at + lane * unit;
+                unit == 4 ? pack_quads(rows + lane, at, to) : pack_pairs(rows + lane, at, to);
+            }
+        }
         for (; at < end; at += unit) {
             for (int lane = 0; lane < kStripRows; lane++) {
                 copy_unit(strip + kStripRows * at + lane * unit, rows[lane] + at, unit);

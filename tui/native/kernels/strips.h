@@ -1,5 +1,6 @@
-// Weight packing. A strip is 8 rows of a matrix, interleaved in units of a few bytes, so that a
-// vector load puts each row in its own lane and no horizontal sum is needed:
+// Weight packing. A strip is as many rows of a matrix as a vector has 32-bit lanes, interleaved in
+// units of a few bytes. So a load puts each row in its own lane, and no horizontal sum is needed.
+// With AVX2's 8 lanes:
 //
 //     row 0    a0 a1 a2 ...
 //     row 1    b0 b1 b2 ...      ->      a0 b0 ... h0 | a1 b1 ... h1 | a2 b2 ... h2 | ...
@@ -12,12 +13,17 @@
 #include <cstddef>
 #include <cstdint>
 
+#ifdef __AVX512F__
+constexpr int kStripRows = 16;
+#else
 constexpr int kStripRows = 8;
+#endif
 
 // A tile is the strips that one task multiplies, and the positions of their outputs in a token's
 // output row. They are far apart in memory, since a core reads several streams faster than one.
-constexpr int kTileStrips = 4;
+constexpr int kTileStrips = 4, kHalfTile = kTileStrips / 2;
 struct Tile {
+    int size;  // kHalfTile, or for a lone token kTileStrips
     const uint8_t* strips[kTileStrips];
     int64_t first_rows[kTileStrips];
 };
@@ -34,7 +40,7 @@ struct Layout {
     constexpr size_t row_bytes(int64_t columns) const { return columns / block_size * block_bytes; }
 };
 
-// Packs `count` rows. With fewer than 8, the last row is repeated in the remaining lanes.
+// Packs `count` rows. If they are too few, the last is repeated in the remaining lanes.
 void pack_rows(const Layout& layout, const uint8_t* first, int count, size_t row_bytes,
                uint8_t* strip);
 

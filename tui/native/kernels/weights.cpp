@@ -31,7 +31,7 @@ State& state_of(const Tensor* tensor) {
     return registry().states[tensor->data];
 }
 
-// Calls `visit(at, rows)` for each group of 8 rows, and for each matrix's shorter last group.
+// Calls `visit(at, rows)` for each strip's rows, and for the rows that a matrix has left over.
 template <class Visit>
 void each_strip(const Tensor* tensor, Visit visit) {
     for (int64_t matrix = 0; matrix < tensor->ne[2]; matrix++) {

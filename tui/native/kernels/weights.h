@@ -1,6 +1,6 @@
 // The buffers that hold weights, and the record of which tensors are packed.
 //
-// A matrix is packed in place, 8 rows to a strip. Leftover rows stay unpacked.
+// A matrix is packed in place, strip by strip. Leftover rows stay unpacked.
 #pragma once
 
 #include "ggml.h"
