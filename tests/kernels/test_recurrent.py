@@ -182,3 +182,23 @@ def test_states_depend_on_neither_rollbacks_nor_neighbours(opened, sequences, ro
                 assert np.abs(rows[:k] - expected[n][lengths[n] :][:k]).max() <= slack
                 lengths[n] += k
                 assert handles[n].truncate(lengths[n])
+
+
+@pytest.mark.parametrize("kept", [1, 2, 3, 4])
+def test_a_deferred_snapshot_is_saved_as_the_state_itself(opened, kept):
+    with opened(rollback=3) as plain, opened(2, rollback=3) as model:
+        one_by_one(plain, TEXT[: 10 + kept])
+        model.decode(TEXT[:10], 0, 1)
+        model.decode(TEXT[10:14], 10, 4)
+        assert model.truncate(10 + kept)
+        assert model.snapshot() == plain.snapshot()
+        following = [each.decode([9], 10 + kept, 1).copy() for each in (model, plain)]
+    assert np.array_equal(*following)
+
+
+def test_a_deferred_snapshot_leaves_nothing_to_the_next_text(opened):
+    with opened() as fresh, opened(rollback=3) as model:
+        one_by_one(model, TEXT[20:30])
+        model.decode(TEXT[30:34], 10, 4)
+        assert model.truncate(0)
+        assert np.array_equal(one_by_one(model, TEXT[:5]), one_by_one(fresh, TEXT[:5]))

@@ -1,4 +1,4 @@
-"""Sums, products, the soft cap and the ranking of experts, against numpy."""
+"""Sums, products, norms, the soft cap and the ranking of experts, against numpy."""
 
 import numpy as np
 import pytest
@@ -25,13 +25,14 @@ def test_the_second_operand_is_repeated_to_fit(name, twin, size, repeats):
         assert np.array_equal(found, twin(first, np.tile(second, (*repeats, 1))))
 
 
-def test_a_product_after_a_norm_still_runs_what_follows_it():
-    rows, weights = draw(3, 64), draw(64)
+@pytest.mark.parametrize("size", [64, 70, 16400])  # the second norm is left to ggml
+def test_a_norm_and_the_product_after_it_still_run_what_follows(size):
+    rows, weights = draw(3, size), draw(size)
     with Graph() as graph:
-        normed = graph.operation("ggml_rms_norm", graph.tensor(rows), numbers=[0])
+        normed = graph.operation("ggml_rms_norm", graph.tensor(rows), numbers=[0.25])
         product = graph.operation("ggml_mul", normed, graph.tensor(weights))
         found = graph.compute(graph.operation("ggml_add", product, graph.tensor(rows)), 2)
-    expected = rows / np.sqrt((rows**2).mean(1, keepdims=True)) * weights + rows
+    expected = rows / np.sqrt((rows**2).mean(1, keepdims=True) + 0.25) * weights + rows
     np.testing.assert_allclose(found[0, 0], expected, atol=1e-5)
 
 

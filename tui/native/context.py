@@ -96,6 +96,8 @@ class Context:
             kernel_library.enabled(weights.own_kernels),
             _listing_cells(options.lists_cells),
         ):
+            if weights.own_kernels and not options.devices:
+                kernel_library.defer_snapshots()
             self.handle: Any = api.llama_init_from_model(weights.handle, params)
         if not self.handle:
             raise weights.failure(log, f"make a context of {options.n_ctx} tokens for")

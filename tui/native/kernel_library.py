@@ -116,6 +116,12 @@ def adopt_plain_buffers() -> None:
         _library.draftdeck_adopt_plain_buffers()
 
 
+def defer_snapshots() -> None:
+    """Within `enabled`: a context is being made that no other device will work on."""
+    if _library:
+        _library.draftdeck_defer_snapshots()
+
+
 def uncovered() -> str | None:
     """Within `enabled`: the first operation seen that may not be batch-invariant, if any."""
     name: bytes | None = _library.draftdeck_uncovered() if _library else None

@@ -32,7 +32,7 @@ _AVX512 = (*_AVX2, "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni")
 
 # The files that depend on the number of lanes in a vector.
 _WITH_STRIPS = ("embedding", "kernels", "product", "strips", "weights")
-_WITH_WIDE_VECTORS = ("attention", "delta_net", "encoder_attention", "encoder_rows")
+_WITH_WIDE_VECTORS = ("attention", "deferred", "delta_net", "encoder_attention", "encoder_rows")
 
 # For each library, the flags of the files that don't use the default `_AVX2`. Each instruction set
 # has its own library because, within one, the linker could give AVX2 code the AVX-512 copy of an

@@ -3,6 +3,8 @@
 #include <deque>
 #include <optional>
 
+#include "deferred.h"
+
 namespace chains {
 namespace {
 
@@ -76,6 +78,11 @@ void plan(const Tensor* planned, int threads, const Operation* operation,
         return;
     }
 
+    if (deferred::is_read_by(op)) {  // it stays with ggml, and `compute` settles the cache first
+        graph.chain_length = 0;
+        return;
+    }
+
     ggml::Compute* by_ggml = operation ? nullptr : ggml::row_operation(op->op);
     const bool is_small = operation ? operation->leader_floats(op) <= kMostLeaderFloats
                                     : by_ggml && floats_in(op) <= kMostLeaderFloats;
@@ -102,6 +109,7 @@ void plan(const Tensor* planned, int threads, const Operation* operation,
 
 bool compute(const Tensor* op, const ggml::Thread& thread) {
     if (thread.index == 0) end_graph();  // that is the thread that planned it
+    if (!op->extra && deferred::is_read_by(op)) deferred::settle(op, thread);
     for (auto* step = static_cast<const Step*>(op->extra); step; step = step->next) {
         if (step->operation) {
             Team team(thread, *step->progress, step->number, step->is_led);

@@ -14,14 +14,15 @@
 #include <algorithm>
 #include <cmath>
 
+#include "deferred.h"
 #include "operations.h"
-#include "rows.h"
 
 namespace {
 
+using deferred::kSize, deferred::Record;
 using ggml::Tensor;
 
-constexpr int kSize = 128, kRows = 8, kBlock = kRows * kSize;
+constexpr int kRows = 8, kBlock = kRows * kSize;
 
 using Vector = RowFloats;
 constexpr int kLanes = sizeof(Vector) / sizeof(float);
@@ -73,29 +74,31 @@ struct Dot {
 // One head's part of a token. In the tensors, tokens lie so far apart that they would compete for
 // the same CPU cache sets.
 struct alignas(kCacheLine) Token {
-    float query[kSize], key[kSize], values[kSize];  // the outputs replace the values
-    float decay, beta;
+    float query[kSize], values[kSize];  // the outputs replace the values
+    deferred::Update update;
+    float beta;
 };
 
 // Takes a block of rows through one token. `to` may be `from`.
 template <int kSums>
 INLINE void advance(const float* from, float* to, Token& token, int first_row) {
-    const Vector decay = MM(set1_ps)(token.decay);
+    deferred::Update& update = token.update;
+    const Vector decay = MM(set1_ps)(update.decay);
     Floats partials[kRows];
     UNROLL for (int r = 0; r < kRows; r++) {
         const auto decayed = [&](int at) LAMBDA_INLINE {
             return MM(loadu_ps)(from + r * kSize + at) * decay;
         };
-        partials[r] = Dot<kSums>::partial(decayed, token.key);
+        partials[r] = Dot<kSums>::partial(decayed, update.key);
     }
-    float deltas[kRows];
     float* values = token.values + first_row;
-    _mm256_storeu_ps(deltas, (_mm256_loadu_ps(values) - Dot<kSums>::totals(partials)) * token.beta);
-    keep_in_memory(deltas);
+    _mm256_storeu_ps(update.deltas + first_row,
+                     (_mm256_loadu_ps(values) - Dot<kSums>::totals(partials)) * token.beta);
     UNROLL for (int r = 0; r < kRows; r++) {
+        const Vector delta = MM(set1_ps)(update.deltas[first_row + r]);
         const auto updated = [&](int at) LAMBDA_INLINE {
-            const Vector row = MM(fmadd_ps)(MM(loadu_ps)(token.key + at), MM(set1_ps)(deltas[r]),
-                                            MM(loadu_ps)(from + r * kSize + at) * decay);
+            const Vector row =
+                update.applied_to(MM(loadu_ps)(from + r * kSize + at), decay, delta, at);
             MM(storeu_ps)(to + r * kSize + at, row);
             return row;
         };
@@ -104,7 +107,8 @@ INLINE void advance(const float* from, float* to, Token& token, int first_row) {
     _mm256_storeu_ps(values, Dot<kSums>::totals(partials) * (1 / std::sqrt(float{kSize})));
 }
 
-// Most snapshots are never read, so they bypass the CPU's caches, and their memory isn't fetched.
+// A snapshot is read a pass later or never, so it bypasses the CPU's caches, and its memory isn't
+// fetched.
 void write_snapshot(const float* block, float* to) {
     if (reinterpret_cast<uintptr_t>(to) % sizeof(Vector)) {
         std::copy_n(block, kBlock, to);
@@ -129,30 +133,40 @@ class DeltaNet {
           tokens_(op->src[2]->ne[2]),
           sequences_(op->src[2]->ne[3]),
           blocks_(own.take<float>(sequences_ * kBlock)),
-          inputs_(own.take<Token>(sequences_ * tokens_)) {}
+          inputs_(own.take<Token>(sequences_ * tokens_)),
+          sources_(own.take<Record>(sequences_)) {}
 
     template <int kSums>
     void compute_head(int64_t head, const states::Places& places) {
+        const int64_t first = head * kSize * kSize, snapshots = op_->op_params[0];
+        const bool defers =
+            places.defers && tokens_ <= std::min<int64_t>(snapshots, deferred::kMostUpdates + 1);
         read_inputs(head);
+        for (int64_t s = 0; s < sequences_; s++) sources_[s].read(places.before(s) + first);
         for (int row = 0; row < kSize; row += kRows) {
-            const int64_t at = (head * kSize + row) * kSize;
+            const int64_t at = row * kSize;
             // One sequence may write where another reads, so all but the first are read beforehand.
-            for (int64_t s = 1; s < sequences_; s++) {
-                std::copy_n(places.before(s) + at, kBlock, blocks_ + s * kBlock);
+            const bool reads_in_place = sources_[0].count == 0;
+            for (int64_t s = reads_in_place; s < sequences_; s++) {
+                sources_[s].replay(row, kRows, blocks_ + s * kBlock);
             }
             for (int64_t s = 0; s < sequences_; s++) {
                 float* block = blocks_ + s * kBlock;
-                const float* from = s ? block : places.before(0) + at;
-                prefetch_block(places.before(s) + at + kBlock);
-                for (int64_t t = 0; t < tokens_; t++, from = block) {
+                const float* source = sources_[s].start + at;
+                const float* from = s == 0 && reads_in_place ? source : block;
+                prefetch_block(source + kBlock);
+                for (int64_t t = 0; t < tokens_; t++) {
                     const int64_t back = tokens_ - 1 - t;
-                    float* kept = back < op_->op_params[0] ? places.after(s, back) + at : nullptr;
-                    const bool is_cached = back == 0 && kept == places.before(s) + at;
-                    advance<kSums>(from, is_cached ? kept : block, inputs_[s * tokens_ + t], row);
-                    if (kept && !is_cached) write_snapshot(block, kept);
+                    const bool is_kept = defers ? t == 0 : back < snapshots;
+                    float* kept = is_kept ? places.after(s, back) + first + at : nullptr;
+                    float* to = kept == source ? kept : block;
+                    advance<kSums>(from, to, inputs_[s * tokens_ + t], row);
+                    if (kept && to != kept) write_snapshot(block, kept);
+                    from = to;
                 }
             }
         }
+        if (defers) write_records(first, places);
         write_outputs(head);
         _mm_sfence();
     }
@@ -164,10 +178,21 @@ class DeltaNet {
                 const auto of = [&](int source) { return floats(op_->src[source], head, t, s); };
                 Token& token = inputs_[s * tokens_ + t];
                 std::copy_n(of(0), kSize, token.query);
-                std::copy_n(of(1), kSize, token.key);
+                std::copy_n(of(1), kSize, token.update.key);
                 std::copy_n(of(2), kSize, token.values);
-                token.decay = std::exp(*of(3));
+                token.update.decay = std::exp(*of(3));
                 token.beta = *of(4);
+            }
+        }
+    }
+
+    void write_records(int64_t first, const states::Places& places) {
+        for (int64_t s = 0; s < sequences_; s++) {
+            Record& record = sources_[s];
+            record.start = places.after(s, tokens_ - 1) + first;
+            for (int64_t t = 1; t < tokens_; t++) {
+                record.updates[t - 1] = inputs_[s * tokens_ + t].update;
+                record.write(places.after(s, tokens_ - 1 - t) + first, t);
             }
         }
     }
@@ -183,6 +208,7 @@ class DeltaNet {
     int64_t heads_, tokens_, sequences_;
     float* blocks_;
     Token* inputs_;
+    Record* sources_;  // each sequence's state before the pass
 };
 
 bool covers(const Tensor* op) {

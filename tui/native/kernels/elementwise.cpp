@@ -3,7 +3,6 @@
 // experts are weighted.
 #include <functional>
 
-#include "chains.h"
 #include "operations.h"
 
 namespace {
@@ -11,11 +10,7 @@ namespace {
 using ggml::Tensor;
 
 bool covers(const Tensor* op) {
-    // ggml fuses a product with the norm before it, and wouldn't call the kernel.
-    for (const Tensor* source : {op->src[0], op->src[1]}) {
-        if (!source->has_float_rows()) return false;
-        if (ggml::is(source, "RMS_NORM") && chains::is_left_to_ggml(source)) return false;
-    }
+    if (!op->src[0]->has_float_rows() || !op->src[1]->has_float_rows()) return false;
     return op->has_float_rows() && (op->src[1]->ne[0] == op->ne[0] || op->src[1]->ne[0] == 1);
 }
 

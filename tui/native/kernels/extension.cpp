@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "chains.h"
+#include "deferred.h"
 #include "kernels.h"
 #include "operations.h"
 #include "pages.h"
@@ -17,7 +18,7 @@ namespace {
 
 using ggml::Tensor;
 
-thread_local bool enabled_here = false, adopts_here = false;
+thread_local bool enabled_here = false, adopts_here = false, defers_here = false;
 std::atomic<bool> enabled_everywhere{false};
 thread_local const char* first_uncovered = nullptr;
 
@@ -38,6 +39,7 @@ constexpr std::pair<std::string_view, const Operation*> kUnpacked[] = {
     {"ADD", &kAdd},
     {"ADD_ID", &kAdd},
     {"MUL", &kMultiply},
+    {"RMS_NORM", &kNorm},
     {"ARGSORT", &kRanking},
     {"UNARY", &kGelu},
     {"PAD", &kPadding},
@@ -122,6 +124,10 @@ class Kernels final : public ggml::Extension, public ggml::Traits {
         for (size_t i = weights ? 1 : 0; i < std::size(op->src); i++) {
             if (op->src[i]) weights::keep_plain(op->src[i]);
         }
+        if (enabled() && ggml::is(op, "RMS_NORM")) {
+            // ggml would fuse it with the product after it, and call the kernel of neither.
+            const_cast<Tensor*>(op)->flags |= ggml::kOutputFlag;
+        }
         chains::plan(op, threads, operation, weights);
         if (operation) {
             size = operation->work_size(op, threads);
@@ -145,6 +151,7 @@ ggml::Buffer* allocate_plain(ggml::BufferType* type, size_t size) {
         ask_for_huge_pages(buffer->base(buffer), size);
         touch_pages(buffer->base(buffer), size);
     }
+    if (buffer && defers_here) deferred::adopt(buffer);
     if (buffer && (adopts_here || enabled_everywhere)) weights::adopt(buffer, false);
     return buffer;
 }
@@ -181,7 +188,7 @@ EXPORT const char* draftdeck_install(void* llama_library) {
 // Sets whether this thread's loads and forward passes use the kernels.
 EXPORT void draftdeck_enable(bool enable) {
     enabled_here = enable;
-    adopts_here = false;
+    adopts_here = defers_here = false;
     sequences::set_memory(nullptr);
     first_uncovered = nullptr;
     chains::end_graph();  // a cancelled pass may have computed nothing
@@ -195,6 +202,11 @@ EXPORT void draftdeck_follow_positions(void* llama_memory) {
 // After `draftdeck_enable`, for a loader that puts weights in a plain buffer, as libmtmd's does.
 EXPORT void draftdeck_adopt_plain_buffers() {
     adopts_here = true;
+}
+
+// After `draftdeck_enable`, for a context that is made with no other device than the CPU.
+EXPORT void draftdeck_defer_snapshots() {
+    defers_here = true;
 }
 
 // The first operation since `draftdeck_enable` that may not be batch-invariant, or null.

@@ -58,6 +58,8 @@ struct Tensor {
 
 // In a tensor's flags. ggml skips an operation without it, and the barrier after that.
 constexpr int32_t kComputeFlag = 16;
+// ggml fuses no later operation with one that has this.
+constexpr int32_t kOutputFlag = 2;
 
 struct Buffer {
     void (*free)(Buffer*);

@@ -36,6 +36,7 @@ extern const Operation kAttention;  // FLASH_ATTN_EXT
 extern const Operation kDeltaNet;   // GATED_DELTA_NET
 extern const Operation kAdd;        // ADD, and ADD_ID for experts
 extern const Operation kMultiply;   // MUL
+extern const Operation kNorm;       // RMS_NORM
 extern const Operation kRanking;    // ARGSORT
 extern const Operation kSoftCap;    // UNARY, for the tanh of logits
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "chains.h"
+#include "deferred.h"
 
 namespace states {
 namespace {
@@ -91,6 +92,7 @@ bool absorbs(const Tensor* op) {
     planned.push_back(op);
     if (!nets.empty() && nets.back().op == previous && is_store(op, previous)) {
         chains::skip(nets.back().store = op, true);
+        nets.back().defers = deferred::begin(op);
         return true;
     }
     for (const Tensor* source : op->src) {
@@ -100,6 +102,7 @@ bool absorbs(const Tensor* op) {
                 chains::skip(std::exchange(net.gather, nullptr), false);
             } else if (net.store && reaches(source, net.op, output_states(net.op))) {
                 chains::skip(std::exchange(net.store, nullptr), false);
+                net.defers = false;
             }
         }
     }

@@ -21,7 +21,8 @@ class Places {
 
     const ggml::Tensor* op;
     const ggml::Tensor *gather = nullptr, *store = nullptr;  // the copies that are skipped
-    std::vector<int32_t> cells;                              // that `gather` would read
+    bool defers = false;         // whether the snapshots may be records (see deferred.h)
+    std::vector<int32_t> cells;  // that `gather` would read
 };
 
 // Call this for each operation that is planned, in order. Returns whether it is skipped.
