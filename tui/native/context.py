@@ -28,6 +28,9 @@ _ABORTED, _NO_KV_SLOT, _NO_MEMORY = 2, 1, -2
 # interpreter's lock each time, so the C library's strlen answers from a one-character string.
 _STRLEN = ctypes.cast(ctypes.CDLL(None).strlen, api.ggml_abort_callback)
 
+# One type for views of any length, since ctypes is slow to make an array type.
+_Floats = ctypes.c_float * (1 << 40)
+
 
 class _PoolParameters(ctypes.Structure):
     """ggml_threadpool_params"""
@@ -85,6 +88,7 @@ class Context:
         self.batch_invariant = weights.own_kernels and not options.gpu_layers
         self._pins_cells, self._is_ring = options.pins_cells, options.swa_ring
         self._sequences, self._threads = options.sequences, options.threads
+        self._pool = 0  # the thread pool that is attached
         self.last_written: set[int] = set()  # the sequences that took cells most recently
         self._stop = ctypes.create_string_buffer(2)
         params = self._parameters(options)
@@ -133,8 +137,9 @@ class Context:
         return params
 
     def begin_pass(self, tokens: int, outputs: int) -> None:
-        pool = _thread_pool(threading.get_ident(), self._threads)
-        ggml("llama_attach_threadpool", None, *[ctypes.c_void_p] * 3)(self.handle, pool, pool)
+        if (pool := _thread_pool(threading.get_ident(), self._threads)) != self._pool:
+            ggml("llama_attach_threadpool", None, *[ctypes.c_void_p] * 3)(self.handle, pool, pool)
+            self._pool = pool
         if not (0 < tokens <= self.batch and outputs <= min(tokens, MAX_WIDTH)):
             raise ValueError(f"a pass can't hold {tokens} tokens with {outputs} outputs")
 
@@ -219,6 +224,5 @@ class Context:
 
 
 def _view(pointer: Any, rows: int, columns: int) -> NDArray[np.float32]:
-    # ctypes would cache a pointer-to-array type for each shape for ever, so avoid making those.
-    raw = (ctypes.c_float * (rows * columns)).from_address(ctypes.addressof(pointer.contents))
-    return np.frombuffer(memoryview(raw), np.float32).reshape(rows, columns)
+    raw = _Floats.from_address(ctypes.addressof(pointer.contents))
+    return np.frombuffer(raw, np.float32, rows * columns).reshape(rows, columns)

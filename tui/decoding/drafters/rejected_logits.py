@@ -53,7 +53,7 @@ class RejectedLogits:
         """What to add to the logit of each of the draft model's candidates after this text."""
         biases = self._biases(tokens, candidates)
         self._guesses.pop(len(tokens), None)
-        if biases.any():
+        if len(candidates) > 1 and biases.any():
             ids = np.array(list(candidates), np.intp)
             logits = np.log(list(candidates.values())).astype(np.float32)
             unbiased = self._sampler.draft_among(ids, logits, tokens)
@@ -64,10 +64,12 @@ class RejectedLogits:
 
     def _biases(self, tokens: list[int], candidates: Probabilities) -> Logits:
         nearby, successor = dict.fromkeys(candidates, 0.0), dict.fromkeys(candidates, 0.0)
+        length, last = len(tokens), tokens[-1]
+        first = length - _MAX_DISTANCE
         for position, previous, predicted in self._rejected:
-            if (distance := abs(position - len(tokens))) <= _MAX_DISTANCE:
+            if position >= first and (distance := abs(position - length)) <= _MAX_DISTANCE:
                 _keep_highest(nearby, predicted, _NEARBY_BIAS * _DISTANCE_DECAY**distance)
-            if previous == tokens[-1]:
+            if previous == last:
                 _keep_highest(successor, predicted, _SUCCESSOR_BIAS)
         return np.array([nearby[token] + successor[token] for token in candidates], np.float32)
 

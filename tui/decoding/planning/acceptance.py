@@ -4,6 +4,7 @@ A position has up to two proposals: the best from the free drafters, which run n
 lookup and the schema), and the neural drafter's.
 """
 
+import bisect
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -38,7 +39,7 @@ class Feature(NamedTuple):
 
 def _strength(proposal: Proposal | None) -> int:
     """The proposal's prior as a grade from 0 to 3."""
-    return sum(proposal.prior > step for step in (-1.0, 0.0, 1.0)) if proposal else 0
+    return bisect.bisect_left((-1.0, 0.0, 1.0), proposal.prior) if proposal else 0
 
 
 def free_feature(free: Proposal) -> Feature:
