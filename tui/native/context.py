@@ -225,4 +225,4 @@ class Context:
 
 def _view(pointer: Any, rows: int, columns: int) -> NDArray[np.float32]:
     raw = _Floats.from_address(ctypes.addressof(pointer.contents))
-    return np.frombuffer(raw, np.float32, rows * columns).reshape(rows, columns)
+    return np.frombuffer(memoryview(raw), np.float32, rows * columns).reshape(rows, columns)
