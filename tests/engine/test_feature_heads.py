@@ -17,10 +17,12 @@ from tui.decoding.drafters.dflash import DFlashDrafter
 from tui.decoding.events import Round
 from tui.decoding.hidden_states import HiddenStates
 from tui.engine.draft import LOOKUP, OFF
+from tui.engine.request import Request
 from tui.library import heads
 from tui.library.describe import describe
 from tui.message.parts import Turn
 from tui.native.context import Context
+from tui.native.feature_head import NativeEagle3
 from tui.native.model import NativeModel
 from tui.native.weights import Options
 from tui.selftest import tiny, wired_features, wired_mtp
@@ -289,3 +291,18 @@ def test_a_target_that_hides_its_layers_is_refused_before_llama_cpp_can_abort(ho
         with pytest.raises(DeckError, match="doesn't expose the layers of gemma3 models"):
             switch(runner, head, ALWAYS).result()
         assert runner.pairing.draft == LOOKUP and len(ask(runner, "hello").tokens) == 48
+
+
+def test_an_eagle3_heads_passes_are_batched(home, tmp_path, monkeypatch):
+    sizes, decode = [], NativeEagle3.decode_batch
+
+    def counted(head, passes, *more):
+        sizes.append(len(passes))
+        return decode(head, passes, *more)
+
+    monkeypatch.setattr(NativeEagle3, "decode_batch", counted)
+    with running(home, *pair(home, tmp_path, "eagle3"), ALWAYS) as runner:
+        asked = Request([Turn.of("user", "hello")], settings(temperature=3))
+        replies = [job.result() for job in runner.start(lambda _: asked, [lambda event: None] * 3)]
+    assert sizes.count(3) > 20
+    assert all(reply.stats.accepted == reply.stats.drafted > 20 for reply in replies)

@@ -6,6 +6,7 @@ and is closed before the target.
 
 import copy
 import ctypes
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +25,8 @@ from tui.native.weights import Options, Weights
 
 _ENCODE, _DECODE = 0, 1
 _Rows = NDArray[np.float32]
+# A sequence's head, its tokens and embedding rows, and the position of the first.
+_Part = tuple["NativeFeatureHead", Sequence[int], _Rows | None, int]
 
 
 def open_context(weights: Weights, options: Options, target: Context) -> Context:
@@ -58,30 +61,30 @@ class NativeFeatureHead:
         other._seq_id = seq_id
         return other
 
-    def _process(
-        self, mode: int, tokens: Sequence[int], rows: _Rows | None, start: int, outputs: bool
-    ) -> int:
-        """Run a batch of tokens, of embedding rows, or of both. Returns llama.cpp's status."""
-        batch, count = self._batch, len(tokens) if rows is None else len(rows)
-        self.context.begin_pass(count, count if outputs else 0)
-        if rows is not None:
-            rows = np.ascontiguousarray(rows, np.float32)
+    def _process(self, mode: int, parts: Sequence[_Part], outputs: bool) -> int:
+        """Run tokens, embedding rows or both, for each sequence. Returns llama.cpp's status."""
+        batch, index = self._batch, 0
+        counts = [len(tokens) if rows is None else len(rows) for _, tokens, rows, _ in parts]
+        self.context.begin_pass(sum(counts), sum(counts) if outputs else 0)
         api.llama_batch_ext_clear(batch)
-        for index in range(count):
-            if tokens:
-                added = api.llama_batch_ext_add_token(batch, self._seq_id, tokens[index]) == index
-            else:
-                added = api.llama_batch_ext_add(batch, self._seq_id) == index
-            if added and rows is not None:
-                data = rows[index].ctypes.data_as(ctypes.POINTER(ctypes.c_float))
-                row = api.llama_embd(data, 1, rows.shape[1])
-                added = api.llama_batch_ext_set_embd_token(batch, index, row)
-            if not added:
-                raise DeckError(f"llama.cpp can't give {self.name} the target's features.")
-            # With M-RoPE an embedding has four coordinates, and for text the first three are equal.
-            at = start + index
-            api.llama_batch_ext_set_pos(batch, index, (api.llama_pos * 4)(at, at, at, 0))
-            api.llama_batch_ext_set_output_logits(batch, index, outputs)
+        for (head, tokens, rows, start), count in zip(parts, counts, strict=True):
+            for at in range(count):
+                if tokens:
+                    added = api.llama_batch_ext_add_token(batch, head._seq_id, tokens[at]) == index
+                else:
+                    added = api.llama_batch_ext_add(batch, head._seq_id) == index
+                if added and rows is not None:
+                    row = np.ascontiguousarray(rows[at], np.float32)
+                    data = row.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
+                    embedding = api.llama_embd(data, 1, len(row))
+                    added = api.llama_batch_ext_set_embd_token(batch, index, embedding)
+                if not added:
+                    raise DeckError(f"llama.cpp can't give {self.name} the target's features.")
+                # With M-RoPE an embedding has four coordinates. For text the first three are equal.
+                position = (api.llama_pos * 4)(*[start + at] * 3, 0)
+                api.llama_batch_ext_set_pos(batch, index, position)
+                api.llama_batch_ext_set_output_logits(batch, index, outputs)
+                index += 1
         with kernel_library.enabled(self.own_kernels):
             return int(api.llama_process(self.context.handle, mode, batch))
 
@@ -104,7 +107,7 @@ class NativeEagle3(NativeFeatureHead):
         context = self.context
         # The encoder ignores positions, but llama.cpp checks that they follow the KV cache's.
         start = context.length(self._seq_id)
-        context.logits(self._process(_ENCODE, (), features, start, True), 0)
+        context.logits(self._process(_ENCODE, [(self, (), features, start)], True), 0)
         return context.hidden(len(features)).copy()
 
     def decode(
@@ -114,9 +117,16 @@ class NativeEagle3(NativeFeatureHead):
 
         It is all or none, since the graph gives its first tokens' rows whichever are asked for.
         """
-        count = len(tokens) if outputs else 0
-        status = self._process(_DECODE, tokens, hidden, start, outputs)
-        return self.context.logits(status, count), self.context.hidden(count)
+        return self.decode_batch([(self, tokens, hidden, start)], outputs)[0]
+
+    def decode_batch(
+        self, passes: Sequence[tuple[Self, Sequence[int], _Rows, int]], outputs: bool = True
+    ) -> list[tuple[_Rows, _Rows]]:
+        """`decode` for several of this head's sequences, in one pass."""
+        ends = list(itertools.accumulate(len(tokens) for _, tokens, _, _ in passes))
+        count, status = ends[-1] if outputs else 0, self._process(_DECODE, passes, outputs)
+        logits, states = self.context.logits(status, count), self.context.hidden(count)
+        return [(logits[a:b], states[a:b]) for a, b in itertools.pairwise((0, *ends))]
 
 
 class NativeDFlash(NativeFeatureHead):
@@ -149,7 +159,7 @@ class NativeDFlash(NativeFeatureHead):
 
     def inject(self, features: _Rows, start: int) -> None:
         """Add the target's features for the positions from `start` on to the head's KV cache."""
-        self.context.logits(self._process(_DECODE, (), features, start, False), 0)
+        self.context.logits(self._process(_DECODE, [(self, (), features, start)], False), 0)
 
     def draft(self, anchor: int, start: int, length: int) -> tuple[_Rows, _Rows | None]:
         """Run a block of `length` tokens: `anchor` at position `start`, and then mask tokens.
@@ -165,7 +175,7 @@ class NativeDFlash(NativeFeatureHead):
     def _run_block(self, anchor: int, start: int, length: int, outputs: bool) -> _Rows:
         tokens = [anchor, *[self._mask] * (length - 1)]
         try:
-            status = self._process(_DECODE, tokens, None, start, outputs)
+            status = self._process(_DECODE, [(self, tokens, None, start)], outputs)
             return self.context.logits(status, length if outputs else 0)
         finally:
             self.truncate(start)

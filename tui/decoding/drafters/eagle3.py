@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from tui.decoding.costs import DrafterCosts
 from tui.decoding.drafters.mtp import MtpDrafter
 from tui.decoding.hidden_states import HiddenStates, States
-from tui.decoding.model import Eagle3Head, Logits
+from tui.decoding.model import Eagle3Head
 from tui.decoding.sampling import Sampler
 
 
@@ -19,7 +19,7 @@ class Eagle3Drafter(MtpDrafter):
 
     def __init__(self, head: Eagle3Head, features: HiddenStates, costs: DrafterCosts) -> None:
         super().__init__(head, head.n_vocab, costs)
-        self._features, self._batches = features, False
+        self._features = features
 
     def begin(self, tokens: list[int], sampler: Sampler, hidden: HiddenStates) -> None:
         super().begin(tokens, sampler, self._features)
@@ -27,12 +27,9 @@ class Eagle3Drafter(MtpDrafter):
     def _prefill_start(self, allowance: float) -> int:
         return max(super()._prefill_start(allowance), 1)
 
-    def _forward(
-        self, tokens: Sequence[int], states: States, start: int, outputs: bool, layer: int = 0
-    ) -> tuple[Logits, States]:
+    def _input(
+        self, tokens: Sequence[int], states: States, start: int
+    ) -> tuple[Sequence[int], States, int]:
         """`states` are the target's features for committed tokens, and else the head's own."""
         self._head.truncate(start - 1)
-        with self._costs.timing(len(tokens)):
-            if start <= self._last:
-                states = self._head.encode(states)
-            return self._head.decode(tokens, states, start - 1, outputs)
+        return tokens, self._head.encode(states) if start <= self._last else states, start - 1

@@ -29,7 +29,6 @@ class MtpDrafter(HeadDrafter):
         self._vocabulary = min(head.n_vocab, target_vocabulary)
         self._own_states: list[States] = []  # of this round, from the last committed token on
         self._ready: Logits | None = None  # from a pass that was batched
-        self._batches = head.chain == 1  # sequences at different depths would need different layers
 
     def commit(self, tokens: list[int]) -> None:
         super().commit(tokens)
@@ -77,19 +76,19 @@ class MtpDrafter(HeadDrafter):
     def next_pass(self, tokens: list[int], lookahead: Sequence[int]) -> DraftPass | None:
         head, depth = self._head, len(tokens) - len(self._committed)
         del self._own_states[depth:]
-        if not self._batches or len(self._own_states) < depth:
+        # In a chain, sequences at different depths would need different layers.
+        if head.chain > 1 or len(self._own_states) < depth:
             return None
         step, states, start = self._step(tokens, depth)
-        head.truncate(start)
 
         def deliver(result: tuple[Logits, States]) -> None:
             self._ready = self._keep(result).copy()
 
-        part = (head, self._known(step), states, start)
+        part = (head, *self._input(step, states, start))
         return DraftPass(part, len(step), head.decode_batch, self._costs, deliver)
 
     def batch_discount(self, sequences: int) -> float:
-        return self._costs.batch_discount(sequences) if self._batches else 1.0
+        return self._costs.batch_discount(sequences) if self._head.chain == 1 else 1.0
 
     def _step(self, tokens: list[int], depth: int) -> tuple[list[int], States, int]:
         """The tokens, states and position of the pass that follows `depth` draft tokens."""
@@ -117,12 +116,15 @@ class MtpDrafter(HeadDrafter):
         self._own_states.append(result[1][-1:].copy())
         return result[0][-1]  # type: ignore[no-any-return]
 
-    def _known(self, tokens: Sequence[int]) -> list[int]:
-        return [token if token < self._head.n_vocab else 0 for token in tokens]
+    def _input(
+        self, tokens: Sequence[int], states: States, start: int
+    ) -> tuple[Sequence[int], States, int]:
+        """A pass as the head takes it. Its KV cache is cut to where the pass begins."""
+        self._head.truncate(start)
+        return [token if token < self._head.n_vocab else 0 for token in tokens], states, start
 
     def _forward(
         self, tokens: Sequence[int], states: States, start: int, outputs: bool, layer: int = 0
     ) -> tuple[Logits, States]:
-        self._head.truncate(start)
         with self._costs.timing(len(tokens)):
-            return self._head.decode(self._known(tokens), states, start, outputs, layer)
+            return self._head.decode(*self._input(tokens, states, start), outputs, layer)
