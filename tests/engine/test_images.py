@@ -51,7 +51,8 @@ def reference_logits(core, prompt_text, picture):
     """By libmtmd's own tokenizer and loop, as llama.cpp's programs do it."""
     library, native, handle = mtmd(), core.target.model, core.vision._native._handle
     text = prompt_text.replace("[image]", library.mtmd_default_marker().decode()).encode()
-    data = ctypes.cast(images.pixels(picture), ctypes.POINTER(ctypes.c_uint8))
+    pixels = images.pixels(picture)  # a cast alone wouldn't keep them alive
+    data = ctypes.cast(pixels, ctypes.POINTER(ctypes.c_uint8))
     bitmap = library.mtmd_bitmap_init(picture.width, picture.height, data)
     chunks, end = library.mtmd_input_chunks_init(), api.llama_pos()
     source = library.mtmd_input_text(text, len(text), False, True)

@@ -20,9 +20,10 @@ constexpr int kMostUpdates = 31;
 struct Update {
     float key[kSize], deltas[kSize], decay;
 
-    // For the part of a row from `at` on. The caller broadcasts the two numbers.
-    INLINE RowFloats applied_to(RowFloats part, RowFloats decay, RowFloats delta, int at) const {
-        return MM(fmadd_ps)(MM(loadu_ps)(key + at), delta, part * decay);
+    // For the part of a row from `at` on. `kept` and `delta` are broadcasts of the decay and
+    // the row's delta.
+    INLINE RowFloats applied_to(RowFloats part, RowFloats kept, RowFloats delta, int at) const {
+        return MM(fmadd_ps)(MM(loadu_ps)(key + at), delta, part * kept);
     }
 };
 
