@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support.machines import Capturing, Mixture, Steady, TurningBusy
-from tests.support.scripted import CPU, Model, babbler, decoder, reciter, write
+from tests.support.scripted import CPU, SMALL, Model, babbler, decoder, reciter, write
 from tui.config.settings import Sampling
 from tui.decoding.costs import CostCurve
 from tui.decoding.drafters.draft_model import ModelDrafter
@@ -103,6 +103,18 @@ def test_a_short_reply_does_not_pay_for_the_drafts_reading_of_a_long_prompt():
     assert run(4) == (pytest.approx(1), 0)
     assert run(20)[0] > 0.97
     assert run(900)[1] > 1040  # a long one earns it the whole text
+
+
+@pytest.mark.parametrize(("slowness", "is_run"), [(1, True), (5, False)])
+def test_what_lookup_gains_does_not_pay_for_a_drafts_prefill(slowness, is_run):
+    prompt = prose(0, 100)
+    text = [*prompt, *(t for at in range(0, 88, 3) for t in (*prompt[at : at + 3], 900))]
+    draft = Model(reciter(text, 901))
+    made = decoder(Model(reciter(text, 901), costs=CPU), draft, lookup=True)
+    costs = {width: slowness * seconds for width, seconds in SMALL.items()}
+    draft.timing, made.setup.drafters[-1]._costs.curve = Steady(costs), CostCurve(costs)
+    write(made, prompt)
+    assert bool(draft.passes) == is_run
 
 
 def test_a_draft_that_is_not_asked_is_said_to_rest():

@@ -64,6 +64,7 @@ class _Candidate(NamedTuple):
 class CrossTokenizerDrafter(Drafter):
     source = DRAFT
     neural = reads_ahead = True
+    call_seconds = 0.0012
 
     def __init__(
         self,

@@ -19,7 +19,6 @@ from tui.decoding.planning.draft_value import Continuation, DraftValue
 _COPY_CONTINUES = 0.75  # the probability that a copy goes on, once it has gone on for a while
 _LOOKAHEAD_USE = 0.7  # the share of correct lookahead tokens whose logits get used
 _MAX_LOOKAHEAD = 6
-_CALL_SECONDS = 0.0005  # of Python around a neural drafter's pass, which its own costs leave out
 _FIXED_THRESHOLD = 0.8  # at a fixed draft length, a free proposal this likely needs no neural one
 
 
@@ -123,7 +122,9 @@ class DraftSearch:
         cost = drafter.cost(tokens)
         usual = self._acceptance.probability(expected_feature(drafter.source, None))
         later = cost.next * drafter.batch_discount(_still_drafting(neural.companions))
-        calling = Continuation(usual, value.price(later * slowdown + _CALL_SECONDS), cost.block)
+        calling = Continuation(
+            usual, value.price(later * slowdown + drafter.call_seconds), cost.block
+        )
         by_free = value.best_after(probability, [*copying, calling]) if free else -1.0
         prepaid = (len(self._block) or cost.block) - 1
         continuations = [*copying, calling._replace(prepaid=prepaid)]
@@ -131,12 +132,13 @@ class DraftSearch:
             known = self._acceptance.probability(neural_feature(self._block[0], free))
             return by_free, value.best_after(known, continuations)
         now = cost.now * drafter.batch_discount(neural.companions)
-        price = value.price(now * slowdown + _CALL_SECONDS)
+        price = value.price(now * slowdown + drafter.call_seconds)
         if not neural.is_prefilled and (
             prefill := drafter.prefill_seconds(neural.prefill_allowance)
         ):
-            # The prefill's cost is amortized only if the drafter will pay in later rounds too.
-            will_pay = value.best_after_neural(usual, continuations) > value.best + price
+            # The prefill's cost is amortized only if the drafter will pay in later rounds too,
+            # which may have nothing to copy.
+            will_pay = value.best_after_neural(usual, continuations[-1:]) > value.best + price
             price += value.price(prefill * slowdown) / (neural.amortized_calls if will_pay else 1)
         expected = self._acceptance.probability(expected_feature(drafter.source, free))
         return by_free, value.best_after_neural(expected, continuations) - price
