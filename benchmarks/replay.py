@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.record import SEED, TOKENS
-from tests.support.machines import Capturing, Mixture, Steady, TurningBusy
+from tests.support.machines import Capturing, Mixture, Stalling, Steady, TurningBusy
 from tests.support.scripted import Rig, Weightless
 from tui.config.settings import Sampling
 from tui.decoding.calibration import WIDTHS
@@ -65,6 +65,7 @@ MACHINES = {
     "Q4_K_M": Machine(_Q4, lambda: Steady(_Q4, _NOISE), _SMALL),
     "30% wrong": Machine(_WRONG, lambda: Steady(_Q4, _NOISE), _SMALL),
     "busy": Machine(_Q4, lambda: TurningBusy(_Q4, _NOISE, spell=5), _SMALL),
+    "stalls": Machine(_Q4, lambda: Stalling(_Q4, _NOISE / 2, share=0.03), _SMALL),
     "flat": Machine(_FLAT, lambda: Steady(_FLAT, _NOISE), _FLAT_DRAFT),
     "CUDA": Machine(_FLAT, lambda: Capturing(_FLAT, 0.02, 0.4, 0.6), _FLAT_DRAFT),
     "experts": Machine(_FLAT, lambda: Mixture(_FLAT, _NOISE), _FLAT_DRAFT),

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from tests.support.machines import Capturing, Mixture, Steady, TurningBusy
+from tests.support.machines import Capturing, Mixture, Stalling, Steady, TurningBusy
 from tests.support.scripted import CPU, SMALL, Model, babbler, decoder, reciter, write
 from tui.config.settings import Sampling
 from tui.decoding.costs import CostCurve
@@ -63,6 +63,32 @@ def gain(machine, error, calibration):
 @pytest.mark.parametrize("error", [0.3, 0.6, 1])
 def test_it_is_never_much_slower_on_a_machine_that_misleads(machine, costs, error):
     assert gain(lambda: MACHINES[machine](costs), error, costs) > 0.97
+
+
+@pytest.mark.parametrize("share", [0.02, 0.03, 0.05, 0.1])
+def test_stalls_do_not_end_the_drafting(share):
+    undisturbed = gain(lambda: Steady(CPU, 0.04), 0.1, CPU)
+    assert gain(lambda: Stalling(CPU, 0.04, share), 0.1, CPU) > 0.95 * undisturbed > 1.3
+
+
+def test_one_slow_pass_changes_no_cost_but_a_second_does():
+    curve = CostCurve(CPU)
+    for width in (1, 4) * 20:
+        curve.observe(width, CPU[width])
+    for expected in (CPU[4], 3 * CPU[4]):
+        curve.observe(4, 3 * CPU[4])
+        assert curve(4) == pytest.approx(expected, rel=0.1)
+        curve.observe(1, CPU[1])
+
+
+def test_a_width_that_seemed_very_dear_is_not_believed_to_be_for_good():
+    curve = CostCurve(CPU)
+    for width in (1, 4) * 20:
+        curve.observe(width, CPU[width] * (4 if width > 1 else 1))
+    assert curve(4) > 3 * CPU[4] and CPU[4] < curve.corrected(0.5)[4] < 1.25 * CPU[4]
+    for _ in range(300):
+        curve.observe(1, CPU[1])
+    assert curve.estimates([4])[0] < 1.5 * CPU[4]
 
 
 @pytest.mark.parametrize("costs", [CPU, FLAT, STEEP])

@@ -30,6 +30,18 @@ class TurningBusy(Steady):
         return self._busy(tokens, now) if now // self._spell % 2 else super().__call__(tokens, now)
 
 
+class Stalling(Steady):
+    """This `share` of the passes lose the processor for up to three plain passes' time."""
+
+    def __init__(self, seconds, noise, share):
+        super().__init__(seconds, noise)
+        self._share = share
+
+    def __call__(self, tokens, now):
+        stall = self._rng.uniform(0.5, 3) * (self._rng.random() < self._share)
+        return super().__call__(tokens, now) + stall * self.seconds[1]
+
+
 class Capturing(Steady):
     """As CUDA: a pass at a new width builds a graph, the second captures it, the rest replay it."""
 

@@ -13,7 +13,11 @@ _SHAPE_STD, _SHAPE_DRIFT = 0.15, 0.008
 _OVERHEAD_STD = 0.1
 _SHAPE_LENGTH_SCALE = 1.0  # the distance in log width over which errors are correlated
 _MIN_NOISE, _NOISE_RATE = 0.03, 0.05
-_OUTLIER_SIGMAS = 3.0  # a larger error means that conditions have changed
+_OUTLIER_SIGMAS = 3.0  # a larger error means a stall, or that conditions have changed
+_MAX_STALLS = 2  # in a row
+# A width that seems dear isn't tried again. So what its shape has above this fades by this share in
+# each narrower pass. A lower floor would lose time on widths that really are dear.
+_DEAR, _FADE = 0.4, 0.01
 _OPTIMISM_SIGMAS = 0.5  # how far below its estimate an uncertain cost is assumed to be
 # Beyond the widest pass tried, the cost is assumed to grow by at most this power of the width, and
 # by at least this share of the slope so far.
@@ -53,6 +57,8 @@ class CostCurve:
         self._process_noise[_LEVEL, _LEVEL] = _LEVEL_DRIFT**2
         self._process_noise[_SHAPE:, _SHAPE:] = _SHAPE_DRIFT**2 * correlation
         self._variance = 0.08**2  # of one timing
+        self._was_slow = np.zeros(len(seconds), bool)  # each width's last pass, as an outlier
+        self._slow_passes = 0  # in a row
         self._last_width = 1
         self._repeats = 2  # how many passes before the last had its width too
         self._plain_level = 0.0  # the level at the last plain pass
@@ -136,21 +142,36 @@ class CostCurve:
         error = math.log(max(seconds, 1e-9) / self(width)) - overhead
         self._covariance += self._process_noise
         error_variance = float(observation @ self._covariance @ observation) + self._variance
-        if error**2 > _OUTLIER_SIGMAS**2 * error_variance:
-            self._widen_covariance(before, nearest, error)
+        is_outlier = error**2 > _OUTLIER_SIGMAS**2 * error_variance
+        if not self._is_stall(nearest, is_outlier and error > 0):
+            if is_outlier:
+                self._widen_covariance(before, nearest, error)
+            self._update(nearest, observation, error, error_variance)
+            self._since_plain += 1
+            if width == 1:
+                self._plain_level, self._since_plain = self._state[_LEVEL], 0
+        self.last_noise = seconds - self(width) * math.exp(overhead)
+
+    def _is_stall(self, nearest: int, is_slow: bool) -> bool:
+        """A slow outlier is left out, unless it repeats at its width or ends a run of them."""
+        repeats, self._was_slow[nearest] = self._was_slow[nearest], is_slow
+        self._slow_passes = self._slow_passes + 1 if is_slow else 0
+        return not repeats and 0 < self._slow_passes <= _MAX_STALLS
+
+    def _update(
+        self, nearest: int, observation: np.ndarray, error: float, error_variance: float
+    ) -> None:
         self._tried[nearest] = True
         cross_covariance = self._covariance @ observation
         gain = cross_covariance / (observation @ cross_covariance + self._variance)
         self._state += gain * error
         self._covariance -= np.outer(gain, cross_covariance)
+        shape = self._state[_SHAPE + nearest :]
+        shape -= _FADE * np.maximum(shape - max(shape[0], _DEAR), 0)
         noise = min(error**2 / error_variance, _OUTLIER_SIGMAS**2) * self._variance
         self._variance += _NOISE_RATE * (max(noise, _MIN_NOISE**2) - self._variance)
         self._seconds = self._measured * np.exp(self._state[_LEVEL] + self._state[_SHAPE:])
         self._memo = {}
-        self.last_noise = seconds - self(width) * math.exp(overhead)
-        self._since_plain += 1
-        if width == 1:
-            self._plain_level, self._since_plain = self._state[_LEVEL], 0
 
     def _widen_covariance(self, before: int, now: int, error: float) -> None:
         """After an outlier, trust the level less, and also the step between these two widths."""
@@ -163,8 +184,11 @@ class CostCurve:
             self._covariance += np.outer(step, step) * error**2 / (1 if first_try else 8)
 
     def corrected(self, share: float) -> dict[int, float]:
-        """The measurements, moved by `share` towards the shape that live timings show."""
-        seconds = self._measured * np.exp(share * self._state[_SHAPE:])
+        """The measurements, moved by `share` towards the shape that live timings show.
+
+        A rise is limited, since what has become a measurement no longer fades.
+        """
+        seconds = self._measured * np.exp(share * np.minimum(self._state[_SHAPE:], _DEAR))
         return dict(zip(self._widths.tolist(), seconds.tolist(), strict=True))
 
 

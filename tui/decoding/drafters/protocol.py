@@ -65,7 +65,7 @@ class Drafter(Protocol):
 
     source: str
     neural: bool = False
-    call_seconds = 0.0005  # of Python around a neural proposal, which `cost` leaves out
+    call_seconds: float = 0.0005  # of Python around a neural proposal, which `cost` leaves out
     reads_ahead: bool = False  # its prefill needs nothing of the target, so it can come at any time
 
     def prepare(self, prompt: Prompt, seconds: float | None = 0) -> bool:
