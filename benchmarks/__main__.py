@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command does, before numpy loads
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each start would compile the source
 
 from benchmarks.common import Choices, smol
 from benchmarks.standin_shapes import STANDINS
@@ -33,7 +34,7 @@ _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice([*_TABLES, *_LONG_RUNS]))
 @click.option("-m", "target", default=smol("1.7B"), help="The target, as owner/repo:QUANT.")
-@click.option("-md", "draft", default=smol("135M"), help="The draft.")
+@click.option("-md", "draft", default=smol("135M"), help="The draft. `parallel` also takes head.")
 @click.option("--runs", default=3, help="Times to run each prompt.")
 @click.option("--tokens", default=128, help="The longest reply.")
 @click.option("--server", type=_PROGRAM, help="A llama-server to compare with.")

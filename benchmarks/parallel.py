@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks import common, serving
 from benchmarks.common import Choices
 from tui.bench import suite
+from tui.engine.draft import BUILT_IN
 from tui.monitor.cpu import default_threads
 
 _AT_ONCE, _CONTEXT, _GROUPS = 4, 4096, 3
@@ -72,7 +73,8 @@ def parallel(choices: Choices) -> None:
     cases = suite.from_file(choices.prompts) if choices.prompts else suite.built_in()
     texts = [case.turns[0].content for case in cases]
     prompts = itertools.cycle(text for text in texts if len(text) < _SHORT_PROMPT_CHARACTERS)
-    target, draft = common.model(choices.target).path, common.model(choices.draft).path
+    target = common.model(choices.target).path
+    draft = choices.draft if choices.draft in BUILT_IN else common.model(choices.draft).path
     flags = ("-m", target, "-md", draft, "-c", _CONTEXT)
     speeds: dict[str, list[float]] = defaultdict(list)
     waits, same = [], []
