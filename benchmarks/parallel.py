@@ -30,12 +30,12 @@ def _uncached(prompt: str, number: int) -> list[dict[str, str]]:
     return [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
 
 
-def _ask(url: str, tokens: int, prompt: str, number: int) -> tuple[int, str]:
+def _ask(url: str, tokens: int, prompt: str, number: int) -> tuple[int, object]:
     body = {"messages": _uncached(prompt, number), "max_tokens": tokens, "seed": number}
     data = json.dumps(body | {"temperature": 0.8, "cache_prompt": False}).encode()
     with common.direct.open(f"{url}/v1/chat/completions", data) as response:
         answer = json.load(response)
-    return answer["usage"]["completion_tokens"], answer["choices"][0]["message"]["content"]
+    return answer["usage"]["completion_tokens"], answer["choices"][0]["message"]
 
 
 @contextlib.contextmanager
@@ -53,7 +53,8 @@ def _llama_server(choices: Choices, target: str) -> Iterator[str]:
 def _first_token_seconds(url: str) -> float:
     messages, started = _uncached(_SHORT_REQUEST, next(_numbers)), time.perf_counter()
     with contextlib.closing(serving.chunks(url, "", messages=messages, max_tokens=4)) as reply:
-        next(chunk for chunk in reply if chunk["choices"][0]["delta"].get("content"))
+        deltas = (chunk["choices"][0]["delta"] for chunk in reply)
+        next(delta for delta in deltas if delta.get("content") or delta.get("reasoning_content"))
         return time.perf_counter() - started
 
 
@@ -85,7 +86,7 @@ def parallel(choices: Choices) -> None:
             return stack.enter_context(serving.serving(home, *flags, **more))[0]
 
         pool = stack.enter_context(ThreadPoolExecutor(_AT_ONCE))
-        sides: dict[str, tuple[str, Callable[..., Iterator[tuple[int, str]]]]] = {
+        sides: dict[str, tuple[str, Callable[..., Iterator[tuple[int, object]]]]] = {
             "at once": (start(), pool.map),
             "one after another": (start(), map),
         }
