@@ -3,9 +3,10 @@
 import contextlib
 import ctypes
 import functools
+import itertools
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -169,6 +170,14 @@ class Context:
         """The hidden states of the last pass, as a view that the next pass overwrites."""
         states = api.llama_get_embeddings_nextn(self.handle) if rows else None
         return _view(states, rows, self.width) if states else np.empty((0, self.width), np.float32)
+
+    def outputs_by_sequence(
+        self, status: int, counts: Sequence[int]
+    ) -> list[tuple[NDArray[np.float32], NDArray[np.float32]]]:
+        """`logits` and `hidden` of a pass in which each sequence had this many outputs."""
+        ends = list(itertools.accumulate(counts))
+        logits, states = self.logits(status, ends[-1]), self.hidden(ends[-1])
+        return [(logits[a:b], states[a:b]) for a, b in itertools.pairwise((0, *ends))]
 
     def expose_layers(self, layers: tuple[int, ...]) -> None:
         """From the next pass on, output the inputs of these layers and of no others.

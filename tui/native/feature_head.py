@@ -6,7 +6,6 @@ and is closed before the target.
 
 import copy
 import ctypes
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -123,10 +122,8 @@ class NativeEagle3(NativeFeatureHead):
         self, passes: Sequence[tuple[Self, Sequence[int], _Rows, int]], outputs: bool = True
     ) -> list[tuple[_Rows, _Rows]]:
         """`decode` for several of this head's sequences, in one pass."""
-        ends = list(itertools.accumulate(len(tokens) for _, tokens, _, _ in passes))
-        count, status = ends[-1] if outputs else 0, self._process(_DECODE, passes, outputs)
-        logits, states = self.context.logits(status, count), self.context.hidden(count)
-        return [(logits[a:b], states[a:b]) for a, b in itertools.pairwise((0, *ends))]
+        counts = [len(tokens) if outputs else 0 for _, tokens, _, _ in passes]
+        return self.context.outputs_by_sequence(self._process(_DECODE, passes, outputs), counts)
 
 
 class NativeDFlash(NativeFeatureHead):

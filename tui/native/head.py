@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import ctypes
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -89,10 +88,9 @@ class NativeHead:
     ) -> list[tuple[NDArray[np.float32], NDArray[np.float32]]]:
         """`decode` for several of this head's sequences, in one pass."""
         context, batch = self.context, self._batch
-        ends = list(itertools.accumulate(len(tokens) for _, tokens, _, _ in passes))
-        rows_out = ends[-1] if outputs else 0
-        context.begin_pass(ends[-1], rows_out)
+        counts = [len(tokens) if outputs else 0 for _, tokens, _, _ in passes]
         rows = np.concatenate([hidden for _, _, hidden, _ in passes], dtype=np.float32)
+        context.begin_pass(len(rows), sum(counts))
         places = (
             (h, t, at) for h, tokens, _, start in passes for at, t in enumerate(tokens, start)
         )
@@ -107,8 +105,7 @@ class NativeHead:
         api.llama_set_nextn_layer_offset(context.handle, layer)
         with kernel_library.enabled(self.own_kernels):
             status = api.llama_process(context.handle, _DECODE, batch)
-        logits, states = context.logits(status, rows_out), context.hidden(rows_out)
-        return [(logits[a:b], states[a:b]) for a, b in itertools.pairwise((0, *ends))]
+        return context.outputs_by_sequence(status, counts)
 
     def truncate(self, length: int) -> bool:
         """Keep the first `length` positions. A shared KV cache is left for the target to cut."""
