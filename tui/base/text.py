@@ -27,7 +27,8 @@ def _encoding(data: bytes) -> str:
         sample_size=128,
         encoding_hint="gb2312",  # a few sentences of Chinese score lower too
     )
-    return found.encoding or "utf-8"
+    # Python's GB2312 has other characters for GBK's dash and middle dot.
+    return (found.encoding or "utf-8").replace("gb2312", "gb18030")
 
 
 def decode(data: bytes, errors: str = "replace") -> str:
