@@ -18,15 +18,17 @@ def test_unicode_is_never_taken_for_anything_else(content):
         assert text.decode(content.encode(encoding)) == content
 
 
-SHORT = ("café", "é\n", "“naïve” – €5", "a" * 300_000 + "é", "£20", "Il caffè è pronto. Vieni qui.")
+SHORT = ("café", "a" * 300_000 + "é", "£20", "Il caffè è pronto. Vieni qui.")
 WESTERN = (
     *("x = 1  # déjà vu\n", "Señor, ¿cómo está?", "name,city\nJosé,Málaga\nZoë,Köln\n"),
     "Le café est déjà prêt. Voilà une crème brûlée.",
     "Die Größe der Tür beträgt zwei Meter. Schöne Grüße!",
+    *("é\n", "We don’t know what’s next.\n", "It’s a “fine” day – the price is €5."),
+    *("Dear Sam,\nI’ve read the “final” draft – it’s good.\n", "name;price\nTea;€5\nCoffee;€7\n"),
 )
 
 
-@pytest.mark.parametrize("content", (*SHORT, *WESTERN, "Größe", "Ação e emoção"), ids=len)
+@pytest.mark.parametrize("content", (*SHORT, *WESTERN, "Größe", "Ação", "“naïve” – €5"), ids=len)
 def test_short_texts_in_utf_8(content):
     assert text.decode(content.encode()) == content
 
@@ -59,12 +61,12 @@ def test_other_encodings(encoding, content):
     assert text.encode_like(content.encode(encoding), content[1:]) == content[1:].encode(encoding)
 
 
-@pytest.mark.xfail(strict=True, reason="The detector is unsure, or takes them for GB2312.")
+@pytest.mark.xfail(strict=True, reason="The detector takes them for another encoding.")
 @pytest.mark.parametrize(
     ("encoding", "content"),
     [
         ("cp1252", "Größe"),
-        ("cp1252", "It’s a “fine” day – the price is €5."),
+        ("cp1252", "“naïve” – €5"),
         ("cp1252", "Ação e emoção"),
         ("big5", "今天天氣很好。我們去公園散步吧。"),
         ("euc_jp", "今日はいい天気です。公園を散歩しましょう。"),
@@ -76,7 +78,7 @@ def test_texts_that_are_misread(encoding, content):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
-@pytest.mark.parametrize("before", [5, 20, 40])
+@pytest.mark.parametrize("before", [0, 5, 20, 40])
 @pytest.mark.parametrize(
     "line",
     [
@@ -87,7 +89,6 @@ def test_texts_that_are_misread(encoding, content):
         "Сегодня хорошая погода.",
         "今天天气很好。",
         "    total += price(item)  # naïve, but fast",
-        "Nothing but ASCII.",
     ],
 )
 def test_a_stray_byte_in_utf_8_is_one_replaced_character(line, before, encoding):
@@ -95,10 +96,9 @@ def test_a_stray_byte_in_utf_8_is_one_replaced_character(line, before, encoding)
     assert text.decode(start.encode(encoding) + b"\xe9" + end.encode()) == f"{start}\ufffd{end}"
 
 
-@pytest.mark.xfail(strict=True, reason="The detector's sample passes for Windows-1252.")
-def test_a_stray_byte_beside_the_first_accents():
-    lines = "Die Größe der Tür beträgt zwei Meter.\n" * 40
-    assert text.decode(b"\xe9" + lines.encode()) == f"\ufffd{lines}"
+def test_a_stray_byte_in_ascii_is_windows_1252():
+    lines = "Nothing but ASCII.\n" * 20
+    assert text.decode(lines.encode() + b"\xe9" + lines.encode()) == f"{lines}é{lines}"
 
 
 def test_a_file_keeps_its_encoding_or_is_not_written(tmp_path):

@@ -4,9 +4,12 @@ import time
 from collections.abc import Iterable
 
 _ENCODINGS = [
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("utf_8", "utf_8_sig", "utf_16", "utf_16_le", "utf_16_be", "utf_32"),
     *("cp1252", "cp1251", "gb2312", "gb18030", "big5", "cp932", "euc_jp", "cp949"),
 ]
+# UTF-8 with a stray byte is valid in most code pages. These read it about as well as Windows-1252
+# does, which keeps the detector unsure of it. They are never used.
+_DECOYS = ["cp1255", "cp1256", "cp1258", "cp855"]
 _BIDI_OVERRIDES = (*range(0x202A, 0x202F), *range(0x2066, 0x206A))
 _VISIBLE = {
     **{code: f"^{chr(code ^ 0x40)}" for code in (*range(0x20), 0x7F) if chr(code) not in "\n\t"},
@@ -21,14 +24,13 @@ def _encoding(data: bytes) -> str:
 
     found = bytesense.from_bytes(
         data,
-        cp_isolation=_ENCODINGS,
-        # UTF-8 with a stray byte also fits a code page, but in a sample this short it scores lower.
-        min_confidence=0.7,
-        sample_size=128,
-        encoding_hint="gb2312",  # a few sentences of Chinese score lower too
-    )
+        cp_isolation=_ENCODINGS + _DECOYS,
+        min_confidence=0.52,
+        sample_size=128,  # in a longer one, the ASCII outweighs the accents
+        encoding_hint="gb2312",  # a few sentences of Chinese score too low without it
+    ).encoding
     # Python's GB2312 has other characters for GBK's dash and middle dot.
-    return (found.encoding or "utf-8").replace("gb2312", "gb18030")
+    return found.replace("gb2312", "gb18030") if found in _ENCODINGS else "utf_8"
 
 
 def decode(data: bytes, errors: str = "replace") -> str:
