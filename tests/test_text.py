@@ -28,7 +28,9 @@ WESTERN = (
 )
 
 
-@pytest.mark.parametrize("content", (*SHORT, *WESTERN, "Größe", "Ação", "“naïve” – €5"), ids=len)
+@pytest.mark.parametrize(
+    "content", (*SHORT, *WESTERN, "Größe", "Ação e emoção", "“naïve” – €5"), ids=len
+)
 def test_short_texts_in_utf_8(content):
     assert text.decode(content.encode()) == content
 
